@@ -1,0 +1,1 @@
+"""Development tools: a real control plane on loopback, and parity with kube-scheduler."""
