@@ -1,0 +1,74 @@
+"""Kubernetes objects, with only the fields that scheduling reads."""
+
+from .kind import Kind
+from .kinds import (
+    CSI_DRIVER,
+    CSI_NODE,
+    DEVICE_CLASS,
+    DISRUPTION_BUDGET,
+    KINDS,
+    NAMESPACE,
+    NODE,
+    POD,
+    REPLICA_SET,
+    REPLICATION_CONTROLLER,
+    RESOURCE_CLAIM,
+    RESOURCE_SLICE,
+    SERVICE,
+    STATEFUL_SET,
+    STORAGE_CAPACITY,
+    STORAGE_CLASS,
+    VOLUME,
+    VOLUME_ATTACHMENT,
+    VOLUME_CLAIM,
+)
+from .meta import HOSTNAME, REGION, ZONE, Fields, Labels, Object, ObjectMeta
+from .node import NodeObject
+from .pod import Pod
+from .quantity import Quantity, amount, nanos
+from .rules import AffinityTerm, Spread
+from .selectors import NodeSelector, PodSelector, Requirement, Selector
+from .taints import Taint, Toleration
+
+__all__ = [
+    "CSI_DRIVER",
+    "CSI_NODE",
+    "DEVICE_CLASS",
+    "DISRUPTION_BUDGET",
+    "HOSTNAME",
+    "KINDS",
+    "NAMESPACE",
+    "NODE",
+    "POD",
+    "REGION",
+    "REPLICATION_CONTROLLER",
+    "REPLICA_SET",
+    "RESOURCE_CLAIM",
+    "RESOURCE_SLICE",
+    "SERVICE",
+    "STATEFUL_SET",
+    "STORAGE_CAPACITY",
+    "STORAGE_CLASS",
+    "VOLUME",
+    "VOLUME_ATTACHMENT",
+    "VOLUME_CLAIM",
+    "ZONE",
+    "AffinityTerm",
+    "Fields",
+    "Kind",
+    "Labels",
+    "NodeObject",
+    "NodeSelector",
+    "Object",
+    "ObjectMeta",
+    "Pod",
+    "PodSelector",
+    "Quantity",
+    "Requirement",
+    "Selector",
+    "Spread",
+    "Taint",
+    "Toleration",
+    "amount",
+    "nanos",
+]

@@ -1,0 +1,36 @@
+"""The kinds that the built-in plugins read."""
+
+from typing import Any
+
+from .groups import LabelGroup, PodDisruptionBudget, SelectorGroup
+from .kind import Kind
+from .meta import Named
+from .node import NodeFields, NodeObject
+from .pod import Pod, PodFields
+
+POD = Kind("v1", "Pod", "pods", PodFields, finish=Pod.of)
+NODE = Kind("v1", "Node", "nodes", NodeFields, namespaced=False, finish=NodeObject.of)
+NAMESPACE = Kind("v1", "Namespace", "namespaces", Named, namespaced=False)
+SERVICE = Kind("v1", "Service", "services", LabelGroup)
+REPLICATION_CONTROLLER = Kind("v1", "ReplicationController", "replicationcontrollers", LabelGroup)
+REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets", SelectorGroup)
+STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets", SelectorGroup)
+DISRUPTION_BUDGET = Kind(
+    "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", PodDisruptionBudget
+)
+
+_STORAGE = "storage.k8s.io/v1"
+VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
+VOLUME_CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+STORAGE_CLASS = Kind(_STORAGE, "StorageClass", "storageclasses", namespaced=False)
+CSI_NODE = Kind(_STORAGE, "CSINode", "csinodes", namespaced=False)
+CSI_DRIVER = Kind(_STORAGE, "CSIDriver", "csidrivers", namespaced=False)
+STORAGE_CAPACITY = Kind(_STORAGE, "CSIStorageCapacity", "csistoragecapacities")
+VOLUME_ATTACHMENT = Kind(_STORAGE, "VolumeAttachment", "volumeattachments", namespaced=False)
+
+_DEVICES = "resource.k8s.io/v1"
+DEVICE_CLASS = Kind(_DEVICES, "DeviceClass", "deviceclasses", namespaced=False)
+RESOURCE_SLICE = Kind(_DEVICES, "ResourceSlice", "resourceslices", namespaced=False)
+RESOURCE_CLAIM = Kind(_DEVICES, "ResourceClaim", "resourceclaims")
+
+KINDS: tuple[Kind[Any], ...] = tuple(v for v in list(globals().values()) if isinstance(v, Kind))

@@ -1,0 +1,82 @@
+"""A Node object, without the pods on it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from types import MappingProxyType
+
+import msgspec
+
+from .meta import Fields, Labels, ObjectMeta
+from .quantity import ResourceList, from_nanos, in_nanos
+from .taints import Taint
+
+
+class NodeSpec(Fields, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class Image(Fields, frozen=True):
+    names: tuple[str, ...] = ()
+    size_bytes: int = 0
+
+
+class NodeStatus(Fields, frozen=True):
+    capacity: ResourceList = {}
+    allocatable: ResourceList | None = None
+    images: tuple[Image, ...] = ()
+
+
+class NodeFields(Fields, frozen=True):
+    metadata: ObjectMeta
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class NodeObject(msgspec.Struct, frozen=True, eq=False, gc=False):
+    name: str
+    labels: Labels
+    taints: tuple[Taint, ...]
+    unschedulable: bool
+    allocatable: Mapping[str, int]
+    images: Mapping[str, int]
+    """Size in bytes, by image name."""
+    metadata: ObjectMeta
+    raw: bytes | None = None
+
+    @staticmethod
+    def of(fields: NodeFields, raw: bytes | None = None) -> NodeObject:
+        meta, status = fields.metadata, fields.status
+        if status.allocatable is None:
+            sizes = in_nanos(status.capacity, "status.capacity")
+        else:
+            sizes = in_nanos(status.allocatable, "status.allocatable")
+        # Thousands of nodes list the same long names.
+        images = {sys.intern(name): i.size_bytes for i in status.images for name in i.names}
+        return NodeObject(
+            meta.name,
+            MappingProxyType(meta.labels),
+            fields.spec.taints,
+            fields.spec.unschedulable,
+            MappingProxyType({name: from_nanos(name, size) for name, size in sizes.items()}),
+            MappingProxyType(images),
+            meta,
+            raw,
+        )
+
+    def schedules_like(self, other: NodeObject) -> bool:
+        """Whether the two differ only in what scheduling never reads, such as a heartbeat."""
+        return (
+            self.labels == other.labels
+            and self.taints == other.taints
+            and self.unschedulable == other.unschedulable
+            and self.allocatable == other.allocatable
+            and self.images == other.images
+            and self.metadata.annotations == other.metadata.annotations
+            and self.raw == other.raw
+        )
+
+    def __repr__(self) -> str:
+        return f"<NodeObject {self.name}>"

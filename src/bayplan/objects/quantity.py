@@ -1,0 +1,73 @@
+"""Kubernetes quantities (`500m`, `1.5Gi`, `129e6`) as exact integers."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+Quantity = str | int | float
+ResourceList = Mapping[str, Quantity]
+
+NANO = 10**9
+# Far above any machine, yet low enough for a node's pods to sum within an int64 column.
+MAX_AMOUNT = 2**55
+
+_SPELLING = re.compile(r"([+-]?)([0-9]*)(?:\.([0-9]*))?(?:[eE]([+-]?[0-9]{1,9})|([a-zA-Z]*))")
+_POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "": 0} | {s: 3 * i for i, s in enumerate("kMGTPE", 1)}
+_POWERS_OF_TWO = {f"{letter}i": 10 * i for i, letter in enumerate("KMGTPE", 1)}
+_LONGEST = 200
+
+
+@lru_cache(maxsize=8192, typed=True)
+def nanos(quantity: Quantity) -> int:
+    """The quantity in billionths, the API's finest unit, rounded away from zero."""
+    text = str(quantity).strip()
+    match = _SPELLING.fullmatch(text) if len(text) <= _LONGEST else None
+    sign, whole, fraction, exponent, suffix = match.groups("") if match else ("",) * 5
+    if not whole + fraction or not (suffix in _POWERS_OF_TEN or suffix in _POWERS_OF_TWO):
+        raise ValueError(f"{quantity!r:.60} is not a quantity, such as 250m, 2 or 512Mi")
+    digits = int(whole + fraction) << _POWERS_OF_TWO.get(suffix, 0)
+    power = 9 - len(fraction) + (int(exponent) if exponent else _POWERS_OF_TEN.get(suffix, 0))
+    power = max(-2 * _LONGEST, min(power, 2 * _LONGEST))
+    size: int = digits * 10**power if power >= 0 else -(-digits // 10**-power)
+    return -size if sign == "-" else size
+
+
+def from_nanos(resource: str, size: int) -> int:
+    """Round up to the scheduler's unit: millicores for cpu, otherwise bytes or a count."""
+    return min(-(-size // (NANO // 1000 if resource == "cpu" else NANO)), MAX_AMOUNT)
+
+
+def amount(resource: str, quantity: Quantity) -> int:
+    """A quantity of `resource` in the scheduler's unit."""
+    return from_nanos(resource, nanos(quantity))
+
+
+def in_nanos(resources: ResourceList, field: str) -> dict[str, int]:
+    """Parse a resource list. An error names the entry under `field`."""
+    sizes = {}
+    for name, quantity in resources.items():
+        try:
+            sizes[name] = nanos(quantity)
+        except ValueError as error:
+            raise ValueError(f"{field}.{name}: {error}") from None
+        if sizes[name] < 0:
+            raise ValueError(f"{field}.{name}: {quantity!r} must not be negative")
+    return sizes
+
+
+def is_extended(resource: str) -> bool:
+    """Whether a vendor defines the resource, as with `nvidia.com/gpu`."""
+    return (
+        "/" in resource
+        and "kubernetes.io/" not in resource
+        and not resource.startswith("requests.")
+    )
+
+
+def is_scalar(resource: str) -> bool:
+    """Whether the scheduler counts the resource besides cpu, memory and ephemeral storage."""
+    return (
+        is_extended(resource)
+        or "kubernetes.io/" in resource
+        or resource.startswith(("hugepages-", "attachable-volumes-"))
+    )
