@@ -66,6 +66,4 @@ def as_key(scalar: object) -> str:
         return str(scalar).lower()
     if isinstance(scalar, str | int | float):
         return str(scalar)
-    if scalar is None:
-        raise ValueError("a key is empty or null")
-    raise ValueError("a key must be text; is this a template ({{ ... }}) that was not rendered?")
+    raise ValueError("a key must be text or a number")

@@ -6,7 +6,7 @@ import mmap
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -48,6 +48,13 @@ class Text:
     def line_at(self, offset: int) -> int:
         pieces = (self.data[at : min(at + MIB, offset)] for at in range(0, offset, MIB))
         return 1 + sum(piece.count(b"\n") for piece in pieces)
+
+    def line(self, number: int) -> bytes:
+        """The start of a line, for a closer look at an error."""
+        start = 0
+        for _ in range(number - 1):
+            start = self.data.find(b"\n", start) + 1 or len(self.data)
+        return self.data[start : start + 200].partition(b"\n")[0]
 
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.source}, line {line}: {cause}")
@@ -128,10 +135,10 @@ def _decompress(data: bytes | mmap.mmap, source: str) -> Iterator[bytes]:
         raise InputError(f"{source}: the gzip data is damaged or cut short ({error})") from None
 
 
-def _transcode(chunks: Iterable[bytes], encoding: str, source: str) -> Iterator[bytes]:
+def _transcode(chunks: Iterator[bytes], encoding: str, source: str) -> Iterator[bytes]:
     if encoding == "utf-8-sig":  # the readers report bad bytes, with their line
-        start, chunks = next(rest := iter(chunks)), rest
-        yield from chain([start.removeprefix(codecs.BOM_UTF8)], chunks)
+        yield next(chunks).removeprefix(codecs.BOM_UTF8)
+        yield from chunks
         return
     try:
         for piece in codecs.iterdecode(chunks, encoding):

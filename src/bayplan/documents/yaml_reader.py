@@ -20,19 +20,20 @@ _TAG_TYPES: dict[str, tuple[type, ...]] = {
     _TAG + "bool": (bool,),
     _TAG + "null": (type(None),),
 }
+_UNRENDERED = "is this a template that was not rendered?"
 _Event = Any  # PyYAML's events share no typed interface
 
 
 def values(text: Text, warn: Warn) -> Iterator[Any]:
     builder = _Builder(text, warn)
-    with _located(builder):
+    with _located(text):
         for event in builder.documents():
             yield builder.build(event, 0)
 
 
 def parts(text: Text, warn: Warn) -> Iterator[Item | Document]:
     builder = _Builder(text, warn)
-    with _located(builder):
+    with _located(text):
         for event in builder.documents():
             yield from builder.parts(event)
 
@@ -140,6 +141,8 @@ class _Builder:
     def put(
         self, mapping: dict[str, Any], merged: set[str], key: _Event, value: _Event, depth: int
     ) -> None:
+        if isinstance(key, yaml.CollectionStartEvent):
+            raise self.error(key, f"a key must be text; {_UNRENDERED}")
         name = self.build(key, depth)
         if name == "<<" and type(key) is yaml.ScalarEvent and not key.style:
             sources = self.build(value, depth)
@@ -169,9 +172,8 @@ class _Builder:
 
 
 @contextmanager
-def _located(builder: _Builder) -> Iterator[None]:
+def _located(text: Text) -> Iterator[None]:
     """Turn the parser's errors into ours."""
-    text = builder.text
     try:
         yield
     except yaml.MarkedYAMLError as error:
@@ -180,10 +182,10 @@ def _located(builder: _Builder) -> Iterator[None]:
         cause = f"invalid YAML: {error.problem}"
         if error.context and error.context_mark:
             cause += f" ({error.context} from line {error.context_mark.line + 1})"
-        nearby = text.data[max(0, mark.index - mark.column) : mark.index + 80]
+        nearby = text.line(mark.line + 1) + text.line((error.context_mark or mark).line + 1)
         if b"{{" in nearby:
-            cause += "; is this a template that was not rendered?"
-        elif nearby[: mark.column + 1].lstrip(b" ").startswith(b"\t"):
+            cause += f"; {_UNRENDERED}"
+        elif nearby.lstrip(b" ").startswith(b"\t"):
             cause += "; indent with spaces, not tabs"
         raise text.error(mark.line + 1, cause) from None
     except yaml.reader.ReaderError as error:

@@ -1,0 +1,177 @@
+import gzip
+import io
+import json
+import sys
+
+import pytest
+
+from bayplan.documents import entry_of, parse_documents, read_documents, read_entries, text
+from bayplan.errors import InputError
+
+YAML = "apiVersion: v1\nkind: Pod\nmetadata:\n  name: a\n  annotations: {owner: Zoë}\n"
+POD = {
+    "apiVersion": "v1",
+    "kind": "Pod",
+    "metadata": {"name": "a", "annotations": {"owner": "Zoë"}},
+}
+JSON = json.dumps(POD, indent=2, ensure_ascii=False)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, warn=pytest.fail):
+        path = tmp_path / "in.yaml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return list(read_entries(path, warn))
+
+    return read
+
+
+def kinds(entries):
+    return [(entry.api_version, entry.kind) for entry in entries]
+
+
+@pytest.mark.parametrize("content", [YAML, JSON])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+def test_every_way_of_saving_reads_the_same(content, newline, pack, encoding):
+    data = pack(content.replace("\n", newline).encode(encoding))
+    assert parse_documents(data, "x") == [POD]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"---\n# Source: a\n---\n{YAML}---\n\n---\n{YAML}...\n",
+        JSON + JSON,
+        f"{json.dumps(POD)}\n{json.dumps(POD)}\n",
+        f"{JSON}\n---\n{JSON}",
+        f"[{JSON}, {JSON}]",
+        f"- {json.dumps(POD)}\n- {json.dumps(POD)}",
+        json.dumps({"apiVersion": "v1", "items": [POD, POD], "kind": "List"}),
+        json.dumps({"kind": "List", "items": [{"kind": "List", "items": [POD]}, POD]}),
+        f"apiVersion: v1\nitems:\n- &pod {json.dumps(POD)}\n- *pod\nkind: List\n",
+        f"x: &all [{json.dumps(POD)}, {json.dumps(POD)}]\nitems: *all\nkind: List\n",
+        f"{{kind: List, items: [{JSON}, {JSON},]}}",
+    ],
+)
+def test_every_way_of_joining_reads_the_same(read, content):
+    assert [json.loads(bytes(entry.json)) for entry in read(content)] == [POD, POD]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"kind": "NodeList", "apiVersion": "v1", "items": [{"metadata": {}}, {}]}',
+        '{"apiVersion": "v1", "items": [{"metadata": {}}, {}], "kind": "NodeList"}',
+        "apiVersion: v1\nitems:\n- metadata: {}\n- {}\nkind: NodeList\n",
+        "kind: NodeList\napiVersion: v1\nitems:\n- metadata: {}\n- {}\n",
+    ],
+)
+def test_items_take_the_kind_of_their_list(read, content):
+    assert kinds(read(content)) == [("v1", "Node")] * 2
+
+
+@pytest.mark.parametrize("content", ["", "# nothing\n", '{"kind": "List", "items": null}'])
+def test_an_empty_file_gets_a_warning(read, content):
+    warnings = []
+    assert read(content, warnings.append) == []
+    assert warnings[0].endswith("in.yaml holds no objects")
+
+
+def test_entries_know_their_line_and_whether_they_were_stored(read):
+    stored = {**POD, "metadata": {"name": "b", "uid": "1"}}
+    first, second = read(f"[\n{json.dumps(POD)},\n\n{json.dumps(stored)}]")
+    assert (first.has_uid, second.has_uid) == (False, True)
+    assert str(second.place).endswith("in.yaml, line 4")
+    assert str(read(f"{YAML}---\n{YAML}")[1].place).endswith("line 7")
+
+
+@pytest.mark.parametrize(
+    "pack", [bytes, gzip.compress, lambda data: data.decode().encode("utf-16")]
+)
+@pytest.mark.parametrize("prefix", ["", "---\n"])
+def test_files_too_big_for_memory_read_the_same(read, monkeypatch, pack, prefix):
+    monkeypatch.setattr(text, "IN_MEMORY_BYTES", 5000)
+    pods = [{**POD, "metadata": {"name": f"p{i}"}} for i in range(500)]
+    entries = read(pack((prefix + json.dumps({"kind": "List", "items": pods})).encode()))
+    assert not isinstance(entries[0].place.text.data, bytes)
+    assert [json.loads(bytes(entry.json)) for entry in entries] == pods
+
+
+def test_standard_input(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(YAML.encode()))))
+    assert read_documents("-") == [POD]
+
+
+def test_folders_are_read_in_name_order_at_any_depth(tmp_path):
+    for name in ("b.yml", "a.JSON", "sub/c.yaml", ".git/d.yaml", "notes.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(json.dumps({"apiVersion": "v1", "kind": name}))
+    (tmp_path / "values.yaml").write_text("replicas: 3")
+    warnings = []
+    found = [entry.kind for entry in read_entries(tmp_path, warnings.append)]
+    assert found == ["a.JSON", "b.yml", "sub/c.yaml"]
+    assert warnings == [f"{tmp_path}/values.yaml, line 1: passed over, as it has no kind"]
+
+
+def test_python_values_are_flattened_too():
+    listing = {"apiVersion": "v1", "kind": "PodList", "items": [{}]}
+    assert kinds(entry_of(listing, "x")) == [("v1", "Pod")]
+
+
+def test_a_repeated_key_is_reported(read):
+    warnings = []
+    read(YAML + "  name: b\n", warnings.append)
+    assert "line 6: 'name' is given twice" in warnings[0]
+    with pytest.raises(InputError, match=r"x, line 2: 'a' is given twice$"):
+        parse_documents(b"a: 1\na: 2", "x")
+
+
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a: 1\n  b: 2\n", "line 2: invalid YAML: mapping values are not allowed"),
+        ("a:\n\tb: 2\n", "line 2: .*spaces, not tabs"),
+        ("a: 1\nname: {{ .Values.name }}\n", "line 2: .*template"),
+        ("a: 1\n{{- if .Values.x }}\n", "line 2.*.*template"),
+        ("a: *b", r"line 1: \*b follows no complete &b"),
+        ("a: &a [*a]", "follows no complete"),
+        ("a: .inf", "line 1: infinity"),
+        ("a: !!int x", "is not a !!int"),
+        ("a: {<<: 1}", "<< takes a mapping"),
+        (YAML + YAML, "line 7: .*is a --- missing"),
+        ("a: 1\n# caf\xe9\nb: 2".encode("latin-1"), "line 2: not text in UTF-8"),
+        ('{"a": [1,\n2 "b"}', "line 2: invalid JSON"),
+        ('{"items": [{"a": 1},\n{"b"', "line 2: invalid JSON: it is cut short"),
+        ('{"kind": 1}', r"line 1: Expected `str \| null`, got `int` - at `\$.kind`"),
+        (gzip.compress(YAML.encode())[:-9], "gzip data is damaged"),
+        (YAML.encode("utf-16")[:-1], "not valid UTF-16"),
+        pytest.param("a:\n" + "- " * 300, "nested more than 200 levels", id="deep-yaml"),
+        pytest.param('{"a":' * 100_000, "nested too deeply", id="deep-json"),
+        pytest.param(LAUGHS, "aliases make this file", id="aliases"),
+        pytest.param(lambda: '{"a": "%s"}' % ("x" * 2**24), "16 MiB at most", id="huge"),
+    ],
+)
+def test_broken_files_get_their_line_and_cause(read, content, message):
+    with pytest.raises(InputError, match=rf"in\.yaml.*{message}"):
+        read(content() if callable(content) else content, lambda warning: None)
+
+
+def test_size_is_limited_after_decompression(read, monkeypatch):
+    monkeypatch.setattr(text, "MAX_FILE_BYTES", 10 << 20)
+    with pytest.raises(InputError, match="larger than the limit"):
+        read(gzip.compress(b" " * (12 << 20), 1))
+
+
+def test_missing_input(tmp_path):
+    with pytest.raises(InputError, match=r"nope\.yaml: No such file"):
+        read_documents(tmp_path / "nope.yaml")
+    with pytest.raises(InputError, match=r"has no \.yaml"):
+        read_documents(tmp_path)
