@@ -1,0 +1,25 @@
+"""What is where now: node columns, pod indexes, nominations and stores of other objects."""
+
+from .columns import Floats, Ints, Mask
+from .domains import Domains
+from .node import Node
+from .nodes import Nodes
+from .nominations import Nominations
+from .pods import Pods
+from .selector_index import SelectorIndex
+from .state import Cluster
+from .store import Store
+
+__all__ = [
+    "Cluster",
+    "Domains",
+    "Floats",
+    "Ints",
+    "Mask",
+    "Node",
+    "Nodes",
+    "Nominations",
+    "Pods",
+    "SelectorIndex",
+    "Store",
+]

@@ -1,0 +1,106 @@
+"""The small containers that columns are made of. Each has one entry per node row."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Rows = NDArray[np.intp]
+A = TypeVar("A", bound=NDArray[Any])
+
+
+def read_only(array: A) -> A:
+    array.setflags(write=False)
+    return array
+
+
+def resized(array: NDArray[Any], size: int) -> NDArray[Any]:
+    """A copy, cut to `size` or padded with zeros."""
+    if len(array) >= size:
+        return array[:size].copy()
+    return np.concatenate((array, np.zeros((size - len(array), *array.shape[1:]), array.dtype)))
+
+
+class Tally:
+    """A count per row. It is a dict while few rows count, so memory follows what is counted."""
+
+    __slots__ = ("_dense", "_sparse", "total")
+    DENSE_FROM = 64
+
+    def __init__(self) -> None:
+        self._sparse: dict[int, int] = {}
+        self._dense: Ints | None = None
+        self.total = 0
+
+    def add(self, row: int, count: int) -> None:
+        self.total += count
+        if (dense := self._dense) is not None:
+            if row >= len(dense):
+                dense = self._dense = resized(dense, 2 * row + 1)
+            dense[row] += count
+        elif count := count + self._sparse.get(row, 0):
+            self._sparse[row] = count
+        else:
+            self._sparse.pop(row, None)
+
+    def column(self, size: int) -> Ints:
+        if self._dense is None:
+            counts = np.zeros(size, np.int64)
+            if self._sparse:
+                counts.put(list(self._sparse), list(self._sparse.values()))
+            if len(self._sparse) < self.DENSE_FROM:
+                return read_only(counts)
+            self._dense, self._sparse = counts, {}
+        elif len(self._dense) < size:
+            self._dense = resized(self._dense, size)
+        return read_only(self._dense[:size])
+
+
+class Codes:
+    """A value per row as a small integer, so that a rule runs once per distinct value.
+
+    Code 0 stands for None.
+    """
+
+    def __init__(self, values: Iterable[Hashable]) -> None:
+        self.code_of: dict[Any, int] = {None: 0}
+        self.column: Rows = np.array([self._code(value) for value in values], np.intp)
+
+    def put(self, row: int, value: Hashable) -> None:
+        if row == len(self.column):
+            self.column = resized(self.column, row + 1)
+        self.column[row] = self._code(value)
+
+    @property
+    def bloated(self) -> bool:
+        """Whether most codes belong to values that no row has any more."""
+        return len(self.code_of) > 2 * len(self.column) + 16
+
+    def _code(self, value: Hashable) -> int:
+        return self.code_of.setdefault(value, len(self.code_of))
+
+
+class ChangeLog:
+    """Which rows changed lately, so that a derived column can redo just those."""
+
+    __slots__ = ("_rows", "version")
+    KEPT = 512
+
+    def __init__(self) -> None:
+        self._rows: list[int] = []
+        self.version = 0
+
+    def add(self, row: int) -> None:
+        self.version += 1
+        self._rows.append(row)
+        if len(self._rows) > 2 * self.KEPT:
+            del self._rows[: self.KEPT]
+
+    def since(self, version: int) -> set[int] | None:
+        """None if that is too long ago."""
+        behind = self.version - version
+        return set(self._rows[len(self._rows) - behind :]) if behind <= len(self._rows) else None

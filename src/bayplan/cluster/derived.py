@@ -1,0 +1,68 @@
+"""Columns that a rule works out from the nodes, kept and patched where nodes changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from itertools import islice
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from .columns import A, ChangeLog, read_only, resized
+
+if TYPE_CHECKING:
+    from .nodes import Nodes
+
+Args = tuple[Hashable, ...]
+
+LIMIT = 1024
+# A rule is cheaper to run on a view this many times smaller than the cluster than to keep.
+_SMALL = 16
+
+
+def recall(view: Nodes, rule: Callable[..., A], args: Args) -> A:
+    cluster = view._cluster
+    kept = cluster.derived.get((rule, args))
+    if kept is not None and kept[0] == cluster.node_changes.version:
+        return view.pick(cast(A, kept[1]))
+    if not cluster.reuse or (kept is None and _SMALL * len(view) < len(cluster.nodes)):
+        return rule(view.actual, *args)
+    return view.pick(column(view, rule, args))
+
+
+def reuse(view: Nodes, rule: Callable[..., A], args: Args) -> A:
+    cluster = view._cluster
+    if not cluster.reuse or (
+        (rule, args) not in cluster.derived and _SMALL * len(view) < len(cluster.nodes)
+    ):
+        return rule(view, *args)
+    return view.pick(column(view, rule, args, cluster.any_changes))
+
+
+def column(view: Nodes, rule: Callable[..., A], args: Args, log: ChangeLog | None = None) -> A:
+    """The rule's answer for every node of the cluster."""
+    cluster, key = view._cluster, (rule, args)
+    log = log or cluster.node_changes
+    kept = cluster.derived.get(key)
+    if kept is not None and kept[0] == log.version:
+        return cast(A, kept[1])
+    size = len(cluster.nodes)
+    changed = None if kept is None else log.since(kept[0])
+    values: Any
+    if kept is None or changed is None or 4 * len(changed) > size:
+        values = rule(view.all, *args)
+    else:
+        values = resized(kept[1], size)
+        if rows := [row for row in changed if row < size]:
+            some = view.all.take(np.array(rows, np.intp))
+            patch = rule(some, *args)
+            if patch.dtype != values.dtype:
+                values = values.astype(np.result_type(values, patch))
+            values[some._rows] = patch
+    if kept is None and len(cluster.derived) >= LIMIT:
+        for oldest in list(islice(cluster.derived, LIMIT // 4)):
+            del cluster.derived[oldest]
+    # Moved to the end, so that columns in use outlive those of pods long gone.
+    cluster.derived.pop(key, None)
+    cluster.derived[key] = log.version, read_only(values)
+    return cast(A, values)

@@ -1,0 +1,71 @@
+"""The objects of one kind."""
+
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Store(Generic[T]):
+    """What the API server last said, overlaid with what plugins assume it is about to say."""
+
+    def __init__(self) -> None:
+        self.version = 0
+        """Goes up with every change."""
+        self._objects: dict[str, dict[str, T]] = {}
+        self._overlaid: dict[tuple[str, str], T] = {}
+
+    def get(self, name: str, namespace: str = "") -> T | None:
+        objects = self._objects.get(namespace)
+        return objects.get(name) if objects else None
+
+    def within(self, namespace: str) -> Iterator[T]:
+        return iter(list(self._objects.get(namespace, {}).values()))
+
+    def __iter__(self) -> Iterator[T]:
+        return iter([each for objects in self._objects.values() for each in objects.values()])
+
+    def __len__(self) -> int:
+        return sum(map(len, self._objects.values()))
+
+    def assume(self, changed: T) -> None:
+        """Show a changed copy of an object until `restore`, or until a newer version arrives."""
+        namespace, name = key = _key(changed)
+        if (current := self.get(name, namespace)) is None:
+            raise LookupError(f"{name} no longer exists")
+        self._overlaid.setdefault(key, current)
+        self._objects[namespace][name] = changed
+        self.version += 1
+
+    def restore(self, name: str, namespace: str = "") -> None:
+        if (original := self._overlaid.pop((namespace, name), None)) is not None:
+            self._objects[namespace][name] = original
+            self.version += 1
+
+    def _put(self, new: T) -> T | None:
+        """Returns the object that the server had sent before."""
+        namespace, name = key = _key(new)
+        objects = self._objects.get(namespace) or self._objects.setdefault(namespace, {})
+        old = self._overlaid.pop(key, None) or objects.get(name)
+        objects[name] = new
+        self.version += 1
+        return old
+
+    def _delete(self, gone: T) -> T | None:
+        namespace, name = key = _key(gone)
+        if (old := self.get(name, namespace)) is None or _uid(old) != _uid(gone):
+            return None
+        del self._objects[namespace][name]
+        if not self._objects[namespace]:
+            del self._objects[namespace]
+        self.version += 1
+        return self._overlaid.pop(key, old)
+
+
+def _key(obj: Any) -> tuple[str, str]:
+    return obj.metadata.namespace, obj.metadata.name
+
+
+def _uid(obj: Any) -> str:
+    uid: str = obj.metadata.uid
+    return uid

@@ -1,0 +1,47 @@
+"""The plugin API, and the profile that runs plugins at each extension point."""
+
+from .answers import (
+    MAX_SCORE,
+    SKIP,
+    Nominate,
+    Only,
+    PluginError,
+    Reject,
+    Rejects,
+    SchedulingError,
+    Scores,
+    Skip,
+    Wait,
+)
+from .cycle import Cycle
+from .events import Change, Event
+from .handle import Api, Candidate, Handle, WaitingPod
+from .plugin import POINTS, Plugin, ProfileSpec, points_of
+from .verdict import Verdict, unavailable
+
+__all__ = [
+    "MAX_SCORE",
+    "POINTS",
+    "SKIP",
+    "Api",
+    "Candidate",
+    "Change",
+    "Cycle",
+    "Event",
+    "Handle",
+    "Nominate",
+    "Only",
+    "Plugin",
+    "PluginError",
+    "ProfileSpec",
+    "Reject",
+    "Rejects",
+    "SchedulingError",
+    "Scores",
+    "Skip",
+    "Verdict",
+    "Wait",
+    "WaitingPod",
+    "points_of",
+    "unavailable",
+]
