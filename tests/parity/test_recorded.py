@@ -1,0 +1,18 @@
+"""`bayplan explain` gives kube-scheduler's recorded answer for every pod of every case."""
+
+import pytest
+
+from tools.parity import casefile
+from tools.parity.check import check, describe
+
+
+def case_id(path):
+    return f"{path.parent.name}/{path.name.removesuffix('.json.gz')}"
+
+
+@pytest.mark.parametrize("path", casefile.find([casefile.RECORDED]), ids=case_id)
+def test_explain_matches_kube_scheduler(path):
+    case = casefile.read(path)
+    assert case["decisions"]
+    if wrong := check(case):
+        pytest.fail(describe(wrong), pytrace=False)
