@@ -43,7 +43,8 @@ def decide(
     return decision
 
 
-def _placement(pod: Json, log: list[Json], feasible: list[str]) -> Json:
+def scores_and_totals(log: list[Json]) -> tuple[dict[str, dict[str, int]], dict[str, int]]:
+    """Weighted scores by node and plugin, and their sums by node."""
     scores: dict[str, dict[str, int]] = {}
     totals: dict[str, int] = {}
     for entry in log:
@@ -51,6 +52,11 @@ def _placement(pod: Json, log: list[Json], feasible: list[str]) -> Json:
             scores.setdefault(entry["node"], {})[entry["plugin"]] = entry["score"]
         elif entry["msg"] == "Calculated node's final score for pod":
             totals[entry["node"]] = entry["score"]
+    return scores, totals
+
+
+def _placement(pod: Json, log: list[Json], feasible: list[str]) -> Json:
+    scores, totals = scores_and_totals(log)
     # When the nominated node fits, no other node is looked at.
     nominated = feasible == [pod["status"].get("nominatedNodeName")]
     return {

@@ -1,7 +1,10 @@
 """A profile's pluginConfig, as each plugin's own Args type."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import is_dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from bayplan.config.codec import decode, encode, suggestion
 from bayplan.config.registry import Registry
@@ -65,7 +68,9 @@ def _convert(name: str, data: object, registry: Registry, path: str) -> Any:
         for key, expected in _stock_type(name).items():
             if data.get(key) not in (None, "", expected):
                 raise InputError(f"{path}.{key}: must be {expected}, not {data[key]!r}")
-    kind: Any = registry[name].Args
+    kind = registry[name].Args
+    if not (isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, Struct))):
+        raise InputError(f"{name}.Args must be a dataclass or a msgspec.Struct")
     try:
         return decode(_without_type(data), kind, path)
     except InputError as error:

@@ -28,6 +28,7 @@ def decode(data: object, kind: type[T], path: str = "") -> T:
         return msgspec.convert(tidied, kind, dec_hook=_decode_custom)
     except ValueError as error:
         message, _, inner = str(error).partition(" - at `$")
+        message = re.sub(r"(?<=missing required field `)\w+", lambda m: _camel(m[0]), message)
         where = (path + _camel(inner.rstrip("`"))).lstrip(".")
         raise InputError(f"{where}: {message}" if where else message) from None
 
@@ -61,7 +62,7 @@ def _tidy(data: object, kind: inspect.Type, path: str) -> object:
         case _, Mapping() | None if isinstance(kind, _RECORDS):
             return _tidy_record(data or {}, kind, path)
         case inspect.DictType(value_type=inner), Mapping():
-            return {key: _tidy(item, inner, f"{path}.{key}") for key, item in data.items()}
+            return {key: _tidy(item, inner, _child(path, key)) for key, item in data.items()}
         case inspect.CollectionType(item_type=inner), list() | tuple():
             return [_tidy(item, inner, f"{path}[{i}]") for i, item in enumerate(data)]
         case inspect.IntType(), float() if data.is_integer():
@@ -93,7 +94,7 @@ def _tidy_record(
     fields = camel | {field.encode_name: field for field in kind.fields}
     tidied: dict[str, object] = {}
     for key, value in data.items():
-        where = f"{path}.{key}".lstrip(".")
+        where = _child(path, key)
         if key == getattr(kind, "tag_field", ...):
             tidied[key] = value
         elif key not in fields:
@@ -106,6 +107,10 @@ def _tidy_record(
     return tidied
 
 
+def _child(path: str, key: object) -> str:
+    return f"{path}.{key if str(key).isprintable() else repr(key)}".lstrip(".")
+
+
 def _decode_custom(kind: type, data: object) -> object:
     if kind is Duration:
         return Duration.parse(data)
@@ -113,7 +118,7 @@ def _decode_custom(kind: type, data: object) -> object:
 
 
 def _is_blank(value: object, default: object) -> bool:
-    blanks = (None, "", (), [], {})
+    blanks: tuple[object, ...] = (None, "", (), [], {})
     unset = (msgspec.NODEFAULT, dataclasses.MISSING)
     return value in blanks and (default in blanks or default in unset)
 

@@ -1,7 +1,9 @@
 """From files to a Configuration: what each document is, and whose fault an error is."""
 
+import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +14,8 @@ from bayplan.config.policy import apply_policy
 from bayplan.config.policy_schema import Policy
 from bayplan.config.registry import PluginSource, Registry
 from bayplan.config.schema import API_VERSION, KIND, File
-from bayplan.documents import parse_documents, read_documents
+from bayplan.documents import parse_documents
+from bayplan.documents.text import open_text
 from bayplan.errors import InputError
 
 Source = str | Path | Mapping[str, Any]
@@ -60,10 +63,19 @@ def load_configuration(
 def _read(source: Source, role: str) -> _Document:
     if isinstance(source, Mapping):
         return _Document(role, source)
-    return _only(read_documents(source), "standard input" if source == "-" else str(source))
+    text = open_text(source)
+    return _parse(bytes(text.data), text.source)
 
 
-def _only(documents: list[Any], name: str) -> _Document:
+def _parse(data: bytes, name: str) -> _Document:
+    def refuse_repeats(pairs: list[tuple[str, object]]) -> None:
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1:
+                raise InputError(f"{name}: {key!r} is given twice")
+
+    documents = parse_documents(data, name)  # which refuses a repeated key in YAML only
+    with suppress(json.JSONDecodeError, UnicodeDecodeError):
+        json.loads(data, object_pairs_hook=refuse_repeats)
     if len(documents) != 1:
         raise InputError(f"{name}: expected one document, found {len(documents)}")
     if not isinstance(documents[0], Mapping):
@@ -84,8 +96,7 @@ def _unwrap(document: _Document) -> _Document:
         return document  # not a ConfigMap's data either, which is all text
     if not isinstance(fields, Mapping) or not isinstance(text := fields.get(POLICY_KEY), str):
         raise InputError(f"{name}: expected a Policy, or a ConfigMap with the key {POLICY_KEY}")
-    name = f"{name} ({POLICY_KEY})"
-    return _only(parse_documents(text.encode(), name), name)
+    return _parse(text.encode(), f"{name} ({POLICY_KEY})")
 
 
 def _decode_file(document: _Document, convert: bool, warnings: list[str]) -> File:
