@@ -1,0 +1,48 @@
+"""Work that must go on while the scheduling loop is busy or stuck, and how it can tell."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+
+class Pulse:
+    """The scheduling loop's sign of life."""
+
+    def __init__(self, limit: float) -> None:
+        self._limit = limit
+        self.beat()
+
+    def beat(self, away: float = 0) -> None:
+        """`away` is how long the loop may now wait for something with a timeout of its own."""
+        self._due = time.monotonic() + away + self._limit
+
+    @property
+    def stuck(self) -> bool:
+        return time.monotonic() > self._due
+
+
+async def on_own_thread(name: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Run `work` on a thread and event loop of its own, as if it were awaited here.
+
+    Its error is raised here. Cancelling this cancels it, and waits for it to clean up.
+    """
+    here, there = asyncio.get_running_loop(), asyncio.new_event_loop()
+    task, ended = there.create_task(work()), asyncio.Event()
+
+    def run() -> None:
+        with contextlib.closing(there):
+            there.run_until_complete(asyncio.wait([task]))
+        here.call_soon_threadsafe(ended.set)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    try:
+        await ended.wait()
+    except asyncio.CancelledError:
+        with contextlib.suppress(RuntimeError):  # it has just ended by itself
+            there.call_soon_threadsafe(task.cancel)
+        await ended.wait()
+        raise
+    task.result()

@@ -1,0 +1,153 @@
+import asyncio
+import json
+import sys
+import time
+
+import pytest
+
+from bayplan.errors import ApiError
+from bayplan.live import credentials as credentials_module
+from bayplan.live import kubeconfig, listing
+from bayplan.live.client import Client
+from bayplan.live.credentials import Credentials
+from bayplan.live.deadlines import Deadlines
+from bayplan.live.kubeconfig import find_target
+from bayplan.live.limiter import RateLimiter
+from bayplan.objects import NODE, POD, Kind
+from tests.live.builders import node, pods, write_kubeconfig
+from tests.live.proxy import answer, hang
+
+REVIEW = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+PLUGIN = """
+import json, os, pathlib, sys
+folder = pathlib.Path(sys.argv[1])
+with (folder / "calls").open("a") as calls:
+    print(os.environ["KUBERNETES_EXEC_INFO"], file=calls)
+status = json.loads((folder / "status").read_text())
+print(json.dumps({"apiVersion": "client.authentication.k8s.io/v1", "status": status}))
+"""
+
+
+def request(credentials, *args, **options):
+    async def send():
+        async with Client(credentials) as client:
+            return json.loads(await client.request(*args, **options))
+
+    return asyncio.run(send())
+
+
+def whoami(credentials):
+    return request(credentials, "POST", REVIEW, {})["status"]["userInfo"]["username"]
+
+
+@pytest.fixture
+def as_user(plane, tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials_module, "PAUSE_SECONDS", 0)
+
+    def credentials(user):
+        path = write_kubeconfig(tmp_path / "config", plane.url, plane.ca_file.read_bytes(), user)
+        return Credentials(find_target(str(path)))
+
+    return credentials
+
+
+def test_an_exec_plugin_runs_again_only_when_its_token_expires_or_is_refused(
+    plane, as_user, tmp_path
+):
+    def issue(token, expiry):
+        status = {"token": token, "expirationTimestamp": f"{expiry}-01-01T00:00:00Z"}
+        (tmp_path / "status").write_text(json.dumps(status))
+
+    issue(plane.tokens["admin"], 2001)
+    credentials = as_user({"exec": {
+        "apiVersion": "client.authentication.k8s.io/v1", "provideClusterInfo": True,
+        "command": sys.executable, "args": ["-c", PLUGIN, str(tmp_path)],
+    }})  # fmt: skip
+    issue("revoked", 2999)
+    with pytest.raises(ApiError, match="Unauthorized"):
+        whoami(credentials)
+    issue(plane.tokens["observer"], 2999)
+    assert whoami(credentials) == "observer"
+    calls = (tmp_path / "calls").read_text()
+    issue(plane.tokens["admin"], 2999)
+    assert whoami(credentials) == "observer"
+    assert (tmp_path / "calls").read_text() == calls
+    assert json.loads(calls.splitlines()[0])["spec"]["cluster"]["server"] == plane.url
+
+
+def test_a_service_account_token_rotates(plane, tmp_path, monkeypatch):
+    monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr(credentials_module, "REREAD_SECONDS", 0)
+    monkeypatch.setattr(credentials_module, "PAUSE_SECONDS", 0)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
+    (tmp_path / "ca.crt").write_bytes(plane.ca_file.read_bytes())
+    (tmp_path / "token").write_text(plane.tokens["admin"])
+    credentials = Credentials(find_target())
+    assert whoami(credentials) == "admin"
+    (tmp_path / "token").write_text(plane.tokens["observer"] + "\n")
+    assert whoami(credentials) == "observer"
+    (tmp_path / "token").unlink()
+    assert whoami(credentials) == "observer"
+
+
+def test_impersonation(plane, as_user):
+    assert whoami(as_user({"token": plane.tokens["admin"], "as": "reader"})) == "reader"
+
+
+def test_a_server_with_another_authority_is_refused(plane, proxy, tmp_path):
+    path = write_kubeconfig(tmp_path / "config", plane.url, proxy.certificate, {"token": "t"})
+    with pytest.raises(ApiError, match="certificate verify failed"):
+        whoami(Credentials(find_target(str(path))))
+
+
+def test_a_request_is_repeated_only_when_the_server_asks(proxy, credentials):
+    proxy.on("/version", answer(429, "Too many requests", ["Retry-After: 1"]), times=1)
+    assert request(credentials, "GET", "/version")["minor"] == "34"
+    first, second = proxy.seen("/version")
+    assert second.arrived - first.arrived >= 0.99
+    proxy.on("/version", answer(500, {"message": "etcd is away"}), times=1)
+    with pytest.raises(ApiError, match=r"^etcd is away$"):
+        request(credentials, "GET", "/version")
+    proxy.on("/version", hang, times=1)
+    with pytest.raises(ApiError, match="timed out") as raised:
+        request(credentials, "GET", "/version", patience=0.3)
+    assert raised.value.status == 0
+
+
+def test_the_limiter_allows_a_burst_and_then_qps_in_order():
+    async def take(count):
+        limiter, order = RateLimiter(qps=100, burst=5), []
+
+        async def one(index):
+            await limiter.acquire()
+            order.append((index, time.monotonic()))
+
+        started, tasks = time.monotonic(), [asyncio.create_task(one(i)) for i in range(count)]
+        await asyncio.sleep(0)
+        assert len(order) == 5
+        await asyncio.gather(*tasks)
+        return [(index, when - started) for index, when in order]
+
+    taken = asyncio.run(take(25))
+    assert [index for index, _ in taken] == list(range(25))
+    assert all(when >= (index - 4) / 100 - 0.002 for index, when in taken)
+
+
+def test_silence_everywhere_is_overcome_within_45_seconds():
+    """At worst a watch goes silent, then the first request after it, then a pause follows each."""
+    deadlines = Deadlines()
+    assert deadlines.watch_silence + deadlines.request + 2 * deadlines.longest_pause < 45
+
+
+def test_listing_starts_again_when_a_page_expires(plane, proxy, credentials, monkeypatch):
+    monkeypatch.setattr(listing, "PAGE", 2)
+    plane.apply([node("a"), *pods(5)])
+    expired = {"code": 410, "reason": "Expired", "metadata": {"continue": "inconsistent"}}
+    rule = proxy.on(r"/pods\?.*continue=", answer(410, expired), times=1)
+    absent = Kind("example.com/v1", "Widget", "widgets")
+    lists = listing.list_raw(credentials.target, [POD, NODE, absent])
+    assert [POD.decode(item).name for item in lists[POD]] == [f"pod-{i}" for i in range(5)]
+    assert (len(lists[NODE]), lists[absent].status, rule.hits) == (1, 404, 1)
+    assert not proxy.seen("inconsistent")
