@@ -1,7 +1,6 @@
 """KubeSchedulerConfiguration, its older forms and users' plugins, turned into profiles."""
 
 from bayplan.config.configuration import Configuration
-from bayplan.config.duration import Duration
 from bayplan.config.loading import load_configuration
 from bayplan.config.schema import (
     ClientConnection,
@@ -10,6 +9,7 @@ from bayplan.config.schema import (
     LeaderElection,
     ManagedResource,
 )
+from bayplan.objects.duration import Duration
 
 __all__ = [
     "ClientConnection",

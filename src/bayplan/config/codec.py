@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from bayplan.config.duration import Duration
 from bayplan.errors import InputError
+from bayplan.objects.duration import Duration
 
 T = TypeVar("T")
 

@@ -6,7 +6,6 @@ from typing import Any
 from msgspec import structs
 
 from bayplan.config.codec import decode
-from bayplan.config.duration import Duration
 from bayplan.config.schema import (
     API_VERSION,
     ExtenderSpec,
@@ -16,6 +15,7 @@ from bayplan.config.schema import (
     Positive,
     Section,
 )
+from bayplan.objects.duration import Duration
 
 _EXTENDER_KEYS = {
     key.lower(): key

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .devices import DeviceClass, ResourceClaim, ResourceSlice
 from .groups import LabelGroup, PodDisruptionBudget, SelectorGroup
 from .kind import Kind
 from .meta import Named
@@ -29,8 +30,8 @@ STORAGE_CAPACITY = Kind(_STORAGE, "CSIStorageCapacity", "csistoragecapacities")
 VOLUME_ATTACHMENT = Kind(_STORAGE, "VolumeAttachment", "volumeattachments", namespaced=False)
 
 _DEVICES = "resource.k8s.io/v1"
-DEVICE_CLASS = Kind(_DEVICES, "DeviceClass", "deviceclasses", namespaced=False)
-RESOURCE_SLICE = Kind(_DEVICES, "ResourceSlice", "resourceslices", namespaced=False)
-RESOURCE_CLAIM = Kind(_DEVICES, "ResourceClaim", "resourceclaims")
+DEVICE_CLASS = Kind(_DEVICES, "DeviceClass", "deviceclasses", DeviceClass, namespaced=False)
+RESOURCE_SLICE = Kind(_DEVICES, "ResourceSlice", "resourceslices", ResourceSlice, namespaced=False)
+RESOURCE_CLAIM = Kind(_DEVICES, "ResourceClaim", "resourceclaims", ResourceClaim)
 
 KINDS: tuple[Kind[Any], ...] = tuple(v for v in list(globals().values()) if isinstance(v, Kind))
