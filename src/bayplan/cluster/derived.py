@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from .columns import A, ChangeLog, read_only, resized
+from .columns import A, read_only, resized
 
 if TYPE_CHECKING:
     from .nodes import Nodes
@@ -18,6 +18,8 @@ Args = tuple[Hashable, ...]
 LIMIT = 1024
 # A rule is cheaper to run on a view this many times smaller than the cluster than to keep.
 _SMALL = 16
+# Beyond this many changed nodes, whole columns are quicker than one node at a time.
+_PATCHED = 24
 
 
 def recall(view: Nodes, rule: Callable[..., A], args: Args) -> A:
@@ -30,19 +32,28 @@ def recall(view: Nodes, rule: Callable[..., A], args: Args) -> A:
     return view.pick(column(view, rule, args))
 
 
-def reuse(view: Nodes, rule: Callable[..., A], args: Args) -> A:
-    cluster = view._cluster
-    if not cluster.reuse or (
-        (rule, args) not in cluster.derived and _SMALL * len(view) < len(cluster.nodes)
-    ):
+def reuse(view: Nodes, rule: Callable[..., A], for_one: Callable[..., float], args: Args) -> A:
+    cluster, key = view._cluster, (rule, args)
+    log, kept = cluster.any_changes, cluster.reused.pop(key, None)
+    if kept is not None and log.version - kept[0] <= _PATCHED:
+        _, values, shown = kept
+        for row in log.since(kept[0]) or ():
+            values[row] = for_one(cluster.nodes[row], *args)
+    elif not cluster.reuse or _SMALL * len(view) < len(cluster.nodes):
         return rule(view, *args)
-    return view.pick(column(view, rule, args, cluster.any_changes))
+    else:
+        values = np.require(rule(view.all, *args), requirements=["W", "O"])
+        shown = read_only(values.view())
+        if len(cluster.reused) >= _PATCHED:
+            del cluster.reused[next(iter(cluster.reused))]
+    cluster.reused[key] = log.version, values, shown
+    return view.pick(shown)  # type: ignore[return-value]
 
 
-def column(view: Nodes, rule: Callable[..., A], args: Args, log: ChangeLog | None = None) -> A:
+def column(view: Nodes, rule: Callable[..., A], args: Args) -> A:
     """The rule's answer for every node of the cluster."""
     cluster, key = view._cluster, (rule, args)
-    log = log or cluster.node_changes
+    log = cluster.node_changes
     kept = cluster.derived.get(key)
     if kept is not None and kept[0] == log.version:
         return cast(A, kept[1])

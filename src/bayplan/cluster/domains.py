@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .columns import Ints, Mask, Rows
+from .columns import A, Ints, Mask, Rows
 
 
 class Domains:
@@ -32,11 +32,11 @@ class Domains:
             index, values = index[rows], values[rows]
         return np.bincount(index, values, self._count + 1)[:-1].astype(np.int64)
 
-    def per_node(self, values: Ints) -> Ints:
+    def per_node(self, values: A) -> A:
         """From a value per domain to a value per node; 0 for a node in none of the domains."""
         padded = np.zeros(self._count + 1, values.dtype)
         padded[:-1] = values
-        return padded.take(self._index)
+        return padded.take(self._index)  # type: ignore[return-value]
 
     @cached_property
     def _index(self) -> Rows:

@@ -60,6 +60,9 @@ class Hypothesis(Nodes):
         name = DEFAULTED.get(resource, resource) if defaults else resource
         return self._shift(super().requested(name), lambda pods: pods.requested(name))
 
+    def free(self, resource: str, *, defaults: bool = False) -> Ints:
+        return self.allocatable(resource) - self.requested(resource, defaults=defaults)
+
     def count(self, selector: PodSelector, *, per: str | None = None) -> Ints:
         counts = super().count(selector, per=per)
         return self._shift(counts, lambda pods: pods._measure(selector, selector.matches), per)
@@ -81,7 +84,7 @@ class Hypothesis(Nodes):
                 terms[term] = None
         return list(terms)
 
-    def reuse(self, rule: Callable[..., A], *args: Hashable) -> A:
+    def reuse(self, rule: Callable[..., A], for_one: Callable[..., float], *args: Hashable) -> A:
         return rule(self, *args)
 
     def _suppose(self, pods: Pods, signs: Ints) -> Nodes:

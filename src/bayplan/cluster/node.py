@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from bayplan.objects import Labels, NodeObject, Pod, Taint
+from bayplan.objects.demand import DEFAULTED
 
 
 class Node:
@@ -44,11 +45,13 @@ class Node:
     def allocatable(self, resource: str) -> int:
         return self.object.allocatable.get(resource, 0)
 
-    def requested(self, resource: str) -> int:
-        return self._requested.get(resource, 0)
+    def requested(self, resource: str, *, defaults: bool = False) -> int:
+        return self._requested.get(DEFAULTED.get(resource, resource) if defaults else resource, 0)
 
-    def free(self, resource: str) -> int:
-        return self.object.allocatable.get(resource, 0) - self._requested.get(resource, 0)
+    def free(self, resource: str, *, defaults: bool = False) -> int:
+        return self.object.allocatable.get(resource, 0) - self.requested(
+            resource, defaults=defaults
+        )
 
     def whole(self) -> dict[str, Any]:
         """A copy of the Node object with every field."""

@@ -62,13 +62,20 @@ class Nodes:
         """The nodes that a mask, or an array of distinct indexes, picks."""
         return Nodes(self._cluster, self._narrowed(which))
 
+    def only(self, names: Iterable[str]) -> Nodes:
+        """Those of these nodes that have one of the names."""
+        if self._rows is not None or self.hypothetical:
+            return self.take(self.named(names))
+        row_of = self._cluster.row_of
+        return self.take(np.array(sorted({row_of[n] for n in names if n in row_of}), np.intp))
+
     def without(self, pods: Pods, where: Mask | None = None) -> Nodes:
         """These nodes as they would be without those pods, or those of them in `where`."""
         return self._suppose(pods, np.full(len(pods), -1) if where is None else where * -1)
 
     def pick(self, column: A) -> A:
         """These nodes' entries of a column that was worked out on `all`."""
-        return column if self._rows is None else cast(A, read_only(column.take(self._rows, 0)))
+        return column if self._rows is None else read_only(column.take(self._rows, 0))  # type: ignore[return-value]
 
     # Resources, in millicores for cpu and otherwise in bytes or as a count
 
@@ -78,10 +85,12 @@ class Nodes:
     def requested(self, resource: str, *, defaults: bool = False) -> Ints:
         """With `defaults`, a container that names no cpu or memory counts as 100m or 200Mi."""
         name = DEFAULTED.get(resource, resource) if defaults else resource
-        return self.pick(self._cluster.requested(name))
+        return self.pick(self._cluster.ledger(name).requested)
 
-    def free(self, resource: str) -> Ints:
-        return self.allocatable(resource) - self.requested(resource)
+    def free(self, resource: str, *, defaults: bool = False) -> Ints:
+        """Allocatable less requested, so below zero on a node that is overbooked."""
+        name = DEFAULTED.get(resource, resource) if defaults else resource
+        return self.pick(self._cluster.ledger(name).free)
 
     # The node objects
 
@@ -175,9 +184,13 @@ class Nodes:
         """
         return derived.recall(self, rule, args)
 
-    def reuse(self, rule: Callable[..., A], *args: Hashable) -> A:
-        """As `remember`, for a rule that also reads the node's own pods."""
-        return derived.reuse(self, rule, args)
+    def reuse(self, rule: Callable[..., A], for_one: Callable[..., float], *args: Hashable) -> A:
+        """As `remember`, for a rule that also reads the node's own pods.
+
+        `for_one(node, *args)` must give the rule's answer for one node. It patches the few nodes
+        that changed since the last pod with equal `args`.
+        """
+        return derived.reuse(self, rule, for_one, args)
 
     def _suppose(self, pods: Pods, signs: Ints) -> Nodes:
         from .hypothesis import Hypothesis
@@ -202,7 +215,7 @@ class Nodes:
         used = np.zeros(len(values), np.bool_)
         used[column] = True
         answers = np.array([rule(values[code]) for code in used.nonzero()[0].tolist()])
-        return answers.take((used.cumsum() - 1).take(column), 0)
+        return cast(NDArray[Any], answers.take((used.cumsum() - 1).take(column), 0))
 
     def _meets(self, requirement: Requirement) -> Mask:
         if requirement.operator in ("Gt", "Lt"):

@@ -19,7 +19,7 @@ def _priority(pod: Pod) -> int:
     return pod.priority
 
 
-def _start_time(pod: Pod) -> int:
+def start_time(pod: Pod) -> int:
     start = pod.status.start_time
     return int(start.timestamp()) if start else NOT_STARTED
 
@@ -90,6 +90,11 @@ class Pods:
     def take(self, which: Mask | NDArray[np.integer[Any]]) -> Pods:
         return Pods(self._table, self._slots[which], self.node[which])
 
+    def within(self, nodes: Mask) -> Pods:
+        """Those on some nodes of the view, as if they came from `view.take(nodes)`."""
+        kept = nodes[self.node]
+        return Pods(self._table, self._slots[kept], (nodes.cumsum() - 1)[self.node[kept]])
+
     @property
     def priority(self) -> Ints:
         return self._from_table(_priority)
@@ -97,7 +102,7 @@ class Pods:
     @property
     def start_time(self) -> Ints:
         """Seconds since the epoch. A pod that has not started sorts after all that have."""
-        return self._from_table(_start_time)
+        return self._from_table(start_time)
 
     def requested(self, resource: str) -> Ints:
         return self._from_table(_held, resource)

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from bayplan.objects import REGION, ZONE, NodeObject, Pod
 
-from .columns import ChangeLog, Codes, Ints, Rows, Tally, read_only, resized
+from .columns import ChangeLog, Codes, Rows, Tally, resized
 from .indexes import PodIndexes
+from .ledger import Ledger
 from .node import Node
 from .pods import PodTable
 
@@ -35,11 +36,13 @@ class Cluster:
         self.node_changes, self.any_changes = ChangeLog(), ChangeLog()
         self.derived: dict[Hashable, tuple[int, NDArray[Any]]] = {}
         """Columns that views worked out, each with the change-log version it is true for."""
+        self.reused: dict[Hashable, tuple[int, NDArray[Any], NDArray[Any]]] = {}
+        """As `derived`, for rules that read pods too: version, column and its read-only view."""
         self.topology: dict[Hashable, Any] = {}
         """Whatever holds until a node joins, leaves or is relabelled."""
         self.reuse = True
         self._without_node: dict[str, dict[str, Pod]] = {}
-        self._requested: dict[str, tuple[Ints, Ints]] = {}
+        self._ledgers: dict[str, Ledger] = {}
         self._codes: dict[str | None, Codes] = {}
         self._table: PodTable | None = None
 
@@ -112,11 +115,10 @@ class Cluster:
                 del self._without_node[pod.node_name]
         return pod
 
-    def requested(self, resource: str) -> Ints:
-        if (pair := self._requested.get(resource)) is None:
-            column = np.array([node.requested(resource) for node in self.nodes], np.int64)
-            pair = self._requested[resource] = column, read_only(column.view())
-        return pair[1]
+    def ledger(self, resource: str) -> Ledger:
+        if (ledger := self._ledgers.get(resource)) is None:
+            ledger = self._ledgers[resource] = Ledger(resource, self.nodes)
+        return ledger
 
     def codes(self, label: str | None) -> Codes:
         """The values of a label or, for None, the sets of taints."""
@@ -138,7 +140,7 @@ class Cluster:
         order: Rows | None = self.topology.get("scan order")
         if order is None:
             zones: dict[Hashable, list[int]] = {}
-            for name, row in self.row_of.items():
+            for row in self.row_of.values():
                 labels = self.nodes[row].labels
                 region = labels.get("failure-domain.beta.kubernetes.io/region", labels.get(REGION))
                 zone = labels.get("failure-domain.beta.kubernetes.io/zone", labels.get(ZONE))
@@ -159,8 +161,8 @@ class Cluster:
         node = self.nodes[row]
         node._count(pod, sign)
         for resource in pod.demand.held:
-            if (pair := self._requested.get(resource)) is not None:
-                pair[0][row] = min(node._requested[resource], 2**62)
+            if (ledger := self._ledgers.get(resource)) is not None:
+                ledger.update(row, node)
         self.indexes.count(pod, row, sign)
         self.any_changes.add(row)
         if self._table is not None:
@@ -182,9 +184,9 @@ class Cluster:
         had, has = old.images if old else {}, new.images if new else {}
         for image, size in has.items():
             if image not in had:
-                (self.images.get(image) or self.images.setdefault(image, (size, Tally())))[1].add(
-                    row, 1
-                )
+                if image not in self.images:
+                    self.images[image] = size, Tally()
+                self.images[image][1].add(row, 1)
         for image in had:
             if image not in has:
                 self.images[image][1].add(row, -1)
@@ -193,6 +195,8 @@ class Cluster:
         if new is not None:
             for label, codes in self._codes.items():
                 codes.put(row, _coded(new, label))
+            for ledger in self._ledgers.values():
+                ledger.update(row, self.nodes[row])
         if old is None or new is None or old.labels != new.labels:
             self.topology.clear()
         self.node_changes.add(row)
@@ -201,9 +205,9 @@ class Cluster:
     def _resize(self) -> None:
         size = len(self.nodes)
         self.layout += 1
-        for resource, (column, _) in self._requested.items():
-            column = resized(column, size)
-            self._requested[resource] = column, read_only(column.view())
+        self.reused.clear()
+        for ledger in self._ledgers.values():
+            ledger.resize(size)
         for codes in self._codes.values():
             codes.column = resized(codes.column, size)
 

@@ -1,12 +1,14 @@
 """Turns the plain hooks into column ones, and checks what users' plugins answer."""
 
 from collections.abc import Callable, Sequence
-from math import isfinite
+from math import isfinite, isnan
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from bayplan.cluster import Nodes
+from bayplan.objects import Pod
 
 from .answers import MAX_SCORE, Nominate, Only, Reject, SchedulingError, Scores, Skip, Wait
 from .cycle import Cycle
@@ -64,6 +66,24 @@ def column_score(plugin: Plugin, checked: bool) -> Hook:
         return _in_range(scores, nodes)
 
     return score
+
+
+def comparable_keys(sort_key: Hook) -> Hook:
+    """One key that cannot be compared with the others would jam the whole queue."""
+    is_text: dict[int, bool] = {}
+
+    def checked(pod: Pod, since: float) -> tuple[Any, ...]:
+        answer = sort_key(pod, since)
+        key = answer if isinstance(answer, tuple) else (answer,)
+        for place, part in enumerate(key):
+            text = isinstance(part, str)
+            if not (text or (isinstance(part, Real) and not isnan(part))):
+                raise _wrong(answer, "a tuple of numbers and strings")
+            if is_text.setdefault(place, text) != text:
+                raise _wrong(answer, "the same types as for other pods")
+        return key
+
+    return checked
 
 
 def check_answer(hook: str, answer: Any, arguments: Sequence[Any]) -> Any:

@@ -127,8 +127,9 @@ class Handle(Protocol):
 
     def waiting(self) -> Collection[WaitingPod]: ...
 
-    def activate(self, pods: Iterable[Pod]) -> None:
-        """Have these pending pods tried at once, whatever they are waiting for."""
+    def activate(self, pods: Iterable[Pod], *, after_backoff: bool = False) -> None:
+        """Have these pending pods tried again, whatever they are waiting for: at once, or once
+        their backoff has run out."""
 
     async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
         """Preempt a pod. One whose binding has not been sent is rejected instead of deleted."""

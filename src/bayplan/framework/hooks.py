@@ -6,7 +6,7 @@ from inspect import iscoroutinefunction
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from .checked import Hook, check_answer, column_filter, column_score
+from .checked import Hook, check_answer, column_filter, column_score, comparable_keys
 from .plugin import Plugin
 
 log = logging.getLogger("bayplan")
@@ -36,6 +36,8 @@ def bind_hook(plugin: Plugin, hook: str, timing: Timing | None) -> Bound:
         call = column_filter(plugin)
     elif hook == "score":
         call = column_score(plugin, checked=foreign)
+    elif hook == "sort_key" and foreign:
+        call = comparable_keys(call)
     if foreign or timing:
         call = _watched(plugin.name, hook, call, foreign, timing)
     return Bound(plugin.name, call, plugin)

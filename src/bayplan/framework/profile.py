@@ -37,6 +37,10 @@ class Narrowing(NamedTuple):
     nodes: frozenset[str]
     plugins: tuple[str, ...]
 
+    @property
+    def reason(self) -> str:
+        return f"node(s) didn't satisfy plugin(s) [{' '.join(sorted(self.plugins))}]"
+
 
 class Profile:
     def __init__(
@@ -49,6 +53,7 @@ class Profile:
         self.name = spec.name
         self.percentage = spec.percentage_of_nodes_to_score
         self.weights = dict(spec.weights)
+        self.ranks_nodes = bool(spec.points.get("score"))
         self._nominations = nominations
         enabled = dict.fromkeys(name for names in spec.points.values() for name in names)
         self.plugins = {name: _create(spec, name, handle_for(self, name)) for name in enabled}
@@ -70,13 +75,13 @@ class Profile:
     def sort_key(self, pod: Pod, since: float) -> tuple[Any, ...]:
         name, call, _ = self._plain["sort_key"][0]
         try:
-            key = call(pod, since)
+            key: tuple[Any, ...] = call(pod, since)
         except Exception as error:
             raise PluginError(name, "queue_sort", error) from error
-        return key if isinstance(key, tuple) else (key,)
+        return key
 
     def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Refusal | Narrowing | None:
-        """After a refusal that preemption might resolve the rest still run: it needs their state."""
+        """The rest still run after a refusal that preemption may resolve: it needs their state."""
         refusal: Refusal | None = None
         narrowing: Narrowing | None = None
         for name, call, _ in (self._timed if cycle._timed else self._plain)["pre_filter"]:
@@ -90,9 +95,9 @@ class Profile:
                 names, plugins = narrowing or (frozenset(answer.nodes), ())
                 narrowing = Narrowing(names.intersection(answer.nodes), (*plugins, name))
                 if not narrowing.nodes:
-                    listed = " ".join(sorted(narrowing.plugins))
-                    who = f"plugin(s) [{listed}] simultaneously" if plugins else f"plugin {name}"
-                    return Refusal(name, f"node(s) didn't satisfy {who}", False)
+                    if plugins:
+                        return Refusal(name, f"{narrowing.reason} simultaneously", False)
+                    return Refusal(name, f"node(s) didn't satisfy plugin {name}", False)
             elif answer is not None:
                 refusal = Refusal(name, answer.reason, answer.resolvable)
                 if not answer.resolvable:
@@ -166,7 +171,8 @@ class Profile:
 
     def total(self, scores: list[tuple[str, Scores]], size: int) -> tuple[Floats, int]:
         """The weighted sum, as the part that varies between nodes and the part that does not."""
-        varying, constant = None, 0
+        varying: Any = None
+        constant = 0
         for name, part in scores:
             weight = self.weights[name]
             if isinstance(part, int):

@@ -71,3 +71,18 @@ def is_scalar(resource: str) -> bool:
         or "kubernetes.io/" in resource
         or resource.startswith(("hugepages-", "attachable-volumes-"))
     )
+
+
+def spelt(resource: str, size: int) -> str:
+    """An amount in the scheduler's unit, rounded for people: `1.5`, `250m`, `3.2Gi`."""
+    if resource == "cpu":
+        return f"{size}m" if 0 < abs(size) < 1000 else _trimmed(size / 1000, 3)
+    if resource.endswith(("memory", "storage")) or resource.startswith("hugepages-"):
+        for suffix, power in reversed(_POWERS_OF_TWO.items()):
+            if abs(size) >> power:
+                return _trimmed(size / 2**power, 2) + suffix
+    return str(size)
+
+
+def _trimmed(number: float, places: int) -> str:
+    return f"{number:.{places}f}".rstrip("0").rstrip(".")

@@ -40,7 +40,7 @@ class Observer:
         """A pod left Permit with "Success" or "Unschedulable"."""
 
     def ran_point(self, profile: str, point: str, status: str, seconds: float) -> None:
-        """In a timed cycle: one extension point and its status, as upstream's metrics spell them."""
+        """In a timed cycle: an extension point and its status, as upstream spells them."""
 
     def ran_plugin(self, plugin: str, hook: str, seconds: float) -> None:
         """In a timed cycle: one call of one hook."""

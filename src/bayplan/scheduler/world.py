@@ -36,6 +36,9 @@ class World(Protocol):
     def bind_at_once(self, pod: Pod) -> bool:
         """Bind a pod to its `node_name` here and now, if this world needs no round trip for it."""
 
+    def withdraw_bind(self, pod: Pod) -> bool:
+        """Whether the pod's `api.bind` had not been sent yet. If so it never is, and it raises."""
+
     def report(self, failure: Failure) -> None:
         """Write the PodScheduled condition, the nomination and the FailedScheduling event."""
 

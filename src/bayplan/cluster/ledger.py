@@ -1,0 +1,36 @@
+"""What is requested and what is free of one resource, on every node."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayplan.objects.demand import DEFAULTED
+
+from .columns import Ints, read_only, resized
+from .node import Node
+
+_MOST = 2**62
+_DRAWS_ON = {column: resource for resource, column in DEFAULTED.items()}
+
+
+class Ledger:
+    __slots__ = ("_free", "_held", "_requested", "_resource", "free", "requested")
+
+    def __init__(self, held: str, nodes: Sequence[Node]) -> None:
+        self._held, self._resource = held, _DRAWS_ON.get(held, held)
+        requested = np.array([min(node.requested(held), _MOST) for node in nodes], np.int64)
+        allocatable = np.array([node.allocatable(self._resource) for node in nodes], np.int64)
+        self._keep(requested, allocatable - requested)
+
+    def update(self, row: int, node: Node) -> None:
+        if (requested := node._requested.get(self._held, 0)) > _MOST:
+            requested = _MOST
+        self._requested[row] = requested
+        self._free[row] = node.object.allocatable.get(self._resource, 0) - requested
+
+    def resize(self, size: int) -> None:
+        self._keep(resized(self._requested, size), resized(self._free, size))
+
+    def _keep(self, requested: Ints, free: Ints) -> None:
+        self._requested, self._free = requested, free
+        self.requested, self.free = read_only(requested.view()), read_only(free.view())

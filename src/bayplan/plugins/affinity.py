@@ -1,0 +1,189 @@
+"""Pods that must, or would like to, run near or away from other pods."""
+
+from collections.abc import Hashable
+from functools import lru_cache, reduce
+from operator import and_
+from typing import Any
+
+import numpy as np
+
+from bayplan.cluster import Ints, Mask, Node, Nodes
+from bayplan.framework import MAX_SCORE, SKIP, Change, Cycle, Event, Plugin, Reject, Scores, Skip
+from bayplan.objects import NAMESPACE, NODE, POD, AffinityTerm, Fields, Labels, Pod, PodSelector
+from bayplan.objects.selectors import NOTHING
+
+from .validation import check_range
+
+AFFINITY = "node(s) didn't match pod affinity rules"
+ANTI_AFFINITY = "node(s) didn't match pod anti-affinity rules"
+THEIR_ANTI_AFFINITY = "node(s) didn't satisfy existing pods anti-affinity rules"
+
+
+class AffinityArgs(Fields, frozen=True):
+    hard_pod_affinity_weight: int = 1
+    ignore_preferred_terms_of_existing_pods: bool = False
+
+    def __post_init__(self) -> None:
+        check_range("hardPodAffinityWeight", self.hard_pod_affinity_weight, 0, 100)
+
+
+class InterPodAffinity(Plugin):
+    Args = AffinityArgs
+    wakes_on = {
+        POD: Change.ADDED | Change.DELETED | Change.LABELS,
+        NODE: Change.ADDED | Change.DELETED | Change.LABELS,
+        NAMESPACE: Change.ADDED | Change.LABELS,
+    }
+    cheap_filter = True
+
+    def __init__(self) -> None:
+        self._selector = lru_cache(4096)(self._resolve)
+        self._namespaces = self.handle.watch(NAMESPACE, lambda _: self._selector.cache_clear())
+
+    def could_help(self, pod: Pod, event: Event[Any]) -> bool:
+        if event.kind is NAMESPACE:
+            by_label = any(term.namespace_labels != NOTHING for term in pod.rules.terms)
+            return by_label or (
+                event.old is not None and event.object.metadata.name == pod.namespace
+            )
+        if event.kind is NODE:
+            return True
+        old, new = event.old, event.new
+        for term in pod.rules.terms:
+            if term.required:
+                matches = self._selector(term).matches
+                before, after = bool(old and matches(old)), bool(new and matches(new))
+                # Losing the last target helps too: a self-affine group may then start anew.
+                if before != after and (before or term.attracts):
+                    return True
+        return new is None and bool(self._repelling(event.object.rules.terms, pod))
+
+    def wake_key(self, pod: Pod) -> Hashable:
+        return pod.rules.terms, pod.namespace, frozenset(pod.labels.items())
+
+    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Skip | None:
+        for term in cycle.pod.rules.terms:
+            if term.required:
+                return None
+        for term in self._terms_selecting(cycle.pod, nodes):
+            if term.required and not term.attracts and nodes.carrying(term).any():
+                return None
+        return SKIP
+
+    def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
+        pod = cycle.pod
+        near = [term for term in pod.rules.terms if term.required and term.attracts]
+        checks = [(AFFINITY, self._far_from_targets(pod, near, nodes))] if near else []
+        for term in pod.rules.terms:
+            if term.required and not term.attracts:
+                rivals = nodes.count(self._selector(term), per=term.topology_key)
+                checks.append((ANTI_AFFINITY, rivals > 0))
+        for term in self._terms_selecting(pod, nodes):
+            if term.required and not term.attracts:
+                checks.append((THEIR_ANTI_AFFINITY, nodes.carrying(term) > 0))
+        rejects: list[Reject] = []
+        failed = None
+        for reason, where in checks:  # A node gets only its first reason.
+            first = where if failed is None else where & ~failed
+            rejects.append(Reject(reason, first, reason is not AFFINITY))
+            failed = where if failed is None else failed | where
+        return rejects
+
+    def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
+        pod = cycle.pod
+        own = [t for t in pod.rules.terms if t.required and t.attracts == (reason == AFFINITY)]
+        if reason == AFFINITY:
+            if missing := [t.topology_key for t in own if t.topology_key not in node.labels]:
+                return f"lacks the label {missing[0]}, which the pod's affinity needs"
+            wanted = reduce(and_, (term.labels for term in own))
+            keys = " and ".join(dict.fromkeys(term.topology_key for term in own))
+            return f"has no pod matching {wanted or 'anything'} in its {keys}, as the pod requires"
+        nodes = self.handle.nodes
+        theirs = self._repelling(self._terms_selecting(pod, nodes), pod)
+        for term in own if reason == ANTI_AFFINITY else theirs:
+            if (value := node.labels.get(key := term.topology_key)) is None:
+                continue
+            mine = reason == ANTI_AFFINITY
+            counts = nodes.count(self._selector(term)) if mine else nodes.carrying(term)
+            for host in nodes.take(nodes.has_label(key, value) & (counts > 0)):
+                for other in host.pods:
+                    if mine and self._selector(term).matches(other):
+                        return f"the pod may not share a {key} with {other.key}"
+                    if not mine and term in other.rules.terms:
+                        return f"{other.key} may not share a {key} with the pod"
+        return None
+
+    def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
+        pod = cycle.pod
+        pulls: list[tuple[int, Ints]] = []
+        for term in pod.rules.terms:
+            if not term.required:
+                counts = nodes.count(self._selector(term), per=term.topology_key)
+                pulls.append((term.weight if term.attracts else -term.weight, counts))
+        if not pulls and self.args.ignore_preferred_terms_of_existing_pods:
+            return 0
+        for term in self._terms_selecting(pod, nodes):
+            if not term.required:
+                pulls.append((term.weight if term.attracts else -term.weight, nodes.carrying(term)))
+            elif term.attracts:
+                pulls.append((self.args.hard_pod_affinity_weight, nodes.carrying(term)))
+        if not pulls:
+            return 0
+        pull: Any = pulls[0][1] * pulls[0][0]
+        for weight, counts in pulls[1:]:
+            pull += counts * weight
+        lowest, highest = int(pull.min()), int(pull.max())
+        if lowest == highest:
+            return 0
+        pull -= lowest
+        scores = pull / float(highest - lowest)
+        scores *= MAX_SCORE  # Dividing first keeps upstream's rounding: 29 of 100 gives 28.
+        floored: Scores = np.floor(scores, out=scores)
+        return floored
+
+    def _far_from_targets(self, pod: Pod, terms: list[AffinityTerm], nodes: Nodes) -> Mask:
+        """A target is a pod that matches all the terms."""
+        selectors = [self._selector(term) for term in terms]
+        listed = [each.namespaces for each in selectors if each.namespaces is not None]
+        targets = PodSelector(
+            reduce(and_, (each.labels for each in selectors)),
+            frozenset.intersection(*listed) if listed else None,
+        )
+        keys = {term.topology_key for term in terms}
+        near: Mask = np.logical_and.reduce([nodes.count(targets, per=key) > 0 for key in keys])
+        if targets.matches(pod):
+            # The first pod of a group that attracts itself has to go somewhere.
+            everywhere = nodes.all
+            counted = np.logical_or.reduce([everywhere.has_label(key) for key in keys])
+            others: Any = everywhere.count(targets) @ counted
+            if nodes.hypothetical:
+                others = others + nodes.count(targets) - nodes.actual.count(targets)
+            near |= np.logical_and.reduce([nodes.has_label(key) for key in keys]) & (others == 0)
+        return ~near
+
+    def _terms_selecting(self, pod: Pod, nodes: Nodes) -> list[AffinityTerm]:
+        return nodes.terms_selecting(pod, self._namespace_labels(pod))
+
+    def _repelling(self, terms: Any, pod: Pod) -> list[AffinityTerm]:
+        labels = self._namespace_labels(pod)
+        return [
+            term
+            for term in terms
+            if term.required
+            and not term.attracts
+            and term.selects(pod.labels, pod.namespace, labels)
+        ]
+
+    def _namespace_labels(self, pod: Pod) -> Labels:
+        namespace = self._namespaces.get(pod.namespace)
+        return namespace.metadata.labels if namespace else {}
+
+    def _resolve(self, term: AffinityTerm) -> PodSelector:
+        """The placed pods that a term of the incoming pod selects."""
+        by_label = term.namespace_labels
+        if by_label == NOTHING:
+            return PodSelector(term.labels, term.namespaces)
+        if by_label.matches({}):  # Upstream also tries each pod's namespace as if unlabelled.
+            return PodSelector(term.labels, None)
+        chosen = (n.metadata.name for n in self._namespaces if by_label.matches(n.metadata.labels))
+        return PodSelector(term.labels, term.namespaces.union(chosen))

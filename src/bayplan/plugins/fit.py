@@ -1,0 +1,104 @@
+"""A pod fits where its requests are free, and nodes are scored by how full they would be."""
+
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from bayplan.cluster import Node, Nodes
+from bayplan.framework import Change, Cycle, Event, Plugin, Reject, Scores
+from bayplan.objects import NODE, POD, Fields, Pod
+from bayplan.objects.demand import Demand
+from bayplan.objects.quantity import is_extended, spelt
+
+from .fullness import Asks, Fullness, ScoringStrategy, asks_of
+from .validation import check_key
+
+TOO_MANY_PODS = "Too many pods"
+
+
+class FitArgs(Fields, frozen=True):
+    ignored_resources: tuple[str, ...] = ()
+    ignored_resource_groups: tuple[str, ...] = ()
+    scoring_strategy: ScoringStrategy = ScoringStrategy("LeastAllocated")
+
+    def __post_init__(self) -> None:
+        for name in self.ignored_resources:
+            check_key("ignoredResources", name)
+        for group in self.ignored_resource_groups:
+            if "/" in group:
+                raise ValueError(f"ignoredResourceGroups: {group!r} must not contain a slash")
+            check_key("ignoredResourceGroups", group)
+
+
+class NodeResourcesFit(Plugin):
+    Args = FitArgs
+    wakes_on = {POD: Change.DELETED | Change.RESOURCES, NODE: Change.ADDED | Change.RESOURCES}
+    cheap_filter = True
+
+    def __init__(self) -> None:
+        self._fullness = Fullness(self.args.scoring_strategy)
+        self._needs = lru_cache(1024)(self._list_needs)
+        self._asks = lru_cache(1024)(self._list_asks)
+
+    def could_help(self, pod: Pod, event: Event[Any]) -> bool:
+        """Whether the node now has room, counting what the pod could preempt as free."""
+        node = self.handle.node(event.object.name if event.kind is NODE else event.object.node_name)
+        if node is None:
+            return False
+        needs = self._needs(pod.demand)
+        if any(amount > node.allocatable(resource) for resource, amount, _ in needs):
+            return False
+        yielding = [other for other in node.pods if other.priority < pod.priority]
+        return all(
+            amount <= node.free(resource) + sum(p.demand.held.get(resource, 0) for p in yielding)
+            for resource, amount, _ in needs
+        )
+
+    def wake_key(self, pod: Pod) -> Hashable:
+        return self._needs(pod.demand), pod.priority
+
+    def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
+        rejects = []
+        for resource, amount, reason in self._needs(cycle.pod.demand):
+            short = nodes.free(resource) < amount
+            if np.count_nonzero(short):
+                large_enough = reason is TOO_MANY_PODS or nodes.allocatable(resource) >= amount
+                rejects.append(Reject(reason, short, large_enough))
+        return rejects
+
+    def describe(self, cycle: Cycle, node: Node, reason: str) -> str:
+        if reason == TOO_MANY_PODS:
+            return f"already runs {node.requested('pods')} of {node.allocatable('pods')} pods"
+        resource = reason.removeprefix("Insufficient ")
+        needs = f"needs {spelt(resource, cycle.pod.request(resource))} {resource}"
+        if not (allocatable := node.allocatable(resource)):
+            return f"{needs}, and the node has none"
+        free = max(node.free(resource), 0)
+        return f"{needs}, {spelt(resource, free)} free of {spelt(resource, allocatable)}"
+
+    def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
+        return nodes.reuse(
+            self._fullness.score, self._fullness.score_one, self._asks(cycle.pod.demand)
+        )
+
+    def _list_needs(self, demand: Demand) -> tuple[tuple[str, int, str], ...]:
+        """Each resource that must be free, how much of it, and the reason if it is not."""
+        return (
+            ("pods", 1, TOO_MANY_PODS),
+            *(
+                (resource, amount, f"Insufficient {resource}")
+                for resource, amount in demand.asked.items()
+                if not self._ignores(resource)
+            ),
+        )
+
+    def _list_asks(self, demand: Demand) -> Asks:
+        return asks_of(demand.scored, self.args.scoring_strategy.resources)
+
+    def _ignores(self, resource: str) -> bool:
+        return is_extended(resource) and (
+            resource in self.args.ignored_resources
+            or resource.partition("/")[0] in self.args.ignored_resource_groups
+        )

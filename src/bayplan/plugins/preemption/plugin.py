@@ -1,0 +1,145 @@
+"""Whether a pod may preempt, how many nodes are looked at, and the evictions themselves."""
+
+import asyncio
+from collections import Counter
+from functools import partial
+
+import numpy as np
+
+from bayplan.cluster import Nodes
+from bayplan.framework import Candidate, Cycle, Nominate, Plugin, Reject, Verdict, unavailable
+from bayplan.objects import Fields, Pod
+
+from ..validation import check_range
+from .budgets import Budgets
+from .victims import Options, find_victims, harm_of, least
+
+NOT_HELPFUL = "Preemption is not helpful for scheduling"
+_WATCH_LAG_SECONDS = 60
+
+
+class PreemptionArgs(Fields, frozen=True):
+    min_candidate_nodes_percentage: int = 10
+    min_candidate_nodes_absolute: int = 100
+
+    def __post_init__(self) -> None:
+        check_range("minCandidateNodesPercentage", self.min_candidate_nodes_percentage, 0, 100)
+        check_range("minCandidateNodesAbsolute", self.min_candidate_nodes_absolute, 0, 2**31 - 1)
+        if not (self.min_candidate_nodes_percentage or self.min_candidate_nodes_absolute):
+            raise ValueError(
+                "minCandidateNodesPercentage and minCandidateNodesAbsolute cannot both be 0"
+            )
+
+
+class DefaultPreemption(Plugin):
+    Args = PreemptionArgs
+    wakes_on = {}
+
+    def __init__(self) -> None:
+        self._budgets = Budgets(self.handle)
+        self._evicting: dict[str, bool] = {}
+        """The preemptors whose evictions are under way, and whether each was held back."""
+
+    def pre_enqueue(self, pod: Pod) -> Reject | None:
+        """Until its victims are seen to be leaving, a preemptor would only pick more."""
+        if pod.uid not in self._evicting:
+            return None
+        self._evicting[pod.uid] = True
+        return Reject("waiting for the preemption for this pod to be finished")
+
+    async def post_filter(self, cycle: Cycle, verdict: Verdict) -> Nominate | Reject:
+        pod = cycle.pod
+        if why := self._ineligible(pod, verdict):
+            return Reject(f"preemption: not eligible due to {why}.")
+        nodes, total = verdict.nodes.take(verdict.resolvable), len(verdict.nodes.all)
+        reasons = Counter({NOT_HELPFUL: total - len(nodes)})
+        if not (found := self._search(cycle, nodes, reasons)):
+            return Nominate(None, reason=f"preemption: {unavailable(total, reasons)}")
+        if (chosen := await self._choose(pod, found)) is None:
+            return Reject("preemption: no candidate node for preemption")
+        if not cycle.dry_run:
+            self._evicting[pod.uid] = False
+            self.handle.spawn(self._evict(pod, chosen))
+        broken = {name: None for names in self._budgets.broken_by(chosen.victims) for name in names}
+        return Nominate(chosen.node, chosen.victims, list(broken))
+
+    def _ineligible(self, pod: Pod, verdict: Verdict) -> str:
+        if pod.spec.preemption_policy == "Never":
+            return "preemptionPolicy=Never"
+        node = self.handle.node(self.handle.nomination(pod))
+        if (
+            node is not None
+            and any(other.priority < pod.priority and _preempted(other) for other in node.pods)
+            and (verdict.resolvable & verdict.nodes.named([node.name])).any()
+        ):
+            return "a terminating pod on the nominated node"
+        return ""
+
+    def _search(self, cycle: Cycle, nodes: Nodes, reasons: Counter[str]) -> list[Options]:
+        """From a random node on, until there are enough candidates and one breaks no budget."""
+        size = len(nodes)
+        share = size * self.args.min_candidate_nodes_percentage // 100
+        enough = max(share, self.args.min_candidate_nodes_absolute, 1)
+        order = (np.arange(size) + (self.handle.random.randrange(size) if size else 0)) % size
+        judge = partial(self.handle.filter, cycle)
+        found: list[Options] = []
+        done = candidates = 0
+        harmless = False
+        while done < size and not (harmless and candidates >= enough):
+            # As many nodes as the yield so far says it will take.
+            step = max(enough - candidates, enough // 2, 1) * (done + 1) // (candidates + 1)
+            some = nodes.take(order[done : done + step])
+            done += step
+            if options := find_victims(some, cycle.pod.priority, judge, self._budgets, reasons):
+                found.append(options)
+                candidates += len(options.nodes)
+                harmless = harmless or not options.violations.all()
+        return found
+
+    async def _choose(self, pod: Pod, found: list[Options]) -> Candidate | None:
+        if self.handle.reviews_victims:
+            every = [each.candidate(i) for each in found for i in range(len(each.nodes))]
+            kept = await self.handle.review_victims(pod, every)
+        else:
+            kept = [each.candidate(least(each.harm())) for each in found]
+        if len(kept) < 2:
+            return kept[0] if kept else None
+        return kept[least(harm_of(kept))]
+
+    async def _evict(self, pod: Pod, chosen: Candidate) -> None:
+        handle, failed = self.handle, True
+        uids = {victim.uid for victim in chosen.victims}
+
+        def leaving() -> bool:
+            node = handle.node(chosen.node)
+            return node is None or all(p.terminating for p in node.pods if p.uid in uids)
+
+        try:
+            for other in handle.nominated(chosen.node):
+                if other.priority < pod.priority:
+                    handle.clear_nomination(other)
+            evictions = [
+                handle.evict(v, pod, chosen.node) for v in chosen.victims if not v.terminating
+            ]
+            if (
+                handle.offline
+            ):  # Nothing to overlap, and a task apiece would cost more than the rest.
+                for eviction in evictions:
+                    await eviction
+            else:
+                await asyncio.gather(*evictions)
+            failed = not await handle.until(leaving, _WATCH_LAG_SECONDS)
+        finally:
+            if failed:
+                handle.clear_nomination(pod)
+            if self._evicting.pop(pod.uid, False) or failed:
+                handle.activate([pod], after_backoff=failed)
+
+
+def _preempted(pod: Pod) -> bool:
+    target = pod.status.condition("DisruptionTarget")
+    return bool(
+        pod.terminating
+        and target
+        and (target.status, target.reason) == ("True", "PreemptionByScheduler")
+    )
