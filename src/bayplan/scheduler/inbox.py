@@ -103,6 +103,11 @@ class Inbox:
         """Whether any task can go on without a message or a timer."""
         return len(self._tasks) > len(self._waits)
 
+    @property
+    def waiting(self) -> bool:
+        """Whether any task is in `until`."""
+        return bool(self._waits)
+
     async def settle(self) -> None:
         while self.busy:
             self._quiet = asyncio.get_running_loop().create_future()

@@ -1,0 +1,1 @@
+"""bayplan against the real kube-scheduler, and against itself at scale. See README.md."""

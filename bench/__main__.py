@@ -1,0 +1,213 @@
+"""The command line: `python -m bench --help`. Each command prints one part of the report."""
+
+from __future__ import annotations
+
+import json
+import platform
+import signal
+import statistics
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+
+from cyclopts import App, Parameter, validators
+
+from bench import live
+from bench.churn import churn_seconds_per_pod
+from bench.objects import Workload
+from bench.offline import command_seconds, simulate
+from bench.process import hardware
+from bench.table import at_least, at_most, heading, row
+from bench.workloads import WORKLOADS, mixed_apps, replicas
+from tools.controlplane import ApiError
+
+DEMO = str(Path(__file__).resolve().parent.parent / "examples" / "demo")
+PEER = "kube-scheduler"
+
+Nodes = Annotated[int, Parameter(help="The cluster's size.", validator=validators.Number(gte=50))]
+Repeat = Annotated[
+    int, Parameter(help="Runs to take the median of.", validator=validators.Number(gte=1))
+]
+Names = Annotated[
+    list[str] | None, Parameter(help=f"May be repeated. By default all: {', '.join(WORKLOADS)}.")
+]
+Scheduler = Literal["kube-scheduler", "bayplan"]
+Only = Annotated[Scheduler | None, Parameter(help="Run one scheduler, and give no ratios.")]
+Growth = Literal["nodes", "running", "selectors"]
+
+app = App(
+    name="python -m bench",
+    help="Measure bayplan against the real kube-scheduler, and against itself at scale.",
+    default_parameter=Parameter(negative=()),
+    version_flags=(),
+)
+
+
+@app.command(name="all")
+def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 3) -> None:
+    """Every table."""
+    print(f"{hardware()}, Python {platform.python_version()}, {nodes:,} nodes")
+    race(nodes=nodes, workload=workload, repeat=repeat)
+    latency(nodes=nodes)
+    sampling(nodes=nodes, workload=workload, repeat=repeat)
+    scaling(nodes=nodes, repeat=repeat)
+    waiting(nodes=nodes, repeat=repeat)
+    startup()
+
+
+@app.command
+def race(
+    *, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 3, only: Only = None
+) -> None:
+    """Both schedulers work off the same backlog on a real API server."""
+    heading(
+        "Live: launch to last binding",
+        *("workload", "scheduler", "pods", "first s", "last s", "pods/s"),
+        *("events", "CPU ms a pod", "peak MiB"),
+    )
+    ratios: dict[str, tuple[float, ...]] = {}
+    of_blind = None
+    for name, cluster in _chosen(workload, nodes):
+        results = []
+        for scheduler in [only] if only else get_args(Scheduler):
+            results.append(run := live.race(cluster, scheduler))
+            times = run.first_seconds, run.last_seconds, run.pods_per_second
+            costs = 1e3 * run.cpu_seconds_per_pod, run.peak_mib
+            events = at_least(run.events, run.pods, "") if scheduler != PEER else run.events
+            row(name, scheduler, run.pods, *times, events, *costs)
+        if only:
+            continue
+        theirs, ours = results
+        if name == "basic":
+            rate = live.blind_rate(cluster)
+            row(name, "blind", ours.pods, "", ours.pods / rate, rate, "", "", "")
+            of_blind = ours.pods_per_second / rate
+        engine = simulate(cluster, repeat).seconds_per_pod
+        ratios[name] = (
+            theirs.last_seconds / ours.last_seconds,
+            theirs.cpu_seconds_per_pod / ours.cpu_seconds_per_pod,
+            theirs.peak_mib / ours.peak_mib,
+            1e6 * engine,
+            theirs.cpu_seconds_per_pod / engine,
+        )
+    if ratios:
+        _print_ratios(ratios)
+    if of_blind:
+        print(f"\n`basic` runs at {at_least(100 * of_blind, 70, '%')} of the blind binder's rate.")
+
+
+def _print_ratios(ratios: dict[str, tuple[float, ...]]) -> None:
+    heading(
+        "kube-scheduler's cost as a multiple of bayplan's",
+        *("workload", "live time", "live CPU", "live memory"),
+        *("offline µs a pod", "its CPU over our offline time"),
+    )
+    for name, (time, cpu, memory, micros, engine) in ratios.items():
+        live_cells = at_least(time, 3), at_least(cpu, 5), at_least(memory, 1)
+        row(name, *live_cells, micros, at_least(engine, 50))
+    time, cpu, memory, micros, engine = map(
+        statistics.geometric_mean, zip(*ratios.values(), strict=True)
+    )
+    live_cells = at_least(time, 5), at_least(cpu, 5), at_least(memory, 1)
+    row(f"geometric mean of {len(ratios)}", *live_cells, micros, at_least(engine, 100))
+    print("\nThe offline time leaves out the API traffic that kube-scheduler's CPU includes.")
+
+
+@app.command
+def latency(
+    *,
+    nodes: Nodes = 5000,
+    pods: Annotated[int, Parameter(validator=validators.Number(gte=2))] = 500,
+    only: Only = None,
+) -> None:
+    """One pod at a time on an idle cluster, from creation to binding."""
+    heading(f"Live: one pod at a time, {pods} times", "scheduler", "median ms", "p99 ms")
+    cluster, results = replicas(nodes, nodes // 5, pods + live.WARM_UP_PODS), []
+    for scheduler in [only] if only else get_args(Scheduler):
+        cuts = statistics.quantiles(live.latencies(cluster, scheduler), n=100, method="inclusive")
+        results.append((1e3 * cuts[49], 1e3 * cuts[98]))
+        row(scheduler, *results[-1])
+    if not only:
+        row("ratio", *(at_least(theirs / ours, 1) for theirs, ours in zip(*results, strict=True)))
+
+
+@app.command
+def offline(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 3) -> None:
+    """The engine alone, scoring every node."""
+    heading("Offline", "workload", "pods", "µs a pod", "peak MiB")
+    for name, cluster in _chosen(workload, nodes):
+        run = simulate(cluster, repeat)
+        row(name, len(cluster.pending), 1e6 * run.seconds_per_pod, run.peak_mib)
+
+
+@app.command
+def sampling(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 3) -> None:
+    """The engine with default sampling, against scoring every node."""
+    heading("Offline: default sampling", "workload", "all nodes, µs a pod", "sampled", "ratio")
+    for name, cluster in _chosen(workload, nodes):
+        full, sampled = (simulate(cluster, repeat, share).seconds_per_pod for share in (100, 0))
+        row(name, 1e6 * full, 1e6 * sampled, at_most(sampled / full, 1.25))
+
+
+@app.command
+def scaling(*, nodes: Nodes = 5000, grow: list[Growth] | None = None, repeat: Repeat = 3) -> None:
+    """The engine with ten times the nodes, running pods or selectors, one at a time."""
+    heading(
+        "Offline: ten times as much",
+        *("grown", "nodes", "running", "apps", "µs a pod", "ratio", "peak MiB", "ratio"),
+    )
+    base = {"nodes": nodes, "running": 3 * nodes, "apps": nodes // 5}
+    before = simulate(mixed_apps(**base, pending=nodes), repeat)
+    row("nothing", *base.values(), 1e6 * before.seconds_per_pod, "", before.peak_mib, "")
+    for growth in grow or get_args(Growth):
+        field = "apps" if growth == "selectors" else growth
+        sizes = base | {field: 10 * base[field]}
+        shrink = 10 if growth == "running" else 1  # the nodes stay as full as they were
+        after = simulate(mixed_apps(**sizes, pending=nodes, shrink=shrink), repeat)
+        time = at_most(
+            after.seconds_per_pod / before.seconds_per_pod, 10 if field == "nodes" else 1.5
+        )
+        memory = at_most(after.peak_mib / before.peak_mib, 10)
+        row(growth, *sizes.values(), 1e6 * after.seconds_per_pod, time, after.peak_mib, memory)
+
+
+@app.command
+def waiting(*, nodes: Nodes = 5000, repeat: Repeat = 3) -> None:
+    """The engine placing and deleting pods, while as many as there are nodes cannot be placed."""
+    heading("Offline: pods placed and deleted", "unschedulable pods waiting", "µs a pod", "ratio")
+    runs = [[churn_seconds_per_pod(nodes, count) for count in (0, nodes)] for _ in range(repeat)]
+    alone, crowded = map(statistics.median, zip(*runs, strict=True))
+    row(0, 1e6 * alone, "")
+    row(nodes, 1e6 * crowded, at_most(crowded / alone, 1.2))
+
+
+@app.command
+def startup(*, repeat: Repeat = 9) -> None:
+    """The wall time of `bayplan --help` and of the demo."""
+    heading("Start-up", "command", "time")
+    row("`bayplan --help`", at_most(command_seconds(["--help"], 0, repeat), 0.3, " s"))
+    for command in ("simulate", "explain"):
+        seconds = command_seconds([command, "-f", DEMO], 1, repeat)
+        row(f"`bayplan {command} -f examples/demo`", at_most(seconds, 1, " s"))
+
+
+@app.command
+def write(workload: str, /, *, nodes: Nodes = 5000) -> None:
+    """Print a workload as a v1 List, to profile `bayplan simulate -f` on."""
+    for _, cluster in _chosen([workload], nodes):
+        json.dump(cluster.as_list(), sys.stdout)
+
+
+def _chosen(names: list[str] | None, nodes: int) -> Iterator[tuple[str, Workload]]:
+    if unknown := set(names or ()) - WORKLOADS.keys():
+        raise ValueError(f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
+    return ((name, WORKLOADS[name](nodes)) for name in names or WORKLOADS)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that servers are stopped
+    try:
+        app()
+    except (ApiError, OSError, RuntimeError, ValueError) as error:
+        raise SystemExit(str(error)) from None

@@ -1,0 +1,5 @@
+import sys
+
+from bayplan.cli import main
+
+sys.exit(main())

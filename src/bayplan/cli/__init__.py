@@ -1,0 +1,45 @@
+"""The command line. A command is a function in a module of its own, imported only when it runs."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+
+from bayplan.errors import InputError
+
+_COMMANDS = {
+    "explain": "Say why a pod is Pending, or where it would go and why.",
+    "simulate": "Place pending pods and workloads, and say what does not fit.",
+    "run": "Schedule a real cluster, in kube-scheduler's place or beside it.",
+    "config": "Check a scheduler configuration, and print it as v1.",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The exit status: 0 if everything fits, 1 if something does not, 2 for bad input or usage."""
+    try:
+        status: int | None = _app()(argv, exit_on_error=False, result_action="return_value")
+        sys.stdout.flush()
+    except CycloptsError:
+        return 2
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:  # As in `bayplan ... | head`. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status or 0
+
+
+def _app() -> App:
+    app = App(name="bayplan", help="The Kubernetes scheduler in Python.", version=_version)
+    for place, (name, summary) in enumerate(_COMMANDS.items()):
+        app.command(f"bayplan.cli.{name}:{name}", name=name, help=summary, sort_key=place)
+    return app
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("bayplan")

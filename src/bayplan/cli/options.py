@@ -1,0 +1,44 @@
+"""The flags that every offline command takes."""
+
+import sys
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from bayplan.errors import InputError
+from bayplan.offline.simulation import Simulation
+
+
+@Parameter(name="*", negative="")
+@dataclass(frozen=True, kw_only=True)
+class Offline:
+    filename: Annotated[tuple[str, ...], Parameter(alias="-f", allow_leading_hyphen=True)] = ()
+    """A YAML or JSON file, a folder, or - for standard input. May be repeated."""
+    namespace: Annotated[str, Parameter(alias="-n")] = "default"
+    """For objects and pod names that do not give one."""
+    config: str | None = None
+    """A KubeSchedulerConfiguration."""
+    plugin: tuple[str, ...] = ()
+    """A Python file or module whose plugins to enable. May be repeated."""
+    seed: int = 0
+    """Decides among nodes that tie."""
+    output: Annotated[Literal["text", "json"], Parameter(alias="-o")] = "text"
+    """The format to print."""
+
+    def load(self) -> Simulation:
+        if not self.filename:
+            raise InputError("name the nodes and pods with -f FILE")
+        simulation = Simulation(
+            *self.filename,
+            config=self.config,
+            plugins=self.plugin,
+            seed=self.seed,
+            namespace=self.namespace,
+        )
+        for warning in simulation.warnings:
+            print(f"warning: {warning}", file=sys.stderr)
+        return simulation
+
+
+DEFAULTS = Offline()

@@ -1,0 +1,37 @@
+"""Runs the engine's coroutines for callers that are not async, in a notebook too."""
+
+import asyncio
+import weakref
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Blocking:
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self.close = weakref.finalize(self, _close, self._loop)
+
+    def __call__(self, work: Coroutine[Any, Any, T]) -> T:
+        return _run(self._loop, work)
+
+
+def _run(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # A thread can run only one loop at a time.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(loop.run_until_complete, work).result()
+    return loop.run_until_complete(work)
+
+
+def _close(loop: asyncio.AbstractEventLoop) -> None:
+    if tasks := asyncio.all_tasks(loop):
+        for task in tasks:
+            task.cancel()
+        _run(loop, asyncio.wait(tasks))
+    loop.close()

@@ -1,0 +1,156 @@
+"""The scheduler, wired to a cluster in memory and a clock that jumps."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from math import inf
+from typing import Any, Protocol
+
+from bayplan.config import Configuration, ExtenderSpec
+from bayplan.framework import SchedulingError
+from bayplan.objects import POD, Kind, Pod
+from bayplan.scheduler import Failure, Scheduler
+from bayplan.scheduler.entry import State
+
+from .memory import Memory
+
+START = 1_767_225_600.0
+"""The virtual clock starts on 1 January 2026, UTC, so that a run can be repeated."""
+
+# A pod that fails this often while nothing else moves is left alone until something does.
+_PATIENCE = 3
+
+Replacement = Callable[[Pod], Iterable[tuple[Kind[Any], Any]]]
+
+
+class Witness(Protocol):
+    def bound(self, pod: Pod) -> None: ...
+    def failed(self, failure: Failure) -> None: ...
+    def preempted(self, victim: Pod, preemptor: Pod) -> None: ...
+
+
+class Engine:
+    """This is the scheduler's `World`."""
+
+    offline = True
+
+    def __init__(self, configuration: Configuration, seed: int | None, witness: Witness) -> None:
+        self.time = START
+        self.replacement: Replacement = lambda pod: ()
+        """What a pod's controller would create once the pod is gone."""
+        self._witness = witness
+        self._failures = Counter[str]()
+        self._suspended: list[str] = []
+        self._started = False
+        self.api = Memory(self._bound)
+        self.scheduler = Scheduler(configuration, self, seed=seed)
+        self.api.feed(self.scheduler)
+
+    # Running
+
+    async def catch_up(self) -> None:
+        """Apply every change and let every task go as far as it can, without scheduling."""
+        inbox = self.scheduler.inbox
+        inbox.drain()
+        if not self._started:
+            self._started = True
+            await self.scheduler.start()
+        while inbox or inbox.busy:
+            await inbox.settle()
+            inbox.drain()
+
+    async def step(self) -> bool:
+        """Run one cycle and all that follows from it. False if no pod is ready."""
+        await self.catch_up()
+        stepped = await self.scheduler.step()
+        await self.catch_up()
+        return stepped
+
+    async def run_ready(self) -> None:
+        """Schedule until no pod is ready. The clock stands still."""
+        scheduler, inbox = self.scheduler, self.scheduler.inbox
+        await self.catch_up()
+        while await scheduler.step():
+            if inbox or inbox.busy:
+                await self.catch_up()
+
+    async def run_until(self, time: float = inf) -> None:
+        """Schedule and jump the clock, up to `time` or else until nothing can move."""
+        while True:
+            await self.run_ready()
+            if time == inf and not self._unsettled():
+                return
+            if (due := self.scheduler.due) is None or due > time:
+                break
+            self.time = max(self.time, due)
+        if time != inf:
+            self.time = max(self.time, time)
+
+    def moved(self) -> None:
+        """Something has changed that may help the pods that kept failing."""
+        if self._failures:
+            self._failures.clear()
+            self.scheduler.inbox.post(self._resume)
+
+    def _unsettled(self) -> bool:
+        scheduler = self.scheduler
+        return (
+            bool(scheduler.binder.attempts)
+            or scheduler.queue.backoff_due is not None
+            or scheduler.inbox.waiting
+        )
+
+    def _resume(self) -> None:
+        queue = self.scheduler.queue
+        while self._suspended:
+            if (entry := queue.entries.get(self._suspended.pop(0))) is not None:
+                queue.resume(entry)
+
+    def _bound(self, pod: Pod) -> None:
+        self._witness.bound(pod)
+        self.moved()
+
+    def _suspend(self, uid: str) -> None:
+        entry = self.scheduler.queue.entries.get(uid)
+        if entry and entry.state is not State.IN_FLIGHT and self._failures[uid] >= _PATIENCE:
+            self.scheduler.queue.suspend(entry)
+            self._suspended.append(uid)
+
+    # `World`
+
+    def now(self) -> float:
+        return self.time
+
+    def wake(self) -> None:
+        """Nothing here sleeps."""
+
+    def bind_at_once(self, pod: Pod) -> bool:
+        self.api.bind_quietly(pod)
+        return True
+
+    def withdraw_bind(self, pod: Pod) -> bool:
+        return False
+
+    def report(self, failure: Failure) -> None:
+        self._witness.failed(failure)
+        for victim in failure.nomination.victims if failure.nomination else ():
+            if victim.terminating:  # No kubelet is here to finish it off.
+                self.api.remove(POD, victim)
+        entry = self.scheduler.queue.entries[uid := failure.pod.uid]
+        # One that waits for a change needs no watching: only others' failures could make it loop.
+        if entry.state is State.BACKOFF or (failure.nomination and failure.nomination.node):
+            self._failures[uid] += 1
+            if self._failures[uid] >= _PATIENCE:
+                self.scheduler.inbox.post(self._suspend, uid)
+
+    def clear_nomination(self, pod: Pod) -> None:
+        """The scheduler's own record is the only one."""
+
+    async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
+        self._witness.preempted(victim, preemptor)
+        self.api.remove(POD, victim)
+        for kind, made in self.replacement(victim):
+            self.api.put(kind, made)
+        self.moved()
+
+    async def call_extender(self, extender: ExtenderSpec, verb: str, body: bytes) -> bytes:
+        raise SchedulingError("extenders are not called offline")
