@@ -23,7 +23,8 @@ class Demand(msgspec.Struct, frozen=True, eq=False):
     """What the pod counts for once placed: more during a resize, one of `pods`, and the
     `DEFAULTED` amounts."""
     scored: Mapping[str, int]
-    """What scoring counts for the pod while placing it, with defaults."""
+    """What NodeResourcesFit scores the pod by while placing it: with defaults and, as upstream,
+    blind to pod-level requests."""
     host_ports: tuple[tuple[str, int, str], ...]
     """Protocol, port and address."""
     images: tuple[str, ...]
@@ -32,17 +33,20 @@ class Demand(msgspec.Struct, frozen=True, eq=False):
 def measure(spec: PodSpec, status: PodStatus) -> Demand:
     main = _requests(spec.containers, "spec.containers")
     init = _requests(spec.init_containers, "spec.initContainers")
-    asked = held = _total(spec, main, init, {})
+    pod_level = _pod_level(spec)
+    asked = held = _total(spec, main, init, pod_level, {})
+    scored = placed = _total(spec, main, init, {}, _DEFAULTS)
     if status.container_statuses or status.init_container_statuses:
         main = [_resized(c, r, status) for c, r in zip(spec.containers, main, strict=True)]
         init = [
             _resized(c, r, status) if _is_sidecar(c) else r
             for c, r in zip(spec.init_containers, init, strict=True)
         ]
-        held = _total(spec, main, init, {})
-    scored = placed = _total(spec, main, init, _DEFAULTS)
-    if _pod_level(spec):
-        placed = _total(spec, main, init, {k: v for k, v in _DEFAULTS.items() if k not in held})
+        held = _total(spec, main, init, pod_level, {})
+        placed = _total(spec, main, init, {}, _DEFAULTS)
+    if pod_level:
+        defaults = {name: size for name, size in _DEFAULTS.items() if name not in held}
+        placed = _total(spec, main, init, pod_level, defaults)
     defaulted = {column: placed.get(name, 0) for name, column in DEFAULTED.items()}
     running = (*filter(_is_sidecar, spec.init_containers), *spec.containers)
     return Demand(
@@ -83,7 +87,9 @@ def _resized(container: Container, wanted: Sizes, status: PodStatus) -> Sizes:
     return wanted
 
 
-def _total(spec: PodSpec, main: list[Sizes], init: list[Sizes], defaults: Sizes) -> Sizes:
+def _total(
+    spec: PodSpec, main: list[Sizes], init: list[Sizes], pod_level: Sizes, defaults: Sizes
+) -> Sizes:
     """The most that the pod needs at any one time. Sidecars run beside all that start later."""
     running: Sizes = {}
     peak: Sizes = {}
@@ -94,7 +100,7 @@ def _total(spec: PodSpec, main: list[Sizes], init: list[Sizes], defaults: Sizes)
             running = together
     for requests in main:
         running = _sum(running, defaults | requests)
-    total = _larger(peak, running) | _pod_level(spec)
+    total = _larger(peak, running) | pod_level
     if spec.overhead:
         total = _sum(total, in_nanos(spec.overhead, "spec.overhead"))
     return {
