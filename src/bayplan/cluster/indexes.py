@@ -30,6 +30,7 @@ class PodIndexes:
         self._holding: dict[KeysOf, dict[Hashable, Tally]] = {}
         self._terms: dict[Hashable, Tally] = {}
         self.terms = SelectorIndex[AffinityTerm]()
+        self.followers: list[Callable[[Pod], None]] = []
 
     def count(self, pod: Pod, row: int, sign: int) -> None:
         """Add a pod (+1) or take it away (-1)."""
@@ -37,6 +38,8 @@ class PodIndexes:
             self.placed[pod.uid] = pod, row
         else:
             del self.placed[pod.uid]
+        for follower in self.followers:
+            follower(pod)
         for key in self._by_label:
             self._file(key, pod, sign)
         for selector in self._selectors.matching(pod.namespace, pod.labels):

@@ -192,6 +192,11 @@ class Nodes:
         """
         return derived.reuse(self, rule, for_one, args)
 
+    def follow(self, follower: Callable[[Pod], None]) -> None:
+        """To keep an index that `holding` cannot: from now on, `follower` hears of every pod that
+        takes or gives up room on any node. It should only take note, as columns are changing."""
+        self._cluster.indexes.followers.append(follower)
+
     def _suppose(self, pods: Pods, signs: Ints) -> Nodes:
         from .hypothesis import Hypothesis
 

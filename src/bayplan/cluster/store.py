@@ -1,6 +1,6 @@
 """The objects of one kind."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -14,6 +14,7 @@ class Store(Generic[T]):
         """Goes up with every change."""
         self._objects: dict[str, dict[str, T]] = {}
         self._overlaid: dict[tuple[str, str], T] = {}
+        self._followers: list[Callable[[T | None, T | None], None]] = []
 
     def get(self, name: str, namespace: str = "") -> T | None:
         objects = self._objects.get(namespace)
@@ -28,6 +29,13 @@ class Store(Generic[T]):
     def __len__(self) -> int:
         return sum(map(len, self._objects.values()))
 
+    def follow(self, follower: Callable[[T | None, T | None], None]) -> None:
+        """To keep an index: `follower(old, new)` hears of each object now here, and then of every
+        change to what the store shows, assumptions included."""
+        self._followers.append(follower)
+        for each in self:
+            follower(None, each)
+
     def assume(self, changed: T) -> None:
         """Show a changed copy of an object until `restore`, or until a newer version arrives."""
         namespace, name = key = _key(changed)
@@ -35,20 +43,20 @@ class Store(Generic[T]):
             raise LookupError(f"{name} no longer exists")
         self._overlaid.setdefault(key, current)
         self._objects[namespace][name] = changed
-        self.version += 1
+        self._changed(current, changed)
 
     def restore(self, name: str, namespace: str = "") -> None:
         if (original := self._overlaid.pop((namespace, name), None)) is not None:
-            self._objects[namespace][name] = original
-            self.version += 1
+            shown, self._objects[namespace][name] = self._objects[namespace][name], original
+            self._changed(shown, original)
 
     def _put(self, new: T) -> T | None:
         """Returns the object that the server had sent before."""
         namespace, name = key = _key(new)
         objects = self._objects.get(namespace) or self._objects.setdefault(namespace, {})
-        old = self._overlaid.pop(key, None) or objects.get(name)
-        objects[name] = new
-        self.version += 1
+        shown, objects[name] = objects.get(name), new
+        old = self._overlaid.pop(key, shown)
+        self._changed(shown, new)
         return old
 
     def _delete(self, gone: T) -> T | None:
@@ -58,8 +66,13 @@ class Store(Generic[T]):
         del self._objects[namespace][name]
         if not self._objects[namespace]:
             del self._objects[namespace]
-        self.version += 1
+        self._changed(old, None)
         return self._overlaid.pop(key, old)
+
+    def _changed(self, old: T | None, new: T | None) -> None:
+        self.version += 1
+        for follower in self._followers:
+            follower(old, new)
 
 
 def _key(obj: Any) -> tuple[str, str]:

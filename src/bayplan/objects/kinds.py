@@ -8,6 +8,15 @@ from .kind import Kind
 from .meta import Named
 from .node import NodeFields, NodeObject
 from .pod import Pod, PodFields
+from .storage import (
+    CsiDriver,
+    CsiNode,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageCapacity,
+    StorageClass,
+    VolumeAttachment,
+)
 
 POD = Kind("v1", "Pod", "pods", PodFields, finish=Pod.of)
 NODE = Kind("v1", "Node", "nodes", NodeFields, namespaced=False, finish=NodeObject.of)
@@ -21,13 +30,15 @@ DISRUPTION_BUDGET = Kind(
 )
 
 _STORAGE = "storage.k8s.io/v1"
-VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
-VOLUME_CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
-STORAGE_CLASS = Kind(_STORAGE, "StorageClass", "storageclasses", namespaced=False)
-CSI_NODE = Kind(_STORAGE, "CSINode", "csinodes", namespaced=False)
-CSI_DRIVER = Kind(_STORAGE, "CSIDriver", "csidrivers", namespaced=False)
-STORAGE_CAPACITY = Kind(_STORAGE, "CSIStorageCapacity", "csistoragecapacities")
-VOLUME_ATTACHMENT = Kind(_STORAGE, "VolumeAttachment", "volumeattachments", namespaced=False)
+VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes", PersistentVolume, namespaced=False)
+VOLUME_CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", PersistentVolumeClaim)
+STORAGE_CLASS = Kind(_STORAGE, "StorageClass", "storageclasses", StorageClass, namespaced=False)
+CSI_NODE = Kind(_STORAGE, "CSINode", "csinodes", CsiNode, namespaced=False)
+CSI_DRIVER = Kind(_STORAGE, "CSIDriver", "csidrivers", CsiDriver, namespaced=False)
+STORAGE_CAPACITY = Kind(_STORAGE, "CSIStorageCapacity", "csistoragecapacities", StorageCapacity)
+VOLUME_ATTACHMENT = Kind(
+    _STORAGE, "VolumeAttachment", "volumeattachments", VolumeAttachment, namespaced=False
+)
 
 _DEVICES = "resource.k8s.io/v1"
 DEVICE_CLASS = Kind(_DEVICES, "DeviceClass", "deviceclasses", DeviceClass, namespaced=False)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from .disks import DiskSources
 from .meta import Fields, Labels
 from .quantity import ResourceList
 from .selectors import LabelSelector, NodeSelectorTerm, NodeSelectorTerms
@@ -89,7 +90,7 @@ class Ephemeral(Fields, frozen=True):
     """A generic ephemeral volume. Its claim is named `POD-VOLUME`."""
 
 
-class Volume(Fields, frozen=True):
+class Volume(DiskSources, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Ephemeral | None = None
