@@ -1,0 +1,143 @@
+"""Everything in the input, by kind and name, with later objects laid over earlier ones."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+
+from bayplan.documents import Entry
+from bayplan.errors import InputError
+from bayplan.manifests.catalog import Catalog
+from bayplan.manifests.manifest import Key, Manifest, blame, dig, read, without_nulls
+from bayplan.manifests.warnings import Warnings
+from bayplan.objects import POD, Kind, Pod
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str | None = None
+    generate_name: str | None = None
+    namespace: str | None = None
+
+
+class _Identity(msgspec.Struct):
+    metadata: _Metadata | None = None
+
+
+_decode_identity = msgspec.json.Decoder(_Identity).decode
+_DUPLICATE = "is given more than once, and only the last counts"
+
+
+class Inventory:
+    """Dumped pods, the bulk of any input, are decoded on arrival so that their JSON can go."""
+
+    def __init__(
+        self, catalog: Catalog, namespace: str, whole: Collection[Kind[Any]], warnings: Warnings
+    ) -> None:
+        self.catalog, self.namespace, self.whole = catalog, namespace, whole
+        self.warnings = warnings
+        self.pods: dict[Key, Pod] = {}
+        self.positions: list[int] = []
+        """Where each of `pods` stands among all objects."""
+        self.manifests: defaultdict[Kind[Any], dict[Key, Manifest]] = defaultdict(dict)
+        self.passed_over: Counter[str] = Counter()
+        self.has_cluster = False
+        self._generated = self._count = 0
+
+    def __getitem__(self, kind: Kind[Any]) -> Collection[Manifest]:
+        return self.manifests[kind].values()
+
+    def add(self, entry: Entry) -> None:
+        self._count += 1
+        try:
+            kind = self.catalog.find(entry.api_version, entry.kind)
+        except ValueError as error:
+            raise InputError(f"{entry.place}: {error}") from None
+        if kind is None:
+            self._pass_over(entry)
+        elif kind is POD and entry.has_uid:
+            self.add_pod(self._dumped_pod(entry), entry.place)
+        else:
+            self._lay(self._identify(kind, entry))
+
+    def add_pod(self, pod: Pod, place: object) -> None:
+        key = pod.namespace, pod.name
+        self._count += 1
+        if key not in self.pods:
+            self.positions.append(self._count)
+        elif not self.has_cluster:
+            self.warnings.add(_DUPLICATE, Manifest(POD, *key, b"", place, dumped=True))
+        self.pods[key] = pod
+
+    def _dumped_pod(self, entry: Entry) -> Pod:
+        try:
+            pod = POD.decode(entry.json, POD in self.whole)
+            if pod.name and pod.metadata.namespace:
+                return pod
+        except (ValueError, RecursionError):
+            pass  # The slow way names the pod.
+        manifest = self._identify(POD, entry)
+        with blame(manifest):
+            return POD.convert(manifest.document(), POD in self.whole)
+
+    def _identify(self, kind: Kind[Any], entry: Entry) -> Manifest:
+        with blame(_Unnamed(entry)):
+            try:
+                identity = _decode_identity(entry.json)
+            except msgspec.ValidationError:
+                identity = read(msgspec.json.decode(entry.json), _Identity)
+            metadata = identity.metadata or _Metadata()
+            if not (name := metadata.name):
+                if not metadata.generate_name:
+                    raise ValueError("metadata.name: must be given")
+                self._generated += 1
+                name = f"{metadata.generate_name}{self._generated}"
+        namespace = (metadata.namespace or self.namespace) if kind.namespaced else ""
+        return Manifest(kind, namespace, name, entry.json, entry.place, entry.has_uid, self._count)
+
+    def _lay(self, new: Manifest) -> None:
+        """A manifest goes over a dumped object, in whichever order the two come."""
+        known = self.manifests[new.kind]
+        old = known.get(new.key)
+        if old is None:
+            known[new.key] = new
+        elif new.dumped and not old.dumped:
+            old.running = new
+        else:
+            if new.dumped == old.dumped and not (self.has_cluster and new.dumped):
+                self.warnings.add(_DUPLICATE, new)
+            new.running = old if old.dumped else old.running
+            known[new.key] = new
+
+    def _pass_over(self, entry: Entry) -> None:
+        self.passed_over[entry.kind] += 1
+        if entry.has_uid or b'"containers"' not in bytes(entry.json):
+            return
+        with blame(entry.place):
+            document = without_nulls(msgspec.json.decode(entry.json))
+        if _has_containers(document.get("spec")):
+            name = dig(document, "metadata", "name")
+            self.warnings.add(
+                "this kind cannot be expanded into pods, so the room that they need is not counted",
+                f"{entry.place}: {entry.kind} {name}",
+            )
+
+
+class _Unnamed(msgspec.Struct):
+    entry: Entry
+
+    def __str__(self) -> str:
+        return f"{self.entry.place}: {self.entry.kind}"
+
+
+def _has_containers(spec: object) -> bool:
+    todo = [spec]
+    while todo:
+        value = todo.pop()
+        if isinstance(value, dict):
+            if isinstance(value.get("containers"), list):
+                return True
+            todo += value.values()
+        elif isinstance(value, list):
+            todo += value
+    return False

@@ -1,0 +1,33 @@
+"""Warnings about the input. One that applies to many objects is said once."""
+
+from collections.abc import Iterable
+
+_MOST = 100
+
+
+class Warnings:
+    def __init__(self) -> None:
+        self._seen: dict[str, tuple[object, int]] = {}
+
+    def add(self, text: str, about: object = None) -> None:
+        """`about` becomes text only if it is shown: finding a line in JSON takes a scan."""
+        first, count = self._seen.get(text, (about, 0))
+        self._seen[text] = first, count + 1
+
+    def lines(self) -> list[str]:
+        lines = []
+        for text, (about, count) in self._seen.items():
+            if about is None:
+                lines.append(text)
+            elif len(lines) < _MOST:
+                lines.append(f"{about}{f' and {count - 1} more' * (count > 1)}: {text}")
+        if hidden := len(self._seen) - len(lines):
+            lines.append(f"{hidden} more warnings about single objects are not shown")
+        return lines
+
+
+def some(names: Iterable[str], shown: int = 3) -> str:
+    """`a, b, c and 7 more`"""
+    ordered = sorted(set(names))
+    rest = len(ordered) - shown
+    return ", ".join(ordered[:shown]) + f" and {rest} more" * (rest > 0)
