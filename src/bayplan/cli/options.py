@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from bayplan.config import load_configuration
 from bayplan.errors import InputError
-from bayplan.offline.simulation import Simulation
+from bayplan.offline.scene import Scene
 
 
 @Parameter(name="*", negative="")
@@ -26,19 +27,14 @@ class Offline:
     output: Annotated[Literal["text", "json"], Parameter(alias="-o")] = "text"
     """The format to print."""
 
-    def load(self) -> Simulation:
+    def load(self) -> Scene:
         if not self.filename:
             raise InputError("name the nodes and pods with -f FILE")
-        simulation = Simulation(
-            *self.filename,
-            config=self.config,
-            plugins=self.plugin,
-            seed=self.seed,
-            namespace=self.namespace,
-        )
-        for warning in simulation.warnings:
+        configuration = load_configuration(self.config, plugins=self.plugin)
+        scene = Scene(configuration, self.filename, seed=self.seed, namespace=self.namespace)
+        for warning in scene.warnings:
             print(f"warning: {warning}", file=sys.stderr)
-        return simulation
+        return scene
 
 
 DEFAULTS = Offline()

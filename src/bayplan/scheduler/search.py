@@ -63,6 +63,8 @@ class Search:
             verdict = profile.filter(cycle, favoured)
             if verdict.failed is None:
                 return Finding(verdict, favoured, prefilter)
+            if prefilter is not None:  # Upstream's message lumps this plugin in with the others.
+                prefilter = Narrowing(prefilter.nodes, (*{*prefilter.plugins, *verdict.plugins()},))
         if prefilter is not None:
             nodes = nodes.only(prefilter.nodes | {nominated})
         verdict = profile.filter(cycle, nodes)
