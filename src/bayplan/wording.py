@@ -1,0 +1,24 @@
+"""Small phrases for people, shared by the terminal, the page and the explanations."""
+
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """Control and direction-changing characters are spelt out, as `\\x1b` or `\\u202e`."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """`1 node`, `5,000 nodes`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def some(names: Sequence[str], limit: int = 3, *, of: int | None = None) -> str:
+    """`a, b and c`, or `a, b, c and 7 more`. `of` is the full count, if `names` is a sample."""
+    total = len(names) if of is None else of
+    shown = list(names[: limit + 1] if total == limit + 1 else names[:limit])
+    if total > len(shown):
+        shown.append(f"{total - len(shown):,} more")
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
