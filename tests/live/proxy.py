@@ -136,9 +136,12 @@ class Proxy:
         return [request for request in list(self.requests) if re.search(pattern, str(request))]
 
     def cut_watches(self):
+        self.cut_all(only_watches=True)
+
+    def cut_all(self, only_watches=False):
         async def abort():
             for link in self._links:
-                if link.watching:
+                if link.watching or not only_watches:
                     link.writer.transport.abort()
 
         self._run(abort())
@@ -153,9 +156,9 @@ class Proxy:
         self._run(mute())
 
     @contextlib.contextmanager
-    def lagging(self, resource="pods"):
-        """Watches of a resource deliver nothing until the block ends."""
-        self._lagging = f"/{resource}?"
+    def lagging(self, *resources):
+        """Watches of these resources, or else of pods, deliver nothing until the block ends."""
+        self._lagging = "|".join(rf"/{resource}\?" for resource in resources or ["pods"])
         try:
             yield
         finally:
@@ -218,7 +221,9 @@ class Proxy:
         await self._deliver(link, b"0\r\n\r\n")
 
     async def _deliver(self, link, data):
-        while link.watching and self._lagging and self._lagging in link.request.path:
+        while (
+            link.watching and (lagging := self._lagging) and re.search(lagging, link.request.path)
+        ):
             await asyncio.sleep(0.02)
         if link.writer.is_closing():
             raise ConnectionResetError

@@ -11,7 +11,7 @@ from tests.live.proxy import answer, apply_then, cut
 
 
 def failure(name="web", note="no room"):
-    pod = Reference("v1", "Pod", "default", name, "uid", "1")
+    pod = Reference("v1", "Pod", "default", name, "uid")
     return Event(pod, "default-scheduler", "Warning", "FailedScheduling", "Scheduling", note)
 
 

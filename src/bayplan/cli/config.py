@@ -49,8 +49,12 @@ def config(
     if output == "json":
         print(json.dumps(document, indent=2))
     else:
-        yaml.dump(document, sys.stdout, _Dumper, sort_keys=False)
+        print(as_yaml(document), end="")
     return 0
+
+
+def as_yaml(document: object) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False)
 
 
 class _Dumper(yaml.SafeDumper):

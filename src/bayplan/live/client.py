@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, Self
 
@@ -49,8 +50,12 @@ class Client:
         self.limiter = limiter or RateLimiter()
         self.deadlines = deadlines or Deadlines()
         self.url = credentials.target.url
+        self.outstanding = 0
+        """Requests that wait for their turn or for a reply."""
+        self.replies = Counter[tuple[str, int]]()
+        """By method and status."""
         self._credentials = credentials
-        self._fence = fence
+        self.fence = fence
         self._base = str(URL(self.url)).rstrip("/")
         self._proxy = credentials.target.proxy
         self._server_name = credentials.target.cluster.tls_server_name or None
@@ -81,36 +86,44 @@ class Client:
     ) -> bytes:
         """Send `body` as JSON to `path`, which is already URL-encoded, and return the reply's body.
 
-        It is sent again only when the server asks for that, or has refused stale credentials.
+        A `body` that is a function is called at the moment of sending. The request is sent again
+        only when the server asks for that, or has refused stale credentials.
         """
         url = URL(self._base + path, encoded=True)
-        data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         timeout = _timeout(patience or self.deadlines.request)
         reauthenticated = False
-        while True:
-            await self.limiter.acquire()
-            async with self._slots:
-                identity, pool = await self._identity(), self._pool
-                if method != "GET":
-                    self._fence()
-                try:
-                    response = await self._send(
-                        pool, identity, method, url, timeout, data, content_type
-                    )
-                    reply = await response.read()
-                except _NO_REPLY as error:
-                    raise self._no_reply(error, pool) from None
-            if response.status < 300:
-                return reply
-            if response.status == 401 and not reauthenticated:
-                reauthenticated = True
-                if await self._reauthenticate(identity):
-                    continue
-            pause = _retry_after(response)
-            if pause is None or retries <= 0:
-                raise _refusal(response.status, reply)
-            retries -= 1
-            await asyncio.sleep(pause)
+        self.outstanding += 1
+        try:
+            while True:
+                await self.limiter.acquire()
+                async with self._slots:
+                    identity, pool = await self._identity(), self._pool
+                    if method != "GET":
+                        self.fence()
+                    data = _encoded(body)
+                    try:
+                        response = await self._send(
+                            pool, identity, method, url, timeout, data, content_type
+                        )
+                        reply = await response.read()
+                    except _NO_REPLY as error:
+                        self.replies[method, 0] += 1
+                        raise self._no_reply(error, pool) from None
+                self.replies[method, response.status] += 1
+                if response.status < 300:
+                    return reply
+                if response.status == 401 and not reauthenticated:
+                    reauthenticated = True
+                    if await self._reauthenticate(identity):
+                        continue
+                pause = _retry_after(response)
+                # After a 5xx a write may have been applied, and its caller must hear of that.
+                if pause is None or retries <= 0 or (response.status >= 500 and method != "GET"):
+                    raise _refusal(response.status, reply)
+                retries -= 1
+                await asyncio.sleep(pause)
+        finally:
+            self.outstanding -= 1
 
     async def watch(self, path: str) -> AsyncGenerator[list[bytes], None]:
         """The lines of a stream, as many at a time as have arrived, on a connection of its own."""
@@ -180,13 +193,22 @@ class Client:
         """Whatever silenced one connection may have silenced all: start again with new ones."""
 
         async def close() -> None:
-            await asyncio.sleep(self.deadlines.late_write)  # let its last requests finish
+            await asyncio.sleep(4 * self.deadlines.request)  # let its last requests finish
             await pool.close()
             del self._retired[pool]
 
         if pool is self._pool:
             self._pool = _session(keepalive_timeout=60)
             self._retired[pool] = asyncio.create_task(close())
+
+
+def in_doubt(error: ApiError) -> bool:
+    """Whether a write that failed like this may have been applied, or may yet be."""
+    return error.status == 0 or error.status >= 500
+
+
+def _encoded(body: Any) -> bytes | None:
+    return None if body is None else msgspec.json.encode(body() if callable(body) else body)
 
 
 def _session(**pooling: Any) -> aiohttp.ClientSession:

@@ -45,9 +45,9 @@ class Deadlines:
         return 2 * self.scale
 
     @property
-    def late_write(self) -> float:
-        """For this long, a write that got no reply may yet be applied."""
-        return 60 * self.scale
+    def confirmation(self) -> float:
+        """For the watch to show a bind that the server has accepted."""
+        return 30 * self.scale
 
     @property
     def stuck_loop(self) -> float:

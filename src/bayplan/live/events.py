@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 from bayplan.errors import ApiError
-from bayplan.live.client import MERGE_PATCH, Client
+from bayplan.live.client import MERGE_PATCH, Client, in_doubt
 from bayplan.live.logs import Complaints
 from bayplan.live.stamps import micro_time
 
 log = logging.getLogger(__name__)
 
 BACKLOG = 20_000
+CROWDED = 15_000  # from here on, slowing the binds beats losing events
 REMEMBERED = 10_000
 WRITERS = 16
 TRIES = 5
@@ -33,7 +34,6 @@ class Reference(NamedTuple):
     namespace: str
     name: str
     uid: str
-    resource_version: str
 
     def document(self) -> dict[str, str]:
         return {
@@ -42,7 +42,6 @@ class Reference(NamedTuple):
             "namespace": self.namespace,
             "name": self.name,
             "uid": self.uid,
-            "resourceVersion": self.resource_version,
         }
 
 
@@ -124,7 +123,7 @@ class Recorder:
                     self._ready.clear()
                     await self._ready.wait()
                 for _ in range(10):
-                    if not self._rushed():
+                    if not self._rushed() or len(self._backlog) > CROWDED:
                         break
                     await asyncio.sleep(YIELD_SECONDS / 10)
                 await self._writers.acquire()
@@ -155,7 +154,7 @@ class Recorder:
             again = count < 2  # the first repeat may have come meanwhile
         except ApiError as error:
             series.failures += 1
-            again = (error.status == 0 or error.status >= 500) and series.failures < TRIES
+            again = in_doubt(error) and series.failures < TRIES
             if again:
                 await asyncio.sleep(self._client.deadlines.longest_pause)
             else:

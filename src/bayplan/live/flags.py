@@ -181,6 +181,8 @@ class Flags:
             notes.append("--kube-api-qps and --kube-api-burst have no effect with --config")
         if not 0 <= self.secure_port <= 65535:
             raise InputError(f"--secure-port {self.secure_port} must be from 0 to 65535")
+        if self.pod_max_in_unschedulable_pods_duration <= 0:
+            raise InputError("--pod-max-in-unschedulable-pods-duration must be positive")
         if self.policy_config_file and self.policy_configmap:
             raise InputError("give --policy-config-file or --policy-configmap, not both")
         for version in self.emulated_version:

@@ -132,6 +132,37 @@ class Informer(Generic[T]):
             self.objects[uid] = obj
             self._sink.put(self.kind, obj)
 
+    def learn_from(self, reply: bytes) -> None:
+        with contextlib.suppress(ValueError):  # the watch will bring it too, and complain
+            self.learn(self.kind.decode(reply, self._whole))
+
+    async def refresh(self, obj: T) -> T | None:
+        """Ask the server about one object, and take in the answer. None if it is gone."""
+        uid, name = obj.metadata.uid, obj.metadata.name
+        try:
+            reply = await self._client.request(
+                "GET", path_of(self.kind, obj.metadata.namespace, name)
+            )
+            current = self.decode(reply)
+        except msgspec.DecodeError as error:
+            raise ApiError(0, f"the reply is not a {self.kind.kind}: {error}") from None
+        except ApiError as error:
+            # A load balancer's 404 says nothing about the object.
+            if error.status != 404 or f'"{name}" not found' not in str(error):
+                raise
+            current = None
+        if current is None or current.metadata.uid != uid:
+            self.forget(uid)
+            return None
+        self.learn(current)
+        return current
+
+    def reintroduce(self, obj: T) -> None:
+        """Have the sink drop all that it assumed about an object."""
+        if obj.metadata.uid in self.objects:
+            self.forget(obj.metadata.uid)
+            self._put(obj)
+
     def forget(self, uid: str) -> None:
         """Take in that an object is gone."""
         self._ahead.discard(uid)

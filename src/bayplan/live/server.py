@@ -5,7 +5,7 @@ import contextlib
 import ipaddress
 import logging
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NoReturn
 
 import msgspec
@@ -24,6 +24,7 @@ from bayplan.live.logs import Complaints
 
 log = logging.getLogger(__name__)
 
+_PATHS = ("/healthz", "/livez", "/readyz", "/metrics", "/configz")
 _CLIENT_AUTHORITY = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -41,7 +42,7 @@ class Server:
         *,
         live: Probe,
         ready: Probe,
-        metrics: Callable[[], bytes],
+        metrics: Callable[[], Awaitable[bytes]],
         configuration: Mapping[str, Any],
     ) -> None:
         self._flags = flags
@@ -51,15 +52,8 @@ class Server:
             for kubeconfig in (flags.authentication_kubeconfig, flags.authorization_kubeconfig)
         ]
         self._complaints = Complaints(log)
-        self._pages: dict[str, Callable[[], web.Response]] = {
-            "/healthz": lambda: _verdict(live()),
-            "/livez": lambda: _verdict(live()),
-            "/readyz": lambda: _verdict(live() or ready()),
-            "/metrics": lambda: web.Response(
-                body=metrics(), headers={"Content-Type": _PROMETHEUS_TEXT}
-            ),
-            "/configz": lambda: web.json_response({"componentconfig": configuration}),
-        }
+        self._live, self._ready = live, ready
+        self._metrics, self._configuration = metrics, configuration
         self._socket = _listen(flags)
 
     async def serve(self) -> NoReturn:
@@ -88,8 +82,7 @@ class Server:
                     log.error("keeping the old serving certificate: %s", error)
 
     async def _answer(self, access: Access, request: web.BaseRequest) -> web.Response:
-        page = self._pages.get(request.path)
-        if page is None:
+        if request.path not in _PATHS:
             return web.Response(status=404, text="404 page not found")
         if request.method not in ("GET", "HEAD"):
             return _refusal(405, "MethodNotAllowed", "only GET is served")
@@ -102,13 +95,22 @@ class Server:
                 if not await access.allows(caller, request.path):
                     message = f'User "{caller.username}" cannot get path "{request.path}"'
                     return _refusal(403, "Forbidden", f"forbidden: {message}")
-            return page()
+            return await self._page(request.path)
         except ApiError as error:
             self._complaints.error(f"cannot check a caller's rights: {error}", about=error.status)
             return _refusal(500, "InternalError", "the caller's rights could not be checked")
         except Exception:
             log.exception("cannot serve %s", request.path)
             raise
+
+    async def _page(self, path: str) -> web.Response:
+        if path == "/metrics":
+            body = await self._metrics()
+            return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
+        if path == "/configz":
+            return web.json_response({"componentconfig": self._configuration})
+        problem = self._live() or (self._ready() if path == "/readyz" else None)
+        return web.Response(status=500, text=problem) if problem else web.Response(text="ok")
 
     async def _look_up_client_authority(self, client: Client) -> None:
         if self._flags.client_ca_file or self._flags.authentication_skip_lookup:
@@ -141,10 +143,6 @@ def _listen(flags: Flags) -> socket.socket:
         )
     except OSError as error:
         raise InputError(f"cannot listen on --secure-port: {error.strerror}") from None
-
-
-def _verdict(problem: str | None) -> web.Response:
-    return web.Response(status=500, text=problem) if problem else web.Response(text="ok")
 
 
 def _refusal(code: int, reason: str, message: str) -> web.Response:

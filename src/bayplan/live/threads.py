@@ -12,12 +12,17 @@ class Pulse:
     """The scheduling loop's sign of life."""
 
     def __init__(self, limit: float) -> None:
+        self.interval = limit / 10
+        """How often an idle loop should beat."""
         self._limit = limit
         self.beat()
 
-    def beat(self, away: float = 0) -> None:
-        """`away` is how long the loop may now wait for something with a timeout of its own."""
-        self._due = time.monotonic() + away + self._limit
+    def beat(self) -> None:
+        self._due = time.monotonic() + self._limit
+
+    def excuse(self, seconds: float) -> None:
+        """The loop is about to wait for something that has this timeout of its own."""
+        self._due = max(self._due, time.monotonic() + seconds + self._limit)
 
     @property
     def stuck(self) -> bool:

@@ -1,0 +1,133 @@
+"""Watches that break, fall behind, go silent or carry nonsense."""
+
+import pytest
+
+from tests.live.builders import node, pod, pods
+from tests.live.proxy import answer, rewrite
+from tests.live.running import events, node_of, placements, refused, wait_until_bound
+from tools.waiting import wait_for
+
+EXPIRED = '{"type":"ERROR","object":{"kind":"Status","reason":"Expired","code":410}}\n'
+
+
+def test_cut_watches_resume_without_a_list(plane, proxy, launch):
+    plane.apply([node("a", cpu=1), pod("blocker", nodeName="a"), pod("web")])
+    scheduler = launch()
+    refused(plane, "web")
+    with proxy.lagging():
+        plane.delete(pod("blocker"))
+        proxy.cut_watches()
+    assert node_of(plane, "web") == "a"
+    assert len(proxy.seen(r"/pods\?.*limit=")) == 1
+    scheduler.assert_sound()
+
+
+def test_a_new_list_makes_up_for_all_that_was_missed(plane, proxy, launch):
+    plane.apply([
+        node("a", cpu=2), node("gone", cpu=1), node("reborn", cpu=1),
+        pod("deleted", nodeName="a"), pod("namesake", nodeName="a"),
+        pod("on-gone", nodeName="gone"), pod("on-reborn", nodeName="reborn"),
+        pod("withdrawn"), pod("first", cpu=2), pod("second", cpu=2),
+    ])  # fmt: skip
+    scheduler = launch()
+    refused(plane, "second")
+    for resource in ("pods", "nodes"):
+        proxy.on(rf"/{resource}\?watch", answer(200, EXPIRED), times=1)
+    with proxy.lagging("pods", "nodes"):
+        for missed in (pod("deleted"), pod("namesake"), pod("withdrawn"), node("gone")):
+            plane.delete(missed)
+        plane.delete(node("reborn"))
+        plane.apply([node("reborn", cpu=3), pod("namesake", cpu=9)])
+        proxy.cut_watches()
+    assert {node_of(plane, "first"), node_of(plane, "second")} == {"a", "reborn"}
+    assert refused(plane, "namesake")["message"].startswith("0/2 nodes")
+    scheduler.assert_sound()
+
+
+def test_an_assumed_pod_keeps_its_room_through_a_list(plane, proxy, launch):
+    plane.apply([node("a", cpu=1), pod("first"), pod("second")])
+    throttle = proxy.on("/pods/first/binding", answer(429, headers=["Retry-After: 1"]))
+    scheduler = launch()
+    wait_for(lambda: throttle.hits)
+    proxy.on(r"/pods\?watch", answer(200, EXPIRED), times=1)
+    with proxy.lagging():
+        plane.apply([pod("first", labels={"new": "label"}), pod("third")])
+        proxy.cut_watches()
+    refused(plane, "third")
+    throttle.lift()
+    assert node_of(plane, "first") == "a"
+    scheduler.assert_sound()
+
+
+@pytest.mark.parametrize("only_watches", [True, False], ids=["watches", "everything"])
+def test_connections_that_go_silent_are_replaced(plane, proxy, launch, only_watches):
+    plane.apply([node("a", cpu=40), *pods(40, "before")])  # these fill the pool of connections
+    scheduler = launch(scale=0.15)
+    wait_for(lambda: len(events(plane, "Scheduled")) == 40)
+    proxy.silence(only_watches)
+    plane.apply([node("b", cpu=10), *pods(11, "after")])
+    wait_until_bound(plane, 50)
+    assert "timed out" in scheduler.log
+    scheduler.assert_sound()
+
+
+def test_the_api_server_restarts_mid_backlog(plane, proxy, launch):
+    plane.apply([node("a", cpu=60), node("b", cpu=60), *pods(125)])
+    scheduler = launch(qps=40, burst=30)
+    wait_until_bound(plane, 20)
+    plane.restart_apiserver()
+    wait_until_bound(plane, 120)
+    assert "no reply from" in scheduler.log
+    plane.apply(node("c", cpu=5))
+    wait_until_bound(plane, 125)
+    scheduler.assert_sound()
+
+
+def test_a_pod_counts_on_a_node_that_comes_later_or_comes_back(plane, launch):
+    plane.apply(pod("early", cpu=3, nodeName="a"))
+    scheduler = launch()
+    plane.apply([node("a"), pod("web", cpu=2)])
+    wait_for(lambda: "Insufficient cpu" in refused(plane, "web")["message"])
+    plane.delete(node("a"))
+    plane.apply([node("a"), pod("small")])
+    assert node_of(plane, "small") == "a"
+    plane.delete(pod("early"))
+    plane.apply(pod("early", cpu=9))
+    assert node_of(plane, "web") == "a"
+    scheduler.assert_sound()
+
+
+def test_what_cannot_be_read_is_skipped_loudly_and_still_holds_its_room(plane, proxy, launch):
+    def garble(page):
+        for item in page.get("items", [page]):
+            if item["metadata"]["name"].startswith("odd"):
+                item["spec"] |= {"affinity": "anywhere", "taints": "none"}
+
+    plane.apply([node("a"), node("odd-node"), pod("odd-running", cpu=3, nodeName="a")])
+    plane.apply([pod("odd-pending"), pod("plain", cpu=2), pod("small")])
+    proxy.on(r"GET /api/v1/(pods|nodes)\?.*limit=|/pods/odd-pending", rewrite(garble))
+    with proxy.lagging():
+        scheduler = launch()
+        assert "spec.affinity" in refused(plane, "odd-pending", "SchedulerError")["message"]
+        assert "1 Insufficient cpu" in refused(plane, "plain")["message"]
+        assert node_of(plane, "small") == "a"
+        assert placements(plane)["odd-pending"] is None
+    for name in ("Node odd-node", "Pod default/odd-running", "Pod default/odd-pending"):
+        assert f"cannot read {name}" in scheduler.log
+
+
+def test_a_garbled_watch_loses_nothing(plane, proxy, launch):
+    plane.apply(node("a"))
+    scheduler = launch()
+    proxy.edit_watch = lambda data: data.replace(b'{"type":"ADDED"', b'{"type:ADDED')
+    plane.apply(pod("web"))
+    assert node_of(plane, "web") == "a"
+    assert "garbled" in scheduler.log
+
+
+def test_a_missing_api_is_no_obstacle(plane, proxy, launch):
+    plane.apply([node("a"), pod("web")])
+    absent = proxy.on("/apis/resource.k8s.io/", answer(404, "404 page not found"))
+    launch(until="the server has no resourceclaims")
+    assert node_of(plane, "web") == "a"
+    assert absent.hits
