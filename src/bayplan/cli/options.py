@@ -22,6 +22,8 @@ class Offline:
     """A KubeSchedulerConfiguration."""
     plugin: tuple[str, ...] = ()
     """A Python file or module whose plugins to enable. May be repeated."""
+    call_extenders: bool = False
+    """Send pods and nodes to the configuration's extenders. They are never asked to bind."""
     seed: int = 0
     """Decides among nodes that tie."""
     output: Annotated[Literal["text", "json"], Parameter(alias="-o")] = "text"
@@ -31,7 +33,13 @@ class Offline:
         if not self.filename:
             raise InputError("name the nodes and pods with -f FILE")
         configuration = load_configuration(self.config, plugins=self.plugin)
-        scene = Scene(configuration, self.filename, seed=self.seed, namespace=self.namespace)
+        scene = Scene(
+            configuration,
+            self.filename,
+            seed=self.seed,
+            namespace=self.namespace,
+            call_extenders=self.call_extenders,
+        )
         for warning in scene.warnings:
             print(f"warning: {warning}", file=sys.stderr)
         return scene

@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from math import inf
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from bayplan.config import Configuration, ExtenderSpec
-from bayplan.framework import SchedulingError
 from bayplan.objects import POD, Kind, Pod
 from bayplan.scheduler import Failure, Scheduler
 from bayplan.scheduler.entry import State
 
 from .memory import Memory
+from .volumes import VolumeController
+
+if TYPE_CHECKING:
+    from bayplan.extender_http import ExtenderCaller
 
 START = 1_767_225_600.0
 """The virtual clock starts on 1 January 2026, UTC, so that a run can be repeated."""
@@ -44,6 +47,11 @@ class Engine:
         self.api = Memory(self._bound)
         self.scheduler = Scheduler(configuration, self, seed=seed)
         self.api.feed(self.scheduler)
+        self._extenders: ExtenderCaller
+        if configuration.extenders:
+            from bayplan import extender_http  # aiohttp is slow to import
+
+            self._extenders = extender_http.ExtenderCaller(configuration.extenders, keep_open=False)
 
     # Running
 
@@ -53,6 +61,7 @@ class Engine:
         inbox.drain()
         if not self._started:
             self._started = True
+            VolumeController(self.api, self.scheduler.cluster.node).start()
             await self.scheduler.start()
         while inbox or inbox.busy:
             await inbox.settle()
@@ -153,4 +162,4 @@ class Engine:
         self.moved()
 
     async def call_extender(self, extender: ExtenderSpec, verb: str, body: bytes) -> bytes:
-        raise SchedulingError("extenders are not called offline")
+        return await self._extenders.call(extender, verb, body)

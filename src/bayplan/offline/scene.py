@@ -1,6 +1,7 @@
 """An input, loaded into an engine. Every offline question is asked of one."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -21,8 +22,16 @@ Source = str | Path | Mapping[str, Any]
 
 class Scene:
     def __init__(
-        self, configuration: Configuration, sources: Iterable[Source], *, seed: int, namespace: str
+        self,
+        configuration: Configuration,
+        sources: Iterable[Source],
+        *,
+        seed: int,
+        namespace: str,
+        call_extenders: bool = False,
     ) -> None:
+        if configuration.extenders and not call_extenders:
+            configuration = _without_extenders(configuration)
         self.namespace = namespace
         self.journal = Journal()
         self.engine = engine = Engine(configuration, seed, self.journal)
@@ -57,3 +66,15 @@ class Scene:
         if pod is None:
             raise InputError(f"there is no pod {short} in namespace {namespace or self.namespace}")
         return pod
+
+
+def _without_extenders(configuration: Configuration) -> Configuration:
+    warnings = list(configuration.warnings)
+    for spec in configuration.extenders:
+        if spec.filter_verb or spec.prioritize_verb or spec.preempt_verb:
+            theirs = ", ".join(r.name for r in spec.managed_resources if r.ignored_by_scheduler)
+            effect = f"nothing checks {theirs}" if theirs else "the scheduler may decide otherwise"
+            warnings.append(
+                f"extender {spec.url_prefix} is left out, so {effect}; --call-extenders asks it"
+            )
+    return replace(configuration, extenders=(), warnings=tuple(warnings))

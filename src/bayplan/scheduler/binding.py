@@ -123,6 +123,7 @@ class Binder:
 
     async def _bind(self, attempt: Attempt, counted: bool) -> None:
         profile, cycle, pod = attempt.entry.profile, attempt.cycle, attempt.pod
+        extenders = self._core.extenders
         try:
             refusal = None if counted else await profile.pre_bind(cycle, pod.node_name)
             if attempt.called_off:  # and a plugin has swallowed the cancellation
@@ -131,7 +132,8 @@ class Binder:
                 attempt.stage = Stage.BIND
                 self.binds_in_flight += not counted
                 try:
-                    refusal = await profile.bind(cycle, pod.node_name)
+                    if not (extenders.binders and await extenders.bind(pod)):
+                        refusal = await profile.bind(cycle, pod.node_name)
                 finally:
                     if not counted:
                         self._count_off()

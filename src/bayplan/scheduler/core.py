@@ -11,6 +11,7 @@ from bayplan.framework import Change, Nominate, PluginError, SchedulingError
 from bayplan.objects import POD, Pod
 
 from .entry import Entry
+from .extenders import Extenders
 from .inbox import Inbox
 from .observer import Observer
 from .queue import Queue
@@ -30,6 +31,7 @@ class Core:
         self.inbox = Inbox(world)
         self.cluster = Cluster()
         self.nominations = Nominations(self.cluster)
+        self.extenders = Extenders(configuration.extenders, world, self.cluster)
         backoff = configuration.pod_initial_backoff_seconds, configuration.pod_max_backoff_seconds
         self.queue = Queue(world.now, backoff, observer, self._report_fault)
         self._traced: dict[str, float] = {}

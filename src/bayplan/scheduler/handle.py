@@ -81,10 +81,10 @@ class PluginHandle:
 
     @property
     def reviews_victims(self) -> bool:
-        return False
+        return bool(self._core.extenders.reviewers)
 
     async def review_victims(self, pod: Pod, candidates: Sequence[Candidate]) -> list[Candidate]:
-        return list(candidates)
+        return await self._core.extenders.review_victims(pod, candidates)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._core.inbox.spawn(work, f"a task of plugin {self._plugin}")

@@ -38,7 +38,7 @@ class Scheduler:
         self.cluster, self.queue, self.inbox = core.cluster, core.queue, core.inbox
         self.nominations = core.nominations
         self.profiles: dict[str, Profile] = {}
-        self._search = Search(core.cluster, core.nominations)
+        self._search = Search(core.cluster, core.nominations, core.extenders)
         self.binder = Binder(core, lambda pod: self._intake.bound_at_once(pod))
         self._intake = Intake(core, self.profiles, self.binder.call_off)
         self._handles: list[PluginHandle] = []
@@ -55,7 +55,7 @@ class Scheduler:
 
     @property
     def whole(self) -> set[Kind[Any]]:
-        return self._intake.whole
+        return self._intake.whole | self._core.extenders.whole
 
     @property
     def binds_in_flight(self) -> int:
@@ -131,6 +131,7 @@ class Scheduler:
         profile = Profile(spec, handle_for, self._core.nominations, observer.ran_plugin)
         if observer.timed_share:
             time_points(profile, observer)
+        self._core.extenders.join(profile)
         self.profiles[spec.name] = profile
         for plugin in profile.plugins.values():
             for kind in plugin.wakes_on or ():

@@ -7,9 +7,10 @@ import numpy as np
 
 from bayplan.cluster import Cluster, Floats, Nodes, Nominations
 from bayplan.cluster.columns import Rows
-from bayplan.framework import Cycle, Nominate, Reject, Scores, Verdict, unavailable
+from bayplan.framework import Cycle, Nominate, Reject, SchedulingError, Scores, Verdict, unavailable
 from bayplan.framework.profile import Narrowing, Profile, Refusal
 
+from .extenders import UNEXPLAINED, Extenders
 from .sampling import Sampler
 
 
@@ -43,9 +44,9 @@ class Finding(msgspec.Struct, eq=False, gc=False):
 
 
 class Search:
-    def __init__(self, cluster: Cluster, nominations: Nominations) -> None:
+    def __init__(self, cluster: Cluster, nominations: Nominations, extenders: Extenders) -> None:
         self._everywhere, self._nominations = Nodes(cluster), nominations
-        self._sampler = Sampler(cluster)
+        self._sampler, self._extenders = Sampler(cluster), extenders
 
     async def find(self, profile: Profile, cycle: Cycle) -> Finding:
         """A dry run looks at every node, whatever percentageOfNodesToScore says."""
@@ -61,23 +62,35 @@ class Search:
         nominated = self._nominations.node_of(cycle.pod)
         if nominated and len(favoured := nodes.only([nominated])):
             verdict = profile.filter(cycle, favoured)
-            if verdict.failed is None:
+            if verdict.failed is None and await self._extenders_allow(cycle, verdict):
                 return Finding(verdict, favoured, prefilter)
             if prefilter is not None:  # Upstream's message lumps this plugin in with the others.
-                prefilter = Narrowing(prefilter.nodes, (*{*prefilter.plugins, *verdict.plugins()},))
+                lumped = verdict.plugins().intersection(profile.plugins)
+                prefilter = Narrowing(prefilter.nodes, (*{*prefilter.plugins, *lumped},))
         if prefilter is not None:
             nodes = nodes.only(prefilter.nodes | {nominated})
         verdict = profile.filter(cycle, nodes)
         chosen = None if cycle.dry_run else self._sampler.sample(profile, verdict)
         if chosen is None and verdict.failed is not None:
             chosen = (~verdict.failed).nonzero()[0]
+        if self._extenders.filters:
+            chosen = await self._extenders.filter(cycle.pod, verdict, chosen)
         feasible = nodes if chosen is None else nodes.take(chosen)
         if not len(feasible):
             return await self._give_up(profile, cycle, verdict, prefilter)
         if len(feasible) == 1:
             return Finding(verdict, feasible, prefilter)
         scores = profile.score(cycle, feasible)
+        if self._extenders.scorers:
+            scores += await self._extenders.score(cycle.pod, feasible)
         return Finding(verdict, feasible, prefilter, scores, *profile.total(scores, len(feasible)))
+
+    async def _extenders_allow(self, cycle: Cycle, verdict: Verdict) -> bool:
+        """Of a nominated node. A failure here is not final: they are asked again, about all."""
+        try:
+            return bool(len(await self._extenders.filter(cycle.pod, verdict)))
+        except SchedulingError:
+            return False
 
     async def _give_up(
         self,
@@ -91,8 +104,9 @@ class Search:
             message = unavailable(total, prefilter.reason)
         else:
             reasons = verdict.reasons()
+            unexplained = reasons.pop(UNEXPLAINED, 0)
             if prefilter is not None:
-                reasons[prefilter.reason] += total - len(verdict.nodes)
+                reasons[prefilter.reason] += total - len(verdict.nodes) + unexplained
             message = unavailable(total, reasons)
         nomination, more = await profile.post_filter(cycle, verdict)
         return Finding(

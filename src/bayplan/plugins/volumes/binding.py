@@ -138,23 +138,14 @@ class VolumeBinding(Plugin):
             reach = self._matcher.reach
             return [r.claim.metadata.name for r in reservations if not r.fulfilled(node, reach)]
 
-        def over() -> bool:
-            try:
-                return not unbound()
-            except SchedulingError:
-                return True
-
         seconds = self.args.bind_timeout_seconds
-        await self.handle.until(over, seconds)
         try:
-            late = unbound()
+            if not await self.handle.until(lambda: not unbound(), seconds) and (late := unbound()):
+                raise SchedulingError(
+                    f"context deadline exceeded: no volume for {', '.join(late)} after {seconds}s"
+                )
         except SchedulingError as error:
             raise SchedulingError(f"binding volumes: {error}") from None
-        if late:
-            raise SchedulingError(
-                f"binding volumes: context deadline exceeded: "
-                f"no volume for {', '.join(late)} after {seconds}s"
-            )
 
     def _claims_of(self, pod: Pod) -> list[PersistentVolumeClaim]:
         return [c for name in all_claims(pod) if (c := self._claims.get(name, pod.namespace))]

@@ -40,7 +40,7 @@ class Reservation:
         self._claims, self._volumes = claims, volumes
         self._kind: Kind[Any] = VOLUME_CLAIM if volume is None else VOLUME
         self._store: Store[Any] = claims if volume is None else volumes
-        self._assumed: PersistentVolume | PersistentVolumeClaim
+        self._assumed: Any
         if volume is None:
             self._assumed = replace(claim, metadata=_noting(claim.metadata, self._annotations()))
         else:
