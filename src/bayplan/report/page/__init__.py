@@ -1,0 +1,10 @@
+"""One self-contained HTML page, put together from sections.
+
+print_page("drain", [section("Moves", table(["pod", ">cpu"], rows))], warnings)
+"""
+
+from .chart import line_chart
+from .document import print_page, render
+from .markup import Markup, figures, section, table, tag
+
+__all__ = ["Markup", "figures", "line_chart", "print_page", "render", "section", "table", "tag"]

@@ -1,0 +1,56 @@
+"""Line charts as inline SVG."""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import ceil, floor, log10
+
+from .markup import Markup, tag
+
+Points = Sequence[tuple[float, float]]
+
+_WIDTH, _HEIGHT = 560, 220
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 20, 10, 24
+_COLOURS = 6
+
+
+def _plain(value: float) -> str:
+    return f"{value:,.10g}"
+
+
+def line_chart(
+    title: str,
+    series: Mapping[str, Points],
+    *,
+    x_text: Callable[[float], str] = _plain,
+    y_text: Callable[[float], str] = _plain,
+) -> Markup:
+    """One line for each name. Both axes start at zero."""
+    every = [point for points in series.values() for point in points]
+    xs, ys = (_ticks(max((point[axis] for point in every), default=0)) for axis in (0, 1))
+
+    def left(x: float) -> float:
+        return round(_LEFT + (_WIDTH - _LEFT - _RIGHT) * x / xs[-1], 1)
+
+    def top(y: float) -> float:
+        return round(_HEIGHT - _BOTTOM - (_HEIGHT - _TOP - _BOTTOM) * y / ys[-1], 1)
+
+    marks = [tag("text", x_text(x), x=left(x), y=_HEIGHT - 6, text_anchor="middle") for x in xs]
+    for y in ys:
+        marks.append(tag("line", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=top(y), y2=top(y)))
+        marks.append(tag("text", y_text(y), x=_LEFT - 6, y=top(y) + 4, text_anchor="end"))
+    legend = []
+    for index, (name, points) in enumerate(series.items()):
+        colour = f"series-{index % _COLOURS}"
+        path = " ".join(f"{left(x)},{top(y)}" for x, y in points)
+        marks.append(tag("polyline", points=path, class_=colour))
+        legend.append(tag("span", name, class_=f"key {colour}"))
+    picture = tag("svg", marks, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=title)
+    return tag("figure", tag("figcaption", tag("b", title), legend), picture, class_="chart")
+
+
+def _ticks(highest: float) -> list[float]:
+    """From zero in at most five round steps."""
+    if highest <= 0:
+        return [0, 1]
+    unit = 10.0 ** floor(log10(highest / 5))
+    step = next(unit * size for size in (1, 2, 5, 10) if 5 * unit * size >= highest)
+    return [step * index for index in range(ceil(highest / step) + 1)]
