@@ -8,6 +8,7 @@ import msgspec
 
 from bayplan.manifests.limits import MAX_POOL_NODES
 from bayplan.manifests.manifest import Doc, read
+from bayplan.manifests.pool_devices import PoolDevices, slices_for
 from bayplan.objects import HOSTNAME, ZONE
 from bayplan.objects.quantity import ResourceList, in_nanos, is_scalar
 
@@ -35,6 +36,7 @@ class PoolSpec(_Strict, frozen=True):
     zones: tuple[_Text, ...] = ()
     labels: dict[str, str] = {}
     taints: tuple[PoolTaint, ...] = ()
+    devices: tuple[PoolDevices, ...] = ()
 
 
 class PoolMeta(_Strict, frozen=True):
@@ -90,4 +92,4 @@ class NodePool(_Strict, frozen=True):
             "spec": {"taints": [msgspec.to_builtins(taint) for taint in spec.taints]},
             "status": {"capacity": capacity, "allocatable": capacity},
         }
-        return [node]
+        return [node, *slices_for(name, spec.devices)]

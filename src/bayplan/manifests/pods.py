@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from bayplan.manifests.admission import Admission, merge_label_keys
+from bayplan.manifests.claims import ClaimMaker
 from bayplan.manifests.inventory import Inventory
 from bayplan.manifests.manifest import Doc, Key, Manifest, blame, dig
 from bayplan.manifests.storage import Storage
@@ -25,6 +26,7 @@ class PodFactory:
     def __init__(self, inventory: Inventory, storage: Storage) -> None:
         self.inventory, self.storage = inventory, storage
         self.admission = Admission(inventory)
+        self.device_claims = ClaimMaker(inventory)
         self._whole = POD in inventory.whole
         self._given = inventory.pods.keys(), inventory.manifests[POD].keys()
         self._uses: Counter[Key] = Counter()
@@ -56,7 +58,7 @@ class PodFactory:
         document = admitted | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
         with blame(about):
             made = list(self._claims(document, about))
-            return [*made, (POD, POD.convert(document, self._whole))]
+            return made + self.device_claims.provide(POD.convert(document, self._whole), about)
 
     def create_many(self, admitted: Doc, prefix: str, count: int, about: object) -> Made:
         """Replicas that differ in nothing but name and uid share all else."""

@@ -4,6 +4,7 @@ Fields typed `Any` belong to features that 1.34 leaves off. They are read only t
 """
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from msgspec import field
@@ -61,6 +62,9 @@ class SliceSpec(Fields, frozen=True):
     per_device_node_selection: Any = None
 
     def __post_init__(self) -> None:
+        ways = self.node_name, self.node_selector, self.all_nodes, self.per_device_node_selection
+        if sum(map(bool, ways)) != 1:
+            raise ValueError("must have exactly one of nodeName, nodeSelector and allNodes")
         if self.node_selector and len(self.node_selector.node_selector_terms) != 1:
             raise ValueError("nodeSelector must have exactly one term")
 
@@ -125,11 +129,25 @@ class Constraint(Fields, frozen=True):
     match_attribute: str = ""
     distinct_attribute: Any = None
 
+    def __post_init__(self) -> None:
+        if self.match_attribute and "/" not in self.match_attribute:
+            raise ValueError("matchAttribute must include its domain, as in gpu.example.com/numa")
+
 
 class DeviceClaim(Fields, frozen=True):
     requests: tuple[Request, ...] = ()
     constraints: tuple[Constraint, ...] = ()
     config: tuple[Configuration, ...] = ()
+
+    def __post_init__(self) -> None:
+        known = {request.name for request in self.requests}
+        if len(known) < len(self.requests):
+            raise ValueError("two requests have the same name")
+        known.update(f"{r.name}/{ask.name}" for r in self.requests for ask in r.first_available)
+        named = [part.requests for part in self.constraints] + [c.requests for c in self.config]
+        for name in chain(*named):
+            if name not in known:
+                raise ValueError(f"a constraint or config names {name!r}, which is not a request")
 
 
 class ClaimSpec(Fields, frozen=True):

@@ -10,6 +10,7 @@ from bayplan.objects import POD, Kind, Pod
 from bayplan.scheduler import Failure, Scheduler
 from bayplan.scheduler.entry import State
 
+from .devices import free_claims_of_leavers
 from .memory import Memory
 from .volumes import VolumeController
 
@@ -47,6 +48,7 @@ class Engine:
         self.api = Memory(self._bound)
         self.scheduler = Scheduler(configuration, self, seed=seed)
         self.api.feed(self.scheduler)
+        free_claims_of_leavers(self.api)
         self._extenders: ExtenderCaller
         if configuration.extenders:
             from bayplan import extender_http  # aiohttp is slow to import

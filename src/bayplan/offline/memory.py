@@ -62,6 +62,16 @@ class Memory:
         self._sink.put(kind, new)
         self._store(kind, old, new)
 
+    def write(self, kind: Kind[Any], document: Document) -> Document:
+        """As `put`, under a resourceVersion above any that etcd can have given."""
+        version = {"resourceVersion": str(2**63 + next(self._serials))}
+        written: Document = merged(document, {"metadata": version})
+        try:
+            self.put(kind, kind.convert(written, kind in self._sink.whole))
+        except ValueError as error:
+            raise ApiError(422, f"{kind.kind} is invalid: {error}") from None
+        return written
+
     def remove(self, kind: Kind[Any], gone: Any) -> None:
         old = self.objects[kind].get(key := _key(gone))
         if old is not None and old.metadata.uid == gone.metadata.uid:
@@ -88,7 +98,7 @@ class Memory:
         if self.find(kind, name, namespace) is not None:
             raise ApiError(409, f'{kind.plural} "{name}" already exists')
         identity = {"name": name, "namespace": namespace or None, "uid": f"created-{serial}"}
-        return self._write(kind, merged(body, {"metadata": identity}))
+        return self.write(kind, merged(body, {"metadata": identity}))
 
     async def patch(
         self,
@@ -103,7 +113,7 @@ class Memory:
         _require(kind, old, expected.get("uid"), expected.get("resourceVersion"))
         if subresource:
             patch = {subresource: patch.get(subresource, {})}
-        return self._write(kind, merged(document_of(kind, old), patch))
+        return self.write(kind, merged(document_of(kind, old), patch))
 
     async def delete(
         self, kind: Kind[Any], name: str, namespace: str = "", *, uid: str = ""
@@ -136,15 +146,6 @@ class Memory:
         if (found := self.find(kind, name, namespace)) is None:
             raise ApiError(404, f'{kind.plural} "{name}" not found')
         return found
-
-    def _write(self, kind: Kind[Any], document: Document) -> Document:
-        version = {"resourceVersion": f"written-{next(self._serials)}"}
-        written: Document = merged(document, {"metadata": version})
-        try:
-            self.put(kind, kind.convert(written, kind in self._sink.whole))
-        except ValueError as error:
-            raise ApiError(422, f"{kind.kind} is invalid: {error}") from None
-        return written
 
     def _store(self, kind: Kind[Any], old: Any, new: Any) -> None:
         self.objects[kind][_key(new)] = new

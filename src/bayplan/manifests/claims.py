@@ -1,0 +1,72 @@
+"""The ResourceClaims that Kubernetes' controller makes for a pod from ResourceClaimTemplates."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from bayplan.manifests.catalog import CLAIM_TEMPLATE
+from bayplan.manifests.inventory import Inventory
+from bayplan.manifests.manifest import Key, blame, read
+from bayplan.objects import POD, RESOURCE_CLAIM, Fields, Kind, Labels, ObjectMeta, Pod
+from bayplan.objects.devices import ClaimSpec, ResourceClaim
+from bayplan.objects.meta import OwnerReference
+from bayplan.objects.podspec import PodResourceClaimStatus
+
+
+class _Metadata(Fields, frozen=True):
+    labels: Labels = {}
+    annotations: Labels = {}
+
+
+class _Pattern(Fields, frozen=True):
+    spec: ClaimSpec
+    metadata: _Metadata = _Metadata()
+
+
+class _Template(Fields, frozen=True):
+    spec: _Pattern
+
+
+class ClaimMaker:
+    def __init__(self, inventory: Inventory) -> None:
+        self._warnings = inventory.warnings
+        self._taken = set(inventory.manifests[RESOURCE_CLAIM])
+        self._patterns: dict[Key, _Pattern] = {}
+        for manifest in inventory[CLAIM_TEMPLATE]:
+            with blame(manifest):
+                self._patterns[manifest.key] = read(manifest.document(), _Template).spec
+
+    def provide(self, pod: Pod, about: object) -> list[tuple[Kind[Any], Any]]:
+        """The claims that the pod still lacks, and then the pod with their names in its status."""
+        made: list[tuple[Kind[Any], Any]] = []
+        statuses = {status.name: status for status in pod.status.resource_claim_statuses}
+        for entry in pod.spec.resource_claims:
+            if (template := entry.resource_claim_template_name) is None or entry.name in statuses:
+                continue
+            if (pattern := self._patterns.get((pod.namespace, template))) is None:
+                text = f"ResourceClaimTemplate {pod.namespace}/{template} is not in the input"
+                self._warnings.add(f"{text}, so no claim is made from it", about)
+                continue
+            claim = self._claim(pod, entry.name, pattern)
+            made.append((RESOURCE_CLAIM, claim))
+            statuses[entry.name] = PodResourceClaimStatus(entry.name, claim.metadata.name)
+        if made:
+            status = replace(pod.status, resource_claim_statuses=tuple(statuses.values()))
+            pod = replace(pod, status=status)
+        return [*made, (POD, pod)]
+
+    def _claim(self, pod: Pod, entry: str, pattern: _Pattern) -> ResourceClaim:
+        name, uses = f"{pod.name}-{entry}", 1
+        while (pod.namespace, name) in self._taken:
+            uses += 1
+            name = f"{pod.name}-{entry}-{uses}"
+        self._taken.add((pod.namespace, name))
+        metadata = ObjectMeta(
+            name,
+            pod.namespace,
+            f"{pod.namespace}/ResourceClaim/{name}",
+            labels=pattern.metadata.labels,
+            annotations=pattern.metadata.annotations,
+            owner_references=(OwnerReference("v1", "Pod", pod.name, pod.uid, controller=True),),
+        )
+        return ResourceClaim(metadata, pattern.spec)
