@@ -1,0 +1,99 @@
+"""The Kubernetes scheduler in Python.
+
+These names and those of `bayplan.testing` are the public API. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = [
+    "MAX_SCORE",
+    "NODE",
+    "POD",
+    "SKIP",
+    "ApiError",
+    "Candidate",
+    "Change",
+    "Cycle",
+    "Event",
+    "Explanation",
+    "Handle",
+    "InputError",
+    "Kind",
+    "Node",
+    "NodeObject",
+    "Nodes",
+    "Nominate",
+    "Object",
+    "ObjectMeta",
+    "Only",
+    "Placement",
+    "Plugin",
+    "Pod",
+    "PodSelector",
+    "Reject",
+    "Result",
+    "SchedulingError",
+    "Scores",
+    "Selector",
+    "Simulation",
+    "Skip",
+    "Store",
+    "Verdict",
+    "Wait",
+    "WaitingPod",
+    "amount",
+]
+
+if TYPE_CHECKING:
+    from bayplan.cluster import Node, Nodes, Store
+    from bayplan.errors import ApiError, InputError
+    from bayplan.framework import (
+        MAX_SCORE,
+        SKIP,
+        Candidate,
+        Change,
+        Cycle,
+        Event,
+        Handle,
+        Nominate,
+        Only,
+        Plugin,
+        Reject,
+        SchedulingError,
+        Scores,
+        Skip,
+        Verdict,
+        Wait,
+        WaitingPod,
+    )
+    from bayplan.objects import (
+        NODE,
+        POD,
+        Kind,
+        NodeObject,
+        Object,
+        ObjectMeta,
+        Pod,
+        PodSelector,
+        Selector,
+        amount,
+    )
+    from bayplan.offline.explain import Explanation
+    from bayplan.offline.results import Placement, Result
+    from bayplan.offline.simulation import Simulation
+else:
+    # Imported on first use and cheapest first, so that `bayplan --help` does not wait for NumPy.
+    _HOMES = (
+        *("errors", "objects", "cluster", "framework"),
+        *("offline.results", "offline.explain", "offline.simulation"),
+    )
+
+    def __getattr__(name):
+        for home in _HOMES if name in __all__ else ():
+            if hasattr(module := import_module(f"bayplan.{home}"), name):
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module 'bayplan' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,151 @@
+"""`bayplan.Simulation`, used as from a notebook or a training loop."""
+
+import asyncio
+import json
+
+import pytest
+
+from bayplan import InputError, Placement, Plugin, Simulation
+from bayplan.testing import GPU, Sandbox, node, nodes, pod, pods
+
+
+def workload(kind, name, replicas=None, cpu=1):
+    labels = {"app": name}
+    template = {"metadata": {"labels": labels}, "spec": pod(name, cpu=cpu)["spec"]}
+    spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def priority_class(name, value):
+    head = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return head | {"metadata": {"name": name}, "value": value}
+
+
+def test_files_dicts_and_lists_mix(tmp_path):
+    (tmp_path / "node.json").write_text(json.dumps(node("a", cpu=2)))
+    result = Simulation(tmp_path, pod("one", cpu=1), [pods(2, cpu=1)]).run()
+    assert [each.node for each in result.pods] == ["a", "a", None]
+    assert "1 Insufficient cpu" in result.pods[-1].message
+    assert (result.fits, result.nodes[0].requested["cpu"]) == (False, 2000)
+
+
+def test_a_step_tries_one_pod_in_queue_order():
+    sim = Simulation(node("a", gpu=1), pod("low", gpu=1), pod("high", gpu=1, priority=5))
+    assert sim.step() == Placement("default", "high", "a")
+    assert [each.name for each in sim.pending] == ["low"]
+    assert sim.nodes.free(GPU).tolist() == [0]
+    assert "Insufficient nvidia.com/gpu" in sim.step().message
+    assert sim.step() is None
+
+
+def test_stepping_decides_as_running_does():
+    objects = nodes(7), pods(40, cpu="700m")
+    stepped = list(iter(Simulation(objects, seed=3).step, None))
+    assert stepped == list(Simulation(objects, seed=3).run().pods)
+    assert stepped != list(Simulation(objects, seed=4).run().pods)
+
+
+def test_explain_changes_nothing():
+    sim = Sandbox(node("a"), pod("low", cpu=4, node="a"), pod("high", cpu=4, priority=5))
+    assert sim.explain("high").preemption.victims == ("default/low",)
+    assert sim.where() == {"low": "a", "high": None}
+
+
+@pytest.mark.parametrize(
+    ("change", "home"),
+    [
+        (lambda sim: sim.add(node("c")), "c"),
+        (lambda sim: sim.add(node("a", cpu=8)), "a"),
+        (lambda sim: sim.remove("Pod", "default/first"), "a"),
+        (lambda sim: sim.patch("node", "b", {"spec": {"unschedulable": False}}), "b"),
+    ],
+)
+def test_a_change_wakes_the_pod_that_it_helps(change, home):
+    sim = Sandbox(node("a"), node("b", unschedulable=True), pod("first", cpu=4), pod("next", cpu=4))
+    assert not sim.run().fits
+    change(sim)
+    assert sim.placement("next").node is None
+    assert sim.run().fits
+    assert sim.placement("next").node == home
+
+
+def test_added_objects_are_admitted_and_expanded_like_the_first():
+    sim = Sandbox(node("a"), workload("DaemonSet", "agent"))
+    sim.add(priority_class("urgent", 9), node("b"), workload("Deployment", "web", 3))
+    sim.add(pod("late", priority_class_name="urgent", namespace="shop"))
+    assert sim.pod("shop/late").priority == 9
+    assert sim.run().summary.scheduled == 2 + 3 + 1
+    sim.remove("Deployment", "web")
+    sim.remove("Node", "b")
+    assert [name.split("-")[0] for name in sim.where() if name != "shop/late"] == ["agent"]
+    sim.add(workload("Deployment", "web", 1))
+    assert len(sim.pending) == 1
+
+
+def test_one_bad_object_keeps_the_others_out_and_leaves_no_trace():
+    sim = Sandbox(node("a"))
+    with pytest.raises(InputError, match=r"Pod default/bad: .*'lots' is not a quantity"):
+        sim.add(priority_class("urgent", 9), node("b"), pod("good"), pod("bad", cpu="lots"))
+    assert (sim.where(), len(sim.nodes)) == ({}, 1)
+    sim.add(pod("later", priority_class_name="urgent"))
+    assert sim.pod("later").priority == 0
+    assert "PriorityClass 'urgent' is not in the input" in sim.result().warnings[0]
+
+
+def test_background_work_follows_the_virtual_clock():
+    class Ticker(Plugin):
+        def __init__(self):
+            self.ticks = []
+            self.handle.every(60, self.tick)
+
+        async def tick(self):
+            self.ticks.append(self.handle.now())
+
+        def score(self, cycle, nodes):
+            return 0
+
+    sim = Sandbox(node("a"), pod("web"), plugins=[Ticker])
+    start = sim.now
+    sim.run()
+    sim.advance(150)
+    assert sim.now - start == 150
+    assert [tick - start for tick in sim.plugin(Ticker).ticks] == [0, 60, 120]
+
+
+def test_it_works_inside_a_running_event_loop():
+    async def notebook_cell():
+        with Simulation(node("a")) as sim:
+            sim.add(pod("web"))
+            return sim.step().node
+
+    assert asyncio.run(notebook_cell()) == "a"
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda sim: sim.remove("Pod", "ghost"), "there is no Pod ghost"),
+        (lambda sim: sim.explain("ghost"), "ghost"),
+        (lambda sim: sim.add(7), "7 is not a file"),
+        (lambda sim: sim.add(workload("Deployment", "web", 1)), "is there already"),
+        (lambda sim: sim.advance(-1), "zero or more seconds"),
+        (lambda sim: sim.patch("Node", "a", {"spec": {"taints": 1}}), "Node a: .*spec.taints"),
+        (lambda sim: sim.plugin(type("Absent", (Plugin,), {})), "Absent is not enabled"),
+        (lambda sim: sim.close() or sim.run(), "is closed"),
+        (lambda sim: Simulation(plugins="mine.py"), "must be a list"),
+    ],
+)
+def test_misuse_is_named(misuse, message):
+    with pytest.raises(InputError, match=message):
+        misuse(Simulation(node("a"), workload("Deployment", "web", 1)))
+
+
+def test_a_sandbox_raises_what_the_scheduler_would_only_log():
+    class Broken(Plugin):
+        def filter_node(self, cycle, node):
+            return node.labels["rack"]
+
+    objects = node("a"), pod("web")
+    assert "KeyError" in Simulation(objects, plugins=[Broken]).step().message
+    with pytest.raises(KeyError, match="rack"):
+        Sandbox(objects, plugins=[Broken]).step()
