@@ -4,8 +4,8 @@ from typing import Any
 
 from bayplan.manifests.inventory import Inventory
 from bayplan.manifests.manifest import Doc, Manifest, blame, dig, merged
-from bayplan.manifests.storage import volume_document
 from bayplan.objects import (
+    KINDS,
     NAMESPACE,
     NODE,
     REPLICATION_CONTROLLER,
@@ -17,27 +17,22 @@ from bayplan.objects import (
 
 NAME_LABEL = "kubernetes.io/metadata.name"
 # Most of what these hold was written by others than their manifest's author, and outlives an apply.
-_PATCHED = (NODE, NAMESPACE, VOLUME_CLAIM, RESOURCE_CLAIM)
+_PATCHED = (NODE, NAMESPACE, VOLUME, VOLUME_CLAIM, RESOURCE_CLAIM)
 
 
 def decode(manifest: Manifest, kind: Kind[Any], inventory: Inventory) -> Any:
-    whole = kind in inventory.whole
+    if manifest.decoded and kind in KINDS and kind is not NAMESPACE:
+        return manifest.decoded
     with blame(manifest):
-        if manifest.dumped and kind is not NAMESPACE:
-            decoded = kind.decode(manifest.json, whole)
-            if (decoded.metadata.namespace, decoded.metadata.name) == manifest.key:
-                return decoded
-        return kind.convert(_as_stored(manifest), whole)
+        return kind.convert(as_stored(manifest), kind in inventory.whole)
 
 
 def namespace_named(name: str) -> Any:
     return NAMESPACE.convert({"metadata": {"name": name, "labels": {NAME_LABEL: name}}})
 
 
-def _as_stored(manifest: Manifest) -> Doc:
+def as_stored(manifest: Manifest) -> Doc:
     kind = manifest.kind
-    if kind is VOLUME:
-        return volume_document(manifest)
     document = manifest.document()
     if manifest.running and not manifest.dumped:
         running = manifest.running.document()
@@ -47,6 +42,8 @@ def _as_stored(manifest: Manifest) -> Doc:
     document["metadata"].setdefault("uid", own)
     if kind is NAMESPACE:
         return merged(document, {"metadata": {"labels": {NAME_LABEL: manifest.name}}})
+    if kind is VOLUME and not manifest.dumped:
+        return merged({"status": {"phase": "Available"}}, document)
     if kind is REPLICATION_CONTROLLER and not dig(document, "spec", "selector"):
         labels = dig(document, "spec", "template", "metadata", "labels")
         return merged(document, {"spec": {"selector": labels}})

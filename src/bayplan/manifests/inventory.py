@@ -11,7 +11,8 @@ from bayplan.errors import InputError
 from bayplan.manifests.catalog import Catalog
 from bayplan.manifests.manifest import Key, Manifest, blame, dig, read, without_nulls
 from bayplan.manifests.warnings import Warnings
-from bayplan.objects import POD, Kind, Pod
+from bayplan.objects import KINDS, POD, Kind, Pod
+from bayplan.objects.meta import Named
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -25,11 +26,12 @@ class _Identity(msgspec.Struct):
 
 
 _decode_identity = msgspec.json.Decoder(_Identity).decode
+_decode_named = msgspec.json.Decoder(Named).decode
 _DUPLICATE = "is given more than once, and only the last counts"
 
 
 class Inventory:
-    """Dumped pods, the bulk of any input, are decoded on arrival so that their JSON can go."""
+    """Dumped objects, the bulk of any input, are decoded on arrival, in one pass over a file."""
 
     def __init__(
         self, catalog: Catalog, namespace: str, whole: Collection[Kind[Any]], warnings: Warnings
@@ -56,13 +58,14 @@ class Inventory:
         if kind is None:
             self._pass_over(entry)
         elif kind is POD and entry.has_uid:
-            self.add_pod(self._dumped_pod(entry), entry.place)
+            self._add_pod(self._dumped_pod(entry), entry.place)
+        elif entry.has_uid:
+            self._lay(self._dumped(kind, entry))
         else:
             self._lay(self._identify(kind, entry))
 
-    def add_pod(self, pod: Pod, place: object) -> None:
+    def _add_pod(self, pod: Pod, place: object) -> None:
         key = pod.namespace, pod.name
-        self._count += 1
         if key not in self.pods:
             self.positions.append(self._count)
         elif not self.has_cluster:
@@ -79,6 +82,22 @@ class Inventory:
         manifest = self._identify(POD, entry)
         with blame(manifest):
             return POD.convert(manifest.document(), POD in self.whole)
+
+    def _dumped(self, kind: Kind[Any], entry: Entry) -> Manifest:
+        try:
+            if kind in KINDS:
+                decoded = kind.decode(entry.json, kind in self.whole)
+            else:
+                decoded = _decode_named(entry.json)
+        except (ValueError, RecursionError):
+            return self._identify(kind, entry)  # The error comes again later, with a name.
+        meta = decoded.metadata
+        if not meta.name or bool(meta.namespace) != kind.namespaced:
+            return self._identify(kind, entry)
+        json, place = entry.json, entry.place
+        return Manifest(
+            kind, meta.namespace, meta.name, json, place, True, self._count, None, decoded
+        )
 
     def _identify(self, kind: Kind[Any], entry: Entry) -> Manifest:
         with blame(_Unnamed(entry)):

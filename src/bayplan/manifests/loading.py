@@ -16,7 +16,7 @@ from bayplan.errors import InputError
 from bayplan.manifests.budgets import budget_status
 from bayplan.manifests.catalog import DAEMON_SET, NODE_POOL, Catalog
 from bayplan.manifests.controllers import Controllers
-from bayplan.manifests.decoding import decode, namespace_named
+from bayplan.manifests.decoding import as_stored, decode, namespace_named
 from bayplan.manifests.input import Input
 from bayplan.manifests.inventory import Inventory
 from bayplan.manifests.likeness import could_have_made
@@ -130,7 +130,7 @@ class _Assembly:
                     self.objects[kind][manifest.key] = decode(manifest, kind, self.inventory)
         for manifest in new_claims:
             with blame(manifest):
-                self.keep(self.storage.admit(manifest.document(), manifest))
+                self.keep(self.storage.admit(as_stored(manifest), manifest))
 
     def expand_pools(self) -> None:
         pools, total = self.result.pools, 0
@@ -159,7 +159,11 @@ class _Assembly:
                 metadata = msgspec.structs.replace(pod.metadata, uid=f"{pod.uid}/{pod.key}")
                 pod = msgspec.structs.replace(pod, uid=metadata.uid, metadata=metadata)
             uids.add(pod.uid)
-            if not pod.finished and pod not in replaced:
+            if pod.finished or pod in replaced:
+                continue
+            if pod.spec.resource_claims and not pod.node_name:
+                self.keep(self.factory.device_claims.provide(pod, f"Pod {pod.key}"), position)
+            else:
                 self.pods.append((position, pod))
 
     def scale(self, scale: Mapping[str, int]) -> None:

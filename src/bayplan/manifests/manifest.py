@@ -27,6 +27,8 @@ class Manifest(msgspec.Struct, eq=False):
     """Where it stands among all objects of the input."""
     running: "Manifest | None" = None
     """The dumped object that this one is applied over."""
+    decoded: Any = None
+    """A dumped object's struct, made while its JSON was at hand: at least its `metadata`."""
 
     @property
     def key(self) -> Key:

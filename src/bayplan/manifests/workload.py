@@ -16,7 +16,6 @@ from bayplan.objects.selectors import LabelSelector, compile_selector
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Pods = Annotated[int, msgspec.Meta(ge=0, le=MAX_MADE_PODS)]
-_decode_named = msgspec.json.Decoder(Named).decode
 
 
 class _Ordinals(Fields, frozen=True):
@@ -70,11 +69,9 @@ class Workload:
 
     @cached_property
     def metadata(self) -> ObjectMeta:
-        try:
-            return _decode_named(self.manifest.json).metadata
-        except (ValueError, RecursionError):
-            with blame(self.manifest):
-                return read(self.document, Named).metadata
+        with blame(self.manifest):
+            named: Named = self.manifest.decoded or read(self.document, Named)
+        return named.metadata
 
     @cached_property
     def document(self) -> Doc:

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from .demand import Demand, measure
 from .meta import Fields, Labels, ObjectMeta
@@ -17,6 +18,7 @@ _SHARED_LIMIT = 4096
 _NO_RULES = Rules()
 _demands: dict[bytes, Demand] = {}
 _rules: dict[bytes, Rules] = {}
+_elders: dict[tuple[str, str], Pod] = {}
 _fingerprint = msgspec.msgpack.Encoder().encode
 
 
@@ -46,7 +48,18 @@ class Pod(msgspec.Struct, frozen=True, eq=False, gc=False):
     def of(fields: PodFields, raw: bytes | None = None) -> Pod:
         meta, spec, status = fields.metadata, fields.spec, fields.status
         namespace = meta.namespace or "default"
-        return Pod(
+        family = (namespace, meta.owner_references[0].uid) if meta.owner_references else None
+        elder = _elders.get(family) if family else None
+        alike = _like(elder, fields) if elder else None
+        if elder and alike:
+            meta, spec, status = alike
+            namespace = elder.namespace
+            demand = elder.demand
+            same_rules = spec.affinity is elder.spec.affinity
+            rules = elder.rules if same_rules else _shared_rules(spec, namespace)
+        else:
+            demand, rules = _shared_demand(spec, status), _shared_rules(spec, namespace)
+        pod = Pod(
             meta.name,
             namespace,
             meta.uid or f"{namespace}/{meta.name}",
@@ -54,13 +67,18 @@ class Pod(msgspec.Struct, frozen=True, eq=False, gc=False):
             spec.priority,
             spec.node_name,
             meta.deletion_timestamp is not None,
-            _shared_demand(spec, status),
-            _shared_rules(spec, namespace),
+            demand,
+            rules,
             meta,
             spec,
             status,
             raw,
         )
+        if family and not alike:
+            if len(_elders) >= _SHARED_LIMIT:
+                _elders.clear()
+            _elders[family] = pod
+        return pod
 
     @property
     def key(self) -> str:
@@ -84,7 +102,7 @@ class Pod(msgspec.Struct, frozen=True, eq=False, gc=False):
 
     def on(self, node_name: str) -> Pod:
         """This pod on another node, or with "" on none."""
-        return msgspec.structs.replace(self, node_name=node_name)
+        return replace(self, node_name=node_name)
 
     def whole(self) -> dict[str, Any]:
         """A copy of the object with every field."""
@@ -94,6 +112,30 @@ class Pod(msgspec.Struct, frozen=True, eq=False, gc=False):
 
     def __repr__(self) -> str:
         return f"<Pod {self.key}>"
+
+
+def _like(elder: Pod, fields: PodFields) -> tuple[ObjectMeta, PodSpec, PodStatus] | None:
+    """The same fields made of a sibling's parts, if it asks for the same. It saves most of a pod's
+    memory, and comparing is quicker than a fingerprint."""
+    meta, spec, status, model = fields.metadata, fields.spec, fields.status, elder.metadata
+    affinity = elder.spec.affinity if spec.affinity == elder.spec.affinity else spec.affinity
+    new_spec = replace(
+        elder.spec, node_name=spec.node_name, volumes=spec.volumes, affinity=affinity
+    )
+    new_status = replace(elder.status, start_time=status.start_time)
+    if new_spec != spec or new_status != status:
+        return None
+    owners = model.owner_references
+    new_meta = replace(
+        meta,
+        namespace=model.namespace if meta.namespace == model.namespace else meta.namespace,
+        labels=model.labels if meta.labels == model.labels else meta.labels,
+        annotations=model.annotations
+        if meta.annotations == model.annotations
+        else meta.annotations,
+        owner_references=owners if meta.owner_references == owners else meta.owner_references,
+    )
+    return new_meta, new_spec, new_status
 
 
 def _shared_demand(spec: PodSpec, status: PodStatus) -> Demand:
