@@ -35,7 +35,6 @@ __all__ = [
     "Result",
     "SchedulingError",
     "Scores",
-    "Selector",
     "Simulation",
     "Skip",
     "Store",
@@ -76,7 +75,6 @@ if TYPE_CHECKING:
         ObjectMeta,
         Pod,
         PodSelector,
-        Selector,
         amount,
     )
     from bayplan.offline.explain import Explanation

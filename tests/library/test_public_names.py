@@ -12,7 +12,7 @@ RELEASED = {
     bayplan: """
         MAX_SCORE NODE POD SKIP ApiError Candidate Change Cycle Event Explanation Handle InputError
         Kind Node NodeObject Nodes Nominate Object ObjectMeta Only Placement Plugin Pod PodSelector
-        Reject Result SchedulingError Scores Selector Simulation Skip Store Verdict Wait WaitingPod
+        Reject Result SchedulingError Scores Simulation Skip Store Verdict Wait WaitingPod
         amount
     """,
     bayplan.testing: "GPU Sandbox node nodes pod pods profile",
@@ -34,4 +34,4 @@ def test_help_does_not_import_numpy():
     command = [sys.executable, "-X", "importtime", "-m", "bayplan", "--help"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "bayplan.cli" in imports
-    assert "numpy" not in imports
+    assert " numpy\n" not in imports

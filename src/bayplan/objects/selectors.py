@@ -89,6 +89,10 @@ class PodSelector(Value, frozen=True):
     terminating: bool = True
     """Whether pods that are being deleted count."""
 
+    @staticmethod
+    def of(labels: Labels, namespace: str | None = None) -> PodSelector:
+        return PodSelector(Selector.of(labels), frozenset([namespace]) if namespace else None)
+
     def matches(self, pod: Pod) -> bool:
         return (
             (self.namespaces is None or pod.namespace in self.namespaces)
