@@ -13,7 +13,7 @@ from bayplan.live.credentials import Credentials
 from bayplan.live.deadlines import Deadlines
 from bayplan.live.kubeconfig import find_target
 from bayplan.live.limiter import RateLimiter
-from bayplan.objects import NODE, POD, Kind
+from bayplan.objects import POD
 from tests.live.builders import node, pods, write_kubeconfig
 from tests.live.proxy import answer, hang
 
@@ -146,8 +146,11 @@ def test_listing_starts_again_when_a_page_expires(plane, proxy, credentials, mon
     plane.apply([node("a"), *pods(5)])
     expired = {"code": 410, "reason": "Expired", "metadata": {"continue": "inconsistent"}}
     rule = proxy.on(r"/pods\?.*continue=", answer(410, expired), times=1)
-    absent = Kind("example.com/v1", "Widget", "widgets")
-    lists = listing.list_raw(credentials.target, [POD, NODE, absent])
-    assert [POD.decode(item).name for item in lists[POD]] == [f"pod-{i}" for i in range(5)]
-    assert (len(lists[NODE]), lists[absent].status, rule.hits) == (1, 404, 1)
+
+    async def names():
+        async with Client(credentials) as client:
+            return (await listing.list_all(client, POD, lambda item: POD.decode(item).name))[0]
+
+    assert asyncio.run(names()) == [f"pod-{i}" for i in range(5)]
+    assert rule.hits == 1
     assert not proxy.seen("inconsistent")

@@ -50,6 +50,8 @@ class Client:
         self.limiter = limiter or RateLimiter()
         self.deadlines = deadlines or Deadlines()
         self.url = credentials.target.url
+        self.compress = False
+        """Worth it for large lists over a slow link."""
         self.outstanding = 0
         """Requests that wait for their turn or for a reply."""
         self.replies = Counter[tuple[str, int]]()
@@ -155,6 +157,8 @@ class Client:
         content_type: str = JSON,
     ) -> aiohttp.ClientResponse:
         headers = CIMultiDict(identity.headers)
+        if self.compress:
+            headers["Accept-Encoding"] = "gzip"
         if data is not None:
             headers["Content-Type"] = content_type
         return await session.request(

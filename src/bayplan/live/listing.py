@@ -1,7 +1,6 @@
 """Where kinds are served, and all of their objects, a page at a time."""
 
-import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -9,9 +8,6 @@ import msgspec
 
 from bayplan.errors import ApiError
 from bayplan.live.client import Client
-from bayplan.live.credentials import Credentials
-from bayplan.live.deadlines import Deadlines
-from bayplan.live.kubeconfig import Target
 from bayplan.objects import Kind
 
 PAGE = 1000
@@ -55,39 +51,26 @@ async def list_all(
     kept: list[T] = []
     token, restarts = "", 0
     while True:
-        query = {k: v for k, v in (selectors | {"limit": PAGE, "continue": token}).items() if v}
         try:
-            page = _decode_page(await client.request("GET", f"{path_of(kind)}?{urlencode(query)}"))
-        except msgspec.DecodeError as error:
-            raise ApiError(0, f"the reply is not a list of {kind.plural}: {error}") from None
+            items, token, version = await list_page(client, kind, selectors, token)
         except ApiError as error:
             if error.status != 410 or restarts == RESTARTS:
                 raise
             # The server offers to go on from a later version, but then the pages would disagree.
             kept, token, restarts = [], "", restarts + 1
             continue
-        kept += map(keep, page.items or ())
-        if not (token := page.metadata.token):
-            return kept, page.metadata.resource_version
+        kept += map(keep, items)
+        if not token:
+            return kept, version
 
 
-def list_raw(
-    target: Target, kinds: Iterable[Kind[Any]]
-) -> dict[Kind[Any], list[msgspec.Raw] | ApiError]:
-    """Each kind's JSON items, or why there are none: 403 forbidden, 404 not served, 0 no reply.
-
-    It blocks, and only reads. For a large cluster, decode as the pages come with `list_all`.
-    """
-
-    async def one(client: Client, kind: Kind[Any]) -> list[msgspec.Raw] | ApiError:
-        try:
-            return (await list_all(client, kind, lambda item: item))[0]
-        except ApiError as error:
-            return error
-
-    async def every() -> dict[Kind[Any], list[msgspec.Raw] | ApiError]:
-        async with Client(Credentials(target), deadlines=Deadlines.from_environment()) as client:
-            lists = {kind: asyncio.create_task(one(client, kind)) for kind in kinds}
-            return {kind: await items for kind, items in lists.items()}
-
-    return asyncio.run(every())
+async def list_page(
+    client: Client, kind: Kind[Any], selectors: dict[str, str], token: str
+) -> tuple[list[msgspec.Raw], str, str]:
+    """The items, the token for the next page if there is one, and the resourceVersion."""
+    query = {k: v for k, v in (selectors | {"limit": PAGE, "continue": token}).items() if v}
+    try:
+        page = _decode_page(await client.request("GET", f"{path_of(kind)}?{urlencode(query)}"))
+    except msgspec.DecodeError as error:
+        raise ApiError(0, f"the reply is not a list of {kind.plural}: {error}") from None
+    return page.items or [], page.metadata.token, page.metadata.resource_version

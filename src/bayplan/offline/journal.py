@@ -1,6 +1,6 @@
 """Writes down what the scheduler decides, and makes a `Result` of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from bayplan.cluster import Node
 from bayplan.objects import POD, Pod
@@ -16,11 +16,15 @@ class Journal:
         self.decided: dict[str, Pod] = {}
         """By uid, in the order of each pod's last attempt."""
         self.evictions: list[Eviction] = []
+        self.on_progress: Callable[[int], None] | None = None
+        """Now and then it is told how many pods have been decided."""
         self._broken: dict[str, tuple[str, ...]] = {}
 
     def bound(self, pod: Pod) -> None:
         self.decided.pop(pod.uid, None)
         self.decided[pod.uid] = pod
+        if self.on_progress and not len(self.decided) % 128:
+            self.on_progress(len(self.decided))
 
     def failed(self, failure: Failure) -> None:
         self.bound(failure.pod)

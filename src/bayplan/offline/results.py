@@ -52,7 +52,9 @@ class Result(Record, frozen=True):
     evictions: tuple[Eviction, ...]
     nodes: tuple[NodeUse, ...]
     warnings: tuple[str, ...]
+    lost: tuple[str, ...] = ()
+    """Pods of removed nodes that nothing brings back."""
 
     @property
     def fits(self) -> bool:
-        return not self.summary.unschedulable
+        return not (self.summary.unschedulable or self.lost)
