@@ -7,7 +7,7 @@ import msgspec
 
 from .disks import DiskSources
 from .meta import Fields, Labels
-from .quantity import ResourceList
+from .quantity import Quantity, ResourceList
 from .selectors import LabelSelector, NodeSelectorTerm, NodeSelectorTerms
 from .taints import Toleration
 
@@ -90,10 +90,16 @@ class Ephemeral(Fields, frozen=True):
     """A generic ephemeral volume. Its claim is named `POD-VOLUME`."""
 
 
+class EmptyDir(Fields, frozen=True):
+    medium: str = ""
+    size_limit: Quantity = 0
+
+
 class Volume(DiskSources, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Ephemeral | None = None
+    empty_dir: EmptyDir | None = None
 
 
 class PodResourceClaim(Fields, frozen=True):
@@ -117,6 +123,7 @@ class PodSpec(Fields, frozen=True):
     priority: int = 0
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"
+    restart_policy: str = "Always"
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[PodResourceClaim, ...] = ()
     # Pod groups of releases after 1.34. They are read only to refuse them.
