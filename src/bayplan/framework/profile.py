@@ -104,10 +104,27 @@ class Profile:
                     break
         return refusal or narrowing
 
+    def objections(
+        self, cycle: Cycle, nodes: Nodes
+    ) -> list[tuple[str, Reject | Only | PluginError]]:
+        """`pre_filter` for a thorough look: all plugins run, and one that refuses the pod or
+        breaks is left out of `filter`."""
+        objections = []
+        for name, call, _ in self._plain["pre_filter"]:
+            try:
+                answer = call(cycle, nodes)
+            except Exception as error:
+                answer = PluginError(name, "pre_filter", error)
+            if not (answer is None or isinstance(answer, Only)):
+                cycle._skipped.add(name)
+            if not (answer is None or answer is SKIP):
+                objections.append((name, answer))
+        return objections
+
     def filter(self, cycle: Cycle, nodes: Nodes, *, thorough: bool = False) -> Verdict:
         """A node must pass both with the pods nominated for it and, as they may never come,
         without them. When `thorough`, every plugin sees every node."""
-        verdict = Verdict(nodes)
+        verdict, cycle.thorough = Verdict(nodes), thorough
         if self._nominations.by_uid and (held := self._nominations.ahead_of(cycle.pod, nodes)):
             with_nominated = Verdict(held[1])
             self._filter(cycle, with_nominated, thorough)

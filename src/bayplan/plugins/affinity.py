@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayplan.cluster import Ints, Mask, Node, Nodes
+from bayplan.cluster.indexes import affinity_terms
 from bayplan.framework import MAX_SCORE, SKIP, Change, Cycle, Event, Plugin, Reject, Scores, Skip
 from bayplan.objects import NAMESPACE, NODE, POD, AffinityTerm, Fields, Labels, Pod, PodSelector
 from bayplan.objects.selectors import NOTHING
@@ -25,6 +26,10 @@ class AffinityArgs(Fields, frozen=True):
 
     def __post_init__(self) -> None:
         check_range("hardPodAffinityWeight", self.hard_pod_affinity_weight, 0, 100)
+
+
+class _Rivals(dict[tuple[AffinityTerm, bool], dict[str | None, str]]):
+    pass
 
 
 class InterPodAffinity(Plugin):
@@ -84,7 +89,7 @@ class InterPodAffinity(Plugin):
         rejects: list[Reject] = []
         failed = None
         for reason, where in checks:  # A node gets only its first reason.
-            first = where if failed is None else where & ~failed
+            first = where if failed is None or cycle.thorough else where & ~failed
             rejects.append(Reject(reason, first, reason is not AFFINITY))
             failed = where if failed is None else failed | where
         return rejects
@@ -98,20 +103,18 @@ class InterPodAffinity(Plugin):
             wanted = reduce(and_, (term.labels for term in own))
             keys = " and ".join(dict.fromkeys(term.topology_key for term in own))
             return f"has no pod matching {wanted or 'anything'} in its {keys}, as the pod requires"
-        nodes = self.handle.nodes
-        theirs = self._repelling(self._terms_selecting(pod, nodes), pod)
-        for term in own if reason == ANTI_AFFINITY else theirs:
+        mine, named = reason == ANTI_AFFINITY, cycle.find(_Rivals) or cycle.save(_Rivals())
+        theirs = self._repelling(self._terms_selecting(pod, self.handle.nodes), pod)
+        clashes = []
+        for term in own if mine else theirs:
             if (value := node.labels.get(key := term.topology_key)) is None:
                 continue
-            mine = reason == ANTI_AFFINITY
-            counts = nodes.count(self._selector(term)) if mine else nodes.carrying(term)
-            for host in nodes.take(nodes.has_label(key, value) & (counts > 0)):
-                for other in host.pods:
-                    if mine and self._selector(term).matches(other):
-                        return f"the pod may not share a {key} with {other.key}"
-                    if not mine and term in other.rules.terms:
-                        return f"{other.key} may not share a {key} with the pod"
-        return None
+            if (term, mine) not in named:
+                named[term, mine] = self._rivals(term, mine)
+            if rival := named[term, mine].get(value):
+                pair = ("the pod", rival) if mine else (rival, "the pod")
+                clashes.append(f"{pair[0]} may not share a {key} with {pair[1]}")
+        return "; ".join(dict.fromkeys(clashes)) or None
 
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
         pod = cycle.pod
@@ -160,6 +163,19 @@ class InterPodAffinity(Plugin):
                 others = others + nodes.count(targets) - nodes.actual.count(targets)
             near |= np.logical_and.reduce([nodes.has_label(key) for key in keys]) & (others == 0)
         return ~near
+
+    def _rivals(self, term: AffinityTerm, mine: bool) -> dict[str | None, str]:
+        """In each domain, one pod that the term selects or, if it is not `mine`, that has it."""
+        nodes, selector = self.handle.nodes, self._selector(term)
+        counts = nodes.count(selector) if mine else nodes.holding(affinity_terms, term)
+        rivals: dict[str | None, str] = {}
+        for host in nodes.take(counts > 0):
+            if (domain := host.labels.get(term.topology_key)) not in rivals:
+                for other in host.pods:
+                    if selector.matches(other) if mine else term in other.rules.terms:
+                        rivals[domain] = other.key
+                        break
+        return rivals
 
     def _terms_selecting(self, pod: Pod, nodes: Nodes) -> list[AffinityTerm]:
         return nodes.terms_selecting(pod, self._namespace_labels(pod))

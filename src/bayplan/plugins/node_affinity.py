@@ -74,7 +74,9 @@ class NodeAffinity(Plugin):
             rejects.append(Reject(ENFORCED, ~allowed, False))
         if (required := cycle.pod.rules.required_nodes) is not None:
             unsuited = ~nodes.matches(required)
-            rejects.append(Reject(OWN, unsuited if allowed is None else unsuited & allowed, False))
+            if allowed is not None and not cycle.thorough:
+                unsuited &= allowed
+            rejects.append(Reject(OWN, unsuited, False))
         return rejects
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:

@@ -36,7 +36,8 @@ class Scheduler:
     ) -> None:
         self._core = core = Core(configuration, world, seed, observer or Observer())
         self.cluster, self.queue, self.inbox = core.cluster, core.queue, core.inbox
-        self.nominations = core.nominations
+        self.nominations, self.random = core.nominations, core.random
+        self.extended = bool(configuration.extenders)
         self.profiles: dict[str, Profile] = {}
         self._search = Search(core.cluster, core.nominations, core.extenders)
         self.binder = Binder(core, lambda pod: self._intake.bound_at_once(pod))

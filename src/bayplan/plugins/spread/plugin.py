@@ -1,6 +1,7 @@
 """The filter for DoNotSchedule constraints and the score for ScheduleAnyway ones."""
 
 from collections.abc import Hashable
+from functools import cached_property
 from math import log
 from typing import Any
 
@@ -22,7 +23,7 @@ class Skew:
 
     def __init__(self, constraint: Constraint, pod: Pod, everywhere: Nodes) -> None:
         self.rule = rule = constraint.rule
-        self._namespace = pod.namespace
+        self._namespace, self._everywhere = pod.namespace, everywhere
         self._counted = constraint.counted_nodes(pod, everywhere)
         self._domains = everywhere.domains(rule.topology_key, among=self._counted)
         self._counts = self._domains.sum(everywhere.count(constraint.group))
@@ -53,6 +54,27 @@ class Skew:
         elsewhere = np.where(before == self.fewest, np.partition(self._counts, 1)[1], self.fewest)
         exceeded: Mask = after - elsewhere > self._slack
         return exceeded
+
+    def describe(self, node: Node) -> str:
+        """Empty if one more pod may go there."""
+        rule, count = self.rule, self._count_at[node.name]
+        if count <= self.fewest + self._slack:
+            return ""
+        domain = "the node" if rule.topology_key == HOSTNAME else node.labels[rule.topology_key]
+        emptiest = f"the emptiest {rule.topology_key} has {self.fewest}"
+        if not self._enough_domains:
+            emptiest = (
+                f"there are {len(self._domains)} domains, below minDomains {rule.min_domains}"
+            )
+        return (
+            f"{domain} has {count} matching {rule.labels} and {emptiest}: "
+            f"one more pod exceeds maxSkew {rule.max_skew}"
+        )
+
+    @cached_property
+    def _count_at(self) -> dict[str, int]:
+        counts = self.in_domain(self._everywhere).tolist()
+        return dict(zip((node.name for node in self._everywhere), counts, strict=True))
 
 
 class Skews(list[Skew]):
@@ -91,6 +113,8 @@ class PodTopologySpread(Plugin):
         passing: Any = True
         for skew in self._skews(cycle, nodes):  # A node gets only its first reason.
             labelled = nodes.has_label(skew.rule.topology_key)
+            if cycle.thorough:
+                passing = True
             if np.count_nonzero(labelled) < len(labelled):
                 rejects.append(Reject(UNLABELLED, passing & ~labelled, False))
                 passing = passing & labelled
@@ -100,17 +124,12 @@ class PodTopologySpread(Plugin):
         return rejects
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
-        here = self.handle.nodes.only([node.name])
-        for skew in self._skews(cycle, here):
-            rule, key = skew.rule, skew.rule.topology_key
-            if key not in node.labels:
-                return f"lacks the label {key}, over which the pod is spread"
-            if skew.exceeded(here)[0]:
-                return (
-                    f"its {key} has {skew.in_domain(here)[0]} pods matching {rule.labels} and the "
-                    f"emptiest counts as {skew.fewest}: one more exceeds maxSkew {rule.max_skew}"
-                )
-        return None
+        skews = self._skews(cycle, self.handle.nodes)
+        if reason == UNLABELLED:
+            keys = [s.rule.topology_key for s in skews if s.rule.topology_key not in node.labels]
+            return f"lacks the label {' and '.join(keys)}, over which the pod is spread"
+        told = (skew.describe(node) for skew in skews if skew.rule.topology_key in node.labels)
+        return "; ".join(filter(None, told)) or None
 
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
         if not (constraints := self._constraints.of(cycle.pod, required=False)):
