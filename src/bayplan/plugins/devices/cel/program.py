@@ -9,7 +9,7 @@ from cel_expr_python import cel
 
 from bayplan.objects.devices import Attribute, Device
 
-from . import ordered, sequences
+from . import addresses, ordered, sequences
 from .values import DYN, STRING, Signature
 
 _EXTENSIONS = """
@@ -93,7 +93,8 @@ def _compile(expression: str) -> cel.Expression:
 @cache
 def _environment() -> cel.Env:
     overloads: dict[str, list[cel.Overload]] = {}
-    for number, signature in enumerate((*ordered.FUNCTIONS, *sequences.FUNCTIONS)):
+    signatures = (*ordered.FUNCTIONS, *sequences.FUNCTIONS, *addresses.FUNCTIONS)
+    for number, signature in enumerate(signatures):
         overloads.setdefault(signature.name.lstrip("."), []).append(_overload(number, signature))
     functions = [cel.FunctionDecl(name, some) for name, some in overloads.items()]
     return cel.NewEnv(
