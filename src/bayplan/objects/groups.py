@@ -29,12 +29,21 @@ class SelectorGroup(Fields, frozen=True):
     spec: BySelector = BySelector()
 
 
+class BudgetSpec(BySelector, frozen=True):
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
+
+
 class BudgetStatus(Fields, frozen=True):
+    observed_generation: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
     disruptions_allowed: int = 0
     disrupted_pods: Mapping[str, Any] = {}
 
 
 class PodDisruptionBudget(Fields, frozen=True):
     metadata: ObjectMeta
-    spec: BySelector = BySelector()
+    spec: BudgetSpec = BudgetSpec()
     status: BudgetStatus = BudgetStatus()
