@@ -14,7 +14,7 @@ test: .venv/dev-installed
 # One pod of the demo does not fit, so both commands exit with 1.
 demo: .venv/installed
 	$(BIN)/bayplan simulate -f examples/demo; test $$? -eq 1
-	$(BIN)/bayplan explain -f examples/demo $(DEMO_POD); test $$? -eq 1
+	$(BIN)/bayplan explain -f examples/demo --simulate job/reindex; test $$? -eq 1
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -1,16 +1,22 @@
 """`bayplan simulate`."""
 
-from bayplan.report.as_json import print_json
-
 from .options import DEFAULTS, Offline
 
 
 def simulate(*, options: Offline = DEFAULTS) -> int:
     """Place pending pods and workloads in queue order, and say what does not fit."""
-    result = options.load().run()
+    scene = options.load()
+    result = scene.run()
     if options.output == "json":
+        from bayplan.report.as_json import print_json
+
         print_json(result)
+    elif options.output == "html":
+        from bayplan.report.page.answers import print_simulation_page
+
+        print_simulation_page(scene, result)
     else:
-        for pod in result.pods:
-            print(f"{pod.namespace}/{pod.name}: {pod.node or pod.message}")
+        from bayplan.report.simulate import print_simulation
+
+        print_simulation(scene, result)
     return int(not result.fits)

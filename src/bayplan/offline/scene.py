@@ -20,8 +20,8 @@ from bayplan.objects import KINDS, NODE, POD, Kind, Pod
 from .blocking import Blocking
 from .choosing import NodeChoice
 from .engine import Engine
-from .explain import Explanation, explain
-from .journal import Journal, pending_pods
+from .explain import Explanation, explanations
+from .journal import Journal
 from .results import Result
 from .whatif import SpareNodes, WhatIf, joined, remove_nodes
 
@@ -117,8 +117,7 @@ class Scene:
 
     def explain(self, *pods: str) -> list[Explanation]:
         """Judge each pod alone against the cluster as it is. By default, every pending pod."""
-        chosen = [self.pod(name) for name in pods] or pending_pods(self.engine)
-        return [self.wait(explain(self.engine.scheduler, pod)) for pod in chosen]
+        return list(explanations(self, pods))
 
     def pod(self, name: str) -> Pod:
         namespace, _, short = name.rpartition("/")

@@ -75,6 +75,8 @@ class NodeResourcesFit(Plugin):
         needs = f"needs {spelt(resource, cycle.pod.request(resource))} {resource}"
         if not (allocatable := node.allocatable(resource)):
             return f"{needs}, and the node has none"
+        if allocatable < cycle.pod.request(resource):
+            return f"{needs}, and the whole node has {spelt(resource, allocatable)}"
         free = max(node.free(resource), 0)
         return f"{needs}, {spelt(resource, free)} free of {spelt(resource, allocatable)}"
 

@@ -79,9 +79,21 @@ class Rows:
 
 def say(out: Console, *parts: Part, indent: int = 0) -> None:
     """One paragraph, which keeps its indent when it wraps."""
-    for line in text(*parts).wrap(out, max(out.width - indent, 20)):
+    item(out, "", *parts, indent=indent)
+
+
+def heading(out: Console, title: str, aside: str = "") -> None:
+    out.print()
+    say(out, (title, NAME), (f"  {aside}", FAINT))
+
+
+def item(out: Console, mark: Part, *parts: Part, indent: int = 2) -> None:
+    """A paragraph that hangs from a bullet or a number."""
+    lead = text(" " * indent, mark, " " if mark else "")
+    for line in text(*parts).wrap(out, max(out.width - len(lead), 20)):
         line.rstrip()
-        out.print(text(" " * indent, line), soft_wrap=True)
+        out.print(text(lead, line), soft_wrap=True)
+        lead = text(" " * len(lead))
 
 
 def bar(share: float, width: int = 10) -> Text:

@@ -60,14 +60,13 @@ class Skew:
         rule, count = self.rule, self._count_at[node.name]
         if count <= self.fewest + self._slack:
             return ""
-        domain = "the node" if rule.topology_key == HOSTNAME else node.labels[rule.topology_key]
-        emptiest = f"the emptiest {rule.topology_key} has {self.fewest}"
+        key = rule.topology_key
+        domain = "the node" if key == HOSTNAME else f"{key.rpartition('/')[2]} {node.labels[key]}"
+        against = f"the emptiest has {self.fewest}"
         if not self._enough_domains:
-            emptiest = (
-                f"there are {len(self._domains)} domains, below minDomains {rule.min_domains}"
-            )
+            against = f"minDomains is {rule.min_domains}, with {len(self._domains)} to count"
         return (
-            f"{domain} has {count} matching {rule.labels} and {emptiest}: "
+            f"{domain} has {count} matching {rule.labels} and {against}: "
             f"one more pod exceeds maxSkew {rule.max_skew}"
         )
 

@@ -1,0 +1,120 @@
+"""What `explain` finds. With camelCase keys these records are the JSON output."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from ..results import Record
+
+
+class Blocker(Record, frozen=True):
+    plugin: str
+    reason: str
+    """As in the FailedScheduling text."""
+    detail: str = ""
+    """The numbers and names behind the reason, if the plugin tells."""
+
+
+class NodeVerdict(Record, frozen=True):
+    name: str
+    feasible: bool
+    scores: Mapping[str, int] = {}
+    """By plugin, weighted. Nodes are scored only when two or more are feasible."""
+    total: int = 0
+    blockers: tuple[Blocker, ...] = ()
+
+
+class Obstacle(Record, frozen=True):
+    """One reason, as it holds for all the nodes of a group."""
+
+    plugin: str
+    reason: str
+    closest: str
+    """The detail on the group's first node."""
+    details: Mapping[str, int]
+    """How many nodes each detail holds for. Empty if there are more than a few different ones."""
+
+
+class NodeGroup(Record, frozen=True):
+    """Nodes that are blocked for the same reasons."""
+
+    nodes: tuple[str, ...]
+    """Those with the most room for the pod come first."""
+    pool: str
+    zone: str
+    """Pool and zone are empty unless all the nodes share them."""
+    obstacles: tuple[Obstacle, ...]
+
+
+class Fix(Record, frozen=True):
+    """Changes that together make the pod fit. The engine has tried them."""
+
+    changes: tuple[str, ...]
+    feasible: int
+    """How many nodes would then take the pod."""
+    best: str
+
+
+class Preemption(Record, frozen=True):
+    node: str
+    victims: tuple[str, ...]
+    broken_budgets: tuple[str, ...] = ()
+    priorities: Mapping[str, int] = {}
+    """Of the victims."""
+
+
+class Difference(Record, frozen=True):
+    plugin: str
+    lead: int
+    """The winner's weighted score less the other node's."""
+    note: str = ""
+
+
+class Comparison(Record, frozen=True):
+    """How one node fares against the winner, if there is one."""
+
+    node: NodeVerdict
+    winner: str | None
+    differences: tuple[Difference, ...] = ()
+
+
+class Explanation(Record, frozen=True):
+    namespace: str
+    name: str
+    outcome: Literal["Schedulable", "Unschedulable"]
+    best: tuple[str, ...] = ()
+    """The top-scoring nodes. The scheduler picks one of them at random."""
+    message: str = ""
+    """The FailedScheduling text."""
+    preemption: Preemption | None = None
+    nodes: tuple[NodeVerdict, ...] = ()
+
+    same_as: str | None = None
+    """An earlier replica with the same verdict on every node. The reasons are given there."""
+    controller: str | None = None
+    """As `ReplicaSet/web-5d9c`."""
+    running_on: str | None = None
+    """A pod that has a node is judged as if it had just been taken off it."""
+    requests: Mapping[str, int] = {}
+    priority: int = 0
+    node_count: int = 0
+    feasible_count: int = 0
+    refusals: tuple[Blocker, ...] = ()
+    """What holds the pod back whatever the node."""
+    groups: tuple[NodeGroup, ...] = ()
+    """Those with the fewest obstacles come first."""
+    fixes: tuple[Fix, ...] | None = None
+    """The smallest first. None if none were looked for."""
+    no_preemption: str = ""
+    """Why preemption would not make room."""
+    ranking: tuple[NodeVerdict, ...] = ()
+    """The first few feasible nodes, by score."""
+    comparison: Comparison | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def fits(self) -> bool:
+        return self.outcome == "Schedulable"

@@ -1,0 +1,75 @@
+"""Which pods a name stands for, and which pods are replicas of each other."""
+
+from collections.abc import Hashable
+from difflib import get_close_matches
+
+import msgspec
+
+from bayplan.errors import InputError
+from bayplan.manifests import Input
+from bayplan.objects import POD, Pod
+from bayplan.objects.podspec import Volume
+from bayplan.wording import some
+
+from ..memory import Memory
+
+_POD_KINDS = ("pod", "pods", "po")
+
+
+def pods_named(name: str, namespace: str, api: Memory, given: Input) -> list[Pod]:
+    """A pod, or a workload's pods: those that are Pending if any are, else the first."""
+    pods: dict[tuple[str, str], Pod] = api.objects[POD]
+    *scope, short = name.split("/")
+    if scope and scope[-1] in _POD_KINDS and (scope[-1], short) not in pods:
+        scope.pop()
+    home = scope[0] if scope else namespace
+    if len(scope) < 2 and (pod := pods.get((home, short))):
+        if pod.finished:
+            raise InputError(f"pod {pod.key} has finished ({pod.status.phase}) and needs no node")
+        return [pod]
+    workloads = [w for w in given.workloads.values() if (w.namespace, w.name) == (home, short)]
+    if len(scope) > 1 or (scope and not workloads and all(home != ns for ns, _ in pods)):
+        workloads = [given.workload("/".join([*scope, short]))]
+    if len(workloads) > 1:
+        raise InputError(f"{name!r} could mean {' or '.join(map(str, workloads))}")
+    if not workloads:
+        raise InputError(_not_found(short, home, pods, given))
+    workload = workloads[0]
+    # Preemption and what-ifs make pods that `workload.pods` does not list.
+    listed = {pod.uid for pod in workload.pods}
+    own = [
+        pod
+        for pod in pods.values()
+        if pod.namespace == workload.namespace
+        and not (pod.finished or pod.terminating)
+        and (pod.uid in listed or given.workload_of(pod) is workload)
+    ]
+    if not own:
+        raise InputError(f"{workload} has no pod that is running or Pending")
+    return [pod for pod in own if not pod.node_name] or own[:1]
+
+
+def _not_found(name: str, namespace: str, pods: dict[tuple[str, str], Pod], given: Input) -> str:
+    message = f"there is no pod or workload {name} in namespace {namespace}"
+    known = [*pods, *((each.namespace, each.name) for each in given.workloads.values())]
+    nearby = [other for home, other in known if home == namespace]
+    guesses = [f"{home}/{name}" for home, other in known if other == name]
+    if guesses := guesses or get_close_matches(name, nearby, 3, 0.75):
+        return f"{message}; there is {some(guesses)}"
+    return message
+
+
+def family(pod: Pod) -> Hashable:
+    """Equal for replicas of one template. They may still differ in labels and volumes."""
+    owner = pod.metadata.controller or pod.uid
+    return pod.namespace, owner, pod.node_name, pod.priority, frozenset(pod.requests.items())
+
+
+def likeness(pod: Pod) -> Hashable:
+    """Equal for pods that no built-in plugin can tell apart, unless one is nominated."""
+    spec = pod.spec
+    volumes = tuple(v for v in spec.volumes if v != Volume(name=v.name))  # not the token's
+    if spec.resource_claims or any(volume.ephemeral is not None for volume in volumes):
+        return pod.uid
+    placed_by = msgspec.structs.replace(spec, volumes=volumes), pod.metadata.labels
+    return family(pod), msgspec.msgpack.encode(placed_by)
