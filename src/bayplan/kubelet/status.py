@@ -1,0 +1,124 @@
+"""The status that a kubelet reports for its node, and the events that go with changes in it."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from .kubelet import Kubelet
+from .machine import Machine
+from .notation import quantity
+
+Doc = dict[str, Any]
+
+VERSION = "v1.34.0+bayplan"
+REPORT_SECONDS = 300.0
+"""A status that has not changed is sent again after this long."""
+
+# For each condition when false and when true: how its reason and event end, and its message.
+_PRESSURES = {
+    "MemoryPressure": (
+        ("HasSufficientMemory", "has sufficient memory available"),
+        ("HasInsufficientMemory", "has insufficient memory available"),
+    ),
+    "DiskPressure": (
+        ("HasNoDiskPressure", "has no disk pressure"),
+        ("HasDiskPressure", "has disk pressure"),
+    ),
+    "PIDPressure": (
+        ("HasSufficientPID", "has sufficient PID available"),
+        ("HasInsufficientPID", "has insufficient PID available"),
+    ),
+}
+
+
+class NodeEvent(NamedTuple):
+    reason: str
+    note: str
+
+
+def machine_status(machine: Machine) -> Doc:
+    """The part that the scheduler reads."""
+    images = sorted(machine.images.items(), key=lambda image: (-image[1], image[0]))
+    if machine.config.max_images >= 0:
+        del images[machine.config.max_images :]
+    return {
+        "capacity": _quantities(machine.capacity),
+        "allocatable": _quantities(machine.allocatable),
+        "images": [{"names": [name], "sizeBytes": size} for name, size in images],
+    }
+
+
+class StatusReporter:
+    def __init__(self, name: str, labels: Mapping[str, str], address: str) -> None:
+        self._name, self._labels, self._address = name, labels, address
+        self._states: dict[str, tuple[bool, float]] = {}
+        """Each condition as last reported, and since when."""
+        self._unschedulable = False
+        self._events: list[NodeEvent] = []
+
+    def status(self, kubelet: Kubelet, now: float) -> Doc:
+        machine, pressures = kubelet.machine, kubelet.conditions
+        conditions = [
+            self._condition(name, name in pressures, *texts[name in pressures], now)
+            for name, texts in _PRESSURES.items()
+        ]
+        conditions.append(self._condition("Ready", True, "Ready", "is posting ready status", now))
+        features = {"recursiveReadOnlyMounts": True, "userNamespaces": True}
+        return machine_status(machine) | {
+            "conditions": conditions,
+            "addresses": [
+                {"type": "InternalIP", "address": self._address},
+                {"type": "Hostname", "address": self._name},
+            ],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": machine.config.port}},
+            "nodeInfo": {
+                "kubeletVersion": VERSION,
+                "containerRuntimeVersion": "simulated://1",
+                "osImage": "simulated by bayplan",
+                "operatingSystem": self._labels.get("kubernetes.io/os", ""),
+                "architecture": self._labels.get("kubernetes.io/arch", ""),
+            },
+            # The handler without a name is the default one.
+            "runtimeHandlers": [
+                {"name": name, "features": features} for name in ("", *machine.runtime_handlers)
+            ],
+            "features": {"supplementalGroupsPolicy": True},
+            "volumesInUse": volumes_in_use(kubelet),
+        }
+
+    def cordoned(self, unschedulable: bool) -> None:
+        if unschedulable != self._unschedulable:
+            self._unschedulable = unschedulable
+            self._announce("NodeNotSchedulable" if unschedulable else "NodeSchedulable")
+
+    def take_events(self) -> list[NodeEvent]:
+        events, self._events = self._events, []
+        return events
+
+    def _condition(self, name: str, holds: bool, ending: str, message: str, now: float) -> Doc:
+        if name not in self._states or self._states[name][0] != holds:
+            self._states[name] = holds, now
+            self._announce(f"Node{ending}")
+        return {
+            "type": name,
+            "status": str(holds),
+            "reason": f"Kubelet{ending}",
+            "message": f"kubelet {message}",
+            "lastHeartbeatTime": stamp(now),
+            "lastTransitionTime": stamp(self._states[name][1]),
+        }
+
+    def _announce(self, reason: str) -> None:
+        self._events.append(NodeEvent(reason, f"Node {self._name} status is now: {reason}"))
+
+
+def volumes_in_use(kubelet: Kubelet) -> list[str]:
+    return sorted({volume for run in kubelet.runs.values() for volume in run.volumes})
+
+
+def stamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _quantities(sizes: Mapping[str, int]) -> dict[str, str]:
+    return {name: quantity(name, size) for name, size in sizes.items()}
