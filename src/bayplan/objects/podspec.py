@@ -95,17 +95,16 @@ class EmptyDir(Fields, frozen=True):
     size_limit: Quantity = 0
 
 
-class OnNode(Fields, frozen=True):
-    """An emptyDir or a hostPath. Only a drain cares, as the data stays behind."""
+class HostPath(Fields, frozen=True):
+    """Only a drain cares, as the data stays behind."""
 
 
 class Volume(DiskSources, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Ephemeral | None = None
-    empty_dir: OnNode | None = None
-    host_path: OnNode | None = None
     empty_dir: EmptyDir | None = None
+    host_path: HostPath | None = None
 
 
 class PodResourceClaim(Fields, frozen=True):
