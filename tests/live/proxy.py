@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass, field
 
 from bayplan.live.certificates import self_signed
-from bayplan.live.pem import load_key_pair
+from bayplan.pem import load_key_pair
 
 
 @dataclass

@@ -50,6 +50,10 @@ class Binder:
         self._wanted.remove(pod.uid)
         return True
 
+    def expect(self, uid: str) -> None:
+        """A bind was accepted, so `audit` must see it come true."""
+        self._accepted.append((time.monotonic(), uid))
+
     async def abandon(self) -> None:
         """After cancelling binds: see to it that none lands behind the next leader's back."""
         reason = "the scheduler stopped"
@@ -74,7 +78,7 @@ class Binder:
         for tries in itertools.count(1):
             try:
                 await self._send(pod, node_name)
-                self._accepted.append((time.monotonic(), pod.uid))
+                self.expect(pod.uid)
                 break
             except ApiError as error:
                 current = await self._look_after(pod, error)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bayplan.errors import InputError
 from bayplan.live.flags import Flags
-from bayplan.live.pem import load_key_pair
+from bayplan.pem import load_key_pair
 
 log = logging.getLogger(__name__)
 

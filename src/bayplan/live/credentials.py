@@ -19,7 +19,7 @@ import msgspec
 
 from bayplan.errors import InputError
 from bayplan.live.kubeconfig import Exec, Target
-from bayplan.live.pem import load_key_pair
+from bayplan.pem import load_key_pair
 
 log = logging.getLogger(__name__)
 

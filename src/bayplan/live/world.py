@@ -24,6 +24,7 @@ from bayplan.live.status import StatusWriter
 from bayplan.live.threads import Pulse
 from bayplan.objects import Pod
 from bayplan.scheduler import Failure
+from bayplan.scheduler.extender_wire import bind_accepted
 
 log = logging.getLogger(__name__)
 
@@ -98,14 +99,23 @@ class LiveWorld:
             self._pulse.excuse(extender.http_timeout)
             return await self._extenders.call(extender, verb, body)
         self._client.fence()
+        uid = msgspec.json.decode(body).get("PodUID")
         try:
-            return await self._extenders.call(extender, verb, body)
+            reply = await self._extenders.call(extender, verb, body)
         except SchedulingError:
-            # It may have bound the pod all the same. Learn that before the room is given away.
-            if pod := self.mirror.pods.objects.get(msgspec.json.decode(body).get("PodUID")):
-                with contextlib.suppress(ApiError):
-                    await self.mirror.pods.refresh(pod)
+            await self._look_again(uid)
             raise
+        if bind_accepted(reply):
+            self.binder.expect(uid)
+        else:
+            await self._look_again(uid)
+        return reply
+
+    async def _look_again(self, uid: str) -> None:
+        """A failed extender may have bound the pod. Learn that before the room is given away."""
+        if pod := self.mirror.pods.objects.get(uid):
+            with contextlib.suppress(ApiError):
+                await self.mirror.pods.refresh(pod)
 
     async def aclose(self) -> None:
         await self._extenders.close()

@@ -109,6 +109,13 @@ def read_reply(body: bytes, kind: type[T]) -> T:
         raise ValueError(f"{error} in {body[:80].decode(errors='replace')!r}") from None
 
 
+def bind_accepted(body: bytes) -> bool:
+    try:
+        return not read_reply(body, Bound).error
+    except ValueError:
+        return False
+
+
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw] | None)
 
