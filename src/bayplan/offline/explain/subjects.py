@@ -6,7 +6,7 @@ from difflib import get_close_matches
 import msgspec
 
 from bayplan.errors import InputError
-from bayplan.manifests import Input
+from bayplan.manifests import Input, Workload
 from bayplan.objects import POD, Pod
 from bayplan.objects.podspec import Volume
 from bayplan.wording import some
@@ -16,8 +16,7 @@ from ..memory import Memory
 _POD_KINDS = ("pod", "pods", "po")
 
 
-def pods_named(name: str, namespace: str, api: Memory, given: Input) -> list[Pod]:
-    """A pod, or a workload's pods: those that are Pending if any are, else the first."""
+def subject_named(name: str, namespace: str, api: Memory, given: Input) -> Pod | Workload:
     pods: dict[tuple[str, str], Pod] = api.objects[POD]
     *scope, short = name.split("/")
     if scope and scope[-1] in _POD_KINDS and (scope[-1], short) not in pods:
@@ -26,7 +25,7 @@ def pods_named(name: str, namespace: str, api: Memory, given: Input) -> list[Pod
     if len(scope) < 2 and (pod := pods.get((home, short))):
         if pod.finished:
             raise InputError(f"pod {pod.key} has finished ({pod.status.phase}) and needs no node")
-        return [pod]
+        return pod
     workloads = [w for w in given.workloads.values() if (w.namespace, w.name) == (home, short)]
     if len(scope) > 1 or (scope and not workloads and all(home != ns for ns, _ in pods)):
         workloads = [given.workload("/".join([*scope, short]))]
@@ -34,12 +33,18 @@ def pods_named(name: str, namespace: str, api: Memory, given: Input) -> list[Pod
         raise InputError(f"{name!r} could mean {' or '.join(map(str, workloads))}")
     if not workloads:
         raise InputError(_not_found(short, home, pods, given))
-    workload = workloads[0]
+    return workloads[0]
+
+
+def pods_named(name: str, namespace: str, api: Memory, given: Input) -> list[Pod]:
+    """A pod, or a workload's pods: those that are Pending if any are, else the first."""
+    if isinstance(workload := subject_named(name, namespace, api, given), Pod):
+        return [workload]
     # Preemption and what-ifs make pods that `workload.pods` does not list.
     listed = {pod.uid for pod in workload.pods}
     own = [
         pod
-        for pod in pods.values()
+        for pod in api.objects[POD].values()
         if pod.namespace == workload.namespace
         and not (pod.finished or pod.terminating)
         and (pod.uid in listed or given.workload_of(pod) is workload)
