@@ -10,7 +10,17 @@ import numpy as np
 from bayplan.cluster import Ints, Mask, Node, Nodes
 from bayplan.cluster.indexes import affinity_terms
 from bayplan.framework import MAX_SCORE, SKIP, Change, Cycle, Event, Plugin, Reject, Scores, Skip
-from bayplan.objects import NAMESPACE, NODE, POD, AffinityTerm, Fields, Labels, Pod, PodSelector
+from bayplan.objects import (
+    HOSTNAME,
+    NAMESPACE,
+    NODE,
+    POD,
+    AffinityTerm,
+    Fields,
+    Labels,
+    Pod,
+    PodSelector,
+)
 from bayplan.objects.selectors import NOTHING
 
 from .validation import check_range
@@ -113,7 +123,8 @@ class InterPodAffinity(Plugin):
                 named[term, mine] = self._rivals(term, mine)
             if rival := named[term, mine].get(value):
                 pair = ("the pod", rival) if mine else (rival, "the pod")
-                clashes.append(f"{pair[0]} may not share a {key} with {pair[1]}")
+                place = "node" if key == HOSTNAME else key.rpartition("/")[2]
+                clashes.append(f"{pair[0]} may not share a {place} with {pair[1]}")
         return "; ".join(dict.fromkeys(clashes)) or None
 
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
