@@ -11,6 +11,10 @@ from bayplan.errors import InputError
 _COMMANDS = {
     "explain": "Say why a pod is Pending, or where it would go and why.",
     "simulate": "Place pending pods and workloads, and say what does not fit.",
+    "drain": "Say whether all that runs on some nodes can move, and what blocks it.",
+    "capacity": "Count the copies of a pod that fit, or the nodes that a pool needs.",
+    "compare": "Play several configurations or plugins on the same input.",
+    "snapshot": "Save what scheduling reads of a cluster, without its secrets.",
     "run": "Schedule a real cluster, in kube-scheduler's place or beside it.",
     "config": "Check a scheduler configuration, and print it as v1.",
 }
@@ -24,7 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except CycloptsError:
         return 2
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
+        from bayplan.report.terminal import complain
+
+        complain(error)
         return 2
     except BrokenPipeError:  # As in `bayplan ... | head`. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

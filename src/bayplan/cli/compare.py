@@ -1,0 +1,74 @@
+"""`bayplan compare`."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from bayplan.errors import InputError
+
+from .options import DEFAULTS, Offline, warn
+
+if TYPE_CHECKING:
+    from bayplan.config import Configuration
+
+_BASE = "default"
+
+
+def compare(
+    *variants: str,
+    reschedule: Annotated[bool, Parameter(negative="", show_default=False)] = False,
+    options: Offline = DEFAULTS,
+) -> int:
+    """Play several configurations or plugins on the same input, side by side.
+
+    Parameters
+    ----------
+    variants
+        Each is a configuration file, a plugin, several of these joined by +, or default for what
+        --config and --plugin give. A single one is compared with default.
+    reschedule
+        Place the running pods afresh too, as if each were replaced.
+    """
+    from bayplan.offline.compare import compare as side_by_side
+    from bayplan.offline.packing import simulated
+
+    configurations = _configurations(variants, options)
+    scene = options.load(*configurations.values())
+    said = list(scene.warnings)
+    answer = side_by_side(scene, configurations, partial(simulated, reschedule=reschedule))
+    warn(answer.warnings, said=said)
+    if options.output == "json":
+        from bayplan.report.as_json import print_json
+
+        print_json(answer)
+    else:
+        from bayplan.report import compare as report
+
+        show = report.print_html if options.output == "html" else report.print_text
+        show(answer, report.packing_figures)
+    return int(not all(variant.result.fits for variant in answer.variants))
+
+
+def _configurations(variants: Sequence[str], options: Offline) -> dict[str, "Configuration"]:
+    from bayplan.config import load_configuration
+
+    names = [_BASE, *variants] if len(variants) == 1 else variants
+    if len(set(names)) < max(len(names), 2):
+        raise InputError("name different things to compare, as in: bayplan compare default a.yaml")
+    configurations = {}
+    for name in names:
+        parts = [part for part in name.split("+") if part != _BASE]
+        files = [part for part in parts if _is_configuration(part)]
+        if len(files) > 1:
+            raise InputError(f"{name!r} has more than one configuration file")
+        plugins = [*options.plugin, *(part for part in parts if part not in files)]
+        file = files[0] if files else options.config
+        configurations[name] = load_configuration(file, plugins=plugins)
+    return configurations
+
+
+def _is_configuration(part: str) -> bool:
+    is_path = "/" in part and not part.endswith(".py")
+    return is_path or part.endswith((".yaml", ".yml", ".json"))

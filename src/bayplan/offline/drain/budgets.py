@@ -1,0 +1,101 @@
+"""What the eviction API would say. Preemption only weighs budgets; eviction obeys them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from bayplan.manifests.controllers import is_ready
+from bayplan.manifests.policies import recounted
+from bayplan.objects import DISRUPTION_BUDGET, Pod
+from bayplan.objects.groups import PodDisruptionBudget
+from bayplan.objects.podspec import PodStatus
+from bayplan.objects.selectors import compile_selector
+from bayplan.wording import counted
+
+from .answer import Concern
+from .rehearsal import Rehearsal
+
+_STARTED = PodStatus(phase="Running")
+
+
+def review(rehearsal: Rehearsal) -> tuple[list[Concern], list[Concern]]:
+    """The budgets that stop the drain, and those that only slow it."""
+    blocking: list[Concern] = []
+    slowing: list[Concern] = []
+    placed = {pod.uid for pod in rehearsal.placed_first}
+    guarded = [pod for pod in rehearsal.evicted if pod.uid in placed or _is_guarded(pod)]
+    covering: defaultdict[Pod, list[str]] = defaultdict(list)
+    for budget in _budgets(rehearsal, {pod.namespace for pod in guarded}, placed):
+        meta, status = budget.metadata, budget.status
+        name, selector = f"{meta.namespace}/{meta.name}", compile_selector(budget.spec.selector)
+        covered = [
+            p for p in guarded if p.namespace == meta.namespace and selector.matches(p.labels)
+        ]
+        for pod in covered:
+            covering[pod].append(name)
+        lenient = budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow" or (
+            status.current_healthy >= status.desired_healthy > 0
+        )
+        drawing = [pod for pod in covered if pod.uid in placed or is_ready(pod) or not lenient]
+        allowed = status.disruptions_allowed
+        if len(drawing) <= allowed:
+            continue
+        stuck = sum(rehearsal.moves[pod].node is None for pod in drawing)
+        keys, at_a_time = tuple(pod.key for pod in drawing), counted(allowed, "eviction")
+        if not allowed:
+            health = f"{status.current_healthy:,} healthy, {status.desired_healthy:,} required"
+            blocking.append(Concern("Budget", f"{name} allows no eviction ({health})", keys))
+        elif stuck >= allowed:
+            message = f"{name} allows {at_a_time}, and no more while the replacements are Pending"
+            blocking.append(Concern("Budget", message, keys))
+        else:
+            message = f"{name} allows {at_a_time} at a time: the rest wait for ready replacements"
+            slowing.append(Concern("Budget", message, keys))
+    overlaps: defaultdict[str, list[str]] = defaultdict(list)
+    for pod, names in covering.items():
+        if len(names) > 1:
+            overlaps[" and ".join(names)].append(pod.key)
+    for both, pods in overlaps.items():
+        message = f"{both} overlap, and a pod under two budgets cannot be evicted"
+        blocking.append(Concern("Budget", message, tuple(pods)))
+    return blocking, slowing
+
+
+def _is_guarded(pod: Pod) -> bool:
+    """A pod that has not started is evicted freely. One with no status is taken to be running."""
+    return not (pod.terminating or (pod.status.phase == "Pending" and pod.status.conditions))
+
+
+def _budgets(
+    rehearsal: Rehearsal, namespaces: set[str], placed: set[str]
+) -> Iterator[PodDisruptionBudget]:
+    """With the status that they have once the pods placed ahead of the drain are ready."""
+    loaded = rehearsal.scene.input
+    neighbours: defaultdict[str, list[Pod]] = defaultdict(list)
+    for pod in rehearsal.before:
+        if pod.namespace in namespaces:
+            neighbours[pod.namespace].append(
+                replace(pod, status=_STARTED) if pod.uid in placed else pod
+            )
+    written = loaded.budgets(pod for pods in neighbours.values() for pod in pods)
+    known = {(each.metadata.namespace, each.metadata.name): each for each in written}
+
+    def is_changed(pod: Pod) -> bool:
+        workload = loaded.workload_of(pod)
+        return pod.uid in placed or bool(
+            workload and (workload.scaled_to is not None or not workload.manifest.dumped)
+        )
+
+    for key, budget in rehearsal.scene.engine.api.objects[DISRUPTION_BUDGET].items():
+        if key[0] not in namespaces:
+            continue
+        pods, selector = neighbours[key[0]], compile_selector(budget.spec.selector)
+        if key in known:
+            yield known[key]
+        elif budget.status.observed_generation < budget.metadata.generation or any(
+            is_changed(pod) for pod in pods if selector.matches(pod.labels)
+        ):
+            yield recounted(loaded, budget, pods)
+        else:  # The real controller knows more: custom resources' replica counts, for one.
+            yield budget
