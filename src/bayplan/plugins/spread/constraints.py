@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from bayplan.cluster import Mask, Nodes, SelectorIndex
 from bayplan.framework import Event, Handle
@@ -39,9 +39,10 @@ _SYSTEM = (
 
 class SpreadArgs(Fields, frozen=True):
     default_constraints: tuple[TopologySpreadConstraint, ...] = ()
-    defaulting_type: Literal["System", "List"] = "System"
+    defaulting_type: Literal["", "System", "List"] = "System"
 
     def __post_init__(self) -> None:
+        force_setattr(self, "defaulting_type", self.defaulting_type or "System")
         if self.default_constraints and self.defaulting_type == "System":
             raise ValueError("defaultingType: must be List when defaultConstraints are given")
         seen = set()

@@ -1,0 +1,87 @@
+"""Preemption over time. Which victims are chosen is held to kube-scheduler's in tests/parity."""
+
+from msgspec.structs import replace
+
+from bayplan.errors import ApiError
+from bayplan.objects import POD
+from tests.engine.rig import Rig, configuration, node, pod, pod_document
+
+
+class Graceful(Rig):
+    """Victims linger until the test deletes them."""
+
+    async def evict(self, victim, preemptor, node_name):
+        self.evicted.append(victim.name)
+        leaving = pod_document(victim.name, victim.request("cpu") / 1000, uid=victim.uid)
+        leaving["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+        target = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+        self.put(POD.convert(leaving | {"status": {"conditions": [target]}}).on(node_name))
+
+
+def full(*names):
+    return [*map(node, names), *(pod(f"{n}{i}", 2, nodeName=n) for n in names for i in (1, 2))]
+
+
+def test_a_preemptor_waits_for_its_victims_and_picks_no_more():
+    rig = Graceful(*full("a", "b"), pod("high", 4, priority=9)).run(700)
+    first, second = rig.evicted
+    rig.delete(first).run(700)
+    assert "not eligible due to a terminating pod" in rig.failures[-1].message
+    assert (rig.delete(second).run().where("high"), len(rig.evicted)) == (first[0], 2)
+
+
+def test_room_that_was_made_is_held_against_equal_priorities_but_not_higher_ones():
+    rig = Graceful(*full("a"), pod("high", 4, priority=9)).run().delete("a1")
+    never = {"preemptionPolicy": "Never"}
+    rig.put(pod("equal", priority=9, **never), pod("higher", priority=10, **never)).run()
+    assert rig.bound == ["higher"]
+
+
+def test_room_held_for_a_pod_that_is_deleted_goes_to_those_that_waited():
+    rig = Graceful(*full("a"), pod("high", 4, priority=9)).run().delete("a1")
+    assert rig.put(pod("small")).run().bound == []
+    assert rig.delete("high").run().bound == ["small"]
+
+
+def test_a_higher_preemptor_clears_lower_nominations_on_its_node():
+    rig = Graceful(*full("a"), pod("high", 4, priority=5)).run()
+    rig.put(pod("higher", 4, priority=9)).run()
+    assert ("high", "nomination cleared") in rig.events
+    assert (rig.delete("a1").delete("a2").run().bound, sorted(rig.evicted)) == (
+        ["higher"],
+        ["a1", "a2"],
+    )
+
+
+def test_the_nominated_node_is_taken_without_looking_for_a_better_one():
+    nominated = pod("p")
+    nominated = replace(nominated, status=replace(nominated.status, nominated_node_name="small"))
+    assert Rig(node("small", 1), node("large", 64), nominated).run().where("p") == "small"
+
+
+def test_a_refused_eviction_is_tried_again_after_a_backoff():
+    class Refusing(Rig):
+        refusals = 2
+
+        async def evict(self, victim, preemptor, node_name):
+            if self.refusals:
+                self.refusals -= 1
+                raise ApiError(500, "no")
+            await super().evict(victim, preemptor, node_name)
+
+    rig = Refusing(node("n", 1), pod("low", nodeName="n"), pod("high", priority=9))
+    assert (rig.run().attempts("high"), rig.scheduler.nominations.by_uid) == (1, {})
+    assert rig.run(10).where("high") == "n"
+
+
+def test_only_enough_candidates_are_looked_at_from_a_random_node_on():
+    def victim(seed, **args):
+        config = configuration(
+            profiles=[{"pluginConfig": [{"name": "DefaultPreemption", "args": args}]}]
+        )
+        cluster = [node(f"n{i}", 1) for i in range(40)]
+        cluster += [pod(f"p{i}", priority=i, nodeName=f"n{i}") for i in range(40)]
+        return Rig(*cluster, pod("high", priority=99), config=config, seed=seed).run().evicted[0]
+
+    assert {victim(seed) for seed in range(5)} == {"p0"}
+    assert len({victim(seed, minCandidateNodesAbsolute=1) for seed in range(8)}) > 3
