@@ -7,9 +7,10 @@ from typing import Any
 from bayplan.manifests.catalog import LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
 from bayplan.manifests.inventory import Inventory
 from bayplan.manifests.limitrange import LimitRange
-from bayplan.manifests.manifest import Doc, blame, dig, read
+from bayplan.manifests.manifest import Doc, blame, dig
 from bayplan.manifests.resources import containers, default_requests
 from bayplan.objects import Fields, Toleration
+from bayplan.objects.kind import as_struct
 from bayplan.objects.quantity import ResourceList, in_nanos
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -49,13 +50,15 @@ class Admission:
         self._limit_ranges: defaultdict[str, list[LimitRange]] = defaultdict(list)
         for manifest in inventory[PRIORITY_CLASS]:
             with blame(manifest):
-                self._priorities[manifest.name] = read(manifest.document(), PriorityClass)
+                self._priorities[manifest.name] = as_struct(manifest.document(), PriorityClass)
         for manifest in inventory[RUNTIME_CLASS]:
             with blame(manifest):
-                runtime = self._runtimes[manifest.name] = read(manifest.document(), RuntimeClass)
+                runtime = self._runtimes[manifest.name] = as_struct(
+                    manifest.document(), RuntimeClass
+                )
                 in_nanos(runtime.overhead.pod_fixed, "overhead.podFixed")
             with blame(manifest, "scheduling.tolerations"):
-                read(runtime.scheduling.tolerations, list[Toleration])
+                as_struct(runtime.scheduling.tolerations, list[Toleration])
         for manifest in inventory[LIMIT_RANGE]:
             with blame(manifest):
                 self._limit_ranges[manifest.namespace].append(LimitRange.of(manifest.document()))

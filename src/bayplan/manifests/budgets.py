@@ -1,13 +1,17 @@
 """The status that the disruption controller would give a PodDisruptionBudget."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from bayplan.manifests.catalog import DAEMON_SET, JOB
 from bayplan.manifests.controllers import is_ready
-from bayplan.manifests.manifest import Doc, read
+from bayplan.manifests.decoding import as_stored
+from bayplan.manifests.manifest import Doc, Manifest, blame, dig
 from bayplan.manifests.ownership import Ownership
-from bayplan.objects import Fields, Pod
+from bayplan.objects import DISRUPTION_BUDGET, Fields, Pod
+from bayplan.objects.groups import PodDisruptionBudget
+from bayplan.objects.kind import as_struct
 from bayplan.objects.selectors import LabelSelector, compile_selector
 
 _PERCENTAGE = re.compile(r"(100|[0-9]{1,2})%")
@@ -23,9 +27,26 @@ class _Budget(Fields, frozen=True):
     spec: _Spec = _Spec()
 
 
+def budgets_among(
+    manifests: list[Manifest], pods: Iterable[Pod], ownership: Ownership
+) -> Iterator[PodDisruptionBudget]:
+    neighbours = defaultdict(list)
+    for pod in pods if manifests else ():
+        neighbours[pod.namespace].append(pod)
+    for manifest in manifests:
+        with blame(manifest):
+            document = as_stored(manifest)
+            status = budget_status(document, neighbours[manifest.namespace], ownership)
+            # A status that was written by hand stands. Generators leave one that is all zeros.
+            given = document.get("status")
+            if not given or (dig(given, "expectedPods") == 0 and not any(given.values())):
+                document["status"] = status
+            yield DISRUPTION_BUDGET.convert(document)
+
+
 def budget_status(document: Doc, neighbours: Iterable[Pod], ownership: Ownership) -> Doc:
     """`neighbours` are the pods of the budget's namespace."""
-    spec = read(document, _Budget).spec
+    spec = as_struct(document, _Budget).spec
     if spec.min_available is not None and spec.max_unavailable is not None:
         raise ValueError("spec: give either minAvailable or maxUnavailable")
     selector = compile_selector(spec.selector)

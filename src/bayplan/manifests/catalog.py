@@ -14,6 +14,7 @@ RESOURCE_QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
 RUNTIME_CLASS = Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
 CLAIM_TEMPLATE = Kind("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
+AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 NODE_POOL = Kind("bayplan/v1", "NodePool", "nodepools", namespaced=False)
 
 # With the short names that kubectl has for them.
@@ -33,6 +34,9 @@ CLUSTER_KINDS: tuple[Kind[Any], ...] = tuple(dict.fromkeys([*KINDS, *WORKLOADS, 
 
 # Earlier versions in which every field that we read has the same place and meaning.
 _SAME_SHAPE = {
+    ("autoscaling/v1", "HorizontalPodAutoscaler"),
+    ("autoscaling/v2beta1", "HorizontalPodAutoscaler"),
+    ("autoscaling/v2beta2", "HorizontalPodAutoscaler"),
     ("batch/v1beta1", "CronJob"),
     ("policy/v1beta1", "PodDisruptionBudget"),
     ("node.k8s.io/v1beta1", "RuntimeClass"),
@@ -49,10 +53,9 @@ _SAME_SHAPE = {
 
 class Catalog:
     def __init__(self, extra_kinds: Iterable[Kind[Any]]) -> None:
-        self._kinds = {
-            (k.api_version, k.kind): k for k in (*extra_kinds, *CLUSTER_KINDS, NODE_POOL)
-        }
-        self._by_name = {kind.kind.lower(): kind for kind in (*CLUSTER_KINDS, NODE_POOL)}
+        own = (*CLUSTER_KINDS, AUTOSCALER, NODE_POOL)
+        self._kinds = {(kind.api_version, kind.kind): kind for kind in (*extra_kinds, *own)}
+        self._by_name = {kind.kind.lower(): kind for kind in own}
 
     def find(self, api_version: str, name: str) -> Kind[Any] | None:
         """None for a kind that has no bearing on scheduling. A near miss is a ValueError."""

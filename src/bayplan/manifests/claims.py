@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from bayplan.manifests.catalog import CLAIM_TEMPLATE
 from bayplan.manifests.inventory import Inventory
-from bayplan.manifests.manifest import Key, blame, read
+from bayplan.manifests.manifest import Key, Manifest, blame
 from bayplan.objects import POD, RESOURCE_CLAIM, Fields, Kind, Labels, ObjectMeta, Pod
 from bayplan.objects.devices import ClaimSpec, ResourceClaim
+from bayplan.objects.kind import as_struct
 from bayplan.objects.meta import OwnerReference
 from bayplan.objects.podspec import PodResourceClaimStatus
 
@@ -29,12 +30,11 @@ class _Template(Fields, frozen=True):
 
 class ClaimMaker:
     def __init__(self, inventory: Inventory) -> None:
-        self._warnings = inventory.warnings
-        self._taken = set(inventory.manifests[RESOURCE_CLAIM])
-        self._patterns: dict[Key, _Pattern] = {}
+        self._inventory = inventory
+        self._made: set[Key] = set()
+        self._patterns: dict[Manifest, _Pattern] = {}
         for manifest in inventory[CLAIM_TEMPLATE]:
-            with blame(manifest):
-                self._patterns[manifest.key] = read(manifest.document(), _Template).spec
+            self._pattern(manifest)  # A bad template is an error even if no pod uses it.
 
     def provide(self, pod: Pod, about: object) -> list[tuple[Kind[Any], Any]]:
         """The claims that the pod still lacks, and then the pod with their names in its status."""
@@ -43,11 +43,12 @@ class ClaimMaker:
         for entry in pod.spec.resource_claims:
             if (template := entry.resource_claim_template_name) is None or entry.name in statuses:
                 continue
-            if (pattern := self._patterns.get((pod.namespace, template))) is None:
+            manifest = self._inventory.manifests[CLAIM_TEMPLATE].get((pod.namespace, template))
+            if manifest is None:
                 text = f"ResourceClaimTemplate {pod.namespace}/{template} is not in the input"
-                self._warnings.add(f"{text}, so no claim is made from it", about)
+                self._inventory.warnings.add(f"{text}, so no claim is made from it", about)
                 continue
-            claim = self._claim(pod, entry.name, pattern)
+            claim = self._claim(pod, entry.name, self._pattern(manifest))
             made.append((RESOURCE_CLAIM, claim))
             statuses[entry.name] = PodResourceClaimStatus(entry.name, claim.metadata.name)
         if made:
@@ -55,12 +56,19 @@ class ClaimMaker:
             pod = replace(pod, status=status)
         return [*made, (POD, pod)]
 
+    def _pattern(self, manifest: Manifest) -> _Pattern:
+        if manifest not in self._patterns:
+            with blame(manifest):
+                self._patterns[manifest] = as_struct(manifest.document(), _Template).spec
+        return self._patterns[manifest]
+
     def _claim(self, pod: Pod, entry: str, pattern: _Pattern) -> ResourceClaim:
         name, uses = f"{pod.name}-{entry}", 1
-        while (pod.namespace, name) in self._taken:
+        given = self._inventory.manifests[RESOURCE_CLAIM]
+        while (pod.namespace, name) in self._made or (pod.namespace, name) in given:
             uses += 1
             name = f"{pod.name}-{entry}-{uses}"
-        self._taken.add((pod.namespace, name))
+        self._made.add((pod.namespace, name))
         metadata = ObjectMeta(
             name,
             pod.namespace,

@@ -37,22 +37,39 @@ class Controllers:
     def template(self, workload: Workload) -> Template:
         if workload not in self._templates:
             template = self._templates[workload] = Template(workload, self.factory)
-            if workload.manifest.dumped and (pods := _active(workload.pods)):
-                template.continue_from(self._of_latest_revision(pods))
+            if not workload.is_applied and (pods := _active(workload.pods)):
+                model = self._of_latest_revision(pods)
+                template.continue_from(model)
+                template.inject_as_in(model, template)
         return self._templates[workload]
 
     def is_settled(self, workload: Workload) -> bool:
         """Whether the input already shows what the workload's controller has done."""
-        if not workload.manifest.dumped or workload.scaled_to is not None:
+        if workload.manifest.dumped and self.ownership.is_owned(workload):
+            return True
+        if workload.is_applied or workload.scaled_to is not None:
             return False
         inventory = self.factory.inventory
-        if workload.pods or inventory.has_cluster or self.ownership.is_owned(workload):
+        if workload.pods or inventory.has_cluster:
             return True
         if not inventory.pods:
             return False
         # Among other pods, its own are missing. Its status tells whether it has any.
         counters = ("replicas", "active", "currentNumberScheduled")
         return not any(dig(workload.document, "status", name) for name in counters)
+
+    def note_shortfall(self, workload: Workload) -> None:
+        """A dump is taken as it is, even if pods were left out of it or its count was edited."""
+        inventory = self.factory.inventory
+        if inventory.has_cluster or workload.kind not in (DEPLOYMENT, STATEFUL_SET):
+            return
+        wanted = workload.count_if_observed()
+        if wanted > workload.found:
+            inventory.warnings.add(
+                "a dump is taken as it is, though this has fewer pods in the input than it wants: "
+                "scale it to add them",
+                workload.manifest,
+            )
 
     def check_totals(self, workloads: Iterable[Workload], nodes: int) -> None:
         """Refuse an absurd count before any time is spent on it."""
@@ -69,7 +86,7 @@ class Controllers:
         """Remove pods that are outdated or too many, and make those that are missing."""
         template = self.template(workload)
         pods = _active(workload.pods)
-        if not workload.manifest.dumped and workload.kind not in (JOB, CRON_JOB):
+        if workload.is_applied and workload.kind not in (JOB, CRON_JOB):
             pods = self._without_outdated(template, pods)
         if workload.kind is DAEMON_SET:
             by_name = {node.name: node for node in nodes}
@@ -121,6 +138,7 @@ class Controllers:
         workload, spec = template.workload, template.workload.spec
         if not pods:
             return pods
+        before = template
         if workload.running:
             before = Template(workload.running, self.factory)
             before.revision, before.owner = template.revision, template.owner
@@ -129,6 +147,8 @@ class Controllers:
             current = [pod for pod in pods if self._is_like_template(workload, pod)]
         if current:
             template.continue_from(self._of_latest_revision(current))
+        if current or workload.running:
+            template.inject_as_in(self._of_latest_revision(current or pods), before)
         rolls = workload.kind in (DEPLOYMENT, STATEFUL_SET, DAEMON_SET)
         if not rolls or spec.paused or spec.update_strategy.type == "OnDelete":
             return pods
@@ -197,10 +217,9 @@ def home_of(pod: Pod) -> str:
 
 
 def is_ready(pod: Pod) -> bool:
-    """A bound pod that was written by hand has no conditions, and counts as ready."""
-    if condition := pod.status.condition("Ready"):
-        return condition.status == "True"
-    return bool(pod.node_name) and not pod.status.conditions
+    """Where no kubelet has spoken, as of a pod that we placed, being bound is enough."""
+    condition = pod.status.condition("Ready")
+    return condition.status == "True" if condition else bool(pod.node_name)
 
 
 def _active(pods: Iterable[Pod]) -> list[Pod]:

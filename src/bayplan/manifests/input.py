@@ -1,20 +1,21 @@
 """A loaded input, and the further pods and nodes that questions about it call for."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-
 from bayplan.errors import InputError
+from bayplan.manifests.budgets import budgets_among
 from bayplan.manifests.catalog import DAEMON_SET
 from bayplan.manifests.controllers import Controllers
 from bayplan.manifests.limits import MAX_MADE_PODS, MAX_POOL_NODES
 from bayplan.manifests.manifest import Doc, blame, dig
 from bayplan.manifests.nodepool import NodePool
-from bayplan.manifests.pods import Made
+from bayplan.manifests.pods import Made, copied
 from bayplan.manifests.templates import COMPLETION_INDEX
 from bayplan.manifests.workload import Workload, find_workload
-from bayplan.objects import NODE, Kind, NodeObject, Pod
+from bayplan.objects import DISRUPTION_BUDGET, NODE, Kind, NodeObject, Pod
+from bayplan.objects.groups import PodDisruptionBudget
 
 MIRROR = "kubernetes.io/config.mirror"
 
@@ -30,6 +31,8 @@ class Input:
         self.pools = pools
         self.workloads = controllers.ownership.workloads
         """By `NAMESPACE/KIND/NAME`, with kubectl's short kinds: `shop/deploy/web`."""
+        self.coverage = self._inventory.coverage
+        """What was read of a live cluster or a snapshot, if the input has one."""
         self.passed_over = self._inventory.passed_over
         """How many objects there were of each kind that has no bearing on scheduling."""
 
@@ -79,6 +82,11 @@ class Input:
             name = self._factory.fresh_name(pod.namespace, prefix)
         return self._factory.create(document, name, pod.key)
 
+    def budgets(self, pods: Iterable[Pod]) -> list[PodDisruptionBudget]:
+        """The budgets that came as manifests, with the status that they have among these pods."""
+        manifests = [m for m in self._inventory[DISRUPTION_BUDGET] if not m.dumped]
+        return list(budgets_among(manifests, pods, self._controllers.ownership))
+
     def more_nodes(self, pool: str | NodePool, count: int) -> Made:
         """`count` more nodes of a pool, and then their DaemonSets' pods, pending."""
         made = self.pool_nodes(pool, count)
@@ -113,7 +121,7 @@ class Input:
     def _afresh(self, pod: Pod) -> Doc:
         """The pod as it was when it was admitted, before it had a name or a node."""
         fields = {"metadata": pod.metadata, "spec": pod.spec}
-        document = pod.whole() if pod.raw else msgspec.json.decode(msgspec.json.encode(fields))
+        document = pod.whole() if pod.raw else copied(fields)
         kept = ("labels", "annotations", "ownerReferences")
         metadata = {key: value for key, value in document["metadata"].items() if key in kept}
         spec = document["spec"]

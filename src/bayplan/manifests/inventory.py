@@ -9,9 +9,12 @@ import msgspec
 from bayplan.documents import Entry
 from bayplan.errors import InputError
 from bayplan.manifests.catalog import Catalog
-from bayplan.manifests.manifest import Key, Manifest, blame, dig, read, without_nulls
+from bayplan.manifests.foreign import makes_pods, may_make_pods
+from bayplan.manifests.manifest import Key, Manifest, blame, dig
+from bayplan.manifests.snapshot import SNAPSHOT, Coverage, Snapshot
 from bayplan.manifests.warnings import Warnings
 from bayplan.objects import KINDS, POD, Kind, Pod
+from bayplan.objects.kind import as_struct
 from bayplan.objects.meta import Named
 
 
@@ -23,6 +26,17 @@ class _Metadata(msgspec.Struct, rename="camel"):
 
 class _Identity(msgspec.Struct):
     metadata: _Metadata | None = None
+
+
+class _Mention(msgspec.Struct):
+    """An object in a message, where there is no `Manifest` to name it."""
+
+    place: object
+    kind: str
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.kind} {self.name}".rstrip()
 
 
 _decode_identity = msgspec.json.Decoder(_Identity).decode
@@ -43,7 +57,10 @@ class Inventory:
         """Where each of `pods` stands among all objects."""
         self.manifests: defaultdict[Kind[Any], dict[Key, Manifest]] = defaultdict(dict)
         self.passed_over: Counter[str] = Counter()
+        self.foreign: list[tuple[object, bool]] = []
+        """The custom workloads, and whether each is dumped."""
         self.has_cluster = False
+        self.coverage: Coverage | None = None
         self._generated = self._count = 0
 
     def __getitem__(self, kind: Kind[Any]) -> Collection[Manifest]:
@@ -51,6 +68,11 @@ class Inventory:
 
     def add(self, entry: Entry) -> None:
         self._count += 1
+        if entry.kind == SNAPSHOT.kind and entry.api_version == SNAPSHOT.api_version:
+            with blame(_Unnamed(entry)):
+                self.coverage = read(msgspec.json.decode(entry.json), Snapshot).status
+            self.has_cluster = True
+            return
         try:
             kind = self.catalog.find(entry.api_version, entry.kind)
         except ValueError as error:
@@ -69,7 +91,7 @@ class Inventory:
         if key not in self.pods:
             self.positions.append(self._count)
         elif not self.has_cluster:
-            self.warnings.add(_DUPLICATE, Manifest(POD, *key, b"", place, dumped=True))
+            self.warnings.add(_DUPLICATE, _Mention(place, POD.kind, pod.key))
         self.pods[key] = pod
 
     def _dumped_pod(self, entry: Entry) -> Pod:
@@ -100,11 +122,11 @@ class Inventory:
         )
 
     def _identify(self, kind: Kind[Any], entry: Entry) -> Manifest:
-        with blame(_Unnamed(entry)):
+        with blame(_Mention(entry.place, entry.kind)):
             try:
                 identity = _decode_identity(entry.json)
             except msgspec.ValidationError:
-                identity = read(msgspec.json.decode(entry.json), _Identity)
+                identity = as_struct(msgspec.json.decode(entry.json), _Identity)
             metadata = identity.metadata or _Metadata()
             if not (name := metadata.name):
                 if not metadata.generate_name:
@@ -130,33 +152,9 @@ class Inventory:
 
     def _pass_over(self, entry: Entry) -> None:
         self.passed_over[entry.kind] += 1
-        if entry.has_uid or b'"containers"' not in bytes(entry.json):
-            return
-        with blame(entry.place):
-            document = without_nulls(msgspec.json.decode(entry.json))
-        if _has_containers(document.get("spec")):
-            name = dig(document, "metadata", "name")
-            self.warnings.add(
-                "this kind cannot be expanded into pods, so the room that they need is not counted",
-                f"{entry.place}: {entry.kind} {name}",
-            )
-
-
-class _Unnamed(msgspec.Struct):
-    entry: Entry
-
-    def __str__(self) -> str:
-        return f"{self.entry.place}: {self.entry.kind}"
-
-
-def _has_containers(spec: object) -> bool:
-    todo = [spec]
-    while todo:
-        value = todo.pop()
-        if isinstance(value, dict):
-            if isinstance(value.get("containers"), list):
-                return True
-            todo += value.values()
-        elif isinstance(value, list):
-            todo += value
-    return False
+        if may_make_pods(entry.api_version, bytes(entry.json)):
+            with blame(entry.place):
+                document = msgspec.json.decode(entry.json)
+            if makes_pods(document.get("spec")):
+                name = str(dig(document, "metadata", "name"))
+                self.foreign.append((_Mention(entry.place, entry.kind, name), entry.has_uid))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from bayplan.manifests.manifest import Doc, read
+from bayplan.manifests.manifest import Doc
 from bayplan.manifests.resources import containers, over_pod, sizes
 from bayplan.objects import Fields, ObjectMeta, nanos
+from bayplan.objects.kind import as_struct
 from bayplan.objects.quantity import NANO, ResourceList, in_nanos
 
 
@@ -40,7 +41,7 @@ class LimitRange(Fields, frozen=True):
 
     @staticmethod
     def of(document: Doc) -> LimitRange:
-        limit_range = read(document, LimitRange)
+        limit_range = as_struct(document, LimitRange)
         for index, item in enumerate(document.get("spec", {}).get("limits", ())):
             for field in ("min", "max", "default", "defaultRequest", "maxLimitRequestRatio"):
                 in_nanos(item.get(field, {}), f"spec.limits[{index}].{field}")

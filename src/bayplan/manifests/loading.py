@@ -2,7 +2,6 @@
 
 import gc
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +12,6 @@ import msgspec
 
 from bayplan.documents import Entry, entry_of, read_entries
 from bayplan.errors import InputError
-from bayplan.manifests.budgets import budget_status
 from bayplan.manifests.catalog import DAEMON_SET, NODE_POOL, Catalog
 from bayplan.manifests.controllers import Controllers
 from bayplan.manifests.decoding import as_stored, decode, namespace_named
@@ -25,6 +23,7 @@ from bayplan.manifests.manifest import Key, blame
 from bayplan.manifests.nodepool import NodePool
 from bayplan.manifests.ownership import Ownership
 from bayplan.manifests.pods import Made, PodFactory
+from bayplan.manifests.review import review
 from bayplan.manifests.storage import Storage
 from bayplan.manifests.warnings import Warnings
 from bayplan.objects import (
@@ -107,8 +106,9 @@ class _Assembly:
         self.expand_workloads()
         self.pods.sort(key=lambda placed: placed[0])
         pods = [pod for _, pod in self.pods if pod.uid not in self.controllers.removed]
-        self.compute_budgets(pods)
+        self.keep((DISRUPTION_BUDGET, budget) for budget in self.result.budgets(pods))
         self.add_namespaces(pods)
+        review(self.inventory, self.objects, pods)
         objects = {kind: list(found.values()) for kind, found in self.objects.items()}
         self.result.objects = objects | {POD: pods}
         return self.result
@@ -188,24 +188,12 @@ class _Assembly:
             made: Made = []
             if workload in unsettled:
                 made = controllers.reconcile(workload, nodes)
-            elif workload.kind is DAEMON_SET and new_nodes:
-                made = controllers.daemons(workload, new_nodes)
+            elif workload.kind is DAEMON_SET:
+                made = controllers.daemons(workload, new_nodes) if new_nodes else []
+            else:
+                controllers.note_shortfall(workload)
             # Daemons are on a node from the moment it joins, so they queue ahead of the rest.
             self.keep(made, -1 if workload.kind is DAEMON_SET else workload.manifest.position)
-
-    def compute_budgets(self, pods: list[Pod]) -> None:
-        budgets = [m for m in self.inventory[DISRUPTION_BUDGET] if not m.dumped]
-        neighbours = defaultdict(list)
-        for pod in pods if budgets else ():
-            neighbours[pod.namespace].append(pod)
-        for manifest in budgets:
-            document = manifest.document()
-            with blame(manifest):
-                status = budget_status(document, neighbours[manifest.namespace], self.ownership)
-                # Some generators write a status of zeros. One that holds less was meant.
-                if "expectedPods" in document.get("status", {"expectedPods": 0}):
-                    document["status"] = status
-                self.keep([(DISRUPTION_BUDGET, DISRUPTION_BUDGET.convert(document))])
 
     def add_namespaces(self, pods: list[Pod]) -> None:
         known = self.objects[NAMESPACE]

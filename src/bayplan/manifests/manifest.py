@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from bayplan.errors import InputError
 from bayplan.objects import Kind
 
-T = TypeVar("T")
 Doc = dict[str, Any]
 Key = tuple[str, str]
 """Namespace and name."""
@@ -37,7 +36,10 @@ class Manifest(msgspec.Struct, eq=False):
     def document(self) -> Doc:
         """A fresh copy without nulls, with its name and namespace filled in."""
         with blame(self):
-            document: Doc = without_nulls(msgspec.json.decode(self.json))
+            json = bytes(self.json)
+            document: Doc = msgspec.json.decode(json)
+            if b"null" in json:
+                document = without_nulls(document)
         metadata = document.setdefault("metadata", {})
         metadata["name"] = self.name
         if self.kind.namespaced:
@@ -62,16 +64,6 @@ def blame(culprit: object, under: str = "") -> Iterator[None]:
         raise InputError(f"{culprit}: {under}{error}") from None
     except RecursionError:
         raise InputError(f"{culprit}: nested too deeply") from None
-
-
-def read(value: object, shape: type[T]) -> T:
-    """`value` as a struct. A ValueError leads with the field."""
-    try:
-        return msgspec.convert(value, shape)
-    except msgspec.ValidationError as error:
-        cause, _, field = str(error).partition(" - at `$")
-        field = field.strip(".`")
-        raise ValueError(f"{field}: {cause}" if field else cause) from None
 
 
 def without_nulls(value: Any) -> Any:

@@ -7,9 +7,10 @@ from typing import Annotated, Literal
 import msgspec
 
 from bayplan.manifests.limits import MAX_POOL_NODES
-from bayplan.manifests.manifest import Doc, read
+from bayplan.manifests.manifest import Doc
 from bayplan.manifests.pool_devices import PoolDevices, slices_for
 from bayplan.objects import HOSTNAME, ZONE
+from bayplan.objects.kind import as_struct
 from bayplan.objects.quantity import ResourceList, in_nanos, is_scalar
 
 POOL_LABEL = "bayplan/pool"
@@ -54,7 +55,7 @@ class NodePool(_Strict, frozen=True):
 
     @staticmethod
     def of(document: Doc) -> NodePool:
-        pool = read(document, NodePool)
+        pool = as_struct(document, NodePool)
         spec = pool.spec
         for resource in in_nanos(spec.capacity, "spec.capacity"):
             if resource not in _NATIVE and not is_scalar(resource):

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from bayplan.manifests.catalog import WORKLOADS
+from bayplan.manifests.catalog import AUTOSCALER, WORKLOADS
 from bayplan.manifests.inventory import Inventory
+from bayplan.manifests.manifest import blame
 from bayplan.manifests.templates import TEMPLATE_HASH
-from bayplan.manifests.workload import Workload
+from bayplan.manifests.workload import Autoscaling, Workload
 from bayplan.objects import REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, Pod
+from bayplan.objects.kind import as_struct
 from bayplan.objects.meta import OwnerReference
 
 _SHORT = {(kind.api_version, kind.kind): short for kind, short in WORKLOADS.items()}
@@ -17,6 +19,13 @@ class Ownership:
     def __init__(self, inventory: Inventory) -> None:
         workloads = (Workload(manifest) for kind in WORKLOADS for manifest in inventory[kind])
         self.workloads = {str(workload): workload for workload in workloads}
+        for manifest in inventory[AUTOSCALER]:
+            with blame(manifest, "spec."):
+                bounds = as_struct(manifest.document().get("spec", {}), Autoscaling)
+            target = bounds.scale_target_ref
+            short = _SHORT.get(("apps/v1", target.kind))
+            if workload := self.workloads.get(f"{manifest.namespace}/{short}/{target.name}"):
+                workload.bounds = bounds
 
     def assign(self, pods: Iterable[Pod]) -> None:
         """Give each workload its pods, those that it has through a ReplicaSet or Job too."""
@@ -33,6 +42,7 @@ class Ownership:
         for workload in self.workloads.values():
             if workload.kind in (REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET):
                 self._adopt(workload, orphans[workload.namespace])
+            workload.found = sum(not pod.terminating for pod in workload.pods)
 
     def chain(self, pod: Pod) -> list[Workload]:
         """The pod's controller, then that one's, as far as they are in the input."""

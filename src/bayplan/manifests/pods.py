@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -11,15 +11,16 @@ from bayplan.manifests.admission import Admission, merge_label_keys
 from bayplan.manifests.claims import ClaimMaker
 from bayplan.manifests.inventory import Inventory
 from bayplan.manifests.manifest import Doc, Key, Manifest, blame, dig
+from bayplan.manifests.slips import slips
 from bayplan.manifests.storage import Storage
 from bayplan.manifests.validation import check_pod
-from bayplan.objects import POD, Kind, Pod
+from bayplan.objects import POD, VOLUME_CLAIM, Kind, Pod
 
-T = TypeVar("T")
 Made = list[tuple[Kind[Any], Any]]
 """New objects with their kinds. Each comes after those that it needs: a pod after its claims."""
 
 _ALPHABET = "bcdfghjklmnpqrstvwxz2456789"  # as in the API server's names: it spells no words
+_REMEMBERED = 10_000
 
 
 class PodFactory:
@@ -29,17 +30,31 @@ class PodFactory:
         self.device_claims = ClaimMaker(inventory)
         self._whole = POD in inventory.whole
         self._given = inventory.pods.keys(), inventory.manifests[POD].keys()
+        self._admitted: dict[bytes, Doc] = {}
         self._uses: Counter[Key] = Counter()
         self._drawn: Counter[Key] = Counter()
 
     def from_manifest(self, manifest: Manifest) -> Doc:
         """A Pod manifest as the API server would store it."""
-        document = manifest.document()
-        with blame(manifest):
-            check_pod(document)
-            self.admission.admit(document["spec"], manifest.namespace, manifest)
-        merge_label_keys(document["spec"], document["metadata"].get("labels", {}))
-        return document
+        document, warnings = manifest.document(), self.inventory.warnings
+        # Generated files repeat a pod but for these two, and one check then does for all.
+        name, placed = document["metadata"].pop("name"), {}
+        if dig(document, "spec", "nodeName"):
+            placed["nodeName"] = document["spec"].pop("nodeName")
+        written = msgspec.json.encode(document)
+        if (admitted := self._admitted.get(written)) is None:
+            before = warnings.count
+            for slip in slips(POD, document):
+                warnings.add(slip, manifest)
+            with blame(manifest):
+                check_pod(document)
+                self.admission.admit(document["spec"], manifest.namespace, manifest)
+            merge_label_keys(document["spec"], document["metadata"].get("labels", {}))
+            admitted = document
+            if warnings.count == before and len(self._admitted) < _REMEMBERED:
+                self._admitted[written] = document
+        metadata = admitted["metadata"] | {"name": name}
+        return admitted | {"metadata": metadata, "spec": admitted["spec"] | placed}
 
     def fresh_name(self, namespace: str, prefix: str) -> str:
         """`prefix` and five characters that look random but are the same on every run."""
@@ -91,6 +106,9 @@ class PodFactory:
         for volume in pod["spec"].get("volumes", ()):
             if template := dig(volume, "ephemeral", "volumeClaimTemplate"):
                 name = f"{metadata['name']}-{volume['name']}"
+                given = self.inventory.manifests[VOLUME_CLAIM].get((metadata["namespace"], name))
+                if given and not given.dumped:
+                    continue
                 owner = owner_reference(POD, metadata["name"], metadata["uid"])
                 yield from self.storage.claim(template, metadata["namespace"], name, about, owner)
 
@@ -105,9 +123,9 @@ def digest(data: bytes, length: int) -> str:
     return "".join([_ALPHABET[byte % len(_ALPHABET)] for byte in hashed])
 
 
-def copied(document: T) -> T:
-    copy: T = msgspec.json.decode(msgspec.json.encode(document))
-    return copy
+def copied(value: object) -> Doc:
+    """A deep copy of a document, or a struct as a document."""
+    return msgspec.json.decode(msgspec.json.encode(value), type=Doc)
 
 
 def pods_in(made: Made) -> list[Pod]:

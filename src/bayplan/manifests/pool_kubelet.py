@@ -9,7 +9,7 @@ import msgspec
 from bayplan.documents import read_documents
 from bayplan.errors import InputError
 from bayplan.kubelet import KubeletConfig, Machine
-from bayplan.kubelet.config import KIND
+from bayplan.kubelet.config import KIND, UNKNOWN
 from bayplan.manifests.manifest import Doc, blame, without_nulls
 from bayplan.objects.quantity import Quantity, ResourceList, from_nanos, in_nanos, is_extended
 
@@ -30,7 +30,7 @@ class PoolMachine(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fi
 def machine_of(capacity: ResourceList, kubelet: Doc | None, given: PoolMachine) -> Machine:
     size = _amounts(capacity, "spec.capacity")
     try:
-        config = KubeletConfig() if kubelet is None else KubeletConfig.of(kubelet)
+        config = UNKNOWN if kubelet is None else KubeletConfig.of(kubelet)
     except ValueError as error:
         raise ValueError(f"spec.kubelet.{error}") from None
     if config.max_pods and size.get("pods", config.max_pods) != config.max_pods:

@@ -1,5 +1,7 @@
 """A workload's pod template, as its controller and then the API server would fill it in."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import msgspec
@@ -8,6 +10,7 @@ from bayplan.manifests.admission import REQUIRED, merge_label_keys
 from bayplan.manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
 from bayplan.manifests.manifest import Doc, blame, dig
 from bayplan.manifests.pods import Made, PodFactory, copied, digest, owner_reference
+from bayplan.manifests.resources import containers
 from bayplan.manifests.validation import check_pod
 from bayplan.manifests.workload import Workload
 from bayplan.objects import POD, REPLICA_SET, STATEFUL_SET, NodeObject, Pod
@@ -64,6 +67,14 @@ class Template:
         if pod.metadata.controller and self.workload.kind is not CRON_JOB:
             self.revision = pod.labels.get(label, self.revision)
             self.owner = msgspec.to_builtins(pod.metadata.controller)
+
+    def inject_as_in(self, pod: Pod, made_from: Template) -> None:
+        """Add the containers that webhooks gave a running pod, such as a service mesh's proxy."""
+        named = {each.get("name") for each in containers(made_from._spec) + containers(self._spec)}
+        spec = copied(pod.spec)
+        for field in ("initContainers", "containers"):
+            if injected := [each for each in spec.get(field, ()) if each.get("name") not in named]:
+                self._spec[field] = injected + self._spec.get(field, [])
 
     def admitted(self, own_labels: dict[str, str] | None = None) -> Doc:
         labels = self.workload.template_labels | self._controller_labels() | (own_labels or {})

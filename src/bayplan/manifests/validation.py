@@ -3,8 +3,9 @@
 from typing import Any
 
 from bayplan.manifests.admission import selecting_rules
-from bayplan.manifests.manifest import Doc, read
+from bayplan.manifests.manifest import Doc
 from bayplan.objects import Fields
+from bayplan.objects.kind import as_struct
 from bayplan.objects.pod import PodFields
 from bayplan.objects.podspec import PodSpec
 from bayplan.objects.quantity import in_nanos, is_extended, is_scalar
@@ -51,13 +52,13 @@ class _LabelKeys(Fields, frozen=True):
 
 def check_pod(document: Doc) -> None:
     """Raise a ValueError that names the field. Admission can then rely on every type."""
-    spec = read({"metadata": {}} | document, PodFields).spec
+    spec = as_struct({"metadata": {}} | document, PodFields).spec
     if not spec.containers:
         raise ValueError("spec.containers: must be given")
-    read(document, _ReadByAdmission)
+    as_struct(document, _ReadByAdmission)
     for rule in selecting_rules(document["spec"]):
         try:
-            read(rule, _LabelKeys)
+            as_struct(rule, _LabelKeys)
         except ValueError as error:
             raise ValueError(f"spec: {error}") from None
     _check_resources(spec)

@@ -8,9 +8,11 @@ _MOST = 100
 class Warnings:
     def __init__(self) -> None:
         self._seen: dict[str, tuple[object, int]] = {}
+        self.count = 0
 
     def add(self, text: str, about: object = None) -> None:
         """`about` becomes text only if it is shown: finding a line in JSON takes a scan."""
+        self.count += 1
         first, count = self._seen.get(text, (about, 0))
         self._seen[text] = first, count + 1
 

@@ -9,8 +9,9 @@ import msgspec
 
 from bayplan.manifests.catalog import CRON_JOB, DAEMON_SET, JOB, WORKLOADS
 from bayplan.manifests.limits import MAX_MADE_PODS
-from bayplan.manifests.manifest import Doc, Manifest, blame, dig, read
+from bayplan.manifests.manifest import Doc, Manifest, blame, dig
 from bayplan.objects import REPLICATION_CONTROLLER, Fields, Kind, ObjectMeta, Pod, Selector
+from bayplan.objects.kind import as_struct
 from bayplan.objects.meta import Named
 from bayplan.objects.selectors import LabelSelector, compile_selector
 
@@ -48,12 +49,38 @@ class WorkloadSpec(Fields, frozen=True):
     volume_claim_templates: tuple[dict[str, Any], ...] = ()
 
 
+class _Target(Fields, frozen=True):
+    kind: str
+    name: str
+
+
+class Autoscaling(Fields, frozen=True):
+    """The spec of a HorizontalPodAutoscaler."""
+
+    scale_target_ref: _Target
+    max_replicas: _Count
+    min_replicas: _Pods = 1
+
+
 class _Selecting(Fields, frozen=True):
     selector: LabelSelector
 
 
 class _SelectingByLabels(Fields, frozen=True):
     selector: dict[str, str]
+
+
+class _Counts(Fields, frozen=True):
+    replicas: int = 0
+    observed_generation: int = 0
+
+
+class _Counted(Fields, frozen=True):
+    spec: _Counts = _Counts()
+    status: _Counts = _Counts()
+
+
+_decode_counted = msgspec.json.Decoder(_Counted).decode
 
 
 class Workload:
@@ -65,12 +92,15 @@ class Workload:
         self.namespace, self.name = manifest.key
         self.pods: list[Pod] = []
         """Its pods in the input, given or made."""
+        self.found = 0
+        """How many pods it was found with, terminating ones aside."""
         self.scaled_to: int | None = None
+        self.bounds: Autoscaling | None = None
 
     @cached_property
     def metadata(self) -> ObjectMeta:
         with blame(self.manifest):
-            named: Named = self.manifest.decoded or read(self.document, Named)
+            named: Named = self.manifest.decoded or as_struct(self.document, Named)
         return named.metadata
 
     @cached_property
@@ -81,6 +111,13 @@ class Workload:
     def running(self) -> Workload | None:
         """What the cluster has of a workload that is given as a manifest too."""
         return Workload(self.manifest.running) if self.manifest.running else None
+
+    @cached_property
+    def is_applied(self) -> bool:
+        """Whether it says what should be, not what is: a manifest, or an edited copy of a dump."""
+        running = self.running
+        edited = running is not None and running.document.get("spec") != self.document.get("spec")
+        return edited or not self.manifest.dumped
 
     @property
     def uid(self) -> str:
@@ -98,7 +135,7 @@ class Workload:
             if not isinstance(given, dict) or "template" not in given:
                 raise ValueError(f"{self.spec_path}.template: must be given")
         with blame(self.manifest, f"{self.spec_path}."):
-            return read(given, WorkloadSpec)
+            return as_struct(given, WorkloadSpec)
 
     @cached_property
     def selector(self) -> Selector:
@@ -106,10 +143,10 @@ class Workload:
         with blame(self.manifest, f"{self.spec_path}."):
             if self.kind is REPLICATION_CONTROLLER:
                 given["selector"] = self.spec.selector or self.template_labels
-                return Selector.of(read(given, _SelectingByLabels).selector)
+                return Selector.of(as_struct(given, _SelectingByLabels).selector)
             if not self.spec.selector:
                 raise ValueError("selector: must be given")
-            return compile_selector(read(given, _Selecting).selector)
+            return compile_selector(as_struct(given, _Selecting).selector)
 
     @property
     def template_labels(self) -> dict[str, str]:
@@ -124,9 +161,20 @@ class Workload:
             return len(self.pods)
         if self.kind in (JOB, CRON_JOB):
             return self._active_wanted()
-        if self.spec.replicas is None:  # Left to an autoscaler: applying keeps the count.
-            return self.running.replicas if self.running else 1
-        return self.spec.replicas
+        wanted = self.spec.replicas
+        if wanted is None:  # Left to an autoscaler: applying keeps the count.
+            wanted = self.running.replicas if self.running else self.found or 1
+        if self.bounds and wanted:  # At 0 an autoscaler keeps its hands off.
+            return max(self.bounds.min_replicas, min(wanted, self.bounds.max_replicas))
+        return wanted
+
+    def count_if_observed(self) -> int:
+        """`spec.replicas` if a controller has been at work on it, else 0. Nothing is kept."""
+        try:
+            counted = _decode_counted(self.manifest.json)
+        except ValueError:
+            return 0
+        return counted.spec.replicas if counted.status.observed_generation else 0
 
     def _active_wanted(self) -> int:
         spec, stored = self.spec, (self.running or self).document

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar, overload
 
@@ -11,6 +12,7 @@ from .meta import Named, Object
 
 T = TypeVar("T")
 Json = bytes | bytearray | memoryview | msgspec.Raw
+_JSON_TYPES: dict[type, str] = {dict: "object", list: "array"}
 
 
 class Kind(Generic[T]):
@@ -70,10 +72,10 @@ class Kind(Generic[T]):
     def convert(self, document: Mapping[str, Any], whole: bool = False) -> T:
         """As `decode`, from plain Python values."""
         if self._struct is None:
-            named = _convert({"metadata": document.get("metadata")}, Named)
+            named = as_struct({"metadata": document.get("metadata")}, Named)
             return self._finished(Object(named.metadata, document), None)
         raw = msgspec.json.encode(document) if whole else None
-        return self._finished(_convert(document, self._struct), raw)
+        return self._finished(as_struct(document, self._struct), raw)
 
     def _finished(self, fields: Any, raw: bytes | None) -> T:
         finished: T = self._finish(fields, raw) if self._finish else fields
@@ -83,15 +85,32 @@ class Kind(Generic[T]):
         return self.kind
 
 
-def _convert(document: Mapping[str, Any], struct: type[Any]) -> Any:
+def as_struct(value: Any, struct: type[T]) -> T:
+    """Raises a ValueError that leads with the field."""
     try:
         try:
-            return msgspec.convert(document, struct)
+            return msgspec.convert(value, struct)
         except msgspec.ValidationError:
-            return msgspec.convert(_without_nulls(document), struct)
+            return msgspec.convert(_without_nulls(value), struct)
     except msgspec.ValidationError as error:
-        cause, _, field = str(error).partition(" - at `$.")
-        raise ValueError(f"{field.rstrip('`')}: {cause}" if field else cause) from None
+        cause, _, path = str(error).partition(" - at `$")
+        field = _with_key(path.strip(".`"), value, cause)
+        if cause.startswith("Expected `str") and cause.endswith(("`int`", "`float`", "`bool`")):
+            cause += ": put it in quotes"
+        raise ValueError(f"{field}: {cause}" if field else cause) from None
+
+
+def _with_key(field: str, value: Any, cause: str) -> str:
+    """msgspec writes any key of a mapping as `[...]`. The first value of the wrong type is it."""
+    if field.count("[...]") != 1 or not field.endswith("[...]"):
+        return field
+    parent = field.removesuffix("[...]")
+    for step in re.findall(r"[^.[\]]+", parent):
+        value = value[int(step) if step.isdecimal() else step]
+    for key, item in value.items():
+        if cause.endswith(f"`{_JSON_TYPES.get(type(item), type(item).__name__)}`"):
+            return f"{parent}.{key}"
+    return field
 
 
 def _without_nulls(value: Any) -> Any:
