@@ -14,6 +14,8 @@ from .attached import Attached
 from .claims import claim_name, mounts, no_such_claim, not_made_for
 from .migration import Untranslatable, csi_handle, migration_of
 
+TOO_MANY = "node(s) exceed max volume count"
+
 
 class NodeVolumeLimits(Plugin):
     wakes_on = {
@@ -57,10 +59,10 @@ class NodeVolumeLimits(Plugin):
         if not (needs := {need for need in every if self._attached.limited(need.volume.driver)}):
             return None
         full = self._would_be_full(needs, nodes) if nodes.hypothetical else self._full(needs, nodes)
-        return Reject("node(s) exceed max volume count", full)
+        return Reject(TOO_MANY, full)
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
-        if (usage := self._attached.usage(node.name, node.pods)) is None:
+        if reason != TOO_MANY or (usage := self._attached.usage(node.name, node.pods)) is None:
             return None
         return (
             "; ".join(
