@@ -8,6 +8,7 @@ from .affinity import InterPodAffinity
 from .avoid_pods import NodePreferAvoidPods
 from .balance import NodeResourcesBalancedAllocation
 from .binder import DefaultBinder
+from .coscheduling import Coscheduling
 from .devices import DynamicResources
 from .fit import NodeResourcesFit
 from .gates import SchedulingGates
@@ -17,6 +18,7 @@ from .node_name import NodeName
 from .ports import NodePorts
 from .preemption import DefaultPreemption
 from .priority_sort import PrioritySort
+from .resource_strategy import ResourceStrategy
 from .spread import PodTopologySpread
 from .taints import TaintToleration
 from .unschedulable import NodeUnschedulable
@@ -45,6 +47,8 @@ BUILT_IN: Mapping[str, type[Plugin]] = {
         ImageLocality,
         DefaultBinder,
         # Off unless a profile enables them:
+        Coscheduling,
         NodePreferAvoidPods,
+        ResourceStrategy,
     )
 }
