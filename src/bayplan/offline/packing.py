@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from bayplan.cluster import Mask, Node
+from bayplan.manifests import Made
 from bayplan.objects import POD, Pod
 
 from .journal import pending_pods
@@ -83,14 +84,15 @@ def _unbind_all(scene: Scene) -> None:
         created = pod.metadata.creation_timestamp
         return created.timestamp() if created else inf
 
-    api, served, made = scene.engine.api, scene.engine.scheduler.profiles, []
+    api, served = scene.engine.api, scene.engine.scheduler.profiles
+    made: Made = []
     with scene.progress("Taking pods off their nodes", None):
         for pod in sorted(api.objects[POD].values(), key=age):
             movable = pod.node_name and not (pod.terminating or belongs_to_node(pod))
             if (
                 movable
                 and pod.spec.scheduler_name in served
-                and (new := scene.input.replacement(pod))
+                and (new := scene.engine.replacement(pod))
             ):
                 api.remove(POD, pod)
                 made += new

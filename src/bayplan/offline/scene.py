@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any, Self
@@ -15,6 +16,7 @@ from bayplan.config import Configuration
 from bayplan.config.stock import STOCK
 from bayplan.errors import InputError
 from bayplan.manifests.snapshot import gaps
+from bayplan.manifests.successors import successor
 from bayplan.objects import KINDS, NODE, POD, Kind, Pod
 
 from .blocking import Blocking
@@ -144,7 +146,7 @@ class Scene:
         objects = joined(self.input.objects, added)
         if check:
             self.removal.check(objects[NODE])
-        engine.replacement = self.input.replacement
+        engine.replacement = partial(successor, self.input)
         engine.api.load(objects)
         self.wait(engine.catch_up())
         gone = [n for n in objects[NODE] if n in self.removal or n.name in without_nodes]

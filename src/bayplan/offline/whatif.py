@@ -99,7 +99,7 @@ def remove_nodes(
     displaced = [pod for pod in pods if not (belongs_to_node(pod) or is_leaving(pod, loaded))]
     lost = []
     for pod in displaced:
-        made = loaded.replacement(pod)
+        made = list(engine.replacement(pod))
         if not made or made[-1][1].node_name in names:
             lost.append(pod.key)
         else:

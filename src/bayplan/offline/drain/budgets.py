@@ -84,7 +84,7 @@ def _budgets(
     def is_changed(pod: Pod) -> bool:
         workload = loaded.workload_of(pod)
         return pod.uid in placed or bool(
-            workload and (workload.scaled_to is not None or not workload.manifest.dumped)
+            workload and (workload.scaled_to is not None or workload.is_applied)
         )
 
     for key, budget in rehearsal.scene.engine.api.objects[DISRUPTION_BUDGET].items():

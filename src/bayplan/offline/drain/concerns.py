@@ -1,7 +1,8 @@
 """What stands in a drain's way, budgets apart, and what an operator should know before one."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from functools import cache, partial
 
 from bayplan.manifests import Workload
 from bayplan.manifests.catalog import JOB, WORKLOADS
@@ -10,8 +11,10 @@ from bayplan.manifests.manifest import dig
 from bayplan.manifests.policies import quota_overruns
 from bayplan.objects import NODE, VOLUME, VOLUME_CLAIM, Pod
 from bayplan.objects.quantity import spelt
+from bayplan.offline.explain import Explainer
 from bayplan.plugins.volumes.claims import named_claims
 from bayplan.plugins.volumes.reach import volume_reach
+from bayplan.wording import some
 
 from .answer import Concern, Reason
 from .rehearsal import Rehearsal
@@ -20,15 +23,16 @@ _Found = Iterator[tuple[Reason, str, str]]
 """Reason, message and pod."""
 _BUILT_IN = {(kind.api_version, kind.kind) for kind in WORKLOADS}
 _DEFAULT_BACKOFF_LIMIT = 6
+_EXPLAINED, _GROUPS = 10, 3
 
 
 def blockers(rehearsal: Rehearsal) -> list[Concern]:
-    checks = (_unplaced, _preempted, _over_quota, _failing_jobs)
+    checks = (_unplaced, partial(_pinned, stuck=True), _preempted, _over_quota, _failing_jobs)
     return _grouped(found for check in checks for found in check(rehearsal))
 
 
 def cautions(rehearsal: Rehearsal) -> list[Concern]:
-    checks = (_local_storage, _downtime, _replacements, _pending)
+    checks = (_local_storage, partial(_pinned, stuck=False), _downtime, _replacements, _pending)
     return _grouped(found for check in checks for found in check(rehearsal))
 
 
@@ -40,28 +44,53 @@ def _grouped(found: Iterable[tuple[Reason, str, str]]) -> list[Concern]:
 
 
 def _unplaced(rehearsal: Rehearsal) -> _Found:
+    reasons: dict[Hashable, str] = {}
     for pod, move in rehearsal.moves.items():
         if (successor := rehearsal.successors.get(pod)) is None:
             message = "no controller would replace them, so kubectl refuses without --force"
             yield "NoController", message, pod.key
         elif move.node is None:
-            yield from _pinned(rehearsal, pod)
-            yield "Unschedulable", move.message, pod.key
+            case = pod.metadata.controller, move.message
+            if case not in reasons:
+                plainly = len(reasons) < _EXPLAINED and _obstacles(rehearsal, successor)
+                reasons[case] = plainly or move.message
+            yield "Unschedulable", reasons[case], pod.key
         elif move.node in rehearsal.nodes:
             cause = "name the node" if successor.node_name else "tolerate the cordon"
             yield "ComesBack", f"their replacements {cause}, and land on {move.node}", pod.key
 
 
-def _pinned(rehearsal: Rehearsal, pod: Pod) -> _Found:
+def _obstacles(rehearsal: Rehearsal, successor: Pod) -> str:
+    """What keeps the pod off the other nodes, once the drain has come to rest."""
+    scene = rehearsal.scene
+    if (pod := rehearsal.now(successor)) is None:
+        return ""
+    answer = scene.wait(Explainer(scene.engine.scheduler, brief=0).explain(pod, alone=True))
+    parts = [refusal.detail or refusal.reason for refusal in answer.refusals]
+    for group in answer.groups:
+        if others := [name for name in group.nodes if name not in rehearsal.nodes]:
+            if others[0] == group.nodes[0]:
+                where = others[0] + f" and {len(others) - 1:,} more" * (len(others) > 1)
+                details = [each.closest or each.reason for each in group.obstacles]
+            else:  # The details are those of a drained node.
+                where, details = some(others, 1), [each.reason for each in group.obstacles]
+            parts.append(f"{where}: {', and '.join(details)}")
+    if len(rehearsal.nodes) == answer.node_count:
+        return "there is no other node"
+    return "" if answer.fits else "; ".join(parts[:_GROUPS]) + "; and more" * (len(parts) > _GROUPS)
+
+
+def _pinned(rehearsal: Rehearsal, *, stuck: bool) -> _Found:
     api = rehearsal.scene.engine.api
     others = [node for node in api.objects[NODE].values() if node.name not in rehearsal.nodes]
-    for name in named_claims(pod):
-        claim = api.find(VOLUME_CLAIM, name, pod.namespace)
-        volume = claim and api.find(VOLUME, claim.spec.volume_name)
-        if volume and volume.spec.node_affinity.required:
-            reach = volume_reach(volume)
-            count = sum(reach.matches(node.name, node.labels) for node in others)
-            if count < len(others) or not count:
+    in_reach = cache(lambda reach: sum(reach.matches(node.name, node.labels) for node in others))
+    for pod in rehearsal.successors:
+        for name in named_claims(pod) if stuck == (rehearsal.moves[pod].node is None) else ():
+            claim = api.find(VOLUME_CLAIM, name, pod.namespace)
+            volume = claim and api.find(VOLUME, claim.spec.volume_name)
+            if not (volume and volume.spec.node_affinity.required):
+                continue
+            if (count := in_reach(reach := volume_reach(volume))) < max(len(others), 1):
                 left = f"{count:,} of the other nodes" if count else "no other node"
                 message = f"volume {volume.metadata.name} of claim {name} is tied to {reach}"
                 yield "PinnedVolume", f"{message}, so {left} can reach it", pod.key

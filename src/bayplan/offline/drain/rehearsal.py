@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
-from bayplan.manifests import Made
 from bayplan.objects import NODE, POD, NodeObject, Pod, Taint
 from bayplan.offline.journal import pending_pods, placement
 from bayplan.offline.scene import Scene
@@ -36,7 +35,7 @@ class Rehearsal:
         scene.put((NODE, _cordoned(api.find(NODE, name))) for name in nodes)
         for pod in going:
             api.remove(POD, pod)
-        made: dict[Pod, Made] = {pod: scene.input.replacement(pod) for pod in order(self.evicted)}
+        made = {pod: list(engine.replacement(pod)) for pod in order(self.evicted)}
         self.successors: dict[Pod, Pod] = {pod: new[-1][1] for pod, new in made.items() if new}
         scene.put(each for new in made.values() for each in new)
         scene.settle("Placing evicted pods")
