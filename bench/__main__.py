@@ -15,6 +15,7 @@ from cyclopts import App, Parameter, validators
 
 from bench import live
 from bench.churn import churn_seconds_per_pod
+from bench.devices import GPUS_PER_NODE, gpu_cluster
 from bench.objects import Workload
 from bench.offline import command_seconds, simulate
 from bench.process import hardware
@@ -49,6 +50,7 @@ def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 
     """Every table."""
     print(f"{hardware()}, Python {platform.python_version()}, {nodes:,} nodes")
     race(nodes=nodes, workload=workload, repeat=repeat)
+    devices(nodes=nodes // 10)
     latency(nodes=nodes)
     sampling(nodes=nodes, workload=workload, repeat=repeat)
     scaling(nodes=nodes, repeat=repeat)
@@ -112,6 +114,25 @@ def _print_ratios(ratios: dict[str, tuple[float, ...]]) -> None:
     live_cells = at_least(time, 5), at_least(cpu, 5), at_least(memory, 1)
     row(f"geometric mean of {len(ratios)}", *live_cells, micros, at_least(engine, 100))
     print("\nThe offline time leaves out the API traffic that kube-scheduler's CPU includes.")
+
+
+@app.command
+def devices(
+    *, nodes: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 500, only: Only = None
+) -> None:
+    """Both schedulers fill nodes of eight GPUs with one-GPU pods, through ResourceClaims."""
+    heading(
+        f"Live: {nodes:,} nodes of {GPUS_PER_NODE} GPUs, launch to last binding",
+        *("scheduler", "pods", "last s", "CPU ms a pod", "peak MiB"),
+    )
+    cluster, results = gpu_cluster(nodes), []
+    for scheduler in [only] if only else get_args(Scheduler):
+        run = live.race(cluster, scheduler)
+        results.append((run.last_seconds, 1e3 * run.cpu_seconds_per_pod, run.peak_mib))
+        row(scheduler, run.pods, *results[-1])
+    if not only:
+        ratios = (at_least(theirs / ours, 1) for theirs, ours in zip(*results, strict=True))
+        row("ratio", "", *ratios)
 
 
 @app.command

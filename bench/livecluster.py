@@ -37,11 +37,7 @@ class LiveCluster:
 
     def start(self) -> None:
         version = self.plane.call("GET", "/api/v1/pods?limit=1")["metadata"]["resourceVersion"]
-        query = f"watch=1&resourceVersion={version}&fieldSelector=spec.nodeName!%3D"
-        headers = {"Authorization": f"Bearer {self.plane.tokens['admin']}"}
-        self._watch.timeout = None
-        self._watch.request("GET", f"/api/v1/pods?{query}", headers=headers)
-        self._helpers.append(self._pool.submit(self._note_bindings, self._watch.getresponse()))
+        self._helpers.append(self._pool.submit(self._note_bindings, self._watch_from(version)))
         if period := self.workload.heartbeat_seconds:
             self._helpers.append(self._pool.submit(self._update_nodes, period))
 
@@ -84,13 +80,29 @@ class LiveCluster:
     def validate(self) -> None:
         homes = {key(pod): pod["spec"].get("nodeName") for pod in self.plane.items("Pod")}
         placed = {key(pod): homes.get(key(pod)) or "" for pod in self.workload.pending}
-        validate(self.workload, placed, {key(pod) for pod in self.workload.running} - homes.keys())
+        evicted = {key(pod) for pod in self.workload.running} - homes.keys()
+        validate(self.workload, placed, evicted, self.plane.items("ResourceClaim"))
+
+    def _watch_from(self, version: str) -> http.client.HTTPResponse:
+        query = f"watch=1&resourceVersion={version}&fieldSelector=spec.nodeName!%3D"
+        headers = {"Authorization": f"Bearer {self.plane.tokens['admin']}"}
+        self._watch.timeout = None
+        self._watch.request("GET", f"/api/v1/pods?{query}", headers=headers)
+        return self._watch.getresponse()
 
     def _note_bindings(self, watch: http.client.HTTPResponse) -> None:
-        for line in watch:
-            if line.startswith(b'{"type":"ADDED"'):
-                self.bindings.append((time.monotonic(), line))
-        raise RuntimeError("the benchmark's own watch ended")
+        """The server closes a watch that falls behind a burst, so resume it."""
+        while True:
+            line = b"{}"
+            for line in watch:
+                if line.startswith(b'{"type":"ADDED"'):
+                    self.bindings.append((time.monotonic(), line))
+            if self._stopping.is_set():
+                return
+            last = json.loads(line).get("object", {})
+            if last.get("kind") != "Pod":
+                raise RuntimeError(f"the benchmark's own watch ended: {last}")
+            watch = self._watch_from(last["metadata"]["resourceVersion"])
 
     def _update_nodes(self, period: float) -> None:
         due = time.monotonic()

@@ -8,8 +8,9 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 
+from bench.devices import allocation_faults
 from bench.objects import PREFERRED, REQUIRED, Workload, key
 from tools.apiclient import Json
 
@@ -22,9 +23,15 @@ class InvalidPlacement(RuntimeError):
     pass
 
 
-def validate(workload: Workload, placed: Mapping[str, str], evicted: Collection[str] = ()) -> None:
+def validate(
+    workload: Workload,
+    placed: Mapping[str, str],
+    evicted: Collection[str] = (),
+    claims: Collection[Json] = (),
+) -> None:
     """`placed` maps each pending pod's `namespace/name` to its node; `evicted` were running."""
-    if faults := list(islice(_Outcome(workload, placed, set(evicted)).faults(), 5)):
+    of_pods = _Outcome(workload, placed, set(evicted)).faults()
+    if faults := list(islice(chain(of_pods, allocation_faults(workload, placed, claims)), 5)):
         raise InvalidPlacement(f"invalid placements: {'; '.join(faults)}")
 
 
@@ -139,7 +146,9 @@ class _Outcome:
 
 def _require_known_rules(pod: Json) -> None:
     spec = pod["spec"]
-    unknown = spec.keys() - CHECKED - HARMLESS - {"volumes"}
+    unknown = spec.keys() - CHECKED - HARMLESS - {"volumes", "resourceClaims"}
+    if not all("resourceClaimName" in entry for entry in spec.get("resourceClaims", [])):
+        unknown.add("resourceClaims")
     unknown |= {kind for v in spec.get("volumes", []) for kind in v} - {"name", "projected"}
     unknown |= spec.get("affinity", {}).get("nodeAffinity", {}).keys() - {PREFERRED}
     unknown |= {"hostPort"} & {f for c in spec["containers"] for p in c.get("ports", []) for f in p}
