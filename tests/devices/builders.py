@@ -2,6 +2,7 @@
 
 import msgspec
 
+from bayplan import Cycle
 from bayplan.objects import RESOURCE_CLAIM
 from bayplan.plugins.devices import DynamicResources
 from tests.live.builders import pod
@@ -107,3 +108,11 @@ def stored(box, name):
     """A claim as the simulation has it, or None."""
     found = box.plugin(DynamicResources).handle.api.find(RESOURCE_CLAIM, name, "default")
     return found and msgspec.json.decode(msgspec.json.encode(found))
+
+
+def described(box, name):
+    """What the plugin says about a pod on the first node."""
+    plugin, cycle = box.plugin(DynamicResources), Cycle(box.pod(name), dry_run=True)
+    assert plugin.pre_filter(cycle, box.nodes) is None
+    [reject] = plugin.filter(cycle, box.nodes)
+    return plugin.describe(cycle, box.nodes[0], reject.reason)

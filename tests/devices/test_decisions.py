@@ -4,8 +4,7 @@ import logging
 
 import pytest
 
-from bayplan import Cycle
-from bayplan.plugins.devices import DynamicResources, search
+from bayplan.plugins.devices import search
 from bayplan.testing import Sandbox, profile
 from tests.devices import edges
 from tests.devices.builders import (
@@ -15,6 +14,7 @@ from tests.devices.builders import (
     ask,
     asking,
     claim,
+    described,
     device,
     device_class,
     gpus,
@@ -224,10 +224,3 @@ def test_describe_says_where_an_allocated_claim_is():
     assert described(box, "p") == (
         "claim default/c has devices that only nodes with metadata.name=b can use"
     )
-
-
-def described(box, name):
-    plugin, cycle = box.plugin(DynamicResources), Cycle(box.pod(name), dry_run=True)
-    assert plugin.pre_filter(cycle, box.nodes) is None
-    [reject] = plugin.filter(cycle, box.nodes)
-    return plugin.describe(cycle, box.nodes[0], reject.reason)
