@@ -52,7 +52,10 @@ class Running:
             assert text in self.log or not ended, self.log
             return text in self.log
 
-        wait_for(logged, what=f"{text!r} in the log")
+        try:
+            wait_for(logged, 40)
+        except TimeoutError:
+            raise AssertionError(f"{text!r} is not in the log:\n{self.log[-3000:]}") from None
         return self
 
     def get(self, path, token=None, tls=None):

@@ -41,11 +41,10 @@ def test_a_bind_whose_reply_is_lost_keeps_its_room_while_the_watch_lags(plane, p
     plane.apply([node("a", cpu=1), pod("first"), pod("second")])
     proxy.on(BIND, apply_then(loss))
     with proxy.lagging():
-        scheduler = launch(scale=0.15)
+        scheduler = launch("--pod-max-in-unschedulable-pods-duration=50ms", scale=0.15)
         wait_for(lambda: events(plane, "Scheduled"))
-        plane.apply(node("a", cpu="1500m"))  # has the second pod tried again
-        attempts = "scheduler_schedule_attempts_total"
-        wait_for(lambda: scheduler.metric(attempts, result="unschedulable") >= 2)
+        tries = scheduler.log.count("cannot schedule default/second")
+        wait_for(lambda: scheduler.log.count("cannot schedule default/second") > tries)
         assert placements(plane) == {"first": "a", "second": None}
     assert len(proxy.seen(BIND)) == 1
     assert condition(plane, "first")["status"] == "True"
