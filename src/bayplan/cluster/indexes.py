@@ -1,5 +1,6 @@
 """Counts of placed pods per row. Each is built when first asked for, then kept up to date."""
 
+import logging
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Iterable
 
@@ -8,6 +9,8 @@ from bayplan.objects.selectors import NOTHING
 
 from .columns import Tally
 from .selector_index import SelectorIndex
+
+log = logging.getLogger("bayplan")
 
 KeysOf = Callable[[Pod], Iterable[Hashable]]
 Placements = dict[str, tuple[Pod, int]]
@@ -39,15 +42,21 @@ class PodIndexes:
         else:
             del self.placed[pod.uid]
         for follower in self.followers:
-            follower(pod)
+            try:
+                follower(pod)
+            except Exception:
+                log.exception("a plugin's follower failed: %r", follower)
         for key in self._by_label:
             self._file(key, pod, sign)
         for selector in self._selectors.matching(pod.namespace, pod.labels):
             if selector.terminating or not pod.terminating:
                 self._matching[selector].add(row, sign)
         for keys_of, tallies in self._holding.items():
-            for held in keys_of(pod):
-                _add(tallies, held, row, sign)
+            try:
+                for held in keys_of(pod):
+                    _add(tallies, held, row, sign)
+            except Exception:  # It is built anew when next read, and then fails in its own plugin.
+                self._holding = {k: v for k, v in self._holding.items() if k is not keys_of}
         for term in pod.rules.terms:
             if term not in self._terms:
                 listed = term.namespaces if term.namespace_labels == NOTHING else None

@@ -1,7 +1,10 @@
 """The objects of one kind."""
 
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
+
+log = logging.getLogger("bayplan")
 
 T = TypeVar("T")
 
@@ -72,7 +75,10 @@ class Store(Generic[T]):
     def _changed(self, old: T | None, new: T | None) -> None:
         self.version += 1
         for follower in self._followers:
-            follower(old, new)
+            try:
+                follower(old, new)
+            except Exception:
+                log.exception("a plugin's follower failed: %r", follower)
 
 
 def _key(obj: Any) -> tuple[str, str]:

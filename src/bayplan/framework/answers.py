@@ -68,13 +68,18 @@ class SchedulingError(Exception):
     """A fault that its message explains in full, so it is reported without a traceback."""
 
 
+class WrongAnswer(Exception):
+    """A hook answered with something that it may not. That is a bug, so it is logged as one."""
+
+
 class PluginError(SchedulingError):
     """A plugin raised an exception or gave an answer that makes no sense."""
 
     def __init__(self, plugin: str, hook: str, cause: Exception) -> None:
         self.plugin = plugin
         self.expected = isinstance(cause, SchedulingError | ApiError)
-        detail = str(cause) if self.expected else f"{type(cause).__name__}: {cause}"
+        plain = self.expected or isinstance(cause, WrongAnswer)
+        detail = str(cause) if plain else f"{type(cause).__name__}: {cause}"
         point = hook.title().replace("_", "")
         super().__init__(f'running {point} plugin "{plugin}": {detail}')
         self.__cause__ = cause

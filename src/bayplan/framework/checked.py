@@ -10,7 +10,7 @@ import numpy as np
 from bayplan.cluster import Nodes
 from bayplan.objects import Pod
 
-from .answers import MAX_SCORE, Nominate, Only, Reject, SchedulingError, Scores, Skip, Wait
+from .answers import MAX_SCORE, Nominate, Only, Reject, Scores, Skip, Wait, WrongAnswer
 from .cycle import Cycle
 from .plugin import Plugin, overrides
 
@@ -75,11 +75,11 @@ def comparable_keys(sort_key: Hook) -> Hook:
     def checked(pod: Pod, since: float) -> tuple[Any, ...]:
         answer = sort_key(pod, since)
         key = answer if isinstance(answer, tuple) else (answer,)
-        for place, part in enumerate(key):
-            text = isinstance(part, str)
-            if not (text or (isinstance(part, Real) and not isnan(part))):
+        for part in key:  # First, or a bad key would set the types for all that follow.
+            if not (isinstance(part, str) or (isinstance(part, Real) and not isnan(part))):
                 raise _wrong(answer, "a tuple of numbers and strings")
-            if is_text.setdefault(place, text) != text:
+        for place, part in enumerate(key):
+            if is_text.setdefault(place, text := isinstance(part, str)) != text:
                 raise _wrong(answer, "the same types as for other pods")
         return key
 
@@ -96,10 +96,15 @@ def check_answer(hook: str, answer: Any, arguments: Sequence[Any]) -> Any:
         raise _wrong(answer, f"{', '.join(names)} or None")
     if isinstance(answer, Reject):
         if answer.where is not None or not isinstance(answer.resolvable, bool):
-            raise SchedulingError("only filter may answer with a Reject that holds a mask")
+            raise WrongAnswer("only filter may answer with a Reject that holds a mask")
         _check_reason(answer)
     if isinstance(answer, Wait) and not (isfinite(answer.seconds) and answer.seconds >= 0):
         raise _wrong(answer, "a wait of zero or more seconds")
+    if isinstance(answer, Nominate):
+        if not isinstance(answer.node, str | None):
+            raise _wrong(answer.node, "Nominate with the name of a node, or None")
+        if not all(isinstance(victim, Pod) for victim in answer.victims):
+            raise _wrong(answer.victims, "Nominate with victims that are pods")
     if isinstance(answer, Only):
         if isinstance(answer.nodes, str):
             raise _wrong(answer, "Only with a list of node names")
@@ -131,7 +136,7 @@ def _check_reason(reject: Reject) -> None:
 def _mask(value: Any, field: str, size: int) -> Any:
     mask = np.array(value)
     if mask.shape != (size,) or (size and mask.dtype != np.bool_):
-        raise SchedulingError(
+        raise WrongAnswer(
             f"Reject.{field} must hold one bool for each of {size} nodes, "
             f"not {mask.dtype} of shape {mask.shape}"
         )
@@ -141,9 +146,10 @@ def _mask(value: Any, field: str, size: int) -> Any:
 def _numbers(answer: Any, size: int) -> Any:
     scores = np.asarray(answer)
     if scores.dtype.kind not in "iuf":
-        raise _wrong(answer[0] if isinstance(answer, list) else answer, "numbers")
+        each = answer if isinstance(answer, list) else ()
+        raise _wrong(next((one for one in each if not isinstance(one, Real)), answer), "numbers")
     if scores.shape not in ((), (size,)):
-        raise SchedulingError(f"answered with shape {scores.shape} for {size} nodes")
+        raise WrongAnswer(f"answered with shape {scores.shape} for {size} nodes")
     return scores
 
 
@@ -155,7 +161,7 @@ def _in_range(scores: Any, nodes: Nodes) -> Scores:
     if not valid:
         every = np.broadcast_to(scores, len(nodes))
         index = int(np.argmin((every >= 0) & (every <= MAX_SCORE)))
-        raise SchedulingError(
+        raise WrongAnswer(
             f"gave node {nodes[index].name} the score {every[index]}; "
             f"a score must be from 0 to {MAX_SCORE}"
         )
@@ -165,6 +171,6 @@ def _in_range(scores: Any, nodes: Nodes) -> Scores:
     return whole
 
 
-def _wrong(answer: Any, wanted: str) -> SchedulingError:
+def _wrong(answer: Any, wanted: str) -> WrongAnswer:
     got = "a bare array" if isinstance(answer, np.ndarray) else f"{answer!r:.80}"
-    return SchedulingError(f"answered with {got}; expected {wanted}")
+    return WrongAnswer(f"answered with {got}; expected {wanted}")

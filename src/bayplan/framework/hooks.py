@@ -1,5 +1,6 @@
 """A plugin's hook, ready to be called."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from inspect import iscoroutinefunction
@@ -14,7 +15,9 @@ log = logging.getLogger("bayplan")
 Timing = Callable[[str, str, float], None]
 """Hears a plugin's name, a hook's name, and the seconds that the call took."""
 
-SLOW_SECONDS = 0.1
+SLOW_SECONDS = 0.01
+"""What a call may take. A hook is slow once its calls are `_SLOW_DEBT_SECONDS` over that in all."""
+_SLOW_DEBT_SECONDS = 0.25
 _SLOW_REPEAT_SECONDS = 60
 
 
@@ -44,17 +47,19 @@ def bind_hook(plugin: Plugin, hook: str, timing: Timing | None) -> Bound:
 
 
 def _watched(name: str, hook: str, call: Hook, foreign: bool, timing: Timing | None) -> Hook:
-    warned = -float(_SLOW_REPEAT_SECONDS)
+    warned, debt = -float(_SLOW_REPEAT_SECONDS), 0.0
     # The binding hooks run beside the loop, where waiting is their job.
     holds_up_loop = foreign and not hook.endswith("bind")
 
     def finish(answer: Any, arguments: tuple[Any, ...], started: float) -> Any:
-        nonlocal warned
+        nonlocal warned, debt
         now = perf_counter()
         if timing:
             timing(name, hook, now - started)
-        if holds_up_loop and now - started > SLOW_SECONDS and now - warned > _SLOW_REPEAT_SECONDS:
-            warned = now
+        if (debt := min(debt, _SLOW_DEBT_SECONDS) + now - started - SLOW_SECONDS) < 0:
+            debt = 0.0
+        elif holds_up_loop and debt > _SLOW_DEBT_SECONDS and now - warned > _SLOW_REPEAT_SECONDS:
+            warned, debt = now, 0.0
             took = 1000 * (now - started)
             log.warning("plugin %s is slow: %s held up scheduling for %.0f ms", name, hook, took)
         return check_answer(hook, answer, arguments) if foreign else answer
@@ -65,6 +70,12 @@ def _watched(name: str, hook: str, call: Hook, foreign: bool, timing: Timing | N
 
     async def watched_async(*arguments: Any) -> Any:
         started = perf_counter()
-        return finish(await call(*arguments), arguments, started)
+        try:
+            answer = await call(*arguments)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise RuntimeError("something that it awaited was cancelled") from error
+        return finish(answer, arguments, started)
 
     return watched_async if iscoroutinefunction(call) else watched

@@ -1,8 +1,8 @@
 """The base class of every plugin. A plugin extends the points whose hooks it overrides."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
-from inspect import iscoroutinefunction
+from inspect import iscoroutinefunction, isfunction, signature
 from typing import Any, ClassVar
 
 import msgspec
@@ -56,6 +56,7 @@ class Plugin:
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__)
         _check_hooks(cls)
+        _check_settings(cls)
 
     # The queue
 
@@ -74,6 +75,11 @@ class Plugin:
     def wake_key(self, pod: Pod) -> Hashable:
         """Pods with equal keys get the same answer from `could_help`, which is asked once."""
         return pod.uid
+
+    def wake_index(self, keys: Sequence[Any]) -> Callable[[Event[Any]], Iterable[Any]]:
+        """For thousands of waiting keys: a quick way to those that an event may concern.
+        `could_help` is asked about no others."""
+        return lambda event: keys
 
     # Finding a node
 
@@ -186,6 +192,33 @@ def _check_hooks(cls: type[Plugin]) -> None:
         elif iscoroutinefunction(value) != iscoroutinefunction(getattr(Plugin, name)):
             wanted = "def" if iscoroutinefunction(value) else "async def"
             raise InputError(f"{where} must be declared with `{wanted}`.")
+        elif isfunction(value):
+            parameters = signature(getattr(Plugin, name)).parameters
+            try:
+                signature(value).bind(*parameters)
+            except TypeError:
+                raise InputError(f"{where} must take ({', '.join(parameters)}).") from None
     for hook in ("filter", "score"):
         if overrides(cls, hook) and overrides(cls, f"{hook}_node"):
             raise InputError(f"plugin {cls.name} has both {hook} and {hook}_node. Keep one.")
+
+
+def _check_settings(cls: type[Plugin]) -> None:
+    settings = ("weight", "wakes_on", "cheap_filter")
+    for name, value in vars(cls).items():
+        # A longer name, such as `weights` or `weight_of`, is likely meant as it stands.
+        if name.startswith(("_", *settings)) or callable(value):
+            continue
+        if close := get_close_matches(name, settings, 1, 0.8):
+            raise InputError(
+                f"plugin {cls.name}: {name} is not a setting. Rename it to {close[0]}, "
+                f"or to _{name} if it is the plugin's own."
+            )
+    wakes_on: object = cls.wakes_on
+    if wakes_on is not None and not (
+        isinstance(wakes_on, Mapping)
+        and all(isinstance(k, Kind) and isinstance(c, Change) for k, c in wakes_on.items())
+    ):
+        raise InputError(
+            f"plugin {cls.name}: wakes_on must be a dict such as {{NODE: Change.ADDED}}, or None."
+        )

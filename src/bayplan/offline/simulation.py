@@ -153,6 +153,7 @@ class Simulation:
 
     async def _step(self) -> Placement | None:
         engine = self._engine
+        await engine.catch_up()
         if (entry := engine.scheduler.queue.pop()) is None:
             return None
         await engine.scheduler.attempt(entry)

@@ -68,13 +68,16 @@ class Core:
         self.observer.attempted(entry.profile.name, "error", perf_counter() - started)
         self._report_fault(entry.pod, error, Nominate(None))
 
-    def _report_fault(
-        self, pod: Pod, error: SchedulingError, nomination: Nominate | None = None
-    ) -> None:
+    def trace(self, pod: Pod, error: SchedulingError) -> None:
         if isinstance(error, PluginError) and not error.expected:
             # A broken plugin fails every pod, and one traceback says as much as thousands.
             now, last = self.world.now(), self._traced.get(error.plugin)
             if last is None or now - last >= _TRACEBACK_REPEAT_SECONDS:
                 self._traced[error.plugin] = now
                 log.error("%s: %s", pod.key, error, exc_info=error.__cause__)
+
+    def _report_fault(
+        self, pod: Pod, error: SchedulingError, nomination: Nominate | None = None
+    ) -> None:
+        self.trace(pod, error)
         self.world.report(Failure(pod, str(error), True, nomination))

@@ -87,6 +87,9 @@ class PluginHandle:
         return await self._core.extenders.review_victims(pod, candidates)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        if not self._sealed:
+            work.close()
+            raise RuntimeError("nothing runs yet in __init__: use handle.every, not handle.spawn")
         self._core.inbox.spawn(work, f"a task of plugin {self._plugin}")
 
     def every(self, seconds: float, work: Callable[[], Awaitable[None]]) -> None:

@@ -62,6 +62,8 @@ class Intake:
         elif kind is NODE:
             node = self._cluster.node(gone.name)
             if node is not None and node.object.metadata.uid == gone.metadata.uid:
+                for pod in node.pods:
+                    self._call_off(pod.uid, Refusal("", f"node {gone.name} was deleted"))
                 self._cluster.remove_node(gone.name)
                 self._queue.notify(NODE, Change.DELETED, node.object, None)
 

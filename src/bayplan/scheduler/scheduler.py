@@ -37,6 +37,7 @@ class Scheduler:
         self._core = core = Core(configuration, world, seed, observer or Observer())
         self.cluster, self.queue, self.inbox = core.cluster, core.queue, core.inbox
         self.nominations, self.random = core.nominations, core.random
+        self.trace = core.trace
         self.extended = bool(configuration.extenders)
         self.profiles: dict[str, Profile] = {}
         self._search = Search(core.cluster, core.nominations, core.extenders)

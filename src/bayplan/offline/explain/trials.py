@@ -35,6 +35,7 @@ class Trials:
                 return reason
             return await self.scheduler.judge(profile, Cycle(pod, dry_run=True))
         except SchedulingError as error:
+            self.scheduler.trace(pod, error)
             return str(error)
         finally:
             self.scheduler.random.setstate(state)
