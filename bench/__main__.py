@@ -18,6 +18,7 @@ from bench.churn import churn_seconds_per_pod
 from bench.devices import GPUS_PER_NODE, gpu_cluster
 from bench.objects import Workload
 from bench.offline import command_seconds, simulate
+from bench.plugins import added_seconds_per_pod
 from bench.process import hardware
 from bench.table import at_least, at_most, heading, row
 from bench.workloads import WORKLOADS, mixed_apps, replicas
@@ -55,6 +56,7 @@ def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 
     sampling(nodes=nodes, workload=workload, repeat=repeat)
     scaling(nodes=nodes, repeat=repeat)
     waiting(nodes=nodes, repeat=repeat)
+    plugins(nodes=nodes)
     startup()
 
 
@@ -201,6 +203,20 @@ def waiting(*, nodes: Nodes = 5000, repeat: Repeat = 3) -> None:
     alone, crowded = map(statistics.median, zip(*runs, strict=True))
     row(0, 1e6 * alone, "")
     row(nodes, 1e6 * crowded, at_most(crowded / alone, 1.2))
+
+
+@app.command
+def plugins(*, nodes: Nodes = 5000, repeat: Repeat = 15) -> None:
+    """What one more plugin costs, in column form and in plain form, scoring every node."""
+    heading("Offline: one more plugin, in CPU time", "added", "µs a pod", "µs a node")
+    for name, seconds in added_seconds_per_pod(nodes, repeat).items():
+        micros = 1e6 * seconds
+        if name == "nothing":
+            row(name, micros, "")
+        elif "_node" in name:
+            row(name, f"+{micros:,.0f}", f"+{at_most(micros / nodes, 2, '')}")
+        else:
+            row(name, f"+{at_most(micros, 30, '')}", "")
 
 
 @app.command
