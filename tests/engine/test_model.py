@@ -10,6 +10,7 @@ import pytest
 from bayplan.errors import ApiError
 from bayplan.framework import Cycle, Plugin, Reject, Wait
 from bayplan.objects import HOSTNAME, ZONE
+from bayplan.scheduler import wakeups
 from tests.engine.rig import Rig, affinity, node, pod, spread
 
 APPS = ("a", "b", "c")
@@ -115,7 +116,8 @@ def opinion(rig, probe):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_invariants_hold_through_random_events_and_failures(seed, caplog):
+def test_invariants_hold_through_random_events_and_failures(seed, caplog, monkeypatch):
+    monkeypatch.setattr(wakeups, "_ASKED_ONE_BY_ONE", seed % 3)
     rng, reserved = Random(seed), set()
     rig = Rig(plugins=[flaky(rng, reserved)], seed=seed)
     scheduler = rig.scheduler

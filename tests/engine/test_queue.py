@@ -4,6 +4,7 @@ import pytest
 
 from bayplan.framework import Plugin, Reject
 from bayplan.objects import POD, ZONE
+from bayplan.scheduler import wakeups
 from tests.engine.rig import Rig, affinity, configuration, node, pod, pod_document, spread
 
 TAINTED = {"taints": [{"key": "k", "effect": "NoSchedule"}]}
@@ -68,6 +69,21 @@ WAKE_UPS = {
         pod("p", 2),
         lambda r: r.delete("big"),
         lambda r: r.delete("tiny"),
+    ),
+    "blocker gone from the one node that suits": (
+        [
+            *(node("n"), pod("big", 4, nodeName="n")),
+            *(node("m", **TAINTED), pod("elsewhere", nodeName="m")),
+        ],
+        pod("p"),
+        lambda r: r.delete("big"),
+        lambda r: r.delete("elsewhere"),
+    ),
+    "blocker gone, so that preemption would do": (
+        [node("n"), pod("peer", 2, priority=9, nodeName="n"), pod("low", 2, nodeName="n")],
+        pod("p", 4, priority=9),
+        lambda r: r.delete("peer"),
+        None,
     ),
     "blocker shrinks": (
         [node("n"), pod("big", 3, uid="u", nodeName="n")],
@@ -145,8 +161,11 @@ WAKE_UPS = {
 }
 
 
+@pytest.mark.parametrize("indexed", [False, True])
 @pytest.mark.parametrize("name", WAKE_UPS)
-def test_a_waiting_pod_wakes_on_what_helps_and_on_nothing_else(name):
+def test_a_waiting_pod_wakes_on_what_helps_and_on_nothing_else(name, indexed, monkeypatch):
+    if indexed:
+        monkeypatch.setattr(wakeups, "_ASKED_ONE_BY_ONE", 0)
     cluster, waiting, helps, useless = WAKE_UPS[name]
     rig = Rig(*cluster, waiting).run()
     assert rig.state("p") == "unschedulable"

@@ -28,12 +28,13 @@ def resized(array: NDArray[Any], size: int) -> NDArray[Any]:
 class Tally:
     """A count per row. It is a dict while few rows count, so memory follows what is counted."""
 
-    __slots__ = ("_dense", "_sparse", "total")
+    __slots__ = ("_dense", "_grouped", "_sparse", "total")
     DENSE_FROM = 64
 
     def __init__(self) -> None:
         self._sparse: dict[int, int] = {}
         self._dense: Ints | None = None
+        self._grouped: list[tuple[Rows, Ints]] = []
         self.total = 0
 
     def add(self, row: int, count: int) -> None:
@@ -42,6 +43,9 @@ class Tally:
             if row >= len(dense):
                 dense = self._dense = resized(dense, 2 * row + 1)
             dense[row] += count
+            for group_of, sums in self._grouped:
+                if row < len(group_of):
+                    sums[group_of[row]] += count
         elif count := count + self._sparse.get(row, 0):
             self._sparse[row] = count
         else:
@@ -50,14 +54,28 @@ class Tally:
     def column(self, size: int) -> Ints:
         if self._dense is None:
             counts = np.zeros(size, np.int64)
-            if self._sparse:
-                counts.put(list(self._sparse), list(self._sparse.values()))
+            for row, count in self._sparse.items():
+                counts[row] = count
             if len(self._sparse) < self.DENSE_FROM:
                 return read_only(counts)
             self._dense, self._sparse = counts, {}
         elif len(self._dense) < size:
             self._dense = resized(self._dense, size)
         return read_only(self._dense[:size])
+
+    def grouped(self, group_of: Rows, groups: int) -> Ints:
+        """The sum for each group, given each row's. The last few groupings are kept up to date."""
+        if self._dense is None and len(self._sparse) < self.DENSE_FROM:
+            sums = np.zeros(groups, np.int64)
+            for row, count in self._sparse.items():
+                sums[group_of.item(row)] += count
+            return sums
+        for known, sums in self._grouped:
+            if known is group_of:
+                return sums.copy()
+        sums = np.bincount(group_of, self.column(len(group_of)), groups).astype(np.int64)
+        self._grouped = [*self._grouped[-2:], (group_of, sums)]
+        return sums.copy()
 
 
 class Codes:

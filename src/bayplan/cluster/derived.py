@@ -26,7 +26,7 @@ def recall(view: Nodes, rule: Callable[..., A], args: Args) -> A:
     cluster = view._cluster
     kept = cluster.derived.get((rule, args))
     if kept is not None and kept[0] == cluster.node_changes.version:
-        return view.pick(cast(A, kept[1]))
+        return kept[1] if view._rows is None else view.pick(kept[1])  # type: ignore[return-value]
     if not cluster.reuse or (kept is None and _SMALL * len(view) < len(cluster.nodes)):
         return rule(view.actual, *args)
     return view.pick(column(view, rule, args))
@@ -42,7 +42,9 @@ def reuse(view: Nodes, rule: Callable[..., A], for_one: Callable[..., float], ar
     elif not cluster.reuse or _SMALL * len(view) < len(cluster.nodes):
         return rule(view, *args)
     else:
-        values = np.require(rule(view.all, *args), requirements=["W", "O"])
+        values = rule(view.all, *args)
+        if not values.flags.writeable:  # It is one of the cluster's own columns.
+            values = values.copy()
         shown = read_only(values.view())
         if len(cluster.reused) >= _PATCHED:
             del cluster.reused[next(iter(cluster.reused))]

@@ -4,7 +4,6 @@ on one node shows in that node's answers only, domain counts included."""
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from typing import cast
 
 import numpy as np
 
@@ -12,28 +11,28 @@ from bayplan.objects import AffinityTerm, Labels, Pod, PodSelector
 from bayplan.objects.demand import DEFAULTED
 
 from .columns import A, Ints, Mask, Rows, read_only
-from .indexes import KeysOf
+from .indexes import KeysOf, affinity_terms
 from .node import Node
 from .nodes import K, Nodes
-from .pods import Pods
 from .state import Cluster
-
-Changes = tuple[tuple[Pods, Ints], ...]
-"""Pods, each with +1 if it is added, -1 if it is taken away, or 0."""
+from .supposition import Supposition
 
 
 class Hypothesis(Nodes):
     __slots__ = ("_changes",)
     hypothetical = True
 
-    def __init__(self, cluster: Cluster, rows: Rows | None, changes: Changes) -> None:
+    def __init__(
+        self, cluster: Cluster, rows: Rows | None, changes: tuple[Supposition, ...]
+    ) -> None:
         self._cluster, self._rows, self._changes = cluster, rows, changes
 
     def __iter__(self) -> Iterator[Node]:
         changed: dict[int, dict[str, Pod]] = {}
         nodes = self._cluster.nodes
         rows = list(range(len(nodes))) if self._rows is None else self._rows.tolist()
-        for pods, signs in self._changes:
+        for change in self._changes:
+            pods, signs = change.pods, change.signs
             here = np.isin(pods._rows, rows) & (signs != 0)
             some = pods.take(here)
             for pod, row, sign in zip(some, some._rows.tolist(), signs[here], strict=True):
@@ -58,47 +57,48 @@ class Hypothesis(Nodes):
 
     def requested(self, resource: str, *, defaults: bool = False) -> Ints:
         name = DEFAULTED.get(resource, resource) if defaults else resource
-        return self._shift(super().requested(name), lambda pods: pods.requested(name))
+        requested = self._cluster.ledger(name).requested
+        for change in self._changes:
+            requested = requested + change.requested(name)
+        return self.pick(read_only(requested))
 
     def free(self, resource: str, *, defaults: bool = False) -> Ints:
-        return self.allocatable(resource) - self.requested(resource, defaults=defaults)
+        name = DEFAULTED.get(resource, resource) if defaults else resource
+        free = self._cluster.ledger(name).free
+        for change in self._changes:
+            free = free - change.requested(name)
+        return self.pick(read_only(free))
 
     def count(self, selector: PodSelector, *, per: str | None = None) -> Ints:
-        counts = super().count(selector, per=per)
-        return self._shift(counts, lambda pods: pods._measure(selector, selector.matches), per)
+        return self._shift(super().count(selector, per=per), selector, selector.matches, per)
 
     def holding(self, keys_of: KeysOf, key: Hashable, *, per: str | None = None) -> Ints:
         def times_held(pod: Pod) -> int:
             return sum(held == key for held in keys_of(pod))
 
-        counts = super().holding(keys_of, key, per=per)
-        return self._shift(counts, lambda pods: pods._measure((keys_of, key), times_held), per)
+        return self._shift(super().holding(keys_of, key, per=per), (keys_of, key), times_held, per)
 
     def held(self, keys_of: Callable[[Pod], Iterable[K]]) -> Collection[K]:
-        return {*super().held(keys_of), *(key for pod in self._added() for key in keys_of(pod))}
+        return set(super().held(keys_of)).union(*(c.added_keys(keys_of) for c in self._changes))
 
     def terms_selecting(self, pod: Pod, namespace_labels: Labels) -> list[AffinityTerm]:
         terms = dict.fromkeys(super().terms_selecting(pod, namespace_labels))
-        for term in {term: None for added in self._added() for term in added.rules.terms}:
-            if term.selects(pod.labels, pod.namespace, namespace_labels):
-                terms[term] = None
+        for change in self._changes:
+            for term in change.added_keys(affinity_terms):
+                if term.selects(pod.labels, pod.namespace, namespace_labels):
+                    terms[term] = None
         return list(terms)
 
     def reuse(self, rule: Callable[..., A], for_one: Callable[..., float], *args: Hashable) -> A:
         return rule(self, *args)
 
-    def _suppose(self, pods: Pods, signs: Ints) -> Nodes:
-        return Hypothesis(self._cluster, self._rows, (*self._changes, (pods, signs)))
+    def _suppose(self, change: Supposition) -> Nodes:
+        return Hypothesis(self._cluster, self._rows, (*self._changes, change))
 
-    def _added(self) -> Iterator[Pod]:
-        for pods, signs in self._changes:
-            yield from pods.take(signs > 0)
-
-    def _shift(self, actual: Ints, size: Callable[[Pods], Ints], per: str | None = None) -> Ints:
-        change = np.zeros(len(self._cluster.nodes), np.int64)
-        for pods, signs in self._changes:
-            np.add.at(change, pods._rows, size(pods) * signs)
-        change = self.pick(change)
-        return cast(
-            Ints, read_only(actual + (change if per is None else change * self.has_label(per)))
-        )
+    def _shift(
+        self, actual: Ints, key: Hashable, value_of: Callable[[Pod], int], per: str | None
+    ) -> Ints:
+        for change in self._changes:
+            shift = self.pick(change.measured(key, value_of))
+            actual = actual + (shift if per is None else shift * self.has_label(per))
+        return read_only(actual)

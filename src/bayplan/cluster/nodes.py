@@ -18,9 +18,11 @@ from .indexes import KeysOf, affinity_terms
 from .node import Node
 from .pods import Pods
 from .state import Cluster
+from .supposition import Supposition
 
 K = TypeVar("K", bound=Hashable)
 _NOWHERE = Tally()
+_DOMAINS_KEPT = 256
 
 
 class Nodes:
@@ -51,7 +53,7 @@ class Nodes:
     @property
     def all(self) -> Nodes:
         """Every node of the cluster, as it really is."""
-        return Nodes(self._cluster)
+        return self if self._rows is None and not self.hypothetical else Nodes(self._cluster)
 
     @property
     def actual(self) -> Nodes:
@@ -71,11 +73,16 @@ class Nodes:
 
     def without(self, pods: Pods, where: Mask | None = None) -> Nodes:
         """These nodes as they would be without those pods, or those of them in `where`."""
-        return self._suppose(pods, np.full(len(pods), -1) if where is None else where * -1)
+        signs = np.full(len(pods), -1) if where is None else where * -1
+        return self._suppose(Supposition(pods, signs, len(self._cluster.nodes)))
 
     def pick(self, column: A) -> A:
         """These nodes' entries of a column that was worked out on `all`."""
-        return column if self._rows is None else read_only(column.take(self._rows, 0))  # type: ignore[return-value]
+        if self._rows is None:
+            return column
+        picked: Any = column.take(self._rows, 0)
+        picked.setflags(False)
+        return picked  # type: ignore[no-any-return]
 
     # Resources, in millicores for cpu and otherwise in bytes or as a count
 
@@ -125,16 +132,20 @@ class Nodes:
 
     def domains(self, key: str, *, among: Mask | None = None, unlabelled: bool = False) -> Domains:
         """With `unlabelled`, nodes without the label count as having the empty value."""
-        shared = self._rows is None and among is None
-        domains: Domains | None = self._cluster.topology.get((key, unlabelled)) if shared else None
+        # Only a mask that `remember` gave is sure to stay as it is.
+        lasting = among is None or (among.base is None and not among.flags.writeable)
+        kept = self._cluster.topology if self._rows is None and lasting else {}
+        domains: Domains | None = kept.get(name := (key, unlabelled, id(among)))
         if domains is None:
             codes = self._cluster.codes(key)
             column = self.pick(codes.column)
             if unlabelled and (empty := codes.code_of.get("")):
                 column = np.where(column == empty, 0, column)
-            domains = Domains(column, len(codes.code_of), among, unlabelled)
-            if shared:
-                self._cluster.topology[key, unlabelled] = domains
+            if len(kept) >= _DOMAINS_KEPT:
+                kept.clear()
+            domains = kept[name] = Domains(
+                self.actual, column, len(codes.code_of), among, unlabelled
+            )
         return domains
 
     # The pods on the nodes
@@ -197,22 +208,21 @@ class Nodes:
         takes or gives up room on any node. It should only take note, as columns are changing."""
         self._cluster.indexes.followers.append(follower)
 
-    def _suppose(self, pods: Pods, signs: Ints) -> Nodes:
+    def _suppose(self, change: Supposition) -> Nodes:
         from .hypothesis import Hypothesis
 
-        return Hypothesis(self._cluster, self._rows, ((pods, signs),))
+        return Hypothesis(self._cluster, self._rows, (change,))
 
     def _narrowed(self, which: Mask | Rows) -> Rows:
         indexes = cast(Rows, which.nonzero()[0] if which.dtype.kind == "b" else which)
         return indexes if self._rows is None else self._rows[indexes]
 
     def _tally(self, tally: Tally, per: str | None = None) -> Ints:
-        counts = tally.column(len(self._cluster.nodes))
-        if per is not None and tally.total:
-            domains = self.all.domains(per)
-            if len(domains) < len(counts):  # Otherwise each node is a domain of its own.
-                counts = domains.per_node(domains.sum(counts))
-        return self.pick(counts)
+        size = len(self._cluster.nodes)
+        # Where each node is a domain of its own, its count is the domain's.
+        if per is not None and tally.total and len(domains := self.all.domains(per)) < size:
+            return self.pick(read_only(domains.per_node(domains._tally(tally))))
+        return self.pick(tally.column(size))
 
     def _map(self, label: str | None, rule: Callable[[Any], Any]) -> NDArray[Any]:
         codes = self._cluster.codes(label)

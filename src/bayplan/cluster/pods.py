@@ -35,7 +35,8 @@ class PodTable:
         self.pods: list[Pod] = []
         self.slot_of: dict[str, int] = {}
         self._rows: Rows = np.zeros(16, np.intp)
-        self._columns: dict[Hashable, Ints] = {}
+        self._columns: dict[Hashable, tuple[Ints, int]] = {}
+        """Each with the number of slots that are filled in."""
 
     def add(self, pod: Pod, row: int) -> None:
         slot = self.slot_of[pod.uid] = len(self.pods)
@@ -61,13 +62,13 @@ class PodTable:
         return self.column(_priority)
 
     def column(self, value_of: Callable[..., int], *args: Hashable) -> Ints:
-        key = (value_of, args)
-        column = self._columns.get(key)
-        if column is None or len(column) < len(self.pods):
-            done = 0 if column is None else len(column)
-            more = np.array([value_of(pod, *args) for pod in self.pods[done:]], np.int64)
-            column = self._columns[key] = more if column is None else np.concatenate((column, more))
-        return column
+        column, done = self._columns.get(key := (value_of, args)) or (np.zeros(0, np.int64), 0)
+        if done < (size := len(self.pods)):
+            if len(column) < size:
+                column = resized(column, len(self._rows))
+            column[done:size] = [value_of(pod, *args) for pod in self.pods[done:]]
+            self._columns[key] = column, size
+        return column[:size]
 
 
 class Pods:

@@ -1,6 +1,6 @@
 """Pods that must, or would like to, run near or away from other pods."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache, reduce
 from operator import and_
 from typing import Any
@@ -23,6 +23,8 @@ from bayplan.objects import (
 )
 from bayplan.objects.selectors import NOTHING
 
+from .scaling import extremes
+from .selecting import by_selector
 from .validation import check_range
 
 AFFINITY = "node(s) didn't match pod affinity rules"
@@ -75,6 +77,28 @@ class InterPodAffinity(Plugin):
 
     def wake_key(self, pod: Pod) -> Hashable:
         return pod.rules.terms, pod.namespace, frozenset(pod.labels.items())
+
+    def wake_index(self, keys: Sequence[Any]) -> Callable[[Event[Any]], Iterable[Any]]:
+        selecting = by_selector(keys, lambda key: [t.labels for t in key[0] if t.required])
+        labelled: dict[tuple[str, str], list[Any]] = {}
+        for key in keys:
+            for label in key[2]:
+                labelled.setdefault(label, []).append(key)
+
+        def repelled(term: AffinityTerm) -> Iterable[Any]:
+            for each in term.labels.requirements:
+                if each.operator == "In":
+                    return [k for value in each.values for k in labelled.get((each.key, value), ())]
+            return keys
+
+        def concerned(event: Event[Any]) -> list[Any]:
+            found = selecting(event)
+            if event.kind is POD and event.new is None:
+                for term in event.object.rules.terms:
+                    found += repelled(term) if term.required and not term.attracts else ()
+            return found
+
+        return concerned
 
     def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Skip | None:
         for term in cycle.pod.rules.terms:
@@ -143,15 +167,16 @@ class InterPodAffinity(Plugin):
                 pulls.append((self.args.hard_pod_affinity_weight, nodes.carrying(term)))
         if not pulls:
             return 0
-        pull: Any = pulls[0][1] * pulls[0][0]
-        for weight, counts in pulls[1:]:
-            pull += counts * weight
-        lowest, highest = int(pull.min()), int(pull.max())
+        pull: Any = None
+        for weight, counts in pulls:
+            part = counts * weight
+            pull = part if pull is None else np.add(pull, part, out=pull)
+        lowest, highest = extremes(pull)
         if lowest == highest:
             return 0
-        pull -= lowest
-        scores = pull / float(highest - lowest)
-        scores *= MAX_SCORE  # Dividing first keeps upstream's rounding: 29 of 100 gives 28.
+        scores = (pull - lowest if lowest else pull).astype(np.float64)
+        scores /= float(highest - lowest)
+        scores *= float(MAX_SCORE)  # Dividing first keeps upstream's rounding: 29 of 100 gives 28.
         floored: Scores = np.floor(scores, out=scores)
         return floored
 

@@ -12,7 +12,7 @@ from bayplan.framework import MAX_SCORE, Cycle, Plugin, Scores
 from bayplan.objects import Fields
 from bayplan.objects.demand import Demand
 
-from .fullness import CPU_AND_MEMORY, Asks, Weighted, asks_of, divisor
+from .fullness import CPU_AND_MEMORY, Asks, Weighted, asks_of, filled
 
 
 class BalanceArgs(Fields, frozen=True):
@@ -45,18 +45,18 @@ class NodeResourcesBalancedAllocation(Plugin):
 def _balance(nodes: Nodes, asks: Asks) -> Floats:
     fractions: list[Any] = []
     for resource, _, amount in asks:
-        fraction = nodes.requested(resource) + amount
-        fraction /= nodes.remember(divisor, resource)
-        fractions.append(np.minimum(fraction, 1.0, out=fraction))
-    present = [nodes.remember(_has, resource) for resource, _, _ in asks]
+        used, _, divisor = filled(nodes, resource, amount, defaults=False)
+        fractions.append(np.divide(used, divisor, out=used))
     if len(asks) == 2:
         deviation = _half_the_gap(fractions[0], fractions[1])
-        if np.count_nonzero(both := present[0] & present[1]) < len(both):
+        both = nodes.remember(_has, asks[0][0], asks[1][0])
+        if np.count_nonzero(both) < len(both):
             deviation *= both
     else:
+        present = [nodes.remember(_has, resource) for resource, _, _ in asks]
         deviation = _deviation(np.array(fractions), np.array(present))
     scores: Floats = np.subtract(1.0, deviation, out=deviation)
-    scores *= MAX_SCORE
+    scores *= float(MAX_SCORE)
     return np.floor(scores, out=scores)
 
 
@@ -95,5 +95,6 @@ def _balance_of_one(node: Node, asks: Asks) -> int:
     return int((1 - deviation) * MAX_SCORE)
 
 
-def _has(nodes: Nodes, resource: str) -> Mask:
-    return nodes.allocatable(resource) > 0
+def _has(nodes: Nodes, *resources: str) -> Mask:
+    has: Mask = np.logical_and.reduce([nodes.allocatable(each) > 0 for each in resources])
+    return has

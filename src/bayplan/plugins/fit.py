@@ -1,12 +1,13 @@
 """A pod fits where its requests are free, and nodes are scored by how full they would be."""
 
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from bayplan.cluster import Node, Nodes
+from bayplan.cluster import Ints, Node, Nodes
 from bayplan.framework import Change, Cycle, Event, Plugin, Reject, Scores
 from bayplan.objects import NODE, POD, Fields, Pod
 from bayplan.objects.demand import Demand
@@ -43,21 +44,42 @@ class NodeResourcesFit(Plugin):
         self._asks = lru_cache(1024)(self._list_asks)
 
     def could_help(self, pod: Pod, event: Event[Any]) -> bool:
-        """Whether the node now has room, counting what the pod could preempt as free."""
-        node = self.handle.node(event.object.name if event.kind is NODE else event.object.node_name)
-        if node is None:
+        """Whether the node had no room and now has, counting what the pod could preempt."""
+        if (node := self._node_of(event)) is None:
             return False
         needs = self._needs(pod.demand)
-        if any(amount > node.allocatable(resource) for resource, amount, _ in needs):
+        if any(amount > _within_reach(node, name, pod.priority) for name, amount, _ in needs):
             return False
-        yielding = [other for other in node.pods if other.priority < pod.priority]
-        return all(
-            amount <= node.free(resource) + sum(p.demand.held.get(resource, 0) for p in yielding)
-            for resource, amount, _ in needs
-        )
+        return any(amount > self._free_before(event, node, name) for name, amount, _ in needs)
 
     def wake_key(self, pod: Pod) -> Hashable:
         return self._needs(pod.demand), pod.priority
+
+    def wake_index(self, keys: Sequence[Any]) -> Callable[[Event[Any]], Iterable[Any]]:
+        wanted: dict[str, Ints] = defaultdict(lambda: np.zeros(len(keys), np.int64))
+        for index, (needs, _) in enumerate(keys):
+            for resource, amount, _ in needs:
+                wanted[resource][index] = amount
+        spans = [(name, each, int(each.min()), int(each.max())) for name, each in wanted.items()]
+        highest = max(priority for _, priority in keys)
+
+        def concerned(event: Event[Any]) -> Iterable[Any]:
+            if (node := self._node_of(event)) is None:
+                return ()
+            fit: Any = True
+            were_short: Any = False
+            for resource, amounts, least, most in spans:
+                if (reach := max(_within_reach(node, resource, highest), 0)) < least:
+                    return ()
+                if reach < most:
+                    fit = fit & (amounts <= reach)
+                if (before := max(self._free_before(event, node, resource), 0)) < most:
+                    were_short = were_short | (amounts > before)
+            if were_short is False:
+                return ()
+            return map(keys.__getitem__, (fit & were_short).nonzero()[0].tolist())
+
+        return concerned
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
         rejects = []
@@ -85,6 +107,16 @@ class NodeResourcesFit(Plugin):
             self._fullness.score, self._fullness.score_one, self._asks(cycle.pod.demand)
         )
 
+    def _node_of(self, event: Event[Any]) -> Node | None:
+        return self.handle.node(event.object.name if event.kind is NODE else event.object.node_name)
+
+    def _free_before(self, event: Event[Any], node: Node, resource: str) -> int:
+        """No more than was free for a waiting pod before the event."""
+        if event.kind is NODE:
+            return 0
+        takers = [event.old, *self.handle.nominated(node.name)]
+        return node.free(resource) - sum(p.demand.held.get(resource, 0) for p in takers if p)
+
     def _list_needs(self, demand: Demand) -> tuple[tuple[str, int, str], ...]:
         """Each resource that must be free, how much of it, and the reason if it is not."""
         return (
@@ -104,3 +136,8 @@ class NodeResourcesFit(Plugin):
             resource in self.args.ignored_resources
             or resource.partition("/")[0] in self.args.ignored_resource_groups
         )
+
+
+def _within_reach(node: Node, resource: str, priority: int) -> int:
+    yielding = [p.demand.held.get(resource, 0) for p in node.pods if p.priority < priority]
+    return node.free(resource) + sum(yielding)

@@ -82,8 +82,22 @@ def asks_of(requests: Mapping[str, int], resources: Iterable[Weighted]) -> Asks:
     )
 
 
-def divisor(nodes: Nodes, resource: str) -> Floats:
-    """Allocatable, with 1 in place of 0."""
+def filled(nodes: Nodes, resource: str, amount: float, defaults: bool) -> tuple[Any, Any, Any]:
+    """How much would be in use, allocatable (which caps that), and the same with 1 for 0."""
+    allocatable, divisor = (
+        nodes.remember(_allocatable, resource),
+        nodes.remember(_divisor, resource),
+    )
+    used = nodes.requested(resource, defaults=defaults).astype(np.float64)
+    used += amount
+    return np.minimum(used, allocatable, out=used), allocatable, divisor
+
+
+def _allocatable(nodes: Nodes, resource: str) -> Floats:
+    return nodes.allocatable(resource).astype(np.float64)
+
+
+def _divisor(nodes: Nodes, resource: str) -> Floats:
     return np.maximum(nodes.allocatable(resource), 1.0)
 
 
@@ -100,19 +114,24 @@ class Fullness:
     def score(self, nodes: Nodes, asks: Asks) -> Floats:
         if self._curve is not None:
             return self._along_curve(nodes, asks)
-        total = np.zeros(len(nodes))
+        total, weighted = None, []
         for resource, weight, amount in asks:
             share = self._share(nodes, resource, amount)
-            total += share if weight == 1 else share * weight
-        total /= nodes.remember(_weights, tuple(ask[:2] for ask in asks))
+            if weight != 1:
+                share *= float(weight)
+            total = share if total is None else np.add(total, share, out=total)
+            weighted.append((resource, weight))
+        if total is None:
+            return np.zeros(len(nodes))
+        total /= nodes.remember(_weights, *weighted)
         return np.floor(total, out=total)
 
     def score_one(self, node: Node, asks: Asks) -> int:
         total = weights = 0
         for resource, weight, amount in asks:
             if allocatable := node.allocatable(resource):
-                room = max(node.free(resource, defaults=True) - amount, 0)
-                share = int((room if self._by_room else allocatable - room) * 100.0 / allocatable)
+                used = min(node.requested(resource, defaults=True) + amount, float(allocatable))
+                share = int((allocatable - used if self._by_room else used) * 100 / allocatable)
                 if self._curve is None or (share := int(self._curve[share])):
                     total, weights = total + share * weight, weights + weight
         if not weights:
@@ -121,10 +140,8 @@ class Fullness:
 
     def _share(self, nodes: Nodes, resource: str, amount: float) -> Floats:
         """The percentage that would be free or, for the other strategies, in use."""
-        room: Any = nodes.free(resource, defaults=True) - amount
-        np.maximum(room, 0.0, out=room)
-        part = room if self._by_room else nodes.allocatable(resource) - room
-        return percent(part, nodes.remember(divisor, resource))
+        used, allocatable, divisor = filled(nodes, resource, amount, defaults=True)
+        return percent(np.subtract(allocatable, used, out=used) if self._by_room else used, divisor)
 
     def _along_curve(self, nodes: Nodes, asks: Asks) -> Floats:
         total, weights = np.zeros(len(nodes)), np.zeros(len(nodes))
@@ -137,7 +154,7 @@ class Fullness:
         return mean
 
 
-def _weights(nodes: Nodes, weighted: tuple[tuple[str, int], ...]) -> Floats:
+def _weights(nodes: Nodes, *weighted: tuple[str, int]) -> Floats:
     total = np.zeros(len(nodes))
     for resource, weight in weighted:
         total += weight * (nodes.allocatable(resource) > 0)

@@ -12,11 +12,16 @@ from bayplan.framework import MAX_SCORE
 
 def percent(part: Floats, whole: Floats | float) -> Floats:
     """`part * 100 // whole`, written over `part`."""
-    part *= MAX_SCORE
+    part *= float(MAX_SCORE)
     part /= whole
     return np.floor(part, out=part)
 
 
 def share_of_best(scores: Floats) -> Floats | int:
-    best = float(scores.max())
+    best = extremes(scores)[1]
     return percent(scores.copy(), best) if best else 0
+
+
+def extremes(values: Floats) -> tuple[float, float]:
+    """The lowest and highest. `argmin` takes half the time of `min`."""
+    return values.item(values.argmin()), values.item(values.argmax())

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ from bayplan.objects import Fields, Pod
 
 from ..validation import check_range
 from .budgets import Budgets
-from .victims import Options, find_victims, harm_of, least
+from .victims import NO_VICTIMS, Judge, Options, find_roomy, find_victims, harm_of, least
 
 NOT_HELPFUL = "Preemption is not helpful for scheduling"
 _WATCH_LAG_SECONDS = 60
@@ -76,25 +77,38 @@ class DefaultPreemption(Plugin):
         return ""
 
     def _search(self, cycle: Cycle, nodes: Nodes, reasons: Counter[str]) -> list[Options]:
-        """From a random node on, until there are enough candidates and one breaks no budget."""
-        size = len(nodes)
+        """Until there are enough candidates, and one of them breaks no budget."""
+        priority, judge = cycle.pod.priority, partial(self.handle.filter, cycle)
+        found: list[Options] = []
+        for some in self._batches(nodes, priority, judge, reasons):
+            if (options := find_victims(some, priority, judge, self._budgets)) is None:
+                reasons[NO_VICTIMS] += len(some)
+                continue
+            found.append(options)
+            if np.count_nonzero(options.violations) < len(options.nodes):
+                break
+        return found
+
+    def _batches(
+        self, nodes: Nodes, priority: int, judge: Judge, reasons: Counter[str]
+    ) -> Iterator[Nodes]:
+        """The nodes where preemption would work, from a random one on, enough at a time."""
+        if not (size := len(nodes)):
+            return
         share = size * self.args.min_candidate_nodes_percentage // 100
         enough = max(share, self.args.min_candidate_nodes_absolute, 1)
-        order = (np.arange(size) + (self.handle.random.randrange(size) if size else 0)) % size
-        judge = partial(self.handle.filter, cycle)
-        found: list[Options] = []
-        done = candidates = 0
-        harmless = False
-        while done < size and not (harmless and candidates >= enough):
-            # As many nodes as the yield so far says it will take.
-            step = max(enough - candidates, enough // 2, 1) * (done + 1) // (candidates + 1)
-            some = nodes.take(order[done : done + step])
-            done += step
-            if options := find_victims(some, cycle.pod.priority, judge, self._budgets, reasons):
-                found.append(options)
-                candidates += len(options.nodes)
-                harmless = harmless or not options.violations.all()
-        return found
+        start = self.handle.random.randrange(size)
+        order = np.concatenate((np.arange(start, size), np.arange(start)))
+        roomy, done = order[:0], 0
+        while done < size or len(roomy):
+            while done < size and len(roomy) < enough:
+                # Calls cost more than rows do, so look well beyond what may be needed.
+                some = order[done : done + 4 * max(enough, done)]
+                passed = find_roomy(nodes.take(some), priority, judge, reasons)
+                roomy, done = np.concatenate((roomy, some[passed])), done + len(some)
+            if len(roomy):
+                yield nodes.take(roomy[:enough])
+                roomy = roomy[enough:]
 
     async def _choose(self, pod: Pod, found: list[Options]) -> Candidate | None:
         if self.handle.reviews_victims:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayplan.cluster import Ints, Nodes, Pods
+from bayplan.cluster import Ints, Mask, Nodes, Pods
 from bayplan.cluster.pods import start_time
 from bayplan.framework import Candidate, Verdict
 
@@ -32,29 +32,25 @@ class Options(NamedTuple):
         return _harm(self.violations, victims.node, victims.priority, victims.start_time)
 
 
-def find_victims(
-    nodes: Nodes,
-    priority: int,
-    judge: Callable[[Nodes], Verdict],
-    budgets: Budgets,
-    reasons: Counter[str],
-) -> Options | None:
-    """Take away all pods of lower priority, then put back as many as leave room for the pod.
+Judge = Callable[[Nodes], Verdict]
 
-    Round k tries each node's k-th pod. Why the other nodes are of no use is added to `reasons`.
-    """
+
+def find_roomy(nodes: Nodes, priority: int, judge: Judge, reasons: Counter[str]) -> Mask:
+    """Where the pod would fit without all pods of lower priority. `reasons` hears why not."""
     pods = nodes.pods(below_priority=priority)
-    occupied = np.bincount(pods.node, minlength=len(nodes)) > 0
-    reasons[NO_VICTIMS] += len(nodes) - int(np.count_nonzero(occupied))
-    if not len(pods):
-        return None
-    verdict = judge(nodes.take(occupied).without(pods))
-    reasons.update(verdict.reasons())
-    occupied[occupied] = verdict.feasible
-    if not np.count_nonzero(occupied):
-        return None
-    nodes, pods = nodes.take(occupied), pods.within(occupied)
+    roomy = np.zeros(len(nodes), np.bool_)
+    roomy[pods.node] = True
+    reasons[NO_VICTIMS] += len(nodes) - int(np.count_nonzero(roomy))
+    if len(pods) and (verdict := judge(nodes.take(roomy).without(pods))).failed is not None:
+        reasons.update(verdict.reasons())
+        roomy[roomy] = verdict.feasible
+    return roomy
 
+
+def find_victims(nodes: Nodes, priority: int, judge: Judge, budgets: Budgets) -> Options | None:
+    """On roomy nodes: put back as many of those pods as still leave room, the most important
+    first. Round k tries each node's k-th pod."""
+    pods = nodes.pods(below_priority=priority)
     pods = pods.take(np.lexsort((pods.start_time, -pods.priority, pods.node)))
     protected = np.zeros(len(pods), np.bool_)
     if budgets:
@@ -74,10 +70,9 @@ def find_victims(
     options = Options(nodes, pods.take(evicted), violations)
     # A node that needs no victims had failed for a reason that eviction does not touch.
     useful = np.bincount(options.victims.node, minlength=len(nodes)) > 0
-    if (useless := len(nodes) - int(np.count_nonzero(useful))) == 0:
+    if (left := np.count_nonzero(useful)) == len(nodes):
         return options
-    reasons[NO_VICTIMS] += useless
-    if useless == len(nodes):
+    if not left:
         return None
     return Options(nodes.take(useful), options.victims.within(useful), violations[useful])
 

@@ -1,6 +1,6 @@
 """The filter for DoNotSchedule constraints and the score for ScheduleAnyway ones."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from math import log
 from typing import Any
@@ -11,7 +11,8 @@ from bayplan.cluster import Ints, Mask, Node, Nodes
 from bayplan.framework import MAX_SCORE, SKIP, Change, Cycle, Event, Plugin, Reject, Scores, Skip
 from bayplan.objects import HOSTNAME, NODE, POD, Pod, PodSelector
 
-from ..scaling import percent
+from ..scaling import extremes, percent
+from ..selecting import by_selector
 from .constraints import Constraint, Constraints, SpreadArgs, eligible
 
 SKEWED = "node(s) didn't match pod topology spread constraints"
@@ -26,9 +27,9 @@ class Skew:
         self._namespace, self._everywhere = pod.namespace, everywhere
         self._counted = constraint.counted_nodes(pod, everywhere)
         self._domains = everywhere.domains(rule.topology_key, among=self._counted)
-        self._counts = self._domains.sum(everywhere.count(constraint.group))
+        self._counts = self._domains.count(constraint.group)
         self._enough_domains = len(self._domains) >= max(rule.min_domains, 1)
-        self.fewest = int(self._counts.min()) if self._enough_domains else 0
+        self.fewest = self._counts.item(self._counts.argmin()) if self._enough_domains else 0
         self._slack = rule.max_skew - rule.labels.matches(pod.labels)
 
     def in_domain(self, nodes: Nodes) -> Ints:
@@ -104,6 +105,9 @@ class PodTopologySpread(Plugin):
     def wake_key(self, pod: Pod) -> Hashable:
         return self._constraints.of(pod, required=True)
 
+    def wake_index(self, keys: Sequence[Any]) -> Callable[[Event[Any]], Iterable[Any]]:
+        return by_selector(keys, lambda constraints: [each.group.labels for each in constraints])
+
     def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Skip | None:
         return None if self._constraints.of(cycle.pod, required=True) else SKIP
 
@@ -160,7 +164,7 @@ def _evenness(constraints: tuple[Constraint, ...], pod: Pod, nodes: Nodes) -> Sc
             everywhere = nodes.all
             counted = constraint.counted_nodes(pod, everywhere)
             domains = everywhere.domains(key, among=counted, unlabelled=True)
-            counts = domains.sum(everywhere.count(constraint.group))
+            counts = domains.count(constraint.group)
             choices = len(nodes.domains(key, unlabelled=True))
             part = nodes.pick(domains.per_node(counts * log(choices + 2)))
         part = part + float(rule.max_skew - 1)
@@ -169,7 +173,7 @@ def _evenness(constraints: tuple[Constraint, ...], pod: Pod, nodes: Nodes) -> Sc
         cost = part if cost is None else np.add(cost, part, out=cost)
     cost += 0.5
     np.floor(cost, out=cost)
-    lowest, highest = float(cost.min()), float(cost.max())
+    lowest, highest = extremes(cost)
     if lowest == highest:
         return MAX_SCORE
     return percent(np.subtract(highest + lowest, cost, out=cost), highest)
