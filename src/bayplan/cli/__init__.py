@@ -15,7 +15,9 @@ _COMMANDS = {
     "capacity": "Count the copies of a pod that fit, or the nodes that a pool needs.",
     "compare": "Play several configurations or plugins on the same input.",
     "snapshot": "Save what scheduling reads of a cluster, without its secrets.",
+    "replay": "Play a workload over time: waits, utilisation, preemptions and evictions.",
     "run": "Schedule a real cluster, in kube-scheduler's place or beside it.",
+    "nodes": "Give a real API server simulated nodes, to try a scheduler without machines.",
     "config": "Check a scheduler configuration, and print it as v1.",
 }
 

@@ -1,17 +1,20 @@
 """`bayplan compare`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
 from bayplan.errors import InputError
 
 from .options import DEFAULTS, Offline, warn
+from .replay import TIME, UNTIMED, Timing
 
 if TYPE_CHECKING:
     from bayplan.config import Configuration
+    from bayplan.offline.compare import Comparison
+    from bayplan.offline.scene import Scene
 
 _BASE = "default"
 
@@ -19,6 +22,8 @@ _BASE = "default"
 def compare(
     *variants: str,
     reschedule: Annotated[bool, Parameter(negative="", show_default=False)] = False,
+    replay: Annotated[bool, Parameter(negative="", show_default=False, group=TIME)] = False,
+    timing: Timing = UNTIMED,
     options: Offline = DEFAULTS,
 ) -> int:
     """Play several configurations or plugins on the same input, side by side.
@@ -30,25 +35,48 @@ def compare(
         --config and --plugin give. A single one is compared with default.
     reschedule
         Place the running pods afresh too, as if each were replaced.
+    replay
+        Play the input over time, as `bayplan replay` does.
     """
     from bayplan.offline.compare import compare as side_by_side
     from bayplan.offline.packing import simulated
 
     configurations = _configurations(variants, options)
-    scene = options.load(*configurations.values())
+    if reschedule if replay else timing != UNTIMED:
+        raise InputError("--until and --gpu-shares need --replay, and --reschedule excludes it")
+    play: Callable[[Scene], Any]
+    if replay:
+        scene, play = timing.load(options, *configurations.values())
+    else:
+        scene = options.load(*configurations.values())
+        play = partial(simulated, reschedule=reschedule)
     said = list(scene.warnings)
-    answer = side_by_side(scene, configurations, partial(simulated, reschedule=reschedule))
+    answer = side_by_side(scene, configurations, play)
     warn(answer.warnings, said=said)
     if options.output == "json":
         from bayplan.report.as_json import print_json
 
         print_json(answer)
+    elif replay:
+        _print_replays(answer, options.output)
     else:
         from bayplan.report import compare as report
 
         show = report.print_html if options.output == "html" else report.print_text
         show(answer, report.packing_figures)
     return int(not all(variant.result.fits for variant in answer.variants))
+
+
+def _print_replays(answer: "Comparison[Any]", output: str) -> None:
+    from bayplan.report.compare import print_html, print_text
+    from bayplan.report.page.replay import rival_charts
+    from bayplan.report.replay import replay_figures
+
+    if output == "html":
+        charts = rival_charts({variant.name: variant.result for variant in answer.variants})
+        print_html(answer, replay_figures, charts)
+    else:
+        print_text(answer, replay_figures)
 
 
 def _configurations(variants: Sequence[str], options: Offline) -> dict[str, "Configuration"]:

@@ -58,20 +58,12 @@ _NAMES = {field.encode_name.lower(): field.encode_name for field in msgspec.stru
 
 
 class KubeletConfig(msgspec.Struct, frozen=True):
-    """The default stands for a kubelet of which nothing is known.
-
-    It reserves nothing, and evicts only when pods use more than the node has.
-    """
-
     max_pods: int = 0
     """0 if it was not set."""
     pods_per_core: int = 0
     reserved: Mapping[str, int] = {}
     """For Kubernetes and the system together."""
-    thresholds: tuple[Threshold, ...] = (
-        Threshold("memory.available", Level()),
-        Threshold("nodefs.available", Level()),
-    )
+    thresholds: tuple[Threshold, ...] = ()
     transition_seconds: float = _DEFAULT_TRANSITION
     isolates_storage: bool = True
     max_images: int = 50
@@ -100,6 +92,12 @@ class KubeletConfig(msgspec.Struct, frozen=True):
             fields.node_status_max_images,
             fields.port or 10250,
         )
+
+
+UNKNOWN = KubeletConfig(
+    thresholds=(Threshold("memory.available", Level()), Threshold("nodefs.available", Level()))
+)
+"""For a node known only by its size. Pods may have all of it, and are evicted if they take more."""
 
 
 def _modelled(given: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import msgspec
 
-from .config import KubeletConfig
+from .config import UNKNOWN, KubeletConfig
 from .script import Meter
 from .signals import SIGNALS, Condition, Threshold
 
@@ -34,7 +34,7 @@ class Machine:
     """Amounts are millicores for cpu, otherwise bytes or a count. A pool's nodes share one."""
 
     size: Mapping[str, int]
-    config: KubeletConfig = field(default_factory=KubeletConfig)
+    config: KubeletConfig = field(default_factory=lambda: UNKNOWN)
     unhealthy: Mapping[str, int] = field(default_factory=dict)
     image_disk: int = 0
     """The size of a second disk, for images and containers' writable layers."""
@@ -71,7 +71,8 @@ class Machine:
 
     @property
     def _huge_pages(self) -> int:
-        return sum(size for name, size in self.size.items() if name.startswith("hugepages-"))
+        pages = (size for name, size in self.size.items() if name.startswith("hugepages-"))
+        return 0 if self.config is UNKNOWN else sum(pages)
 
     def _tripwire(self, threshold: Threshold) -> Tripwire | None:
         meter, capacity, taken = self._gauge(threshold.signal)

@@ -14,7 +14,7 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF, _BACKOFF_RESET = 10, 300, 600
 class Run:
     def __init__(self, pod: Pod, script: PodScript, image_disk: bool, now: float) -> None:
         self.pod, self.script = pod, script
-        self.admitted = now
+        self.admitted = self.started = now
         self.evictable = not is_critical(pod)
         self.storage_limits = tuple(storage_limits(pod, script, image_disk))
         self.volumes: tuple[str, ...] = ()

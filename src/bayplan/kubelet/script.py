@@ -44,7 +44,10 @@ class PodScript(msgspec.Struct, frozen=True, eq=False, gc=False):
     def of(pod: Pod) -> PodScript:
         """A pod uses what it requests unless it says otherwise. Raises ValueError."""
         given = {k: v for k, v in pod.metadata.annotations.items() if k.startswith(PREFIX)}
-        arrival, duration = _read(given, ARRIVAL, seconds, 0), _read(given, DURATION, seconds, inf)
+        arrival, duration = (
+            _read(given, ARRIVAL, seconds, 0.0),
+            _read(given, DURATION, seconds, inf),
+        )
         if not given.keys() - (ARRIVAL, DURATION):
             return PodScript(arrival, duration, requested_usage(pod))
         return _with_usage(pod, given, arrival, duration)
@@ -100,7 +103,7 @@ class NodeScript(msgspec.Struct, frozen=True):
     @staticmethod
     def of(annotations: Labels) -> NodeScript:
         _refuse_strays(annotations, _NODE_KEYS, "a node")
-        arrival = _read(annotations, ARRIVAL, seconds, 0)
+        arrival = _read(annotations, ARRIVAL, seconds, 0.0)
         failure = _read(annotations, FAILURE, seconds, inf)
         recovery = _read(annotations, RECOVERY, seconds, inf)
         if failure <= arrival:

@@ -102,7 +102,7 @@ class Additions:
     def _pools(self, batch: Inventory) -> Iterator[NodePool]:
         for manifest in batch[NODE_POOL]:
             with blame(manifest):
-                yield NodePool.of(manifest.document())
+                yield NodePool.of(manifest.document(), manifest.folder)
 
     def _plain_objects(self, batch: Inventory, given: Present) -> Iterator[tuple[Kind[Any], Any]]:
         if given.keys() <= {POD}:

@@ -136,7 +136,7 @@ class _Assembly:
         pools, total = self.result.pools, 0
         for manifest in self.inventory[NODE_POOL]:
             with blame(manifest):
-                pool = pools[manifest.name] = NodePool.of(manifest.document())
+                pool = pools[manifest.name] = NodePool.of(manifest.document(), manifest.folder)
                 if (total := total + pool.spec.count) > MAX_POOL_NODES:
                     raise ValueError(f"spec.count: pools may have {MAX_POOL_NODES:,} nodes in all")
         for pool in pools.values():

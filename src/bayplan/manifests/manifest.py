@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from bayplan.documents.entries import Place
 from bayplan.errors import InputError
 from bayplan.objects import Kind
 
@@ -32,6 +34,11 @@ class Manifest(msgspec.Struct, eq=False):
     @property
     def key(self) -> Key:
         return self.namespace, self.name
+
+    @property
+    def folder(self) -> Path:
+        """That of its file. For any other source, the working directory."""
+        return Path(self.place.text.source).parent if isinstance(self.place, Place) else Path()
 
     def document(self) -> Doc:
         """A fresh copy without nulls, with its name and namespace filled in."""

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import msgspec
 
+from bayplan.kubelet import Machine, NodeScript
+from bayplan.kubelet.status import machine_status
 from bayplan.manifests.limits import MAX_POOL_NODES
 from bayplan.manifests.manifest import Doc
 from bayplan.manifests.pool_devices import PoolDevices, slices_for
+from bayplan.manifests.pool_kubelet import PoolMachine, machine_of, read_kubelet_file
 from bayplan.objects import HOSTNAME, ZONE
 from bayplan.objects.kind import as_struct
 from bayplan.objects.quantity import ResourceList, in_nanos, is_scalar
 
 POOL_LABEL = "bayplan/pool"
 _DEFAULT_LABELS = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
-_DEFAULT_PODS = 110
 _NATIVE = ("cpu", "memory", "ephemeral-storage", "pods")
 
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
@@ -38,6 +42,9 @@ class PoolSpec(_Strict, frozen=True):
     labels: dict[str, str] = {}
     taints: tuple[PoolTaint, ...] = ()
     devices: tuple[PoolDevices, ...] = ()
+    kubelet: dict[str, Any] | _Text | None = None
+    """KubeletConfiguration fields. `NodePool.of` reads them in if they are given as a path."""
+    machine: PoolMachine = PoolMachine()
 
 
 class PoolMeta(_Strict, frozen=True):
@@ -47,14 +54,15 @@ class PoolMeta(_Strict, frozen=True):
     annotations: dict[str, str] = {}
 
 
-class NodePool(_Strict, frozen=True):
+class NodePool(_Strict, frozen=True, dict=True):
     api_version: str
     kind: str
     metadata: PoolMeta
     spec: PoolSpec
 
     @staticmethod
-    def of(document: Doc) -> NodePool:
+    def of(document: Doc, folder: Path = Path()) -> NodePool:
+        """A path in the document starts from `folder`."""
         pool = as_struct(document, NodePool)
         spec = pool.spec
         for resource in in_nanos(spec.capacity, "spec.capacity"):
@@ -70,7 +78,20 @@ class NodePool(_Strict, frozen=True):
             raise ValueError(f"spec.labels: {HOSTNAME} is each node's own name and cannot be set")
         if spec.zones and ZONE in spec.labels:
             raise ValueError(f"spec.labels: give either {ZONE} or spec.zones")
+        if isinstance(spec.kubelet, str):
+            spec = msgspec.structs.replace(spec, kubelet=read_kubelet_file(folder / spec.kubelet))
+            pool = msgspec.structs.replace(pool, spec=spec)
+        _ = pool.machine, pool.script  # Refuse bad ones now, even in a pool of no nodes.
         return pool
+
+    @cached_property
+    def machine(self) -> Machine:
+        assert not isinstance(self.spec.kubelet, str)
+        return machine_of(self.spec.capacity, self.spec.kubelet, self.spec.machine)
+
+    @cached_property
+    def script(self) -> NodeScript:
+        return NodeScript.of(self.metadata.annotations)
 
     @property
     def name(self) -> str:
@@ -85,12 +106,11 @@ class NodePool(_Strict, frozen=True):
         labels = _DEFAULT_LABELS | {POOL_LABEL: self.name, HOSTNAME: name} | spec.labels
         if spec.zones:
             labels[ZONE] = spec.zones[index % len(spec.zones)]
-        capacity = {"pods": _DEFAULT_PODS, **spec.capacity}
         node = {
             "apiVersion": "v1",
             "kind": "Node",
             "metadata": {"name": name, "labels": labels},
             "spec": {"taints": [msgspec.to_builtins(taint) for taint in spec.taints]},
-            "status": {"capacity": capacity, "allocatable": capacity},
+            "status": machine_status(self.machine),
         }
         return [node, *slices_for(name, spec.devices)]

@@ -1,0 +1,83 @@
+"""What a replay comes to. These records are its JSON. Times are seconds since the start."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from ..results import Placement, Record
+
+PodEvent = Literal[
+    "arrived",
+    "unschedulable",
+    "bound",
+    "finished",
+    "preempted",
+    "evicted",
+    "rejected",
+    "oom-killed",
+    "lost",
+    "abandoned",
+]
+NodeEvent = Literal["joined", "failed", "unreachable", "recovered", "pressure", "relief"]
+
+
+class Event(Record, frozen=True):
+    time: float
+    event: PodEvent | NodeEvent
+    pod: str
+    node: str
+    message: str
+
+
+class Waits(Record, frozen=True):
+    """From a pod's arrival to its bind, over the pods that the scheduler placed."""
+
+    mean: float
+    p50: float
+    p90: float
+    p99: float
+    max: float
+
+
+class Sample(Record, frozen=True):
+    """Means over one slice of the replay, which begins at `time`."""
+
+    time: float
+    nodes: float
+    nodes_used: float
+    bound: float
+    pending: float
+    allocatable: Mapping[str, int]
+    requested: Mapping[str, int]
+    memory_used: int
+
+
+class Summary(Record, frozen=True):
+    seconds: float
+    nodes: int
+    peak_nodes_used: int
+    mean_nodes_used: float
+    pods: int
+    """All that arrived, replacements too."""
+    finished: int
+    pending: int
+    preemptions: int
+    evictions: int
+    rejections: int
+    oom_kills: int
+    lost: int
+    abandoned: int
+    waits: Waits
+    utilisation: Mapping[str, float]
+    """Requested over allocatable, over the whole time."""
+
+
+class Outcome(Record, frozen=True):
+    summary: Summary
+    pending: tuple[Placement, ...]
+    timeline: tuple[Sample, ...]
+    events: tuple[Event, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def fits(self) -> bool:
+        return not self.pending

@@ -1,0 +1,69 @@
+from bayplan import manifests, testing
+from bayplan.kubelet import Kubelet, PodScript
+from bayplan.manifests import NodePool
+from bayplan.objects import NODE, POD
+
+MI, GI = 2**20, 2**30
+
+
+def pool(name="general", annotations=None, **spec):
+    spec.setdefault("capacity", {"cpu": 4, "memory": "8Gi", "ephemeral-storage": "100Gi"})
+    metadata = {"name": name, "annotations": scripted(annotations or {})}
+    return {"apiVersion": "bayplan/v1", "kind": "NodePool", "metadata": metadata, "spec": spec}
+
+
+def scripted(script):
+    return {f"bayplan/{key}": value for key, value in script.items()}
+
+
+def pod(name, usage=None, script=None, limits=None, **fields):
+    """`usage` is that of memory."""
+    script = (script or {}) | ({"usage.memory": usage} if usage else {})
+    document = testing.pod(name, annotations=scripted(script), **fields)
+    if limits:
+        document["spec"]["containers"][0].setdefault("resources", {})["limits"] = limits
+    return document
+
+
+def workload(kind, template, **spec):
+    name = template["metadata"]["name"]
+    metadata = {"labels": {"app": name}, "annotations": template["metadata"].get("annotations", {})}
+    spec["template"] = {"metadata": metadata, "spec": template["spec"]}
+    if kind == "Job":
+        template["spec"]["restartPolicy"] = "Never"
+    else:
+        spec["selector"] = {"matchLabels": {"app": name}}
+    version = "batch/v1" if kind == "Job" else "apps/v1"
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def allocatable(**spec):
+    return dict(manifests.load([pool(**spec)]).objects[NODE][0].allocatable)
+
+
+class Bench:
+    """One kubelet, from time 0."""
+
+    def __init__(self, *pods, **spec):
+        made = NodePool.of(pool(**spec))
+        self.node = NODE.convert(made.documents(0)[0])
+        self.kubelet = Kubelet(made.machine, 0)
+        self.heard = []
+        for each in pods:
+            self.start(each)
+
+    def start(self, document):
+        made = POD.convert(document)
+        self.kubelet.start(made, PodScript.of(made))
+
+    def rejection(self, document):
+        return self.kubelet.rejection(POD.convert(document), self.node)
+
+    def until(self, time):
+        """Time, what happened, and to which pod or condition."""
+        news = [each for each in self.kubelet.advance(time) if each.what != "reclaiming"]
+        self.heard += news
+        return [(n.at, n.what, n.run.pod.name if n.run else n.reason) for n in news]
+
+    def evicted(self, time):
+        return [name for _, what, name in self.until(time) if what == "evicted"]

@@ -1,0 +1,265 @@
+from math import inf
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bayplan.kubelet.eviction import EvictionManager
+from bayplan.kubelet.status import StatusReporter
+from tests.kubelet.builders import Bench, pod
+
+HARD = {"evictionHard": {"memory.available": "1Gi"}}
+DISK = "ephemeral-storage"
+
+
+def soft(level="2Gi", grace="1m", **more):
+    return {
+        "evictionSoft": {"memory.available": level},
+        "evictionSoftGracePeriod": {"memory.available": grace},
+        **more,
+    }
+
+
+def test_a_hard_threshold_evicts_at_the_next_look_and_pressure_outlasts_it():
+    bench = Bench(pod("leak", "0s=0, 800s=8Gi", memory="1Gi"), kubelet=HARD)
+    assert bench.kubelet.due == 700  # Exactly 1Gi is left then, which is still enough.
+    assert bench.until(10**7) == [
+        (710, "pressure", "MemoryPressure"),
+        (710, "evicted", "leak"),
+        (1011, "relief", "MemoryPressure"),
+    ]
+    assert bench.heard[1].message == (
+        "The node was low on resource: memory. Threshold quantity: 1Gi, available: 943718Ki. "
+        "Container main was using 7444889Ki, request is 1Gi, has larger consumption of memory. "
+    )
+    assert bench.kubelet.due == inf
+
+
+def test_a_soft_threshold_sets_the_condition_at_once_and_evicts_after_its_grace():
+    bench = Bench(pod("big", "6500Mi"), kubelet=soft())
+    assert bench.until(99) == [(10, "pressure", "MemoryPressure"), (70, "evicted", "big")]
+
+
+def test_a_dip_starts_the_grace_period_again():
+    bench = Bench(pod("big", "45s=7Gi, 50s=1Gi, 55s=7Gi"), kubelet=soft())
+    assert bench.until(200) == [(10, "pressure", "MemoryPressure"), (120, "evicted", "big")]
+
+
+def test_pods_go_one_at_a_time_by_request_then_priority_then_excess():
+    bench = Bench(
+        pod("within", "2Gi", memory="2Gi", priority=-5),
+        pod("critical", "3Gi", priority=2_000_000_000),
+        pod("important", "2Gi", priority=10),
+        pod("slightly-over", "1100Mi", memory="1Gi"),
+        pod("far-over", "500Mi"),
+        kubelet={"evictionHard": {"memory.available": "6Gi"}},
+    )
+    evictions = [(time, name) for time, what, name in bench.until(60) if what == "evicted"]
+    assert evictions == [(10, "far-over"), (11, "slightly-over"), (12, "important"), (13, "within")]
+    assert bench.kubelet.conditions == ["MemoryPressure"]
+    assert bench.kubelet.due == inf  # Pressure that can never end costs nothing either.
+
+
+@pytest.mark.parametrize(("reclaim", "victims"), [("0", 1), ("1Gi", 2), ("30%", 4)])
+def test_minimum_reclaim_evicts_beyond_the_threshold(reclaim, victims):
+    kubelet = HARD | {"evictionMinimumReclaim": {"memory.available": reclaim}}
+    bench = Bench(*(pod(f"p{i}", "750Mi") for i in range(10)), kubelet=kubelet)
+    assert len(bench.evicted(60)) == victims
+
+
+def test_what_is_reserved_counts_as_used():
+    kubelet = HARD | {"systemReserved": {"memory": "2Gi"}}
+    assert Bench(pod("fits", "5Gi"), kubelet=kubelet).evicted(60) == []
+    assert Bench(pod("over", "5121Mi"), kubelet=kubelet).evicted(60) == ["over"]
+
+
+def test_a_node_with_no_kubelet_settings_evicts_when_it_is_full():
+    assert Bench(pod("fits", "8Gi")).evicted(60) == []
+    assert Bench(pod("over", "8193Mi")).evicted(60) == ["over"]
+
+
+@pytest.mark.parametrize(
+    ("usage", "spec", "condition"),
+    [
+        ({DISK: "84Gi"}, {}, None),
+        ({DISK: "86Gi"}, {}, "DiskPressure"),  # imagefs's 15% is of the same disk
+        ({DISK: "80Gi"}, {"machine": {"images": {"app:1": "6Gi"}}}, "DiskPressure"),
+        ({DISK: "95Gi"}, {"machine": {"imageDisk": "200Gi"}}, None),
+        ({DISK: "171Gi"}, {"machine": {"imageDisk": "200Gi"}}, "DiskPressure"),
+        ({"volume.tmp": "89Gi"}, {"machine": {"imageDisk": "200Gi"}}, None),
+        ({"volume.tmp": "91Gi"}, {"machine": {"imageDisk": "200Gi"}}, "DiskPressure"),
+        ({"volume.shm": "8Gi"}, {}, "MemoryPressure"),
+        ({"inodes": "940"}, {"machine": {"inodes": 1000}}, None),
+        ({"inodes": "960"}, {"machine": {"inodes": 1000}}, "DiskPressure"),
+        ({"pids": "999"}, {"machine": {"pids": 1000}}, None),  # it has no default threshold
+        (
+            {"pids": "901"},
+            {"machine": {"pids": 1000}, "kubelet": {"evictionHard": {"pid.available": "10%"}}},
+            "PIDPressure",
+        ),
+        ({DISK: "99Gi"}, {"kubelet": HARD}, None),  # one threshold drops the defaults
+    ],
+)
+def test_signals(usage, spec, condition):
+    volumes = [{"name": "tmp", "emptyDir": {}}, {"name": "shm", "emptyDir": {"medium": "Memory"}}]
+    script = {f"usage.{name}": size for name, size in usage.items()}
+    bench = Bench(pod("p", script=script, volumes=volumes), **{"kubelet": {}} | spec)
+    expected = [(10, "pressure", condition), (10, "evicted", "p")] if condition else []
+    assert bench.until(60) == expected
+
+
+def test_memory_is_dealt_with_before_disk():
+    bench = Bench(pod("disk", script={f"usage.{DISK}": "95Gi"}), pod("memory", "8Gi"), kubelet={})
+    assert bench.evicted(60) == ["memory", "disk"]
+
+
+@pytest.mark.parametrize(
+    ("usage", "message"),
+    [
+        (
+            {"volume.tmp": "0s=0, 1h=2Gi"},
+            'Usage of EmptyDir volume "tmp" exceeds the limit "1Gi". ',
+        ),
+        (
+            {DISK: "0s=0, 1h=4Gi"},
+            'Container main exceeded its local ephemeral storage limit "2Gi". ',
+        ),
+        (
+            {DISK: "2Gi", f"{DISK}.side": "2Gi", "volume.tmp": "30m=0, 31m=1Gi"},
+            "Pod ephemeral local storage usage exceeds the total limit of containers 4Gi. ",
+        ),
+    ],
+)
+def test_a_pod_over_its_own_storage_limit_goes_without_any_pressure(usage, message):
+    script = {f"usage.{name}": size for name, size in usage.items()}
+    volumes = [{"name": "tmp", "emptyDir": {"sizeLimit": "1Gi"}}]
+    document = pod("p", script=script, limits={DISK: "2Gi"}, volumes=volumes)
+    document["spec"]["containers"].append({"name": "side", "resources": {"limits": {DISK: "2Gi"}}})
+    bench = Bench(document, kubelet={})
+    assert bench.until(10**6) == [(1810, "evicted", "p")]
+    assert bench.heard[0].message == message
+    assert Bench(document, kubelet={"localStorageCapacityIsolation": False}).until(10**6) == []
+
+
+def test_a_memory_limit_kills_the_container_and_spares_the_node():
+    bench = Bench(pod("leak", "0s=0, 100s=10Gi", limits={"memory": "2Gi"}), kubelet=HARD)
+    kills = [time for time, what, _ in bench.until(170) if what == "oom-killed"]
+    assert kills == [20, 40, 70, 110, 170]  # restarts at once, then after 10, 20 and 40 s
+    assert bench.kubelet.conditions == []
+
+
+def test_a_killed_pod_that_may_not_restart_is_gone():
+    bench = Bench(pod("once", "3Gi", limits={"memory": "2Gi"}, restart_policy="Never"))
+    assert bench.until(999) == [(0, "oom-killed", "once")]
+    assert not bench.kubelet.runs
+
+
+TOLERANT = [{"operator": "Exists"}]
+
+
+@pytest.mark.parametrize(
+    ("hog", "fields", "admitted"),
+    [
+        ("memory", {}, False),
+        ("memory", {"cpu": "1m"}, True),
+        ("memory", {"tolerations": TOLERANT}, True),
+        (DISK, {"cpu": 1, "tolerations": TOLERANT}, False),
+        (DISK, {"priority": 2_000_000_000}, True),
+    ],
+)
+def test_admission_under_pressure(hog, fields, admitted):
+    bench = Bench(pod("hog", script={f"usage.{hog}": "1Ti"}), kubelet={})
+    bench.until(60)
+    rejection = bench.rejection(pod("new", **fields))
+    condition = bench.kubelet.conditions[0]
+    refusal = ("Evicted", f"The node had condition: [{condition}]. ")
+    assert rejection == (None if admitted else refusal)
+
+
+def test_admission_checks_what_a_scheduler_should_have():
+    def on_port(name):
+        document = pod(name, cpu=1)
+        document["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
+        return document
+
+    bench = Bench(on_port("first"), taints=[{"key": "held", "effect": "NoExecute"}])
+    assert bench.rejection(pod("big", cpu="3001m")).message == (
+        "Pod was rejected: Node didn't have enough resource: cpu, "
+        "requested: 3001, used: 1000, capacity: 4000"
+    )
+    assert bench.rejection(pod("picky", node_selector={"a": "b"})).reason == "NodeAffinity"
+    assert bench.rejection(on_port("second")).reason == "NodePorts"
+    assert bench.rejection(pod("plain")).reason == "TaintToleration"
+    assert bench.rejection(pod("fits", cpu=3, tolerations=TOLERANT)) is None
+
+
+def test_status_keeps_transition_times_and_announces_each_change_once():
+    machine = {"images": {"small:1": "1Mi", "large:1": "1Gi", "middle:1": "9Mi"}}
+    bench = Bench(pod("big", "6500Mi"), kubelet=soft(nodeStatusMaxImages=2), machine=machine)
+    reporter = StatusReporter("n", {}, "198.18.0.1")
+    reporter.status(bench.kubelet, 0)
+    assert [event.reason for event in reporter.take_events()] == [
+        *("NodeHasSufficientMemory", "NodeHasNoDiskPressure", "NodeHasSufficientPID", "NodeReady")
+    ]
+    bench.until(10)
+    reporter.status(bench.kubelet, 10)
+    for cordoned in (False, True, True):
+        reporter.cordoned(cordoned)
+    status = reporter.status(bench.kubelet, 25)
+    memory, *_, ready = status["conditions"]
+    assert memory == {
+        "type": "MemoryPressure",
+        "status": "True",
+        "reason": "KubeletHasInsufficientMemory",
+        "message": "kubelet has insufficient memory available",
+        "lastHeartbeatTime": "1970-01-01T00:00:25Z",
+        "lastTransitionTime": "1970-01-01T00:00:10Z",
+    }
+    assert ready["lastTransitionTime"] == "1970-01-01T00:00:00Z"
+    assert [image["names"] for image in status["images"]] == [["large:1"], ["middle:1"]]
+    assert [event.note for event in reporter.take_events()] == [
+        "Node n status is now: NodeHasInsufficientMemory",
+        "Node n status is now: NodeNotSchedulable",
+    ]
+
+
+def curves(most):
+    points = st.dictionaries(st.integers(0, 300), st.integers(0, most), min_size=1, max_size=4)
+    return points.map(lambda p: ", ".join(f"{age}={p[age]}Gi" for age in sorted(p)))
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, 100),
+            curves(5),
+            curves(60),
+            st.integers(0, 400),
+            st.sampled_from([0, 1, 2_000_000_000]),
+            st.sampled_from([None, {"memory": "4Gi"}, {DISK: "50Gi"}]),
+        ),
+        min_size=2,
+        max_size=6,
+    ),
+    st.sampled_from(["0s", "25s", "1m"]),
+    st.sampled_from(["0", "2Gi"]),
+    st.sampled_from(["1s", "30s", "95s"]),
+)
+def test_skipping_looks_changes_nothing(pods, grace, reclaim, transition):
+    kubelet = soft("3Gi", grace, evictionPressureTransitionPeriod=transition)
+    kubelet["evictionMinimumReclaim"] = {"memory.available": reclaim}
+
+    def story():
+        bench, time = Bench(kubelet=kubelet), 0
+        for number, (gap, memory, disk, duration, priority, limits) in enumerate(pods):
+            bench.until(time := time + gap)
+            script = {f"usage.{DISK}": disk, "duration": str(duration)}
+            bench.start(pod(f"p{number}", memory, script, limits, priority=priority))
+        bench.until(time + 600)
+        return [(n.at, n.what, n.reason, n.run and n.run.pod.name, n.message) for n in bench.heard]
+
+    skipping = story()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(EvictionManager, "due", lambda self, runs, after: self.next_look(after))
+        assert story() == skipping

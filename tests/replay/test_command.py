@@ -1,0 +1,149 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from bayplan.cli import main
+from tests.kubelet.builders import pod, pool
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+TASKS = """\
+name,arrival,duration,cpu,memory,gpu,priority,memory_usage
+a,0,1.5h,3,1Gi,,,
+b,90.5,60,1.5,512Mi,1,-1,
+c,2h,10m,500m,1Gi,0,0,0s=1Gi 100s=10Gi
+"""
+OPENB_NODES = """\
+sn,cpu_milli,memory_mib,gpu,model
+plain,32000,262144,0,
+small,64000,262144,1,T4
+"""
+OPENB_TASKS = """\
+name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,qos,pod_phase,creation_time,deletion_time,\
+scheduled_time
+x,1000,1024,1,500,T4|A10,LS,Running,0,130,30
+y,1000,1024,1,400,,BE,Pending,10,60,
+z,1000,1024,1,1000,V100,BE,Failed,10,60,10
+"""
+
+
+@pytest.fixture
+def run(tmp_path, capsys, monkeypatch):
+    """Keywords are files to write and replay. The answer is the status, the output, the errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*flags, command="replay", **files):
+        for name, content in files.items():
+            path = Path(f"{name}.{'yaml' if isinstance(content, list) else 'csv'}")
+            content = yaml.dump_all(content) if isinstance(content, list) else content
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+            flags = (*flags, "-f", str(path))
+        return main([command, *flags]), *capsys.readouterr()
+
+    return run
+
+
+def with_tasks(run, tasks):
+    nodes = [pool(capacity={"cpu": 4, "memory": "8Gi", "nvidia.com/gpu": 1})]
+    return run("-o", "json", nodes=nodes, tasks=tasks)
+
+
+def times(out, event):
+    events = json.loads(out)["events"]
+    return [(each["time"], each["pod"][8:]) for each in events if each["event"] == event]
+
+
+def test_a_list_of_tasks(run):
+    status, out, err = with_tasks(run, TASKS)
+    assert (status, err) == (0, "")
+    assert times(out, "finished") == [(5400, "a"), (5460, "b")]
+    assert times(out, "evicted")[0] == (7280, "c")
+    summary = json.loads(out)["summary"]
+    assert (summary["evictions"], summary["abandoned"]) == (7, 1)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TASKS.replace(",", ";").replace(".5", ",5"),
+        TASKS.replace(",", "\t").encode("utf-16"),
+        TASKS.replace("\n", "\r\n").encode("utf-8-sig"),
+        ("Tâches, mars\n\n" + TASKS.replace("\n", "\n,,,,,,,\n")).encode("cp1252"),
+        "sep=;\n" + TASKS.replace(",", " ; "),
+        TASKS.replace("name,arrival", "NAME,Arrival").replace("memory_usage", "Memory Usage"),
+        TASKS.replace("\nc,", "\n" + TASKS.partition("\n")[0] + "\nc,").replace(",,,", ""),
+    ],
+    ids=["german", "utf-16", "bom", "titled", "sep", "headings", "pasted"],
+)
+def test_as_spreadsheets_save_it(run, saved):
+    assert with_tasks(run, saved) == with_tasks(run, TASKS)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "message"),
+    [
+        ("", "tasks.csv: this file is empty"),
+        ("a,b\n1,2\n", "no row names the columns"),
+        (TASKS.replace("duration", "length"), "line 1: the header lacks duration"),
+        (TASKS.replace("gpu", "CPU"), "has cpu more than once"),
+        (TASKS.partition("\n")[0], "no rows below the header"),
+        (TASKS.replace("512Mi", "512"), "line 3: memory: '512' is 512 bytes"),
+        (TASKS.replace("90.5", ""), "line 3: arrival: is empty"),
+        (TASKS.replace("90.5", "0:01:30"), "line 3: arrival: '0:01:30' is not a time"),
+        (TASKS.replace("90.5", '"1,200"'), "could be thousands or a fraction"),
+        (TASKS.replace("90.5", "1.200").replace(",", ";"), "could be thousands or a fraction"),
+        (TASKS.replace("1Gi 100s", "1Gi,100s"), "line 4: there are more cells than columns"),
+        (TASKS.replace("\nb,", "\na,"), "line 3: a is named already, at tasks.csv, line 2"),
+        (TASKS.replace("Mi,1,", "Mi,0.5,"), "gpu: '0.5' is not a whole number"),
+        (TASKS + "Total,1,1,1,1Gi\n", "line 5: this looks like a row of totals"),
+        (TASKS + 'd,"1', "unexpected end of data"),
+    ],
+    ids=range(15),
+)
+def test_a_bad_table_is_refused_with_its_cause(run, tasks, message):
+    status, out, err = with_tasks(run, tasks)
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+def test_a_column_that_is_not_read_is_named(run):
+    assert "ignoring priorty" in with_tasks(run, TASKS.replace("priority", "priorty"))[2]
+
+
+def test_openb_counts_a_shared_gpu_as_whole_and_says_so(run):
+    status, out, err = run("-o", "json", nodes=OPENB_NODES, tasks=OPENB_TASKS)
+    assert times(out, "finished") == [(100, "x"), (150, "y")]
+    assert (status, [each["name"] for each in json.loads(out)["pending"]]) == (1, ["z"])
+    assert "2 tasks ask for a share of a GPU, which counts as a whole one" in err
+    assert all(warning in err for warning in json.loads(out)["warnings"])
+    assert len(json.loads(out)["warnings"]) == 2
+
+
+def test_openb_with_a_plugin_that_shares_gpus(run):
+    plugin = str(EXAMPLES / "gpu_sharing" / "gpu_share.py")
+    flags = "-o", "json", "--plugin", plugin, "--gpu-shares", "example.com/gpu-milli"
+    _, out, err = run(*flags, nodes=OPENB_NODES, tasks=OPENB_TASKS)
+    assert times(out, "finished") == [(60, "y"), (100, "x")]
+    assert "counts as a whole" not in err
+
+
+def test_names_stay_text_in_every_output(run):
+    name = "=<b>[red]\x1b"
+    objects = [pool(), pod("hog", "9Gi", namespace=name)]
+    _, text, _ = run("--events", "events.csv", cluster=objects)
+    assert "=<b>[red]\\x1b/hog" in text
+    assert "1 eviction" in text
+    rows = list(csv.reader(Path("events.csv").read_text().splitlines()))
+    assert rows[0] == ["time", "event", "pod", "node", "message"]
+    assert rows[4][:4] == ["10", "evicted", "'=<b>[red]\\x1b/hog", "general-0"]
+    _, page, _ = run("-o", "html", cluster=objects)
+    assert "=&lt;b&gt;[red]\\x1b/hog" in page
+    assert page.count("<svg") == 4
+
+
+def test_events_never_overwrite_an_input(run):
+    status, _, err = run("--events", "./tasks.csv", nodes=[pool()], tasks=TASKS)
+    assert (status, Path("tasks.csv").read_text()) == (2, TASKS)
+    assert "one of the inputs" in err
