@@ -15,7 +15,7 @@ from bayplan.objects.quantity import ResourceList, in_nanos
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-_OUTAGE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+OUTAGE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _OUTAGE_SECONDS = 300
 
 
@@ -132,7 +132,7 @@ def _tolerate_outages(spec: Doc) -> None:
             "effect": "NoExecute",
             "tolerationSeconds": _OUTAGE_SECONDS,
         }
-        for key in _OUTAGE_TAINTS
+        for key in OUTAGE_TAINTS
         if key not in tolerated and "" not in tolerated
     ]
 

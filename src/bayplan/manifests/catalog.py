@@ -1,6 +1,7 @@
 """The kinds that are read besides the engine's own, and how a document's kind is recognised."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from bayplan.objects import KINDS, REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, Kind
@@ -51,6 +52,16 @@ _SAME_SHAPE = {
 }
 
 
+@lru_cache(maxsize=1024)
+def _misspelt(api_version: str, name: str) -> Kind[Any] | None:
+    from difflib import get_close_matches
+
+    if api_version == NODE_POOL.api_version:
+        return NODE_POOL
+    kinds = {kind.kind: kind for kind in CLUSTER_KINDS if kind.api_version == api_version}
+    return next(map(kinds.get, get_close_matches(name[:100], kinds, 1, 0.85)), None)
+
+
 class Catalog:
     def __init__(self, extra_kinds: Iterable[Kind[Any]]) -> None:
         own = (*CLUSTER_KINDS, AUTOSCALER, NODE_POOL)
@@ -63,7 +74,7 @@ class Catalog:
             return kind
         if not name:
             raise ValueError("this is not a Kubernetes object: it has no kind")
-        if not (meant := self._by_name.get(name.lower())):
+        if not (meant := self._by_name.get(name.lower()) or _misspelt(api_version, name)):
             return None
         if (api_version, name) in _SAME_SHAPE:
             return meant

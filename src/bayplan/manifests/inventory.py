@@ -1,5 +1,6 @@
 """Everything in the input, by kind and name, with later objects laid over earlier ones."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import Any
@@ -41,6 +42,8 @@ class _Mention(msgspec.Struct):
 
 _decode_identity = msgspec.json.Decoder(_Identity).decode
 _decode_named = msgspec.json.Decoder(Named).decode
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+_BAD_NAME = "the API server allows only a-z, 0-9, and within them - and ., in names and namespaces"
 _DUPLICATE = "is given more than once, and only the last counts"
 
 
@@ -69,8 +72,8 @@ class Inventory:
     def add(self, entry: Entry) -> None:
         self._count += 1
         if entry.kind == SNAPSHOT.kind and entry.api_version == SNAPSHOT.api_version:
-            with blame(_Unnamed(entry)):
-                self.coverage = read(msgspec.json.decode(entry.json), Snapshot).status
+            with blame(_Mention(entry.place, entry.kind)):
+                self.coverage = as_struct(msgspec.json.decode(entry.json), Snapshot).status
             self.has_cluster = True
             return
         try:
@@ -134,7 +137,10 @@ class Inventory:
                 self._generated += 1
                 name = f"{metadata.generate_name}{self._generated}"
         namespace = (metadata.namespace or self.namespace) if kind.namespaced else ""
-        return Manifest(kind, namespace, name, entry.json, entry.place, entry.has_uid, self._count)
+        found = Manifest(kind, namespace, name, entry.json, entry.place, entry.has_uid, self._count)
+        if not (_NAME.fullmatch(name) and _NAME.fullmatch(namespace or name)):
+            self.warnings.add(_BAD_NAME, found)
+        return found
 
     def _lay(self, new: Manifest) -> None:
         """A manifest goes over a dumped object, in whichever order the two come."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from bayplan.manifests.admission import OUTAGE_TAINTS
 from bayplan.manifests.manifest import Doc
 from bayplan.objects import POD, Pod, nanos
 from bayplan.objects.podspec import Container
@@ -24,6 +25,7 @@ def could_have_made(admitted: Doc, pod: Pod) -> bool:
     """Whether a running pod has all that a manifest asks for. Webhooks may have added more."""
     wanted = POD.convert(admitted)
     present, spec = _containers(pod), pod.spec
+    tolerated = {*OUTAGE_TAINTS, *(toleration.key for toleration in spec.tolerations)}
     rules, wanted_rules = pod.rules, wanted.rules
     return (
         wanted.labels.items() <= pod.labels.items()
@@ -32,7 +34,7 @@ def could_have_made(admitted: Doc, pod: Pod) -> bool:
             for name, (image, sizes) in _containers(wanted).items()
         )
         and {*wanted.demand.host_ports} <= {*pod.demand.host_ports}
-        and {t.key for t in wanted.spec.tolerations} <= {t.key for t in spec.tolerations}
+        and {t.key for t in wanted.spec.tolerations} <= tolerated
         and wanted.spec.node_name in ("", pod.node_name)
         and wanted.spec.priority_class_name in ("", spec.priority_class_name)
         and wanted.spec.scheduler_name == spec.scheduler_name
@@ -49,4 +51,6 @@ def _containers(pod: Pod) -> dict[str, tuple[str, set[tuple[str, int]]]]:
 
 def _rest(pod: Pod) -> Any:
     unsized: Doc = {"containers": (), "init_containers": (), "resources": None, "overhead": {}}
-    return pod.demand.host_ports, msgspec.structs.replace(pod.spec, **unsized)
+    # The API server respells an emptyDir's size.
+    volumes = [msgspec.structs.replace(volume, empty_dir=None) for volume in pod.spec.volumes]
+    return pod.demand.host_ports, msgspec.structs.replace(pod.spec, volumes=volumes, **unsized)

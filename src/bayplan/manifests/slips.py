@@ -80,7 +80,8 @@ _POD_SPEC = _some(
 _METADATA = _some("name namespace labels annotations")
 _TEMPLATE = _only(metadata=_METADATA, spec=_POD_SPEC)
 _JOB_SPEC = _some("parallelism completions completionMode suspend selector", template=_TEMPLATE)
-_CLAIM = _some(spec=_some("accessModes storageClassName", resources=_RESOURCES))
+_STORAGE = _only(requests=_SIZES, limits=_SIZES)
+_CLAIM = _some(spec=_some("accessModes storageClassName", resources=_STORAGE))
 
 
 def _object(spec: _Shape, **shaped: _Shape) -> _Shape:
