@@ -50,7 +50,9 @@ class Template:
                 raise ValueError(f"{workload.spec_path}.selector: does not match the pods' labels")
         self._spec: Doc = template["spec"]
         self._annotations: dict[str, str] = dig(template, "metadata", "annotations") or {}
-        self.revision = digest(msgspec.json.encode(workload.spec.template, order="sorted"), 10)
+        # A snapshot trims templates, and must lead to the same names as its cluster.
+        version = workload.spec.template if workload.is_applied else workload.uid
+        self.revision = digest(msgspec.json.encode(version, order="sorted"), 10)
         if kind is STATEFUL_SET:
             self.revision = f"{workload.name}-{self.revision}"
         self.owner = owner_reference(kind, workload.name, workload.uid)
