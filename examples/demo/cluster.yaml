@@ -4,7 +4,7 @@ kind: NodePool
 metadata: {name: general}
 spec:
   count: 6
-  zones: [a, b, c]
+  zones: [west-a, west-b, west-c]
   capacity: {cpu: 4, memory: 16Gi}
 ---
 apiVersion: bayplan/v1
@@ -12,7 +12,7 @@ kind: NodePool
 metadata: {name: highmem}
 spec:
   count: 2
-  zones: [a, b]
+  zones: [west-a, west-b]
   labels: {tier: database}
   taints: [{key: dedicated, value: database, effect: NoSchedule}]
   capacity: {cpu: 8, memory: 64Gi}

@@ -19,7 +19,7 @@ from bayplan.framework import (
 )
 from bayplan.objects import NODE, Fields, NodeObject, NodeSelector, Pod, podspec
 from bayplan.objects.rules import compile_preferences
-from bayplan.objects.selectors import NodeSelectorTerm
+from bayplan.objects.selectors import NOTHING, NodeSelectorTerm
 
 from .scaling import share_of_best
 from .validation import check_key
@@ -84,10 +84,16 @@ class NodeAffinity(Plugin):
         if selector is None or reason not in (OWN, ENFORCED):
             return None
         whose = "the scheduler profile" if reason == ENFORCED else "the pod"
+        terms = tuple(
+            t for t in selector.terms if not t.labels.requirements >= NOTHING.requirements
+        )
+        if not terms:
+            return f"{whose} requires only empty or invalid terms, which match no node"
+        selector = NodeSelector(terms)
         if len(selector.terms) == 1:
             requirements = selector.terms[0].labels.requirements
             unmet = sorted(str(r) for r in requirements if not r.accepts(node.labels.get(r.key)))
-            if unmet and all(r.key for r in requirements):
+            if unmet:
                 return f"does not match {','.join(unmet)}, which {whose} requires"
         return f"does not match {selector}, which {whose} requires"
 

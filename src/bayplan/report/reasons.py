@@ -51,7 +51,7 @@ class Short(NamedTuple):
 
 
 def in_short(cases: Iterable[Case]) -> list[Short]:
-    """A controller's pods share a line if they fare alike, as a DaemonSet's do, each on its node."""
+    """A controller's pods share a line if they fare alike, even on different nodes."""
     lines: dict[tuple[str, str, str], Short] = {}
     for answer, replicas in cases:
         outcome = "fits by preemption" if answer.preemption else "does not fit"
@@ -77,9 +77,8 @@ def verdict(answer: Explanation) -> str:
         return "is Pending: there are no nodes."
     if answer.refusals:
         return "is Pending, whatever the node."
-    if answer.preemption:
-        return f"fits on none of {total} as they are, and would preempt."
-    return f"is Pending: it fits on none of {total}."
+    nowhere = f"fits on none of {total}" if answer.node_count > 1 else "does not fit the only node"
+    return f"is Pending: it {nowhere}{', unless it preempts' * bool(answer.preemption)}."
 
 
 def choice(answer: Explanation) -> str:
@@ -158,8 +157,10 @@ def fix_line(fix: Fix) -> tuple[str, str]:
 
 
 def eviction(preemption: Preemption) -> str:
-    victims = [f"{key} (priority {level:,})" for key, level in preemption.priorities.items()]
-    return f"It would evict {some(victims, 5)} from {preemption.node}."
+    low, high = min(levels := preemption.priorities.values() or [0]), max(levels)
+    priority = f"{low:,}" if low == high else f"{low:,} to {high:,}"
+    victims = f"{counted(len(preemption.victims), 'pod')} of priority {priority}"
+    return f"It would evict {victims} from {preemption.node}: {some(preemption.victims, 4)}."
 
 
 def broken(budgets: Iterable[str]) -> list[str]:

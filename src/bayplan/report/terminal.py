@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
@@ -21,6 +22,7 @@ Part = str | Text | tuple[str, str]
 """Plain text, or text and its style."""
 
 _UNWRAPPED = 10_000
+_PATIENCE_SECONDS = 0.5
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -121,13 +123,30 @@ def complain(error: object) -> None:
 
 @contextmanager
 def progress(task: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with how much is done. Only a terminal shows anything."""
+    """Yields a function to call with how much is done. Only a terminal shows anything, and only
+    once the task has taken a while."""
     if not sys.stderr.isatty():
         yield lambda done: None
         return
-    with _progress_bar(total) as shown:
-        ticket = shown.add_task(printable(task), total=total)
-        yield lambda done: shown.update(ticket, completed=done)
+    completed, over = 0, threading.Event()
+
+    def advance(done: int) -> None:
+        nonlocal completed
+        completed = done
+
+    def show() -> None:
+        if not over.wait(_PATIENCE_SECONDS):
+            with _progress_bar(total) as shown:
+                ticket = shown.add_task(printable(task), total=total, completed=completed)
+                while not over.wait(0.2):
+                    shown.update(ticket, completed=completed, refresh=True)
+
+    (painter := threading.Thread(target=show, daemon=True)).start()
+    try:
+        yield advance
+    finally:
+        over.set()
+        painter.join()
 
 
 def _progress_bar(total: int | None) -> "Progress":
@@ -142,5 +161,5 @@ def _progress_bar(total: int | None) -> "Progress":
         console=console(stderr=True),
         transient=True,
         redirect_stdout=False,
-        refresh_per_second=5,
+        auto_refresh=False,
     )

@@ -172,5 +172,5 @@ def _no_preemption(found: Finding | str, survey: Survey) -> str:
         return found.message.partition("preemption: ")[2] or "no plugin of its profile preempts"
     where = f"on the {counted(len(hopeful), 'node')} where evictions could help"
     if not len(hopeful.pods(below_priority=pod.priority)):
-        return f"no pod has a priority below {pod.priority:,} {where}"
-    return f"evicting every pod with a priority below {pod.priority:,} is not enough {where}"
+        return f"{where}, no pod has a lower priority"
+    return f"{where}, evicting all pods of lower priority is not enough"

@@ -11,7 +11,7 @@ from bayplan.objects import NODE
 from ..documents import document_of
 from .changes import Change, Ladder, ladders
 from .records import Fix
-from .room import by_adding, by_moving
+from .room import by_adding, by_moving, by_stopping, pods_in_the_way
 from .survey import Survey
 from .trials import Trials, edited
 
@@ -19,7 +19,7 @@ _OFFERED = 4
 _TRIED = 8
 _TRIED_PER_GROUP = 3
 _LOOKED_AT_PER_GROUP = 200
-_MOVING_COST, _ADDING_COST = 1.5, 2.5
+_MOVING_COST, _ADDING_COST, _STOPPING_COST = 1.25, 2.5, 3.0
 
 
 class _Found(NamedTuple):
@@ -36,8 +36,8 @@ async def find_fixes(trials: Trials, survey: Survey) -> tuple[Fix, ...]:
         if verified := await _pared_down(trials, survey, node, options):
             found.append(verified)
     if not survey.refusals:
-        if moved := await by_moving(trials, survey):
-            found.append(_Found(_MOVING_COST * len(moved.changes), frozenset(["move"]), moved))
+        if cleared := await _cleared(trials, survey):
+            found.append(cleared)
         if added := await by_adding(trials, survey):
             found.append(_Found(_ADDING_COST, frozenset(["add"]), added))
     kept: list[_Found] = []
@@ -45,6 +45,16 @@ async def find_fixes(trials: Trials, survey: Survey) -> tuple[Fix, ...]:
         if not any(smaller.topics <= each.topics for smaller in kept):
             kept.append(each)
     return tuple(each.fix for each in kept[:_OFFERED])
+
+
+async def _cleared(trials: Trials, survey: Survey) -> _Found | None:
+    """Other pods are stopped only if none can be moved."""
+    choices = pods_in_the_way(trials, survey)
+    for clear, cost in ((by_moving, _MOVING_COST), (by_stopping, _STOPPING_COST)):
+        for others in choices:
+            if fix := await clear(trials, survey.pod, others):
+                return _Found(cost * len(others), frozenset(["other pods"]), fix)
+    return None
 
 
 def _guesses(survey: Survey) -> Iterator[tuple[Node, list[Ladder]]]:

@@ -101,7 +101,7 @@ class Explanation(Record, frozen=True):
     refusals: tuple[Blocker, ...] = ()
     """What holds the pod back whatever the node."""
     groups: tuple[NodeGroup, ...] = ()
-    """Those with the fewest obstacles come first."""
+    """Those that the pod asks for come first, then those with the fewest obstacles."""
     fixes: tuple[Fix, ...] | None = None
     """The smallest first. None if none were looked for."""
     no_preemption: str = ""

@@ -1,4 +1,4 @@
-"""Fixes that leave the pod as it is: moving other pods, or adding a node. They need to know
+"""Fixes that leave the pod as it is: moving or stopping other pods, or adding a node. They know
 nothing of the blocker, so they work for users' plugins too."""
 
 from collections.abc import Iterator
@@ -25,21 +25,18 @@ _ANY_PRIORITY = 2**32
 _NEW_NODE = "a-new-node"
 
 
-async def by_moving(trials: Trials, survey: Survey) -> Fix | None:
-    """The pods that move must find another node, once the pod has taken their room."""
+def pods_in_the_way(trials: Trials, survey: Survey) -> list[list[Pod]]:
+    """Sets of pods without which one of the closest nodes would do, the smallest first."""
     hopeful = (i for group in survey.groups for i in group.indexes if not survey.stubborn[i])
     try:
         choices = [
-            (survey.nodes[index].name, pods)
+            pods
             for index in islice(hopeful, _NODES_TRIED)
             for pods in islice(_in_the_way(trials, survey, index), _MOST_MOVED)
         ]
     except SchedulingError:
-        return None
-    for name, pods in sorted(choices, key=lambda choice: len(choice[1])):
-        if fix := await _move(trials, survey.pod, name, pods):
-            return fix
-    return None
+        return []
+    return sorted(choices, key=len)
 
 
 def _in_the_way(trials: Trials, survey: Survey, index: int) -> Iterator[list[Pod]]:
@@ -70,30 +67,37 @@ def _in_the_way(trials: Trials, survey: Survey, index: int) -> Iterator[list[Pod
 
 
 def _movable(pod: Pod) -> bool:
-    return pod.metadata.controller is not None and not (stays_with_node(pod) or pod.terminating)
+    return not (stays_with_node(pod) or pod.terminating)
 
 
-async def _move(trials: Trials, pod: Pod, name: str, others: list[Pod]) -> Fix | None:
+async def by_moving(trials: Trials, pod: Pod, others: list[Pod]) -> Fix | None:
+    """Each of the others must find a node, once the pod has taken their room."""
+    changes = []
     with ExitStack() as stack:
         for other in others:
             stack.enter_context(trials.without(other))
         if (placed := await trials.place(pod)) is None:
             return None
-        changes = []
-        with ExitStack() as moved:
-            homes = []
-            with trials.with_copy(pod, placed[1]):
-                for other in others:
-                    if (home := await trials.place(other)) is None:
-                        return None
-                    moved.enter_context(trials.with_copy(other, home[1]))
-                    homes.append(home[1])
-            # They may be in the way again from their new nodes, by affinity or spread.
-            if (placed := await trials.place(pod)) is None:
-                return None
-        for other, new_home in zip(others, homes, strict=True):
-            changes.append(f"move {other.key} from {name} to {new_home}")
-    return Fix(tuple(changes), *placed)
+        with trials.with_copy(pod, placed[1]):
+            for other in others:
+                if (home := await trials.place(other)) is None:
+                    return None
+                stack.enter_context(trials.with_copy(other, home[1]))
+                changes.append(f"move {other.key} from {other.node_name} to {home[1]}")
+        # They may be in the way again from their new nodes, by affinity or spread.
+        placed = await trials.place(pod)
+    return Fix(tuple(changes), *placed) if placed else None
+
+
+async def by_stopping(trials: Trials, pod: Pod, others: list[Pod]) -> Fix | None:
+    if any(other.priority > pod.priority for other in others):
+        return None
+    with ExitStack() as stack:
+        for other in others:
+            stack.enter_context(trials.without(other))
+        placed = await trials.place(pod)
+    changes = tuple(f"stop {other.key} on {other.node_name}" for other in others)
+    return Fix(changes, *placed) if placed else None
 
 
 async def by_adding(trials: Trials, survey: Survey) -> Fix | None:

@@ -41,7 +41,7 @@ class ScoreTable:
             if lead := ours[plugin] - theirs[plugin]:
                 tell = _FACTS.get(plugin)
                 facts = [f"{node.name} {tell(pod, node)}" for node in pair if tell]
-                yield Difference(plugin, lead, "; ".join(facts))
+                yield Difference(plugin, lead, "; ".join(facts) or _AIMS.get(plugin, ""))
 
 
 def _fullness(pod: Pod, node: Node) -> str:
@@ -69,8 +69,12 @@ def _images(pod: Pod, node: Node) -> str:
 
 _FACTS: dict[str, Callable[[Pod, Node], str]] = {
     "NodeResourcesFit": _fullness,
-    "NodeResourcesBalancedAllocation": _fullness,
     "TaintToleration": _soft_taints,
     "NodeAffinity": _preferences,
     "ImageLocality": _images,
+}
+_AIMS = {
+    "NodeResourcesBalancedAllocation": "favours nodes whose resources would be evenly used",
+    "PodTopologySpread": "favours nodes and zones with fewer pods like this one",
+    "InterPodAffinity": "weighs the pod's wishes for its neighbours, and theirs for it",
 }

@@ -7,6 +7,7 @@ import msgspec
 
 from bayplan.errors import InputError
 from bayplan.manifests import Input, Workload
+from bayplan.manifests.catalog import WORKLOADS
 from bayplan.objects import POD, Pod
 from bayplan.objects.podspec import Volume
 from bayplan.wording import some
@@ -14,6 +15,9 @@ from bayplan.wording import some
 from ..memory import Memory
 
 _POD_KINDS = ("pod", "pods", "po")
+_WORKLOAD_KINDS = {
+    name for k, short in WORKLOADS.items() for name in (short, k.kind.lower(), k.plural)
+}
 
 
 def subject_named(name: str, namespace: str, api: Memory, given: Input) -> Pod | Workload:
@@ -22,13 +26,12 @@ def subject_named(name: str, namespace: str, api: Memory, given: Input) -> Pod |
     if scope and scope[-1] in _POD_KINDS and (scope[-1], short) not in pods:
         scope.pop()
     home = scope[0] if scope else namespace
-    if len(scope) < 2 and (pod := pods.get((home, short))):
-        if pod.finished:
-            raise InputError(f"pod {pod.key} has finished ({pod.status.phase}) and needs no node")
+    if len(scope) < 2 and (pod := pods.get((home, short))) and not pod.finished:
         return pod
-    workloads = [w for w in given.workloads.values() if (w.namespace, w.name) == (home, short)]
-    if len(scope) > 1 or (scope and not workloads and all(home != ns for ns, _ in pods)):
+    if len(scope) > 1 or (scope and scope[0].lower().partition(".")[0] in _WORKLOAD_KINDS):
         workloads = [given.workload("/".join([*scope, short]))]
+    else:
+        workloads = [w for w in given.workloads.values() if (w.namespace, w.name) == (home, short)]
     if len(workloads) > 1:
         raise InputError(f"{name!r} could mean {' or '.join(map(str, workloads))}")
     if not workloads:
@@ -57,11 +60,11 @@ def pods_named(name: str, namespace: str, api: Memory, given: Input) -> list[Pod
 def _not_found(name: str, namespace: str, pods: dict[tuple[str, str], Pod], given: Input) -> str:
     message = f"there is no pod or workload {name} in namespace {namespace}"
     known = [*pods, *((each.namespace, each.name) for each in given.workloads.values())]
-    nearby = [other for home, other in known if home == namespace]
-    guesses = [f"{home}/{name}" for home, other in known if other == name]
+    nearby = [other for home, other in known if home == namespace and other != name]
+    guesses = [f"{home}/{name}" for home, other in known if other == name and home != namespace]
     if guesses := guesses or get_close_matches(name, nearby, 3, 0.75):
         return f"{message}; there is {some(guesses)}"
-    return message
+    return f"{message} (pods that have finished do not count)"
 
 
 def family(pod: Pod) -> Hashable:
@@ -76,5 +79,6 @@ def likeness(pod: Pod) -> Hashable:
     volumes = tuple(v for v in spec.volumes if v != Volume(name=v.name))  # not the token's
     if spec.resource_claims or any(volume.ephemeral is not None for volume in volumes):
         return pod.uid
-    placed_by = msgspec.structs.replace(spec, volumes=volumes), pod.metadata.labels
+    meta = pod.metadata
+    placed_by = msgspec.structs.replace(spec, volumes=volumes), meta.labels, meta.annotations
     return family(pod), msgspec.msgpack.encode(placed_by)

@@ -1,7 +1,8 @@
 """Every blocker on every node. A cycle stops at each node's first; here all filters see all."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -44,6 +45,7 @@ class Survey:
         self.stubborn = np.zeros(len(self.nodes), np.bool_)
         """The nodes with a blocker that no eviction would lift."""
         self.notes: list[str] = []
+        self._choosy = {"NodeAffinity"}
         answered = self._ask(self.profile) if self.profile and len(self.nodes) else set()
         if isinstance(found, Finding):  # Extenders, and plugins that broke when asked about all
             self._take(found.verdict, but=answered)
@@ -67,7 +69,7 @@ class Survey:
             for key, indexes in members.items()
             if any(key)
         ]
-        return sorted(groups, key=lambda group: (len(group.causes), -len(group.indexes)))
+        return sorted(groups, key=self._distance)
 
     def describe(self, cause: Cause, node: Node) -> str:
         """Says so if pods that are only nominated for the node are what makes the difference."""
@@ -102,6 +104,11 @@ class Survey:
                 tuple(self._obstacle(cause, nodes) for cause in causes),
             )
 
+    def _distance(self, group: Group) -> tuple[int, ...]:
+        """Nodes that the pod itself turns down matter least: a DaemonSet's pod wants only one."""
+        unwanted = any(cause.plugin in self._choosy for cause in group.causes)
+        return unwanted, len(group.causes), -len(group.indexes)
+
     def _obstacle(self, cause: Cause, nodes: list[Node]) -> Obstacle:
         details = Counter[str]()
         for node in nodes:
@@ -112,6 +119,9 @@ class Survey:
 
     def _ask(self, profile: Profile) -> set[str]:
         """Returns the plugins that answered."""
+        with suppress(PluginError):  # The cycle met it too, and tells.
+            if gate := profile.pre_enqueue(self.pod):
+                self.refusals.append(Cause(gate.plugin, gate.reason))
         narrowed: dict[str, Mask] = {}
         for plugin, answer in profile.objections(self.cycle, self.nodes):
             if isinstance(answer, Only):
@@ -135,12 +145,14 @@ class Survey:
                 if cause.plugin == plugin:
                     outside &= ~where
             if outside.any():
+                self._choosy.add(plugin)
                 self.blocked[Cause(plugin, Narrowing(frozenset(), (plugin,)).reason)] = outside
         return answered
 
-    def _take(self, verdict: Verdict, but: set[str] | None = None) -> None:
+    def _take(self, verdict: Verdict, but: Collection[str] = ()) -> None:
         for each in verdict.rejections:
-            if not (but and each.plugin in but):
+            echoes = any(each.reason.endswith(refusal.reason) for refusal in self.refusals)
+            if not (echoes or each.plugin in but):
                 cause, where = Cause(each.plugin, each.reason), self._widened(verdict, each.where)
                 self.blocked[cause] = where | self.blocked.get(cause, False)
                 lasting = each.where & np.logical_not(each.resolvable)

@@ -108,10 +108,11 @@ class Plan {
 
   tile(node) {
     const barred = node.taints.some((taint) => !taint.endsWith(":PreferNoSchedule"));
+    node.mark = node.cordoned ? "cordoned" : barred ? "tainted" : "";
     node.fill = element("i");
     node.tile = element(
       "button",
-      { className: `node ${node.cordoned ? "cordoned" : barred ? "tainted" : ""}`, onclick: () => this.show(node) },
+      { className: `node ${node.mark}`, onclick: () => this.show(node) },
       this.labelled ? element("span", {}, node.name) : [],
       node.fill,
     );
@@ -139,6 +140,7 @@ class Plan {
       matches += found;
       node.tile.classList.toggle("dimmed", !found);
       node.tile.title = `${node.name}: ${counted(node.pods.length, "pod")}, ${this.use(node, index)} ${resource}`;
+      if (!this.labelled) node.tile.style.order = this.rank(node, index);
       node.fill.style.backgroundImage = this.stripes(node, index);
     }
     for (const { caption, members } of this.cells) {
@@ -149,6 +151,12 @@ class Plan {
     this.status.value = query ? `${matches.toLocaleString("en")} of ${all}` : `${all}; click one for its pods`;
     this.drawLegend(query ? new Map() : colours);
     if (this.shown) this.show(this.shown);
+  }
+
+  // Without names, nodes read best as a slope: the fullest first, and the barred ones apart.
+  rank(node, index) {
+    const fullness = Math.min(node.requested[index] / (node.allocatable[index] || 1), 1);
+    return (node.mark ? 1000 : 0) - Math.round(999 * fullness);
   }
 
   // The workloads that take the most get the colours.
@@ -174,7 +182,7 @@ class Plan {
       }
     } else if (this.uncoloured) entries.push(["others", "var(--settled)"]);
     const marks = ["tainted", "cordoned"]
-      .filter((mark) => this.nodes.some((node) => node.tile.classList.contains(mark)))
+      .filter((mark) => this.nodes.some((node) => node.mark === mark))
       .map((mark) => element("span", { className: `key ${mark}` }, mark));
     this.legend.replaceChildren(...entries.map(([name, colour]) => this.key(name, colour)), ...marks);
   }

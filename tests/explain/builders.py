@@ -1,0 +1,72 @@
+"""Short ways to write the rules and workloads that get in a pod's way."""
+
+import json
+
+from bayplan.cli import main
+from bayplan.config import load_configuration
+from bayplan.objects import HOSTNAME, ZONE
+from bayplan.offline.scene import Scene
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def scene(*objects, plugins=(), config=None):
+    return Scene(load_configuration(config, plugins=plugins), objects, seed=0, namespace="default")
+
+
+def explain(*objects, name="p", **options):
+    return scene(*objects, **options).explain(name)[0]
+
+
+def run(capsys, tmp_path, objects, *argv):
+    """The exit status, standard output and standard error of a command on these objects."""
+    path = tmp_path / "input.json"
+    path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+    status = main([*argv, "-f", str(path)])
+    return status, *capsys.readouterr()
+
+
+def term(app, key=HOSTNAME):
+    return {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
+
+
+def apart(app, key=HOSTNAME):
+    return {"podAntiAffinity": {REQUIRED: [term(app, key)]}}
+
+
+def near(app, key=ZONE):
+    return {"podAffinity": {REQUIRED: [term(app, key)]}}
+
+
+def spread(app, key=ZONE):
+    return term(app, key) | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+
+
+def on_nodes(**node_term):
+    return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [node_term]}}}
+
+
+def pinned(name):
+    return on_nodes(matchFields=[{"key": "metadata.name", "operator": "In", "values": [name]}])
+
+
+def workload(kind, like, replicas=None):
+    """A workload named after the pod that is its template."""
+    labels = {"app": like["metadata"]["name"]}
+    template = {"metadata": {"labels": labels}, "spec": like["spec"]}
+    spec = {"selector": {"matchLabels": labels}, "template": template}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": kind,
+        "metadata": like["metadata"],
+        "spec": spec if replicas is None else spec | {"replicas": replicas},
+    }
+
+
+def budget(app):
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": app},
+        "spec": {"maxUnavailable": 0, "selector": {"matchLabels": {"app": app}}},
+    }

@@ -1,0 +1,96 @@
+"""Colour only on a terminal, and users' text never acts on it."""
+
+import io
+import sys
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bayplan.report import terminal
+from bayplan.testing import node, pod
+from bayplan.wording import printable, some
+from tests.explain.builders import run
+from tools.waiting import wait_for
+
+HOSTILE = "[bold red]:fire:[/x]\x1b]0;title\x07\x9b2J\u202e\nend"
+SPELT = r"[bold red]:fire:[/x]\x1b]0;title\x07\x9b2J\u202e\nend"
+
+
+class Screen(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    for name in ("NO_COLOR", "FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "40")
+
+
+def printed(monkeypatch, stream, *parts):
+    monkeypatch.setattr(sys, "stdout", stream)
+    terminal.item(terminal.console(), "1.", *parts)
+    return stream.getvalue()
+
+
+def test_a_terminal_gets_colour_unless_it_asks_for_none(monkeypatch):
+    assert "\x1b[31mno" in printed(monkeypatch, Screen(), ("no", terminal.BAD))
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert printed(monkeypatch, Screen(), ("no", "bold red")) == "  1. no\n"
+
+
+def test_a_pipe_gets_whole_plain_lines_and_a_terminal_a_hanging_indent(monkeypatch):
+    words = "word " * 11 + "end"
+    assert printed(monkeypatch, io.StringIO(), (words, terminal.BAD)) == f"  1. {words}\n"
+    assert printed(monkeypatch, Screen(), words).splitlines()[1] == "     word word word word end"
+
+
+def test_a_terminal_shows_progress(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", err := Screen())
+    with terminal.progress("[b]Placing", 10) as advance:
+        advance(5)
+        wait_for(lambda: "5/10" in err.getvalue())
+    assert "[b]Placing" in err.getvalue()
+
+
+def test_a_pipe_shows_none(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", err := io.StringIO())
+    threads = threading.active_count()
+    with terminal.progress("Placing", 10) as advance:
+        advance(5)
+        assert threading.active_count() <= threads
+    assert not err.getvalue()
+
+
+def test_an_ascii_stream_loses_nothing(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    terminal.say(terminal.console(), "é", terminal.bar(0.5, 4))
+    assert out.buffer.getvalue() == b"\\xe9##..\n"
+
+
+@pytest.mark.parametrize("command", ["explain", "simulate"])
+def test_names_and_labels_stay_text(capsys, tmp_path, command):
+    hostile = node("n", labels={"bayplan/pool": HOSTILE})
+    hostile["metadata"]["name"] = HOSTILE
+    hostile["spec"]["taints"] = [{"key": HOSTILE, "effect": "NoSchedule"}]
+    status, out, err = run(capsys, tmp_path, [hostile, pod("p")], command)
+    assert status == 1
+    assert f"has the taint {SPELT}:NoSchedule" in out
+    assert (out + err).replace("\n", "").isprintable()
+
+
+@given(st.text())
+def test_printable(text):
+    assert printable(text).isprintable()
+    assert (printable(text) == text) is text.isprintable()
+
+
+def test_some():
+    assert [some(list("abcde"[:size])) for size in range(6)] == [
+        *("", "a", "a and b", "a, b and c"),
+        *("a, b, c and d", "a, b, c and 2 more"),
+    ]
