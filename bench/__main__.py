@@ -13,6 +13,7 @@ from typing import Annotated, Literal, get_args
 
 from cyclopts import App, Parameter, validators
 
+from bench import explain as explaining
 from bench import live
 from bench.churn import churn_seconds_per_pod
 from bench.devices import GPUS_PER_NODE, gpu_cluster
@@ -57,6 +58,7 @@ def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 
     scaling(nodes=nodes, repeat=repeat)
     waiting(nodes=nodes, repeat=repeat)
     plugins(nodes=nodes)
+    explain(nodes=nodes)
     startup()
 
 
@@ -217,6 +219,12 @@ def plugins(*, nodes: Nodes = 5000, repeat: Repeat = 15) -> None:
             row(name, f"+{micros:,.0f}", f"+{at_most(micros / nodes, 2, '')}")
         else:
             row(name, f"+{at_most(micros, 30, '')}", "")
+
+
+@app.command
+def explain(*, nodes: Nodes = 5000) -> None:
+    """The time and memory of `bayplan explain` on a dump with 30 pods of 4 KB for each node."""
+    explaining.report(nodes)
 
 
 @app.command
