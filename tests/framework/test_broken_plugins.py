@@ -105,6 +105,8 @@ def cancelled(*_):
         ("score", lambda *_: np.array([1, np.nan]), "gave node node-1 the score nan"),
         ("score", lambda *_: np.array([101, 0]), "gave node node-0 the score 101"),
         ("score", lambda *_: np.array([0, -1]), "gave node node-1 the score -1"),
+        ("score", lambda *_: np.array([-0.0, 100.5]), "gave node node-1 the score 100.5"),
+        ("score", lambda *_: np.array([-0.5, 1], np.float32), "the score -0.5"),
         ("score", lambda *_: np.inf, "the score inf"),
         ("score", lambda *_: None, "answered with None; expected numbers"),
         ("score", write_to_column, "read-only"),

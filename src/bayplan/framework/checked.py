@@ -27,6 +27,12 @@ ANSWERS: dict[str, tuple[type, ...]] = {
     "bind": (Reject, Skip),
 }
 
+# Read as unsigned bits, a score that is negative or NaN is huge, so one pass checks both ends.
+_TOP_BITS = {
+    np.dtype(kind): np.array(MAX_SCORE, kind).view(np.uint64).item()
+    for kind in (np.int64, np.float64)
+}
+
 
 def column_filter(plugin: Plugin) -> Hook:
     if not overrides(type(plugin), "filter_node"):
@@ -154,11 +160,11 @@ def _numbers(answer: Any, size: int) -> Any:
 
 
 def _in_range(scores: Any, nodes: Nodes) -> Scores:
-    if scores.dtype == np.int64:  # Seen as unsigned, a negative score is huge: one pass does.
-        valid = scores.view(np.uint64).max() <= MAX_SCORE
-    else:
-        valid = scores.min() >= 0 and scores.max() <= MAX_SCORE
-    if not valid:
+    valid = False
+    if top := _TOP_BITS.get(scores.dtype):
+        bits = scores.view(np.uint64)
+        valid = bits.item(bits.argmax()) <= top
+    if not (valid or (scores.min() >= 0 and scores.max() <= MAX_SCORE)):
         every = np.broadcast_to(scores, len(nodes))
         index = int(np.argmin((every >= 0) & (every <= MAX_SCORE)))
         raise WrongAnswer(
