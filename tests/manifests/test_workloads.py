@@ -1,0 +1,235 @@
+import pytest
+
+from bayplan.errors import InputError
+from bayplan.manifests import load
+from bayplan.manifests.pods import pods_in
+from bayplan.objects import HOSTNAME, NAMESPACE, NODE, POD, VOLUME, VOLUME_CLAIM, ZONE
+from tests.manifests.builders import (
+    claim_spec,
+    container,
+    dumped,
+    names,
+    node,
+    obj,
+    owned_by,
+    placed_and_pending,
+    pod,
+    pods_of,
+    pool,
+    running_web,
+    spec,
+    stateful,
+    workload,
+)
+
+SCRATCH = [{"name": "tmp", "ephemeral": {"volumeClaimTemplate": {"spec": claim_spec("7Gi")}}}]
+
+
+def test_a_pool_makes_labelled_nodes_round_the_zones():
+    taints = [{"key": "gpu", "effect": "NoSchedule"}]
+    labels = {"kubernetes.io/arch": "arm64"}
+    nodes = load([pool(count=3, zones=["a", "b"], labels=labels, taints=taints)]).objects[NODE]
+    assert [(n.labels[HOSTNAME], n.labels[ZONE]) for n in nodes] == [
+        ("general-0", "a"),
+        ("general-1", "b"),
+        ("general-2", "a"),
+    ]
+    assert nodes[0].labels.items() >= (labels | {"kubernetes.io/os": "linux"}).items()
+    assert nodes[0].allocatable == {"cpu": 4000, "memory": 16 << 30, "pods": 110}
+    assert list(map(str, nodes[0].taints)) == ["gpu:NoSchedule"]
+
+
+def test_pods_keep_the_order_of_the_input_behind_daemons():
+    given = pod("a"), workload(replicas=2), dumped(pod("z")), workload("DaemonSet", "ds"), pool()
+    pods = pods_of(*given, namespace="shop")
+    assert [p.name.partition("-")[0] for p in pods] == ["ds", "a", "web", "web", "z"]
+    assert [p.namespace for p in pods] == ["shop"] * 4 + ["default"]
+    assert len({p.uid for p in pods}) == 5
+    assert names(pods) == names(pods_of(*given, namespace="shop"))
+
+
+def test_namespaces_carry_their_name_whether_given_or_not():
+    loaded = load([obj("Namespace", "a", {"labels": {"k": "v"}}), pod(meta={"namespace": "b"})])
+    labels = {n.metadata.name: n.metadata.labels for n in loaded.objects[NAMESPACE]}
+    assert labels["a"] == {"k": "v", "kubernetes.io/metadata.name": "a"}
+    assert labels["b"] == {"kubernetes.io/metadata.name": "b"}
+
+
+def test_a_dumped_pod_is_not_admitted_again():
+    limits = obj(
+        "LimitRange", "r", spec={"limits": [{"type": "Container", "max": {"memory": "1Gi"}}]}
+    )
+    old, new = pods_of(limits, dumped(pod("old")), pod("new"))
+    assert (old.request("memory"), old.spec.tolerations) == (0, ())
+    assert new.request("memory") == 1 << 30
+
+
+def test_finished_pods_go_and_terminating_ones_stay_without_counting_as_replicas():
+    cluster = running_web()
+    cluster[3]["status"]["phase"] = "Failed"
+    cluster[5]["metadata"]["deletionTimestamp"] = "2025-01-01T00:00:00Z"
+    assert placed_and_pending(*cluster) == (2, 0)
+    assert placed_and_pending(*cluster, workload(replicas=3)) == (2, 2)
+
+
+def test_a_copied_dump_gets_a_uid_of_its_own():
+    first = dumped(pod("a"))
+    second = first | {"metadata": first["metadata"] | {"name": "b"}}
+    assert len({p.uid for p in pods_of(first, second)}) == 2
+
+
+def test_siblings_share_parts_but_keep_what_differs():
+    cluster = running_web()
+    cluster[5]["metadata"]["labels"] = {"canary": "yes"}
+    cluster[7]["spec"]["containers"] = spec("2")["containers"]
+    a, b, c = pods_of(*cluster)
+    assert a.spec.containers is b.spec.containers
+    assert [p.node_name for p in (a, b, c)] == ["n0", "n1", "n2"]
+    assert (dict(b.labels), c.request("cpu")) == ({"canary": "yes"}, 2000)
+
+
+@pytest.mark.parametrize("without", [(), ("ReplicaSet",), ("ReplicaSet", "Deployment")])
+@pytest.mark.parametrize(
+    ("manifest", "expected"),
+    [
+        (workload(replicas=3), (3, 0)),
+        (workload(replicas=5, pods=spec("0.1")), (3, 2)),
+        (workload(replicas=1), (1, 0)),
+        (workload(), (3, 0)),
+        (workload(pods=spec("1")), (0, 3)),
+        (workload(replicas=2, pods=spec(nodeSelector={"a": "b"})), (0, 2)),
+        (workload(replicas=3, pods=spec("1"), paused=True), (3, 0)),
+    ],
+)
+def test_a_running_workload_is_updated_not_doubled(manifest, expected, without):
+    cluster = [each for each in running_web() if each["kind"] not in without]
+    assert placed_and_pending(*cluster, manifest) == expected
+    assert placed_and_pending(manifest, *cluster) == expected
+
+
+def test_an_edited_dump_is_applied_over_the_original():
+    assert placed_and_pending(*running_web(), dumped(workload(replicas=4))) == (3, 1)
+
+
+@pytest.mark.parametrize(("cpu", "total"), [("100m", 150), ("1", 1050)])
+def test_new_replicas_get_the_sidecars_that_running_ones_were_given(cpu, total):
+    cluster = running_web(injected=[container("proxy", requests={"cpu": "50m"})])
+    assert pods_of(*cluster, workload(replicas=4, pods=spec(cpu)))[-1].request("cpu") == total
+
+
+def test_scaling_up_continues_the_running_revision():
+    pods = pods_of(*running_web(), scale={"deployment/web": 5})
+    assert [p.labels["pod-template-hash"] for p in pods] == ["abc"] * 5
+
+
+@pytest.mark.parametrize(
+    ("scale", "message"),
+    [
+        ({"web": 1}, "write KIND/NAME"),
+        ({"sts/web": 1}, "no StatefulSet named 'web'"),
+        ({"rs/web-abc": 1}, "scale that instead"),
+        ({"shop/deploy/web": 1}, "could mean default/deploy/web"),
+        ({"deploy/web": 10**9}, "between 0 and 1,000,000"),
+    ],
+)
+def test_bad_scaling_is_refused(scale, message):
+    with pytest.raises(InputError, match=message):
+        load(running_web(), scale=scale)
+
+
+def test_a_dumped_workload_is_expanded_if_its_pods_were_left_out():
+    assert placed_and_pending(running_web()[0]) == (0, 3)
+    assert placed_and_pending(running_web()[0], dumped(pod())) == (0, 4)
+    assert placed_and_pending(dumped(workload(), replicas=0), dumped(pod())) == (0, 1)
+
+
+def test_an_autoscaler_sets_the_floor():
+    bounds = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "minReplicas": 4}
+    autoscaler = obj("HorizontalPodAutoscaler", "web", spec=bounds | {"maxReplicas": 9})
+    assert len(pods_of(workload(), autoscaler)) == 4
+
+
+def test_a_cron_job_counts_for_one_run_and_a_finished_job_for_none():
+    assert len(pods_of(workload("CronJob", parallelism=2))) == 2
+    done = [{"type": "Complete", "status": "True"}]
+    assert pods_of(dumped(workload("Job"), conditions=done), workload("Job")) == []
+
+
+def test_a_partition_holds_back_low_ordinals():
+    cluster = [dumped(workload("StatefulSet", "db", replicas=2))]
+    for name in ("db-0", "db-1"):
+        cluster.append(dumped(pod(name, owned_by("StatefulSet", "db"), nodeName="n")))
+    strategy = {"rollingUpdate": {"partition": 1}}
+    update = workload("StatefulSet", "db", spec("1"), replicas=2, updateStrategy=strategy)
+    pods = sorted(pods_of(*cluster, update), key=lambda p: p.name)
+    assert [(p.node_name, p.request("cpu")) for p in pods] == [("n", 100), ("", 1000)]
+
+
+def test_a_claim_manifest_does_not_unbind_the_running_claim():
+    claim = obj("PersistentVolumeClaim", "data", spec=claim_spec())
+    running = dumped(claim | {"spec": claim_spec(volumeName="pv")})
+    [loaded] = load([running, claim]).objects[VOLUME_CLAIM]
+    assert loaded.spec.volume_name == "pv"
+
+
+def test_a_class_that_binds_at_once_gives_a_volume_in_its_topology():
+    zones = [{"matchLabelExpressions": [{"key": ZONE, "values": ["a"]}]}]
+    fast = obj("StorageClass", "fast", provisioner="a.b/c", allowedTopologies=zones)
+    objects = load([fast, stateful(claims=claim_spec(storageClassName="fast"))]).objects
+    [claim], [volume] = objects[VOLUME_CLAIM], objects[VOLUME]
+    assert claim.bound and volume.names(claim)
+    assert str(volume.spec.node_affinity.required.compile()) == f"{ZONE}=a"
+
+
+def test_only_new_nodes_get_the_pods_of_a_dumped_daemon_set():
+    agent = dumped(pod("agent-x", owned_by("DaemonSet", "agent"), nodeName="old"))
+    cluster = dumped(workload("DaemonSet", "agent")), agent, dumped(node("old")), dumped(node("b"))
+    loaded = load([*cluster, pool()])
+    assert str(loaded.objects[POD][0].rules.required_nodes) == "metadata.name=general-0"
+    assert len(loaded.objects[POD]) == 2
+    (_, new_node), (_, daemon) = loaded.more_nodes("general", 1)
+    assert (new_node.name, str(daemon.rules.required_nodes)) == (
+        "general-1",
+        "metadata.name=general-1",
+    )
+
+
+def test_copies_go_on_from_the_last_with_claims_of_their_own():
+    loaded = load([stateful(replicas=2), pod(volumes=SCRATCH)])
+    made = loaded.copies(loaded.workload("sts/db"), 1) + loaded.copies(loaded.objects[POD][0], 1)
+    assert names(each for kind, each in made if kind is not VOLUME) == [
+        *("data-db-2", "db-2", "data-db-3", "db-3")
+    ]
+    made = loaded.copies(loaded.objects[POD][-1], 3)
+    claims = [each for kind, each in made if kind is VOLUME_CLAIM]
+    assert [c.metadata.controller.uid for c in claims] == [p.uid for p in pods_in(made)]
+    assert len({p.uid for p in pods_in(made)}) == 3
+
+
+@pytest.mark.parametrize("whole", [(), (POD,)])
+def test_a_stateful_pod_comes_back_under_its_name_with_fresh_scratch_space(whole):
+    loaded = load([stateful(pods=spec(volumes=SCRATCH))], whole=whole)
+    [old] = loaded.objects[POD]
+    (_, _), (_, claim), (_, new) = loaded.replacement(old.on("somewhere"))
+    assert (new.name, new.node_name, new.spec) == (old.name, "", old.spec)
+    assert new.uid != old.uid
+    assert (claim.metadata.name, claim.size) == ("db-0-tmp", 7 << 30)
+    assert claim.metadata.controller.uid == new.uid
+    assert (new.raw is not None) == bool(whole)
+
+
+def test_only_pods_with_a_controller_are_replaced():
+    mirror = dumped(pod("etcd", owned_by("Node", "n0"), nodeName="n0"))
+    loaded = load([*running_web(1), mirror, dumped(pod("bare", nodeName="n0"))])
+    web, *others = loaded.objects[POD]
+    [(_, new)] = loaded.replacement(web)
+    assert (new.node_name, new.labels, new.status.phase) == ("", web.labels, "Pending")
+    assert new.name != web.name
+    assert [loaded.replacement(each) for each in others] == [[], []]
+
+
+def test_a_budget_can_be_worked_out_again_once_pods_are_placed():
+    fields = {"selector": {"matchLabels": {"app": "web"}}, "maxUnavailable": "50%"}
+    loaded = load([workload(replicas=3), obj("PodDisruptionBudget", "b", spec=fields)])
+    [budget] = loaded.budgets(each.on("n") for each in loaded.objects[POD])
+    assert budget.status.disruptions_allowed == 2
