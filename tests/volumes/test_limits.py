@@ -57,7 +57,7 @@ def test_a_disk_that_csi_cannot_take_fails_its_own_pod_and_no_other():
     cluster = Memory(node("a"), csi_node("a", 1), bound("x"), pod("old", AZURE_BLOB, nodeName="a"))
     cluster.put(pod("new", AZURE_BLOB), pod("other", "x"))
     assert cluster.run() == {
-        "new": 'running Filter plugin "NodeVolumeLimits": converting volume(v0) from inline to '
+        "new": 'running "NodeVolumeLimits" filter plugin: converting volume(v0) from inline to '
         "csi: kind(Shared) is not supported in csi migration",
         "other": "a",
     }

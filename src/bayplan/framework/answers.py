@@ -81,5 +81,7 @@ class PluginError(SchedulingError):
         plain = self.expected or isinstance(cause, WrongAnswer)
         detail = str(cause) if plain else f"{type(cause).__name__}: {cause}"
         point = hook.title().replace("_", "")
-        super().__init__(f'running {point} plugin "{plugin}": {detail}')
+        # Upstream words this one point differently.
+        who = f'"{plugin}" filter plugin' if hook == "filter" else f'{point} plugin "{plugin}"'
+        super().__init__(f"running {who}: {detail}")
         self.__cause__ = cause
