@@ -63,6 +63,10 @@ def survive(plugin, bad_cpu=3):
     return message
 
 
+def named(hook):
+    return '"Broken" filter plugin' if hook.startswith("filter") else 'plugin "Broken"'
+
+
 def divide(*_):
     return 1 / 0
 
@@ -76,7 +80,7 @@ def divide(*_):
 )
 def test_an_exception_is_reported_once_with_its_traceback(hook, caplog):
     message = survive(breaking(hook, divide), bad_cpu=9 if hook == "post_filter" else 3)
-    assert 'plugin "Broken": ZeroDivisionError: division by zero' in message
+    assert f"{named(hook)}: ZeroDivisionError: division by zero" in message
     assert caplog.text.count("in divide\n") == 1
 
 
@@ -131,7 +135,7 @@ def cancelled(*_):
 )
 def test_a_wrong_answer_says_what_was_wrong(hook, fault, message, caplog):
     said = survive(breaking(hook, fault), bad_cpu=9 if hook == "post_filter" else 3)
-    assert 'plugin "Broken"' in said
+    assert named(hook) in said
     assert message in said
     assert said in caplog.text
 
