@@ -175,3 +175,17 @@ def test_missing_input(tmp_path):
         read_documents(tmp_path / "nope.yaml")
     with pytest.raises(InputError, match=r"has no \.yaml"):
         read_documents(tmp_path)
+
+
+@pytest.mark.parametrize("layout", [{"separators": (",", ":")}, {"indent": 2}])
+def test_items_are_cut_rightly_though_they_hold_what_looks_like_the_next(layout, tmp_path):
+    def item(number, kind="Pod", **fields):
+        return {"apiVersion": "v1", "kind": kind, "metadata": {"name": str(number)}, **fields}
+
+    items = [item(0), item(1), item(2), item(3, spec=[0, item(4), item(5)]), item(6), item(7)]
+    items += [item(8, "Node"), item(9), item(10, spec="x" * 70_000), item(11), item(12)]
+    lists = [{"kind": "List", "items": items}] * 2
+    (path := tmp_path / "a.json").write_text("".join(json.dumps(each, **layout) for each in lists))
+    found = list(read_entries(path, pytest.fail))
+    assert [json.loads(bytes(entry.json)) for entry in found] == items * 2
+    assert [entry.kind for entry in found] == [each["kind"] for each in items * 2]

@@ -24,12 +24,26 @@ class Place(msgspec.Struct, frozen=True):
         return f"{self.text.source}, line {self.line or self.text.line_at(self.offset)}"
 
 
+class _Metadata(msgspec.Struct):
+    uid: Any = None
+
+
+class Head(msgspec.Struct, rename="camel"):
+    api_version: str | None = None
+    kind: str | None = None
+    metadata: _Metadata | None = None
+
+
+decode_head = msgspec.json.Decoder(Head).decode
+
+
 class Item(msgspec.Struct):
     """One element of a document's `items`, handed over before the rest is read."""
 
     json: Json
     place: Place
     list_so_far: Mapping[str, Any]
+    head: Head | None = None
 
 
 class Document(msgspec.Struct):
@@ -46,19 +60,6 @@ class Entry(msgspec.Struct):
     has_uid: bool
     json: Json
     place: Place | str
-
-
-class _Metadata(msgspec.Struct):
-    uid: Any = None
-
-
-class _Head(msgspec.Struct, rename="camel"):
-    api_version: str | None = None
-    kind: str | None = None
-    metadata: _Metadata | None = None
-
-
-_decode_head = msgspec.json.Decoder(_Head).decode
 
 
 def entry_of(value: Mapping[str, Any], source: str) -> Iterator[Entry]:
@@ -107,11 +108,11 @@ def _entry(part: Item | Document) -> Entry:
     if len(part.json) > MAX_OBJECT_BYTES:
         raise InputError(f"{part.place}: one object may take {MAX_OBJECT_BYTES >> 20} MiB at most")
     try:
-        head = _decode_head(part.json)
+        head = (part.head if isinstance(part, Item) else None) or decode_head(part.json)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         if part.json[:1] == b"{":
             raise InputError(f"{part.place}: {error}") from None
-        head = _Head()
+        head = Head()
     except RecursionError:
         raise InputError(f"{part.place}: nested too deeply") from None
     has_uid = bool(head.metadata and head.metadata.uid)

@@ -6,12 +6,14 @@ from typing import Any
 
 import msgspec
 
-from bayplan.documents.entries import Document, Item, Place
+from bayplan.documents.entries import Document, Item, Place, decode_head
 from bayplan.documents.text import Text
 from bayplan.errors import InputError
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _MALFORMED = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
+_LONGEST_OPENING = 160
+_LONGEST_GUESS = 1 << 16
 _skip_value = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -107,10 +109,34 @@ class _Cursor:
         return head if is_list else None
 
     def items(self, head: dict[str, Any]) -> Iterator[Item]:
+        previous_end = 0
         for _ in self.elements(b"[", b"]"):
             self.peek()
+            if previous_end:
+                yield from self.alike_items(previous_end, head)
             place = Place(self.text, offset=self.at)
             yield Item(self.value(), place, head)
+            previous_end = self.at
+
+    def alike_items(self, previous_end: int, head: dict[str, Any]) -> Iterator[Item]:
+        """Spare a pass over each item by guessing that the next one opens as this one does.
+
+        A guess is right if all before it is one whole value, which decoding its head proves.
+        """
+        text, data = self.text, self.text.data
+        opening_end = data.find(b'"metadata"', self.at, self.at + _LONGEST_OPENING)
+        if opening_end < 0:
+            return
+        joint, gap = data[previous_end : opening_end + len(b'"metadata"')], self.at - previous_end
+        while (end := data.find(joint, self.at, self.at + _LONGEST_GUESS)) > 0:
+            json = self.view[self.at : end]
+            try:
+                item_head = decode_head(json)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                return
+            yield Item(json, Place(text, 0, self.at), head, item_head)
+            self.at = end + gap
+            text.release(end)
 
     def elements(self, opening: bytes, closing: bytes) -> Iterator[None]:
         """Stop at each element for the caller to read it."""
