@@ -1,11 +1,15 @@
 """`bayplan simulate`."""
 
-from .options import DEFAULTS, Offline
+from .options import DEFAULTS, Offline, warn
 
 
 def simulate(*, options: Offline = DEFAULTS) -> int:
     """Place pending pods and workloads in queue order, and say what does not fit."""
+    from bayplan.offline.rollouts import stalled_rollouts
+
     scene = options.load()
+    warn(stalls := list(stalled_rollouts(scene)))
+    scene.warnings += stalls
     result = scene.run()
     if options.output == "json":
         from bayplan.report.as_json import print_json

@@ -1,0 +1,154 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bayplan import Simulation
+from bayplan.config import load_configuration
+from bayplan.objects import ZONE
+from bayplan.offline.capacity import size_pool
+from bayplan.offline.scene import Scene
+from bayplan.testing import node, nodes, pod
+from tests.questions.builders import (
+    apart,
+    claim,
+    deployment,
+    mounting,
+    over_zones,
+    pool,
+    quota,
+    running,
+    thing,
+    volume,
+    workload,
+)
+
+
+def limits(answer, key="limits"):
+    return {each["reason"]: each["nodes"] for each in answer[key]}
+
+
+def test_copies_fill_each_node_until_something_runs_out(ask):
+    cluster = node("a"), node("b", cpu=64, memory="2Gi"), node("c", taints=["gpu:NoSchedule"])
+    reply = ask("capacity deploy/web", *cluster, deployment("web", 1, cpu=1, memory="1Gi"))
+    answer = reply.json
+    assert (reply.status, answer["existing"], answer["copies"]) == (0, 1, 5)
+    assert limits(answer) == {"Insufficient cpu": 1, "Insufficient memory": 1}
+    assert list(limits(answer, "ruledOut").values()) == [1]
+
+
+def test_the_count_goes_on_past_one_batch(ask):
+    answer = ask("capacity p", nodes(3), pod("p")).json
+    assert (answer["copies"], limits(answer)) == (329, {"Too many pods": 3})
+
+
+def test_copies_never_preempt(ask):
+    reply = ask(
+        "capacity vip", node("a"), running("low-1", "a", cpu=3), pod("vip", cpu=1, priority=9)
+    )
+    assert (reply.status, reply.json["copies"]) == (1, 0)
+
+
+def test_copies_repel_each_other(ask):
+    answer = ask("capacity deploy/web", nodes(5), deployment("web", 2, affinity=apart("web"))).json
+    assert (answer["copies"], list(limits(answer).values())) == (3, [5])
+
+
+def test_the_smallest_zone_limits_spread_copies(ask):
+    web = deployment("web", 0, cpu=1, topology_spread_constraints=over_zones("web"))
+    answer = ask("capacity web", node("a", zone="a", cpu=2), node("b", zone="b", cpu=64), web).json
+    assert answer["nodes"] == {"a": 2, "b": 3}
+
+
+def test_a_quota_runs_out_before_the_nodes_do(ask):
+    objects = nodes(2), deployment("web", 2, cpu=1), quota("team", {"requests.cpu": "5"})
+    answer = ask("capacity deploy/web", *objects).json
+    assert (answer["copies"], answer["room"]) == (3, 6)
+    assert "default/team: requests.cpu" in answer["quota"]
+
+
+def test_each_copy_of_a_statefulset_needs_a_volume(ask):
+    mode = {
+        "provisioner": "kubernetes.io/no-provisioner",
+        "volumeBindingMode": "WaitForFirstConsumer",
+    }
+    disks = [volume(f"disk-{n}") for n in range(3)]
+    for disk in disks:
+        disk["spec"]["storageClassName"] = "local"
+    db = workload(
+        "StatefulSet", "db", 1, {"volumeClaimTemplates": [claim("data", storageClassName="local")]}
+    )
+    local = thing("storage.k8s.io/v1", "StorageClass", "local", **mode)
+    assert ask("capacity sts/db", nodes(2), local, disks, db).json["copies"] == 2
+
+
+def test_copies_that_share_one_disk_get_a_warning(ask):
+    web = deployment("web", 1, cpu=2, volumes=mounting("data"))
+    assert (
+        "ReadWriteOnce" in ask("capacity web", nodes(2), volume("v"), claim("data", "v"), web).err
+    )
+
+
+@pytest.mark.parametrize("count", [0, 3, 20])
+def test_a_pool_is_sized_with_its_daemons_whatever_it_has(ask, count):
+    objects = pool("p", count), deployment("web", 12, cpu=1), workload("DaemonSet", "logs", cpu=1)
+    reply = ask("capacity --pool p", *objects)
+    assert (reply.status, reply.json["nodes"], reply.json["given"]) == (0, 4, count)
+    assert reply.json["requested"]["cpu"] == 16_000
+
+
+def test_room_on_other_nodes_is_used_but_not_made_by_preemption(ask):
+    old = node("old", cpu=5), running("low-1", "old", cpu=1)
+    assert (
+        ask("capacity --pool p", pool("p", 0), *old, deployment("w", 2, cpu=2)).json["nodes"] == 0
+    )
+    vip = pod("vip", cpu=4, priority=9)
+    assert ask("capacity --pool p", pool("p", 0), node("old"), old[1], vip).json["nodes"] == 1
+
+
+def test_pods_that_no_node_of_the_pool_can_take_are_left_over(ask):
+    reply = ask("capacity --pool p", pool("p", 1), deployment("web", 5, cpu=2), pod("huge", cpu=5))
+    assert (reply.status, reply.json["nodes"]) == (1, 3)
+    assert [each["name"] for each in reply.json["unschedulable"]] == ["huge"]
+
+
+def test_a_pool_must_reach_the_zone_that_a_pod_needs(ask):
+    objects = pool("p", 0, zones=["a", "b", "c"]), pod("db", node_selector={ZONE: "c"})
+    assert ask("capacity --pool p", *objects).json["nodes"] == 3
+
+
+def test_a_pool_can_be_sized_to_lose_a_zone(ask):
+    objects = pool("p", 2, zones=["a", "b"]), deployment("web", 12, cpu=1)
+    assert ask(f"capacity --pool p --remove-nodes {ZONE}=a", *objects).json["nodes"] == 6
+
+
+@settings(max_examples=12)
+@given(
+    st.lists(st.tuples(st.integers(1, 6), st.integers(1, 4), st.booleans()), min_size=1, max_size=3)
+)
+def test_the_size_found_fits_and_one_node_fewer_does_not(shapes):
+    apps = [
+        deployment(f"w{n}", replicas, cpu=cpu, affinity=apart(f"w{n}") if alone else {})
+        for n, (replicas, cpu, alone) in enumerate(shapes)
+    ]
+    scene = Scene(load_configuration(), [pool("p", 2), *apps], seed=0, namespace="default")
+    size = size_pool(scene, "p").nodes
+    assert [Simulation(pool("p", n), apps).run().fits for n in (size - 1, size)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("command", "error"),
+    [
+        ("capacity", "either name a pod"),
+        ("capacity web --pool p", "either name a pod"),
+        ("capacity --pool q", "no NodePool named 'q': it has p"),
+        ("capacity ds/logs", "is a daemon"),
+        ("capacity deploy/pinned", "sets nodeName"),
+        ("capacity nothing", "there is no pod or workload nothing"),
+    ],
+)
+def test_slips_are_errors(ask, command, error):
+    reply = ask(
+        command, pool("p", 1), workload("DaemonSet", "logs"), deployment("pinned", 1, node="p-0")
+    )
+    assert (reply.status, reply.out) == (2, "")
+    assert error in reply.err
