@@ -212,6 +212,13 @@ def test_downtime_and_unknown_controllers_are_cautions(ask):
     assert reasons(answer, "cautions") == {("Downtime", "one-1"), ("Replacement", "one-1")}
 
 
+def test_the_pods_of_an_unreachable_node_never_go(ask):
+    dead = node("a", taints=["node.kubernetes.io/unreachable:NoSchedule"])
+    assert reasons(ask("drain a", dead, B, running("web-1", "a")).json) == {
+        ("Unreachable", "web-1")
+    }
+
+
 def test_new_nodes_make_a_drain_safe(ask):
     objects = A, running("web-1", "a", cpu=3), pool("new", 0)
     assert ask("drain a", *objects).json["blockers"][0]["message"] == "there is no other node"

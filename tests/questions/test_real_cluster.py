@@ -1,5 +1,7 @@
 """Each question on one real cluster, which nothing here changes: live, dumped and snapshotted."""
 
+import os
+
 import pytest
 
 from bayplan.live import listing
@@ -113,6 +115,15 @@ def test_the_namespace_is_the_contexts_unless_it_is_given(bayplan, plane):
         "namespace default" in bayplan("capacity", "db-0", "--kubeconfig", plane.kubeconfig()).err
     )
     assert bayplan("capacity", "db-0", "--context", "local", "-n", "shop").status != 2
+
+
+def test_a_release_that_is_piped_in_without_f_gets_a_warning(bayplan, monkeypatch):
+    reading, writing = os.pipe()
+    with os.fdopen(reading) as stdin, os.fdopen(writing, "wb", 0) as pipe:
+        monkeypatch.setattr("sys.stdin", stdin)
+        assert bayplan("simulate").err == ""
+        pipe.write(b"kind: Deployment")
+        assert "standard input was not read" in bayplan("simulate").err
 
 
 def test_a_snapshot_has_no_secrets(bayplan, dump, plane):

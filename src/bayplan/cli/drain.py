@@ -36,8 +36,12 @@ def drain(
         from bayplan.report.as_json import print_json
 
         print_json(answer)
-    else:
-        from bayplan.report import drain as report
+    elif options.output == "html":
+        from bayplan.report.drain import print_html
 
-        (report.print_html if options.output == "html" else report.print_text)(answer)
+        print_html(answer, scene)
+    else:
+        from bayplan.report.drain import print_text
+
+        print_text(answer)
     return int(not answer.safe)

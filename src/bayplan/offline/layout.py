@@ -1,5 +1,6 @@
 """Where a node stands, by zone and pool, and which pods belong to it."""
 
+from bayplan.manifests.input import MIRROR
 from bayplan.objects import ZONE, Labels, Pod
 
 _POOL_LABELS = (
@@ -27,4 +28,4 @@ def zone_of(labels: Labels) -> str:
 def stays_with_node(pod: Pod) -> bool:
     """A DaemonSet's pod, or a mirror pod."""
     owner = pod.metadata.controller
-    return owner is not None and owner.kind in ("DaemonSet", "Node")
+    return owner.kind in ("DaemonSet", "Node") if owner else MIRROR in pod.metadata.annotations

@@ -12,10 +12,9 @@ from bayplan.manifests import Made
 from bayplan.objects import POD, Pod
 
 from .journal import pending_pods
-from .layout import zone_of
+from .layout import stays_with_node, zone_of
 from .results import Record
 from .scene import Scene
-from .whatif import belongs_to_node
 
 
 class Packing(Record, frozen=True):
@@ -49,7 +48,7 @@ def simulated(scene: Scene, *, reschedule: bool = False) -> Packing:
     }:
         scene.warnings.append(f"no profile serves schedulerName {', '.join(sorted(unserved))}")
     nodes = list(engine.scheduler.cluster.nodes)
-    pods = [pod for pod in engine.api.objects[POD].values() if not belongs_to_node(pod)]
+    pods = [pod for pod in engine.api.objects[POD].values() if not stays_with_node(pod)]
     hosts = {pod.node_name for pod in pods}
     used = [node for node in nodes if node.name in hosts]
     shapes = {tuple(sorted(demand.asked.items())) for demand in {pod.demand for pod in pods}}
@@ -88,7 +87,7 @@ def _unbind_all(scene: Scene) -> None:
     made: Made = []
     with scene.progress("Taking pods off their nodes", None):
         for pod in sorted(api.objects[POD].values(), key=age):
-            movable = pod.node_name and not (pod.terminating or belongs_to_node(pod))
+            movable = pod.node_name and not (pod.terminating or stays_with_node(pod))
             if (
                 movable
                 and pod.spec.scheduler_name in served

@@ -8,12 +8,12 @@ from typing import Any
 from bayplan.errors import InputError
 from bayplan.manifests import Input, Made
 from bayplan.manifests.controllers import home_of
-from bayplan.manifests.input import MIRROR
 from bayplan.manifests.limits import MAX_POOL_NODES
 from bayplan.objects import HOSTNAME, NODE, POD, STATEFUL_SET, Kind, NodeObject, Pod
 from bayplan.wording import counted, some
 
 from .engine import Engine
+from .layout import stays_with_node
 
 Objects = dict[Kind[Any], list[Any]]
 
@@ -60,18 +60,12 @@ def joined(objects: Objects, added: Made) -> Objects:
     }
 
 
-def belongs_to_node(pod: Pod) -> bool:
-    """A DaemonSet's pod or a static one: it has no life elsewhere."""
-    owner = pod.metadata.controller
-    return MIRROR in pod.metadata.annotations or bool(owner and owner.kind in ("DaemonSet", "Node"))
-
-
 def pods_of(engine: Engine, nodes: Collection[str]) -> list[Pod]:
     """Those that are on the nodes, and the daemons that wait for them."""
     return [
         pod
         for pod in engine.api.objects[POD].values()
-        if (pod.node_name or (belongs_to_node(pod) and home_of(pod))) in nodes and not pod.finished
+        if (pod.node_name or (stays_with_node(pod) and home_of(pod))) in nodes and not pod.finished
     ]
 
 
@@ -96,7 +90,7 @@ def remove_nodes(
         api.remove(POD, pod)
     for node in nodes:
         api.remove(NODE, node)
-    displaced = [pod for pod in pods if not (belongs_to_node(pod) or is_leaving(pod, loaded))]
+    displaced = [pod for pod in pods if not (stays_with_node(pod) or is_leaving(pod, loaded))]
     lost = []
     for pod in displaced:
         made = list(engine.replacement(pod))

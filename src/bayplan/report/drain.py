@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 
 from bayplan.offline.drain import Concern, Drain, Move
+from bayplan.offline.scene import Scene
 from bayplan.wording import counted, some
 
 from .page import print_page, section, table, tag
+from .page.plan import bay_plan
 from .terminal import BAD, CAUTION, FAINT, GOOD, NAME, Rows, console, heading, item, say
 
 _ROWS = 25
@@ -38,15 +40,15 @@ def print_text(answer: Drain) -> None:
     if answer.pods:
         heading(out, "Moves")
         rows = Rows("pod", "from", "to")
-        for move in _stuck_first(answer)[:_ROWS]:
-            target = (move.node or "nowhere", GOOD if _moved(move, answer) else BAD)
+        for move, moved in _stuck_first(answer)[:_ROWS]:
+            target = (move.node or "nowhere", GOOD if moved else BAD)
             rows.add(f"{move.namespace}/{move.name}", move.origin, target)
         rows.print(out)
         if len(answer.pods) > _ROWS:
             say(out, (f"and {len(answer.pods) - _ROWS:,} more", FAINT), indent=2)
 
 
-def print_html(answer: Drain) -> None:
+def print_html(answer: Drain, scene: Scene) -> None:
     verdict, counts = _headline(answer)
     sections = [
         tag("p", verdict, class_=f"headline {'good' if answer.safe else 'bad'}"),
@@ -59,17 +61,19 @@ def print_html(answer: Drain) -> None:
         (
             f"{move.namespace}/{move.name}",
             move.origin,
-            tag("span", move.node or "nowhere", class_="good" if _moved(move, answer) else "bad"),
+            tag("span", move.node or "nowhere", class_="good" if moved else "bad"),
         )
-        for move in _stuck_first(answer)
+        for move, moved in _stuck_first(answer)
     ]
     if moves:
         sections.append(section("Moves", table(["pod", "from", "to"], moves)))
+    if all(each.reason != "Order" for each in answer.blockers):  # or it may show another order
+        sections.append(bay_plan(scene, "After the drain"))
     print_page("drain", sections, answer.warnings)
 
 
 def _headline(answer: Drain) -> tuple[str, str]:
-    moved = sum(_moved(move, answer) for move in answer.pods)
+    moved = sum(elsewhere for _, elsewhere in _stuck_first(answer))
     counts = f"{moved:,} of {counted(len(answer.pods), 'pod')} can be placed elsewhere"
     if not answer.pods:
         counts = "No pod has to move"
@@ -94,9 +98,7 @@ def _title(concern: Concern) -> str:
     return _TITLES.get(concern.reason, concern.reason)
 
 
-def _moved(move: Move, answer: Drain) -> bool:
-    return move.node is not None and move.node not in answer.nodes
-
-
-def _stuck_first(answer: Drain) -> list[Move]:
-    return sorted(answer.pods, key=lambda move: _moved(move, answer))
+def _stuck_first(answer: Drain) -> list[tuple[Move, bool]]:
+    """Each with whether the pod gets another node."""
+    nowhere = {None, *answer.nodes}
+    return sorted(((move, move.node not in nowhere) for move in answer.pods), key=lambda m: m[1])

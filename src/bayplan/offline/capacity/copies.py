@@ -17,9 +17,9 @@ from bayplan.objects import POD, VOLUME_CLAIM, Pod
 from bayplan.objects.storage import PersistentVolumeClaim
 from bayplan.offline.explain.subjects import subject_named
 from bayplan.offline.journal import pending_pods, placement
+from bayplan.offline.layout import stays_with_node
 from bayplan.offline.results import Record
 from bayplan.offline.scene import Scene
-from bayplan.offline.whatif import belongs_to_node
 from bayplan.plugins.volumes.claims import named_claims
 from bayplan.wording import counted, some
 
@@ -63,7 +63,7 @@ class Copies(Record, frozen=True):
 def count_copies(given: Scene, named: str) -> Copies:
     subject = subject_named(named, given.namespace, given.engine.api, given.input)
     name = subject.key if isinstance(subject, Pod) else str(subject)
-    if belongs_to_node(subject) if isinstance(subject, Pod) else subject.kind is DAEMON_SET:
+    if stays_with_node(subject) if isinstance(subject, Pod) else subject.kind is DAEMON_SET:
         raise InputError(f"{name} is a daemon: it has one pod on each node, and no more")
     scene = given.again(without_preemption(given.configuration))
     api = scene.engine.api

@@ -8,9 +8,9 @@ from bayplan.manifests.limits import MAX_POOL_NODES
 from bayplan.manifests.nodepool import POOL_LABEL
 from bayplan.objects import NODE, POD, Pod
 from bayplan.offline.journal import pending_pods, placement
+from bayplan.offline.layout import stays_with_node
 from bayplan.offline.results import Placement, Record
 from bayplan.offline.scene import Scene
-from bayplan.offline.whatif import belongs_to_node
 from bayplan.wording import counted
 
 from .peaceful import without_preemption
@@ -77,7 +77,7 @@ class _Sizer:
         self._own = [n.name for n in loaded.objects[NODE] if n.labels.get(POOL_LABEL) == pool]
         self.given = len(self._own) + scene.what_if.add_nodes.get(pool, 0)
         self.zones = len(loaded.pools[pool].spec.zones) or 1
-        hosts = {pod.node_name for pod in loaded.objects[POD] if not belongs_to_node(pod)}
+        hosts = {pod.node_name for pod in loaded.objects[POD] if not stays_with_node(pod)}
         self.least = max((n for n, name in enumerate(self._own, 1) if name in hosts), default=0)
         """Nodes that pods are bound to already must stay."""
 
@@ -96,7 +96,7 @@ class _Sizer:
                 allocatable.update(use.allocatable)
                 requested.update(use.requested)
         pending = pending_pods(scene.engine)
-        others = [pod for pod in pending if not (belongs_to_node(pod) and home_of(pod) in members)]
+        others = [pod for pod in pending if not (stays_with_node(pod) and home_of(pod) in members)]
         size = PoolSize(
             self._pool,
             count,

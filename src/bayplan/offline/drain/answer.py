@@ -15,6 +15,7 @@ Reason = Literal[
     "NoController",
     "Quota",
     "Job",
+    "Unreachable",
     "Order",
     "LocalStorage",
     "Downtime",

@@ -1,16 +1,18 @@
 """What the eviction API would say. Preemption only weighs budgets; eviction obeys them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from bayplan.cluster import SelectorIndex
 from bayplan.manifests.controllers import is_ready
 from bayplan.manifests.policies import recounted
 from bayplan.objects import DISRUPTION_BUDGET, Pod
 from bayplan.objects.groups import PodDisruptionBudget
 from bayplan.objects.podspec import PodStatus
 from bayplan.objects.selectors import compile_selector
+from bayplan.offline.memory import Key
 from bayplan.wording import counted
 
 from .answer import Concern
@@ -24,14 +26,9 @@ def review(rehearsal: Rehearsal) -> tuple[list[Concern], list[Concern]]:
     blocking: list[Concern] = []
     slowing: list[Concern] = []
     placed = {pod.uid for pod in rehearsal.placed_first}
-    guarded = [pod for pod in rehearsal.evicted if pod.uid in placed or _is_guarded(pod)]
     covering: defaultdict[Pod, list[str]] = defaultdict(list)
-    for budget in _budgets(rehearsal, {pod.namespace for pod in guarded}, placed):
-        meta, status = budget.metadata, budget.status
-        name, selector = f"{meta.namespace}/{meta.name}", compile_selector(budget.spec.selector)
-        covered = [
-            p for p in guarded if p.namespace == meta.namespace and selector.matches(p.labels)
-        ]
+    for budget, covered in _budgets(rehearsal, placed):
+        name, status = f"{budget.metadata.namespace}/{budget.metadata.name}", budget.status
         for pod in covered:
             covering[pod].append(name)
         lenient = budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow" or (
@@ -68,18 +65,23 @@ def _is_guarded(pod: Pod) -> bool:
 
 
 def _budgets(
-    rehearsal: Rehearsal, namespaces: set[str], placed: set[str]
-) -> Iterator[PodDisruptionBudget]:
-    """With the status that they have once the pods placed ahead of the drain are ready."""
-    loaded = rehearsal.scene.input
-    neighbours: defaultdict[str, list[Pod]] = defaultdict(list)
+    rehearsal: Rehearsal, placed: set[str]
+) -> Iterator[tuple[PodDisruptionBudget, list[Pod]]]:
+    """Those that cover evicted pods, and the pods. A budget has the status that it reaches once
+    the pods placed ahead of the drain are ready."""
+    loaded, budgets = rehearsal.scene.input, rehearsal.scene.engine.api.objects[DISRUPTION_BUDGET]
+    index = SelectorIndex[Key]()
+    for key, budget in budgets.items():
+        index.add(key, compile_selector(budget.spec.selector), [key[0]])
+    evicted = {pod for pod in rehearsal.evicted if pod.uid in placed or _is_guarded(pod)}
+    namespaces = {pod.namespace for pod in evicted} & {namespace for namespace, _ in budgets}
+    members: defaultdict[Key, list[Pod]] = defaultdict(list)
     for pod in rehearsal.before:
-        if pod.namespace in namespaces:
-            neighbours[pod.namespace].append(
-                replace(pod, status=_STARTED) if pod.uid in placed else pod
-            )
-    written = loaded.budgets(pod for pods in neighbours.values() for pod in pods)
-    known = {(each.metadata.namespace, each.metadata.name): each for each in written}
+        for key in index.matching(pod.namespace, pod.labels) if pod.namespace in namespaces else ():
+            members[key].append(pod)
+
+    def started(pods: Iterable[Pod]) -> list[Pod]:
+        return [replace(pod, status=_STARTED) if pod.uid in placed else pod for pod in pods]
 
     def is_changed(pod: Pod) -> bool:
         workload = loaded.workload_of(pod)
@@ -87,15 +89,18 @@ def _budgets(
             workload and (workload.scaled_to is not None or workload.is_applied)
         )
 
-    for key, budget in rehearsal.scene.engine.api.objects[DISRUPTION_BUDGET].items():
-        if key[0] not in namespaces:
+    written = loaded.budgets(
+        started(pod for pod in rehearsal.before if pod.namespace in namespaces)
+    )
+    known = {(each.metadata.namespace, each.metadata.name): each for each in written}
+    for key, pods in sorted(members.items()):
+        if not (covered := [pod for pod in pods if pod in evicted]):
             continue
-        pods, selector = neighbours[key[0]], compile_selector(budget.spec.selector)
+        budget = budgets[key]
+        stale = budget.status.observed_generation < budget.metadata.generation
         if key in known:
-            yield known[key]
-        elif budget.status.observed_generation < budget.metadata.generation or any(
-            is_changed(pod) for pod in pods if selector.matches(pod.labels)
-        ):
-            yield recounted(loaded, budget, pods)
+            yield known[key], covered
+        elif stale or any(map(is_changed, pods)):
+            yield recounted(loaded, budget, started(pods)), covered
         else:  # The real controller knows more: custom resources' replica counts, for one.
-            yield budget
+            yield budget, covered

@@ -27,7 +27,14 @@ _EXPLAINED, _GROUPS = 10, 3
 
 
 def blockers(rehearsal: Rehearsal) -> list[Concern]:
-    checks = (_unplaced, partial(_pinned, stuck=True), _preempted, _over_quota, _failing_jobs)
+    checks = (
+        _unplaced,
+        partial(_pinned, stuck=True),
+        _preempted,
+        _over_quota,
+        _failing_jobs,
+        _unreachable,
+    )
     return _grouped(found for check in checks for found in check(rehearsal))
 
 
@@ -111,6 +118,14 @@ def _over_quota(rehearsal: Rehearsal) -> _Found:
         for pod in rehearsal.successors:
             if pod.namespace == namespace:
                 yield "Quota", why, pod.key
+
+
+def _unreachable(rehearsal: Rehearsal) -> _Found:
+    for pod in rehearsal.evicted:
+        node = rehearsal.scene.engine.api.find(NODE, pod.node_name)
+        if any(taint.key == "node.kubernetes.io/unreachable" for taint in node.taints):
+            message = "their node does not answer, so they stay Terminating until it is deleted"
+            yield "Unreachable", message, pod.key
 
 
 def _failing_jobs(rehearsal: Rehearsal) -> _Found:

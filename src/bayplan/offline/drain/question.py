@@ -17,7 +17,7 @@ from .rehearsal import Order, Rehearsal
 
 
 def drain(scene: Scene, choice: NodeChoice) -> Drain:
-    """`scene` is used up."""
+    """`scene` is left as the first rehearsal leaves it."""
     if not choice:
         raise InputError("name the nodes to drain, or pick them with -l SELECTOR")
     every = scene.engine.api.objects[NODE].values()

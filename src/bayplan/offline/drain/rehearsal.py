@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from bayplan.objects import NODE, POD, NodeObject, Pod, Taint
 from bayplan.offline.journal import pending_pods, placement
+from bayplan.offline.layout import stays_with_node
 from bayplan.offline.scene import Scene
-from bayplan.offline.whatif import belongs_to_node, is_leaving, pods_of
+from bayplan.offline.whatif import is_leaving, pods_of
 
 from .answer import Move
 
@@ -29,8 +30,8 @@ class Rehearsal:
         self.already_pending = pending_pods(engine)
 
         present = [pod for pod in pods_of(engine, nodes) if pod.node_name]
-        self.staying = [pod for pod in present if belongs_to_node(pod)]
-        going = [pod for pod in present if not belongs_to_node(pod)]
+        self.staying = [pod for pod in present if stays_with_node(pod)]
+        going = [pod for pod in present if not stays_with_node(pod)]
         self.evicted = [pod for pod in going if not is_leaving(pod, scene.input)]
         scene.put((NODE, _cordoned(api.find(NODE, name))) for name in nodes)
         for pod in going:
