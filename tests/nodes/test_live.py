@@ -99,6 +99,7 @@ def test_the_lives_of_pods_and_the_status_of_their_node(plane, launch):
     )
     theirs = plane.apply([testing.node("real"), pod("theirs", node="real")])
     general = pool(kubelet={"kubeReserved": {"cpu": 1}}, machine={"runtimeHandlers": ["kata"]})
+    general["spec"]["devices"] = [{"driver": "gpu.example.com", "count": 2}]
     nodes = launch(plane, [general], "--no-taint", "--from-host")
 
     node = plane.get("Node", "general-0")
@@ -108,6 +109,7 @@ def test_the_lives_of_pods_and_the_status_of_their_node(plane, launch):
     assert reported["daemonEndpoints"] == {"kubeletEndpoint": {"Port": 10250}}
     assert [handler["name"] for handler in reported["runtimeHandlers"]] == ["", "kata"]
     assert condition(plane.get("Node", "host-0"), "Ready")["status"] == "True"
+    assert [each["spec"]["nodeName"] for each in plane.items("ResourceSlice")] == ["general-0"]
 
     mounts = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     limits, here = {"memory": "1Gi"}, {"node": "general-0"}
@@ -143,6 +145,7 @@ def test_the_lives_of_pods_and_the_status_of_their_node(plane, launch):
     nodes.terminate()
     assert nodes.wait(30) == 0
     assert [*plane.items("Node"), plane.get("Pod", "theirs")] == theirs
+    assert plane.items("ResourceSlice") == []
 
 
 def test_it_takes_no_name_but_from_a_run_that_is_dead(plane, launch):

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -71,11 +72,12 @@ def test_a_list_of_tasks(run):
         TASKS.replace(",", "\t").encode("utf-16"),
         TASKS.replace("\n", "\r\n").encode("utf-8-sig"),
         ("Tâches, mars\n\n" + TASKS.replace("\n", "\n,,,,,,,\n")).encode("cp1252"),
+        TASKS.replace("90.5", "9.05E+01").replace("-1", "\N{MINUS SIGN}1"),
         "sep=;\n" + TASKS.replace(",", " ; "),
         TASKS.replace("name,arrival", "NAME,Arrival").replace("memory_usage", "Memory Usage"),
         TASKS.replace("\nc,", "\n" + TASKS.partition("\n")[0] + "\nc,").replace(",,,", ""),
     ],
-    ids=["german", "utf-16", "bom", "titled", "sep", "headings", "pasted"],
+    ids=["german", "utf-16", "bom", "titled", "typeset", "sep", "headings", "pasted"],
 )
 def test_as_spreadsheets_save_it(run, saved):
     assert with_tasks(run, saved) == with_tasks(run, TASKS)
@@ -96,11 +98,12 @@ def test_as_spreadsheets_save_it(run, saved):
         (TASKS.replace("90.5", "1.200").replace(",", ";"), "could be thousands or a fraction"),
         (TASKS.replace("1Gi 100s", "1Gi,100s"), "line 4: there are more cells than columns"),
         (TASKS.replace("\nb,", "\na,"), "line 3: a is named already, at tasks.csv, line 2"),
-        (TASKS.replace("Mi,1,", "Mi,0.5,"), "gpu: '0.5' is not a whole number"),
+        (TASKS.replace("Mi,1,", "Mi,0.5,"), "gpu: '0.5' is not a plain whole"),
+        (TASKS.replace("-1", "2.000"), "priority: '2.000' is not a plain whole"),
         (TASKS + "Total,1,1,1,1Gi\n", "line 5: this looks like a row of totals"),
         (TASKS + 'd,"1', "unexpected end of data"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_bad_table_is_refused_with_its_cause(run, tasks, message):
     status, out, err = with_tasks(run, tasks)
@@ -147,3 +150,23 @@ def test_events_never_overwrite_an_input(run):
     status, _, err = run("--events", "./tasks.csv", nodes=[pool()], tasks=TASKS)
     assert (status, Path("tasks.csv").read_text()) == (2, TASKS)
     assert "one of the inputs" in err
+
+
+def test_packing_saves_nodes_and_costs_evictions(run, monkeypatch):
+    """The documented comparison, to the letter."""
+    monkeypatch.chdir(EXAMPLES / "overcommit")
+    manual = (EXAMPLES.parent / "docs" / "replay.md").read_text()
+    command, shown = re.search(r"\$ bayplan compare (.*?)\n(.*?)```", manual, re.S).groups()
+    assert run(*command.split(), command="compare") == (0, shown, "")
+    rows = {label: cells for label, *cells in (re.split("  +", r) for r in shown.splitlines())}
+    assert [float(n) > 15 for n in rows["nodes in use, on average"]] == [True, False]
+    assert [int(n) > 0 for n in rows["evictions"]] == [False, True]
+
+
+def test_compare_charts_replays_of_a_table_and_warns_once(run):
+    variants = "default", str(EXAMPLES / "overcommit" / "most-allocated.yaml")
+    flags = *variants, "--replay", "-o", "html"
+    _, page, err = run(*flags, command="compare", nodes=OPENB_NODES, tasks=OPENB_TASKS)
+    assert page.count("<polyline") == 8
+    assert err.count("warning: 2 tasks ask for a share") == err.count("ask for a share") == 1
+    assert run(*variants, "--until", "1h", command="compare", nodes=[pool()])[0] == 2

@@ -139,7 +139,7 @@ def test_a_failed_node_is_noticed_and_loses_its_pods_after_their_toleration():
         pool(annotations={"arrival": "500"}),
         workload("Deployment", pod("web", cpu=1)),
         workload("StatefulSet", pod("db", cpu=1)),
-        task("patient", 0, 1500, tolerations=TOLERANT),
+        task("patient", 0, "9d", tolerations=TOLERANT),
     )
     assert [each[:3] for each in story(outcome, "unreachable", "lost", "bound", "finished")][
         3:
@@ -149,10 +149,10 @@ def test_a_failed_node_is_noticed_and_loses_its_pods_after_their_toleration():
         (1350, "lost", "db"),
         (1350, "bound", "web"),
         (2000, "bound", "db"),  # only once the old one is known to have stopped
-        (3500, "finished", "patient"),  # it began again
+        (2000 + 9 * DAY, "finished", "patient"),  # it began again
     ]
     assert story(outcome, "bound")[3][3] == "general-0"
-    assert {sample.nodes for sample in outcome.timeline if 1000 < sample.time < 1900} == {1}
+    assert outcome.timeline[0].nodes == pytest.approx(2 - 1500 / outcome.timeline[1].time, abs=1e-3)
 
 
 def test_a_loop_of_rejections_takes_time():

@@ -51,7 +51,7 @@ def compare(
         scene = options.load(*configurations.values())
         play = partial(simulated, reschedule=reschedule)
     said = list(scene.warnings)
-    answer = side_by_side(scene, configurations, play)
+    answer: Comparison[Any] = side_by_side(scene, configurations, play)
     warn(answer.warnings, said=said)
     if options.output == "json":
         from bayplan.report.as_json import print_json

@@ -8,7 +8,7 @@ DAY = 86400
 LONGEST = 3650 * DAY
 
 _NUMBER = r"[0-9]+\.?[0-9]*|\.[0-9]+"
-_SECONDS = re.compile(_NUMBER)
+_SECONDS = re.compile(rf"({_NUMBER})([eE][-+]?[0-9]+)?")
 _DAYS = re.compile(rf"({_NUMBER})d(?![-+])")
 
 

@@ -10,6 +10,7 @@ import msgspec
 
 from bayplan.config.codec import suggestion
 from bayplan.objects import Labels, Pod
+from bayplan.objects.quantity import in_nanos
 
 from .curve import NOTHING, Curve, parse_curve
 from .notation import seconds
@@ -81,6 +82,7 @@ def _with_usage(pod: Pod, given: Labels, arrival: float, duration: float) -> Pod
     volumes = {}
     for key, volume in by_volume.items():
         if key in curves and volume.empty_dir is not None:
+            in_nanos({"sizeLimit": volume.empty_dir.size_limit}, f"volume {volume.name}: emptyDir")
             volumes[volume.name] = curves[key]
             meter: Meter = "memory" if volume.empty_dir.medium == "Memory" else "volumes"
             usage[meter] = usage.get(meter, NOTHING) + curves[key]

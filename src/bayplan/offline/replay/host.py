@@ -30,6 +30,7 @@ class Surroundings(NamedTuple):
     engine: Engine
     agenda: Agenda
     logbook: Logbook
+    started: Callable[[Pod, PodScript], None]
     end_pod: Callable[[PodEvent, Pod, str], None]
     """Records how a pod ended, deletes it and tells its controller."""
 
@@ -39,7 +40,7 @@ class Host:
         self, node: NodeObject, machine: Machine, script: NodeScript, surroundings: Surroundings
     ) -> None:
         self.node, self.script, self._machine = node, script, machine
-        self._engine, self._agenda, self._logbook, self._end_pod = surroundings
+        self._engine, self._agenda, self._logbook, self._started, self._end_pod = surroundings
         self.kubelet: Kubelet | None = None
         """None while the node is down."""
         self._pods: dict[str, tuple[Pod, PodScript]] = {}
@@ -101,7 +102,7 @@ class Host:
             self._pods[pod.uid] = pod, script
             self._engine.api.put(POD, pod)
         self._running_since[kubelet.start(pod, script)] = self._engine.time
-        return None
+        return self._started(pod, script)
 
     def _set_alarm(self) -> None:
         if self._wake is not None:

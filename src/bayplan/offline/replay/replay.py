@@ -57,7 +57,9 @@ class Replay:
         self._changed = START
         self._has_budgets = bool(objects.get(DISRUPTION_BUDGET))
 
-        surroundings = Surroundings(engine, self._agenda, self._logbook, self._end_pod)
+        surroundings = Surroundings(
+            engine, self._agenda, self._logbook, self._started, self._end_pod
+        )
         self._hosts = {
             node.name: Host(node, machine, script, surroundings)
             for node, machine, script in node_scripts(objects[NODE], loaded)
@@ -123,7 +125,7 @@ class Replay:
     def _natural_end(self, cut_off: float) -> float:
         if self._agenda.due < inf:
             self._warnings.append(
-                "pods were still being killed and restarted a day after the last scripted event, "
+                "the cluster had not settled a day after the last scripted event, "
                 "so the replay ends there; --until sets another end"
             )
             return cut_off
@@ -176,12 +178,14 @@ class Replay:
         current: Pod | None = self._engine.api.find(POD, pod.name, pod.namespace)
         if current is None or current.uid != pod.uid or pod.node_name not in self._hosts:
             return
-        # A pod that a plugin has created is new to us.
-        script, generation = self._lives.get(pod.uid) or Life(pod_script(pod, self._input))
+        if pod.uid not in self._lives:  # A plugin has created it.
+            self._lives[pod.uid] = Life(pod_script(pod, self._input))
+        self._hosts[pod.node_name].receive(current, self._lives[pod.uid].script)
+
+    def _started(self, pod: Pod, script: PodScript) -> None:
         # Some pods are killed and replaced for ever, so later generations prolong nothing.
-        if generation <= (BACKOFF_LIMIT if script.duration < inf else 0):
+        if self._lives[pod.uid].generation <= (BACKOFF_LIMIT if script.duration < inf else 0):
             self._plan_for(self._engine.time + script.span)
-        self._hosts[pod.node_name].receive(current, script)
 
     def _end_pod(self, how: PodEvent, pod: Pod, message: str) -> None:
         self._logbook.of_pod(how, pod, message)

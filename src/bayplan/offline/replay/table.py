@@ -16,7 +16,7 @@ _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 _GAPS = re.compile(r"[\s_-]+")
 _DECIMAL_COMMA = re.compile(r"(?<![0-9,.])([0-9]+),([0-9]+)(?![0-9,.=])")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+GROUPED = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _TOTALS = ("total", "totals", "sum", "grand total")
 
 
@@ -42,7 +42,8 @@ class Row(NamedTuple):
             raise InputError(f"{self.place}: {column}: {error}") from None
 
     def _with_points(self, text: str) -> str:
-        if _GROUPED.fullmatch(text) and ("," in text or self.decimal_commas):
+        text = text.replace("\N{MINUS SIGN}", "-")
+        if GROUPED.fullmatch(text) and ("," in text or self.decimal_commas):
             raise ValueError(
                 f"{text!r} could be thousands or a fraction: save the file without thousands "
                 "separators, or write a fraction with another number of decimals"
@@ -78,15 +79,12 @@ class Table:
             raise InputError(f"{place}: the header has {twice[0]} more than once")
 
     def rows(self) -> Iterator[Row]:
-        header, last = self._header, self._header.index(self.columns[-1])
+        header = self._header
         for line, cells in self._lines(self._separator, strict=True):
-            if line <= self._header_line or (
-                _column(cells[min(last, len(cells) - 1)]) == header[last]
-                and list(map(_column, cells)) == header
-            ):
+            if line <= self._header_line or self._is_header(cells):
                 continue
             place = f"{self._path}, line {line}"
-            if any(cells[last + 1 :]) and any(cells[len(header) :]):
+            if any(cells[len(header) :]):
                 cause = (
                     f"there are more cells than columns; quote any that hold {self._separator!r}"
                 )
@@ -94,6 +92,11 @@ class Table:
             if next(filter(None, cells)).lower().rstrip(":") in _TOTALS:
                 raise InputError(f"{place}: this looks like a row of totals; remove it")
             yield Row(place, dict(zip(header, cells, strict=False)), self._separator == ";")
+
+    def _is_header(self, cells: list[str]) -> bool:
+        """Files that were pasted together have it more than once."""
+        pairs = zip(cells, self._header, strict=False)
+        return len(cells) == len(self._header) and all(_column(a) == b for a, b in pairs)
 
     def _lines(self, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
         stream = io.StringIO(self._text, newline=None)

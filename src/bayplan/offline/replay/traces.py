@@ -1,6 +1,7 @@
 """CSV files of tasks and nodes, turned into manifests. Files that load today must load for ever."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from bayplan.objects import HOSTNAME, amount
 from bayplan.objects.quantity import is_extended
 from bayplan.wording import counted, some
 
-from .table import Row, Table
+from .table import GROUPED, Row, Table
 
 GPU = "nvidia.com/gpu"
 GPU_MODEL = "nvidia.com/gpu.product"
@@ -35,7 +36,7 @@ class Traces:
         self._shared = self._never_ran = 0
         self._places: dict[tuple[str, str], str] = {}
         self.warnings: list[str] = []
-        self.sources: list[Any] = [self._read(p) if _is_table(p) else p for p in self._seen(paths)]
+        self.sources: list[Any] = [self._source(path) for path in paths]
         if self._shared and not gpu_shares:
             self.warnings.append(
                 f"{counted(self._shared, 'task asks', 'tasks ask')} for a share of a GPU, which "
@@ -47,12 +48,13 @@ class Traces:
                 "here each runs for as long as it existed"
             )
 
-    def _seen(self, paths: Iterable[str]) -> Iterable[str]:
-        for path in paths:
-            tables = sorted(p.name for p in Path(path).glob("*") if _is_table(p.name))
-            if tables:
+    def _source(self, path: str) -> Doc | str:
+        if _is_table(path):
+            return self._read(path)
+        with suppress(OSError):  # Most are no folders.
+            if tables := sorted(p.name for p in Path(path).iterdir() if _is_table(p.name)):
                 self.warnings.append(f"{path}: name each CSV file with -f; {some(tables)} not read")
-            yield path
+        return path
 
     def _read(self, path: str) -> Doc:
         table = Table(path, [layout.required for layout in _LAYOUTS])
@@ -168,14 +170,14 @@ def _openb_size(row: Row) -> dict[str, str]:
 
 
 def _integer(text: str, lowest: int, highest: int) -> int:
-    """A spreadsheet may have made `2.0` or `1E+05` of it."""
+    """A spreadsheet may have made `2.0` or `1E+05` of it. `12.000` may mean twelve thousand."""
     try:
         number = Decimal(text)
-        if lowest <= number <= highest and number == int(number):
+        if lowest <= number <= highest and number == int(number) and not GROUPED.fullmatch(text):
             return int(number)
     except InvalidOperation:
         pass
-    raise ValueError(f"{text!r:.60} is not a whole number from {lowest} to {highest}")
+    raise ValueError(f"{text!r:.60} is not a plain whole number from {lowest} to {highest}")
 
 
 def _whole(text: str) -> int:

@@ -59,11 +59,11 @@ def _charts(outcome: Outcome) -> list[Markup]:
     def requested(resource: str) -> Points:
         return steps(lambda sample: 100 * share([sample], resource))
 
-    shares = {f"{name} requested": requested(name) for name in resources_asked(outcome)}
+    shares = {name: requested(name) for name in resources_asked(outcome)}
     shares["memory used"] = steps(lambda sample: 100 * share([sample], "memory", used=True))
     happened = {each.event for each in outcome.events}
     charts: dict[str, Mapping[str, Points]] = {
-        "Percent of allocatable": shares,
+        "Percent requested": shares,
         "Nodes": {"working": steps(lambda s: s.nodes), "in use": steps(lambda s: s.nodes_used)},
         "Pods": {"bound": steps(lambda s: s.bound), "pending": steps(lambda s: s.pending)},
         "Pods stopped so far": {how: _so_far(outcome, how) for how in _HARM if how in happened},
