@@ -14,6 +14,11 @@ import pytest
 from bayplan.testing import node, pod
 from tests.questions.builders import deployment, packing_configuration, pool, running
 
+IMPATIENT = """
+import bayplan.cli, bayplan.report.terminal
+bayplan.report.terminal._PATIENCE_SECONDS = 0
+raise SystemExit(bayplan.cli.main())
+"""
 NASTY = "<img>[red]\x1b[2J"
 
 
@@ -59,7 +64,7 @@ def test_help_and_files_import_only_what_they_need(saved):
 def test_progress_goes_to_a_terminal_and_leaves_the_result_alone(saved):
     ours, theirs = pty.openpty()
     file = saved(pool("p", 20), deployment("web", 1500))
-    argv = [sys.executable, "-m", "bayplan", "simulate", "-f", file, "-o", "json"]
+    argv = [sys.executable, "-c", IMPATIENT, "simulate", "-f", file, "-o", "json"]
     with Path(f"{file}.out").open("w+") as out, os.fdopen(ours, "rb", 0) as terminal:
         child = subprocess.Popen(
             argv, stdout=out, stderr=theirs, env=os.environ | {"TERM": "xterm"}

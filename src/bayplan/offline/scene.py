@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -93,6 +93,16 @@ class Scene:
             other._start(configuration or self.configuration)
             other._fill(without_nodes=without_nodes)
         return other
+
+    @contextmanager
+    def as_one_task(self, task: str) -> Iterator[None]:
+        """Show one line of progress for many runs, which may each be too short to show any."""
+        progress, self.progress = self.progress, no_progress
+        try:
+            with progress(task, None):
+                yield
+        finally:
+            self.progress = progress
 
     def run(self, task: str = "Placing pods") -> Result:
         """Place pending pods in queue order until nothing moves."""

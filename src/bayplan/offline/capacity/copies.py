@@ -109,7 +109,7 @@ def _fill(scene: Scene, subject: Pod | Workload, name: str) -> tuple[list[_Copy]
     """The copies that got a node, and the first that did not."""
     placed: list[_Copy] = []
     size = _FIRST_BATCH
-    with scene.progress("Placing copies", None) as advance:
+    with scene.as_one_task("Placing copies"):
         while len(placed) < MAX_MADE_PODS:
             made = scene.input.copies(subject, size)
             if made[-1][1].node_name:
@@ -129,7 +129,6 @@ def _fill(scene: Scene, subject: Pod | Workload, name: str) -> tuple[list[_Copy]
                     claims = []
             if refused:
                 return placed, refused
-            advance(len(placed))
             size = min(2 * size, _LARGEST_BATCH)
     raise InputError(f"more than {MAX_MADE_PODS:,} copies of {name} fit, and the count stops there")
 

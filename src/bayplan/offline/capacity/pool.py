@@ -11,7 +11,6 @@ from bayplan.offline.journal import pending_pods, placement
 from bayplan.offline.layout import stays_with_node
 from bayplan.offline.results import Placement, Record
 from bayplan.offline.scene import Scene
-from bayplan.wording import counted
 
 from .peaceful import without_preemption
 
@@ -45,7 +44,12 @@ class _Trial(NamedTuple):
 
 
 def size_pool(scene: Scene, pool: str) -> PoolSize:
-    sizer = _Sizer(scene, pool)
+    with scene.as_one_task(f"Trying sizes of pool {pool}"):
+        return _search(_Sizer(scene, pool))
+
+
+def _search(sizer: "_Sizer") -> PoolSize:
+    """Grow until more nodes no longer help, and then bisect."""
     count = max(sizer.least, sizer.given)
     best, step = sizer.trial(count), 1
     tried = {count: best.shortfall}
@@ -86,7 +90,7 @@ class _Sizer:
         scene = self._scene.again(
             self._configuration, add_nodes={self._pool: added}, without_nodes={*self._own[count:]}
         )
-        result = scene.run(f"Trying {counted(count, 'node')}")
+        result = scene.run()
         nodes = scene.engine.api.objects[NODE].values()
         members = {node.name for node in nodes if node.labels.get(POOL_LABEL) == self._pool}
         allocatable: Counter[str] = Counter()
