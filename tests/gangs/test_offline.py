@@ -80,6 +80,14 @@ def test_a_gang_that_fails_on_another_rule_lets_go_at_once_and_rests_until_that_
     assert bound(sim) == {"a": 4, "b": 3, "bystander": 1}
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_explain_judges_a_member_before_and_after_its_gang_is_bound(size):
+    sim = cluster(node("n", gpu=3), group("a", size), members("a", size))
+    assert (sim.explain("a-0").best, held(sim)) == (("n",), 0)
+    sim.run()
+    assert (sim.explain("a-0").best, held(sim)) == (("n",), size)
+
+
 def test_members_beyond_the_minimum_are_ordinary_pods():
     sim = cluster(node("n", gpu=4), group("a", 3), members("a", 6))
     assert "Insufficient nvidia.com/gpu" in sim.run().pods[-1].message

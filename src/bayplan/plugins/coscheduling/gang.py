@@ -66,10 +66,10 @@ class Gang:
         """The members that are neither bound nor waiting."""
         return [p for p in self.members.values() if not (p.node_name or p.uid in self.waiting)]
 
-    def roles(self) -> list[list[Pod]]:
-        """`unbound`, grouped by what they need of a node."""
+    def roles(self, asking: Pod) -> list[list[Pod]]:
+        """`unbound` and `asking`, grouped by what they need of a node."""
         roles: dict[Hashable, list[Pod]] = {}
-        for pod in self.unbound():
+        for pod in (asking, *(other for other in self.unbound() if other.uid != asking.uid)):
             key = pod.demand, pod.rules, pod.spec.tolerations, pod.priority
             roles.setdefault(key, []).append(pod)
         return list(roles.values())

@@ -118,8 +118,9 @@ class Coscheduling(Plugin):
         least = group.spec.min_member
         if (wanted := least - self._placed(gang)) <= 0:
             return ""
-        if len(gang.members) < least:
-            return f"{gang} has {len(gang.members)} of the {least} pods that it needs"
+        # `explain` may ask about a pod that it has changed, or taken off its node.
+        if (size := len(gang.members) + (pod.uid not in gang.members)) < least:
+            return f"{gang} has {size} of the {least} pods that it needs"
         return shortage(self.handle.nodes, pod, gang, group, wanted)
 
     def _pause(self, cycle: Cycle, gang: Gang) -> str:
@@ -234,7 +235,7 @@ class Coscheduling(Plugin):
     def _find(self, pod: Pod) -> tuple[Gang | None, PodGroup | None]:
         if (key := gang_key(pod)) is None:
             return None, None
-        return self._gangs.get(key), self._groups.get(key[1], key[0])
+        return self._gangs.get(key) or Gang(*key), self._groups.get(key[1], key[0])
 
     def _placed(self, gang: Gang) -> int:
         return int(self.handle.nodes.count(gang.selector).sum())

@@ -17,7 +17,7 @@ from .gang import Gang, PodGroup, gang_key
 
 def shortage(nodes: Nodes, pod: Pod, gang: Gang, group: PodGroup, wanted: int) -> str:
     """Why `wanted` more members, of which `pod` is one, cannot all be placed; or ""."""
-    roles = gang.roles()
+    roles = gang.roles(pod)
     why = _shortage(nodes, pod, gang, group, roles, wanted)
     strong = [p.priority for p, *_ in roles if p.spec.preemption_policy != "Never"]
     if why and strong and len(yielding := nodes.pods(below_priority=max(strong))):
