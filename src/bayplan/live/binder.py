@@ -120,7 +120,7 @@ class Binder:
             raise
 
     async def _look_after(self, pod: Pod, error: ApiError) -> Pod | None:
-        if pod.uid in self._unanswered:
+        if in_doubt(error) or pod.uid in self._unanswered:
             return await self._look(pod)
         try:
             return await self._mirror.pods.refresh(pod)

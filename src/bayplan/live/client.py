@@ -1,17 +1,19 @@
 """HTTP to the API server: bytes in and out, within rate limits and deadlines."""
 
 import asyncio
+import gzip
 import time
+import zlib
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable
+from contextlib import closing
 from typing import Any, Self
+from urllib.parse import quote, urlsplit
 
-import aiohttp
 import msgspec
-from multidict import CIMultiDict
-from yarl import URL
 
 from bayplan.errors import ApiError
+from bayplan.live.connection import Connection
 from bayplan.live.credentials import Credentials, Identity
 from bayplan.live.deadlines import Deadlines
 from bayplan.live.limiter import RateLimiter
@@ -23,7 +25,7 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 CONNECTIONS = 32
 RETRIES = 10
 LONGEST_RETRY_AFTER = 30
-_NO_REPLY = (aiohttp.ClientError, OSError)  # TimeoutError is an OSError
+IDLE_SECONDS = 60  # the server closes a connection that has been idle for 90
 
 
 class Status(msgspec.Struct):
@@ -58,23 +60,20 @@ class Client:
         """By method and status."""
         self._credentials = credentials
         self.fence = fence
-        self._base = str(URL(self.url)).rstrip("/")
-        self._proxy = credentials.target.proxy
-        self._server_name = credentials.target.cluster.tls_server_name or None
+        self._server = urlsplit(self.url)
+        self._prefix = quote(self._server.path, safe="/%")
+        self._proxy = urlsplit(proxy) if (proxy := credentials.target.proxy) else None
+        self._server_name = credentials.target.cluster.tls_server_name or self._server.hostname
+        self._identity = credentials.current
         self._slots = asyncio.Semaphore(CONNECTIONS)
-        self._pool = _session(keepalive_timeout=60)  # the server closes them after 90
-        self._watches = _session(force_close=True)
-        self._retired: dict[aiohttp.ClientSession, asyncio.Task[None]] = {}
+        self._idle: list[tuple[Connection, float]] = []  # the latest to be used is last
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for session, closing in list(self._retired.items()):
-            closing.cancel()
-            await session.close()
-        await self._pool.close()
-        await self._watches.close()
+        self._start_afresh()
+        await asyncio.sleep(0)  # sockets close on the next turn of the loop
 
     async def request(
         self,
@@ -91,37 +90,30 @@ class Client:
         A `body` that is a function is called at the moment of sending. The request is sent again
         only when the server asks for that, or has refused stale credentials.
         """
-        url = URL(self._base + path, encoded=True)
-        timeout = _timeout(patience or self.deadlines.request)
-        reauthenticated = False
+        patience, reauthenticated = patience or self.deadlines.request, False
         self.outstanding += 1
         try:
             while True:
                 await self.limiter.acquire()
                 async with self._slots:
-                    identity, pool = await self._identity(), self._pool
-                    if method != "GET":
-                        self.fence()
-                    data = _encoded(body)
+                    identity = await self._identify()
                     try:
-                        response = await self._send(
-                            pool, identity, method, url, timeout, data, content_type
+                        status, pause, reply = await self._exchange(
+                            identity, method, path, body, content_type, patience
                         )
-                        reply = await response.read()
-                    except _NO_REPLY as error:
+                    except (OSError, EOFError, zlib.error) as error:
                         self.replies[method, 0] += 1
-                        raise self._no_reply(error, pool) from None
-                self.replies[method, response.status] += 1
-                if response.status < 300:
+                        raise self._no_reply(error) from None
+                self.replies[method, status] += 1
+                if status < 300:
                     return reply
-                if response.status == 401 and not reauthenticated:
+                if status == 401 and not reauthenticated:
                     reauthenticated = True
                     if await self._reauthenticate(identity):
                         continue
-                pause = _retry_after(response)
                 # After a 5xx a write may have been applied, and its caller must hear of that.
-                if pause is None or retries <= 0 or (response.status >= 500 and method != "GET"):
-                    raise _refusal(response.status, reply)
+                if pause is None or retries <= 0 or (status >= 500 and method != "GET"):
+                    raise _refusal(status, reply)
                 retries -= 1
                 await asyncio.sleep(pause)
         finally:
@@ -129,81 +121,102 @@ class Client:
 
     async def watch(self, path: str) -> AsyncGenerator[list[bytes], None]:
         """The lines of a stream, as many at a time as have arrived, on a connection of its own."""
-        url = URL(self._base + path, encoded=True)
-        identity, timeout = await self._identity(), _timeout(self.deadlines.watch_silence)
+        identity, patience = await self._identify(), self.deadlines.watch_silence
         try:
-            async with await self._send(self._watches, identity, "GET", url, timeout) as response:
-                if response.status >= 300:
-                    if response.status == 401:
+            with closing(await self._connect(identity, self.deadlines.request)) as connection:
+                connection.send(self._message(identity, "GET", path), patience)
+                await connection.head()
+                if connection.status >= 300:
+                    if connection.status == 401:
                         await self._reauthenticate(identity)
-                    refusal = _refusal(response.status, await response.read())
-                    await asyncio.sleep(_retry_after(response) or 0)
+                    refusal = _refusal(connection.status, await connection.read())
+                    await asyncio.sleep(_retry_after(connection) or 0)
                     raise refusal
                 partial = b""
-                while chunk := await response.content.readany():
+                while chunk := await connection.read_some():
                     *lines, partial = (partial + chunk).split(b"\n")
                     yield lines
-        except _NO_REPLY as error:
-            raise self._no_reply(error, self._pool) from None
+        except OSError as error:
+            raise self._no_reply(error) from None
 
-    async def _send(
+    async def _exchange(
         self,
-        session: aiohttp.ClientSession,
         identity: Identity,
         method: str,
-        url: URL,
-        timeout: aiohttp.ClientTimeout,
-        data: bytes | None = None,
-        content_type: str = JSON,
-    ) -> aiohttp.ClientResponse:
-        headers = CIMultiDict(identity.headers)
-        if self.compress:
-            headers["Accept-Encoding"] = "gzip"
-        if data is not None:
-            headers["Content-Type"] = content_type
-        return await session.request(
-            method,
-            url,
-            data=data,
-            headers=headers,
-            timeout=timeout,
-            ssl=identity.tls,
-            server_hostname=self._server_name,
-            proxy=self._proxy,
-            allow_redirects=False,
-        )
+        path: str,
+        body: Any,
+        content_type: str,
+        patience: float,
+    ) -> tuple[int, int | None, bytes]:
+        """The status, the Retry-After if there is one, and the body."""
+        pool = self._idle
+        connection = self._take_idle() or await self._connect(identity, patience)
+        try:
+            if method != "GET":
+                self.fence()
+            headers, data = "Accept-Encoding: gzip\r\n" if self.compress else "", b""
+            if body is not None:
+                data = msgspec.json.encode(body() if callable(body) else body)
+                headers += f"Content-Type: {content_type}\r\nContent-Length: {len(data)}\r\n"
+            connection.send(self._message(identity, method, path, headers) + data, patience)
+            reply = await connection.read()
+        except BaseException:
+            connection.close()
+            raise
+        if connection.reusable and pool is self._idle:
+            pool.append((connection, time.monotonic()))
+        else:
+            connection.close()
+        if connection.headers.get(b"content-encoding") == b"gzip":
+            reply = gzip.decompress(reply)
+        return connection.status, _retry_after(connection), reply
 
-    async def _identity(self) -> Identity:
+    def _message(self, identity: Identity, method: str, path: str, headers: str = "") -> bytes:
+        if " " in path or not path.isprintable():
+            raise ApiError(400, f"{path!r} is not a URL path")
+        for name, value in identity.headers:
+            headers += f"{name}: {value}\r\n"
+        return (
+            f"{method} {self._prefix}{path} HTTP/1.1\r\nHost: {self._server.netloc}\r\n"
+            f"Accept: {JSON}\r\nUser-Agent: bayplan\r\n{headers}\r\n"
+        ).encode()
+
+    def _take_idle(self) -> Connection | None:
+        while self._idle:
+            connection, since = self._idle.pop()
+            if connection.reusable and time.monotonic() - since < IDLE_SECONDS:
+                return connection
+            connection.close()
+        return None
+
+    async def _connect(self, identity: Identity, patience: float) -> Connection:
+        name = self._server_name or ""
+        return await Connection.open(self._server, self._proxy, identity.tls, name, patience)
+
+    async def _identify(self) -> Identity:
         identity = self._credentials.current
-        if time.time() < identity.expires:
-            return identity
-        return await asyncio.to_thread(self._credentials.refresh, identity)
+        if time.time() >= identity.expires:
+            identity = await asyncio.to_thread(self._credentials.refresh, identity)
+        if identity.tls is not self._identity.tls:  # they were opened with the old certificate
+            self._start_afresh()
+        self._identity = identity
+        return identity
 
     async def _reauthenticate(self, refused: Identity) -> bool:
         fresh = await asyncio.to_thread(self._credentials.refresh, refused)
         return (fresh.headers, fresh.tls) != (refused.headers, refused.tls)
 
-    def _no_reply(self, error: Exception, pool: aiohttp.ClientSession) -> ApiError:
+    def _no_reply(self, error: Exception) -> ApiError:
         if isinstance(error, TimeoutError):
-            self._retire(pool)
-            cause = "timed out"
-        elif isinstance(error, aiohttp.ClientResponseError):  # its text shows the proxy's password
-            cause = error.message
-        else:
-            cause = str(error) or type(error).__name__
-        return ApiError(0, f"no reply from {self.url}: {cause}")
+            self._start_afresh()  # whatever silenced one connection may have silenced all
+            return ApiError(0, f"no reply from {self.url}: timed out")
+        return ApiError(0, f"no reply from {self.url}: {str(error) or type(error).__name__}")
 
-    def _retire(self, pool: aiohttp.ClientSession) -> None:
-        """Whatever silenced one connection may have silenced all: start again with new ones."""
-
-        async def close() -> None:
-            await asyncio.sleep(4 * self.deadlines.request)  # let its last requests finish
-            await pool.close()
-            del self._retired[pool]
-
-        if pool is self._pool:
-            self._pool = _session(keepalive_timeout=60)
-            self._retired[pool] = asyncio.create_task(close())
+    def _start_afresh(self) -> None:
+        """Idle connections close now, and busy ones when their request ends."""
+        for connection, _ in self._idle:
+            connection.close()
+        self._idle = []
 
 
 def in_doubt(error: ApiError) -> bool:
@@ -211,28 +224,10 @@ def in_doubt(error: ApiError) -> bool:
     return error.status == 0 or error.status >= 500
 
 
-def _encoded(body: Any) -> bytes | None:
-    return None if body is None else msgspec.json.encode(body() if callable(body) else body)
-
-
-def _session(**pooling: Any) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, **pooling),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        # Compression costs both sides more CPU than it saves inside a cluster.
-        headers={"Accept": JSON, "Accept-Encoding": "identity", "User-Agent": "bayplan"},
-        read_bufsize=2**18,
-    )
-
-
-def _timeout(seconds: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(sock_connect=seconds, sock_read=seconds, ceil_threshold=3600)
-
-
-def _retry_after(response: aiohttp.ClientResponse) -> int | None:
-    seconds = response.headers.get("Retry-After", "")
-    if (response.status == 429 or response.status >= 500) and seconds.isdecimal():
-        return min(int(seconds), LONGEST_RETRY_AFTER)
+def _retry_after(connection: Connection) -> int | None:
+    if connection.status == 429 or connection.status >= 500:
+        seconds = connection.headers.get(b"retry-after", b"")
+        return min(int(seconds[:9]), LONGEST_RETRY_AFTER) if seconds.isdigit() else None
     return None
 
 

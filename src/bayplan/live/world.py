@@ -1,17 +1,11 @@
 """The scheduler's `World`, on a real API server."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Callable
 
-import msgspec
-
 from bayplan.config import Configuration, ExtenderSpec
-from bayplan.errors import ApiError
-from bayplan.extender_http import ExtenderCaller
-from bayplan.framework import SchedulingError
 from bayplan.live import logs
 from bayplan.live.api import LiveApi
 from bayplan.live.binder import Binder
@@ -24,7 +18,6 @@ from bayplan.live.status import StatusWriter
 from bayplan.live.threads import Pulse
 from bayplan.objects import Pod
 from bayplan.scheduler import Failure
-from bayplan.scheduler.extender_wire import bind_accepted
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +42,13 @@ class LiveWorld:
         self._complaints = logs.Complaints(log)
         self._profiles = {profile.name for profile in configuration.profiles}
         self._client = client
-        self._pulse = pulse
         self._wake = wake
         self._epoch = time.time() - time.monotonic()
-        self._extenders = ExtenderCaller(configuration.extenders)
+        self._extenders = None
+        if configuration.extenders:
+            from bayplan.live.extenders import Extenders  # it imports aiohttp, which takes a while
+
+            self._extenders = Extenders(configuration, client, self.mirror, self.binder, pulse)
 
     def now(self) -> float:
         return self._epoch + time.monotonic()
@@ -95,30 +91,12 @@ class LiveWorld:
             self.api.record(victim, "Preempted", note, action="Preempting", related=preemptor)
 
     async def call_extender(self, extender: ExtenderSpec, verb: str, body: bytes) -> bytes:
-        if verb != extender.bind_verb:
-            self._pulse.excuse(extender.http_timeout)
-            return await self._extenders.call(extender, verb, body)
-        self._client.fence()
-        uid = msgspec.json.decode(body).get("PodUID")
-        try:
-            reply = await self._extenders.call(extender, verb, body)
-        except SchedulingError:
-            await self._look_again(uid)
-            raise
-        if bind_accepted(reply):
-            self.binder.expect(uid)
-        else:
-            await self._look_again(uid)
-        return reply
-
-    async def _look_again(self, uid: str) -> None:
-        """A failed extender may have bound the pod. Learn that before the room is given away."""
-        if pod := self.mirror.pods.objects.get(uid):
-            with contextlib.suppress(ApiError):
-                await self.mirror.pods.refresh(pod)
+        assert self._extenders is not None
+        return await self._extenders.call(extender, verb, body)
 
     async def aclose(self) -> None:
-        await self._extenders.close()
+        if self._extenders is not None:
+            await self._extenders.close()
 
     def _record_failure(self, pod: Pod, message: str) -> None:
         self.api.record(pod, "FailedScheduling", message, action="Scheduling", warning=True)

@@ -1,0 +1,178 @@
+"""One HTTP/1.1 connection: a request out, then its reply in, parsed by llhttp.
+
+A scheduled pod costs two requests. aiohttp's client spends more CPU on them than the scheduler
+spends on the decision, and has no way to check the lease between connecting and writing.
+"""
+
+import asyncio
+import base64
+import ssl
+from copy import copy
+from typing import cast
+from urllib.parse import SplitResult, unquote
+
+import httptools
+
+
+class Connection(asyncio.Protocol):
+    """Every failure is an OSError. Silence for longer than `patience` is a TimeoutError."""
+
+    def __init__(self, patience: float) -> None:
+        self.status = 0
+        self.headers: dict[bytes, bytes] = {}
+        """With names in lower case."""
+        self._patience = patience
+        self._loop = asyncio.get_running_loop()
+        self._parser = httptools.HttpResponseParser(self)
+        self._transport: asyncio.Transport
+        self._body: list[bytes] = []
+        self._complete = self._keep_alive = False
+        self._error: OSError | None = None
+        self._news: asyncio.Future[None] | None = None
+
+    @classmethod
+    async def open(
+        cls,
+        server: SplitResult,
+        proxy: SplitResult | None,
+        tls: ssl.SSLContext,
+        server_name: str,
+        patience: float,
+    ) -> "Connection":
+        connection, first = cls(patience), proxy or server
+        context = None
+        if first.scheme == "https":
+            context = ssl.create_default_context() if proxy else tls
+        async with asyncio.timeout(patience):
+            await connection._loop.create_connection(
+                lambda: connection,
+                first.hostname or "",
+                _port(first),
+                ssl=context,
+                server_hostname=(proxy.hostname if proxy else server_name) if context else None,
+            )
+            if proxy:
+                try:
+                    await connection._tunnel(server, proxy, tls, server_name)
+                except BaseException:
+                    connection.close()
+                    raise
+        return connection
+
+    @property
+    def reusable(self) -> bool:
+        return self._complete and self._keep_alive and self._error is None
+
+    def send(self, request: bytes, patience: float) -> None:
+        if self._error is not None:
+            raise copy(self._error)
+        self.status, self._complete, self._patience = 0, False, patience
+        self.headers.clear()
+        self._transport.write(request)
+
+    async def head(self) -> None:
+        """Wait for `status` and `headers`."""
+        while not self.status:
+            await self._wait()
+
+    async def read(self) -> bytes:
+        """All the rest of the body."""
+        while not self._complete:
+            await self._wait()
+        return self._take()
+
+    async def read_some(self) -> bytes:
+        """What has arrived of the body. Empty at its end."""
+        while not (self._body or self._complete):
+            await self._wait()
+        return self._take()
+
+    def close(self) -> None:
+        self._fail(ConnectionError("the connection was closed"))
+
+    # From the event loop
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._complete:  # it must not pass for the reply to the next request
+            return self.close()
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self._fail(ConnectionError(f"the reply is not HTTP/1.1: {error}"))
+        return self._wake()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        delimited = b"content-length" in self.headers or b"transfer-encoding" in self.headers
+        if self.status and not (delimited or error or self._error):
+            self._complete = True
+        self._fail(ConnectionError(str(error or "") or "the server closed the connection"))
+        # No cycle is left, so the TLS buffers go now. An idle process seldom collects garbage.
+        del self._parser, self._transport
+
+    # From the parser
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:  # the others precede the reply
+            self.status = status
+
+    def on_body(self, body: bytes) -> None:
+        self._body.append(body)
+
+    def on_message_complete(self) -> None:
+        self._complete, self._keep_alive = bool(self.status), self._parser.should_keep_alive()
+
+    async def _tunnel(
+        self, server: SplitResult, proxy: SplitResult, tls: ssl.SSLContext, server_name: str
+    ) -> None:
+        address = server.netloc if server.port else f"{server.netloc}:{_port(server)}"
+        request = f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n"
+        if proxy.username:
+            login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
+            request += f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}\r\n"
+        self.send(f"{request}\r\n".encode(), self._patience)
+        await self.head()
+        if self.status >= 300:
+            raise ConnectionError(f"the proxy answered with status {self.status}")
+        self.status, self._complete, self._parser = 0, False, httptools.HttpResponseParser(self)
+        if server.scheme == "https":
+            wrapped = self._loop.start_tls(self._transport, self, tls, server_hostname=server_name)
+            self._transport = cast(asyncio.Transport, await wrapped)
+
+    async def _wait(self) -> None:
+        if self._error is not None:
+            raise copy(self._error)
+        self._news = self._loop.create_future()
+        timer = self._loop.call_later(self._patience, self._time_out)
+        try:
+            await self._news
+        finally:
+            timer.cancel()
+
+    def _time_out(self) -> None:
+        if self._news is not None and not self._news.done():
+            self._fail(TimeoutError())
+
+    def _wake(self) -> None:
+        if self._news is not None and not self._news.done():
+            self._news.set_result(None)
+
+    def _fail(self, error: OSError) -> None:
+        if self._error is None:
+            self._error = error
+            self._transport.abort()
+        self._wake()
+
+    def _take(self) -> bytes:
+        data = b"".join(self._body)
+        self._body.clear()
+        return data
+
+
+def _port(url: SplitResult) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
