@@ -1,6 +1,6 @@
 """`bayplan compare`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bayplan.config import Configuration
     from bayplan.offline.compare import Comparison
     from bayplan.offline.scene import Scene
+    from bayplan.report.page import Markup
 
 _BASE = "default"
 
@@ -50,6 +51,9 @@ def compare(
     else:
         scene = options.load(*configurations.values())
         play = partial(simulated, reschedule=reschedule)
+    plans: list[Markup] = []
+    if options.output == "html" and not replay:
+        play = _drawing(play, iter(configurations), plans)
     said = list(scene.warnings)
     answer: Comparison[Any] = side_by_side(scene, configurations, play)
     warn(answer.warnings, said=said)
@@ -62,9 +66,25 @@ def compare(
     else:
         from bayplan.report import compare as report
 
-        show = report.print_html if options.output == "html" else report.print_text
-        show(answer, report.packing_figures)
+        if options.output == "html":
+            report.print_html(answer, report.packing_figures, *plans)
+        else:
+            report.print_text(answer, report.packing_figures)
     return int(not all(variant.result.fits for variant in answer.variants))
+
+
+def _drawing(
+    play: Callable[["Scene"], Any], names: Iterator[str], plans: list["Markup"]
+) -> Callable[["Scene"], Any]:
+    """Each variant's bay plan is drawn before its scene is let go."""
+    from bayplan.report.page.plan import bay_plan
+
+    def play_and_draw(scene: "Scene") -> Any:
+        result = play(scene)
+        plans.append(bay_plan(scene, f"Bay plan: {next(names)}"))
+        return result
+
+    return play_and_draw
 
 
 def _print_replays(answer: "Comparison[Any]", output: str) -> None:
