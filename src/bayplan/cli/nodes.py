@@ -6,13 +6,15 @@ from cyclopts import Parameter
 
 from bayplan.errors import InputError
 
+_PLAIN = Parameter(negative="", show_default=False)
+_FILES = Parameter(alias="-f", allow_leading_hyphen=True)
 
-@Parameter(negative="", show_default=False)
+
 def nodes(
     *,
-    filename: Annotated[tuple[str, ...], Parameter(alias="-f", allow_leading_hyphen=True)] = (),
-    from_host: bool = False,
-    no_taint: bool = False,
+    filename: Annotated[tuple[str, ...], _PLAIN, _FILES] = (),
+    from_host: Annotated[bool, _PLAIN] = False,
+    no_taint: Annotated[bool, _PLAIN] = False,
     kubeconfig: str | None = None,
     context: str | None = None,
 ) -> int:

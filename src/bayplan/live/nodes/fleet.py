@@ -67,7 +67,7 @@ class Fleet:
         status = 0
         try:
             await registry.remove_all()
-            log.info("removed its nodes from %s", client.url)
+            log.info("none of its nodes is left on %s", client.url)
         except ApiError as error:
             advice = f"kubectl delete nodes -l {registry.selector}"
             log.error("cannot remove its nodes (%s); run: %s", error, advice)

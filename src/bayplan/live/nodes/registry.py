@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -28,6 +28,7 @@ class Registry:
         self._client = client
         self._run = secrets.token_hex(4)
         self._labelled = {"metadata": {"labels": {SIMULATED: "true", RUN: self._run}}}
+        self._kinds_made: dict[Kind[Any], None] = {}
         self._creating: set[asyncio.Task[bytes]] = set()
 
     @property
@@ -51,7 +52,9 @@ class Registry:
                     f"another `bayplan nodes` has {some([node.name for node in taken])}: stop it "
                     f"or, if it was killed, try again in {LEASE_SECONDS} seconds"
                 )
-            await self._remove(selector)
+            await self._remove(selector, (NODE, LEASE))
+            with contextlib.suppress(ApiError):  # We may not be allowed to, or the API is off.
+                await self._remove(selector, (RESOURCE_SLICE,))
 
     async def register(self, node: Doc, slices: list[Doc]) -> NodeObject:
         registered = NODE.decode(await self._create(NODE, node))
@@ -76,24 +79,20 @@ class Registry:
 
     async def remove_all(self) -> None:
         await asyncio.gather(*self._creating, return_exceptions=True)
-        await self._remove(self.selector)
+        await self._remove(self.selector, self._kinds_made)
 
     async def _create(self, kind: Kind[Any], document: Doc) -> bytes:
         """It is seen through even if cancelled, or the object might appear after the clean-up."""
+        self._kinds_made[kind] = None
         body = merged(document, self._labelled)
         request = self._client.request("POST", path_of(kind, LEASE_NAMESPACE), body)
         self._creating.add(task := asyncio.create_task(request))
         task.add_done_callback(self._creating.discard)
         return await asyncio.shield(task)
 
-    async def _remove(self, selector: str) -> None:
-        for kind in (NODE, LEASE, RESOURCE_SLICE):
-            try:
-                found, _ = await list_all(self._client, kind, kind.decode, label_selector=selector)
-            except ApiError as error:
-                if kind is RESOURCE_SLICE and error.status in (403, 404):
-                    continue  # Then we have made none.
-                raise
+    async def _remove(self, selector: str, kinds: Iterable[Kind[Any]]) -> None:
+        for kind in kinds:
+            found, _ = await list_all(self._client, kind, kind.decode, label_selector=selector)
             await asyncio.gather(*(delete_now(self._client, kind, each) for each in found))
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from bayplan.kubelet.curve import Curve
 from bayplan.objects import NodeObject, Pod
+from bayplan.offline.layout import stays_with_node
 
 from ..engine import START, Engine
 from ..results import Placement
-from ..whatif import belongs_to_node
 from .gauge import Gauge
 from .results import Event, NodeEvent, Outcome, PodEvent, Sample, Summary, Waits
 
@@ -98,7 +98,7 @@ class Logbook:
         self._bound.change(time, sign)
         for resource, size in pod.requests.items():
             self._requested[resource].change(time, sign * size)
-        if not belongs_to_node(pod):
+        if not stays_with_node(pod):
             before = self._tenants[pod.node_name]
             self._tenants[pod.node_name] += sign
             self._nodes_used.change(time, bool(before + sign) - bool(before))

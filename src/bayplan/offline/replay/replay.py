@@ -12,13 +12,14 @@ from bayplan.kubelet.notation import DAY
 from bayplan.manifests import Made
 from bayplan.manifests.controllers import home_of
 from bayplan.objects import DISRUPTION_BUDGET, NODE, POD, Pod
+from bayplan.offline.layout import stays_with_node
 from bayplan.scheduler import Failure
 from bayplan.scheduler.queue import Queue
 
 from ..engine import START, Engine
 from ..journal import pending_pods, placement
 from ..scene import Scene
-from ..whatif import Objects, belongs_to_node
+from ..whatif import Objects
 from .agenda import Agenda
 from .host import Host, Surroundings
 from .logbook import Logbook
@@ -135,7 +136,7 @@ class Replay:
 
     def _expect(self, pod: Pod) -> float:
         life = Life(pod_script(pod, self._input))
-        home = self._hosts.get(pod.node_name or (home_of(pod) if belongs_to_node(pod) else ""))
+        home = self._hosts.get(pod.node_name or (home_of(pod) if stays_with_node(pod) else ""))
         arrival = START + max(life.script.arrival, home.script.arrival if home else 0)
         self._plan_for(arrival)
         self._agenda.at(arrival, partial(self._arrive, pod, life))
