@@ -136,6 +136,12 @@ def test_simulate_explains_the_cluster_as_it_ended_up(bayplan):
     assert "nodes are available" not in out
 
 
+def test_simulate_tells_one_story_once(bayplan):
+    _, out, _ = bayplan([node("n"), pod("a", cpu=9), pod("b", cpu=9), pod("c", cpu=8)], "simulate")
+    assert "Pending: default/a and default/b\n  x 1 node: needs 9 cpu" in out
+    assert "Pending: default/c\n  x 1 node: needs 8 cpu" in out
+
+
 def test_simulate_tells_of_a_pod_that_failed_after_the_filters(bayplan, tmp_path):
     plugin = tmp_path / "closed.py"
     plugin.write_text(

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayplan import Plugin, Reject
-from bayplan.objects import HOSTNAME
+from bayplan.objects import HOSTNAME, ZONE
 from bayplan.testing import node, nodes, pod, pods
 from tests.explain.builders import apart, budget, explain, on_nodes, scene, spread, workload
 
@@ -106,6 +106,20 @@ def test_a_surge_that_both_pods_refuse_needs_a_node_or_the_old_pod_gone():
 def test_a_pod_of_higher_priority_is_not_to_be_stopped():
     assert fixes(node("n"), pod("a", cpu=4, priority=9, node="n"), pod("p", cpu=1)) == [
         ["add a node like n"]
+    ]
+
+
+def test_a_replica_gets_a_node_in_another_zone_and_not_its_siblings_place():
+    replicas = pod("db", node_selector={"tier": "db"}, affinity=apart("db", ZONE))
+    loaded = scene(
+        node("db-node", zone="a", labels={"tier": "db"}),
+        node("other", zone="b"),
+        workload("StatefulSet", replicas, 2),
+    )
+    loaded.run()
+    assert [fix.changes for fix in loaded.explain("db")[0].fixes] == [
+        ("drop tier=db from the pod's nodeSelector",),
+        ("add a node like db-node, but in zone b",),
     ]
 
 

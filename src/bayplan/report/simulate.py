@@ -1,8 +1,11 @@
 """`simulate` in the terminal."""
 
+from collections import Counter
+from itertools import chain
+
 from rich.console import Console
 
-from bayplan.offline.explain import Explanation
+from bayplan.offline.explain import Explanation, Fix
 from bayplan.offline.results import Result
 from bayplan.offline.scene import Scene
 from bayplan.wording import counted, some
@@ -12,7 +15,7 @@ from .digest import Digest
 from .terminal import BAD, CAUTION, FAINT, GOOD, NAME, Rows, bar, console, heading, item, say, text
 
 _ROWS = 25
-_GROUPS = 3
+_GROUPS = 4
 _EXPLAINED = 5
 
 
@@ -68,33 +71,39 @@ def _preemptions(out: Console, digest: Digest) -> None:
 
 
 def _pending(out: Console, digest: Digest) -> None:
+    """Workloads with the same story share it."""
     stuck = [row for row in digest.workloads if row.pending]
+    stories: dict[tuple[tuple[str, ...], Fix | None], list[str]] = {}
     for row, answer in zip(stuck, digest.explain(stuck[:_EXPLAINED]), strict=False):
-        which = f"1 of its {len(row.pending):,} Pending pods: " if len(row.pending) > 1 else ""
-        heading(
-            out, f"Why {row.name} is Pending", "" if row.name == answer.key else which + answer.name
+        # A pod that passes the filters has failed later: at reserve or permit, say.
+        lines = [row.pending[0][1]] if answer.fits else _blockers(answer)
+        stories.setdefault((tuple(lines), next(iter(answer.fixes or ()), None)), []).append(
+            row.name
         )
-        if answer.fits:  # It failed after the filters: at reserve or permit, say.
-            item(out, ("x", BAD), row.pending[0][1])
-        else:
-            _blockers(out, answer)
+    for (story, fix), names in stories.items():
+        heading(out, f"Pending: {some(names, _EXPLAINED)}")
+        for line in story:
+            item(out, ("x", BAD), line)
+        if fix:
+            changes, outcome = reasons.fix_line(fix)
+            item(out, (">", GOOD), changes, ": one pod ", (outcome, GOOD))
     if stuck:
         out.print()
-        first = stuck[0].name
-        say(out, (f"For more, give the same input to: bayplan explain --simulate {first}", FAINT))
+        say(out, ("For more, with the same input:", FAINT))
+        out.print(text((f"  bayplan explain --simulate {stuck[0].name}", FAINT)), soft_wrap=True)
 
 
-def _blockers(out: Console, answer: Explanation) -> None:
-    if not answer.node_count:
-        item(out, ("x", BAD), "there are no nodes")
-    for refusal in answer.refusals:
-        item(out, ("x", BAD), reasons.blocker_line(refusal))
-    for group in answer.groups[:_GROUPS]:
-        lines = [line for each in group.obstacles for line in reasons.obstacle_lines(each, group)]
-        item(out, ("x", BAD), (counted(len(group.nodes), "node"), NAME), ": ", "; ".join(lines))
-    if rest := answer.groups[_GROUPS:]:
-        nodes = counted(sum(len(group.nodes) for group in rest), "more node")
-        item(out, ("x", BAD), (nodes, NAME), ": ", reasons.tally(rest))
-    for fix in (answer.fixes or ())[:1]:
-        changes, outcome = reasons.fix_line(fix)
-        item(out, (">", GOOD), changes, ": ", (outcome, GOOD))
+def _blockers(answer: Explanation) -> list[str]:
+    nodes = Counter[str]()
+    for group in answer.groups:
+        # What else is wrong with a node that the pod does not want can wait for `explain`.
+        told = [each for each in group.obstacles if each.plugin == "NodeAffinity"]
+        lines = (reasons.obstacle_lines(each, group) for each in told or group.obstacles)
+        nodes["; ".join(chain.from_iterable(lines))] += len(group.nodes)
+    counts = list(nodes.items())
+    if rest := sum(count for _, count in counts[_GROUPS:]):
+        counts[_GROUPS:] = [("other reasons", rest)]
+    return [
+        *map(reasons.blocker_line, answer.refusals),
+        *(f"{counted(count, 'node')}: {why}" for why, count in counts),
+    ] or ["there are no nodes"]

@@ -3,13 +3,13 @@ nothing of the blocker, so they work for users' plugins too."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 
 from bayplan.cluster import Mask, Node
 from bayplan.framework import SchedulingError
-from bayplan.objects import HOSTNAME, NODE, NodeObject, Pod
+from bayplan.objects import HOSTNAME, NODE, ZONE, NodeObject, Pod
 from bayplan.wording import some
 
 from ..documents import document_of, merged
@@ -20,6 +20,7 @@ from .survey import Survey
 from .trials import Trials
 
 _NODES_TRIED = 3
+_ZONES_TRIED = 6
 _MOST_MOVED = 3
 _ANY_PRIORITY = 2**32
 _NEW_NODE = "a-new-node"
@@ -90,8 +91,11 @@ async def by_moving(trials: Trials, pod: Pod, others: list[Pod]) -> Fix | None:
 
 
 async def by_stopping(trials: Trials, pod: Pod, others: list[Pod]) -> Fix | None:
-    if any(other.priority > pod.priority for other in others):
-        return None
+    """Not pods that matter more, and not the pod's own replicas, which would gain nothing."""
+    owner = pod.metadata.controller
+    for other in others:
+        if other.priority > pod.priority or (owner and other.metadata.controller == owner):
+            return None
     with ExitStack() as stack:
         for other in others:
             stack.enter_context(trials.without(other))
@@ -101,7 +105,7 @@ async def by_stopping(trials: Trials, pod: Pod, others: list[Pod]) -> Fix | None
 
 
 async def by_adding(trials: Trials, survey: Survey) -> Fix | None:
-    """A copy of a node, with its DaemonSets' pods, and made larger only if none is large enough."""
+    """A copy of a node, with its DaemonSets' pods; larger, or in another zone, only if need be."""
     if trials.scheduler.cluster.node(_NEW_NODE):
         return None
     models: list[Node] = []
@@ -113,19 +117,29 @@ async def by_adding(trials: Trials, survey: Survey) -> Fix | None:
             models.append(survey.nodes[indexes[0]])
     models.sort(key=lambda model: len(_enlargements(survey.pod, model)))
     for model in models[:_NODES_TRIED]:
-        larger = _enlargements(survey.pod, model)
-        with ExitStack() as stack:
-            stack.enter_context(trials.with_node(_like(model, larger)))
-            for daemon in filter(stays_with_node, model.pods):
-                stack.enter_context(trials.with_copy(daemon, _NEW_NODE))
-            if placed := await trials.place(survey.pod):
-                text = f"add a node like {model.name}"
-                if sizes := [f"{quantity} {resource}" for resource, quantity in larger.items()]:
-                    text += f", but with {some(sizes)} allocatable"
-                return Fix(
-                    (text,), placed[0], "the new node" if placed[1] == _NEW_NODE else placed[1]
-                )
+        if fix := await _add(trials, survey.pod, model, model.labels.get(ZONE)):
+            return fix
+    zones = sorted({node.labels.get(ZONE, "") for node in survey.nodes} - {""})
+    for model, zone in product(models[:1], zones[:_ZONES_TRIED]):
+        if zone != model.labels.get(ZONE) and (fix := await _add(trials, survey.pod, model, zone)):
+            return fix
     return None
+
+
+async def _add(trials: Trials, pod: Pod, model: Node, zone: str | None) -> Fix | None:
+    larger = _enlargements(pod, model)
+    with ExitStack() as stack:
+        stack.enter_context(trials.with_node(_like(model, zone, larger)))
+        for daemon in filter(stays_with_node, model.pods):
+            stack.enter_context(trials.with_copy(daemon, _NEW_NODE))
+        if (placed := await trials.place(pod)) is None:
+            return None
+    unlike = [f"in zone {zone}"] if zone != model.labels.get(ZONE) else []
+    if sizes := [f"{quantity} {resource}" for resource, quantity in larger.items()]:
+        unlike.append(f"with {some(sizes)} allocatable")
+    text = f"add a node like {model.name}{', but ' * bool(unlike)}{' and '.join(unlike)}"
+    feasible, best = placed
+    return Fix((text,), feasible, "the new node" if best == _NEW_NODE else best)
 
 
 def _enlargements(pod: Pod, model: Node) -> dict[str, str]:
@@ -134,8 +148,8 @@ def _enlargements(pod: Pod, model: Node) -> dict[str, str]:
     return {r: exactly(r, n, up=True)[1] for r, n in needs.items() if n > model.allocatable(r)}
 
 
-def _like(model: Node, larger: dict[str, str]) -> NodeObject:
-    identity = {"name": _NEW_NODE, "uid": _NEW_NODE, "labels": {HOSTNAME: _NEW_NODE}}
+def _like(model: Node, zone: str | None, larger: dict[str, str]) -> NodeObject:
+    identity = {"name": _NEW_NODE, "uid": _NEW_NODE, "labels": {HOSTNAME: _NEW_NODE, ZONE: zone}}
     patch = {"metadata": identity, "status": {"allocatable": larger, "images": None}}
     document = merged(document_of(NODE, model.object), patch)
     new: NodeObject = NODE.convert(document, model.object.raw is not None)
