@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from bayplan.errors import ApiError
-from bayplan.objects import POD
-from tests.engine.rig import Rig, configuration, node, pod, pod_document
+from bayplan.objects import POD, ZONE
+from tests.engine.rig import Rig, affinity, configuration, node, pod, pod_document
 
 
 class Graceful(Rig):
@@ -85,3 +85,31 @@ def test_only_enough_candidates_are_looked_at_from_a_random_node_on():
 
     assert {victim(seed) for seed in range(5)} == {"p0"}
     assert len({victim(seed, minCandidateNodesAbsolute=1) for seed in range(8)}) > 3
+
+
+def displaced():
+    """`high` has preempted on one node, where a higher pod then took some of the room."""
+    rig = Graceful(*full("a", "b"), pod("high", 4, priority=9)).run()
+    first, second = rig.evicted
+    rig.delete(first).run().put(pod("higher", 2, priority=10)).run()
+    assert (rig.where("higher"), len(rig.evicted)) == (first[0], 2)
+    return rig, second
+
+
+def test_a_preemptor_that_lost_its_room_looks_elsewhere_once_its_last_victim_is_gone():
+    rig, last = displaced()
+    assert len(rig.delete(last).run().evicted) == 4
+
+
+def test_a_preemptor_looks_elsewhere_once_its_nominated_node_is_gone():
+    rig = Graceful(*full("a", "b"), pod("high", 4, priority=9)).run()
+    assert len(rig.delete(rig.evicted[0][0]).run().evicted) == 4
+
+
+def test_a_pod_wakes_when_what_kept_it_from_preempting_is_gone():
+    zone = {ZONE: "z"}
+    rival = pod("rival", labels={"app": "web"}, priority=9, nodeName="small")
+    cluster = node("large", 4, zone), node("small", 1, zone), pod("low", 4, nodeName="large"), rival
+    rig = Rig(*cluster, pod("p", 4, priority=5, affinity=affinity("podAntiAffinity", "web", ZONE)))
+    assert rig.run().evicted == []
+    assert rig.delete("rival").run().where("p") == "large"

@@ -185,6 +185,12 @@ def test_a_woken_pod_sits_out_its_backoff_only_while_others_are_ready():
     assert rig.put(node("n"), pod("late")).run().bound == ["late", "early"]
 
 
+def test_of_pods_whose_backoff_ends_in_one_second_the_higher_priority_goes_first():
+    rig = Rig(node("n", 1), pod("blocker", priority=9, nodeName="n")).run(0.1)
+    rig.put(pod("low")).run(0.2).put(pod("high", priority=5)).run(0.2)
+    assert (rig.delete("blocker").run().bound, rig.evicted) == (["high"], [])
+
+
 def test_backoff_doubles_up_to_the_maximum_and_after_an_error_is_never_cut_short():
     times = []
 

@@ -12,6 +12,7 @@ from bayplan.objects import Kind, Pod
 from .binding import Binder
 from .core import Core
 from .intake import Intake
+from .search import Trials
 
 log = logging.getLogger("bayplan")
 
@@ -51,7 +52,9 @@ class PluginHandle:
         return self._intake.watch(kind, self._plugin, on_change)
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> Verdict:
-        return self._profile.filter(cycle, nodes)
+        verdict = self._profile.filter(cycle, nodes)
+        (cycle.find(Trials) or cycle.save(Trials())).append(verdict)
+        return verdict
 
     def nomination(self, pod: Pod) -> str:
         return self._core.nominations.node_of(pod)

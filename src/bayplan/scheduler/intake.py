@@ -66,6 +66,7 @@ class Intake:
                     self._call_off(pod.uid, Refusal("", f"node {gone.name} was deleted"))
                 self._cluster.remove_node(gone.name)
                 self._queue.notify(NODE, Change.DELETED, node.object, None)
+                self._wake_nominated(gone.name, NODE)
 
     def bound_at_once(self, pod: Pod) -> None:
         """A short cut for `put`, when the pod is known to be just as it was assumed."""
@@ -128,6 +129,12 @@ class Intake:
             self._call_off(pod.uid, Refusal("", "the pod was deleted"))
         if (old := self._cluster.forget(pod.uid)) is not None:
             self._queue.notify(POD, Change.DELETED, old, None)
+            self._wake_nominated(old.node_name, POD)
+
+    def _wake_nominated(self, node_name: str, deleted: Kind[Any]) -> None:
+        """Even if they no longer fit there: once no victim is left, they may preempt elsewhere."""
+        for pod in self._core.nominations.on(node_name):
+            self._queue.wake(pod.uid, deleted, Change.DELETED)
 
     def _tell(self, kind: Kind[Any], change: Change, old: Any, new: Any) -> None:
         for owner, listener in self._listeners.get(kind, ()):

@@ -19,6 +19,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection
 from heapq import heapify, heappop, heappush
 from itertools import count
+from math import ceil
 from typing import Any
 
 from bayplan.framework import Change, PluginError
@@ -48,6 +49,7 @@ class Queue:
         self._tickets = count()
         self._active: Heap = []
         self._backoff: Heap = []
+        """Taken early when nothing is active: by the second in which backoff ends, then by rank."""
         self._strict_backoff: Heap = []
         self._parked = OrderedDict[Entry, float]()
         """UNSCHEDULABLE and GATED entries with the time they were parked, oldest first."""
@@ -98,6 +100,11 @@ class Queue:
         if entry and entry.state in (State.BACKOFF, State.UNSCHEDULABLE, State.GATED):
             entry.must_wait |= after_backoff
             self._enqueue(entry, "ForceActivate", after_backoff)
+
+    def wake(self, uid: str, kind: Kind[Any], change: Change) -> None:
+        """As `notify`, for one pod and whichever plugins rejected it."""
+        if (entry := self.entries.get(uid)) and entry.state is State.UNSCHEDULABLE:
+            self._enqueue(entry, _event_name(kind, change), backing_off=True)
 
     def suspend(self, entry: Entry) -> None:
         self._move(entry, State.SUSPENDED)
@@ -163,8 +170,11 @@ class Queue:
         return entry.since + min(doubled, self._max_backoff)
 
     def _push_backoff(self, entry: Entry, until: float, event: str) -> None:
-        heap = self._strict_backoff if entry.must_wait else self._backoff
-        self._push(heap, until, entry, State.BACKOFF, event)
+        if entry.must_wait:
+            self._push(self._strict_backoff, (until,), entry, State.BACKOFF, event)
+        else:
+            key = ceil(until), entry.profile.sort_key(entry.pod, entry.since)
+            self._push(self._backoff, key, entry, State.BACKOFF, event)
 
     def _push(self, heap: Heap, key: Any, entry: Entry, state: State, event: str) -> None:
         self._move(entry, state)
@@ -191,7 +201,7 @@ class Queue:
     def _release_due(self) -> None:
         now = self._now()
         for heap in (self._backoff, self._strict_backoff):
-            while heap and heap[0][0] <= now:
+            while heap and heap[0][0][0] <= now:
                 _, ticket, entry = heappop(heap)
                 if ticket == entry.ticket:
                     self._enqueue(entry, "BackoffComplete")
@@ -202,7 +212,7 @@ class Queue:
 def _head(heap: Heap) -> float | None:
     while heap and heap[0][1] != heap[0][2].ticket:
         heappop(heap)
-    return heap[0][0] if heap else None
+    return heap[0][0][0] if heap else None
 
 
 def _event_name(kind: Kind[Any], change: Change) -> str:

@@ -14,6 +14,10 @@ from .extenders import UNEXPLAINED, Extenders
 from .sampling import Sampler
 
 
+class Trials(list[Verdict]):
+    """What the filters told plugins that tried the pod out, as preemption does."""
+
+
 class Finding(msgspec.Struct, eq=False, gc=False):
     """What a cycle found. Its views hold until the cluster next changes."""
 
@@ -28,6 +32,8 @@ class Finding(msgspec.Struct, eq=False, gc=False):
     constant: int = 0
     message: str = ""
     nomination: Nominate | None = None
+    trials: Sequence[Verdict] = ()
+    """Those of a PostFilter that found no node. What stood in its way is worth waiting on too."""
 
     @property
     def best(self) -> Rows:
@@ -40,7 +46,7 @@ class Finding(msgspec.Struct, eq=False, gc=False):
     @property
     def rejectors(self) -> frozenset[str]:
         narrowers = self.prefilter.plugins if isinstance(self.prefilter, Narrowing) else ()
-        return self.verdict.plugins().union(narrowers)
+        return self.verdict.plugins().union(narrowers, *map(Verdict.plugins, self.trials))
 
 
 class Search:
@@ -115,4 +121,5 @@ class Search:
             prefilter,
             message=f"{message} {more}" if more else message,
             nomination=nomination,
+            trials=() if nomination and nomination.node else cycle.find(Trials) or (),
         )
