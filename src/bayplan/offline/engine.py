@@ -44,6 +44,8 @@ class Engine:
         self._witness = witness
         self._failures = Counter[str]()
         self._suspended: list[str] = []
+        self._preemptions = Counter[str]()
+        self._given_up: list[str] = []
         self._started = False
         self.api = Memory(self._bound)
         self.scheduler = Scheduler(configuration, self, seed=seed)
@@ -97,7 +99,15 @@ class Engine:
             self.time = max(self.time, time)
 
     def moved(self) -> None:
-        """Something has changed that may help the pods that kept failing."""
+        """Something has changed from outside that may help the pods that kept failing."""
+        self._preemptions.clear()
+        if self._given_up:
+            self._suspended += self._given_up
+            self._given_up.clear()
+            self.scheduler.inbox.post(self._resume)
+        self._progressed()
+
+    def _progressed(self) -> None:
         if self._failures:
             self._failures.clear()
             self.scheduler.inbox.post(self._resume)
@@ -118,13 +128,27 @@ class Engine:
 
     def _bound(self, pod: Pod) -> None:
         self._witness.bound(pod)
-        self.moved()
+        self._progressed()
 
     def _suspend(self, uid: str) -> None:
         entry = self.scheduler.queue.entries.get(uid)
         if entry and entry.state is not State.IN_FLIGHT and self._failures[uid] >= _PATIENCE:
             self.scheduler.queue.suspend(entry)
             self._suspended.append(uid)
+
+    def _give_up(self, uid: str) -> None:
+        """Its own evictions, and its victims' return, would pass for progress without end."""
+        entry = self.scheduler.queue.entries.get(uid)
+        if entry and entry.state is not State.IN_FLIGHT:
+            self.scheduler.queue.suspend(entry)
+            self._given_up.append(uid)
+
+    def _victims(self, failure: Failure) -> Iterable[Pod]:
+        """Those just chosen or, for a pod that came with a nomination, those it waits for."""
+        if failure.nomination is not None:
+            return failure.nomination.victims
+        node = self.scheduler.cluster.node(self.scheduler.nominations.node_of(failure.pod))
+        return [p for p in node.pods if p.priority < failure.pod.priority] if node else ()
 
     # `World`
 
@@ -143,12 +167,17 @@ class Engine:
 
     def report(self, failure: Failure) -> None:
         self._witness.failed(failure)
-        for victim in failure.nomination.victims if failure.nomination else ():
+        for victim in self._victims(failure):
             if victim.terminating:  # No kubelet is here to finish it off.
                 self.api.remove(POD, victim)
         entry = self.scheduler.queue.entries[uid := failure.pod.uid]
+        nominated = bool(failure.nomination and failure.nomination.node)
+        if self._preemptions[uid] >= _PATIENCE:
+            self.scheduler.inbox.post(self._give_up, uid)
+        elif nominated:
+            self._preemptions[uid] += 1
         # One that waits for a change needs no watching: only others' failures could make it loop.
-        if entry.state is State.BACKOFF or (failure.nomination and failure.nomination.node):
+        if entry.state is State.BACKOFF or nominated:
             self._failures[uid] += 1
             if self._failures[uid] >= _PATIENCE:
                 self.scheduler.inbox.post(self._suspend, uid)
@@ -161,7 +190,7 @@ class Engine:
         self.api.remove(POD, victim)
         for kind, made in self.replacement(victim):
             self.api.put(kind, made)
-        self.moved()
+        self._progressed()
 
     async def call_extender(self, extender: ExtenderSpec, verb: str, body: bytes) -> bytes:
         return await self._extenders.call(extender, verb, body)
