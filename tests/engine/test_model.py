@@ -6,14 +6,28 @@ from random import Random
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from bayplan.errors import ApiError
 from bayplan.framework import Cycle, Plugin, Reject, Wait
 from bayplan.objects import HOSTNAME, ZONE
+from bayplan.objects.podspec import Condition
 from bayplan.scheduler import wakeups
 from tests.engine.rig import Rig, affinity, node, pod, spread
 
 APPS = ("a", "b", "c")
+
+
+class Lingering(Rig):
+    """A victim that is bound terminates, and stays until it is deleted."""
+
+    async def evict(self, victim, preemptor, node_name):
+        current = self.pods.get(victim.name)
+        if current is None or current.uid != victim.uid or not current.node_name:
+            return await super().evict(victim, preemptor, node_name)
+        target = Condition("DisruptionTarget", "True", "PreemptionByScheduler")
+        status = replace(current.status, conditions=(target,))
+        return self.put(replace(current, terminating=True, status=status))
 
 
 def flaky(rng, reserved):
@@ -72,7 +86,7 @@ def random_pod(rng, name):
 
 def act(rig, rng, plugin):
     name, node_name = f"pod-{rng.randrange(25)}", f"node-{rng.randrange(7)}"
-    match rng.choices(range(8), [8, 3, 3, 1, 5, 2, 5, 6])[0]:
+    match rng.choices(range(9), [8, 3, 3, 1, 5, 2, 5, 6, 1])[0]:
         case 0 if name not in rig.pods:
             rig.put(random_pod(rng, name))
         case 1 if name in rig.pods:
@@ -91,6 +105,8 @@ def act(rig, rng, plugin):
             rig.deliver(rng.randrange(6))
         case 7:
             rig.run(rng.choice([0, 0, 1]), cycles=rng.randrange(4))
+        case 8 if name in rig.pods:
+            rig.put(replace(rig.pods[name], labels={"app": rng.choice(APPS)}))
 
 
 def assert_not_overbooked(rig):
@@ -112,14 +128,15 @@ def opinion(rig, probe):
         plugin: dict(zip(names, np.broadcast_to(column, len(names)).tolist(), strict=True))
         for plugin, column in found.scores
     }
-    return sorted(names), scores, found.message
+    preempts = bool(found.nomination and found.nomination.node)
+    return sorted(names), preempts, scores, found.message
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_invariants_hold_through_random_events_and_failures(seed, caplog, monkeypatch):
     monkeypatch.setattr(wakeups, "_ASKED_ONE_BY_ONE", seed % 3)
     rng, reserved = Random(seed), set()
-    rig = Rig(plugins=[flaky(rng, reserved)], seed=seed)
+    rig = (Lingering if seed % 2 else Rig)(plugins=[flaky(rng, reserved)], seed=seed)
     scheduler = rig.scheduler
     scheduler.queue.flush_seconds = float("inf")  # No safety net: a lost wake-up must show.
     plugin = scheduler.profiles["default-scheduler"].plugins["Flaky"]
@@ -131,6 +148,8 @@ def test_invariants_hold_through_random_events_and_failures(seed, caplog, monkey
     for name in list(rig.deliver().unanswered):
         rig.answer(name)
     assert_not_overbooked(rig.run(120))
+    while leaving := [each.name for each in rig.pods.values() if each.terminating]:
+        assert_not_overbooked(rig.delete(rng.choice(leaving)).run(120))
     assert len(rig.bound) > 5
 
     cluster, pods = scheduler.cluster, rig.pods.values()
@@ -143,7 +162,7 @@ def test_invariants_hold_through_random_events_and_failures(seed, caplog, monkey
 
     pending = [each for each in pods if not each.node_name]
     assert set(scheduler.queue.entries) == {each.uid for each in pending}
-    assert [each.name for each in pending if opinion(rig, each)[0]] == []
+    assert [each.name for each in pending if any(opinion(rig, each)[:2])] == []
 
     rebuilt = Rig(*rig.nodes.values(), *(p for p in pods if p.node_name)).run()
     for nominated in scheduler.nominations.by_uid.values():

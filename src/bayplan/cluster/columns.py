@@ -12,6 +12,14 @@ Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
 A = TypeVar("A", bound=NDArray[Any])
 
+_NAMES_KEPT = 256
+
+
+def make_room(by_name: dict[Any, Any]) -> None:
+    """Pods can name any label or resource. What was built for the oldest name can be built anew."""
+    if len(by_name) >= _NAMES_KEPT:
+        del by_name[next(iter(by_name))]
+
 
 def read_only(array: A) -> A:
     array.setflags(write=False)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from bayplan.objects import AffinityTerm, Pod, PodSelector
 from bayplan.objects.selectors import NOTHING
 
-from .columns import Tally
+from .columns import Tally, make_room
 from .selector_index import SelectorIndex
 
 log = logging.getLogger("bayplan")
@@ -104,6 +104,7 @@ class PodIndexes:
         self, key: str | None, values: Iterable[str], namespaces: Collection[str] | None
     ) -> list[set[str]]:
         if key not in self._by_label:
+            make_room(self._by_label)
             self._by_label[key] = {}
             for pod, _ in self.placed.values():
                 self._file(key, pod, 1)

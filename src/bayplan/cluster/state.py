@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from bayplan.objects import REGION, ZONE, NodeObject, Pod
 
-from .columns import ChangeLog, Codes, Rows, Tally, resized
+from .columns import ChangeLog, Codes, Rows, Tally, make_room, resized
 from .indexes import PodIndexes
 from .ledger import Ledger
 from .node import Node
@@ -117,6 +117,7 @@ class Cluster:
 
     def ledger(self, resource: str) -> Ledger:
         if (ledger := self._ledgers.get(resource)) is None:
+            make_room(self._ledgers)
             ledger = self._ledgers[resource] = Ledger(resource, self.nodes)
         return ledger
 
@@ -124,6 +125,7 @@ class Cluster:
         """The values of a label or, for None, the sets of taints."""
         codes = self._codes.get(label)
         if codes is None or codes.bloated:
+            make_room(self._codes)
             codes = self._codes[label] = Codes(_coded(node.object, label) for node in self.nodes)
         return codes
 
@@ -225,5 +227,6 @@ def _counts_alike(old: Pod, new: Pod) -> bool:
         and old.terminating == new.terminating
         and old.labels == new.labels
         and old.metadata.annotations == new.metadata.annotations
+        and old.spec.tolerations == new.spec.tolerations
         and old.status.start_time == new.status.start_time
     )
