@@ -67,7 +67,8 @@ def common_shapes(tasks: list[Task]) -> list[Shape]:
 
 def arrivals(tasks: list[Task], capacity: int, random: Random) -> list[Task]:
     """The tasks in random order, and then more drawn at random, up to `DEMAND`."""
-    unseen, chosen, asked = random.sample(tasks, len(tasks)), [], 0
+    unseen, asked = random.sample(tasks, len(tasks)), 0
+    chosen: list[Task] = []
     while True:
         task = unseen.pop() if unseen else random.choice(tasks)
         if (asked := asked + task.gpu) > DEMAND * capacity:
@@ -76,8 +77,8 @@ def arrivals(tasks: list[Task], capacity: int, random: Random) -> list[Task]:
 
 
 def as_pod(number: int, task: Task) -> dict[str, Any]:
-    sizes = {"cpu": f"{task.cpu}m", "memory": f"{task.memory}Mi", MILLI: task.gpu}
-    pod = testing.pod(f"task-{number}", resources=sizes)
+    cpu, memory = f"{task.cpu}m", f"{task.memory}Mi"
+    pod = testing.pod(f"task-{number}", cpu=cpu, memory=memory, resources={MILLI: task.gpu})
     if task.models:
         term = {"matchExpressions": [{"key": MODEL, "operator": "In", "values": task.models}]}
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}

@@ -4,6 +4,7 @@ from collections import Counter
 
 from bayplan.testing import nodes, profile
 from tests.gangs.builders import USUAL, alternately, group, members
+from tests.live.builders import priority_class
 from tests.live.running import BAYPLAN, OPEN_METRICS, Running, condition, configuration, placements
 from tools.waiting import wait_for
 
@@ -24,7 +25,7 @@ DEFINITION = {
 }
 
 
-def test_one_of_two_alternating_gangs_runs_and_the_other_follows_it(fresh_plane):
+def test_gangs_take_turns_and_preempt_only_if_they_can_complete(fresh_plane):
     plane = fresh_plane()
     plane.apply([DEFINITION, *nodes(2, gpu=8)])
     plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
@@ -45,4 +46,23 @@ def test_one_of_two_alternating_gangs_runs_and_the_other_follows_it(fresh_plane)
     for each in first[:4]:
         plane.delete(each)
     wait_for(lambda: bound() == {"a": 6, "b": 10}, 30, "gang b")
+
+    def leaving():
+        return [each for each in plane.items("Pod") if "deletionTimestamp" in each["metadata"]]
+
+    plane.apply([priority_class("urgent", 9), group("c", 17)])
+    plane.apply(members("c", 17, priority_class_name="urgent"))
+    wait_for(lambda: "there is room for 16" in condition(plane, "c-16").get("message", ""))
+    assert leaving() == []
+
+    def finish_evictions():
+        for each in leaving():  # There is no kubelet.
+            plane.delete(each)
+        assert bound().total() <= 16
+        return bound()["c"] >= 3
+
+    for each in members("c", 17)[3:]:
+        plane.delete(each)
+    plane.apply(group("c", 3))
+    wait_for(finish_evictions, 30, "gang c")
     assert "Traceback" not in scheduler.log

@@ -16,7 +16,7 @@ from bayplan.manifests.catalog import (
     RUNTIME_CLASS,
     WORKLOADS,
 )
-from bayplan.manifests.decoding import decode, namespace_named
+from bayplan.manifests.decoding import as_stored, decode, namespace_named
 from bayplan.manifests.input import Input
 from bayplan.manifests.inventory import Inventory
 from bayplan.manifests.loading import Source, _read
@@ -111,7 +111,7 @@ class Additions:
             for manifest in batch[batch.catalog.canonical(kind)]:
                 if kind is VOLUME_CLAIM and not manifest.dumped:
                     with blame(manifest):
-                        yield from self._factory.storage.admit(manifest.document(), manifest)
+                        yield from self._factory.storage.admit(as_stored(manifest), manifest)
                 elif kind is not POD and (kind is not DISRUPTION_BUDGET or manifest.dumped):
                     yield kind, decode(manifest, kind, batch)
 
@@ -121,7 +121,11 @@ class Additions:
         return [each for workload in sets for each in self._controllers.daemons(workload, new)]
 
     def _pods(self, batch: Inventory) -> Iterator[tuple[Kind[Any], Any]]:
-        yield from ((POD, pod) for pod in batch.pods.values())
+        for pod in batch.pods.values():
+            if pod.spec.resource_claims and not pod.node_name:
+                yield from self._factory.device_claims.provide(pod, f"Pod {pod.key}")
+            else:
+                yield POD, pod
         for manifest in batch[POD]:
             admitted = self._factory.from_manifest(manifest)
             yield from self._factory.create(admitted, manifest.name, manifest)

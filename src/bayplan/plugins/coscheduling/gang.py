@@ -1,6 +1,8 @@
 """scheduler-plugins' PodGroup, and what is known of the pods that name one."""
 
-from collections.abc import Hashable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -32,6 +34,25 @@ def gang_key(pod: Pod) -> tuple[str, str] | None:
     return (pod.namespace, name) if name else None
 
 
+class Role(NamedTuple):
+    """What a member needs of a node. Workers share one."""
+
+    demand: Any
+    rules: Any
+    tolerations: tuple[Any, ...]
+    own_terms: tuple[Any, ...]
+    """Its required affinity terms that select itself."""
+    preempts_below: int | None
+
+    @staticmethod
+    def of(pod: Pod) -> "Role":
+        own = (
+            t for t in pod.rules.terms if t.required and t.selects(pod.labels, pod.namespace, {})
+        )
+        preempts_below = None if pod.spec.preemption_policy == "Never" else pod.priority
+        return Role(pod.demand, pod.rules, pod.spec.tolerations, tuple(own), preempts_below)
+
+
 class Gang:
     """A gang gathers from the moment its first member waits at Permit, until it is allowed or
     gives up. Sets and dicts of members go by uid."""
@@ -43,6 +64,9 @@ class Gang:
         )
         self.members: dict[str, Pod] = {}
         """Bound or not, but neither leaving nor behind a scheduling gate."""
+        self.role_of: dict[str, Role] = {}
+        """For the members that are neither bound nor waiting."""
+        self._roles = Counter[Role]()
         self.turn: tuple[float, int] | None = None
         """Its place in the queue."""
 
@@ -62,14 +86,36 @@ class Gang:
     def __str__(self) -> str:
         return f"PodGroup {self.namespace}/{self.name}"
 
-    def unbound(self) -> list[Pod]:
-        """The members that are neither bound nor waiting."""
-        return [p for p in self.members.values() if not (p.node_name or p.uid in self.waiting)]
+    def put(self, pod: Pod) -> None:
+        self.members[pod.uid] = pod
+        self._refile(pod.uid)
 
-    def roles(self, asking: Pod) -> list[list[Pod]]:
-        """`unbound` and `asking`, grouped by what they need of a node."""
-        roles: dict[Hashable, list[Pod]] = {}
-        for pod in (asking, *(other for other in self.unbound() if other.uid != asking.uid)):
-            key = pod.demand, pod.rules, pod.spec.tolerations, pod.priority
-            roles.setdefault(key, []).append(pod)
-        return list(roles.values())
+    def drop(self, uid: str) -> None:
+        self.members.pop(uid, None)
+        self.set_waiting([uid], False)
+
+    def set_waiting(self, uids: Iterable[str], waiting: bool) -> None:
+        for uid in list(uids):
+            (self.waiting.add if waiting else self.waiting.discard)(uid)
+            self._refile(uid)
+
+    def unbound(self) -> list[Pod]:
+        return [self.members[uid] for uid in self.role_of]
+
+    def roles(self, asking: Pod) -> Counter[Role]:
+        """How many unbound members have each role, taking `asking` as it is given."""
+        roles = self._roles.copy()
+        if asking.uid in self.role_of:
+            roles[self.role_of[asking.uid]] -= 1
+        roles[Role.of(asking)] += 1
+        return +roles
+
+    def _refile(self, uid: str) -> None:
+        """Roles are counted as members come and go, so that a gang's cost is not quadratic."""
+        if (old := self.role_of.pop(uid, None)) is not None:
+            self._roles[old] -= 1
+        pod = self.members.get(uid)
+        if pod is not None and not (pod.node_name or uid in self.waiting):
+            self.role_of[uid] = role = Role.of(pod)
+            self._roles[role] += 1
+        self._roles = +self._roles

@@ -59,7 +59,7 @@ class Coscheduling(Plugin):
             if gang.gave_up and self._is_pending_member(other) and other.uid not in gang.rivals:
                 return False
             if event.change is Change.ADDED and not any(
-                member.rules.terms or member.rules.spread for member in gang.members.values()
+                role.rules.terms or role.rules.spread for role in gang.roles(pod)
             ):
                 return False
         return not self._obstacle(pod, gang, group)
@@ -99,7 +99,7 @@ class Coscheduling(Plugin):
             gang.deadline = now + min(seconds or 60, _LONGEST_WAIT)
             gang.stuck.clear()
             self._stir(gang)
-        gang.waiting.add(cycle.pod.uid)
+        gang.set_waiting([cycle.pod.uid], True)
         gang.stuck.pop(cycle.pod.uid, None)
         self._review(gang, group, placed)
         return Wait(max(round(gang.deadline - now, 3), 0))
@@ -108,7 +108,7 @@ class Coscheduling(Plugin):
         """A member that was preempted, or that another plugin refused, may yet come back."""
         gang, _ = self._find(cycle.pod)
         if gang is not None and cycle.pod.uid in gang.waiting:
-            gang.waiting.remove(cycle.pod.uid)
+            gang.set_waiting([cycle.pod.uid], False)
             if self.handle.now() > gang.deadline - 0.01:
                 self._give_up(gang, "its members did not all find a node in time")
 
@@ -140,7 +140,7 @@ class Coscheduling(Plugin):
     def _review(self, gang: Gang, group: PodGroup, placed: int) -> None:
         """Once every member has been tried, those that failed before others were placed get
         another try, since they may need to be near them. Failing that, the gang gives up."""
-        if not gang.stuck or any(pod.uid not in gang.stuck for pod in gang.unbound()):
+        if not (gang.stuck and gang.stuck.keys() >= gang.role_of.keys()):
             return
         least = group.spec.min_member
         if again := [pod for pod in gang.unbound() if gang.stuck[pod.uid] < placed]:
@@ -153,7 +153,7 @@ class Coscheduling(Plugin):
     def _allow(self, gang: Gang) -> None:
         for member in self._waiting(gang):
             member.allow(self.name)
-        gang.waiting.clear()
+        gang.set_waiting(gang.waiting, False)
         gang.gave_up = ""
 
     def _give_up(self, gang: Gang, why: str) -> None:
@@ -161,7 +161,7 @@ class Coscheduling(Plugin):
         gang.rivals = frozenset(each.pod.uid for each in self.handle.waiting()) - {*gang.members}
         for member in self._waiting(gang):
             member.reject(self.name, f"{gang} gave up its room, as {why}")
-        gang.waiting.clear()
+        gang.set_waiting(gang.waiting, False)
         members = gang.unbound()
         for pod in members:
             self.handle.clear_nomination(pod)
@@ -205,14 +205,14 @@ class Coscheduling(Plugin):
         if new is None or key is None:
             return
         gang = self._gangs.get(key) or self._gangs.setdefault(key, Gang(*key))
-        joins, gang.members[new.uid] = new.uid not in gang.members, new
+        joins = new.uid not in gang.members
+        gang.put(new)
         group = self._groups.get(gang.name, gang.namespace)
         if joins and group and (gang.resting or len(gang.members) == group.spec.min_member):
             self._stir(gang)
 
     def _lose(self, gang: Gang, pod: Pod) -> None:
-        gang.members.pop(pod.uid, None)
-        gang.waiting.discard(pod.uid)
+        gang.drop(pod.uid)
         if gang.waiting and (group := self._groups.get(gang.name, gang.namespace)):
             if len(gang.members) < group.spec.min_member:
                 self._give_up(gang, "it lost a member")
