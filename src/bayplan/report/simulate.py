@@ -1,6 +1,6 @@
 """`simulate` in the terminal."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import chain
 
 from rich.console import Console
@@ -11,7 +11,7 @@ from bayplan.offline.scene import Scene
 from bayplan.wording import counted, some
 
 from . import reasons
-from .digest import Digest
+from .digest import Digest, WorkloadRow
 from .terminal import BAD, CAUTION, FAINT, GOOD, NAME, Rows, bar, console, heading, item, say, text
 
 _ROWS = 25
@@ -73,20 +73,19 @@ def _preemptions(out: Console, digest: Digest) -> None:
 def _pending(out: Console, digest: Digest) -> None:
     """Workloads with the same story share it."""
     stuck = [row for row in digest.workloads if row.pending]
-    stories: dict[tuple[tuple[str, ...], Fix | None], list[str]] = {}
+    stories: dict[tuple[tuple[str, ...], Fix | None], list[WorkloadRow]] = defaultdict(list)
     for row, answer in zip(stuck, digest.explain(stuck[:_EXPLAINED]), strict=False):
         # A pod that passes the filters has failed later: at reserve or permit, say.
         lines = [row.pending[0][1]] if answer.fits else _blockers(answer)
-        stories.setdefault((tuple(lines), next(iter(answer.fixes or ()), None)), []).append(
-            row.name
-        )
-    for (story, fix), names in stories.items():
-        heading(out, f"Pending: {some(names, _EXPLAINED)}")
+        stories[tuple(lines), answer.fixes[0] if answer.fixes else None].append(row)
+    for (story, fix), rows in stories.items():
+        heading(out, f"Pending: {some([row.name for row in rows], _EXPLAINED)}")
         for line in story:
             item(out, ("x", BAD), line)
         if fix:
             changes, outcome = reasons.fix_line(fix)
-            item(out, (">", GOOD), changes, ": one pod ", (outcome, GOOD))
+            several = sum(len(row.pending) for row in rows) > 1
+            item(out, (">", GOOD), changes, ": ", ("the next pod " * several + outcome, GOOD))
     if stuck:
         out.print()
         say(out, ("For more, with the same input:", FAINT))
