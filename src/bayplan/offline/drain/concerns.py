@@ -54,7 +54,7 @@ def _unplaced(rehearsal: Rehearsal) -> _Found:
     reasons: dict[Hashable, str] = {}
     for pod, move in rehearsal.moves.items():
         if (successor := rehearsal.successors.get(pod)) is None:
-            message = "no controller would replace them, so kubectl refuses without --force"
+            message = "nothing would make a replacement, so kubectl refuses without --force"
             yield "NoController", message, pod.key
         elif move.node is None:
             case = pod.metadata.controller, move.message
@@ -63,8 +63,8 @@ def _unplaced(rehearsal: Rehearsal) -> _Found:
                 reasons[case] = plainly or move.message
             yield "Unschedulable", reasons[case], pod.key
         elif move.node in rehearsal.nodes:
-            cause = "name the node" if successor.node_name else "tolerate the cordon"
-            yield "ComesBack", f"their replacements {cause}, and land on {move.node}", pod.key
+            cause = "names the node" if successor.node_name else "tolerates the cordon"
+            yield "ComesBack", f"the replacement {cause}, and lands on {move.node}", pod.key
 
 
 def _obstacles(rehearsal: Rehearsal, successor: Pod) -> str:
@@ -73,15 +73,14 @@ def _obstacles(rehearsal: Rehearsal, successor: Pod) -> str:
     if (pod := rehearsal.now(successor)) is None:
         return ""
     answer = scene.wait(Explainer(scene.engine.scheduler, brief=0).explain(pod, alone=True))
-    parts = [refusal.detail or refusal.reason for refusal in answer.refusals]
+    held: defaultdict[str, list[str]] = defaultdict(list)
     for group in answer.groups:
         if others := [name for name in group.nodes if name not in rehearsal.nodes]:
-            if others[0] == group.nodes[0]:
-                where = others[0] + f" and {len(others) - 1:,} more" * (len(others) > 1)
-                details = [each.closest or each.reason for each in group.obstacles]
-            else:  # The details are those of a drained node.
-                where, details = some(others, 1), [each.reason for each in group.obstacles]
-            parts.append(f"{where}: {', and '.join(details)}")
+            exact = others[0] == group.nodes[0]  # Otherwise the details are a drained node's.
+            details = [(exact and each.closest) or each.reason for each in group.obstacles]
+            held[details[0] if held else ", and ".join(details[:2])] += others
+    parts = [refusal.detail or refusal.reason for refusal in answer.refusals]
+    parts += (f"{some(nodes, 1)}: {why}" for why, nodes in held.items())
     if len(rehearsal.nodes) == answer.node_count:
         return "there is no other node"
     return "" if answer.fits else "; ".join(parts[:_GROUPS]) + "; and more" * (len(parts) > _GROUPS)
@@ -124,7 +123,7 @@ def _unreachable(rehearsal: Rehearsal) -> _Found:
     for pod in rehearsal.evicted:
         node = rehearsal.scene.engine.api.find(NODE, pod.node_name)
         if any(taint.key == "node.kubernetes.io/unreachable" for taint in node.taints):
-            message = "their node does not answer, so they stay Terminating until it is deleted"
+            message = "the node does not answer, so its pods stay Terminating until it is deleted"
             yield "Unreachable", message, pod.key
 
 
@@ -194,33 +193,33 @@ def _downtime(rehearsal: Rehearsal) -> _Found:
         if pod in rehearsal.successors and not (_is_of_job(pod) or elsewhere[group(pod)]):
             yield "Downtime", "no ready replica runs on another node meanwhile", pod.key
     for pod in filter(_is_of_job, rehearsal.successors):
-        yield "Job", "their work is cut short and starts again", pod.key
+        yield "Job", "the work is cut short and starts again", pod.key
 
 
 def _replacements(rehearsal: Rehearsal) -> _Found:
     for pod, successor in rehearsal.successors.items():
         owner = pod.metadata.controller
         if owner and (owner.api_version, owner.kind) not in _BUILT_IN:
-            message = f"their {owner.kind} is taken to replace them with like pods; it may not"
+            message = f"the {owner.kind} is taken to make a like pod; it may not"
             yield "Replacement", message, pod.key
         if changes := [
             f"{name} {spelt(name, size)} instead of {spelt(name, pod.request(name))}"
             for name in sorted({*pod.requests, *successor.requests})
             if (size := successor.request(name)) != pod.request(name)
         ]:
-            yield "Replacement", f"their template now asks for {', '.join(changes)}", pod.key
+            yield "Replacement", f"the template now asks for {', '.join(changes)}", pod.key
         old, new = pod.spec, successor.spec
         if (old.node_selector, old.affinity) != (new.node_selector, new.affinity):
-            yield "Replacement", "their template now has other rules on where they go", pod.key
+            yield "Replacement", "the template now has other rules on where to go", pod.key
 
 
 def _pending(rehearsal: Rehearsal) -> _Found:
     """In files that were written by hand every pod starts pending, and that is no news."""
     if any(pod.metadata.resource_version for pod in rehearsal.before):
         for pod in rehearsal.placed_first:
-            yield "PendingPods", "they fit now, so they were placed before the drain", pod.key
+            yield "PendingPods", "there is room now, which is taken before the drain", pod.key
     for pod in rehearsal.already_pending:
         if (current := rehearsal.now(pod)) and current.node_name:
-            yield "PendingPods", "they were Pending, and take room during the drain", pod.key
+            yield "PendingPods", "Pending at first, but given room during the drain", pod.key
         else:
-            yield "PendingPods", "they are Pending with or without the drain", pod.key
+            yield "PendingPods", "no node with or without the drain", pod.key

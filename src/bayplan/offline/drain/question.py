@@ -69,7 +69,7 @@ def _other_orders(first: Rehearsal) -> Iterator[Order]:
         partial(sorted, key=size),
         partial(sorted, key=size, reverse=True),
     ]
-    for order in orders:
+    for order in orders if first.fits else orders[-1:]:  # Past a failure, only the best hope.
         if (sequence := shapes(order)) not in tried:
             tried.append(sequence)
             yield order
