@@ -170,3 +170,14 @@ def test_compare_charts_replays_of_a_table_and_warns_once(run):
     assert page.count("<polyline") == 8
     assert err.count("warning: 2 tasks ask for a share") == err.count("ask for a share") == 1
     assert run(*variants, "--until", "1h", command="compare", nodes=[pool()])[0] == 2
+
+
+def test_the_inputs_in_the_manual_load(run):
+    def block(page, language):
+        text = (EXAMPLES.parent / "docs" / page).read_text()
+        return re.search(f"```{language}\n(.*?)```", text, re.S)[1]
+
+    nodes = [yaml.safe_load(block("nodes.md", "yaml"))]
+    _, out, _ = run("-o", "json", nodes=nodes, tasks=block("replay.md", "csv"))
+    assert times(out, "finished") == [(1290, "etl-7")]
+    assert json.loads(out)["timeline"][0]["allocatable"]["cpu"] == 14500

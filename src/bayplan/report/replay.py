@@ -37,7 +37,8 @@ def print_replay(outcome: Outcome) -> None:
         heading(out, "Incidents")
         rows = Rows(">at", "what", "pod", "node", "")
         for each in notable[:_SHOWN]:
-            rows.add(span(each.time, exact=True), each.event, each.pod, each.node, each.message)
+            gist = each.message.partition(". Threshold")[0].removeprefix("The node was ")
+            rows.add(span(each.time, exact=True), each.event, each.pod, each.node, gist)
         rows.print(out)
         _rest(out, notable, "; --events FILE saves them all")
     if outcome.pending:
