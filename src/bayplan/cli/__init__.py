@@ -1,5 +1,6 @@
 """The command line. A command is a function in a module of its own, imported only when it runs."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -19,11 +20,14 @@ _COMMANDS = {
     "run": "Schedule a real cluster, in kube-scheduler's place or beside it.",
     "nodes": "Give a real API server simulated nodes, to try a scheduler without machines.",
     "config": "Check a scheduler configuration, and print it as v1.",
+    "completion": "Print the shell completion script for bash, zsh or fish.",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The exit status: 0 if everything fits, 1 if something does not, 2 for bad input or usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the locale.
     try:
         status: int | None = _app()(argv, exit_on_error=False, result_action="return_value")
         sys.stdout.flush()

@@ -1,0 +1,59 @@
+"""What has been released keeps working."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from bayplan.cli import main
+from tests.surface.surface import RELEASED, surface
+
+# Files as users saved them. Never edit one: a new format gets a new file beside it.
+STORED = Path(__file__).with_name("stored")
+
+
+def test_nothing_public_has_gone():
+    assert sorted(set(RELEASED.read_text().splitlines()) - set(surface())) == []
+
+
+def test_nothing_has_become_public_by_accident():
+    added = sorted(set(surface()) - set(RELEASED.read_text().splitlines()))
+    assert added == [], "if these are meant for ever, run: python -m tests.surface.surface"
+
+
+@pytest.fixture
+def answer(capsys):
+    def run(command, *files):
+        status = main([command, "-o", "json", *(f"--filename={STORED / each}" for each in files)])
+        out, err = capsys.readouterr()
+        assert status in (0, 1), err
+        return json.loads(out)
+
+    return run
+
+
+def test_a_stored_snapshot_loads_whole(answer):
+    result = answer("simulate", "snapshot-1.json")
+    assert [node["requested"]["cpu"] for node in result["nodes"]] == [1500, 1500]
+    assert [(pod["name"], pod["node"]) for pod in result["pods"]] == [("large", None)]
+    assert result["warnings"] == []
+
+
+def test_a_stored_node_pool_loads_whole(answer):
+    result = answer("simulate", "nodepool-1.yaml")
+    allocatable = result["nodes"][0]["allocatable"]
+    assert [node["name"] for node in result["nodes"]] == ["gpu-0", "gpu-1"]
+    assert (allocatable["cpu"], allocatable["memory"]) == (14500, 29196 * 2**20)
+    assert (allocatable["pods"], allocatable["nvidia.com/gpu"]) == (64, 3)
+    assert [pod["node"] for pod in result["pods"]] == ["gpu-1"]
+
+
+def test_a_stored_replay_loads_whole(answer):
+    events = answer("replay", "replay-1.yaml", "replay-1.csv")["events"]
+    times = {(e["event"], (e["pod"] or e["node"]).split("-")[0]): e["time"] for e in events}
+    assert times["arrived", "default/etl"] == 90
+    assert times["finished", "default/etl"] == 90 + 20 * 60
+    assert times["arrived", "default/leak"] == 3600
+    assert 3600 < times["evicted", "default/leak"] < 7200
+    nodes = [times[event, "spot"] for event in ("joined", "failed", "recovered")]
+    assert nodes == [600, 3 * 3600, 4 * 3600]
