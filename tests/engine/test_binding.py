@@ -124,3 +124,10 @@ def test_a_victim_that_waits_at_pre_bind_is_rejected_rather_than_deleted():
     rig = Rig(node("n", 1), pod("low"), plugins=[Slow]).run()
     rig.put(pod("high", priority=9)).run(700)
     assert (rig.evicted, rig.bound) == ([], ["high"])
+
+
+def test_a_waiting_pod_is_not_bound_to_a_node_that_was_deleted():
+    rig, waiting = waiting_rig(node("n"), pod("p"))
+    rig.delete("n").run()
+    waiting.allow("A"), waiting.allow("B")
+    assert (rig.run().bound, rig.scheduler.cluster.pods) == ([], {})

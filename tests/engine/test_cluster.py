@@ -1,6 +1,7 @@
 """What the cluster keeps up to date stays true, and stays bounded, in a long-lived process."""
 
 import pytest
+from msgspec.structs import replace
 
 from bayplan.cluster import Cluster, Nodes
 from bayplan.objects import ZONE, PodSelector
@@ -72,3 +73,12 @@ def test_counts_per_zone_follow_pods_and_nodes_once_they_are_kept_as_columns():
     assert per_zone() == {("a", 50), ("b", 49)}
     cluster.remove_node("n2")
     assert per_zone() == {("a", 49), ("b", 49)}
+
+
+def test_an_image_leaves_with_its_last_node_after_that_node_has_changed_rows():
+    holder = replace(node("last"), images={"app:1": 100})
+    cluster, nodes = cluster_of(node("first"), node("other"), holder)
+    cluster.remove_node("first")
+    assert nodes.image("app:1")[1] == 1
+    cluster.remove_node("last")
+    assert nodes.image("app:1") is None

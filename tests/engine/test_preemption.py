@@ -54,8 +54,7 @@ def test_a_higher_preemptor_clears_lower_nominations_on_its_node():
 
 
 def test_the_nominated_node_is_taken_without_looking_for_a_better_one():
-    nominated = pod("p")
-    nominated = replace(nominated, status=replace(nominated.status, nominated_node_name="small"))
+    nominated = nominated_for("small", pod("p"))
     assert Rig(node("small", 1), node("large", 64), nominated).run().where("p") == "small"
 
 
@@ -113,3 +112,35 @@ def test_a_pod_wakes_when_what_kept_it_from_preempting_is_gone():
     rig = Rig(*cluster, pod("p", 4, priority=5, affinity=affinity("podAntiAffinity", "web", ZONE)))
     assert rig.run().evicted == []
     assert rig.delete("rival").run().where("p") == "large"
+
+
+def nominated_for(node_name, pending):
+    return replace(pending, status=replace(pending.status, nominated_node_name=node_name))
+
+
+def test_a_nominated_pod_counts_once_while_its_bind_is_in_flight():
+    rig = Rig(node("n", 2), nominated_for("n", pod("first")), pod("second"))
+    rig.answers_binds = False
+    assert rig.run().holders("n") == ["first", "second"]
+
+
+def test_a_nomination_that_arrives_from_outside_holds_room_until_it_is_withdrawn():
+    large = pod("large", 4, priority=9, preemptionPolicy="Never")
+    rig = Rig(node("n"), pod("old", nodeName="n"), large).run()
+    assert rig.put(nominated_for("n", large), pod("small")).run().bound == []
+    assert rig.put(large).run().bound == ["small"]
+
+
+def test_room_held_for_two_pods_is_handed_on_when_one_of_them_goes():
+    never = {"priority": 9, "nodeSelector": {"no": "node"}}
+    held = [nominated_for("n", pod(name, 2, preemptionPolicy="Never", **never)) for name in "ab"]
+    rig = Rig(node("n"), *held, pod("p", 2)).run()
+    assert rig.bound == []
+    assert rig.delete("a").run().bound == ["p"]
+
+
+def test_a_preemptor_is_not_tried_again_until_its_victims_are_seen_to_leave():
+    rig = Graceful(*full("a"), pod("high", 4, priority=9, uid="u")).run(cycles=0)
+    rig.lagging = True
+    rig.run().scheduler.put(POD, pod("high", 4, {"edited": "yes"}, priority=9, uid="u"))
+    assert (rig.run().state("high"), rig.evicted) == ("gated", ["a1", "a2"])

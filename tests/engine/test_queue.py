@@ -1,9 +1,11 @@
 """In what order pods are tried, and what makes a waiting pod worth another try."""
 
 import pytest
+from msgspec.structs import replace
 
 from bayplan.framework import Plugin, Reject
 from bayplan.objects import POD, ZONE
+from bayplan.objects.podspec import PodStatus
 from bayplan.scheduler import wakeups
 from tests.engine.rig import Rig, affinity, configuration, node, pod, pod_document, spread
 
@@ -85,6 +87,12 @@ WAKE_UPS = {
         lambda r: r.delete("peer"),
         None,
     ),
+    "blocker finishes": (
+        [node("n"), pod("big", 3, nodeName="n")],
+        pod("p", 2),
+        lambda r: r.put(replace(r.pods["big"], status=PodStatus("Succeeded"))),
+        lambda r: r.put(replace(r.pods["big"], status=PodStatus("Running"))),
+    ),
     "blocker shrinks": (
         [node("n"), pod("big", 3, uid="u", nodeName="n")],
         pod("p", 2),
@@ -151,6 +159,12 @@ WAKE_UPS = {
         web("p", topologySpreadConstraints=spread("web", ZONE)),
         lambda r: r.put(web("new", nodeName="b")),
         lambda r: r.put(pod("other", nodeName="b")),
+    ),
+    "pod in the crowded zone terminates": (
+        SPREAD,
+        web("p", topologySpreadConstraints=spread("web", ZONE)),
+        lambda r: r.put(replace(r.pods["old"], terminating=True)),
+        None,
     ),
     "empty zone gone": (
         SPREAD,
