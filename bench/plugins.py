@@ -43,6 +43,8 @@ def added_seconds_per_pod(nodes: int, rounds: int) -> dict[str, float]:
     The simulations take turns, so that a busy or throttled machine slows them all alike.
     """
     cluster, config = testing.nodes(nodes, cpu=64, gpu=8), testing.profile()
+    # One node is full from the start, or only a plugin that packs would pay for narrowed views.
+    cluster.append(testing.pod("hog", gpu=8, node="node-0"))
     simulations = {n: Simulation(cluster, config=config, plugins=p) for n, p in ADDED.items()}
     times: dict[str, list[float]] = {name: [] for name in ADDED}
     for number in range(rounds):

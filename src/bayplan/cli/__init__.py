@@ -45,7 +45,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _app() -> App:
-    app = App(name="bayplan", help="The Kubernetes scheduler in Python.", version=_version)
+    app = App(
+        name="bayplan",
+        help="The Kubernetes scheduler in Python.",
+        version=_version,
+        help_format="plaintext",
+    )
     for place, (name, summary) in enumerate(_COMMANDS.items()):
         app.command(f"bayplan.cli.{name}:{name}", name=name, help=summary, sort_key=place)
     return app

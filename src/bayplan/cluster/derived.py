@@ -20,6 +20,9 @@ LIMIT = 1024
 _SMALL = 16
 # Beyond this many changed nodes, whole columns are quicker than one node at a time.
 _PATCHED = 24
+_NEVER: tuple[int, Any, Any] = (-_PATCHED - 1, None, None)
+# A view this many times smaller is worth picking every input for, rather than the one result.
+_NARROW = 3
 
 
 def recall(view: Nodes, rule: Callable[..., A], args: Args) -> A:
@@ -34,22 +37,24 @@ def recall(view: Nodes, rule: Callable[..., A], args: Args) -> A:
 
 def reuse(view: Nodes, rule: Callable[..., A], for_one: Callable[..., float], args: Args) -> A:
     cluster, key = view._cluster, (rule, args)
-    log, kept = cluster.any_changes, cluster.reused.pop(key, None)
-    if kept is not None and log.version - kept[0] <= _PATCHED:
-        _, values, shown = kept
-        for row in log.since(kept[0]) or ():
-            values[row] = for_one(cluster.nodes[row], *args)
-    elif not cluster.reuse or _SMALL * len(view) < len(cluster.nodes):
-        return rule(view, *args)
-    else:
-        values = rule(view.all, *args)
-        if not values.flags.writeable:  # It is one of the cluster's own columns.
-            values = values.copy()
+    log, reused, nodes = cluster.any_changes, cluster.reused, cluster.nodes
+    version, values, shown = reused.pop(key, _NEVER)
+    if not cluster.reuse or log.version - version > _PATCHED:
+        # Only noted for now: columns that nobody asks for again would crowd the CPU's cache.
+        if len(reused) >= 2 * _PATCHED:
+            del reused[next(iter(reused))]
+        reused[key] = log.version, None, None
+        if _NARROW * len(view) < len(nodes):
+            return rule(view, *args)
+        return view.pick(rule(view.all, *args))
+    if values is None:
+        values = np.array(rule(view.all, *args))
         shown = read_only(values.view())
-        if len(cluster.reused) >= _PATCHED:
-            del cluster.reused[next(iter(cluster.reused))]
-    cluster.reused[key] = log.version, values, shown
-    return view.pick(shown)  # type: ignore[return-value]
+    else:
+        for row in log.since(version) or ():
+            values[row] = for_one(nodes[row], *args)
+    reused[key] = log.version, values, shown
+    return view.pick(shown)  # type: ignore[no-any-return]
 
 
 def column(view: Nodes, rule: Callable[..., A], args: Args) -> A:

@@ -15,6 +15,8 @@ _DRAWS_ON = {column: resource for resource, column in DEFAULTED.items()}
 
 class Ledger:
     __slots__ = ("_free", "_held", "_requested", "_resource", "free", "requested")
+    free: Ints
+    requested: Ints
 
     def __init__(self, held: str, nodes: Sequence[Node]) -> None:
         self._held, self._resource = held, _DRAWS_ON.get(held, held)
@@ -29,8 +31,9 @@ class Ledger:
         self._free[row] = node.object.allocatable.get(self._resource, 0) - requested
 
     def resize(self, size: int) -> None:
-        self._keep(resized(self._requested, size), resized(self._free, size))
+        self._keep(resized(self.requested, size), resized(self.free, size))
 
     def _keep(self, requested: Ints, free: Ints) -> None:
-        self._requested, self._free = requested, free
+        # A memoryview sets one entry in a third of the time that an array takes.
+        self._requested, self._free = requested.data, free.data
         self.requested, self.free = read_only(requested.view()), read_only(free.view())

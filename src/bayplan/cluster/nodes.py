@@ -92,12 +92,14 @@ class Nodes:
     def requested(self, resource: str, *, defaults: bool = False) -> Ints:
         """With `defaults`, a container that names no cpu or memory counts as 100m or 200Mi."""
         name = DEFAULTED.get(resource, resource) if defaults else resource
-        return self.pick(self._cluster.ledger(name).requested)
+        requested = self._cluster.ledger(name).requested
+        return requested if self._rows is None else self.pick(requested)
 
     def free(self, resource: str, *, defaults: bool = False) -> Ints:
         """Allocatable less requested, so below zero on a node that is overbooked."""
         name = DEFAULTED.get(resource, resource) if defaults else resource
-        return self.pick(self._cluster.ledger(name).free)
+        free = self._cluster.ledger(name).free
+        return free if self._rows is None else self.pick(free)
 
     # The node objects
 

@@ -36,7 +36,7 @@ class Cluster:
         self.node_changes, self.any_changes = ChangeLog(), ChangeLog()
         self.derived: dict[Hashable, tuple[int, NDArray[Any]]] = {}
         """Columns that views worked out, each with the change-log version it is true for."""
-        self.reused: dict[Hashable, tuple[int, NDArray[Any], NDArray[Any]]] = {}
+        self.reused: dict[Hashable, tuple[int, Any, Any]] = {}
         """As `derived`, for rules that read pods too: version, column and its read-only view."""
         self.topology: dict[Hashable, Any] = {}
         """Whatever holds until a node joins, leaves or is relabelled."""

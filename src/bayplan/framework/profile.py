@@ -189,15 +189,14 @@ class Profile:
     def total(self, scores: list[tuple[str, Scores]], size: int) -> tuple[Floats, int]:
         """The weighted sum, as the part that varies between nodes and the part that does not."""
         varying: Any = None
-        constant = 0
+        constant, weights = 0, self.weights
         for name, part in scores:
-            weight = self.weights[name]
             if isinstance(part, int):
-                constant += weight * part
-            elif varying is None:
-                varying = part * float(weight)
-            else:
-                varying += part if weight == 1 else part * float(weight)
+                constant += weights[name] * part
+                continue
+            if weights[name] != 1 or part.dtype.kind != "f":
+                part = part * float(weights[name])
+            varying = part if varying is None else varying + part
         return np.zeros(size) if varying is None else varying, constant
 
     def reserve(self, cycle: Cycle, node: Node) -> Refusal | None:
