@@ -45,7 +45,7 @@ _UNBUFFERED = _Noted("logs are not buffered")
 _LABELS = _Refused("label values come from a fixed set; drop unwanted ones when scraping")
 
 
-@Parameter(name="*", negative=(), allow_repeating=True)
+@Parameter(name="*", negative=(), allow_repeating=True, show_default=False)
 @dataclass(frozen=True, kw_only=True)
 class Flags:
     config: Annotated[str, _MAIN] = ""
@@ -59,7 +59,7 @@ class Flags:
     policy_configmap: Annotated[str, _MAIN] = ""
     """A ConfigMap with a legacy Policy under the key policy.cfg."""
     policy_configmap_namespace: Annotated[str, _MAIN] = "kube-system"
-    """The namespace of that ConfigMap."""
+    """The namespace of that ConfigMap (kube-system)."""
     write_config_to: Annotated[str, _MAIN] = ""
     """Write the effective configuration to this file, and exit."""
     kubeconfig: Annotated[str, _MAIN] = ""
@@ -71,7 +71,7 @@ class Flags:
     kube_api_burst: Annotated[int | None, _MAIN] = None
     """Requests in a burst (100). Ignored with --config."""
     pod_max_in_unschedulable_pods_duration: Annotated[float, _MAIN, _SECONDS] = 300
-    """An unschedulable pod is tried again after this long, even if nothing has changed."""
+    """An unschedulable pod is tried again after this long (5m), even if nothing has changed."""
     feature_gates: Annotated[tuple[str, ...], _MAIN, _LIST] = ()
     """NAME=BOOL pairs. One that would change decisions is refused."""
     emulated_version: Annotated[tuple[str, ...], _MAIN, _LIST] = ()
@@ -93,9 +93,9 @@ class Flags:
     """The Lease's namespace (kube-system)."""
 
     secure_port: Annotated[int, _SERVING] = 10259
-    """The port for probes and metrics; 0 serves nothing."""
+    """The port for probes and metrics (10259); 0 serves nothing."""
     bind_address: Annotated[str, _SERVING] = "0.0.0.0"
-    """The address to listen on."""
+    """The address to listen on (0.0.0.0)."""
     tls_cert_file: Annotated[str, _SERVING] = ""
     """The server's certificate. Without it, one is self-signed."""
     tls_private_key_file: Annotated[str, _SERVING] = ""
@@ -103,7 +103,7 @@ class Flags:
     cert_dir: Annotated[str, _SERVING] = ""
     """A folder to keep the self-signed certificate in."""
     tls_min_version: Annotated[str, _SERVING] = "VersionTLS12"
-    """VersionTLS12 or VersionTLS13."""
+    """VersionTLS12 (the default) or VersionTLS13."""
     tls_cipher_suites: Annotated[tuple[str, ...], _SERVING, _LIST] = ()
     """The TLS 1.2 cipher suites to allow, by their IANA names."""
     permit_port_sharing: Annotated[bool, _SERVING] = False
@@ -112,11 +112,11 @@ class Flags:
     authentication_kubeconfig: Annotated[str, _ACCESS] = ""
     """Whose rights review tokens. The default is the scheduler's own."""
     authentication_token_webhook_cache_ttl: Annotated[float, _ACCESS, _SECONDS] = 10
-    """How long a token's review is remembered."""
+    """How long a token's review is remembered (10s)."""
     authentication_skip_lookup: Annotated[bool, _ACCESS] = False
     """Do not fetch the cluster's client certificate authority."""
     authentication_tolerate_lookup_failure: Annotated[bool, _ACCESS] = True
-    """Carry on if that authority cannot be fetched."""
+    """Carry on if that authority cannot be fetched (true)."""
     client_ca_file: Annotated[str, _ACCESS] = ""
     """The authority for client certificates, in place of the cluster's."""
     authorization_kubeconfig: Annotated[str, _ACCESS] = ""
@@ -126,16 +126,16 @@ class Flags:
         "/readyz",
         "/livez",
     )
-    """Paths that are open to all."""
+    """Paths that are open to all (the three probes)."""
     authorization_webhook_cache_authorized_ttl: Annotated[float, _ACCESS, _SECONDS] = 10
-    """How long a permission is remembered."""
+    """How long a permission is remembered (10s)."""
     authorization_webhook_cache_unauthorized_ttl: Annotated[float, _ACCESS, _SECONDS] = 10
-    """How long a denial is remembered."""
+    """How long a denial is remembered (10s)."""
 
     v: Annotated[int, _LOGS, Parameter(name=["--v", "-v"])] = 0
     """Verbosity: 2 logs each decision, 10 each plugin's scores."""
     logging_format: Annotated[Literal["text", "json"], _LOGS] = "text"
-    """The format of log lines."""
+    """The format of log lines (text)."""
     log_text_split_stream: Annotated[bool, _LOGS] = False
     """In text, log all but errors to standard output."""
     log_json_split_stream: Annotated[bool, _LOGS] = False
