@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from bayplan.framework import Plugin, Reject
-from bayplan.objects import POD, ZONE
+from bayplan.objects import POD, SERVICE, ZONE
 from bayplan.objects.podspec import PodStatus
 from bayplan.scheduler import wakeups
 from tests.engine.rig import Rig, affinity, configuration, node, pod, pod_document, spread
@@ -245,3 +245,25 @@ def test_a_sort_key_that_cannot_be_compared_fails_that_pod_only():
     rig = Rig(node("n"), *ranked, pod("unranked"), plugins=[ByLabel]).run()
     assert rig.bound == ["b", "a"]
     assert 'plugin "ByLabel"' in rig.failures[0].message
+
+
+def test_a_pod_spread_by_default_wakes_when_its_service_goes():
+    constraint = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}
+    args = {"defaultingType": "List", "defaultConstraints": [constraint]}
+    profile = {"pluginConfig": [{"name": "PodTopologySpread", "args": args}]}
+    metadata = {"name": "web", "namespace": "default"}
+    service = SERVICE.convert({"metadata": metadata, "spec": {"selector": {"app": "web"}}})
+    rig = Rig(*SPREAD, web("p"), config=configuration(profiles=[profile]))
+    rig.scheduler.put(SERVICE, service)
+    assert rig.run().state("p") == "unschedulable"
+    rig.scheduler.delete(SERVICE, service)
+    assert rig.run().where("p") == "a"
+
+
+def test_waiting_for_a_change_within_a_cycle_is_an_error_and_no_hang():
+    class Waits(Plugin):
+        async def post_filter(self, cycle, verdict):
+            await self.handle.until(lambda: False, 1)
+
+    rig = Rig(node("n"), pod("p", 99), plugins=[Waits]).run()
+    assert "would wait for ever" in rig.failures[0].message

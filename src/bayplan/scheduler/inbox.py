@@ -38,6 +38,8 @@ class Inbox:
         self._tasks: set[asyncio.Task[None]] = set()
         self._waits: dict[asyncio.Future[bool], Callable[[], bool]] = {}
         self._quiet: asyncio.Future[None] | None = None
+        self.driver: asyncio.Task[Any] | None = None
+        """The task that drains, which therefore cannot wait for a change."""
 
     def __bool__(self) -> bool:
         return bool(self._messages)
@@ -88,6 +90,8 @@ class Inbox:
     async def until(self, condition: Callable[[], bool], timeout: float) -> bool:
         if condition():
             return True
+        if asyncio.current_task() is self.driver:
+            raise RuntimeError("handle.until would wait for ever here: use handle.spawn")
         outcome: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._waits[outcome] = condition
         timer = self.after(timeout, lambda: self._end_wait(outcome, False))

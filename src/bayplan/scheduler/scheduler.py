@@ -3,6 +3,7 @@
 put, delete -> inbox -> intake -> queue -> search -> binder -> world
 """
 
+import asyncio
 from time import perf_counter
 from typing import Any
 
@@ -40,7 +41,7 @@ class Scheduler:
         self.trace = core.trace
         self.extended = bool(configuration.extenders)
         self.profiles: dict[str, Profile] = {}
-        self._search = Search(core.cluster, core.nominations, core.extenders)
+        self._search = Search(core)
         self.binder = Binder(core, lambda pod: self._intake.bound_at_once(pod))
         self._intake = Intake(core, self.profiles, self.binder.call_off)
         self._handles: list[PluginHandle] = []
@@ -79,6 +80,7 @@ class Scheduler:
         self.inbox.drain()
 
     async def start(self) -> None:
+        self.inbox.driver = asyncio.current_task()
         for handle in self._handles:
             await handle._start()
 

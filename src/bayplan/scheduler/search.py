@@ -1,16 +1,18 @@
 """The scheduling cycle up to the choice of a node: PreFilter, Filter, PostFilter and Score."""
 
+import asyncio
 from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 
-from bayplan.cluster import Cluster, Floats, Nodes, Nominations
+from bayplan.cluster import Floats, Nodes
 from bayplan.cluster.columns import Rows
 from bayplan.framework import Cycle, Nominate, Reject, SchedulingError, Scores, Verdict, unavailable
 from bayplan.framework.profile import Narrowing, Profile, Refusal
 
-from .extenders import UNEXPLAINED, Extenders
+from .core import Core
+from .extenders import UNEXPLAINED
 from .sampling import Sampler
 
 
@@ -50,9 +52,10 @@ class Finding(msgspec.Struct, eq=False, gc=False):
 
 
 class Search:
-    def __init__(self, cluster: Cluster, nominations: Nominations, extenders: Extenders) -> None:
-        self._everywhere, self._nominations = Nodes(cluster), nominations
-        self._sampler, self._extenders = Sampler(cluster), extenders
+    def __init__(self, core: Core) -> None:
+        self._everywhere, self._nominations = Nodes(core.cluster), core.nominations
+        self._sampler, self._extenders = Sampler(core.cluster), core.extenders
+        self._inbox = core.inbox
 
     async def find(self, profile: Profile, cycle: Cycle) -> Finding:
         """A dry run looks at every node, whatever percentageOfNodesToScore says."""
@@ -114,6 +117,7 @@ class Search:
             if prefilter is not None:
                 reasons[prefilter.reason] += total - len(verdict.nodes) + unexplained
             message = unavailable(total, reasons)
+        self._inbox.driver = asyncio.current_task()
         nomination, more = await profile.post_filter(cycle, verdict)
         return Finding(
             verdict,

@@ -17,6 +17,7 @@ from bayplan.objects import (
     STATEFUL_SET,
     ZONE,
     Fields,
+    Kind,
     NodeSelector,
     Pod,
     PodSelector,
@@ -31,6 +32,7 @@ from bayplan.objects.selectors import NOTHING, compile_selector
 from ..taints import barred
 from ..validation import check_key, check_range
 
+GROUPS: tuple[Kind[Any], ...] = (SERVICE, REPLICATION_CONTROLLER, REPLICA_SET, STATEFUL_SET)
 _SYSTEM = (
     TopologySpreadConstraint(3, HOSTNAME, "ScheduleAnyway"),
     TopologySpreadConstraint(5, ZONE, "ScheduleAnyway"),
@@ -96,13 +98,15 @@ class Constraints:
             required: tuple(rule for rule in defaults if rule.required == required)
             for required in (True, False)
         }
+        self.required_by_default = bool(self._defaults[True])
         self._by_default = lru_cache(4096)(self._deduce)
         if defaults:
             self._selecting = SelectorIndex[tuple[str, str]]()
             self._services = handle.watch(SERVICE, self._index)
             self._owners: dict[Hashable, Any] = {
                 (kind.api_version, kind.kind): handle.watch(kind, self._forget)
-                for kind in (REPLICATION_CONTROLLER, REPLICA_SET, STATEFUL_SET)
+                for kind in GROUPS
+                if kind is not SERVICE
             }
 
     def of(self, pod: Pod, required: bool) -> tuple[Constraint, ...]:

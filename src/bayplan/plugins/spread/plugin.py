@@ -13,7 +13,7 @@ from bayplan.objects import HOSTNAME, NODE, POD, Pod, PodSelector
 
 from ..scaling import extremes, percent
 from ..selecting import by_selector
-from .constraints import Constraint, Constraints, SpreadArgs, eligible
+from .constraints import GROUPS, Constraint, Constraints, SpreadArgs, eligible
 
 SKEWED = "node(s) didn't match pod topology spread constraints"
 UNLABELLED = f"{SKEWED} (missing required label)"
@@ -91,8 +91,12 @@ class PodTopologySpread(Plugin):
 
     def __init__(self) -> None:
         self._constraints = Constraints(self.args, self.handle)
+        if self._constraints.required_by_default:  # Then these decide who a pod's siblings are.
+            self.wakes_on = {**self.wakes_on, **dict.fromkeys(GROUPS, Change.ANY)}  # type: ignore[misc]
 
     def could_help(self, pod: Pod, event: Event[Any]) -> bool:
+        if event.kind in GROUPS:
+            return not (event.old and event.new) or event.old.spec != event.new.spec
         constraints = self._constraints.of(pod, required=True)
         if event.kind is NODE:
             return event.change != Change.TAINTS or any(c.rule.honors_taints for c in constraints)
