@@ -46,6 +46,9 @@ def test_both_accept_and_fill_in_the_same_defaults(name):
     for spec, entry in zip(ours.profiles, printed["profiles"], strict=True):
         # kube-scheduler prints no args for a plugin that is off.
         entry["pluginConfig"] = [c for c in entry["pluginConfig"] if c["name"] in spec.plugins]
+    for entry in real.written["profiles"]:
+        # It echoes the args of a plugin that takes none. We warn of them, and leave them out.
+        entry["pluginConfig"] = [c for c in entry["pluginConfig"] if c["name"] != "TaintToleration"]
     assert meaning(printed) == meaning(real.written) == meaning(again.written)
 
 

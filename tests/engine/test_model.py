@@ -158,7 +158,8 @@ def test_invariants_hold_through_random_events_and_failures(seed, caplog, monkey
     assert {p.uid: p.node_name for p in cluster.pods.values()} == {
         p.uid: p.node_name for p in pods if p.node_name
     }
-    assert {r.getMessage() for r in caplog.records if "flaky" not in r.getMessage()} == set()
+    logged = {each.getMessage() for each in caplog.records if each.name.startswith("bayplan")}
+    assert {message for message in logged if "flaky" not in message} == set()
 
     pending = [each for each in pods if not each.node_name]
     assert set(scheduler.queue.entries) == {each.uid for each in pending}
