@@ -232,8 +232,8 @@ def startup(*, repeat: Repeat = 9) -> None:
     """The wall time of `bayplan --help` and of the demo."""
     heading("Start-up", "command", "time")
     row("`bayplan --help`", at_most(command_seconds(["--help"], 0, repeat), 0.3, " s"))
-    for command in ("simulate", "explain"):
-        seconds = command_seconds([command, "-f", DEMO], 1, repeat)
+    for command in ("simulate", "explain --simulate job/reindex"):
+        seconds = command_seconds([*command.split(), "-f", DEMO], 1, repeat)
         row(f"`bayplan {command} -f examples/demo`", at_most(seconds, 1, " s"))
 
 

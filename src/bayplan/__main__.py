@@ -1,5 +1,5 @@
 import sys
 
-from bayplan.cli import main
+from bayplan.cli import program
 
-sys.exit(main())
+sys.exit(program())

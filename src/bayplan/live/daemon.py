@@ -200,8 +200,8 @@ class Daemon:
             )
 
     def _rushed(self) -> bool:
-        """Whether binds are held up by the API server or the CPU, rather than by the rate limit."""
-        busy = self._scheduler.binds_in_flight >= CONNECTIONS // 2
+        """Whether binds or evictions wait for the API server or the CPU, not for the rate limit."""
+        busy = max(self._scheduler.binds_in_flight, self._client.outstanding) >= CONNECTIONS // 2
         return busy and not self._client.limiter.exhausted
 
 
