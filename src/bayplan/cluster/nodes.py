@@ -101,6 +101,13 @@ class Nodes:
         free = self._cluster.ledger(name).free
         return free if self._rows is None else self.pick(free)
 
+    def short_of(self, resource: str, amount: int) -> Mask | None:
+        """`free(resource) < amount`, or None if that is known to hold for no node."""
+        if self._rows is None and not self.hypothetical:
+            return self._cluster.ledger(resource).short_of(amount)
+        short = self.free(resource) < amount
+        return short if np.count_nonzero(short) else None
+
     # The node objects
 
     def named(self, names: Iterable[str]) -> Mask:

@@ -84,8 +84,7 @@ class NodeResourcesFit(Plugin):
     def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
         rejects = []
         for resource, amount, reason in self._needs(cycle.pod.demand):
-            short = nodes.free(resource) < amount
-            if np.count_nonzero(short):
+            if (short := nodes.short_of(resource, amount)) is not None:
                 large_enough = reason is TOO_MANY_PODS or nodes.allocatable(resource) >= amount
                 rejects.append(Reject(reason, short, large_enough))
         return rejects

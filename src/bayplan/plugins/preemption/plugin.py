@@ -103,7 +103,7 @@ class DefaultPreemption(Plugin):
         while done < size or len(roomy):
             while done < size and len(roomy) < enough:
                 # Calls cost more than rows do, so look well beyond what may be needed.
-                some = order[done : done + 4 * max(enough, done)]
+                some = order[done : done + max(2 * enough, 8 * done)]
                 passed = find_roomy(nodes.take(some), priority, judge, reasons)
                 roomy, done = np.concatenate((roomy, some[passed])), done + len(some)
             if len(roomy):
