@@ -36,6 +36,8 @@ class Inputs:
     """A KubeSchedulerConfiguration."""
     plugin: Annotated[tuple[str, ...], Parameter(group=_SCHEDULER)] = ()
     """A Python file or module whose plugins to enable. May be repeated."""
+    seed: Annotated[int, Parameter(group=_SCHEDULER, show_default=True)] = 0
+    """Decides among nodes that tie."""
 
     def configuration(self) -> "Configuration":
         from bayplan.config import load_configuration
@@ -74,8 +76,6 @@ class Offline(Inputs):
     """Delete nodes, by names (a,b) or by a selector (zone=a). May be repeated."""
     call_extenders: Annotated[bool, Parameter(group=_SCHEDULER)] = False
     """Send pods and nodes to the configuration's extenders. They are never asked to bind."""
-    seed: Annotated[int, Parameter(group=_SCHEDULER, show_default=True)] = 0
-    """Decides among nodes that tie."""
     output: Annotated[Literal["text", "json", "html"], Parameter(alias="-o", show_default=True)] = (
         "text"
     )

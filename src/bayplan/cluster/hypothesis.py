@@ -69,6 +69,12 @@ class Hypothesis(Nodes):
             free = free - change.requested(name)
         return self.pick(read_only(free))
 
+    def short_of(self, resource: str, amount: int) -> Mask | None:
+        roomier = not any(change.adds for change in self._changes)
+        if roomier and amount <= self._cluster.ledger(resource).floor:
+            return None
+        return super().short_of(resource, amount)
+
     def count(self, selector: PodSelector, *, per: str | None = None) -> Ints:
         return self._shift(super().count(selector, per=per), selector, selector.matches, per)
 

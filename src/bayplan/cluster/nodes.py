@@ -74,7 +74,7 @@ class Nodes:
     def without(self, pods: Pods, where: Mask | None = None) -> Nodes:
         """These nodes as they would be without those pods, or those of them in `where`."""
         signs = np.full(len(pods), -1) if where is None else where * -1
-        return self._suppose(Supposition(pods, signs, len(self._cluster.nodes)))
+        return self._suppose(Supposition(pods, signs, len(self._cluster.nodes), adds=False))
 
     def pick(self, column: A) -> A:
         """These nodes' entries of a column that was worked out on `all`."""

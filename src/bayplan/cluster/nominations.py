@@ -67,7 +67,8 @@ class Nominations:
         slots = ahead.nonzero()[0]
         rows, holds = table.rows[slots], np.zeros(size, np.bool_)
         holds[rows] = True
-        return holds, Supposition(Pods(table, slots, rows), np.ones(len(slots), np.int64), size)
+        pods, signs = Pods(table, slots, rows), np.ones(len(slots), np.int64)
+        return holds, Supposition(pods, signs, size, adds=True)
 
     def _rebuild(self) -> None:
         self._table, self._layout, self._last = PodTable(), self._cluster.layout, None

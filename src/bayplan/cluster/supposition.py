@@ -14,12 +14,12 @@ K = TypeVar("K", bound=Hashable)
 
 
 class Supposition:
-    __slots__ = ("_known", "_size", "pods", "signs")
+    __slots__ = ("_known", "_size", "adds", "pods", "signs")
 
-    def __init__(self, pods: Pods, signs: Ints, size: int) -> None:
-        self.pods, self._size = pods, size
+    def __init__(self, pods: Pods, signs: Ints, size: int, *, adds: bool) -> None:
+        self.pods, self._size, self.adds = pods, size, adds
         self.signs = signs
-        """For each pod: +1 if it is added, -1 if it is taken away, or 0."""
+        """For each pod: +1 if it is added or else -1 if it is taken away, or 0."""
         self._known: dict[Hashable, Any] = {}
 
     def requested(self, resource: str) -> Ints:
@@ -33,9 +33,10 @@ class Supposition:
         return shift
 
     def added_keys(self, keys_of: Callable[[Pod], Iterable[K]]) -> Collection[K]:
+        if not self.adds:
+            return ()
         if (keys := self._known.get(keys_of)) is None:
-            added = self.pods.take(self.signs > 0)
-            keys = self._known[keys_of] = {key: None for pod in added for key in keys_of(pod)}
+            keys = self._known[keys_of] = {key: None for pod in self.pods for key in keys_of(pod)}
         return keys
 
     def _by_row(self, values: Ints) -> Ints:
