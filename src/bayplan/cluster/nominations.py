@@ -44,7 +44,7 @@ class Nominations:
         return old
 
     def ahead_of(self, pod: Pod, nodes: Nodes) -> tuple[Mask, Nodes] | None:
-        """Which of `nodes` hold room for pods of at least this priority, and those nodes as they
+        """Which of `nodes` hold room for pods of at least this priority, and `nodes` as they
         would be with such pods on them."""
         if len(nodes) == 1 and not self._by_node.get(nodes.actual[0].name, {}).keys() - {pod.uid}:
             return None  # A preemptor is back for its own node.
@@ -57,7 +57,7 @@ class Nominations:
         holds = nodes.pick(holds)
         if not np.count_nonzero(holds):
             return None
-        return holds, nodes.take(holds)._suppose(added)
+        return holds, nodes._suppose(added)
 
     def _claims_against(self, pod: Pod) -> tuple[Mask, Supposition]:
         table, size = self._table, len(self._cluster.nodes)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayplan.cluster import Floats, Node, Nodes, Nominations
+from bayplan.cluster import Floats, Mask, Node, Nodes, Nominations
 from bayplan.errors import InputError
 from bayplan.objects import Pod
 
@@ -23,6 +23,8 @@ from .verdict import Verdict
 log = logging.getLogger("bayplan")
 
 MAX_WAIT_SECONDS = 15 * 60
+# Hypothetical nodes cost more, so all are supposed at once only if one in this many holds room.
+_FEW_HOLD = 8
 
 
 class Refusal(NamedTuple):
@@ -125,12 +127,26 @@ class Profile:
         """A node must pass both with the pods nominated for it and, as they may never come,
         without them. When `thorough`, every plugin sees every node."""
         verdict, cycle.thorough = Verdict(nodes), thorough
-        if self._nominations.by_uid and (held := self._nominations.ahead_of(cycle.pod, nodes)):
-            with_nominated = Verdict(held[1])
-            self._filter(cycle, with_nominated, thorough)
-            verdict.merge(with_nominated, held[0].nonzero()[0])
-        self._filter(cycle, verdict, thorough)
+        if not (
+            self._nominations.by_uid and (held := self._nominations.ahead_of(cycle.pod, nodes))
+        ):
+            self._filter(cycle, verdict, thorough)
+            return verdict
+        holds, with_nominated = held
+        if thorough or _FEW_HOLD * np.count_nonzero(holds) < len(nodes):
+            self._filter_part(cycle, verdict, with_nominated, holds)
+            self._filter(cycle, verdict, thorough)
+        else:  # The same verdict the other way round, which often saves the second pass.
+            verdict.nodes = with_nominated
+            self._filter(cycle, verdict, thorough)
+            verdict.nodes = nodes
+            self._filter_part(cycle, verdict, nodes, holds & verdict.feasible)
         return verdict
+
+    def _filter_part(self, cycle: Cycle, verdict: Verdict, nodes: Nodes, which: Mask) -> None:
+        if len(at := which.nonzero()[0]):
+            self._filter(cycle, part := Verdict(nodes.take(at)), cycle.thorough)
+            verdict.merge(part, at)
 
     def _filter(self, cycle: Cycle, verdict: Verdict, thorough: bool) -> None:
         nodes, skipped = verdict.nodes, cycle._skipped

@@ -132,17 +132,14 @@ class DefaultPreemption(Plugin):
             for other in handle.nominated(chosen.node):
                 if other.priority < pod.priority:
                     handle.clear_nomination(other)
-            evictions = [
-                handle.evict(v, pod, chosen.node) for v in chosen.victims if not v.terminating
-            ]
-            if (
-                handle.offline
-            ):  # Nothing to overlap, and a task apiece would cost more than the rest.
-                for eviction in evictions:
-                    await eviction
+            staying = [victim for victim in chosen.victims if not victim.terminating]
+            if handle.offline:  # There is nothing to overlap, and no watch to wait for.
+                for victim in staying:
+                    await handle.evict(victim, pod, chosen.node)
+                failed = False
             else:
-                await asyncio.gather(*evictions)
-            failed = not await handle.until(leaving, _WATCH_LAG_SECONDS)
+                await asyncio.gather(*(handle.evict(each, pod, chosen.node) for each in staying))
+                failed = not await handle.until(leaving, _WATCH_LAG_SECONDS)
         finally:
             if failed:
                 handle.clear_nomination(pod)
