@@ -103,7 +103,9 @@ def test_files_too_big_for_memory_read_the_same(read, monkeypatch, pack, prefix)
 
 
 def test_standard_input(monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(YAML.encode()))))
+    monkeypatch.setattr(
+        sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(YAML.encode(), mtime=0)))
+    )
     assert read_documents("-") == [POD]
 
 
@@ -151,7 +153,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" fo
         ('{"a": [1,\n2 "b"}', "line 2: invalid JSON"),
         ('{"items": [{"a": 1},\n{"b"', "line 2: invalid JSON: it is cut short"),
         ('{"kind": 1}', r"line 1: Expected `str \| null`, got `int` - at `\$.kind`"),
-        (gzip.compress(YAML.encode())[:-9], "gzip data is damaged"),
+        (gzip.compress(YAML.encode(), mtime=0)[:-9], "gzip data is damaged"),
         (YAML.encode("utf-16")[:-1], "not valid UTF-16"),
         pytest.param("a:\n" + "- " * 300, "nested more than 200 levels", id="deep-yaml"),
         pytest.param('{"a":' * 100_000, "nested too deeply", id="deep-json"),
