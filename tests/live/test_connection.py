@@ -13,7 +13,7 @@ from bayplan.live.credentials import Credentials
 from bayplan.live.kubeconfig import Cluster, Target, User, find_target
 
 OK = b"HTTP/1.1 200 OK\r\n"
-ZIPPED = gzip.compress(b"hello")
+ZIPPED = gzip.compress(b"hello", mtime=0)
 
 
 @pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
