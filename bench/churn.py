@@ -5,9 +5,9 @@ from __future__ import annotations
 import gc
 import time
 
-from bayplan.config import load_configuration
-from bayplan.objects import POD
-from bayplan.offline.scene import Scene
+from bayplan._config import load_configuration
+from bayplan._objects import POD
+from bayplan._offline.scene import Scene
 from bench.objects import HOST, ZONE, apart, near, pod, spread_over
 from bench.process import configuration
 from bench.workloads import varied

@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from bayplan.config import load_configuration
-from bayplan.offline.explain import explanations
-from bayplan.offline.scene import Scene
-from bayplan.report.explain import print_explanations
+from bayplan._config import load_configuration
+from bayplan._offline.explain import explanations
+from bayplan._offline.scene import Scene
+from bayplan._report.explain import print_explanations
 from bench.objects import ZONE, apart, pod, spread_over
 from bench.offline import REPORT_PEAK
 from bench.process import BAYPLAN

@@ -45,9 +45,9 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from bayplan.cluster import Node, Nodes, Store
-    from bayplan.errors import ApiError, InputError
-    from bayplan.framework import (
+    from bayplan._cluster import Node, Nodes, Store
+    from bayplan._errors import ApiError, InputError
+    from bayplan._framework import (
         MAX_SCORE,
         SKIP,
         Candidate,
@@ -66,7 +66,7 @@ if TYPE_CHECKING:
         Wait,
         WaitingPod,
     )
-    from bayplan.objects import (
+    from bayplan._objects import (
         NODE,
         POD,
         Kind,
@@ -77,9 +77,9 @@ if TYPE_CHECKING:
         PodSelector,
         amount,
     )
-    from bayplan.offline.explain import Explanation
-    from bayplan.offline.results import Placement, Result
-    from bayplan.offline.simulation import Simulation
+    from bayplan._offline.explain import Explanation
+    from bayplan._offline.results import Placement, Result
+    from bayplan._offline.simulation import Simulation
 else:
     # Imported on first use and cheapest first, so that `bayplan --help` does not wait for NumPy.
     _HOMES = (
@@ -89,7 +89,7 @@ else:
 
     def __getattr__(name):
         for home in _HOMES if name in __all__ else ():
-            if hasattr(module := import_module(f"bayplan.{home}"), name):
+            if hasattr(module := import_module(f"bayplan._{home}"), name):
                 return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module 'bayplan' has no attribute {name!r}")
 

@@ -1,5 +1,5 @@
 import sys
 
-from bayplan.cli import program
+from bayplan._cli import program
 
 sys.exit(program())

@@ -8,9 +8,9 @@ from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from bayplan.objects import HOSTNAME, POD, ZONE, Labels, Quantity
-from bayplan.offline.explain import Explanation
-from bayplan.offline.simulation import Simulation
+from bayplan._objects import HOSTNAME, POD, ZONE, Labels, Quantity
+from bayplan._offline.explain import Explanation
+from bayplan._offline.simulation import Simulation
 
 __all__ = ["GPU", "Sandbox", "node", "nodes", "pod", "pods", "profile"]
 

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from bayplan.documents import read_documents
-from bayplan.framework import POINTS
+from bayplan._documents import read_documents
+from bayplan._framework import POINTS
 from tools.controlplane import binary
 
 GROUP = "kubescheduler.config.k8s.io"

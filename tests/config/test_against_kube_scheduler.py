@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from bayplan.config import Duration, load_configuration
-from bayplan.config.stock import STOCK
-from bayplan.errors import InputError
-from bayplan.framework import POINTS
+from bayplan._config import Duration, load_configuration
+from bayplan._config.stock import STOCK
+from bayplan._errors import InputError
+from bayplan._framework import POINTS
 from tests.config.cases import ACCEPTED, REFUSED
 from tests.config.helpers import kube_scheduler, lineups, off, profile
 

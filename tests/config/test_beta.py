@@ -1,7 +1,7 @@
 import pytest
 
-from bayplan.config import load_configuration
-from bayplan.errors import InputError
+from bayplan._config import load_configuration
+from bayplan._errors import InputError
 from tests.config.cases import FIT, REQUIRED, ZONE
 from tests.config.helpers import (
     GROUP,

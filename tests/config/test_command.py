@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from bayplan.config import load_configuration
-from bayplan.documents import parse_documents
+from bayplan._config import load_configuration
+from bayplan._documents import parse_documents
 from tests.config.helpers import file, kube_scheduler, lineups
 from tests.config.test_policy import CUSTOM, policy
 

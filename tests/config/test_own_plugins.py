@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import msgspec
 import pytest
 
-from bayplan.config import load_configuration
-from bayplan.errors import InputError
-from bayplan.framework import Plugin
+from bayplan._config import load_configuration
+from bayplan._errors import InputError
+from bayplan._framework import Plugin
 from tests.config.helpers import file, off, on, printed_args, profile
 
 SCORER = """
@@ -85,7 +85,7 @@ def write(tmp_path, monkeypatch):
     def write(name, code=SCORER):
         path = tmp_path / name
         path.parent.mkdir(exist_ok=True)
-        path.write_text("from bayplan.framework import Plugin\n" + textwrap.dedent(code))
+        path.write_text("from bayplan._framework import Plugin\n" + textwrap.dedent(code))
         return path
 
     yield write
@@ -178,9 +178,9 @@ def test_a_file_gives_only_its_own_public_plugins(write):
 def test_a_file_is_read_afresh_and_may_postpone_annotations(write, monkeypatch, tmp_path):
     code = """
         from __future__ import annotations
-        import dataclasses, bayplan.framework
+        import dataclasses, bayplan._framework
         Count = int
-        class Cheap(bayplan.framework.Plugin):
+        class Cheap(bayplan._framework.Plugin):
             @dataclasses.dataclass
             class Args:
                 count: Count = {}
@@ -270,9 +270,9 @@ def test_two_packages_may_not_register_one_name(install):
 
 def test_known_names_do_not_scan_installed_packages(write):
     code = (
-        "import importlib.metadata, bayplan.config;"
+        "import importlib.metadata, bayplan._config;"
         "del importlib.metadata.entry_points;"
-        f"bayplan.config.load_configuration({profile(score=on('Cheap') | off('ImageLocality'))},"
+        f"bayplan._config.load_configuration({profile(score=on('Cheap') | off('ImageLocality'))},"
         f" plugins=[{str(write('cheap.py'))!r}])"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

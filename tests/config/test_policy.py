@@ -3,9 +3,9 @@ import re
 
 import pytest
 
-from bayplan.config import load_configuration
-from bayplan.config.policy import PREDICATES, PRIORITIES
-from bayplan.errors import InputError
+from bayplan._config import load_configuration
+from bayplan._config.policy import PREDICATES, PRIORITIES
+from bayplan._errors import InputError
 from tests.config.cases import FIT, PREFERRED, REQUIRED
 from tests.config.helpers import file, kube_scheduler, lineups, on, printed_args, profile
 

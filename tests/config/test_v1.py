@@ -4,8 +4,8 @@ import re
 import pytest
 from msgspec import structs
 
-from bayplan.config import Duration, load_configuration
-from bayplan.errors import InputError
+from bayplan._config import Duration, load_configuration
+from bayplan._errors import InputError
 from tests.config.cases import ACCEPTED, FIT, REFUSED
 from tests.config.helpers import file, off, on, printed_args, profile
 

@@ -3,8 +3,8 @@
 import msgspec
 
 from bayplan import Cycle
-from bayplan.objects import RESOURCE_CLAIM
-from bayplan.plugins.devices import DynamicResources
+from bayplan._objects import RESOURCE_CLAIM
+from bayplan._plugins.devices import DynamicResources
 from tests.live.builders import pod
 
 API = "resource.k8s.io/v1"

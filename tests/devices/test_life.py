@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayplan import Plugin, Reject, Wait
-from bayplan.objects import RESOURCE_CLAIM
-from bayplan.plugins.devices import DynamicResources
+from bayplan._objects import RESOURCE_CLAIM
+from bayplan._plugins.devices import DynamicResources
 from bayplan.testing import Sandbox, profile
 from tests.devices.builders import (
     allocated,

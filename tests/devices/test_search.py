@@ -5,9 +5,9 @@ from itertools import permutations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayplan.objects.devices import Attribute
-from bayplan.plugins.devices.needs import ALL, Needs, Option
-from bayplan.plugins.devices.search import Candidate, Search
+from bayplan._objects.devices import Attribute
+from bayplan._plugins.devices.needs import ALL, Needs, Option
+from bayplan._plugins.devices.search import Candidate, Search
 
 VALUES = [None, Attribute(number=0), Attribute(number=1), Attribute(flag=True)]
 

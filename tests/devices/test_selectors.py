@@ -6,8 +6,8 @@ import sys
 import msgspec
 import pytest
 
-from bayplan.objects.devices import Device
-from bayplan.plugins.devices.cel import CelError, Program
+from bayplan._objects.devices import Device
+from bayplan._plugins.devices.cel import CelError, Program
 from bayplan.testing import Sandbox
 from tests.devices import expressions
 from tests.devices.builders import DRIVER, ask, asking, device, device_class, gpus

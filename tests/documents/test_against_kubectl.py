@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayplan.documents import parse_documents
+from bayplan._documents import parse_documents
 from tools.binaries import binary
 
 pytestmark = pytest.mark.usefixtures("kubernetes_binaries")

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from bayplan.documents import entry_of, parse_documents, read_documents, read_entries, text
-from bayplan.errors import InputError
+from bayplan._documents import entry_of, parse_documents, read_documents, read_entries, text
+from bayplan._errors import InputError
 
 YAML = "apiVersion: v1\nkind: Pod\nmetadata:\n  name: a\n  annotations: {owner: Zoë}\n"
 POD = {

@@ -4,11 +4,11 @@ import asyncio
 from collections import deque
 from itertools import count
 
-from bayplan.config import load_configuration
-from bayplan.errors import ApiError
-from bayplan.objects import HOSTNAME, NODE, POD
-from bayplan.offline.blocking import Blocking
-from bayplan.scheduler import Scheduler
+from bayplan._config import load_configuration
+from bayplan._errors import ApiError
+from bayplan._objects import HOSTNAME, NODE, POD
+from bayplan._offline.blocking import Blocking
+from bayplan._scheduler import Scheduler
 
 _uids = count()
 

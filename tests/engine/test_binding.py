@@ -2,8 +2,8 @@
 
 import pytest
 
-from bayplan.errors import ApiError
-from bayplan.framework import SKIP, Plugin, Reject, Wait
+from bayplan._errors import ApiError
+from bayplan._framework import SKIP, Plugin, Reject, Wait
 from tests.engine.rig import Rig, node, pod
 
 HOOKS = ("reserve", "permit", "pre_bind", "bind", "post_bind")

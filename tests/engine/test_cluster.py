@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from bayplan.cluster import Cluster, Nodes
-from bayplan.objects import ZONE, PodSelector
+from bayplan._cluster import Cluster, Nodes
+from bayplan._objects import ZONE, PodSelector
 from tests.engine.rig import node, pod
 
 

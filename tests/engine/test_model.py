@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from bayplan.errors import ApiError
-from bayplan.framework import Cycle, Plugin, Reject, Wait
-from bayplan.objects import HOSTNAME, ZONE
-from bayplan.objects.podspec import Condition
-from bayplan.scheduler import wakeups
+from bayplan._errors import ApiError
+from bayplan._framework import Cycle, Plugin, Reject, Wait
+from bayplan._objects import HOSTNAME, ZONE
+from bayplan._objects.podspec import Condition
+from bayplan._scheduler import wakeups
 from tests.engine.rig import Rig, affinity, node, pod, spread
 
 APPS = ("a", "b", "c")

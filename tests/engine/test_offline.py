@@ -4,12 +4,12 @@ from itertools import count
 
 import pytest
 
-from bayplan.config import load_configuration
-from bayplan.framework import Plugin, Reject, Wait
-from bayplan.objects import NODE, POD
-from bayplan.offline.blocking import Blocking
-from bayplan.offline.engine import Engine
-from bayplan.offline.journal import Journal
+from bayplan._config import load_configuration
+from bayplan._framework import Plugin, Reject, Wait
+from bayplan._objects import NODE, POD
+from bayplan._offline.blocking import Blocking
+from bayplan._offline.engine import Engine
+from bayplan._offline.journal import Journal
 from tests.engine.rig import node, pod, pod_document
 
 

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from bayplan.errors import ApiError
-from bayplan.objects import POD, ZONE
+from bayplan._errors import ApiError
+from bayplan._objects import POD, ZONE
 from tests.engine.rig import Rig, affinity, configuration, node, pod, pod_document
 
 

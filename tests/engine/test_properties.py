@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayplan.config import load_configuration
-from bayplan.framework import Cycle
-from bayplan.objects import POD
-from bayplan.offline.journal import pending_pods
-from bayplan.offline.scene import Scene
+from bayplan._config import load_configuration
+from bayplan._framework import Cycle
+from bayplan._objects import POD
+from bayplan._offline.journal import pending_pods
+from bayplan._offline.scene import Scene
 from bench.workloads import WORKLOADS
 from tests.engine.rig import configuration
 from tools.parity import casefile

@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from bayplan.framework import Plugin, Reject
-from bayplan.objects import POD, SERVICE, ZONE
-from bayplan.objects.podspec import PodStatus
-from bayplan.scheduler import wakeups
+from bayplan._framework import Plugin, Reject
+from bayplan._objects import POD, SERVICE, ZONE
+from bayplan._objects.podspec import PodStatus
+from bayplan._scheduler import wakeups
 from tests.engine.rig import Rig, affinity, configuration, node, pod, pod_document, spread
 
 TAINTED = {"taints": [{"key": "k", "effect": "NoSchedule"}]}

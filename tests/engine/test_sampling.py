@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from bayplan.framework import Plugin
-from bayplan.objects import ZONE
-from bayplan.scheduler.sampling import sample_size
+from bayplan._framework import Plugin
+from bayplan._objects import ZONE
+from bayplan._scheduler.sampling import sample_size
 from tests.engine.rig import Rig, configuration, node, pod
 
 

@@ -52,7 +52,7 @@ def test_every_public_name_is_in_the_manual():
 @pytest.mark.parametrize("name", ["Coscheduling", "ResourceStrategy"])
 def test_the_profiles_on_the_batch_page_are_the_defaults(name):
     (text,) = [text for _, text in blocks("batch.md", "yaml") if name in text]
-    plugin = bayplan.plugins.BUILT_IN[name]
+    plugin = bayplan._plugins.BUILT_IN[name]
     assert Sandbox(config=yaml.safe_load(text)).plugin(plugin).args == plugin.Args()
 
 

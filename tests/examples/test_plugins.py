@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from bayplan import Simulation
-from bayplan.cli import main
+from bayplan._cli import main
 from bayplan.testing import Sandbox, node, nodes, pod, pods, profile
 from tests.live.running import BAYPLAN, OPEN_METRICS, Running, configuration, node_of, placements
 from tools.waiting import wait_for

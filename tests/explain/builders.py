@@ -2,10 +2,10 @@
 
 import json
 
-from bayplan.cli import main
-from bayplan.config import load_configuration
-from bayplan.objects import HOSTNAME, ZONE
-from bayplan.offline.scene import Scene
+from bayplan._cli import main
+from bayplan._config import load_configuration
+from bayplan._objects import HOSTNAME, ZONE
+from bayplan._offline.scene import Scene
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 

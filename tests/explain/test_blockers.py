@@ -3,7 +3,7 @@
 import pytest
 
 from bayplan import Only, Plugin, Reject
-from bayplan.objects import HOSTNAME
+from bayplan._objects import HOSTNAME
 from bayplan.testing import node, nodes, pod
 from tests.explain.builders import apart, explain, near, pinned, scene, spread, workload
 from tools.parity import casefile

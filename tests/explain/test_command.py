@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from bayplan.cli import main
+from bayplan._cli import main
 from bayplan.testing import node, nodes, pod, pods
 from tests.explain.builders import budget, run, workload
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayplan import Plugin, Reject
-from bayplan.objects import HOSTNAME, ZONE
+from bayplan._objects import HOSTNAME, ZONE
 from bayplan.testing import node, nodes, pod, pods
 from tests.explain.builders import apart, budget, explain, on_nodes, scene, spread, workload
 

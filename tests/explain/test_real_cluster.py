@@ -3,7 +3,7 @@
 import json
 import re
 
-from bayplan.cli import main
+from bayplan._cli import main
 from bayplan.testing import node, pod
 from tools.parity.kubescheduler import kube_scheduler
 from tools.waiting import wait_for

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bayplan.cli import main
+from bayplan._cli import main
 from tests.extenders.service import keeping, names
 from tests.live.builders import node, pod, priority_class
 from tools.controlplane import free_port

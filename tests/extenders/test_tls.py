@@ -8,11 +8,11 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from bayplan.config.schema import ExtenderSpec, ExtenderTls
-from bayplan.errors import InputError
-from bayplan.extender_http import ExtenderCaller
-from bayplan.framework import SchedulingError
-from bayplan.pem import load_key_pair
+from bayplan._config.schema import ExtenderSpec, ExtenderTls
+from bayplan._errors import InputError
+from bayplan._extender_http import ExtenderCaller
+from bayplan._framework import SchedulingError
+from bayplan._pem import load_key_pair
 from tools.controlplane import free_port
 
 

@@ -6,7 +6,7 @@ import logging
 import numpy as np
 import pytest
 
-import bayplan.framework.hooks
+import bayplan._framework.hooks
 from bayplan import (
     NODE,
     POD,
@@ -209,7 +209,7 @@ def test_mistakes_that_can_be_seen_at_the_start_are_errors_there(body, message):
 @pytest.mark.parametrize(("seconds", "warnings"), [(0.001, 0), (0.02, 1), (0.5, 1)])
 def test_a_slow_plugin_is_named_once(seconds, warnings, monkeypatch, caplog):
     clock = [0.0]
-    monkeypatch.setattr(bayplan.framework.hooks, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(bayplan._framework.hooks, "perf_counter", lambda: clock[0])
 
     class Slow(Plugin):
         def score(self, cycle, nodes):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayplan import InputError, Plugin, Reject
-from bayplan.objects import HOSTNAME, ZONE
+from bayplan._objects import HOSTNAME, ZONE
 from bayplan.testing import GPU, Sandbox, node, nodes, pod, pods, profile
 from tests.gangs.builders import LABEL, USUAL, alternately, group, members
 

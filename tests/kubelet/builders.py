@@ -1,7 +1,7 @@
-from bayplan import manifests, testing
-from bayplan.kubelet import Kubelet, PodScript
-from bayplan.manifests import NodePool
-from bayplan.objects import NODE, POD
+from bayplan import _manifests, testing
+from bayplan._kubelet import Kubelet, PodScript
+from bayplan._manifests import NodePool
+from bayplan._objects import NODE, POD
 
 MI, GI = 2**20, 2**30
 
@@ -38,7 +38,7 @@ def workload(kind, template, **spec):
 
 
 def allocatable(**spec):
-    return dict(manifests.load([pool(**spec)]).objects[NODE][0].allocatable)
+    return dict(_manifests.load([pool(**spec)]).objects[NODE][0].allocatable)
 
 
 class Bench:

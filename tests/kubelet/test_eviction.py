@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayplan.kubelet.eviction import EvictionManager
-from bayplan.kubelet.status import StatusReporter
+from bayplan._kubelet.eviction import EvictionManager
+from bayplan._kubelet.status import StatusReporter
 from tests.kubelet.builders import Bench, pod
 
 HARD = {"evictionHard": {"memory.available": "1Gi"}}

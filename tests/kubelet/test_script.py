@@ -1,9 +1,9 @@
 import pytest
 
-from bayplan.kubelet import PodScript
-from bayplan.kubelet.curve import parse_curve
-from bayplan.kubelet.notation import seconds
-from bayplan.objects import POD
+from bayplan._kubelet import PodScript
+from bayplan._kubelet.curve import parse_curve
+from bayplan._kubelet.notation import seconds
+from bayplan._objects import POD
 from tests.kubelet.builders import GI, pod
 
 

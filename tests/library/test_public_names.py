@@ -19,12 +19,12 @@ def test_private_names_do_not_leak():
 def test_help_does_not_import_numpy():
     command = [sys.executable, "-X", "importtime", "-m", "bayplan", "--help"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "bayplan.cli" in imports
+    assert "bayplan._cli" in imports
     assert " numpy\n" not in imports
 
 
 def test_the_extra_plugins_and_the_examples_import_only_public_names():
-    plugins = Path(bayplan.__file__).with_name("plugins")
+    plugins = Path(bayplan.__file__).with_name("_plugins")
     examples = Path(__file__).parents[2] / "examples"
     files = [*plugins.glob("coscheduling/*.py"), plugins / "resource_strategy.py"]
     imported = {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from bayplan.objects import amount
+from bayplan._objects import amount
 from tools.controlplane import free_port, wait_for
 
 BAYPLAN = str(Path(sys.executable).with_name("bayplan"))

@@ -5,15 +5,15 @@ import time
 
 import pytest
 
-from bayplan.errors import ApiError
-from bayplan.live import credentials as credentials_module
-from bayplan.live import kubeconfig, listing
-from bayplan.live.client import Client
-from bayplan.live.credentials import Credentials
-from bayplan.live.deadlines import Deadlines
-from bayplan.live.kubeconfig import find_target
-from bayplan.live.limiter import RateLimiter
-from bayplan.objects import POD
+from bayplan._errors import ApiError
+from bayplan._live import credentials as credentials_module
+from bayplan._live import kubeconfig, listing
+from bayplan._live.client import Client
+from bayplan._live.credentials import Credentials
+from bayplan._live.deadlines import Deadlines
+from bayplan._live.kubeconfig import find_target
+from bayplan._live.limiter import RateLimiter
+from bayplan._objects import POD
 from tests.live.builders import node, pods, write_kubeconfig
 from tests.live.proxy import answer, hang
 

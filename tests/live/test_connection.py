@@ -7,10 +7,10 @@ import json
 import pytest
 import uvloop
 
-from bayplan.errors import ApiError
-from bayplan.live.client import Client
-from bayplan.live.credentials import Credentials
-from bayplan.live.kubeconfig import Cluster, Target, User, find_target
+from bayplan._errors import ApiError
+from bayplan._live.client import Client
+from bayplan._live.credentials import Credentials
+from bayplan._live.kubeconfig import Cluster, Target, User, find_target
 
 OK = b"HTTP/1.1 200 OK\r\n"
 ZIPPED = gzip.compress(b"hello", mtime=0)

@@ -3,10 +3,10 @@ import time
 
 import pytest
 
-from bayplan.live import events
-from bayplan.live.client import Client
-from bayplan.live.deadlines import Deadlines
-from bayplan.live.events import Event, Recorder, Reference
+from bayplan._live import events
+from bayplan._live.client import Client
+from bayplan._live.deadlines import Deadlines
+from bayplan._live.events import Event, Recorder, Reference
 from tests.live.proxy import answer, apply_then, cut
 
 

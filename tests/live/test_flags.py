@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import yaml
 
-from bayplan.live.flags import Flags
+from bayplan._live.flags import Flags
 from tests.live.builders import node, pod
 from tests.live.running import BAYPLAN, Running, configuration, node_of
 from tools.controlplane import binary

@@ -3,10 +3,10 @@ import os
 
 import pytest
 
-from bayplan.errors import InputError
-from bayplan.live import kubeconfig
-from bayplan.live.credentials import Credentials
-from bayplan.live.kubeconfig import Cluster, Target, User, find_target
+from bayplan._errors import InputError
+from bayplan._live import kubeconfig
+from bayplan._live.credentials import Credentials
+from bayplan._live.kubeconfig import Cluster, Target, User, find_target
 
 SECRET = "s3cr3t-t0ken"
 

@@ -18,7 +18,7 @@ from tools.controlplane import binary, wait_for
 STANDBY = "waiting for the lease"
 STUCK = """
 import threading
-from bayplan.framework import Plugin
+from bayplan._framework import Plugin
 
 class Stuck(Plugin):
     def filter_node(self, cycle, node):

@@ -8,7 +8,7 @@ from tests.live.running import condition, events, node_of, placements, refused
 from tools.waiting import wait_for
 
 WAITS = """
-from bayplan.framework import Plugin, Wait
+from bayplan._framework import Plugin, Wait
 
 class Waits(Plugin):
     def permit(self, cycle, node):

@@ -1,7 +1,7 @@
 import pytest
 
-from bayplan.live.salvage import salvage
-from bayplan.objects import POD
+from bayplan._live.salvage import salvage
+from bayplan._objects import POD
 from tests.live.builders import pod
 
 

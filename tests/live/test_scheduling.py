@@ -10,7 +10,7 @@ from tests.live.running import condition, events, node_of, placements, refused, 
 from tools.waiting import wait_for
 
 BROKEN = """
-from bayplan.framework import Plugin
+from bayplan._framework import Plugin
 
 class Broken(Plugin):
     def filter_node(self, cycle, node):

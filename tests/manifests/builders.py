@@ -2,8 +2,8 @@
 
 import yaml
 
-from bayplan.manifests import load
-from bayplan.objects import POD
+from bayplan._manifests import load
+from bayplan._objects import POD
 
 VERSIONS = {
     "apps/v1": "Deployment StatefulSet DaemonSet ReplicaSet",

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from bayplan.manifests import CLUSTER_KINDS, load
-from bayplan.manifests.slips import SHAPES, odd_field
-from bayplan.objects import DISRUPTION_BUDGET, POD, REPLICA_SET, VOLUME_CLAIM, nanos
+from bayplan._manifests import CLUSTER_KINDS, load
+from bayplan._manifests.slips import SHAPES, odd_field
+from bayplan._objects import DISRUPTION_BUDGET, POD, REPLICA_SET, VOLUME_CLAIM, nanos
 from tests.manifests.builders import (
     PREFERRED,
     REQUIRED,

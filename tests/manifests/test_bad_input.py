@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayplan.errors import InputError
-from bayplan.manifests import load
+from bayplan._errors import InputError
+from bayplan._manifests import load
 from tests.manifests.builders import (
     REQUIRED,
     claim_spec,

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayplan.objects import nanos
-from bayplan.objects.kind import as_struct
-from bayplan.objects.selectors import LabelSelector, compile_selector
+from bayplan._objects import nanos
+from bayplan._objects.kind import as_struct
+from bayplan._objects.selectors import LabelSelector, compile_selector
 from tests.manifests.builders import obj, pod
 from tools.controlplane import ApiError
 

@@ -1,9 +1,9 @@
 import pytest
 
-from bayplan.errors import InputError
-from bayplan.manifests import load
-from bayplan.manifests.pods import pods_in
-from bayplan.objects import HOSTNAME, NAMESPACE, NODE, POD, VOLUME, VOLUME_CLAIM, ZONE
+from bayplan._errors import InputError
+from bayplan._manifests import load
+from bayplan._manifests.pods import pods_in
+from bayplan._objects import HOSTNAME, NAMESPACE, NODE, POD, VOLUME, VOLUME_CLAIM, ZONE
 from tests.manifests.builders import (
     claim_spec,
     container,

@@ -1,7 +1,7 @@
 import psutil
 import pytest
 
-from bayplan.live.nodes.host import host_pool
+from bayplan._live.nodes.host import host_pool
 
 MI = 2**20
 

@@ -1,6 +1,6 @@
 """Terse workloads and policies. Nodes and bare pods come from `bayplan.testing`."""
 
-from bayplan.objects import HOSTNAME, ZONE
+from bayplan._objects import HOSTNAME, ZONE
 from bayplan.testing import pod
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 
-from bayplan.cli import main
+from bayplan._cli import main
 
 
 class Reply(NamedTuple):

@@ -2,7 +2,7 @@
 
 import json
 
-from bayplan.objects import HOSTNAME
+from bayplan._objects import HOSTNAME
 from bayplan.testing import node
 from tests.questions.builders import budget, claim, deployment, thing, volume, workload
 from tools.controlplane import binary, wait_for

@@ -3,10 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayplan import Simulation
-from bayplan.config import load_configuration
-from bayplan.objects import ZONE
-from bayplan.offline.capacity import size_pool
-from bayplan.offline.scene import Scene
+from bayplan._config import load_configuration
+from bayplan._objects import ZONE
+from bayplan._offline.capacity import size_pool
+from bayplan._offline.scene import Scene
 from bayplan.testing import node, nodes, pod
 from tests.questions.builders import (
     apart,

@@ -1,6 +1,6 @@
 import pytest
 
-from bayplan.objects import HOSTNAME, ZONE
+from bayplan._objects import HOSTNAME, ZONE
 from bayplan.testing import node, pod
 from tests.questions.builders import (
     budget,

@@ -15,9 +15,9 @@ from bayplan.testing import node, pod
 from tests.questions.builders import deployment, packing_configuration, pool, running
 
 IMPATIENT = """
-import bayplan.cli, bayplan.report.terminal
-bayplan.report.terminal._PATIENCE_SECONDS = 0
-raise SystemExit(bayplan.cli.main())
+import bayplan._cli, bayplan._report.terminal
+bayplan._report.terminal._PATIENCE_SECONDS = 0
+raise SystemExit(bayplan._cli.main())
 """
 NASTY = "<img>[red]\x1b[2J"
 
@@ -48,17 +48,17 @@ def test_without_files_or_a_cluster_the_error_says_what_to_do(bayplan):
 
 def modules_after(*argv):
     script = (
-        "import sys; from bayplan.cli import main; main(); print(*sys.modules, file=sys.stderr)"
+        "import sys; from bayplan._cli import main; main(); print(*sys.modules, file=sys.stderr)"
     )
     run = subprocess.run([sys.executable, "-c", script, *argv], capture_output=True, text=True)
     modules = set(run.stderr.split())
-    assert "bayplan.cli.drain" in modules
+    assert "bayplan._cli.drain" in modules
     return modules
 
 
 def test_help_and_files_import_only_what_they_need(saved):
     assert "numpy" not in modules_after("drain", "--help")
-    assert not {"aiohttp", "bayplan.live"} & modules_after("drain", "a", "-f", saved(node("a")))
+    assert not {"aiohttp", "bayplan._live"} & modules_after("drain", "a", "-f", saved(node("a")))
 
 
 def test_progress_goes_to_a_terminal_and_leaves_the_result_alone(saved):

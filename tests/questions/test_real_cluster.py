@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from bayplan.live import listing
-from bayplan.objects import ZONE
+from bayplan._live import listing
+from bayplan._objects import ZONE
 from bayplan.testing import node, pod
 from tests.live.builders import write_kubeconfig
 from tests.live.proxy import Proxy, answer

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from bayplan.objects import ZONE
+from bayplan._objects import ZONE
 from bayplan.testing import node, pod
 from tests.questions.builders import apart, deployment, dumped, over_zones, pool, running, workload
 

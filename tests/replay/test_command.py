@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from bayplan.cli import main
+from bayplan._cli import main
 from tests.kubelet.builders import pod, pool
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import bayplan
 from bayplan import testing
-from bayplan.errors import InputError
+from bayplan._errors import InputError
 from tests.kubelet.builders import GI, pod, pool, scripted, workload
 from tests.replay.helpers import overgrowth, replay, told
 

@@ -7,7 +7,7 @@ import re
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from bayplan.report.page import line_chart, render, section, table
+from bayplan._report.page import line_chart, render, section, table
 from bayplan.testing import node, pod, pods, profile
 from tests.explain.builders import run, workload
 from tools import browser

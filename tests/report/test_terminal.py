@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayplan.report import terminal
+from bayplan._report import terminal
+from bayplan._wording import printable, some
 from bayplan.testing import node, pod
-from bayplan.wording import printable, some
 from tests.explain.builders import run
 from tools.waiting import wait_for
 

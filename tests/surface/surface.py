@@ -11,14 +11,14 @@ import msgspec
 
 import bayplan
 import bayplan.testing
-from bayplan.cli import _COMMANDS, _app
-from bayplan.cluster import Domains, Pods
-from bayplan.framework import Api
-from bayplan.offline.capacity import Copies, PoolSize
-from bayplan.offline.compare import Comparison
-from bayplan.offline.drain.answer import Drain
-from bayplan.offline.packing import Packing
-from bayplan.offline.replay import Outcome
+from bayplan._cli import _COMMANDS, _app
+from bayplan._cluster import Domains, Pods
+from bayplan._framework import Api
+from bayplan._offline.capacity import Copies, PoolSize
+from bayplan._offline.compare import Comparison
+from bayplan._offline.drain.answer import Drain
+from bayplan._offline.packing import Packing
+from bayplan._offline.replay import Outcome
 
 RELEASED = Path(__file__).with_name("released.txt")
 DOCS = Path(__file__).parents[2] / "docs"

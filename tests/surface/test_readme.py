@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from bayplan.cli import _app, main
+from bayplan._cli import _app, main
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from bayplan.cli import main
+from bayplan._cli import main
 from tests.surface.surface import RELEASED, surface
 
 # Files as users saved them. Never edit one: a new format gets a new file beside it.

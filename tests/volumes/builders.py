@@ -1,9 +1,9 @@
 """Terse storage objects, and a cluster in memory that takes them exactly as written."""
 
-from bayplan.config import load_configuration
-from bayplan.framework import Cycle
-from bayplan.objects import HOSTNAME, KINDS, POD, ZONE
-from bayplan.offline.scene import Scene
+from bayplan._config import load_configuration
+from bayplan._framework import Cycle
+from bayplan._objects import HOSTNAME, KINDS, POD, ZONE
+from bayplan._offline.scene import Scene
 from tests.live import builders
 
 DRIVER = "disk.example.com"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from bayplan.framework import Plugin, Reject, Wait
-from bayplan.objects import HOSTNAME, STORAGE_CAPACITY, VOLUME, VOLUME_CLAIM, ZONE
+from bayplan._framework import Plugin, Reject, Wait
+from bayplan._objects import HOSTNAME, STORAGE_CAPACITY, VOLUME, VOLUME_CLAIM, ZONE
 from tests.volumes.builders import (
     DRIVER,
     Memory,

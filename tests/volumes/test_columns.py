@@ -6,8 +6,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayplan.objects import HOSTNAME, POD, VOLUME_CLAIM, ZONE
-from bayplan.plugins.volumes.matching import Plan
+from bayplan._objects import HOSTNAME, POD, VOLUME_CLAIM, ZONE
+from bayplan._plugins.volumes.matching import Plan
 from tests.volumes.builders import (
     DRIVER,
     Memory,

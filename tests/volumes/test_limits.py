@@ -1,6 +1,6 @@
 """Attach limits and exclusive use, as pods and volumes come and go."""
 
-from bayplan.objects import VOLUME_ATTACHMENT
+from bayplan._objects import VOLUME_ATTACHMENT
 from tests.volumes.builders import (
     DRIVER,
     Memory,

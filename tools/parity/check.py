@@ -33,7 +33,7 @@ def describe(wrong: dict[str, list[Mismatch]], limit: int | None = 6) -> str:
 
 
 def explain(case: Json) -> dict[str, Json]:
-    from bayplan.cli import main  # recording must work while bayplan is broken
+    from bayplan._cli import main  # recording must work while bayplan is broken
 
     argv, output, errors = ["explain", "-o", "json"], io.StringIO(), io.StringIO()
     with tempfile.TemporaryDirectory(prefix="parity-") as folder:

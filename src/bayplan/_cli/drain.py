@@ -1,0 +1,47 @@
+"""`bayplan drain`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from bayplan._errors import InputError
+
+from .options import DEFAULTS, Offline, warn
+
+
+def drain(
+    *nodes: str,
+    selector: Annotated[str | None, Parameter(alias="-l")] = None,
+    options: Offline = DEFAULTS,
+) -> int:
+    """Say whether all that runs on some nodes can move elsewhere. Nothing is drained.
+
+    Parameters
+    ----------
+    nodes
+        The nodes to drain, together.
+    selector
+        Pick the nodes by label instead, as in pool=old.
+    """
+    if bool(nodes) == (selector is not None):
+        raise InputError("either name the nodes to drain, or pick them with -l SELECTOR")
+    from bayplan._offline.choosing import NodeChoice
+    from bayplan._offline.drain import drain as rehearse
+
+    choice = NodeChoice(nodes, () if selector is None else [selector])
+    scene = options.load()
+    answer = rehearse(scene, choice)
+    warn(answer.warnings, said=scene.warnings)
+    if options.output == "json":
+        from bayplan._report.as_json import print_json
+
+        print_json(answer)
+    elif options.output == "html":
+        from bayplan._report.drain import print_html
+
+        print_html(answer, scene)
+    else:
+        from bayplan._report.drain import print_text
+
+        print_text(answer)
+    return int(not answer.safe)

@@ -1,0 +1,61 @@
+"""`bayplan explain`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from .options import DEFAULTS, Offline
+
+if TYPE_CHECKING:
+    from bayplan._offline.explain import Explanation
+
+# How many different pods get reasons and fixes when none is named. JSON has them for all.
+_IN_FULL = {"text": 5, "html": 20, "json": None}
+
+
+def explain(
+    *pods: str,
+    node: str | None = None,
+    simulate: Annotated[bool, Parameter(negative="", show_default=False)] = False,
+    options: Offline = DEFAULTS,
+) -> int:
+    """Say why a pod is Pending, or where it would go and why.
+
+    Parameters
+    ----------
+    pods
+        A pod or workload: web-0, shop/web-0 or deploy/web. By default every pending pod, each
+        judged alone.
+    node
+        Say why the pod does not go to this node.
+    simulate
+        First place all the pods that fit, as simulate does.
+    """
+    from bayplan._offline.explain import explanations
+
+    scene = options.load()
+    if simulate:
+        scene.settle("Placing pods")
+    answers = explanations(scene, pods, node=node, brief=_IN_FULL[options.output])
+    fits = []
+
+    def noted() -> Iterator["Explanation"]:
+        with scene.progress("Explaining", None):
+            for answer in answers:
+                fits.append(answer.fits)
+                yield answer
+
+    if options.output == "json":
+        from bayplan._report.as_json import print_json_items
+
+        print_json_items("pods", noted(), warnings=scene.warnings)
+    elif options.output == "html":
+        from bayplan._report.page.answers import print_explanations_page
+
+        print_explanations_page(scene, noted())
+    else:
+        from bayplan._report.explain import print_explanations
+
+        print_explanations(noted())
+    return int(not all(fits))

@@ -1,0 +1,54 @@
+"""`bayplan nodes`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from bayplan._errors import InputError
+
+_PLAIN = Parameter(negative="", show_default=False)
+_FILES = Parameter(alias="-f", allow_leading_hyphen=True)
+
+
+def nodes(
+    *,
+    filename: Annotated[tuple[str, ...], _PLAIN, _FILES] = (),
+    from_host: Annotated[bool, _PLAIN] = False,
+    no_taint: Annotated[bool, _PLAIN] = False,
+    kubeconfig: str | None = None,
+    context: str | None = None,
+) -> int:
+    """Give a real API server simulated nodes until interrupted, and then remove them.
+
+    Parameters
+    ----------
+    filename
+        A file or folder with NodePools, or - for standard input. May be repeated.
+    from_host
+        Add one node, host-0, that is the size of this machine.
+    no_taint
+        Leave out the taint bayplan/simulated, so that any pod may land on the nodes.
+    kubeconfig
+        Instead of $KUBECONFIG or ~/.kube/config.
+    context
+        Instead of the kubeconfig's current context.
+    """
+    from bayplan import _manifests
+    from bayplan._live import logs
+    from bayplan._live.credentials import Credentials
+    from bayplan._live.kubeconfig import find_target
+    from bayplan._live.nodes import run
+    from bayplan._live.nodes.host import host_pool
+
+    if "" in (kubeconfig, context):  # An unset variable must not pick a cluster.
+        raise InputError("--kubeconfig and --context cannot be empty")
+    pools = _manifests.load(filename).pools
+    if from_host:
+        if (host := host_pool()).name in pools:
+            raise InputError(f"--from-host makes a pool named {host.name}: rename the other one")
+        pools[host.name] = host
+    if not any(pool.spec.count for pool in pools.values()):
+        raise InputError("there are no nodes to register: give a NodePool with -f, or --from-host")
+    logs.configure(0, as_json=False)
+    credentials = Credentials(find_target(kubeconfig or "", context or ""))
+    return run(list(pools.values()), credentials, tainted=not no_taint)

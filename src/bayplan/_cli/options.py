@@ -1,0 +1,155 @@
+"""The flags that every offline command takes. Heavy modules are imported only past `--help`."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Group, Parameter
+
+from bayplan._errors import InputError
+
+if TYPE_CHECKING:
+    from bayplan._config import Configuration
+    from bayplan._offline.scene import Cluster, Progress, Scene
+
+_INPUT = Group("Input", sort_key=1)
+_WHAT_IF = Group("What if", sort_key=2)
+_SCHEDULER = Group("Scheduler", sort_key=3)
+
+
+@Parameter(name="*", negative="", show_default=False)
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    filename: Annotated[
+        tuple[str, ...], Parameter(alias="-f", allow_leading_hyphen=True, group=_INPUT)
+    ] = ()
+    """A YAML or JSON file, a folder, or - for standard input. May be repeated."""
+    cluster: Annotated[bool, Parameter(group=_INPUT)] = False
+    """Read the live cluster, and lay the files over it. It is the default without -f."""
+    kubeconfig: Annotated[str | None, Parameter(group=_INPUT)] = None
+    """Instead of $KUBECONFIG or ~/.kube/config. Implies --cluster."""
+    context: Annotated[str | None, Parameter(group=_INPUT)] = None
+    """Instead of the kubeconfig's current context. Implies --cluster."""
+    config: Annotated[str | None, Parameter(group=_SCHEDULER)] = None
+    """A KubeSchedulerConfiguration."""
+    plugin: Annotated[tuple[str, ...], Parameter(group=_SCHEDULER)] = ()
+    """A Python file or module whose plugins to enable. May be repeated."""
+    seed: Annotated[int, Parameter(group=_SCHEDULER, show_default=True)] = 0
+    """Decides among nodes that tie."""
+
+    def configuration(self) -> "Configuration":
+        from bayplan._config import load_configuration
+
+        return load_configuration(self.config, plugins=self.plugin)
+
+    def connect(self) -> tuple["Cluster | None", str]:
+        """What reads the cluster, if one is wanted, and the namespace of its context."""
+        if self.filename and not self.cluster and self.kubeconfig is self.context is None:
+            return None, "default"
+        if "" in (self.kubeconfig, self.context):  # An unset variable must not pick a cluster.
+            raise InputError("--kubeconfig and --context cannot be empty")
+        from bayplan._live.kubeconfig import find_target
+
+        try:
+            target = find_target(self.kubeconfig or "", self.context or "")
+        except InputError as error:
+            if self.filename or self.cluster or self.kubeconfig or self.context:
+                raise
+            raise InputError(f"{error}; to work on files instead, name them with -f") from None
+        from bayplan._live.survey import survey
+
+        return partial(survey, target), target.namespace
+
+
+@Parameter(name="*", negative="", show_default=False)
+@dataclass(frozen=True, kw_only=True)
+class Offline(Inputs):
+    namespace: Annotated[str | None, Parameter(alias="-n", group=_INPUT)] = None
+    """For objects and names that do not give one. By default the context's, or else default."""
+    scale: Annotated[tuple[str, ...], Parameter(group=_WHAT_IF)] = ()
+    """Another replica count, as in deploy/web=50. May be repeated."""
+    add_nodes: Annotated[tuple[str, ...], Parameter(group=_WHAT_IF)] = ()
+    """More nodes of a NodePool in the input, as in general=3. May be repeated."""
+    remove_nodes: Annotated[tuple[str, ...], Parameter(group=_WHAT_IF)] = ()
+    """Delete nodes, by names (a,b) or by a selector (zone=a). May be repeated."""
+    call_extenders: Annotated[bool, Parameter(group=_SCHEDULER)] = False
+    """Send pods and nodes to the configuration's extenders. They are never asked to bind."""
+    output: Annotated[Literal["text", "json", "html"], Parameter(alias="-o", show_default=True)] = (
+        "text"
+    )
+    """The format to print."""
+
+    def load(self, *configurations: "Configuration") -> "Scene":
+        """A scene of the first configuration that can be played again with the others."""
+        from bayplan._offline.scene import Scene
+        from bayplan._offline.whatif import WhatIf
+
+        what_if = WhatIf(
+            scale=_counts("--scale", self.scale, "deploy/web=50"),
+            add_nodes=_counts("--add-nodes", self.add_nodes, "general=3"),
+            remove_nodes=self.remove_nodes,
+        )
+        first, *rivals = configurations or [self.configuration()]
+        cluster, namespace = self.connect()
+        scene = Scene(
+            first,
+            self.filename,
+            seed=self.seed,
+            namespace=self.namespace or namespace,
+            call_extenders=self.call_extenders,
+            cluster=cluster,
+            what_if=what_if,
+            rivals=rivals,
+            progress=progress(),
+        )
+        warn(scene.warnings)
+        if not self.filename and _is_piped_into():
+            warn(["standard input was not read: to lay it over the cluster, add --cluster -f -"])
+        return scene
+
+
+DEFAULTS = Offline()
+
+
+def progress() -> "Progress":
+    if sys.stderr.isatty():
+        from bayplan._report import terminal
+
+        return terminal.progress
+    from bayplan._offline.scene import no_progress
+
+    return no_progress
+
+
+def warn(warnings: Iterable[str], *, said: Iterable[str] = ()) -> None:
+    known = set(said)
+    if fresh := [warning for warning in warnings if warning not in known]:
+        from bayplan._report import terminal
+
+        terminal.warn(fresh)
+
+
+def _counts(flag: str, given: Iterable[str], example: str) -> dict[str, int]:
+    counts = {}
+    for text in given:
+        name, _, count = text.rpartition("=")
+        if not (name and count.isdecimal() and len(count) < 10):
+            raise InputError(f"{flag} {text!r}: give a name and a count, as in {example}")
+        if name in counts:
+            raise InputError(f"{flag} names {name} twice")
+        counts[name] = int(count)
+    return counts
+
+
+def _is_piped_into() -> bool:
+    """Whether bytes wait on standard input. An idle pipe, as in many CI jobs, does not count."""
+    try:
+        import fcntl
+        import termios
+
+        waiting = fcntl.ioctl(sys.stdin.fileno(), termios.FIONREAD, bytes(4))
+    except (ImportError, OSError, ValueError, AttributeError):
+        return False
+    return any(waiting) and not sys.stdin.isatty()

@@ -1,0 +1,48 @@
+"""`bayplan run`: schedule a cluster's pods, in kube-scheduler's place or beside it."""
+
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bayplan._errors import InputError
+from bayplan._live import logs
+from bayplan._live.flags import Flags
+
+if TYPE_CHECKING:
+    from bayplan._config import Configuration
+
+log = logging.getLogger(__name__)
+
+_DEFAULTS = Flags()
+
+
+def run(*, flags: Flags = _DEFAULTS) -> int:
+    """Schedule a cluster's pods. It takes kube-scheduler's flags and configuration file."""
+    # As a container's first process, it would otherwise ignore a SIGTERM that comes this early.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    as_json = flags.logging_format == "json"
+    split_streams = flags.log_json_split_stream if as_json else flags.log_text_split_stream
+    logs.configure(flags.v, as_json, split_streams)
+    notes = flags.review()
+
+    from bayplan._live import daemon, settings  # too heavy an import for --help
+
+    configuration = settings.configure(flags)
+    for note in (*notes, *settings.notes_on(configuration)):
+        log.info("%s", note)
+    if flags.write_config_to:
+        _write(configuration, Path(flags.write_config_to))
+        return 0
+    return daemon.run(flags, configuration, settings.credentials_for(flags, configuration))
+
+
+def _write(configuration: "Configuration", path: Path) -> None:
+    from bayplan._cli.config import as_yaml
+
+    try:
+        path.write_text(as_yaml(configuration.document()))
+    except OSError as error:
+        raise InputError(f"--write-config-to {path}: {error.strerror}") from None
+    log.info("wrote the configuration to %s", path)

@@ -1,0 +1,39 @@
+"""`bayplan snapshot`."""
+
+import sys
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from .options import Inputs, progress, warn
+
+_DEFAULTS = Inputs()
+
+
+def snapshot(
+    *,
+    keep_annotation: Annotated[tuple[str, ...], Parameter(negative="", show_default=False)] = (),
+    output: Annotated[Literal["json"], Parameter(alias="-o")] = "json",
+    inputs: Inputs = _DEFAULTS,
+) -> int:
+    """Print what scheduling reads of a cluster, with no env values, commands or Secrets.
+
+    Parameters
+    ----------
+    keep_annotation
+        An annotation that your plugins read, as in example.com/*. May be repeated.
+    output
+        The format to print. To save it: bayplan snapshot > cluster.json
+    """
+    from bayplan._offline.scene import no_progress
+    from bayplan._offline.snapshot import snapshot_lines
+
+    configuration, (cluster, _) = inputs.configuration(), inputs.connect()
+    warnings: list[str] = []
+    lines = snapshot_lines(
+        configuration, cluster, inputs.filename, keep_annotation, warnings.append
+    )
+    with (no_progress if sys.stdout.isatty() else progress())("Taking a snapshot", None):
+        sys.stdout.buffer.writelines(lines)
+    warn(warnings)
+    return 0

@@ -1,0 +1,62 @@
+"""Nodes grouped by the value of a label, such as the zone."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayplan._objects import PodSelector
+
+from .columns import A, Ints, Mask, Rows, Tally
+
+if TYPE_CHECKING:
+    from .nodes import Nodes
+
+
+class Domains:
+    """The distinct values of a label among some nodes of a view, in no stated order."""
+
+    def __init__(
+        self, nodes: Nodes, codes: Rows, distinct: int, among: Mask | None, unlabelled: bool
+    ) -> None:
+        self._nodes, self._codes, self._among = nodes, codes, among
+        self._present = np.zeros(distinct, np.bool_)
+        self._present[codes if among is None else codes[among]] = True
+        self._present[0] &= unlabelled
+        self._count = int(np.count_nonzero(self._present))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def count(self, selector: PodSelector) -> Ints:
+        """The pods that really are on those nodes and match, per domain."""
+        if self._nodes._rows is not None:
+            return self.sum(self._nodes.count(selector))
+        return self._tally(self._nodes._cluster.indexes.matching(selector))
+
+    def sum(self, values: Ints) -> Ints:
+        """From a value per node to a sum per domain."""
+        return np.bincount(self._counts_in, values, self._count + 1)[:-1].astype(np.int64)
+
+    def per_node(self, values: A) -> A:
+        """From a value per domain to a value per node; 0 for a node in none of the domains."""
+        padded = np.zeros(self._count + 1, values.dtype)
+        padded[:-1] = values
+        return padded.take(self._lies_in)  # type: ignore[return-value]
+
+    def _tally(self, tally: Tally) -> Ints:
+        return tally.grouped(self._counts_in, self._count + 1)[:-1]
+
+    @cached_property
+    def _lies_in(self) -> Rows:
+        """Each node's domain. One past the last stands for none."""
+        position = np.where(self._present, self._present.cumsum() - 1, self._count)
+        return position.take(self._codes)
+
+    @cached_property
+    def _counts_in(self) -> Rows:
+        if self._among is None:
+            return self._lies_in
+        return np.where(self._among, self._lies_in, self._count)

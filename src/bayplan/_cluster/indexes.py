@@ -1,0 +1,137 @@
+"""Counts of placed pods per row. Each is built when first asked for, then kept up to date."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Hashable, Iterable
+
+from bayplan._objects import AffinityTerm, Pod, PodSelector
+from bayplan._objects.selectors import NOTHING
+
+from .columns import Tally, make_room
+from .selector_index import SelectorIndex
+
+log = logging.getLogger("bayplan")
+
+KeysOf = Callable[[Pod], Iterable[Hashable]]
+Placements = dict[str, tuple[Pod, int]]
+"""Each pod with its row, by uid."""
+
+
+def affinity_terms(pod: Pod) -> tuple[AffinityTerm, ...]:
+    return pod.rules.terms
+
+
+class PodIndexes:
+    SELECTOR_LIMIT = 4096
+
+    def __init__(self) -> None:
+        self.placed: Placements = {}
+        # Label key, then value, then namespace. The key None files every pod under "".
+        self._by_label: dict[str | None, dict[str, dict[str, set[str]]]] = {}
+        self._matching: OrderedDict[PodSelector, Tally] = OrderedDict()
+        self._selectors = SelectorIndex[PodSelector]()
+        self._holding: dict[KeysOf, dict[Hashable, Tally]] = {}
+        self._terms: dict[Hashable, Tally] = {}
+        self.terms = SelectorIndex[AffinityTerm]()
+        self.followers: list[Callable[[Pod], None]] = []
+
+    def count(self, pod: Pod, row: int, sign: int) -> None:
+        """Add a pod (+1) or take it away (-1)."""
+        if sign > 0:
+            self.placed[pod.uid] = pod, row
+        else:
+            del self.placed[pod.uid]
+        for follower in self.followers:
+            try:
+                follower(pod)
+            except Exception:
+                log.exception("a plugin's follower failed: %r", follower)
+        for key in self._by_label:
+            self._file(key, pod, sign)
+        for selector in self._selectors.matching(pod.namespace, pod.labels):
+            if selector.terminating or not pod.terminating:
+                self._matching[selector].add(row, sign)
+        for keys_of, tallies in self._holding.items():
+            try:
+                for held in keys_of(pod):
+                    _add(tallies, held, row, sign)
+            except Exception:  # It is built anew when next read, and then fails in its own plugin.
+                self._holding = {k: v for k, v in self._holding.items() if k is not keys_of}
+        for term in pod.rules.terms:
+            if term not in self._terms:
+                listed = term.namespaces if term.namespace_labels == NOTHING else None
+                self.terms.add(term, term.labels, listed)
+            _add(self._terms, term, row, sign)
+            if term not in self._terms:
+                self.terms.discard(term)
+
+    def matching(self, selector: PodSelector) -> Tally:
+        if (tally := self._matching.get(selector)) is not None:
+            self._matching.move_to_end(selector)
+            return tally
+        if len(self._matching) >= self.SELECTOR_LIMIT:
+            self._selectors.discard(self._matching.popitem(last=False)[0])
+        tally = self._matching[selector] = Tally()
+        self._selectors.add(selector, selector.labels, selector.namespaces)
+        for uids in self._candidates(selector):
+            for uid in uids:
+                pod, row = self.placed[uid]
+                if selector.matches(pod):
+                    tally.add(row, 1)
+        return tally
+
+    def holding(self, keys_of: KeysOf) -> dict[Hashable, Tally]:
+        if keys_of is affinity_terms:
+            return self._terms
+        if (tallies := self._holding.get(keys_of)) is None:
+            tallies = {}
+            for pod, row in self.placed.values():
+                for held in keys_of(pod):
+                    _add(tallies, held, row, 1)
+            self._holding[keys_of] = tallies
+        return tallies
+
+    def _candidates(self, selector: PodSelector) -> list[set[str]]:
+        """The fewest pods among which all that match must be."""
+        options = [
+            self._labelled(requirement.key, requirement.values, selector.namespaces)
+            for requirement in selector.labels.requirements
+            if requirement.operator == "In"
+        ] or [self._labelled(None, [""], selector.namespaces)]
+        return min(options, key=lambda sets: sum(map(len, sets)))
+
+    def _labelled(
+        self, key: str | None, values: Iterable[str], namespaces: Collection[str] | None
+    ) -> list[set[str]]:
+        if key not in self._by_label:
+            make_room(self._by_label)
+            self._by_label[key] = {}
+            for pod, _ in self.placed.values():
+                self._file(key, pod, 1)
+        return [
+            spaces[namespace]
+            for value in values
+            if (spaces := self._by_label[key].get(value))
+            for namespace in (spaces if namespaces is None else namespaces)
+            if namespace in spaces
+        ]
+
+    def _file(self, key: str | None, pod: Pod, sign: int) -> None:
+        if (value := "" if key is None else pod.labels.get(key)) is None:
+            return
+        spaces = self._by_label[key].setdefault(value, {})
+        if sign > 0:
+            spaces.setdefault(pod.namespace, set()).add(pod.uid)
+            return
+        spaces[pod.namespace].remove(pod.uid)
+        if not spaces[pod.namespace]:
+            del spaces[pod.namespace]
+        if not spaces:
+            del self._by_label[key][value]
+
+
+def _add(tallies: dict[Hashable, Tally], key: Hashable, row: int, sign: int) -> None:
+    tally = tallies.get(key) or tallies.setdefault(key, Tally())
+    tally.add(row, sign)
+    if not tally.total:
+        del tallies[key]

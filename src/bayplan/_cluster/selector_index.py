@@ -1,0 +1,53 @@
+"""Finds the selectors that match some labels without trying them all."""
+
+from collections.abc import Hashable, Iterable
+from typing import Generic, TypeVar
+
+from bayplan._objects import Labels, Selector
+
+K = TypeVar("K", bound=Hashable)
+Anchor = tuple[str | None, str | None, str | None]
+"""A namespace, label key and value that whatever matches must have. None stands for any."""
+
+
+class SelectorIndex(Generic[K]):
+    def __init__(self) -> None:
+        self._buckets: dict[Anchor, dict[K, Selector]] = {}
+        self._anchors: dict[K, list[Anchor]] = {}
+        self._everywhere = 0
+
+    def add(self, item: K, selector: Selector, namespaces: Iterable[str] | None) -> None:
+        """File `item` under its selector, for those namespaces or (None) for all."""
+        self.discard(item)
+        spaces = [None] if namespaces is None else list(namespaces)
+        options: list[list[Anchor]] = [
+            [(space, r.key, value) for space in spaces for value in sorted(r.values)]
+            for r in sorted(selector.requirements, key=str)
+            if r.operator == "In"
+        ]
+        anywhere: list[Anchor] = [(space, None, None) for space in spaces]
+        anchors = self._anchors[item] = min(options, key=self._crowding, default=anywhere)
+        for anchor in anchors:
+            self._buckets.setdefault(anchor, {})[item] = selector
+            self._everywhere += anchor[0] is None
+
+    def discard(self, item: K) -> None:
+        for anchor in self._anchors.pop(item, ()):
+            del self._buckets[anchor][item]
+            self._everywhere -= anchor[0] is None
+            if not self._buckets[anchor]:
+                del self._buckets[anchor]
+
+    def matching(self, namespace: str, labels: Labels) -> list[K]:
+        found: list[K] = []
+        if buckets := self._buckets:
+            for space in (namespace, None) if self._everywhere else (namespace,):
+                for key, value in (*labels.items(), (None, None)):
+                    if bucket := buckets.get((space, key, value)):
+                        for item, selector in bucket.items():
+                            if selector.matches(labels):
+                                found.append(item)
+        return found
+
+    def _crowding(self, anchors: list[Anchor]) -> int:
+        return sum(1 + len(self._buckets.get(anchor, ())) for anchor in anchors)

@@ -1,0 +1,232 @@
+"""What is where now.
+
+Nodes fill rows 0 to n-1 with no gaps: when one leaves, the last takes its row. A pod is known
+from the moment it is assumed or seen bound, and counts in the columns while its node has a row.
+Columns are built when first read and then kept up to date, so what nobody reads costs nothing.
+"""
+
+from collections.abc import Hashable
+from itertools import chain, zip_longest
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayplan._objects import REGION, ZONE, NodeObject, Pod
+
+from .columns import ChangeLog, Codes, Rows, Tally, make_room, resized
+from .indexes import PodIndexes
+from .ledger import Ledger
+from .node import Node
+from .pods import PodTable
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.row_of: dict[str, int] = {}
+        self.pods: dict[str, Pod] = {}
+        """Every assumed or bound pod, by uid."""
+        self.assumed: set[str] = set()
+        self.indexes = PodIndexes()
+        self.images: dict[str, tuple[int, Tally]] = {}
+        """The size first reported for each image, and the rows that have it."""
+        self.layout = 0
+        """Changes whenever a node joins or leaves."""
+        self.node_changes, self.any_changes = ChangeLog(), ChangeLog()
+        self.derived: dict[Hashable, tuple[int, NDArray[Any]]] = {}
+        """Columns that views worked out, each with the change-log version it is true for."""
+        self.reused: dict[Hashable, tuple[int, Any, Any]] = {}
+        """As `derived`, for rules that read pods too: version, column and its read-only view."""
+        self.topology: dict[Hashable, Any] = {}
+        """Whatever holds until a node joins, leaves or is relabelled."""
+        self.reuse = True
+        self._without_node: dict[str, dict[str, Pod]] = {}
+        self._ledgers: dict[str, Ledger] = {}
+        self._codes: dict[str | None, Codes] = {}
+        self._table: PodTable | None = None
+
+    def node(self, name: str) -> Node | None:
+        row = self.row_of.get(name)
+        return None if row is None else self.nodes[row]
+
+    def put_node(self, new: NodeObject) -> None:
+        if (row := self.row_of.get(new.name)) is None:
+            row = self.row_of[new.name] = len(self.nodes)
+            self.nodes.append(Node(new))
+            self._resize()
+            self._describe(row, None, new)
+            for pod in self._without_node.pop(new.name, {}).values():
+                self._count(pod, row, 1)
+            return
+        old = self.nodes[row].object
+        self.nodes[row]._become(new)
+        if not new.schedules_like(old):
+            self._describe(row, old, new)
+
+    def remove_node(self, name: str) -> None:
+        """Its pods stay known, and count again if the node returns."""
+        if (row := self.row_of.get(name)) is None:
+            return
+        if pods := self._vacate(row):
+            self._without_node[name] = {pod.uid: pod for pod in pods}
+        gone, last = self.nodes[row], len(self.nodes) - 1
+        self._describe(row, gone.object, None)
+        del self.row_of[name]
+        if row != last:
+            moved, pods = self.nodes[last], self._vacate(last)
+            self.nodes[row], self.row_of[moved.name] = moved, row
+            self._describe(row, None, moved.object)
+            self._describe(last, moved.object, None)
+            for pod in pods:
+                self._count(pod, row, 1)
+        self.nodes.pop()
+        self._resize()
+
+    def assume(self, pod: Pod) -> None:
+        """Give a pod its room before the API server knows."""
+        self._add(pod)
+        self.assumed.add(pod.uid)
+
+    def confirm(self, pod: Pod) -> Pod | None:
+        """Take a bound pod as the API server has it. Returns what was known of it before."""
+        self.assumed.discard(pod.uid)
+        old = self.pods.get(pod.uid)
+        if old is None or not _counts_alike(old, pod) or pod.node_name not in self.row_of:
+            self.forget(pod.uid)
+            self._add(pod)
+            return old
+        row = self.row_of[pod.node_name]
+        self.pods[pod.uid] = self.nodes[row]._pods[pod.uid] = pod
+        self.indexes.placed[pod.uid] = pod, row
+        if self._table is not None:
+            self._table.pods[self._table.slot_of[pod.uid]] = pod
+        return old
+
+    def forget(self, uid: str) -> Pod | None:
+        if (pod := self.pods.pop(uid, None)) is None:
+            return None
+        self.assumed.discard(uid)
+        if (row := self.row_of.get(pod.node_name)) is not None:
+            self._count(pod, row, -1)
+        else:
+            del self._without_node[pod.node_name][uid]
+            if not self._without_node[pod.node_name]:
+                del self._without_node[pod.node_name]
+        return pod
+
+    def ledger(self, resource: str) -> Ledger:
+        if (ledger := self._ledgers.get(resource)) is None:
+            make_room(self._ledgers)
+            ledger = self._ledgers[resource] = Ledger(resource, self.nodes)
+        return ledger
+
+    def codes(self, label: str | None) -> Codes:
+        """The values of a label or, for None, the sets of taints."""
+        codes = self._codes.get(label)
+        if codes is None or codes.bloated:
+            make_room(self._codes)
+            codes = self._codes[label] = Codes(_coded(node.object, label) for node in self.nodes)
+        return codes
+
+    def table(self) -> PodTable:
+        if self._table is None:
+            self._table = PodTable()
+            for node_row, node in enumerate(self.nodes):
+                for pod in node.pods:
+                    self._table.add(pod, node_row)
+        return self._table
+
+    def scan_order(self) -> Rows:
+        """The rows, taking one from each zone in turn, so that a sample covers all zones."""
+        order: Rows | None = self.topology.get("scan order")
+        if order is None:
+            zones: dict[Hashable, list[int]] = {}
+            for row in self.row_of.values():
+                labels = self.nodes[row].labels
+                region = labels.get("failure-domain.beta.kubernetes.io/region", labels.get(REGION))
+                zone = labels.get("failure-domain.beta.kubernetes.io/zone", labels.get(ZONE))
+                zones.setdefault((region or "", zone or ""), []).append(row)
+            turns = chain.from_iterable(zip_longest(*zones.values()))
+            order = np.array([row for row in turns if row is not None], np.intp)
+            self.topology["scan order"] = order
+        return order
+
+    def _add(self, pod: Pod) -> None:
+        self.pods[pod.uid] = pod
+        if (row := self.row_of.get(pod.node_name)) is not None:
+            self._count(pod, row, 1)
+        else:
+            self._without_node.setdefault(pod.node_name, {})[pod.uid] = pod
+
+    def _count(self, pod: Pod, row: int, sign: int) -> None:
+        node = self.nodes[row]
+        node._count(pod, sign)
+        for resource in pod.demand.held:
+            if (ledger := self._ledgers.get(resource)) is not None:
+                ledger.update(row, node)
+        self.indexes.count(pod, row, sign)
+        self.any_changes.add(row)
+        if self._table is not None:
+            if sign > 0:
+                self._table.add(pod, row)
+            else:
+                self._table.remove(pod.uid)
+                if self._table.bloated:
+                    self._table = None
+
+    def _vacate(self, row: int) -> tuple[Pod, ...]:
+        pods = self.nodes[row].pods
+        for pod in pods:
+            self._count(pod, row, -1)
+        return pods
+
+    def _describe(self, row: int, old: NodeObject | None, new: NodeObject | None) -> None:
+        """Bring the columns that depend on the node object alone up to date."""
+        had, has = old.images if old else {}, new.images if new else {}
+        for image, size in has.items():
+            if image not in had:
+                if image not in self.images:
+                    self.images[image] = size, Tally()
+                self.images[image][1].add(row, 1)
+        for image in had:
+            if image not in has:
+                self.images[image][1].add(row, -1)
+                if not self.images[image][1].total:
+                    del self.images[image]
+        if new is not None:
+            for label, codes in self._codes.items():
+                codes.put(row, _coded(new, label))
+            for ledger in self._ledgers.values():
+                ledger.update(row, self.nodes[row])
+        if old is None or new is None or old.labels != new.labels:
+            self.topology.clear()
+        self.node_changes.add(row)
+        self.any_changes.add(row)
+
+    def _resize(self) -> None:
+        size = len(self.nodes)
+        self.layout += 1
+        self.reused.clear()
+        for ledger in self._ledgers.values():
+            ledger.resize(size)
+        for codes in self._codes.values():
+            codes.column = resized(codes.column, size)
+
+
+def _coded(node: NodeObject, label: str | None) -> Hashable:
+    return node.taints if label is None else node.labels.get(label)
+
+
+def _counts_alike(old: Pod, new: Pod) -> bool:
+    """Whether no column or index could tell the two apart."""
+    return (
+        old.node_name == new.node_name
+        and old.demand is new.demand
+        and old.rules is new.rules
+        and old.terminating == new.terminating
+        and old.labels == new.labels
+        and old.metadata.annotations == new.metadata.annotations
+        and old.spec.tolerations == new.spec.tolerations
+        and old.status.start_time == new.status.start_time
+    )

@@ -1,0 +1,127 @@
+"""Which plugins run at each extension point, in what order and with what weight."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bayplan._config.registry import Registry
+from bayplan._config.schema import Entry, Plugins, PluginSet
+from bayplan._config.stock import STOCK
+from bayplan._errors import InputError
+from bayplan._framework import POINTS
+
+DEFAULTS = tuple(Entry(name, stock.weight) for name, stock in STOCK.items())
+
+
+class Lineup(NamedTuple):
+    points: dict[str, list[str]]
+    weights: dict[str, int]
+
+
+def line_up(plugins: Plugins, registry: Registry, path: str) -> Lineup:
+    sets = plugins.by_point()
+    for point, written in sets.items():
+        _check_names(written, point, registry, f"{path}.{point}")
+    shared = merge(DEFAULTS, plugins.multi_point)
+    lineup = Lineup(
+        {point: _order(point, sets[point], shared, registry, path) for point in POINTS},
+        _weights([*plugins.score.enabled, *shared], registry, path),
+    )
+    _add_requested(lineup, sets, registry)
+
+    if len(sorters := lineup.points["queueSort"]) != 1:
+        raise InputError(
+            f"{path}.queueSort: exactly one plugin must sort the queue, "
+            f"and there {'are ' + ' and '.join(sorters) if sorters else 'is none'}"
+        )
+    if not lineup.points["bind"]:
+        raise InputError(f"{path}.bind: at least one plugin must bind, such as DefaultBinder")
+    return Lineup(lineup.points, {name: lineup.weights[name] for name in lineup.points["score"]})
+
+
+def merge(defaults: tuple[Entry, ...], written: PluginSet) -> list[Entry]:
+    """A default that is named again keeps its place but not its weight. Others go last."""
+    merged = [entry for entry in defaults if not written.disables(entry.name)]
+    places = {entry.name: place for place, entry in enumerate(merged)}
+    for entry in written.enabled:
+        if entry.name in places:
+            merged[places.pop(entry.name)] = entry
+        else:
+            merged.append(entry)
+    return merged
+
+
+def idle_entries(plugins: Plugins, registry: Registry, path: str) -> Iterator[str]:
+    """Warnings for what kube-scheduler lets pass, though it is likely a slip."""
+    for point, written in plugins.by_point().items():
+        for entry in written.disabled:
+            if entry.name != "*" and not registry.knows(entry.name):
+                yield f"{path}.{point}.disabled: no effect: {registry.why_unknown(entry.name)}"
+
+
+def _check_names(written: PluginSet, point: str, registry: Registry, path: str) -> None:
+    for index, entry in enumerate(written.enabled):
+        where, name = f"{path}.enabled[{index}]", entry.name
+        if not registry.knows(name):
+            raise InputError(f"{where}: {registry.why_unknown(name)}")
+        if point == "multiPoint":
+            continue
+        if point not in registry.points(name):
+            its = ", ".join(p for p in POINTS if p in registry.points(name))
+            raise InputError(f"{where}: {name} does not extend {point}, only {its or 'nothing'}")
+        if any(earlier.name == name for earlier in written.enabled[:index]):
+            raise InputError(f"{where}: {name} is listed twice")
+
+
+def _order(
+    point: str, written: PluginSet, shared: list[Entry], registry: Registry, path: str
+) -> list[str]:
+    """First what both the point and multiPoint name, then multiPoint's own, then the point's."""
+    named = [entry.name for entry in written.enabled]
+    inherited = [
+        entry.name
+        for entry in shared
+        if point in registry.points(entry.name) and not written.disables(entry.name)
+    ]
+    middle = [name for name in inherited if name not in named]
+    for name in middle:
+        if middle.count(name) > 1:
+            raise InputError(f"{path}.multiPoint.enabled: {name} is listed twice")
+    return [
+        *(name for name in named if name in inherited),
+        *middle,
+        *(name for name in named if name not in inherited),
+    ]
+
+
+def _weights(entries: list[Entry], registry: Registry, path: str) -> dict[str, int]:
+    """The first mention of each scorer counts, and no weight means 1."""
+    weights: dict[str, int] = {}
+    for entry in entries:
+        if entry.name not in weights and "score" in registry.points(entry.name):
+            # kube-scheduler takes a negative weight, until its running total drops below zero.
+            if sum(weights.values()) < 0:
+                raise InputError(f"{path}: the weight of {[*weights][-1]} is too far below zero")
+            weights[entry.name] = entry.weight or 1
+    return weights
+
+
+def _add_requested(lineup: Lineup, sets: dict[str, PluginSet], registry: Registry) -> None:
+    """Enable what --plugin loaded, unless the profile has its own say. "*" is not a say."""
+    for name, plugin in registry.requested.items():
+        off = {point for point, written in sets.items() if name in _names(written.disabled)}
+        if "multiPoint" in off or any(written.enables(name) for written in sets.values()):
+            continue
+        lineup.weights.setdefault(name, plugin.weight)
+        for point in registry.points(name) - off:
+            names = lineup.points[point]
+            if name in names:
+                continue
+            if point == "queueSort" and "PrioritySort" in names:
+                names.remove("PrioritySort")
+            # DefaultBinder takes every pod, so a binder after it would never be asked.
+            last = names.index("DefaultBinder") if "DefaultBinder" in names else len(names)
+            names.insert(last, name)
+
+
+def _names(entries: tuple[Entry, ...]) -> list[str]:
+    return [entry.name for entry in entries]

@@ -1,0 +1,128 @@
+"""From files to a Configuration: what each document is, and whose fault an error is."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bayplan._config import beta
+from bayplan._config.codec import decode
+from bayplan._config.configuration import Configuration, resolve
+from bayplan._config.policy import apply_policy
+from bayplan._config.policy_schema import Policy
+from bayplan._config.registry import PluginSource, Registry
+from bayplan._config.schema import API_VERSION, KIND, File
+from bayplan._documents import parse_documents
+from bayplan._documents.text import open_text
+from bayplan._errors import InputError
+
+Source = str | Path | Mapping[str, Any]
+
+POLICY_KEY = "policy.cfg"
+
+
+class _Document(NamedTuple):
+    name: str
+    fields: Mapping[str, Any]
+
+
+def load_configuration(
+    source: Source | None = None,
+    *,
+    plugins: Iterable[PluginSource] = (),
+    policy: Source | None = None,
+    convert: bool = False,
+) -> Configuration:
+    """Read and check a KubeSchedulerConfiguration, given as a path or as parsed data.
+
+    `plugins` are enabled in every profile that has no say about them. `policy` is a legacy Policy,
+    a ConfigMap that holds one, or that ConfigMap's data. With `convert`, `source` may also be a
+    beta version or a Policy.
+    """
+    registry = Registry(plugins)
+    warnings: list[str] = []
+    config = None if source is None else _read(source, "configuration")
+    legacy = None if policy is None else _read(policy, "policy")
+    if convert and config and not legacy and _is_policy(config):
+        config, legacy = None, config
+
+    with _naming(config):
+        file = _decode_file(config, convert, warnings) if config else File()
+    if legacy:
+        legacy = _unwrap(legacy)
+        with _naming(legacy):
+            if (kind := legacy.fields.get("kind", "Policy")) != "Policy":
+                raise InputError(f"kind: must be Policy, not {kind!r}")
+            file = apply_policy(file, decode(legacy.fields, Policy), warnings)
+    with _naming(config, legacy):
+        return resolve(file, registry, warnings)
+
+
+def _read(source: Source, role: str) -> _Document:
+    if isinstance(source, Mapping):
+        return _Document(role, source)
+    text = open_text(source)
+    return _parse(bytes(text.data), text.source)
+
+
+def _parse(data: bytes, name: str) -> _Document:
+    def refuse_repeats(pairs: list[tuple[str, object]]) -> None:
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1:
+                raise InputError(f"{name}: {key!r} is given twice")
+
+    documents = parse_documents(data, name)  # which refuses a repeated key in YAML only
+    with suppress(json.JSONDecodeError, UnicodeDecodeError):
+        json.loads(data, object_pairs_hook=refuse_repeats)
+    if len(documents) != 1:
+        raise InputError(f"{name}: expected one document, found {len(documents)}")
+    if not isinstance(documents[0], Mapping):
+        raise InputError(f"{name}: expected an object with apiVersion and kind")
+    return _Document(name, documents[0])
+
+
+def _is_policy(document: _Document) -> bool:
+    return document.fields.get("kind") in ("Policy", "ConfigMap")
+
+
+def _unwrap(document: _Document) -> _Document:
+    """The Policy itself, if it came in a ConfigMap."""
+    name, fields = document
+    if fields.get("kind") == "ConfigMap":
+        fields = fields.get("data") or {}
+    elif "kind" in fields or not all(isinstance(value, str) for value in fields.values()):
+        return document  # not a ConfigMap's data either, which is all text
+    if not isinstance(fields, Mapping) or not isinstance(text := fields.get(POLICY_KEY), str):
+        raise InputError(f"{name}: expected a Policy, or a ConfigMap with the key {POLICY_KEY}")
+    return _parse(text.encode(), f"{name} ({POLICY_KEY})")
+
+
+def _decode_file(document: _Document, convert: bool, warnings: list[str]) -> File:
+    version, kind = document.fields.get("apiVersion"), document.fields.get("kind")
+    pointer = f"convert it with `bayplan config {document.name}`"
+    if kind == "Policy":
+        raise InputError(f"this is a legacy Policy, not a {KIND}: {pointer}")
+    if kind != KIND:
+        raise InputError(
+            f"kind: must be {KIND}, " + (f"not {kind!r}" if kind else "and is missing")
+        )
+    if version in beta.VERSIONS:
+        if not convert:
+            raise InputError(f"apiVersion: {version} is no longer read: {pointer}")
+        return beta.convert(document.fields, warnings)
+    if version != API_VERSION:
+        found = f"not {version!r}" if version else "and is missing"
+        raise InputError(f"apiVersion: must be {API_VERSION}, {found}")
+    return decode(document.fields, File)
+
+
+@contextmanager
+def _naming(*documents: _Document | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if names := " with ".join(document.name for document in documents if document):
+            raise InputError(f"{names}: {error}") from error.__cause__
+        raise

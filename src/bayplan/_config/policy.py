@@ -1,0 +1,232 @@
+"""A legacy Policy's predicates and priorities, translated into a v1 profile."""
+
+from typing import Any
+
+from msgspec import structs
+
+from bayplan._config import labels
+from bayplan._config.codec import suggestion
+from bayplan._config.policy_schema import Policy, Predicate, Priority, Ratio
+from bayplan._config.schema import Entry, File, PluginConfig, Plugins, PluginSet, Profile
+from bayplan._config.stock import AVOID_PODS, FIT, NO_SUCCESSOR, STOCK
+from bayplan._errors import InputError
+
+# In the order they ran, whatever the order in the file.
+PREDICATES = {
+    "CheckNodeUnschedulable": ["NodeUnschedulable"],
+    "GeneralPredicates": [FIT, "NodeName", "NodePorts", "NodeAffinity"],
+    "HostName": ["NodeName"],
+    "PodFitsHostPorts": ["NodePorts"],
+    "PodFitsPorts": ["NodePorts"],
+    "MatchNodeSelector": ["NodeAffinity"],
+    "PodFitsResources": [FIT],
+    "NoDiskConflict": ["VolumeRestrictions"],
+    "PodToleratesNodeTaints": ["TaintToleration"],
+    "PodToleratesNodeNoExecuteTaints": ["TaintToleration"],
+    # Node conditions have become taints.
+    "CheckNodeCondition": ["TaintToleration"],
+    "CheckNodeMemoryPressure": ["TaintToleration"],
+    "CheckNodeDiskPressure": ["TaintToleration"],
+    "CheckNodePIDPressure": ["TaintToleration"],
+    "CheckNodeLabelPresence": ["NodeAffinity"],
+    # In-tree volumes now count against their CSI driver's limit.
+    "MaxEBSVolumeCount": ["NodeVolumeLimits"],
+    "MaxGCEPDVolumeCount": ["NodeVolumeLimits"],
+    "MaxCSIVolumeCountPred": ["NodeVolumeLimits"],
+    "MaxAzureDiskVolumeCount": ["NodeVolumeLimits"],
+    "MaxCinderVolumeCount": ["NodeVolumeLimits"],
+    "CheckVolumeBinding": ["VolumeBinding"],
+    "NoVolumeZoneConflict": ["VolumeZone"],
+    "EvenPodsSpread": ["PodTopologySpread"],
+    "MatchInterPodAffinity": ["InterPodAffinity"],
+}
+MANDATORY_PREDICATES = ("CheckNodeUnschedulable", "PodToleratesNodeTaints")
+DEFAULT_PREDICATES = (
+    "GeneralPredicates",
+    "NoDiskConflict",
+    "MaxCSIVolumeCountPred",
+    "CheckVolumeBinding",
+    "NoVolumeZoneConflict",
+    "EvenPodsSpread",
+    "MatchInterPodAffinity",
+)
+
+# Where several map to one plugin, the weight of the first counts.
+PRIORITIES = {
+    "BalancedResourceAllocation": "NodeResourcesBalancedAllocation",
+    "EvenPodsSpreadPriority": "PodTopologySpread",
+    "ImageLocalityPriority": "ImageLocality",
+    "InterPodAffinityPriority": "InterPodAffinity",
+    "LeastRequestedPriority": FIT,
+    "MostRequestedPriority": FIT,
+    "NodeAffinityPriority": "NodeAffinity",
+    "NodePreferAvoidPodsPriority": AVOID_PODS,
+    "RequestedToCapacityRatioPriority": FIT,
+    "SelectorSpreadPriority": "PodTopologySpread",
+    "ServiceSpreadingPriority": "PodTopologySpread",
+    "TaintTolerationPriority": "TaintToleration",
+}
+DEFAULT_PRIORITIES = {
+    "BalancedResourceAllocation": 1,
+    "EvenPodsSpreadPriority": 2,
+    "ImageLocalityPriority": 1,
+    "InterPodAffinityPriority": 1,
+    "LeastRequestedPriority": 1,
+    "NodeAffinityPriority": 1,
+    "SelectorSpreadPriority": 1,
+    "TaintTolerationPriority": 1,
+}
+STRATEGIES = {
+    "LeastRequestedPriority": "LeastAllocated",
+    "MostRequestedPriority": "MostAllocated",
+    "RequestedToCapacityRatioPriority": "RequestedToCapacityRatio",
+}
+
+# A Policy has no word for these, and pods are placed wrongly or not at all without them.
+ALWAYS = (
+    "SchedulingGates",
+    "PrioritySort",
+    "DynamicResources",
+    "DefaultPreemption",
+    "DefaultBinder",
+)
+SCORING_POINTS = ("preScore", "score")
+
+
+def apply_policy(file: File, policy: Policy, warnings: list[str]) -> File:
+    """Give each of the file's profiles the Policy's plugins."""
+    translation = _Translation(policy, warnings)
+    plugins, plugin_config = translation.plugins(), translation.plugin_config()
+    profiles = []
+    for index, profile in enumerate(file.profiles or (Profile(),)):
+        if profile.plugins != Plugins() or profile.plugin_config:
+            raise InputError(
+                f"profiles[{index}] of the configuration has plugins or pluginConfig, which a "
+                "Policy would replace: convert the Policy with `bayplan config`, and merge the two"
+            )
+        profiles.append(structs.replace(profile, plugins=plugins, plugin_config=plugin_config))
+    extenders = file.extenders + policy.v1_extenders()
+    try:
+        return structs.replace(file, profiles=tuple(profiles), extenders=extenders)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+class _Translation:
+    def __init__(self, policy: Policy, warnings: list[str]) -> None:
+        self.policy = policy
+        self.warn = warnings.append
+        self.predicates = set(MANDATORY_PREDICATES)
+        self.priorities: dict[str, int] = {}
+        self.ratio = Ratio()
+        self.required: dict[bool, list[str]] = {True: [], False: []}  # labels, by presence
+        self.preferred: dict[bool, list[str]] = {True: [], False: []}
+        self.label_weights: list[int] = []
+
+        if policy.predicates is None:
+            self.predicates.update(DEFAULT_PREDICATES)
+        for index, predicate in enumerate(policy.predicates or ()):
+            self._add_predicate(predicate, f"predicates[{index}]")
+        if policy.priorities is None:
+            self.priorities = DEFAULT_PRIORITIES
+            self.warn("NodePreferAvoidPodsPriority, once a default, is off unless it is listed")
+        for index, priority in enumerate(policy.priorities or ()):
+            self._add_priority(priority, f"priorities[{index}]")
+        if policy.always_check_all_predicates:
+            self.warn("alwaysCheckAllPredicates: no effect: a node reports its first failure only")
+
+    def plugins(self) -> Plugins:
+        by_point: dict[str, list[Entry]] = {}
+        filters = [name for key in PREDICATES if key in self.predicates for name in PREDICATES[key]]
+        for name in dict.fromkeys([*filters, *ALWAYS]):
+            for point in STOCK[name].points.difference(SCORING_POINTS):
+                by_point.setdefault(point, []).append(Entry(name))
+        for name, weight in self._weights().items():
+            if name in STOCK and "preScore" in STOCK[name].points:
+                by_point.setdefault("preScore", []).append(Entry(name))
+            by_point.setdefault("score", []).append(Entry(name, weight))
+        sets = {point: PluginSet(tuple(entries)) for point, entries in by_point.items()}
+        return Plugins.of(sets | {"multiPoint": PluginSet(disabled=(Entry("*"),))})
+
+    def plugin_config(self) -> tuple[PluginConfig, ...]:
+        args: dict[str, Any] = {}
+        if strategy := self._strategy():
+            args[FIT] = {"scoringStrategy": strategy}
+        if weight := self.policy.hard_pod_affinity_symmetric_weight:
+            args["InterPodAffinity"] = {"hardPodAffinityWeight": weight}
+        spreading = {key for key in self.priorities if PRIORITIES[key] == "PodTopologySpread"}
+        if spreading == {"EvenPodsSpreadPriority"}:
+            # It scored the pods' own constraints only. Default spreading was the other two's job.
+            args["PodTopologySpread"] = {"defaultingType": "List"}
+        rules = (self.required[True], self.required[False])
+        wishes = (self.preferred[True], self.preferred[False])
+        if affinity := labels.LabelRules(*map(tuple, rules + wishes)).added_affinity():
+            args["NodeAffinity"] = {"addedAffinity": affinity}
+        return tuple(PluginConfig(name, value) for name, value in args.items())
+
+    def _add_predicate(self, predicate: Predicate, path: str) -> None:
+        name, argument = predicate.name, predicate.argument
+        if argument and argument.labels_presence:
+            self.predicates.add("CheckNodeLabelPresence")
+            self.required[argument.labels_presence.presence] += argument.labels_presence.labels
+        elif argument or name == "CheckServiceAffinity":
+            raise _no_counterpart(path, f"{name} (serviceAffinity)", "ServiceAffinity")
+        elif name in PREDICATES:
+            self.predicates.add(name)
+        else:
+            raise InputError(
+                f"{path}: there is no predicate {name!r}{suggestion(name, PREDICATES)}"
+            )
+
+    def _add_priority(self, priority: Priority, path: str) -> None:
+        name, argument = priority.name, priority.argument
+        if argument and argument.label_preference:
+            wish = argument.label_preference
+            self.preferred[wish.presence].append(wish.label)
+            self.label_weights.append(priority.weight)
+            if len(set(self.label_weights)) > 1:
+                raise InputError(f"{path}.weight: every labelPreference must have the same weight")
+            self.warn(labels.INEXACT)
+        elif argument and argument.requested_to_capacity_ratio_arguments:
+            if "RequestedToCapacityRatioPriority" in self.priorities:
+                raise InputError(f"{path}: only one requestedToCapacityRatioArguments is allowed")
+            self.ratio = argument.requested_to_capacity_ratio_arguments
+            self.priorities["RequestedToCapacityRatioPriority"] = priority.weight
+        elif argument:
+            raise _no_counterpart(path, f"{name} (serviceAntiAffinity)", "ServiceAffinity")
+        elif name == "ResourceLimitsPriority":
+            raise _no_counterpart(path, name, "NodeResourceLimits")
+        elif name == "RequestedToCapacityRatioPriority":
+            raise InputError(f"{path}: {name} needs argument.requestedToCapacityRatioArguments")
+        elif name in PRIORITIES:
+            self.priorities[name] = priority.weight
+        elif name != "EqualPriority":  # which gave every node the same score
+            raise InputError(f"{path}: there is no priority {name!r}{suggestion(name, PRIORITIES)}")
+
+    def _weights(self) -> dict[str, int]:
+        weights: dict[str, int] = {}
+        for key, name in PRIORITIES.items():
+            if key in self.priorities:
+                weights.setdefault(name, self.priorities[key])
+        if self.label_weights:
+            weights["NodeAffinity"] = max(weights.get("NodeAffinity", 0), sum(self.label_weights))
+        return weights
+
+    def _strategy(self) -> dict[str, Any] | None:
+        chosen = [key for key in STRATEGIES if key in self.priorities]
+        if len(chosen) > 1:
+            raise InputError(
+                f"priorities: {' and '.join(chosen)} have no counterpart together, "
+                f"because {FIT} scores by one strategy: keep one"
+            )
+        if not chosen:
+            return None
+        strategy: dict[str, Any] = {"type": STRATEGIES[chosen[0]]}
+        if chosen == ["RequestedToCapacityRatioPriority"]:
+            strategy["resources"] = self.ratio.resources
+            strategy["requestedToCapacityRatio"] = {"shape": self.ratio.shape}
+        return strategy
+
+
+def _no_counterpart(path: str, what: str, plugin: str) -> InputError:
+    return InputError(f"{path}: {what} has no counterpart today; {NO_SUCCESSOR[plugin]}")

@@ -1,0 +1,77 @@
+"""Which class a plugin's name stands for: built in, given with --plugin, or installed."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from bayplan._config import discovery
+from bayplan._config.codec import suggestion
+from bayplan._config.stock import NO_SUCCESSOR, STOCK, SUCCESSORS
+from bayplan._errors import InputError
+from bayplan._framework import Plugin, points_of
+from bayplan._plugins import BUILT_IN
+
+PluginSource = str | Path | type[Plugin]
+
+
+class Registry:
+    def __init__(self, sources: Iterable[PluginSource] = ()) -> None:
+        self._classes = dict(BUILT_IN)
+        self.requested: dict[str, type[Plugin]] = {}
+        """What --plugin asked for, in order."""
+        for source in dict.fromkeys(map(_canonical, sources)):
+            for plugin in _classes_of(source):
+                self._request(plugin)
+
+    def __getitem__(self, name: str) -> type[Plugin]:
+        return self._classes[name]
+
+    def knows(self, name: str) -> bool:
+        if name not in self._classes and (plugin := discovery.installed(name)):
+            self._classes[name] = plugin
+        return name in self._classes
+
+    def points(self, name: str) -> frozenset[str]:
+        return STOCK[name].points if name in STOCK else points_of(self[name])
+
+    def why_unknown(self, name: str) -> str:
+        if name in SUCCESSORS:
+            return f"{name} was removed from Kubernetes; {SUCCESSORS[name]} does its job"
+        if name in NO_SUCCESSOR:
+            return f"{name} was removed from Kubernetes with no counterpart; {NO_SUCCESSOR[name]}"
+        close = suggestion(name, [*self._classes, *discovery.installed_names()])
+        advice = close or "; load its file with --plugin, or install its package"
+        return f"there is no plugin {name!r}{advice}"
+
+    def _request(self, plugin: type[Plugin]) -> None:
+        holder = self._classes.setdefault(plugin.name, plugin)
+        if holder is not plugin:
+            other = "a built-in plugin" if plugin.name in BUILT_IN else discovery.origin(holder)
+            raise InputError(
+                f"{discovery.origin(plugin)} and {other} are both named {plugin.name!r}: "
+                "rename the class, or set its `name`"
+            )
+        if not points_of(plugin):
+            raise InputError(
+                f"{discovery.origin(plugin)} has no hook such as filter or score: add one, or "
+                "start its name with an underscore if it is a base class"
+            )
+        if not isinstance(plugin.weight, int) or not 0 < plugin.weight < 2**31:
+            raise InputError(f"{discovery.origin(plugin)}: weight must be a positive integer")
+        self.requested[plugin.name] = plugin
+
+
+def _canonical(source: PluginSource) -> PluginSource:
+    """A file as one Path however it was spelt, so that it is run once."""
+    if isinstance(source, str) and all(part.isidentifier() for part in source.split(".")):
+        return Path(source).resolve() if source.endswith(".py") else source
+    return Path(source).resolve() if isinstance(source, str | Path) else source
+
+
+def _classes_of(source: PluginSource) -> list[type[Plugin]]:
+    if isinstance(source, Path):
+        return discovery.from_file(source)
+    if isinstance(source, str):
+        return [BUILT_IN[source]] if source in BUILT_IN else discovery.from_name(source)
+    if not discovery.is_plugin(source):
+        raise InputError(f"{source!r} is not a plugin: pass a subclass of Plugin, file or module")
+    return [source]

@@ -1,0 +1,83 @@
+"""From a path to its documents, in whichever format they are."""
+
+import io
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bayplan._documents import json_reader
+from bayplan._documents.entries import Document, Entry, Item, Warn, entries
+from bayplan._documents.text import IN_MEMORY_BYTES, STDIN, Text, files_in, open_text, stream_text
+from bayplan._errors import InputError
+
+T = TypeVar("T")
+
+
+def read_documents(path: str | Path) -> list[Any]:
+    """The documents in a file, a folder or `-`, as plain values.
+
+    Empty documents are left out, and a key that is given twice in YAML is an error.
+    """
+    return [value for file in _files(path) for value in _values(open_text(file))]
+
+
+def parse_documents(data: bytes, source: str) -> list[Any]:
+    """Like `read_documents`. `source` names the data in errors."""
+    return _values(stream_text(io.BytesIO(data), source))
+
+
+def read_entries(path: str | Path, warn: Warn) -> Iterator[Entry]:
+    """The Kubernetes objects in a file, a folder or `-`, with lists flattened."""
+
+    def from_yaml(text: Text) -> Iterator[Item | Document]:
+        from bayplan._documents import yaml_reader
+
+        return yaml_reader.parts(text, warn)
+
+    for file in _files(path):
+        text = open_text(file)
+        empty = True
+        for entry in entries(_either(text, json_reader.parts, from_yaml)):
+            empty = False
+            if entry.kind or file == path or (entry.api_version and b'"spec"' in bytes(entry.json)):
+                yield entry
+            else:  # folders also hold values.yaml, package.json and the like
+                warn(f"{entry.place}: passed over, as it has no kind")
+        if empty:
+            warn(f"{text.source} holds no objects")
+
+
+def _files(path: str | Path) -> list[str | Path]:
+    try:
+        is_folder = path not in (STDIN, "") and Path(path).is_dir()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    return [*files_in(Path(path))] if is_folder else [path]
+
+
+def _values(text: Text) -> list[Any]:
+    def refuse(warning: str) -> None:
+        raise InputError(warning.removesuffix(", and only the last counts"))
+
+    def from_yaml(text: Text) -> Iterator[Any]:
+        from bayplan._documents import yaml_reader
+
+        return yaml_reader.values(text, refuse)
+
+    return [value for value in _either(text, json_reader.values, from_yaml) if value is not None]
+
+
+def _either(
+    text: Text, from_json: Callable[[Text], Iterator[T]], from_yaml: Callable[[Text], Iterator[T]]
+) -> Iterable[T]:
+    if not json_reader.looks_like_json(text):
+        return from_yaml(text)
+    if len(text.data) > IN_MEMORY_BYTES:
+        return from_json(text)
+    try:
+        return list(from_json(text))
+    except InputError as json_error:
+        try:
+            return list(from_yaml(text))  # YAML in flow style begins with a brace too
+        except InputError:
+            raise json_error from None

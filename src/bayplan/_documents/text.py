@@ -1,0 +1,173 @@
+"""Files as UTF-8, however they were compressed or encoded, without holding big ones in memory."""
+
+import codecs
+import io
+import mmap
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+from bayplan._documents.limits import MAX_FILE_BYTES, MIB
+from bayplan._errors import InputError
+
+STDIN = "-"
+SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
+IN_MEMORY_BYTES = 8 * MIB
+
+_GZIP = b"\x1f\x8b"
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),  # ahead of UTF-16, whose mark it begins with
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+class Text:
+    """UTF-8 that is read from front to back. Long texts are mapped from disk."""
+
+    def __init__(self, data: bytes | mmap.mmap, source: str) -> None:
+        self.data = data
+        self.source = source
+        self._released = 0
+
+    def release(self, offset: int) -> None:
+        """Give back the memory behind `offset`. It can still be read, from the page cache."""
+        if offset - self._released < IN_MEMORY_BYTES or not isinstance(self.data, mmap.mmap):
+            return
+        if sys.platform != "win32":
+            self.data.madvise(mmap.MADV_DONTNEED, 0, offset - offset % mmap.PAGESIZE)
+        self._released = offset
+
+    def line_at(self, offset: int) -> int:
+        pieces = (self.data[at : min(at + MIB, offset)] for at in range(0, offset, MIB))
+        return 1 + sum(piece.count(b"\n") for piece in pieces)
+
+    def line(self, number: int) -> bytes:
+        """The start of a line, for a closer look at an error."""
+        start = 0
+        for _ in range(number - 1):
+            start = self.data.find(b"\n", start) + 1 or len(self.data)
+        return self.data[start : start + 200].partition(b"\n")[0]
+
+    def error(self, line: int, cause: str) -> InputError:
+        return InputError(f"{self.source}, line {line}: {cause}")
+
+
+def files_in(folder: Path) -> list[Path]:
+    """The YAML and JSON files at any depth, in name order, hidden ones left out."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: {error.strerror}")
+
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += (
+            Path(parent, name)
+            for name in sorted(names)
+            if not name.startswith(".") and name.lower().removesuffix(".gz").endswith(SUFFIXES)
+        )
+    if not found:
+        raise InputError(f"{folder}: this folder has no .yaml, .yml or .json file")
+    return found
+
+
+def open_text(path: str | Path) -> Text:
+    source = "standard input" if path == STDIN else str(path)
+    try:
+        if path == STDIN:
+            return stream_text(sys.stdin.buffer, source)
+        with Path(path).open("rb") as file:
+            status = os.fstat(file.fileno())
+            _check_size(status.st_size, source)
+            if stat.S_ISREG(status.st_mode) and status.st_size > IN_MEMORY_BYTES:
+                start = file.peek(4)
+                if not start.startswith(_GZIP) and _encoding(start) is None:
+                    return Text(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), source)
+            return stream_text(file, source)
+    except OSError as error:
+        raise InputError(f"{source}: {error.strerror or error}") from None
+
+
+def stream_text(stream: BinaryIO, source: str) -> Text:
+    start, chunks = _peek(iter(partial(stream.read, MIB), b""))
+    if start.startswith(_GZIP):
+        start, chunks = _peek(_decompress(_store(chunks, source), source))
+    if encoding := _encoding(start):
+        chunks = _transcode(chunks, encoding, source)
+    return Text(_store(chunks, source), source)
+
+
+def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    first = next(chunks, b"")
+    return first, chain([first], chunks)
+
+
+def _encoding(start: bytes) -> str | None:
+    """The codec for text that begins like this, or None for plain UTF-8."""
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if start.startswith(mark):
+            return encoding
+    # Both formats begin with ASCII, so zero bytes give away UTF-16 that lacks its mark.
+    match [byte == 0 for byte in start[:4]]:
+        case [False, True, False, True]:
+            return "utf-16-le"
+        case [True, False, True, False]:
+            return "utf-16-be"
+    return None
+
+
+def _decompress(data: bytes | mmap.mmap, source: str) -> Iterator[bytes]:
+    import gzip
+    import zlib
+
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data) if isinstance(data, bytes) else data) as file:
+            yield from iter(partial(file.read, MIB), b"")
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{source}: the gzip data is damaged or cut short ({error})") from None
+
+
+def _transcode(chunks: Iterator[bytes], encoding: str, source: str) -> Iterator[bytes]:
+    if encoding == "utf-8-sig":  # the readers report bad bytes, with their line
+        yield next(chunks).removeprefix(codecs.BOM_UTF8)
+        yield from chunks
+        return
+    try:
+        for piece in codecs.iterdecode(chunks, encoding):
+            yield piece.encode()
+    except UnicodeError as error:
+        raise InputError(f"{source}: this is not valid {encoding.upper()} ({error})") from None
+
+
+def _store(chunks: Iterator[bytes], source: str) -> bytes | mmap.mmap:
+    """All the chunks in one buffer: memory if they are few, else a nameless temporary file."""
+    held = bytearray()
+    for chunk in chunks:
+        held += chunk
+        if len(held) > IN_MEMORY_BYTES:
+            break
+    else:
+        return bytes(held)
+
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        file.write(held)
+        for chunk in chunks:
+            _check_size(file.tell() + len(chunk), source)
+            file.write(chunk)
+        file.flush()
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _check_size(size: int, source: str) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{source}: larger than the limit of {MAX_FILE_BYTES >> 30} GiB")

@@ -1,0 +1,126 @@
+"""Calls scheduler extenders over HTTP and HTTPS."""
+
+import ssl
+from collections.abc import Iterable
+from functools import cache
+from ipaddress import ip_address
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+
+from bayplan._config import ExtenderSpec
+from bayplan._config.schema import ExtenderTls
+from bayplan._errors import InputError
+from bayplan._framework import SchedulingError
+from bayplan._pem import load_key_pair
+
+# A reply repeats at most the nodes that were sent, so one this much longer is a runaway.
+_REPLY_ALLOWANCE = 64 << 20
+
+
+class ExtenderCaller:
+    """Use it from one event loop."""
+
+    def __init__(self, extenders: Iterable[ExtenderSpec] = (), *, keep_open: bool = True) -> None:
+        """The certificates of `extenders` are read now, and a bad one is an `InputError`.
+
+        Without `keep_open`, no connection outlasts the calls under way, so none needs closing.
+        """
+        self._keep_open, self._calls = keep_open, 0
+        self._session: aiohttp.ClientSession | None = None
+        self._tls = {spec: _tls_context(spec) for spec in extenders}
+
+    async def call(self, spec: ExtenderSpec, verb: str, body: bytes) -> bytes:
+        """POST JSON and return the reply's body. Any failure is a `SchedulingError`."""
+        url = f"{spec.url_prefix.rstrip('/')}/{verb}"
+        self._calls += 1
+        try:
+            return await self._post(spec, verb, url, body)
+        except TimeoutError:
+            cause = f"no reply within its httpTimeout of {spec.http_timeout:g}s"
+        except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
+            cause = "urlPrefix must be an http:// or https:// address"
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            cause = str(error) or type(error).__name__
+        finally:
+            self._calls -= 1
+            if not (self._keep_open or self._calls):
+                await self.close()
+        raise SchedulingError(f"failed {verb} with extender at URL {url}: {cause}")
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            await session.close()
+
+    async def _post(self, spec: ExtenderSpec, verb: str, url: str, body: bytes) -> bytes:
+        if spec not in self._tls:
+            self._tls[spec] = _tls_context(spec)
+        if self._session is None:
+            # No limit: time spent waiting for a connection would count against httpTimeout.
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+        server_name = spec.tls_config.server_name if spec.tls_config else ""
+        async with self._session.post(
+            url,
+            data=aiohttp.BytesPayload(body, content_type="application/json"),
+            proxy=_proxy_for(spec.url_prefix),
+            ssl=self._tls[spec],
+            server_hostname=server_name if server_name and url.startswith("https:") else None,
+            timeout=aiohttp.ClientTimeout(spec.http_timeout if spec.http_timeout > 0 else None),
+        ) as response:
+            if response.status != 200:
+                raise SchedulingError(
+                    f"failed {verb} with extender at URL {url}, code {response.status}"
+                )
+            reply = bytearray()
+            async for chunk in response.content.iter_any():
+                reply += chunk
+                if len(reply) > 4 * len(body) + _REPLY_ALLOWANCE:
+                    raise ValueError(f"its reply has not ended after {len(reply) >> 20} MiB")
+            return bytes(reply)
+
+
+@cache
+def _proxy_for(url: str) -> str | None:
+    """From HTTP_PROXY, HTTPS_PROXY and NO_PROXY. As in Go, a sidecar is always called directly."""
+    address = urlsplit(url)
+    host = address.hostname or ""
+    try:
+        local = ip_address(host).is_loopback
+    except ValueError:
+        local = host == "localhost"
+    return None if local or proxy_bypass(address.netloc) else getproxies().get(address.scheme)
+
+
+def _tls_context(spec: ExtenderSpec) -> ssl.SSLContext:
+    tls = spec.tls_config or ExtenderTls()
+    try:
+        authority = _pem(tls.ca_data, tls.ca_file)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        # As in kube-scheduler, enableHTTPS without an authority verifies nothing.
+        if tls.insecure or (spec.enable_https and not authority):
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        elif authority:
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+        else:
+            context.load_default_certs()
+        certificate, key = _pem(tls.cert_data, tls.cert_file), _pem(tls.key_data, tls.key_file)
+        if certificate and key:
+            load_key_pair(context, certificate, key)
+    except (OSError, ValueError) as error:
+        raise InputError(f"extender {spec.url_prefix}: cannot use tlsConfig: {error}") from None
+    return context
+
+
+def _pem(data: bytes | None, path: str) -> bytes:
+    if data or not path:
+        return data or b""
+    if not (content := Path(path).read_bytes()):
+        raise ValueError(f"{path} is empty")
+    return content

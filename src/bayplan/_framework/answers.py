@@ -1,0 +1,87 @@
+"""What a hook may answer, besides None for "no objection"."""
+
+from collections.abc import Collection, Sequence
+from enum import Enum
+from typing import Any, Final
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from bayplan._cluster import Mask
+from bayplan._errors import ApiError
+from bayplan._objects import Pod
+
+MAX_SCORE: Final = 100
+
+Scores = NDArray[np.integer[Any]] | NDArray[np.floating[Any]] | int
+"""A number for each node, or one for all. Fractions are dropped."""
+
+
+class Skip(Enum):
+    SKIP = "skip"
+
+
+SKIP: Final = Skip.SKIP
+"""This plugin has nothing to do for this pod in the hooks that follow."""
+
+
+class Reject(msgspec.Struct, frozen=True, eq=False, gc=False):
+    """The pod cannot go there, which is no fault. A fault is an exception."""
+
+    reason: str
+    """Joins the pod's FailedScheduling message, after the number of nodes that it holds for."""
+    where: Mask | None = None
+    """In `filter`, the nodes that are rejected; None for all of them."""
+    resolvable: bool | Mask = True
+    """Whether evicting pods from the node could help."""
+
+
+Rejects = Reject | Sequence[Reject] | None
+
+
+class Only(msgspec.Struct, frozen=True):
+    """From `pre_filter`: no other nodes need to be looked at."""
+
+    nodes: Collection[str]
+
+
+class Wait(msgspec.Struct, frozen=True):
+    """From `permit`: hold the pod's room until it is allowed or rejected, at most 15 minutes."""
+
+    seconds: float
+
+
+class Nominate(msgspec.Struct, frozen=True):
+    """From `post_filter`: the node where room is being made for the pod.
+
+    A node of None withdraws the pod's nomination, gives `reason`, and lets the next plugin try.
+    """
+
+    node: str | None
+    victims: Sequence[Pod] = ()
+    broken_budgets: Sequence[str] = ()
+    reason: str = ""
+
+
+class SchedulingError(Exception):
+    """A fault that its message explains in full, so it is reported without a traceback."""
+
+
+class WrongAnswer(Exception):
+    """A hook answered with something that it may not. That is a bug, so it is logged as one."""
+
+
+class PluginError(SchedulingError):
+    """A plugin raised an exception or gave an answer that makes no sense."""
+
+    def __init__(self, plugin: str, hook: str, cause: Exception) -> None:
+        self.plugin = plugin
+        self.expected = isinstance(cause, SchedulingError | ApiError)
+        plain = self.expected or isinstance(cause, WrongAnswer)
+        detail = str(cause) if plain else f"{type(cause).__name__}: {cause}"
+        point = hook.title().replace("_", "")
+        # Upstream words this one point differently.
+        who = f'"{plugin}" filter plugin' if hook == "filter" else f'{point} plugin "{plugin}"'
+        super().__init__(f"running {who}: {detail}")
+        self.__cause__ = cause

@@ -1,0 +1,182 @@
+"""Turns the plain hooks into column ones, and checks what users' plugins answer."""
+
+from collections.abc import Callable, Sequence
+from math import isfinite, isnan
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from bayplan._cluster import Nodes
+from bayplan._objects import Pod
+
+from .answers import MAX_SCORE, Nominate, Only, Reject, Scores, Skip, Wait, WrongAnswer
+from .cycle import Cycle
+from .plugin import Plugin, overrides
+
+Hook = Callable[..., Any]
+
+ANSWERS: dict[str, tuple[type, ...]] = {
+    "pre_enqueue": (Reject,),
+    "pre_filter": (Reject, Only, Skip),
+    "post_filter": (Nominate, Reject),
+    "pre_score": (Skip,),
+    "reserve": (Reject, Skip),
+    "permit": (Reject, Wait),
+    "pre_bind": (Reject,),
+    "bind": (Reject, Skip),
+}
+
+# Read as unsigned bits, a score that is negative or NaN is huge, so one pass checks both ends.
+_TOP_BITS = {
+    np.dtype(kind): np.array(MAX_SCORE, kind).view(np.uint64).item()
+    for kind in (np.int64, np.float64)
+}
+
+
+def column_filter(plugin: Plugin) -> Hook:
+    if not overrides(type(plugin), "filter_node"):
+        return plugin.filter
+    judge = plugin.filter_node
+
+    def filter_each(cycle: Cycle, nodes: Nodes) -> list[Reject]:
+        indexes: dict[tuple[str, bool], list[int]] = {}
+        for index, node in enumerate(nodes):
+            if (answer := judge(cycle, node)) is not None:
+                if type(answer) is not Reject:
+                    raise _wrong(answer, "a Reject or None")
+                indexes.setdefault((answer.reason, bool(answer.resolvable)), []).append(index)
+        rejects = []
+        for (reason, resolvable), some in indexes.items():
+            where = np.zeros(len(nodes), np.bool_)
+            where[some] = True
+            rejects.append(Reject(reason, where, resolvable))
+        return rejects
+
+    return filter_each
+
+
+def column_score(plugin: Plugin, checked: bool) -> Hook:
+    """Score and normalize in one step."""
+    plain, normalizes = (overrides(type(plugin), h) for h in ("score_node", "normalize_score"))
+    if not (plain or normalizes or checked):
+        return plugin.score
+    judge = plugin.score_node
+
+    def score(cycle: Cycle, nodes: Nodes) -> Scores:
+        scores: Any = [judge(cycle, n) for n in nodes] if plain else plugin.score(cycle, nodes)
+        scores = _numbers(scores, len(nodes))
+        if normalizes:
+            scores = np.broadcast_to(scores, len(nodes)).copy()
+            scores = _numbers(plugin.normalize_score(cycle, scores), len(nodes))
+        return _in_range(scores, nodes)
+
+    return score
+
+
+def comparable_keys(sort_key: Hook) -> Hook:
+    """One key that cannot be compared with the others would jam the whole queue."""
+    is_text: dict[int, bool] = {}
+
+    def checked(pod: Pod, since: float) -> tuple[Any, ...]:
+        answer = sort_key(pod, since)
+        key = answer if isinstance(answer, tuple) else (answer,)
+        for part in key:  # First, or a bad key would set the types for all that follow.
+            if not (isinstance(part, str) or (isinstance(part, Real) and not isnan(part))):
+                raise _wrong(answer, "a tuple of numbers and strings")
+        for place, part in enumerate(key):
+            if is_text.setdefault(place, text := isinstance(part, str)) != text:
+                raise _wrong(answer, "the same types as for other pods")
+        return key
+
+    return checked
+
+
+def check_answer(hook: str, answer: Any, arguments: Sequence[Any]) -> Any:
+    if hook == "filter":
+        return _rejects(answer, len(arguments[1]))
+    if answer is None or hook not in ANSWERS:
+        return answer
+    if not isinstance(answer, ANSWERS[hook]):
+        names = ["SKIP" if kind is Skip else kind.__name__ for kind in ANSWERS[hook]]
+        raise _wrong(answer, f"{', '.join(names)} or None")
+    if isinstance(answer, Reject):
+        if answer.where is not None or not isinstance(answer.resolvable, bool):
+            raise WrongAnswer("only filter may answer with a Reject that holds a mask")
+        _check_reason(answer)
+    if isinstance(answer, Wait) and not (isfinite(answer.seconds) and answer.seconds >= 0):
+        raise _wrong(answer, "a wait of zero or more seconds")
+    if isinstance(answer, Nominate):
+        if not isinstance(answer.node, str | None):
+            raise _wrong(answer.node, "Nominate with the name of a node, or None")
+        if not all(isinstance(victim, Pod) for victim in answer.victims):
+            raise _wrong(answer.victims, "Nominate with victims that are pods")
+    if isinstance(answer, Only):
+        if isinstance(answer.nodes, str):
+            raise _wrong(answer, "Only with a list of node names")
+        return Only(frozenset(answer.nodes))
+    return answer
+
+
+def _rejects(answer: Any, size: int) -> list[Reject]:
+    rejects = [] if answer is None else answer if isinstance(answer, list | tuple) else [answer]
+    checked = []
+    for reject in rejects:
+        if not isinstance(reject, Reject):
+            raise _wrong(reject, 'Reject("why", where=mask), a list of those, or None')
+        _check_reason(reject)
+        where = None if reject.where is None else _mask(reject.where, "where", size)
+        resolvable = reject.resolvable
+        if np.ndim(resolvable):
+            checked.append(Reject(reject.reason, where, _mask(resolvable, "resolvable", size)))
+        else:
+            checked.append(Reject(reject.reason, where, bool(resolvable)))
+    return checked
+
+
+def _check_reason(reject: Reject) -> None:
+    if not isinstance(reject.reason, str) or not reject.reason:
+        raise _wrong(reject.reason, "a Reject whose first argument is the reason, as text")
+
+
+def _mask(value: Any, field: str, size: int) -> Any:
+    mask = np.array(value)
+    if mask.shape != (size,) or (size and mask.dtype != np.bool_):
+        raise WrongAnswer(
+            f"Reject.{field} must hold one bool for each of {size} nodes, "
+            f"not {mask.dtype} of shape {mask.shape}"
+        )
+    return mask.astype(np.bool_, copy=False)
+
+
+def _numbers(answer: Any, size: int) -> Any:
+    scores = np.asarray(answer)
+    if scores.dtype.kind not in "iuf":
+        each = answer if isinstance(answer, list) else ()
+        raise _wrong(next((one for one in each if not isinstance(one, Real)), answer), "numbers")
+    if scores.shape not in ((), (size,)):
+        raise WrongAnswer(f"answered with shape {scores.shape} for {size} nodes")
+    return scores
+
+
+def _in_range(scores: Any, nodes: Nodes) -> Scores:
+    valid = False
+    if top := _TOP_BITS.get(scores.dtype):
+        bits = scores.view(np.uint64)
+        valid = bits.item(bits.argmax()) <= top
+    if not (valid or (scores.min() >= 0 and scores.max() <= MAX_SCORE)):
+        every = np.broadcast_to(scores, len(nodes))
+        index = int(np.argmin((every >= 0) & (every <= MAX_SCORE)))
+        raise WrongAnswer(
+            f"gave node {nodes[index].name} the score {every[index]}; "
+            f"a score must be from 0 to {MAX_SCORE}"
+        )
+    if not scores.ndim:
+        return int(scores)
+    whole: Scores = scores if scores.dtype == np.int64 else np.trunc(scores, dtype=np.float64)
+    return whole
+
+
+def _wrong(answer: Any, wanted: str) -> WrongAnswer:
+    got = "a bare array" if isinstance(answer, np.ndarray) else f"{answer!r:.80}"
+    return WrongAnswer(f"answered with {got}; expected {wanted}")

@@ -1,0 +1,157 @@
+"""How a plugin reaches the scheduler and the cluster: `self.handle`."""
+
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from random import Random
+from typing import Any, Literal, Protocol, TypeVar
+
+import msgspec
+
+from bayplan._cluster import Node, Nodes, Store
+from bayplan._objects import Kind, Pod
+
+from .cycle import Cycle
+from .events import Event
+from .verdict import Verdict
+
+T = TypeVar("T")
+Document = dict[str, Any]
+
+
+class Api(Protocol):
+    """The API server or, offline, a stand-in that changes only the simulation.
+
+    A refusal raises `ApiError`. What is written reaches the stores between cycles.
+    """
+
+    async def get(self, kind: Kind[Any], name: str, namespace: str = "") -> Document: ...
+
+    async def create(self, kind: Kind[Any], body: Mapping[str, Any]) -> Document: ...
+
+    async def patch(
+        self,
+        kind: Kind[Any],
+        name: str,
+        namespace: str,
+        patch: Mapping[str, Any],
+        *,
+        subresource: Literal["", "status"] = "",
+    ) -> Document:
+        """A JSON merge patch. A `metadata.resourceVersion` or `uid` in it is a precondition."""
+
+    async def delete(
+        self, kind: Kind[Any], name: str, namespace: str = "", *, uid: str = ""
+    ) -> None: ...
+
+    async def bind(self, pod: Pod, node_name: str) -> None:
+        """Raises only once it is known that the pod was not bound to that node."""
+
+    def record(
+        self,
+        pod: Pod,
+        reason: str,
+        note: str,
+        *,
+        action: str,
+        warning: bool = False,
+        related: Pod | None = None,
+    ) -> None:
+        """Write an Event about a pod, some time soon. It comes from the profile that
+        `related`, or else `pod`, names."""
+
+
+class WaitingPod(Protocol):
+    """A pod that holds its room at Permit."""
+
+    @property
+    def pod(self) -> Pod: ...
+
+    def allow(self, plugin: str) -> None:
+        """The pod goes on to be bound once every plugin that made it wait has allowed it."""
+
+    def reject(self, plugin: str, reason: str) -> None: ...
+
+
+class Candidate(msgspec.Struct, frozen=True):
+    """A node where evicting these pods, most important first, would make room."""
+
+    node: str
+    victims: Sequence[Pod]
+    budget_violations: int = 0
+
+
+class Handle(Protocol):
+    @property
+    def profile(self) -> str:
+        """The schedulerName that this plugin serves."""
+
+    @property
+    def offline(self) -> bool: ...
+
+    @property
+    def api(self) -> Api: ...
+
+    @property
+    def random(self) -> Random:
+        """Seeded by `--seed`."""
+
+    @property
+    def nodes(self) -> Nodes:
+        """All nodes, as they are now."""
+
+    def node(self, name: str) -> Node | None: ...
+
+    def now(self) -> float:
+        """Seconds since the epoch; virtual when offline."""
+
+    def watch(
+        self,
+        kind: Kind[T],
+        on_change: Callable[[Event[T]], None] | None = None,
+        *,
+        whole: bool = False,
+    ) -> Store[T]:
+        """The objects of a kind, kept current. Call this in the plugin's `__init__`.
+
+        `on_change` runs between cycles. With `whole`, pods or nodes keep every field.
+        """
+
+    def filter(self, cycle: Cycle, nodes: Nodes) -> Verdict:
+        """Run the profile's filters on a view, allowing for nominated pods."""
+
+    def nomination(self, pod: Pod) -> str:
+        """The node that a pending pod is nominated for, or ""."""
+
+    def nominated(self, node_name: str) -> Sequence[Pod]: ...
+
+    def clear_nomination(self, pod: Pod) -> None: ...
+
+    def waiting(self) -> Collection[WaitingPod]: ...
+
+    def activate(self, pods: Iterable[Pod], *, after_backoff: bool = False) -> None:
+        """Have these pending pods tried again, whatever they are waiting for: at once, or once
+        their backoff has run out."""
+
+    async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
+        """Preempt a pod. One whose binding has not been sent is rejected instead of deleted."""
+
+    @property
+    def reviews_victims(self) -> bool:
+        """Whether any extender wants a say in preemption."""
+
+    async def review_victims(self, pod: Pod, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """The candidates, as the extenders leave them."""
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run work that will end beside the scheduling loop. A failure is logged."""
+
+    def every(self, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+        """Run `work` before the first pod is scheduled and then again and again.
+
+        Call this in the plugin's `__init__`. A failure is logged, and the next run goes ahead.
+        """
+
+    async def until(self, condition: Callable[[], bool], timeout: float) -> bool:
+        """Wait for a condition on the stores or nodes. False if the time ran out first.
+
+        Not for `post_filter`: nothing changes during a cycle.
+        """

@@ -1,0 +1,224 @@
+"""The base class of every plugin. A plugin extends the points whose hooks it overrides."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from inspect import iscoroutinefunction, isfunction, signature
+from typing import Any, ClassVar
+
+import msgspec
+
+from bayplan._cluster import Node, Nodes
+from bayplan._errors import InputError
+from bayplan._objects import Kind, Pod
+
+from .answers import SKIP, Nominate, Only, Reject, Rejects, Scores, Skip, Wait
+from .cycle import Cycle
+from .events import Change, Event
+from .handle import Handle
+from .verdict import Verdict
+
+HOOKS_AT: Mapping[str, tuple[str, ...]] = {
+    "preEnqueue": ("pre_enqueue",),
+    "queueSort": ("sort_key",),
+    "preFilter": ("pre_filter",),
+    "filter": ("filter",),
+    "postFilter": ("post_filter",),
+    "preScore": ("pre_score",),
+    "score": ("score",),
+    "reserve": ("reserve", "unreserve"),
+    "permit": ("permit",),
+    "preBind": ("pre_bind",),
+    "bind": ("bind",),
+    "postBind": ("post_bind",),
+}
+POINTS = tuple(HOOKS_AT)
+
+
+class Plugin:
+    """One instance serves one profile. `self.args` and `self.handle` are set before `__init__`,
+    which takes no arguments."""
+
+    name: ClassVar[str]
+    """As written in a profile. By default the class's name."""
+    weight: ClassVar[int] = 1
+    """The score's weight when `--plugin` enables the plugin."""
+    Args: ClassVar[type[Any] | None] = None
+    """A dataclass or msgspec.Struct for the plugin's args in a profile."""
+    wakes_on: ClassVar[Mapping[Kind[Any], Change] | None] = None
+    """The changes after which a pod that this plugin rejected is tried again; None for all.
+    `POD` stands for pods that hold room on a node. A change to the pod itself always counts."""
+    cheap_filter: ClassVar[bool] = False
+    """Lets `filter` see nodes that are already rejected, which saves narrowing the columns."""
+
+    args: Any
+    handle: Handle
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
+        _check_hooks(cls)
+        _check_settings(cls)
+
+    # The queue
+
+    def pre_enqueue(self, pod: Pod) -> Reject | None:
+        """Keep a pod out of the queue until one of `wakes_on` happens."""
+        return None
+
+    def sort_key(self, pod: Pod, since: float) -> tuple[Any, ...]:
+        """The pod with the smallest key goes first. `since` is when it was last queued."""
+        return ()
+
+    def could_help(self, pod: Pod, event: Event[Any]) -> bool:
+        """Narrow `wakes_on`: whether this very change could make the pod fit."""
+        return True
+
+    def wake_key(self, pod: Pod) -> Hashable:
+        """Pods with equal keys get the same answer from `could_help`, which is asked once."""
+        return pod.uid
+
+    def wake_index(self, keys: Sequence[Any]) -> Callable[[Event[Any]], Iterable[Any]]:
+        """For thousands of waiting keys: a quick way to those that an event may concern.
+        `could_help` is asked about no others."""
+        return lambda event: keys
+
+    # Finding a node
+
+    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Reject | Only | Skip | None:
+        """Runs once, on all nodes as they are. SKIP skips this plugin's filter."""
+        return None
+
+    def filter(self, cycle: Cycle, nodes: Nodes) -> Rejects:
+        """May run many times in a cycle, on hypothetical nodes too. Judge each node alone."""
+        return None
+
+    def filter_node(self, cycle: Cycle, node: Node) -> Reject | None:
+        """`filter` in plain form. It sees only nodes that earlier filters have passed."""
+        return None
+
+    def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
+        """For people, in `explain`: the numbers and names behind a reason on one node."""
+        return None
+
+    async def post_filter(self, cycle: Cycle, verdict: Verdict) -> Nominate | Reject | None:
+        """No node fits. The first plugin to nominate a node, or to reject as unresolvable, is
+        the last to run."""
+        return None
+
+    def pre_score(self, cycle: Cycle, nodes: Nodes) -> Skip | None:
+        """Runs on the feasible nodes, if there are two or more. SKIP skips this plugin's score."""
+        return None
+
+    def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
+        """From 0 to 100, unless `normalize_score` brings the scores into that range."""
+        return 0
+
+    def score_node(self, cycle: Cycle, node: Node) -> float:
+        """`score` in plain form."""
+        return 0
+
+    def normalize_score(self, cycle: Cycle, scores: Any) -> Scores:
+        """Gets this plugin's scores as an array."""
+        return 0
+
+    # Binding. From here on the pod holds its room.
+
+    def reserve(self, cycle: Cycle, node: Node) -> Reject | Skip | None:
+        """SKIP skips this plugin's `unreserve` and `pre_bind`."""
+        return None
+
+    def unreserve(self, cycle: Cycle, node_name: str) -> None:
+        """Runs, in reverse order, when anything from `reserve` on fails, even if this plugin's
+        `reserve` was never reached. The node may be gone by then."""
+
+    def permit(self, cycle: Cycle, node: Node) -> Reject | Wait | None:
+        return None
+
+    async def pre_bind(self, cycle: Cycle, node_name: str) -> Reject | None:
+        return None
+
+    async def bind(self, cycle: Cycle, node_name: str) -> Reject | Skip | None:
+        """The first plugin that does not answer SKIP has bound the pod. Not called offline."""
+        return SKIP
+
+    async def post_bind(self, cycle: Cycle, node_name: str) -> None:
+        """The pod is bound, and a failure here is only logged."""
+
+
+class ProfileSpec(msgspec.Struct, frozen=True):
+    """A profile, as the configuration describes it."""
+
+    name: str
+    percentage_of_nodes_to_score: int
+    points: Mapping[str, tuple[str, ...]]
+    weights: Mapping[str, int]
+    plugins: Mapping[str, type[Plugin]]
+    args: Mapping[str, Any]
+
+
+def overrides(plugin: type[Plugin], hook: str) -> bool:
+    return getattr(plugin, hook) is not getattr(Plugin, hook)
+
+
+def extends(plugin: type[Plugin], hook: str) -> bool:
+    """Whether the plugin has the hook, in either form."""
+    return overrides(plugin, hook) or (
+        hook in ("filter", "score") and overrides(plugin, f"{hook}_node")
+    )
+
+
+def points_of(plugin: type[Plugin]) -> frozenset[str]:
+    return frozenset(
+        point for point, hooks in HOOKS_AT.items() if any(extends(plugin, h) for h in hooks)
+    )
+
+
+_HOOKS = [name for name, value in vars(Plugin).items() if callable(value) and name[0] != "_"]
+_OTHER_SPELLINGS = {"less": "sort_key", "queuesort": "sort_key", "normalize": "normalize_score"}
+
+
+def _check_hooks(cls: type[Plugin]) -> None:
+    """A misspelt hook would never be called, and nobody would know."""
+    flat = {hook.replace("_", ""): hook for hook in _HOOKS} | _OTHER_SPELLINGS
+    for name, value in vars(cls).items():
+        if name.startswith("_") or isinstance(value, type) or not callable(value):
+            continue
+        where = f"plugin {cls.name}: {name}"
+        if name not in _HOOKS:
+            if close := get_close_matches(name.replace("_", "").lower(), flat, 1, 0.8):
+                raise InputError(
+                    f"{where} is not a hook. Rename it to {flat[close[0]]}, "
+                    f"or to _{name} if it is a helper."
+                )
+        elif iscoroutinefunction(value) != iscoroutinefunction(getattr(Plugin, name)):
+            wanted = "def" if iscoroutinefunction(value) else "async def"
+            raise InputError(f"{where} must be declared with `{wanted}`.")
+        elif isfunction(value):
+            parameters = signature(getattr(Plugin, name)).parameters
+            try:
+                signature(value).bind(*parameters)
+            except TypeError:
+                raise InputError(f"{where} must take ({', '.join(parameters)}).") from None
+    for hook in ("filter", "score"):
+        if overrides(cls, hook) and overrides(cls, f"{hook}_node"):
+            raise InputError(f"plugin {cls.name} has both {hook} and {hook}_node. Keep one.")
+
+
+def _check_settings(cls: type[Plugin]) -> None:
+    settings = ("weight", "wakes_on", "cheap_filter")
+    for name, value in vars(cls).items():
+        # A longer name, such as `weights` or `weight_of`, is likely meant as it stands.
+        if name.startswith(("_", *settings)) or callable(value):
+            continue
+        if close := get_close_matches(name, settings, 1, 0.8):
+            raise InputError(
+                f"plugin {cls.name}: {name} is not a setting. Rename it to {close[0]}, "
+                f"or to _{name} if it is the plugin's own."
+            )
+    wakes_on: object = cls.wakes_on
+    if wakes_on is not None and not (
+        isinstance(wakes_on, Mapping)
+        and all(isinstance(k, Kind) and isinstance(c, Change) for k, c in wakes_on.items())
+    ):
+        raise InputError(
+            f"plugin {cls.name}: wakes_on must be a dict such as {{NODE: Change.ADDED}}, or None."
+        )

@@ -1,0 +1,309 @@
+"""Runs one profile's plugins at each extension point, in order and by upstream's failure rules.
+
+Whatever a plugin raises leaves here as a `PluginError` that names it.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayplan._cluster import Floats, Mask, Node, Nodes, Nominations
+from bayplan._errors import InputError
+from bayplan._objects import Pod
+
+from .answers import SKIP, Nominate, Only, PluginError, Reject, SchedulingError, Scores, Wait
+from .cycle import Cycle
+from .handle import Handle
+from .hooks import Bound, Timing, bind_hook
+from .plugin import HOOKS_AT, Plugin, ProfileSpec, extends
+from .verdict import Verdict
+
+log = logging.getLogger("bayplan")
+
+MAX_WAIT_SECONDS = 15 * 60
+# Hypothetical nodes cost more, so all are supposed at once only if one in this many holds room.
+_FEW_HOLD = 8
+
+
+class Refusal(NamedTuple):
+    """A plugin's objection to a pod as a whole."""
+
+    plugin: str
+    reason: str
+    resolvable: bool = True
+
+
+class Narrowing(NamedTuple):
+    nodes: frozenset[str]
+    plugins: tuple[str, ...]
+
+    @property
+    def reason(self) -> str:
+        return f"node(s) didn't satisfy plugin(s) [{' '.join(sorted(self.plugins))}]"
+
+
+class Profile:
+    def __init__(
+        self,
+        spec: ProfileSpec,
+        handle_for: Callable[["Profile", str], Handle],
+        nominations: Nominations,
+        timing: Timing,
+    ) -> None:
+        self.name = spec.name
+        self.percentage = spec.percentage_of_nodes_to_score
+        self.weights = dict(spec.weights)
+        self.ranks_nodes = bool(spec.points.get("score"))
+        self._nominations = nominations
+        enabled = dict.fromkeys(name for names in spec.points.values() for name in names)
+        self.plugins = {name: _create(spec, name, handle_for(self, name)) for name in enabled}
+        self._plain, self._timed = self._bind(spec, None), self._bind(spec, timing)
+
+    def has(self, hook: str) -> bool:
+        return bool(self._plain[hook])
+
+    def pre_enqueue(self, pod: Pod) -> Refusal | None:
+        for name, call, _ in self._plain["pre_enqueue"]:
+            try:
+                answer = call(pod)
+            except Exception as error:
+                raise PluginError(name, "pre_enqueue", error) from error
+            if answer is not None:
+                return Refusal(name, answer.reason)
+        return None
+
+    def sort_key(self, pod: Pod, since: float) -> tuple[Any, ...]:
+        name, call, _ = self._plain["sort_key"][0]
+        try:
+            key: tuple[Any, ...] = call(pod, since)
+        except Exception as error:
+            raise PluginError(name, "queue_sort", error) from error
+        return key
+
+    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Refusal | Narrowing | None:
+        """The rest still run after a refusal that preemption may resolve: it needs their state."""
+        refusal: Refusal | None = None
+        narrowing: Narrowing | None = None
+        for name, call, _ in (self._timed if cycle._timed else self._plain)["pre_filter"]:
+            try:
+                answer = call(cycle, nodes)
+            except Exception as error:
+                raise PluginError(name, "pre_filter", error) from error
+            if answer is SKIP:
+                cycle._skipped.add(name)
+            elif isinstance(answer, Only):
+                names, plugins = narrowing or (frozenset(answer.nodes), ())
+                narrowing = Narrowing(names.intersection(answer.nodes), (*plugins, name))
+                if not narrowing.nodes:
+                    if plugins:
+                        return Refusal(name, f"{narrowing.reason} simultaneously", False)
+                    return Refusal(name, f"node(s) didn't satisfy plugin {name}", False)
+            elif answer is not None:
+                refusal = Refusal(name, answer.reason, answer.resolvable)
+                if not answer.resolvable:
+                    break
+        return refusal or narrowing
+
+    def objections(
+        self, cycle: Cycle, nodes: Nodes
+    ) -> list[tuple[str, Reject | Only | PluginError]]:
+        """`pre_filter` for a thorough look: all plugins run, and one that refuses the pod or
+        breaks is left out of `filter`."""
+        objections = []
+        for name, call, _ in self._plain["pre_filter"]:
+            try:
+                answer = call(cycle, nodes)
+            except Exception as error:
+                answer = PluginError(name, "pre_filter", error)
+            if not (answer is None or isinstance(answer, Only)):
+                cycle._skipped.add(name)
+            if not (answer is None or answer is SKIP):
+                objections.append((name, answer))
+        return objections
+
+    def filter(self, cycle: Cycle, nodes: Nodes, *, thorough: bool = False) -> Verdict:
+        """A node must pass both with the pods nominated for it and, as they may never come,
+        without them. When `thorough`, every plugin sees every node."""
+        verdict, cycle.thorough = Verdict(nodes), thorough
+        if not (
+            self._nominations.by_uid and (held := self._nominations.ahead_of(cycle.pod, nodes))
+        ):
+            self._filter(cycle, verdict, thorough)
+            return verdict
+        holds, with_nominated = held
+        if thorough or _FEW_HOLD * np.count_nonzero(holds) < len(nodes):
+            self._filter_part(cycle, verdict, with_nominated, holds)
+            self._filter(cycle, verdict, thorough)
+        else:  # The same verdict the other way round, which often saves the second pass.
+            verdict.nodes = with_nominated
+            self._filter(cycle, verdict, thorough)
+            verdict.nodes = nodes
+            self._filter_part(cycle, verdict, nodes, holds & verdict.feasible)
+        return verdict
+
+    def _filter_part(self, cycle: Cycle, verdict: Verdict, nodes: Nodes, which: Mask) -> None:
+        if len(at := which.nonzero()[0]):
+            self._filter(cycle, part := Verdict(nodes.take(at)), cycle.thorough)
+            verdict.merge(part, at)
+
+    def _filter(self, cycle: Cycle, verdict: Verdict, thorough: bool) -> None:
+        nodes, skipped = verdict.nodes, cycle._skipped
+        for name, call, plugin in (self._timed if cycle._timed else self._plain)["filter"]:
+            if name in skipped:
+                continue
+            view, at = nodes, None
+            if not (plugin.cheap_filter or thorough or verdict.failed is None):
+                at = (~verdict.failed).nonzero()[0]
+                if not len(at):
+                    return
+                view = nodes.take(at)
+            try:
+                answer = call(cycle, view)
+            except Exception as error:
+                raise PluginError(name, "filter", error) from error
+            if answer is not None:
+                verdict.add(name, (answer,) if type(answer) is Reject else answer, at)
+
+    async def post_filter(self, cycle: Cycle, verdict: Verdict) -> tuple[Nominate | None, str]:
+        """What becomes of the pod's nomination (None: nothing), and the end of its message."""
+        nominate, reasons = None, []
+        for name, call, _ in (self._timed if cycle._timed else self._plain)["post_filter"]:
+            try:
+                answer = await call(cycle, verdict)
+            except Exception as error:
+                if isinstance(error, PluginError):  # A filter that preemption ran
+                    raise
+                raise PluginError(name, "post_filter", error) from error
+            if isinstance(answer, Nominate):
+                if answer.node:
+                    return answer, ""
+                nominate = answer
+            elif answer is not None and not answer.resolvable:
+                return None, answer.reason
+            if answer is not None and answer.reason:
+                reasons.append(answer.reason)
+        return nominate, ", ".join(reasons)
+
+    def score(self, cycle: Cycle, nodes: Nodes) -> list[tuple[str, Scores]]:
+        """Each plugin's scores, before weights."""
+        hooks = self._timed if cycle._timed else self._plain
+        skipped, scores, hook = set(), [], "pre_score"
+        try:
+            for name, call, _ in hooks["pre_score"]:
+                if call(cycle, nodes) is SKIP:
+                    skipped.add(name)
+            hook = "score"
+            for name, call, _ in hooks["score"]:
+                if name not in skipped:
+                    scores.append((name, call(cycle, nodes)))
+        except Exception as error:
+            raise PluginError(name, hook, error) from error
+        return scores
+
+    def total(self, scores: list[tuple[str, Scores]], size: int) -> tuple[Floats, int]:
+        """The weighted sum, as the part that varies between nodes and the part that does not."""
+        varying: Any = None
+        constant, weights = 0, self.weights
+        for name, part in scores:
+            if isinstance(part, int):
+                constant += weights[name] * part
+                continue
+            if weights[name] != 1 or part.dtype.kind != "f":
+                part = part * float(weights[name])
+            varying = part if varying is None else varying + part
+        return np.zeros(size) if varying is None else varying, constant
+
+    def reserve(self, cycle: Cycle, node: Node) -> Refusal | None:
+        cycle._skipped = set()
+        for name, call, _ in (self._timed if cycle._timed else self._plain)["reserve"]:
+            try:
+                answer = call(cycle, node)
+            except Exception as error:
+                raise PluginError(name, "reserve", error) from error
+            if answer is SKIP:
+                cycle._skipped.add(name)
+            elif answer is not None:
+                return Refusal(name, answer.reason)
+        return None
+
+    def unreserve(self, cycle: Cycle, node_name: str) -> None:
+        for name, call, _ in reversed(self._plain["unreserve"]):
+            try:
+                if name not in cycle._skipped:
+                    call(cycle, node_name)
+            except Exception:
+                log.exception("plugin %s failed to unreserve %s", name, cycle.pod.key)
+
+    def permit(self, cycle: Cycle, node: Node) -> Refusal | dict[str, float]:
+        """A refusal, or the plugins that want to wait and for how long."""
+        waits = {}
+        for name, call, _ in (self._timed if cycle._timed else self._plain)["permit"]:
+            try:
+                answer = call(cycle, node)
+            except Exception as error:
+                raise PluginError(name, "permit", error) from error
+            if isinstance(answer, Wait):
+                waits[name] = min(answer.seconds, MAX_WAIT_SECONDS)
+            elif answer is not None:
+                return Refusal(name, answer.reason)
+        return waits
+
+    def binds_plainly(self, cycle: Cycle) -> bool:
+        """Whether no plugin has work to do before or after this pod is bound."""
+        for name, _, _ in self._plain["pre_bind"]:
+            if name not in cycle._skipped:
+                return False
+        return not self._plain["post_bind"]
+
+    async def pre_bind(self, cycle: Cycle, node_name: str) -> Refusal | None:
+        for name, call, _ in (self._timed if cycle._timed else self._plain)["pre_bind"]:
+            try:
+                answer = None if name in cycle._skipped else await call(cycle, node_name)
+            except Exception as error:
+                raise PluginError(name, "pre_bind", error) from error
+            if answer is not None:
+                return Refusal(name, answer.reason)
+        return None
+
+    async def bind(self, cycle: Cycle, node_name: str) -> Refusal | None:
+        for name, call, _ in (self._timed if cycle._timed else self._plain)["bind"]:
+            try:
+                answer = await call(cycle, node_name)
+            except Exception as error:
+                raise PluginError(name, "bind", error) from error
+            if answer is not SKIP:
+                return None if answer is None else Refusal(name, answer.reason)
+        raise SchedulingError("every Bind plugin skipped the pod; enable DefaultBinder")
+
+    async def post_bind(self, cycle: Cycle, node_name: str) -> None:
+        for name, call, _ in (self._timed if cycle._timed else self._plain)["post_bind"]:
+            try:
+                await call(cycle, node_name)
+            except Exception:
+                log.exception("plugin %s failed after %s was bound", name, cycle.pod.key)
+
+    def _bind(self, spec: ProfileSpec, timing: Timing | None) -> dict[str, list[Bound]]:
+        return {
+            hook: [
+                bind_hook(self.plugins[name], hook, timing)
+                for name in spec.points.get(point, ())
+                if extends(spec.plugins[name], hook)
+            ]
+            for point, hooks in HOOKS_AT.items()
+            for hook in hooks
+        }
+
+
+def _create(spec: ProfileSpec, name: str, handle: Handle) -> Plugin:
+    kind = spec.plugins[name]
+    plugin = kind.__new__(kind)
+    plugin.handle = handle
+    try:
+        args = spec.args.get(name)
+        plugin.args = kind.Args() if args is None and kind.Args else args
+        kind.__init__(plugin)
+    except Exception as error:
+        raise InputError(f"plugin {name} failed to start: {error!r}") from error
+    return plugin

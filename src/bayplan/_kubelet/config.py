@@ -1,0 +1,180 @@
+"""The fields of a KubeletConfiguration that decide allocatable and eviction."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from bayplan._config.codec import decode, suggestion
+from bayplan._objects.duration import Duration
+from bayplan._objects.quantity import Quantity, from_nanos, in_nanos
+
+from .signals import SIGNALS, Level, Threshold
+
+T = TypeVar("T")
+
+KIND = "KubeletConfiguration"
+_API_VERSION = "kubelet.config.k8s.io/v1beta1"
+_DEFAULT_HARD = {
+    "memory.available": "100Mi",
+    "nodefs.available": "10%",
+    "nodefs.inodesFree": "5%",
+    "imagefs.available": "15%",
+    "imagefs.inodesFree": "5%",
+}
+_DEFAULT_TRANSITION = 300.0
+_SWITCHED_OFF = ("0%", "100%")
+# The kubelet accepts these, and then overwrites them with the nodefs or imagefs ones.
+_OVERWRITTEN = ("containerfs.available", "containerfs.inodesFree")
+_RESERVABLE = ("cpu", "memory", "ephemeral-storage", "pid")
+_CPU_RANGE = re.compile(r"([0-9]{1,4})(?:-([0-9]{1,4}))?")
+
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+
+
+class _Fields(msgspec.Struct, rename="camel"):
+    max_pods: _Count = 0
+    pods_per_core: _Count = 0
+    kube_reserved: dict[str, Quantity] = {}
+    system_reserved: dict[str, Quantity] = {}
+    reserved_cpus: str | int = msgspec.field(default="", name="reservedSystemCPUs")
+    eviction_hard: dict[str, Quantity] | None = None
+    eviction_soft: dict[str, Quantity] = {}
+    eviction_soft_grace_period: dict[str, str] = {}
+    eviction_minimum_reclaim: dict[str, Quantity] = {}
+    eviction_pressure_transition_period: Duration = Duration(0)
+    merge_default_eviction_settings: bool = False
+    local_storage_capacity_isolation: bool = True
+    node_status_max_images: Annotated[int, msgspec.Meta(ge=-1)] = 50
+    port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 0
+
+
+_NAMES = {field.encode_name.lower(): field.encode_name for field in msgspec.structs.fields(_Fields)}
+
+
+class KubeletConfig(msgspec.Struct, frozen=True):
+    max_pods: int = 0
+    """0 if it was not set."""
+    pods_per_core: int = 0
+    reserved: Mapping[str, int] = {}
+    """For Kubernetes and the system together."""
+    thresholds: tuple[Threshold, ...] = ()
+    transition_seconds: float = _DEFAULT_TRANSITION
+    isolates_storage: bool = True
+    max_images: int = 50
+    port: int = 10250
+
+    @staticmethod
+    def of(given: Mapping[str, Any]) -> KubeletConfig:
+        """From some fields, or from a whole configuration. A ValueError leads with the field."""
+        try:
+            fields = decode(_modelled(given), _Fields)
+        except ValueError as error:  # Not an InputError yet: the caller knows which file it is.
+            raise ValueError(str(error)) from None
+        reserved = _reservation(fields.kube_reserved, "kubeReserved")
+        reserved += _reservation(fields.system_reserved, "systemReserved")
+        if fields.reserved_cpus != "":
+            reserved["cpu"] = 1000 * _count_cpus(str(fields.reserved_cpus))
+        if fields.eviction_pressure_transition_period < 0:
+            raise ValueError("evictionPressureTransitionPeriod: must not be negative")
+        return KubeletConfig(
+            fields.max_pods,
+            fields.pods_per_core,
+            dict(reserved),
+            _thresholds(fields),
+            fields.eviction_pressure_transition_period or _DEFAULT_TRANSITION,
+            fields.local_storage_capacity_isolation,
+            fields.node_status_max_images,
+            fields.port or 10250,
+        )
+
+
+UNKNOWN = KubeletConfig(
+    thresholds=(Threshold("memory.available", Level()), Threshold("nodefs.available", Level()))
+)
+"""For a node known only by its size. Pods may have all of it, and are evicted if they take more."""
+
+
+def _modelled(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A whole configuration has a hundred other fields. Only near misses of ours are refused."""
+    if "kind" not in given:
+        if unknown := next((name for name in given if name not in _NAMES.values()), None):
+            raise ValueError(
+                f"{unknown}: is not a field that is modelled{suggestion(unknown, _NAMES.values())}"
+                f"; a whole configuration, with `kind: {KIND}`, may have others"
+            )
+        return given
+    if (given["kind"], given.get("apiVersion", _API_VERSION)) != (KIND, _API_VERSION):
+        raise ValueError(f"kind: must be {KIND}, with apiVersion {_API_VERSION}")
+    for name in given.keys() - _NAMES.values():
+        if close := get_close_matches(name.lower(), _NAMES, n=1, cutoff=0.9):
+            raise ValueError(f"{name}: is not a field (did you mean {_NAMES[close[0]]}?)")
+    return {name: value for name, value in given.items() if name in _NAMES.values()}
+
+
+def _reservation(given: Mapping[str, Quantity], field: str) -> Counter[str]:
+    if unknown := sorted(given.keys() - _RESERVABLE):
+        raise ValueError(f"{field}.{unknown[0]}: only {', '.join(_RESERVABLE)} can be reserved")
+    return Counter({name: from_nanos(name, size) for name, size in in_nanos(given, field).items()})
+
+
+def _count_cpus(text: str) -> int:
+    cpus: set[int] = set()
+    for part in text.split(","):
+        match = _CPU_RANGE.fullmatch(part)
+        if not (span := match and range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise ValueError(f"reservedSystemCPUs: {text!r} is not a list of CPUs, such as 0-1,4")
+        cpus.update(span)
+    return len(cpus)
+
+
+def _thresholds(fields: _Fields) -> tuple[Threshold, ...]:
+    given: dict[str, Quantity] = dict(fields.eviction_hard or {})
+    if fields.eviction_hard is None or fields.merge_default_eviction_settings:
+        given = _DEFAULT_HARD | given
+    hard = _by_signal(given, "evictionHard", _level)
+    soft = _by_signal(fields.eviction_soft, "evictionSoft", _level)
+    graces = _by_signal(fields.eviction_soft_grace_period, "evictionSoftGracePeriod", _grace)
+    reclaims = _by_signal(fields.eviction_minimum_reclaim, "evictionMinimumReclaim", Level.parse)
+    thresholds = []
+    for signal in SIGNALS:
+        reclaim = reclaims.get(signal, Level())
+        if level := hard.get(signal):
+            thresholds.append(Threshold(signal, level, reclaim=reclaim))
+        if level := soft.get(signal):
+            if signal not in graces:
+                raise ValueError(f"evictionSoftGracePeriod.{signal}: a soft threshold needs one")
+            thresholds.append(Threshold(signal, level, False, graces[signal], reclaim))
+    return tuple(thresholds)
+
+
+def _by_signal(given: Mapping[str, Any], field: str, parse: Callable[[Any], T]) -> dict[str, T]:
+    parsed = {}
+    for signal, value in given.items():
+        try:
+            if signal not in SIGNALS and signal not in _OVERWRITTEN:
+                raise ValueError(f"is not an eviction signal{suggestion(signal, SIGNALS)}")
+            parsed[signal] = parse(value)
+        except ValueError as error:
+            raise ValueError(f"{field}.{signal}: {error}") from None
+    return parsed
+
+
+def _level(given: Quantity) -> Level | None:
+    if given in _SWITCHED_OFF:
+        return None
+    level = Level.parse(given)
+    if level == Level() and not str(given).endswith("%"):
+        raise ValueError("must be more than 0; write 0% to switch it off")
+    return level
+
+
+def _grace(text: str) -> float:
+    if (seconds := Duration.parse(text)) < 0:
+        raise ValueError("must not be negative")
+    return seconds

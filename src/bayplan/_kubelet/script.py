@@ -1,0 +1,136 @@
+"""The annotations that say what a pod or node does over time. They must load for ever."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from math import inf
+from typing import Literal, TypeVar
+
+import msgspec
+
+from bayplan._config.codec import suggestion
+from bayplan._objects import Labels, Pod
+from bayplan._objects.quantity import in_nanos
+
+from .curve import NOTHING, Curve, parse_curve
+from .notation import seconds
+
+T = TypeVar("T")
+
+PREFIX = "bayplan/"
+ARRIVAL = "bayplan/arrival"
+DURATION = "bayplan/duration"
+FAILURE = "bayplan/failure"
+RECOVERY = "bayplan/recovery"
+USAGE = "bayplan/usage."
+MEMORY_USAGE = USAGE + "memory"
+_DISK_USAGE = USAGE + "ephemeral-storage"
+_VOLUME_USAGE = USAGE + "volume."
+_POD_KEYS = (ARRIVAL, DURATION, MEMORY_USAGE, _DISK_USAGE, USAGE + "inodes", USAGE + "pids")
+_NODE_KEYS = (ARRIVAL, FAILURE, RECOVERY)
+
+Meter = Literal["memory", "layers", "volumes", "disk", "inodes", "pids"]
+"""`disk` is containers' writable `layers` and emptyDir `volumes` together."""
+
+
+class PodScript(msgspec.Struct, frozen=True, eq=False, gc=False):
+    arrival: float
+    duration: float
+    usage: Mapping[Meter, Curve]
+    containers: Mapping[str, Curve] = {}
+    volumes: Mapping[str, Curve] = {}
+    """Disk use by name, where it is given."""
+
+    @staticmethod
+    def of(pod: Pod) -> PodScript:
+        """A pod uses what it requests unless it says otherwise. Raises ValueError."""
+        given = {k: v for k, v in pod.metadata.annotations.items() if k.startswith(PREFIX)}
+        arrival, duration = (
+            _read(given, ARRIVAL, seconds, 0.0),
+            _read(given, DURATION, seconds, inf),
+        )
+        if not given.keys() - (ARRIVAL, DURATION):
+            return PodScript(arrival, duration, requested_usage(pod))
+        return _with_usage(pod, given, arrival, duration)
+
+    @property
+    def span(self) -> float:
+        """The age after which nothing about the pod changes."""
+        if self.duration < inf:
+            return self.duration
+        return max(curve.ages[-1] for curve in self.usage.values())
+
+
+def requested_usage(pod: Pod) -> dict[Meter, Curve]:
+    usage: dict[Meter, Curve] = {"memory": Curve.level(pod.request("memory"))}
+    if disk := pod.request("ephemeral-storage"):
+        usage["layers"] = usage["disk"] = Curve.level(disk)
+    return usage
+
+
+def _with_usage(pod: Pod, given: Labels, arrival: float, duration: float) -> PodScript:
+    names = [each.name for each in (*pod.spec.containers, *pod.spec.init_containers)]
+    by_container = {f"{_DISK_USAGE}.{name}": name for name in names[1:]}
+    by_container[_DISK_USAGE] = names[0] if names else ""
+    by_volume = {_VOLUME_USAGE + v.name: v for v in pod.spec.volumes if v.empty_dir is not None}
+    _refuse_strays(given, [*_POD_KEYS, *by_container, *by_volume], "this pod")
+    curves = {key: _read(given, key, parse_curve, NOTHING) for key in given if USAGE in key}
+
+    containers = {name: curves[key] for key, name in by_container.items() if key in curves}
+    usage = requested_usage(pod)
+    usage["memory"] = curves.get(MEMORY_USAGE, usage["memory"])
+    volumes = {}
+    for key, volume in by_volume.items():
+        if key in curves and volume.empty_dir is not None:
+            in_nanos({"sizeLimit": volume.empty_dir.size_limit}, f"volume {volume.name}: emptyDir")
+            volumes[volume.name] = curves[key]
+            meter: Meter = "memory" if volume.empty_dir.medium == "Memory" else "volumes"
+            usage[meter] = usage.get(meter, NOTHING) + curves[key]
+    if containers or "volumes" in usage:
+        usage["layers"] = sum(containers.values(), NOTHING)
+        usage["disk"] = usage["layers"] + usage.get("volumes", NOTHING)
+    for counted in ("inodes", "pids"):
+        if USAGE + counted in curves:
+            usage[counted] = curves[USAGE + counted]
+    return PodScript(arrival, duration, usage, containers, volumes)
+
+
+class NodeScript(msgspec.Struct, frozen=True):
+    """Times since the start."""
+
+    arrival: float = 0
+    failure: float = inf
+    recovery: float = inf
+
+    @staticmethod
+    def of(annotations: Labels) -> NodeScript:
+        _refuse_strays(annotations, _NODE_KEYS, "a node")
+        arrival = _read(annotations, ARRIVAL, seconds, 0.0)
+        failure = _read(annotations, FAILURE, seconds, inf)
+        recovery = _read(annotations, RECOVERY, seconds, inf)
+        if failure <= arrival:
+            raise ValueError(f"annotation {FAILURE}: must be later than the node's arrival")
+        if recovery < inf and recovery <= failure:
+            raise ValueError(f"annotation {RECOVERY}: needs an earlier {FAILURE}")
+        return NodeScript(arrival, failure, recovery)
+
+
+def is_scripted(key: str) -> bool:
+    return key in _POD_KEYS or key in _NODE_KEYS or key.startswith(USAGE)
+
+
+def _refuse_strays(annotations: Labels, known: Collection[str], subject: str) -> None:
+    """Plugins may have annotations of their own here, so only ours and near misses are refused."""
+    short = [key.removeprefix(PREFIX) for key in known]
+    for key in annotations:
+        if key.startswith(PREFIX) and key not in known:
+            name = key.removeprefix(PREFIX)
+            if is_scripted(key) or name.startswith("usage") or suggestion(name, short):
+                raise ValueError(f"annotation {key}: {subject} takes only {', '.join(known)}")
+
+
+def _read(annotations: Labels, key: str, parse: Callable[[str], T], default: T) -> T:
+    try:
+        return parse(annotations[key]) if key in annotations else default
+    except ValueError as error:
+        raise ValueError(f"annotation {key}: {error}") from None

@@ -1,0 +1,233 @@
+"""kube-scheduler's command line. Each flag is honoured, noted as unable to matter, or refused."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal, get_args
+
+from cyclopts import Group, Parameter, Token
+
+from bayplan._errors import InputError
+
+
+def _duration(_: object, tokens: Sequence[Token]) -> float:
+    from bayplan._config import Duration  # too heavy an import for --help
+
+    return Duration.parse(tokens[-1].value)
+
+
+def _comma_separated(_: object, tokens: Sequence[Token]) -> tuple[str, ...]:
+    return tuple(part.strip() for token in tokens for part in token.value.split(",") if part)
+
+
+@dataclass(frozen=True)
+class _Noted:
+    why: str
+
+
+@dataclass(frozen=True)
+class _Refused:
+    why: str
+
+
+_HIDDEN = Parameter(show=False)
+_SECONDS = Parameter(converter=_duration)
+_LIST = Parameter(converter=_comma_separated)
+_MAIN, _ELECTION, _SERVING, _ACCESS, _LOGS = (
+    Parameter(group=Group(title, sort_key=index))
+    for index, title in enumerate(
+        ["Scheduling", "Leader election", "HTTPS", "Access to HTTPS", "Logs and metrics"]
+    )
+)
+_GO_PROFILER = _Noted("there is no Go profiler; py-spy can attach to the process")
+_HTTP2 = _Noted("only HTTP/1.1 is served")
+_FRONT_PROXY = _Noted("callers are known by their own token or certificate, never by a header")
+_UNBUFFERED = _Noted("logs are not buffered")
+_LABELS = _Refused("label values come from a fixed set; drop unwanted ones when scraping")
+
+
+@Parameter(name="*", negative=(), allow_repeating=True, show_default=False)
+@dataclass(frozen=True, kw_only=True)
+class Flags:
+    config: Annotated[str, _MAIN] = ""
+    """A KubeSchedulerConfiguration file."""
+    plugin: Annotated[tuple[str, ...], _MAIN] = ()
+    """A Python file or module with plugins. Repeatable."""
+    seed: Annotated[int | None, _MAIN] = None
+    """Seeds the choice among nodes with equal scores."""
+    policy_config_file: Annotated[str, _MAIN] = ""
+    """A legacy Policy file."""
+    policy_configmap: Annotated[str, _MAIN] = ""
+    """A ConfigMap with a legacy Policy under the key policy.cfg."""
+    policy_configmap_namespace: Annotated[str, _MAIN] = "kube-system"
+    """The namespace of that ConfigMap (kube-system)."""
+    write_config_to: Annotated[str, _MAIN] = ""
+    """Write the effective configuration to this file, and exit."""
+    kubeconfig: Annotated[str, _MAIN] = ""
+    """Used unless the configuration names one. Without either, found as kubectl does."""
+    master: Annotated[str, _MAIN] = ""
+    """The API server's address, in place of the kubeconfig's."""
+    kube_api_qps: Annotated[float | None, _MAIN] = None
+    """Requests a second (50). Ignored with --config."""
+    kube_api_burst: Annotated[int | None, _MAIN] = None
+    """Requests in a burst (100). Ignored with --config."""
+    pod_max_in_unschedulable_pods_duration: Annotated[float, _MAIN, _SECONDS] = 300
+    """An unschedulable pod is tried again after this long (5m), even if nothing has changed."""
+    feature_gates: Annotated[tuple[str, ...], _MAIN, _LIST] = ()
+    """NAME=BOOL pairs. One that would change decisions is refused."""
+    emulated_version: Annotated[tuple[str, ...], _MAIN, _LIST] = ()
+    """Only 1.34."""
+
+    leader_elect: Annotated[bool | None, _ELECTION] = None
+    """Schedule only while holding a Lease (true). These flags override the configuration."""
+    leader_elect_lease_duration: Annotated[float | None, _ELECTION, _SECONDS] = None
+    """How long others wait for a silent leader (15s)."""
+    leader_elect_renew_deadline: Annotated[float | None, _ELECTION, _SECONDS] = None
+    """How long a leader goes on without a renewal (10s)."""
+    leader_elect_retry_period: Annotated[float | None, _ELECTION, _SECONDS] = None
+    """The time between renewals, and between tries (2s)."""
+    leader_elect_resource_lock: Annotated[str | None, _ELECTION] = None
+    """Only leases."""
+    leader_elect_resource_name: Annotated[str | None, _ELECTION] = None
+    """The Lease's name (kube-scheduler)."""
+    leader_elect_resource_namespace: Annotated[str | None, _ELECTION] = None
+    """The Lease's namespace (kube-system)."""
+
+    secure_port: Annotated[int, _SERVING] = 10259
+    """The port for probes and metrics (10259); 0 serves nothing."""
+    bind_address: Annotated[str, _SERVING] = "0.0.0.0"
+    """The address to listen on (0.0.0.0)."""
+    tls_cert_file: Annotated[str, _SERVING] = ""
+    """The server's certificate. Without it, one is self-signed."""
+    tls_private_key_file: Annotated[str, _SERVING] = ""
+    """That certificate's key."""
+    cert_dir: Annotated[str, _SERVING] = ""
+    """A folder to keep the self-signed certificate in."""
+    tls_min_version: Annotated[str, _SERVING] = "VersionTLS12"
+    """VersionTLS12 (the default) or VersionTLS13."""
+    tls_cipher_suites: Annotated[tuple[str, ...], _SERVING, _LIST] = ()
+    """The TLS 1.2 cipher suites to allow, by their IANA names."""
+    permit_port_sharing: Annotated[bool, _SERVING] = False
+    """Listen with SO_REUSEPORT."""
+
+    authentication_kubeconfig: Annotated[str, _ACCESS] = ""
+    """Whose rights review tokens. The default is the scheduler's own."""
+    authentication_token_webhook_cache_ttl: Annotated[float, _ACCESS, _SECONDS] = 10
+    """How long a token's review is remembered (10s)."""
+    authentication_skip_lookup: Annotated[bool, _ACCESS] = False
+    """Do not fetch the cluster's client certificate authority."""
+    authentication_tolerate_lookup_failure: Annotated[bool, _ACCESS] = True
+    """Carry on if that authority cannot be fetched (true)."""
+    client_ca_file: Annotated[str, _ACCESS] = ""
+    """The authority for client certificates, in place of the cluster's."""
+    authorization_kubeconfig: Annotated[str, _ACCESS] = ""
+    """Whose rights review access. The default is the scheduler's own."""
+    authorization_always_allow_paths: Annotated[tuple[str, ...], _ACCESS, _LIST] = (
+        "/healthz",
+        "/readyz",
+        "/livez",
+    )
+    """Paths that are open to all (the three probes)."""
+    authorization_webhook_cache_authorized_ttl: Annotated[float, _ACCESS, _SECONDS] = 10
+    """How long a permission is remembered (10s)."""
+    authorization_webhook_cache_unauthorized_ttl: Annotated[float, _ACCESS, _SECONDS] = 10
+    """How long a denial is remembered (10s)."""
+
+    v: Annotated[int, _LOGS, Parameter(name=["--v", "-v"])] = 0
+    """Verbosity: 2 logs each decision, 10 each plugin's scores."""
+    logging_format: Annotated[Literal["text", "json"], _LOGS] = "text"
+    """The format of log lines (text)."""
+    log_text_split_stream: Annotated[bool, _LOGS] = False
+    """In text, log all but errors to standard output."""
+    log_json_split_stream: Annotated[bool, _LOGS] = False
+    """In JSON, log all but errors to standard output."""
+    disabled_metrics: Annotated[tuple[str, ...], _LOGS, _LIST] = ()
+    """Metrics to leave out, by name."""
+
+    profiling: Annotated[bool | None, _HIDDEN, _GO_PROFILER] = None
+    contention_profiling: Annotated[bool | None, _HIDDEN, _GO_PROFILER] = None
+    disable_http2_serving: Annotated[bool | None, _HIDDEN, _HTTP2] = None
+    http2_max_streams_per_connection: Annotated[int | None, _HIDDEN, _HTTP2] = None
+    permit_address_sharing: Annotated[bool | None, _HIDDEN, _Noted("it is always on")] = None
+    kube_api_content_type: Annotated[str | None, _HIDDEN, _Noted("requests are JSON")] = None
+    requestheader_allowed_names: Annotated[str | None, _HIDDEN, _FRONT_PROXY] = None
+    requestheader_client_ca_file: Annotated[str | None, _HIDDEN, _FRONT_PROXY] = None
+    requestheader_extra_headers_prefix: Annotated[str | None, _HIDDEN, _FRONT_PROXY] = None
+    requestheader_group_headers: Annotated[str | None, _HIDDEN, _FRONT_PROXY] = None
+    requestheader_uid_headers: Annotated[str | None, _HIDDEN, _FRONT_PROXY] = None
+    requestheader_username_headers: Annotated[str | None, _HIDDEN, _FRONT_PROXY] = None
+    show_hidden_metrics_for_version: Annotated[str | None, _HIDDEN, _Noted("none is hidden")] = None
+    log_flush_frequency: Annotated[str | None, _HIDDEN, _UNBUFFERED] = None
+    log_json_info_buffer_size: Annotated[str | None, _HIDDEN, _UNBUFFERED] = None
+    log_text_info_buffer_size: Annotated[str | None, _HIDDEN, _UNBUFFERED] = None
+    vmodule: Annotated[str | None, _HIDDEN, _Noted("it names Go source files; use -v")] = None
+
+    allow_metric_labels: Annotated[str | None, _HIDDEN, _LABELS] = None
+    allow_metric_labels_manifest: Annotated[str | None, _HIDDEN, _LABELS] = None
+    tls_sni_cert_key: Annotated[
+        str | None, _HIDDEN, _Refused("one certificate is served; give it every name")
+    ] = None
+
+    def review(self) -> list[str]:
+        """Raise for what is refused, and return a note on each flag that has no effect."""
+        notes = []
+        for field in fields(self):
+            flag, verdict = f"--{field.name.replace('_', '-')}", get_args(field.type)[-1]
+            value: Any = getattr(self, field.name)
+            if isinstance(verdict, _Refused) and value:
+                raise InputError(f"{flag} is not supported: {verdict.why}")
+            if isinstance(verdict, _Noted) and value is not None:
+                notes.append(f"{flag} has no effect: {verdict.why}")
+        if self.config and (self.kube_api_qps, self.kube_api_burst) != (None, None):
+            notes.append("--kube-api-qps and --kube-api-burst have no effect with --config")
+        if not 0 <= self.secure_port <= 65535:
+            raise InputError(f"--secure-port {self.secure_port} must be from 0 to 65535")
+        if self.pod_max_in_unschedulable_pods_duration <= 0:
+            raise InputError("--pod-max-in-unschedulable-pods-duration must be positive")
+        if self.policy_config_file and self.policy_configmap:
+            raise InputError("give --policy-config-file or --policy-configmap, not both")
+        for version in self.emulated_version:
+            if version.removeprefix("kube=") != "1.34":
+                raise InputError(f"--emulated-version={version}: only 1.34 is implemented")
+        return [*notes, *_review_gates(self.feature_gates)]
+
+
+# The gates that change what kube-scheduler 1.34 decides, or how it is elected.
+_GATES_ON = {
+    "CSIMigrationPortworx",
+    "DRAAdminAccess",
+    "DRAPrioritizedList",
+    "DynamicResourceAllocation",
+    "InPlacePodVerticalScaling",
+    "MatchLabelKeysInPodTopologySpread",
+    "NodeInclusionPolicyInPodTopologySpread",
+    "PodLevelResources",
+    "SidecarContainers",
+    "VolumeAttributesClass",
+}
+_GATES_OFF = {
+    "AllAlpha",
+    "CoordinatedLeaderElection",
+    "DRAConsumableCapacity",
+    "DRADeviceBindingConditions",
+    "DRADeviceTaints",
+    "DRAExtendedResource",
+    "DRAPartitionableDevices",
+    "NominatedNodeNameForExpectation",
+    "StorageCapacityScoring",
+}
+
+
+def _review_gates(gates: Sequence[str]) -> Iterator[str]:
+    for gate in gates:
+        name, _, value = (part.strip() for part in gate.removeprefix("kube:").partition("="))
+        if value.lower() not in ("true", "t", "1", "false", "f", "0"):
+            raise InputError(f"--feature-gates: {gate!r} is not NAME=true or NAME=false")
+        on = value.lower() in ("true", "t", "1")
+        # Some beta gates are on and some off, so AllBeta changes one either way.
+        if name == "AllBeta" or name in (_GATES_OFF if on else _GATES_ON):
+            raise InputError(
+                f"--feature-gates: {gate} would change decisions or elections, "
+                "and only the defaults of Kubernetes 1.34 are implemented"
+            )
+        if name not in _GATES_ON | _GATES_OFF:
+            yield f"the feature gate {name} has no effect: no decision in 1.34 depends on it"

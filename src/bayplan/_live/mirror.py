@@ -1,0 +1,63 @@
+"""The scheduler's copy of the cluster: an informer for each kind that it reads."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from typing import Any
+
+import msgspec
+
+from bayplan._live.client import Client
+from bayplan._live.informer import Informer, Sink
+from bayplan._live.salvage import holds_resources, salvage
+from bayplan._objects import POD, Kind, Pod
+
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+class Mirror:
+    """It is made before the scheduler, whose plugins decide the kinds, and connected after."""
+
+    pods: Informer[Pod]
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._informers: dict[Kind[Any], Informer[Any]] = {}
+
+    def connect(
+        self,
+        sink: Sink,
+        kinds: Collection[Kind[Any]],
+        whole: Collection[Kind[Any]],
+        skipped: Callable[[Pod, str], None],
+    ) -> None:
+        """`skipped` hears of a pending pod that cannot be read: what is left of it, and why."""
+
+        def rescue(kind: Kind[Any], raw: bytes, cause: str) -> Any:
+            document = msgspec.json.decode(raw)
+            if holds_resources(kind, document):
+                return salvage(kind, document, kind in whole)
+            if kind is POD and (pod := salvage(POD, document, whole=False)):
+                skipped(pod, cause)
+            return None
+
+        for kind in kinds:
+            self._informers[kind] = Informer(
+                self._client,
+                kind,
+                sink,
+                whole=kind in whole,
+                field_selector=_UNFINISHED if kind is POD else "",
+                rescue=rescue,
+            )
+        self.pods = self._informers[POD]
+
+    async def sync(self) -> None:
+        """Not while following."""
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._informers.values():
+                tasks.create_task(informer.sync())
+
+    async def follow(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._informers.values():
+                tasks.create_task(informer.follow())

@@ -1,0 +1,139 @@
+"""Keeps one stand-in node's kubelet and the API server agreed about its pods."""
+
+import asyncio
+import logging
+
+from bayplan._errors import ApiError
+from bayplan._kubelet import Kubelet, News, PodScript
+from bayplan._kubelet.run import Run
+from bayplan._live.client import STRATEGIC_PATCH, Client
+from bayplan._live.events import Event, Recorder, Reference
+from bayplan._live.listing import path_of
+from bayplan._manifests.manifest import Doc
+from bayplan._objects import POD, NodeObject, Pod
+
+from . import pod_status
+from .registry import delete_now, unless_gone
+from .volumes import attached_volumes
+
+log = logging.getLogger(__name__)
+
+
+class Pods:
+    def __init__(self, client: Client, recorder: Recorder) -> None:
+        self._client, self._recorder = client, recorder
+        self._bound: dict[str, Pod] = {}
+        self._changed: dict[str, None] = {}
+        """Uids, in the order that the watch brought them."""
+        self._ended: set[str] = set()
+        """The watch may go on showing these as running for a while."""
+        self._statuses: dict[str, Doc] = {}
+        self._to_delete: set[str] = set()
+
+    def put(self, pod: Pod) -> None:
+        self._bound[pod.uid] = pod
+        self._changed[pod.uid] = None
+
+    def delete(self, pod: Pod) -> None:
+        self._bound.pop(pod.uid, None)
+        self._changed[pod.uid] = None
+
+    def start_afresh(self) -> None:
+        self._changed |= dict.fromkeys(self._bound)
+
+    async def reconcile(self, kubelet: Kubelet, node: NodeObject, now: float) -> None:
+        while self._changed:
+            # Those that leave go first: the scheduler may have given their room away already.
+            for uid in sorted(self._changed, key=self._is_wanted):
+                pod = self._bound.get(uid)
+                is_new = self._is_wanted(uid) and uid not in kubelet.runs
+                volumes = await attached_volumes(self._client, pod) if pod and is_new else ()
+                if pod is not self._bound.get(uid):
+                    break
+                del self._changed[uid]
+                if pod and is_new:
+                    self._admit(kubelet, node, pod, volumes)
+                else:
+                    self._follow(kubelet, uid, pod, now)
+
+    def hear(self, news: News, run: Run) -> None:
+        pod, at = run.pod, news.at
+        if news.what == "finished":
+            self._end(pod, pod_status.succeeded(run, at))
+        elif news.what == "evicted":
+            self._end(pod, pod_status.evicted(run, at, news.message, bool(news.reason)))
+            self._warn(pod, "Evicted", news.message)
+        elif news.what == "oom-killed" and pod.spec.restart_policy == "Never":
+            self._end(pod, pod_status.oom_killed(run, at))
+        else:
+            self._statuses[pod.uid] = pod_status.running(run)
+
+    async def flush(self) -> None:
+        """What cannot be written is kept for the next call."""
+        writes = map(self._write, dict.fromkeys([*self._statuses, *self._to_delete]))
+        for outcome in await asyncio.gather(*writes, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+
+    def _is_wanted(self, uid: str) -> bool:
+        pod = self._bound.get(uid)
+        return not (pod is None or pod.terminating or pod.finished or uid in self._ended)
+
+    def _admit(
+        self, kubelet: Kubelet, node: NodeObject, pod: Pod, volumes: tuple[str, ...]
+    ) -> None:
+        try:
+            script = PodScript.of(pod)
+        except ValueError as error:  # If it failed, its controller would make more without end.
+            return self._warn(pod, "InvalidAnnotation", str(error))
+        if rejection := kubelet.rejection(pod, node):
+            self._end(pod, pod_status.rejected(rejection))
+            return self._warn(pod, rejection.reason, rejection.cause)
+        run = kubelet.start(pod, script)
+        run.volumes = volumes
+        self._statuses[pod.uid] = pod_status.running(run)
+        return None
+
+    def _follow(self, kubelet: Kubelet, uid: str, pod: Pod | None, now: float) -> None:
+        if pod is None:
+            kubelet.stop(uid)
+            self._ended.discard(uid)
+        elif pod.terminating or pod.finished:
+            if (run := kubelet.stop(uid)) and not pod.finished:
+                self._end(pod, pod_status.succeeded(run, now))
+            if pod.terminating:
+                self._to_delete.add(uid)
+        elif (run := kubelet.runs.get(uid)) and run.running:
+            # The node controller says so of every pod on a node that it has lost touch with.
+            ready = pod.status.condition("Ready")
+            if ready and ready.status != "True":
+                self._statuses[uid] = pod_status.running(run)
+
+    def _end(self, pod: Pod, status: Doc) -> None:
+        self._ended.add(pod.uid)
+        self._statuses[pod.uid] = status
+
+    def _warn(self, pod: Pod, reason: str, note: str) -> None:
+        log.info("%s on %s: %s: %s", pod.key, pod.node_name, reason, note)
+        regarding = Reference("v1", "Pod", pod.namespace, pod.name, pod.uid)
+        self._recorder.record(Event(regarding, "kubelet", "Warning", reason, reason, note))
+
+    async def _write(self, uid: str) -> None:
+        if (pod := self._bound.get(uid)) is not None:
+            if uid in self._statuses:
+                await self._patch(pod, self._statuses[uid])
+            if uid in self._to_delete:
+                await delete_now(self._client, POD, pod)
+        self._statuses.pop(uid, None)
+        self._to_delete.discard(uid)
+
+    async def _patch(self, pod: Pod, status: Doc) -> None:
+        path = path_of(POD, pod.namespace, pod.name, "status")
+        patch = {"metadata": {"uid": pod.uid}, "status": status}
+        try:
+            with unless_gone():
+                await self._client.request("PATCH", path, patch, content_type=STRATEGIC_PATCH)
+        except ApiError as error:
+            if error.status != 422:  # That one would be refused every time.
+                raise
+            log.error("cannot write the status of %s: %s", pod.key, error)

@@ -1,0 +1,157 @@
+"""One stand-in node: it registers, keeps its lease, and reports what its kubelet model does."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+from math import inf
+from typing import NamedTuple, NoReturn
+
+import msgspec
+
+from bayplan._errors import ApiError, InputError
+from bayplan._kubelet import Kubelet, News
+from bayplan._kubelet.status import REPORT_SECONDS, StatusReporter, volumes_in_use
+from bayplan._live.client import STRATEGIC_PATCH, Client
+from bayplan._live.events import Event, Recorder, Reference
+from bayplan._live.listing import path_of
+from bayplan._live.logs import Complaints
+from bayplan._manifests import NodePool
+from bayplan._manifests.manifest import Doc
+from bayplan._objects import NODE, Fields, NodeObject
+from bayplan._objects.podspec import Condition
+
+from .pods import Pods
+from .registry import LEASE_SECONDS, Registry, unless_gone
+
+log = logging.getLogger(__name__)
+
+
+class Shared(NamedTuple):
+    client: Client
+    registry: Registry
+    recorder: Recorder
+    complaints: Complaints
+    now: Callable[[], float]
+
+
+class _Conditions(Fields, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class _Reported(Fields, frozen=True):
+    status: _Conditions = _Conditions()
+
+
+class StandIn:
+    def __init__(self, pool: NodePool, documents: list[Doc], address: str, shared: Shared) -> None:
+        self._pool, self._address, self._shared = pool, address, shared
+        self._document, *self._slices = documents
+        self.name: str = self._document["metadata"]["name"]
+        self.pods = Pods(shared.client, shared.recorder)
+        self.wake = asyncio.Event()
+        self.registered = asyncio.Event()
+        self._node: NodeObject
+        self._reported: object = None
+        self._report_due = 0.0
+
+    def see(self, node: NodeObject) -> None:
+        """The watch has brought a new version of the node."""
+        self._node = node
+        status = msgspec.json.decode(node.raw or b"{}", type=_Reported).status
+        if any(each.status == "Unknown" for each in status.conditions):
+            self._report_due = 0  # The node controller has given up on us.
+        self.wake.set()
+
+    async def run(self, start: float) -> None:
+        script = self._pool.script
+        await self._sleep_until(start + script.arrival)
+        await self._serve(start + script.failure)
+        log.info("%s has failed", self.name)
+        await self._sleep_until(start + script.recovery)
+        log.info("%s has recovered", self.name)
+        await self._serve(inf)
+
+    async def _serve(self, until: float) -> None:
+        now = self._shared.now
+        kubelet = Kubelet(self._pool.machine, now())
+        reporter = StatusReporter(self.name, self._document["metadata"]["labels"], self._address)
+        if not self.registered.is_set():
+            await self._register(reporter.status(kubelet, now()))
+        self.pods.start_afresh()
+        self._report_due = 0
+        async with asyncio.TaskGroup() as tasks:
+            lease = tasks.create_task(self._keep_lease())
+            while now() < until:
+                self.wake.clear()
+                due = await self._sync(kubelet, reporter)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self.wake.wait(), min(due, until) - now())
+            lease.cancel()
+
+    async def _register(self, status: Doc) -> None:
+        registry = self._shared.registry
+        try:
+            self._node = await registry.register(self._document | {"status": status}, self._slices)
+            await registry.renew(self._node, self._shared.now())
+        except ApiError as error:
+            raise InputError(f"cannot register the node {self.name}: {error}") from None
+        self.registered.set()
+
+    async def _sync(self, kubelet: Kubelet, reporter: StatusReporter) -> float:
+        """Bring the model and then the server up to date, and say when to do so again."""
+        client, now = self._shared.client, self._shared.now()
+        for news in kubelet.advance(now):
+            self._hear(news)
+        try:
+            await self.pods.reconcile(kubelet, self._node, now)
+            await self._report(kubelet, reporter, now)
+            await self.pods.flush()
+        except ApiError as error:
+            self._shared.complaints.error(f"{self.name}: {error}", about=error.status)
+            return self._shared.now() + client.deadlines.longest_pause
+        return min(kubelet.due, self._report_due)
+
+    def _hear(self, news: News) -> None:
+        if news.run is not None:
+            self.pods.hear(news, news.run)
+        elif news.what == "reclaiming":
+            self._record("Warning", "EvictionThresholdMet", f"Attempting to reclaim {news.reason}")
+        else:
+            log.info("%s: %s is %s", self.name, news.reason, news.what == "pressure")
+
+    async def _report(self, kubelet: Kubelet, reporter: StatusReporter, now: float) -> None:
+        state = kubelet.conditions, volumes_in_use(kubelet)
+        if state != self._reported or now >= self._report_due:
+            status = reporter.status(kubelet, now)
+            patch = {"metadata": {"uid": self._node.metadata.uid}, "status": status}
+            with unless_gone():
+                await self._shared.client.request(
+                    "PATCH",
+                    path_of(NODE, "", self.name, "status"),
+                    patch,
+                    content_type=STRATEGIC_PATCH,
+                )
+            self._reported, self._report_due = state, now + REPORT_SECONDS
+        reporter.cordoned(self._node.unschedulable)
+        for reason, note in reporter.take_events():
+            self._record("Normal", reason, note)
+
+    async def _keep_lease(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(LEASE_SECONDS / 4)
+            try:
+                await self._shared.registry.renew(self._node, self._shared.now())
+            except ApiError as error:
+                message = f"cannot renew the lease of {self.name}: {error}"
+                self._shared.complaints.error(message, about=error.status)
+
+    def _record(self, severity: str, reason: str, note: str) -> None:
+        # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.
+        regarding = Reference("v1", "Node", "", self.name, self.name)
+        self._shared.recorder.record(Event(regarding, "kubelet", severity, reason, reason, note))
+
+    async def _sleep_until(self, time: float) -> None:
+        if time == inf:
+            await asyncio.Event().wait()
+        await asyncio.sleep(time - self._shared.now())

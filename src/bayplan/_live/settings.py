@@ -1,0 +1,87 @@
+"""The configuration that `bayplan run` goes by: the file, with the flags laid over it."""
+
+import asyncio
+import dataclasses
+from typing import Any
+
+import msgspec
+
+from bayplan._config import ClientConnection, Configuration, load_configuration
+from bayplan._errors import ApiError, InputError
+from bayplan._live.client import Client
+from bayplan._live.credentials import Credentials
+from bayplan._live.deadlines import Deadlines
+from bayplan._live.flags import Flags
+from bayplan._live.kubeconfig import find_target
+from bayplan._live.listing import path_of
+from bayplan._objects import Kind
+
+_CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+
+
+def configure(flags: Flags) -> Configuration:
+    configuration = _load(flags, flags.policy_config_file or None)
+    if flags.policy_configmap:
+        policy = asyncio.run(_fetch_policy(flags, credentials_for(flags, configuration)))
+        configuration = _load(flags, policy)
+    return configuration
+
+
+def credentials_for(flags: Flags, configuration: Configuration) -> Credentials:
+    return Credentials(find_target(configuration.client_connection.kubeconfig, server=flags.master))
+
+
+def notes_on(configuration: Configuration) -> list[str]:
+    """What the file says that has no effect."""
+    notes, connection = list(configuration.warnings), configuration.client_connection
+    if configuration.file.parallelism != type(configuration.file)().parallelism:
+        notes.append("parallelism has no effect: each plugin works on all nodes at once")
+    usual = (ClientConnection().content_type, "application/json")
+    if connection.content_type not in usual or connection.accept_content_types:
+        notes.append("clientConnection's content types have no effect: requests are JSON")
+    return notes
+
+
+def _load(flags: Flags, policy: str | dict[str, Any] | None) -> Configuration:
+    loaded = load_configuration(flags.config or None, plugins=flags.plugin, policy=policy)
+    connection: dict[str, Any] = {
+        "kubeconfig": loaded.client_connection.kubeconfig or flags.kubeconfig
+    }
+    if not flags.config:
+        if (flags.kube_api_burst or 0) < 0:
+            raise InputError("--kube-api-burst must not be negative")
+        connection |= {"qps": flags.kube_api_qps, "burst": flags.kube_api_burst}
+    election = {
+        "leader_elect": flags.leader_elect,
+        "lease_duration": flags.leader_elect_lease_duration,
+        "renew_deadline": flags.leader_elect_renew_deadline,
+        "retry_period": flags.leader_elect_retry_period,
+        "resource_lock": flags.leader_elect_resource_lock,
+        "resource_name": flags.leader_elect_resource_name,
+        "resource_namespace": flags.leader_elect_resource_namespace,
+    }
+    try:
+        terms = _overlaid(loaded.leader_election, election)
+    except ValueError as error:
+        raise InputError(f"--leader-elect flags: {error}") from None
+    return dataclasses.replace(
+        loaded,
+        client_connection=_overlaid(loaded.client_connection, connection),
+        leader_election=terms,
+    )
+
+
+def _overlaid(section: msgspec.Struct, values: dict[str, Any]) -> Any:
+    """Made anew, so that its checks run."""
+    given = {name: value for name, value in values.items() if value is not None}
+    return type(section)(**msgspec.structs.asdict(section) | given)
+
+
+async def _fetch_policy(flags: Flags, credentials: Credentials) -> dict[str, Any]:
+    namespace, name = flags.policy_configmap_namespace, flags.policy_configmap
+    async with Client(credentials, deadlines=Deadlines.from_environment()) as client:
+        try:
+            reply = await client.request("GET", path_of(_CONFIG_MAP, namespace, name))
+            return msgspec.json.decode(reply, type=dict[str, Any])
+        except (ApiError, msgspec.DecodeError) as error:
+            raise InputError(f"--policy-configmap {namespace}/{name}: {error}") from None

@@ -1,0 +1,254 @@
+"""Brings each workload to the pods that its controller would end up with."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count as counting
+from itertools import islice
+from typing import Any
+
+from bayplan._errors import InputError
+from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
+from bayplan._manifests.likeness import could_have_made, same_template
+from bayplan._manifests.limits import MAX_MADE_PODS
+from bayplan._manifests.manifest import dig
+from bayplan._manifests.ownership import Ownership
+from bayplan._manifests.pods import Made, PodFactory, owner_reference, pods_in
+from bayplan._manifests.templates import (
+    COMPLETION_INDEX,
+    POD_INDEX,
+    POD_NAME,
+    TEMPLATE_HASH,
+    Template,
+    pin_to,
+)
+from bayplan._manifests.workload import Workload
+from bayplan._objects import REPLICA_SET, STATEFUL_SET, NodeObject, Pod
+
+
+class Controllers:
+    def __init__(self, ownership: Ownership, factory: PodFactory) -> None:
+        self.ownership, self.factory = ownership, factory
+        self.removed: set[str] = set()
+        """The uids of pods that an update or a smaller count does away with."""
+        self._templates: dict[Workload, Template] = {}
+        self._replica_sets = {m.key for m in factory.inventory[REPLICA_SET]}
+        self._next_index: dict[Workload, int] = {}
+
+    def template(self, workload: Workload) -> Template:
+        if workload not in self._templates:
+            template = self._templates[workload] = Template(workload, self.factory)
+            if not workload.is_applied and (pods := _active(workload.pods)):
+                model = self._of_latest_revision(pods)
+                template.continue_from(model)
+                template.inject_as_in(model, template)
+        return self._templates[workload]
+
+    def is_settled(self, workload: Workload) -> bool:
+        """Whether the input already shows what the workload's controller has done."""
+        if workload.manifest.dumped and self.ownership.is_owned(workload):
+            return True
+        if workload.is_applied or workload.scaled_to is not None:
+            return False
+        inventory = self.factory.inventory
+        if workload.pods or inventory.has_cluster:
+            return True
+        if not inventory.pods:
+            return False
+        # Among other pods, its own are missing. Its status tells whether it has any.
+        counters = ("replicas", "active", "currentNumberScheduled")
+        return not any(dig(workload.document, "status", name) for name in counters)
+
+    def note_shortfall(self, workload: Workload) -> None:
+        """A dump is taken as it is, even if pods were left out of it or its count was edited."""
+        inventory = self.factory.inventory
+        if inventory.has_cluster or workload.kind not in (DEPLOYMENT, STATEFUL_SET):
+            return
+        wanted = workload.count_if_observed()
+        if wanted > workload.found:
+            inventory.warnings.add(
+                "a dump is taken as it is, though this has fewer pods in the input than it wants: "
+                "scale it to add them",
+                workload.manifest,
+            )
+
+    def check_totals(self, workloads: Iterable[Workload], nodes: int) -> None:
+        """Refuse an absurd count before any time is spent on it."""
+        total = 0
+        for workload in workloads:
+            total += nodes if workload.kind is DAEMON_SET else workload.replicas
+            if total > MAX_MADE_PODS:
+                raise InputError(
+                    f"{workload.manifest}: with this, workloads would make more than the limit "
+                    f"of {MAX_MADE_PODS:,} pods"
+                )
+
+    def reconcile(self, workload: Workload, nodes: Sequence[NodeObject]) -> Made:
+        """Remove pods that are outdated or too many, and make those that are missing."""
+        template = self.template(workload)
+        pods = _active(workload.pods)
+        if workload.is_applied and workload.kind not in (JOB, CRON_JOB):
+            pods = self._without_outdated(template, pods)
+        if workload.kind is DAEMON_SET:
+            by_name = {node.name: node for node in nodes}
+            homes = {home_of(pod): pod for pod in pods}
+            for name, pod in homes.items():
+                if name in by_name and not template.wants(by_name[name], running=True):
+                    self._remove(workload, [pod])
+            return self.daemons(workload, [node for node in nodes if node.name not in homes])
+        if workload.kind is STATEFUL_SET:
+            start = workload.spec.ordinals.start
+            wanted = range(start, start + workload.replicas)
+            self._remove(workload, [pod for pod in pods if _ordinal(pod) not in wanted])
+            # The successor of a terminating pod has its name, so it cannot exist yet.
+            present = {_ordinal(pod) for pod in workload.pods}
+            return self._own(workload, (template.ordinal(i) for i in wanted if i not in present))
+        self._remove(workload, _least_needed(pods, len(pods) - workload.replicas))
+        return self.more(workload, max(0, workload.replicas - len(pods)), own=True)
+
+    def more(self, workload: Workload, count: int, *, own: bool = False) -> Made:
+        """Further pods, as if the workload were scaled up by `count`."""
+        template = self.template(workload)
+        if workload.kind is DAEMON_SET:
+            raise InputError(f"{workload} has one pod on each node, and cannot be given more")
+        batches: Iterable[Made]
+        if workload.kind is STATEFUL_SET:
+            batches = map(template.ordinal, self._free_indexes(workload, count))
+        elif workload.spec.completion_mode == "Indexed":
+            batches = map(template.indexed, self._free_indexes(workload, count))
+        else:
+            batches = [self._replica_set(template), template.replicas(count)]
+        return self._own(workload, batches) if own else [e for batch in batches for e in batch]
+
+    def daemons(self, workload: Workload, nodes: Sequence[NodeObject]) -> Made:
+        template = self.template(workload)
+        return self._own(workload, (template.daemon(n) for n in nodes if template.wants(n)))
+
+    def _own(self, workload: Workload, batches: Iterable[Made]) -> Made:
+        made = [each for batch in batches for each in batch]
+        workload.pods += pods_in(made)
+        return made
+
+    def _remove(self, workload: Workload, pods: list[Pod]) -> None:
+        if pods:
+            self.removed.update(pod.uid for pod in pods)
+            workload.pods = [pod for pod in workload.pods if pod.uid not in self.removed]
+
+    def _without_outdated(self, template: Template, pods: list[Pod]) -> list[Pod]:
+        """The pods that stay when a manifest is applied over them."""
+        workload, spec = template.workload, template.workload.spec
+        if not pods:
+            return pods
+        before = template
+        if workload.running:
+            before = Template(workload.running, self.factory)
+            before.revision, before.owner = template.revision, template.owner
+            current = pods if same_template(before.admitted(), template.admitted()) else []
+        else:
+            current = [pod for pod in pods if self._is_like_template(workload, pod)]
+        if current:
+            template.continue_from(self._of_latest_revision(current))
+        if current or workload.running:
+            template.inject_as_in(self._of_latest_revision(current or pods), before)
+        rolls = workload.kind in (DEPLOYMENT, STATEFUL_SET, DAEMON_SET)
+        if not rolls or spec.paused or spec.update_strategy.type == "OnDelete":
+            return pods
+        held_back = spec.ordinals.start + spec.update_strategy.rolling_update.partition
+        staying = {pod.uid for pod in current}
+        if workload.kind is STATEFUL_SET:
+            staying |= {pod.uid for pod in pods if _ordinal(pod) < held_back}
+        self._remove(workload, [pod for pod in pods if pod.uid not in staying])
+        return [pod for pod in pods if pod.uid in staying]
+
+    def _is_like_template(self, workload: Workload, pod: Pod) -> bool:
+        template = self.template(workload)
+        given = workload.template_labels
+        added = {*template.admitted()["metadata"]["labels"], POD_NAME, POD_INDEX} - given.keys()
+        admitted = template.admitted({key: pod.labels[key] for key in added if key in pod.labels})
+        admitted["metadata"]["labels"] = given
+        if workload.kind is DAEMON_SET:
+            pin_to(admitted["spec"], home_of(pod))
+        return could_have_made(admitted, pod)
+
+    def _of_latest_revision(self, pods: list[Pod]) -> Pod:
+        def recency(pod: Pod) -> tuple[int, float]:
+            return self.ownership.revision_of(pod), _created(pod)
+
+        return max(pods, key=recency)
+
+    def _free_indexes(self, workload: Workload, count: int) -> Iterator[int]:
+        if workload.kind is STATEFUL_SET:
+            used = {_ordinal(pod) for pod in workload.pods}
+        else:
+            indexes = (pod.metadata.annotations.get(COMPLETION_INDEX, "") for pod in workload.pods)
+            used = {int(index) for index in indexes if index.isdecimal()}
+        start = self._next_index.get(workload, workload.spec.ordinals.start)
+        for index in islice((i for i in counting(start) if i not in used), count):
+            self._next_index[workload] = index + 1
+            yield index
+
+    def _replica_set(self, template: Template) -> Made:
+        """Default spreading finds a Deployment's pods by their ReplicaSet's selector."""
+        workload, owner = template.workload, template.owner
+        key = workload.namespace, owner["name"]
+        if workload.kind is not DEPLOYMENT or key in self._replica_sets:
+            return []
+        self._replica_sets.add(key)
+        selector: dict[str, Any] = dict(workload.spec.selector or {})
+        revision = {TEMPLATE_HASH: template.revision}
+        selector["matchLabels"] = selector.get("matchLabels", {}) | revision
+        metadata = {
+            "namespace": workload.namespace,
+            "name": owner["name"],
+            "uid": owner.get("uid", ""),
+            "labels": workload.template_labels | revision,
+            "ownerReferences": [owner_reference(DEPLOYMENT, workload.name, workload.uid)],
+        }
+        replica_set = REPLICA_SET.convert({"metadata": metadata, "spec": {"selector": selector}})
+        return [(REPLICA_SET, replica_set)]
+
+
+def home_of(pod: Pod) -> str:
+    """The node that a DaemonSet's pod is on or is meant for."""
+    required = pod.rules.required_nodes
+    if pod.node_name or required is None:
+        return pod.node_name
+    names = (n for term in required.terms for r in term.name.requirements for n in r.values)
+    return next(names, "")
+
+
+def is_ready(pod: Pod) -> bool:
+    """Where no kubelet has spoken, as of a pod that we placed, being bound is enough."""
+    condition = pod.status.condition("Ready")
+    return condition.status == "True" if condition else bool(pod.node_name)
+
+
+def _active(pods: Iterable[Pod]) -> list[Pod]:
+    return [pod for pod in pods if not pod.terminating]
+
+
+def _ordinal(pod: Pod) -> int:
+    suffix = pod.name.rpartition("-")[2]
+    return int(suffix) if suffix.isdecimal() and len(suffix) < 20 else -1
+
+
+def _created(pod: Pod) -> float:
+    created = pod.metadata.creation_timestamp
+    return created.timestamp() if created else float("inf")
+
+
+def _least_needed(pods: list[Pod], count: int) -> list[Pod]:
+    """Those that go first on scaling down: unplaced, unready, cheap, crowded, then new."""
+    neighbours = Counter(pod.node_name for pod in pods)
+
+    def need(pod: Pod) -> tuple[Any, ...]:
+        cost = pod.metadata.annotations.get("controller.kubernetes.io/pod-deletion-cost", "")
+        return (
+            bool(pod.node_name),
+            pod.status.phase == "Running",
+            is_ready(pod),
+            int(cost) if cost.removeprefix("-").isdecimal() and len(cost) < 12 else 0,
+            -neighbours[pod.node_name],
+            -_created(pod),
+        )
+
+    return sorted(pods, key=need)[:count] if count > 0 else []

@@ -1,0 +1,152 @@
+"""What the input lacks that bears on the answer, and how it bears on it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bayplan._manifests.catalog import DAEMON_SET, NODE_POOL
+from bayplan._manifests.decoding import NAME_LABEL
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import Key
+from bayplan._manifests.warnings import some
+from bayplan._objects import (
+    CSI_NODE,
+    NAMESPACE,
+    NODE,
+    REPLICA_SET,
+    REPLICATION_CONTROLLER,
+    RESOURCE_CLAIM,
+    RESOURCE_SLICE,
+    STATEFUL_SET,
+    STORAGE_CLASS,
+    VOLUME,
+    VOLUME_CLAIM,
+    Kind,
+    Pod,
+)
+
+Objects = Mapping[Kind[Any], Mapping[Key, Any]]
+_SPREAD_BY = {kind.kind: kind for kind in (REPLICA_SET, STATEFUL_SET, REPLICATION_CONTROLLER)}
+
+
+def gaps(objects: Objects, pods: list[Pod], inventory: Inventory) -> Iterator[str]:
+    pending = [pod for pod in pods if not pod.node_name]
+    yield from _nodes(objects, pods, inventory)
+    yield from _topology(objects, pending, inventory)
+    yield from _owners(objects, pending, inventory)
+    yield from _volumes(objects, pending, inventory)
+    yield from _devices(objects, pending)
+
+
+def _nodes(objects: Objects, pods: list[Pod], inventory: Inventory) -> Iterator[str]:
+    nodes = objects[NODE]
+    if not nodes:
+        yield "the input has no Nodes and no NodePool with nodes, so no pod can be placed"
+        return
+    hosts = {pod.node_name for pod in pods} - {""}
+    if missing := [name for name in hosts if ("", name) not in nodes]:
+        yield (
+            f"pods run on nodes that are not in the input ({some(missing)}), "
+            "so they do not count for affinity or spreading"
+        )
+    if not (inventory.has_cluster or hosts) and any(m.dumped for m in inventory[NODE]):
+        yield "the input has a cluster's Nodes but no pod that runs there, so they count as empty"
+    if inventory[NODE_POOL] and not inventory[DAEMON_SET]:
+        owners = (pod.metadata.controller for pod in pods)
+        if daemons := [owner.name for owner in owners if owner and owner.kind == DAEMON_SET.kind]:
+            yield (
+                f"the input has the pods of DaemonSets ({some(daemons)}) but not the DaemonSets, "
+                "so a NodePool's nodes get no such pods and seem roomier than they are"
+            )
+    written = [nodes[m.key] for m in inventory[NODE] if not m.dumped]
+    if podless := [node.name for node in written if "pods" not in node.allocatable]:
+        yield f"no pod fits on {some(podless)}, as status.allocatable gives no number of pods"
+
+
+def _topology(objects: Objects, pending: list[Pod], inventory: Inventory) -> Iterator[str]:
+    """A real cluster's labels are what they are; hand-written nodes may have been left without."""
+    rules = {pod.rules for pod in pending}
+    keys = {term.topology_key for each in rules for term in each.terms}
+    keys |= {spread.topology_key for each in rules for spread in each.spread}
+    nodes = objects[NODE].values()
+    if nodes and not any(m.dumped or m.running for m in inventory[NODE]):
+        for key in sorted(keys):
+            if not any(key in node.labels for node in nodes):
+                yield (
+                    f"no node has the label {key}, which pods use as a topologyKey: required "
+                    "affinity and spreading by it fit nowhere, and other rules by it do nothing"
+                )
+    by_label = any(
+        requirement.key not in ("", NAME_LABEL)
+        for each in rules
+        for term in each.terms
+        for requirement in term.namespace_labels.requirements
+    )
+    made_up = [name for _, name in objects[NAMESPACE].keys() - inventory.manifests[NAMESPACE]]
+    if by_label and made_up:
+        yield (
+            f"pod affinity selects namespaces by label, but the input has no Namespace object for "
+            f"{some(made_up)}, so those are taken to have no labels"
+        )
+
+
+def _owners(objects: Objects, pending: list[Pod], inventory: Inventory) -> Iterator[str]:
+    missing = [
+        f"{pod.namespace}/{owner.name}"
+        for pod in pending
+        if (owner := pod.metadata.controller)
+        and owner.kind in _SPREAD_BY
+        and not pod.rules.spread
+        and not objects[_SPREAD_BY[owner.kind]]
+    ]
+    if missing and not inventory.has_cluster:
+        yield (
+            f"the controllers of pending pods are not in the input ({some(missing)}), so scores "
+            "leave out the default spreading of their replicas"
+        )
+
+
+def _volumes(objects: Objects, pending: list[Pod], inventory: Inventory) -> Iterator[str]:
+    """Where a kind is in the input, an object of it may really be missing: explain says so."""
+    lacking: defaultdict[Kind[Any], list[str]] = defaultdict(list)
+    for pod in pending:
+        for volume in pod.spec.volumes:
+            source = volume.persistent_volume_claim
+            if not (source or volume.ephemeral):
+                continue
+            name = source.claim_name if source else f"{pod.name}-{volume.name}"
+            if (claim := objects[VOLUME_CLAIM].get((pod.namespace, name))) is None:
+                lacking[VOLUME_CLAIM].append(f"{pod.namespace}/{name}")
+            elif claim.spec.volume_name:
+                bound = objects[VOLUME].get(("", claim.spec.volume_name))
+                if bound is None:
+                    lacking[VOLUME].append(claim.spec.volume_name)
+                elif bound.spec.csi:
+                    lacking[CSI_NODE].append(bound.spec.csi.driver)
+            elif storage_class := objects[STORAGE_CLASS].get(("", claim.class_name)):
+                if storage_class.provisions:
+                    lacking[CSI_NODE].append(storage_class.provisioner)
+            elif claim.class_name:
+                lacking[STORAGE_CLASS].append(claim.class_name)
+    for kind, names in lacking.items():
+        which = some(names)
+        if kind is CSI_NODE:
+            if not objects[kind] and not inventory.has_cluster:
+                yield f"the input has no CSINodes, so attach limits of {which} are not checked"
+        elif not any(m.dumped for m in inventory[kind]):
+            yield f"the input lacks {kind.kind} {which}, so the pods that need it stay Pending"
+
+
+def _devices(objects: Objects, pending: list[Pod]) -> Iterator[str]:
+    claiming = [pod for pod in pending if pod.spec.resource_claims]
+    if claiming and not objects[RESOURCE_SLICE]:
+        names = some(pod.key for pod in claiming)
+        yield f"the input has no ResourceSlices, so there is no device to allocate to {names}"
+    named = [
+        f"{pod.namespace}/{claim.resource_claim_name}"
+        for pod in claiming
+        for claim in pod.spec.resource_claims
+        if claim.resource_claim_name
+    ]
+    if named and not objects[RESOURCE_CLAIM]:
+        yield f"the input lacks ResourceClaim {some(named)}, so the pods that need it stay Pending"

@@ -1,0 +1,166 @@
+"""Everything in the input, by kind and name, with later objects laid over earlier ones."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+
+from bayplan._documents import Entry
+from bayplan._errors import InputError
+from bayplan._manifests.catalog import Catalog
+from bayplan._manifests.foreign import makes_pods, may_make_pods
+from bayplan._manifests.manifest import Key, Manifest, blame, dig
+from bayplan._manifests.snapshot import SNAPSHOT, Coverage, Snapshot
+from bayplan._manifests.warnings import Warnings
+from bayplan._objects import KINDS, POD, Kind, Pod
+from bayplan._objects.kind import as_struct
+from bayplan._objects.meta import Named
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str | None = None
+    generate_name: str | None = None
+    namespace: str | None = None
+
+
+class _Identity(msgspec.Struct):
+    metadata: _Metadata | None = None
+
+
+class _Mention(msgspec.Struct):
+    """An object in a message, where there is no `Manifest` to name it."""
+
+    place: object
+    kind: str
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.kind} {self.name}".rstrip()
+
+
+_decode_identity = msgspec.json.Decoder(_Identity).decode
+_decode_named = msgspec.json.Decoder(Named).decode
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+_BAD_NAME = "the API server allows only a-z, 0-9, and within them - and ., in names and namespaces"
+_DUPLICATE = "is given more than once, and only the last counts"
+
+
+class Inventory:
+    """Dumped objects, the bulk of any input, are decoded on arrival, in one pass over a file."""
+
+    def __init__(
+        self, catalog: Catalog, namespace: str, whole: Collection[Kind[Any]], warnings: Warnings
+    ) -> None:
+        self.catalog, self.namespace, self.whole = catalog, namespace, whole
+        self.warnings = warnings
+        self.pods: dict[Key, Pod] = {}
+        self.positions: list[int] = []
+        """Where each of `pods` stands among all objects."""
+        self.manifests: defaultdict[Kind[Any], dict[Key, Manifest]] = defaultdict(dict)
+        self.passed_over: Counter[str] = Counter()
+        self.foreign: list[tuple[object, bool]] = []
+        """The custom workloads, and whether each is dumped."""
+        self.has_cluster = False
+        self.coverage: Coverage | None = None
+        self._generated = self._count = 0
+
+    def __getitem__(self, kind: Kind[Any]) -> Collection[Manifest]:
+        return self.manifests[kind].values()
+
+    def add(self, entry: Entry) -> None:
+        self._count += 1
+        if entry.kind == SNAPSHOT.kind and entry.api_version == SNAPSHOT.api_version:
+            with blame(_Mention(entry.place, entry.kind)):
+                self.coverage = as_struct(msgspec.json.decode(entry.json), Snapshot).status
+            self.has_cluster = True
+            return
+        try:
+            kind = self.catalog.find(entry.api_version, entry.kind)
+        except ValueError as error:
+            raise InputError(f"{entry.place}: {error}") from None
+        if kind is None:
+            self._pass_over(entry)
+        elif kind is POD and entry.has_uid:
+            self._add_pod(self._dumped_pod(entry), entry.place)
+        elif entry.has_uid:
+            self._lay(self._dumped(kind, entry))
+        else:
+            self._lay(self._identify(kind, entry))
+
+    def _add_pod(self, pod: Pod, place: object) -> None:
+        key = pod.namespace, pod.name
+        if key not in self.pods:
+            self.positions.append(self._count)
+        elif not self.has_cluster:
+            self.warnings.add(_DUPLICATE, _Mention(place, POD.kind, pod.key))
+        self.pods[key] = pod
+
+    def _dumped_pod(self, entry: Entry) -> Pod:
+        try:
+            pod = POD.decode(entry.json, POD in self.whole)
+            if pod.name and pod.metadata.namespace:
+                return pod
+        except (ValueError, RecursionError):
+            pass  # The slow way names the pod.
+        manifest = self._identify(POD, entry)
+        with blame(manifest):
+            return POD.convert(manifest.document(), POD in self.whole)
+
+    def _dumped(self, kind: Kind[Any], entry: Entry) -> Manifest:
+        try:
+            if kind in KINDS:
+                decoded = kind.decode(entry.json, kind in self.whole)
+            else:
+                decoded = _decode_named(entry.json)
+        except (ValueError, RecursionError):
+            return self._identify(kind, entry)  # The error comes again later, with a name.
+        meta = decoded.metadata
+        if not meta.name or bool(meta.namespace) != kind.namespaced:
+            return self._identify(kind, entry)
+        json, place = entry.json, entry.place
+        return Manifest(
+            kind, meta.namespace, meta.name, json, place, True, self._count, None, decoded
+        )
+
+    def _identify(self, kind: Kind[Any], entry: Entry) -> Manifest:
+        with blame(_Mention(entry.place, entry.kind)):
+            try:
+                identity = _decode_identity(entry.json)
+            except msgspec.ValidationError:
+                identity = as_struct(msgspec.json.decode(entry.json), _Identity)
+            metadata = identity.metadata or _Metadata()
+            if not (name := metadata.name):
+                if not metadata.generate_name:
+                    raise ValueError("metadata.name: must be given")
+                self._generated += 1
+                name = f"{metadata.generate_name}{self._generated}"
+        namespace = (metadata.namespace or self.namespace) if kind.namespaced else ""
+        found = Manifest(kind, namespace, name, entry.json, entry.place, entry.has_uid, self._count)
+        if not (_NAME.fullmatch(name) and _NAME.fullmatch(namespace or name)):
+            self.warnings.add(_BAD_NAME, found)
+        return found
+
+    def _lay(self, new: Manifest) -> None:
+        """A manifest goes over a dumped object, in whichever order the two come."""
+        known = self.manifests[new.kind]
+        old = known.get(new.key)
+        if old is None:
+            known[new.key] = new
+        elif new.dumped and not old.dumped:
+            old.running = new
+        else:
+            if new.dumped == old.dumped and not (self.has_cluster and new.dumped):
+                self.warnings.add(_DUPLICATE, new)
+            new.running = old if old.dumped else old.running
+            known[new.key] = new
+
+    def _pass_over(self, entry: Entry) -> None:
+        self.passed_over[entry.kind] += 1
+        if may_make_pods(entry.api_version, bytes(entry.json)):
+            with blame(entry.place):
+                document = msgspec.json.decode(entry.json)
+            if makes_pods(document.get("spec")):
+                name = str(dig(document, "metadata", "name"))
+                self.foreign.append((_Mention(entry.place, entry.kind, name), entry.has_uid))

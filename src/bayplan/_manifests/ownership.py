@@ -1,0 +1,81 @@
+"""Which workload each pod belongs to."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from bayplan._manifests.catalog import AUTOSCALER, WORKLOADS
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import blame
+from bayplan._manifests.templates import TEMPLATE_HASH
+from bayplan._manifests.workload import Autoscaling, Workload
+from bayplan._objects import REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, Pod
+from bayplan._objects.kind import as_struct
+from bayplan._objects.meta import OwnerReference
+
+_SHORT = {(kind.api_version, kind.kind): short for kind, short in WORKLOADS.items()}
+
+
+class Ownership:
+    def __init__(self, inventory: Inventory) -> None:
+        workloads = (Workload(manifest) for kind in WORKLOADS for manifest in inventory[kind])
+        self.workloads = {str(workload): workload for workload in workloads}
+        for manifest in inventory[AUTOSCALER]:
+            with blame(manifest, "spec."):
+                bounds = as_struct(manifest.document().get("spec", {}), Autoscaling)
+            target = bounds.scale_target_ref
+            short = _SHORT.get(("apps/v1", target.kind))
+            if workload := self.workloads.get(f"{manifest.namespace}/{short}/{target.name}"):
+                workload.bounds = bounds
+
+    def assign(self, pods: Iterable[Pod]) -> None:
+        """Give each workload its pods, those that it has through a ReplicaSet or Job too."""
+        owned: defaultdict[tuple[str, OwnerReference], list[Pod]] = defaultdict(list)
+        orphans: defaultdict[str, list[Pod]] = defaultdict(list)
+        for pod in pods:
+            if owner := pod.metadata.controller:
+                owned[pod.namespace, owner].append(pod)
+            else:
+                orphans[pod.namespace].append(pod)
+        for siblings in owned.values():
+            for workload in self.chain(siblings[0]):
+                workload.pods += siblings
+        for workload in self.workloads.values():
+            if workload.kind in (REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET):
+                self._adopt(workload, orphans[workload.namespace])
+            workload.found = sum(not pod.terminating for pod in workload.pods)
+
+    def chain(self, pod: Pod) -> list[Workload]:
+        """The pod's controller, then that one's, as far as they are in the input."""
+        owner = pod.metadata.controller
+        direct = self._find(pod.namespace, owner)
+        above = direct and self._find(pod.namespace, direct.metadata.controller)
+        if owner and not direct and owner.kind == "ReplicaSet" and TEMPLATE_HASH in pod.labels:
+            name = owner.name.removesuffix(f"-{pod.labels[TEMPLATE_HASH]}")
+            above = self.workloads.get(f"{pod.namespace}/deploy/{name}")
+        return [workload for workload in (direct, above) if workload]
+
+    def is_owned(self, workload: Workload) -> bool:
+        return self._find(workload.namespace, workload.metadata.controller) is not None
+
+    def revision_of(self, pod: Pod) -> int:
+        """Where the pod's ReplicaSet stands in its Deployment's history."""
+        owner = self._find(pod.namespace, pod.metadata.controller)
+        text = owner and owner.metadata.annotations.get("deployment.kubernetes.io/revision")
+        return int(text) if text and text.isdecimal() and len(text) < 20 else 0
+
+    def _find(self, namespace: str, owner: OwnerReference | None) -> Workload | None:
+        if owner is None:
+            return None
+        short = _SHORT.get((owner.api_version, owner.kind))
+        return self.workloads.get(f"{namespace}/{short}/{owner.name}")
+
+    def _adopt(self, workload: Workload, orphans: list[Pod]) -> None:
+        if not orphans or self.is_owned(workload):
+            return
+        selector = workload.selector
+        for pod in orphans:
+            named = workload.kind is not STATEFUL_SET or (
+                pod.name.rpartition("-")[0] == workload.name
+            )
+            if named and selector.matches(pod.labels):
+                workload.pods.append(pod)

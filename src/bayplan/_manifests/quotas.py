@@ -1,0 +1,109 @@
+"""ResourceQuota. The API server enforces it, not the scheduler, so going over is a warning."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from bayplan._manifests.manifest import Doc
+from bayplan._manifests.pods import copied
+from bayplan._manifests.resources import containers, over_pod, sizes
+from bayplan._objects import Fields, Pod, Requirement
+from bayplan._objects.kind import as_struct
+from bayplan._objects.quantity import NANO, ResourceList, from_nanos, in_nanos, spelt
+from bayplan._objects.storage import PersistentVolumeClaim
+
+_ALIASES = {
+    "cpu": "requests.cpu",
+    "memory": "requests.memory",
+    "ephemeral-storage": "requests.ephemeral-storage",
+    "count/pods": "pods",
+    "count/persistentvolumeclaims": "persistentvolumeclaims",
+}
+_MUST_BE_STATED = ("requests.cpu", "requests.memory", "limits.cpu", "limits.memory")
+
+
+class _Scope(Fields, frozen=True):
+    scope_name: str
+    operator: str = "Exists"
+    values: frozenset[str] = frozenset()
+
+    def covers(self, pod: Pod, usage: Counter[str]) -> bool:
+        if self.scope_name == "PriorityClass":
+            requirement = Requirement("", self.operator, self.values or frozenset([""]))
+            return requirement.accepts(pod.spec.priority_class_name or None)
+        sized = any(usage[name] for name in _MUST_BE_STATED)
+        # We do not read activeDeadlineSeconds, and few pods have it.
+        covered = {"BestEffort": not sized, "NotBestEffort": sized, "NotTerminating": True}
+        return covered.get(self.scope_name, False)
+
+
+class _Scopes(Fields, frozen=True):
+    match_expressions: tuple[_Scope, ...] = ()
+
+
+class _Spec(Fields, frozen=True):
+    hard: ResourceList = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: _Scopes = _Scopes()
+
+
+class _Quota(Fields, frozen=True):
+    spec: _Spec = _Spec()
+
+
+def overruns(
+    quota: Doc, old: Sequence[Pod], new: Sequence[Pod], claims: Sequence[PersistentVolumeClaim]
+) -> Iterator[str]:
+    """Why the API server would refuse some of the `new` pods of the quota's namespace."""
+    spec = as_struct(quota, _Quota).spec
+    hard = {_canonical(name): size for name, size in in_nanos(spec.hard, "spec.hard").items()}
+    scopes = [*map(_Scope, spec.scopes), *spec.scope_selector.match_expressions]
+    used: Counter[str] = Counter()
+    added: set[str] = set()
+    for pods in (old, new):
+        first = {id(pod.spec): pod for pod in reversed(pods)}  # Replicas share one spec.
+        for identity, count in Counter(id(pod.spec) for pod in pods).items():
+            pod = first[identity]
+            written = copied(pod.spec)
+            usage = _usage(written)
+            if all(scope.covers(pod, usage) for scope in scopes):
+                used.update({name: size * count for name, size in usage.items()})
+                if pods is new:
+                    added.update(usage)
+                    for name in _unstated(written, hard):
+                        yield f"it refuses {pod.key}, as each container must state {name}"
+    if not scopes and any(
+        v.persistent_volume_claim or v.ephemeral for p in new for v in p.spec.volumes
+    ):
+        used["persistentvolumeclaims"] = len(claims) * NANO
+        used["requests.storage"] = sum(claim.size for claim in claims) * NANO
+        added |= {"persistentvolumeclaims", "requests.storage"}
+    for name, most in hard.items():
+        if name in added and used[name] > most:
+            resource = name.removeprefix("requests.").removeprefix("limits.")
+            total, allowed = (spelt(resource, from_nanos(resource, n)) for n in (used[name], most))
+            yield (
+                f"{name} would come to {total} of {allowed}, so the API server would refuse some "
+                "of what is placed here"
+            )
+
+
+def _canonical(name: str) -> str:
+    return f"requests.{name}" if name.startswith("hugepages-") else _ALIASES.get(name, name)
+
+
+def _usage(spec: Doc) -> Counter[str]:
+    usage = Counter({"pods": NANO})
+    overhead = in_nanos(spec.get("overhead", {}), "spec.overhead")
+    for field in ("requests", "limits"):
+        for name, size in over_pod(spec, field).items():
+            usage[f"{field}.{name}"] = size + overhead.get(name, 0)
+    return usage
+
+
+def _unstated(spec: Doc, hard: dict[str, int]) -> Iterator[str]:
+    if spec.get("resources"):
+        return
+    for name in _MUST_BE_STATED:
+        field, _, resource = name.partition(".")
+        if name in hard and any(resource not in sizes(each, field) for each in containers(spec)):
+            yield name

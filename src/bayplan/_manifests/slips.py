@@ -1,0 +1,178 @@
+"""Likely mistakes in a manifest: a field that is misspelt or out of place, a size in a wrong unit.
+
+Such a field is ignored, here as by a lenient API client, so the answer would be quietly off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from bayplan._manifests.admission import PREFERRED, REQUIRED
+from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, JOB, NODE_POOL, WORKLOADS
+from bayplan._manifests.manifest import Doc
+from bayplan._objects import DISRUPTION_BUDGET, NODE, POD, STATEFUL_SET, Kind, nanos
+from bayplan._objects.quantity import NANO
+
+
+@dataclass(frozen=True, eq=False)
+class _Shape:
+    """The fields of one mapping that bear on scheduling, and the shapes of those that have one."""
+
+    fields: Mapping[str, _Shape | None] = field(default_factory=dict)
+    complete: bool = False
+    """Whether the API has no other fields here."""
+    lookalikes: frozenset[str] = frozenset()
+    """Real fields that would pass for slips."""
+
+
+def _some(plain: str = "", lookalikes: str = "", /, **shaped: _Shape) -> _Shape:
+    return _Shape(dict.fromkeys(plain.split()) | shaped, lookalikes=frozenset(lookalikes.split()))
+
+
+def _only(plain: str = "", /, **shaped: _Shape) -> _Shape:
+    return _Shape(dict.fromkeys(plain.split()) | shaped, complete=True)
+
+
+_SIZES = _Shape()
+_EXPRESSION = _only("key operator values")
+_SELECTOR = _only("matchLabels", matchExpressions=_EXPRESSION)
+_NODE_TERM = _only(matchExpressions=_EXPRESSION, matchFields=_EXPRESSION)
+_POD_TERM = _only(
+    "topologyKey namespaces matchLabelKeys mismatchLabelKeys",
+    labelSelector=_SELECTOR,
+    namespaceSelector=_SELECTOR,
+)
+_POD_AFFINITY = _only(
+    **{REQUIRED: _POD_TERM, PREFERRED: _only("weight", podAffinityTerm=_POD_TERM)}
+)
+_NODE_AFFINITY = _only(
+    **{
+        REQUIRED: _only(nodeSelectorTerms=_NODE_TERM),
+        PREFERRED: _only("weight", preference=_NODE_TERM),
+    }
+)
+_RESOURCES = _only("claims", requests=_SIZES, limits=_SIZES)
+_CONTAINER = _some(
+    "image restartPolicy",
+    "restartPolicyRules",
+    resources=_RESOURCES,
+    ports=_only("name containerPort hostPort hostIP protocol"),
+)
+_POD_SPEC = _some(
+    "nodeName nodeSelector hostNetwork overhead preemptionPolicy priority priorityClassName "
+    "resourceClaims runtimeClassName schedulerName schedulingGates volumes",
+    containers=_CONTAINER,
+    initContainers=_CONTAINER,
+    resources=_RESOURCES,
+    affinity=_only(
+        nodeAffinity=_NODE_AFFINITY, podAffinity=_POD_AFFINITY, podAntiAffinity=_POD_AFFINITY
+    ),
+    tolerations=_only("key operator value effect tolerationSeconds"),
+    topologySpreadConstraints=_only(
+        "maxSkew topologyKey whenUnsatisfiable matchLabelKeys minDomains nodeAffinityPolicy "
+        "nodeTaintsPolicy",
+        labelSelector=_SELECTOR,
+    ),
+)
+_METADATA = _some("name namespace labels annotations")
+_TEMPLATE = _only(metadata=_METADATA, spec=_POD_SPEC)
+_JOB_SPEC = _some("parallelism completions completionMode suspend selector", template=_TEMPLATE)
+_STORAGE = _only(requests=_SIZES, limits=_SIZES)
+_CLAIM = _some(spec=_some("accessModes storageClassName", resources=_STORAGE))
+
+
+def _object(spec: _Shape, **shaped: _Shape) -> _Shape:
+    return _only("apiVersion kind status", metadata=_METADATA, spec=spec, **shaped)
+
+
+SHAPES: dict[Kind[Any], _Shape] = dict.fromkeys(
+    WORKLOADS, _object(_some("replicas selector", template=_TEMPLATE))
+) | {
+    POD: _object(_POD_SPEC),
+    STATEFUL_SET: _object(
+        _some("replicas selector ordinals", template=_TEMPLATE, volumeClaimTemplates=_CLAIM)
+    ),
+    DAEMON_SET: _object(_some("selector", template=_TEMPLATE)),
+    JOB: _object(_JOB_SPEC),
+    CRON_JOB: _object(_some("suspend", jobTemplate=_only("metadata", spec=_JOB_SPEC))),
+    NODE: _object(
+        _some("unschedulable", taints=_only("key value effect timeAdded")),
+        status=_some("images", capacity=_SIZES, allocatable=_SIZES),
+    ),
+    NODE_POOL: _some(spec=_some("labels taints", capacity=_SIZES)),
+    DISRUPTION_BUDGET: _object(
+        _only("minAvailable maxUnavailable unhealthyPodEvictionPolicy", selector=_SELECTOR)
+    ),
+}
+
+_HOMES = {
+    name: home
+    for home, names in {
+        "in the pod's spec": _POD_SPEC.fields,
+        "in a container, or in the pod's spec": ["resources"],
+        "under resources": ["requests", "limits"],
+        "under resources.requests": ["cpu", "memory"],
+        "under affinity": ["nodeAffinity", "podAffinity", "podAntiAffinity"],
+        "in a container's ports": ["hostPort"],
+        "under metadata": ["labels", "namespace"],
+        "in the spec of a Deployment, ReplicaSet or StatefulSet": ["replicas"],
+        "in a Job's spec": ["parallelism", "completions"],
+        "in a StatefulSet's spec": ["volumeClaimTemplates"],
+        "in a Node's spec": ["taints", "unschedulable"],
+        "in a Node's status": ["capacity", "allocatable"],
+    }.items()
+    for name in names
+}
+
+
+def slips(kind: Kind[Any], document: Doc) -> Iterator[str]:
+    return _walk(document, SHAPES[kind], "") if kind in SHAPES else iter(())
+
+
+def _walk(value: object, shape: _Shape, path: str) -> Iterator[str]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _walk(item, shape, f"{path[:-1]}[{index}].")
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if shape is _SIZES:
+                if advice := _odd_size(name, item):
+                    yield f"{path}{name} is {item}, {advice}"
+            elif name not in shape.fields:
+                if advice := odd_field(shape, name):
+                    yield f"{path}{name} is ignored: {advice}"
+            elif inner := shape.fields[name]:
+                yield from _walk(item, inner, f"{path}{name}.")
+
+
+@lru_cache(maxsize=1024)
+def odd_field(shape: _Shape, name: str) -> str:
+    from difflib import get_close_matches
+
+    if name in shape.lookalikes:
+        return ""
+    if name in _HOMES:
+        return f"it belongs {_HOMES[name]}"
+    known = {each.lower(): each for each in shape.fields}
+    if close := get_close_matches(name.lower()[:100], known, 1, 0.6 if shape.complete else 0.8):
+        return f"did you mean {known[close[0]]}?"
+    return f"the fields here are {', '.join(sorted(shape.fields))}" if shape.complete else ""
+
+
+def _odd_size(resource: str, quantity: Any) -> str:
+    try:
+        size, text = nanos(quantity), str(quantity)
+    except (ValueError, TypeError):
+        return ""  # That is an error, and is reported as one.
+    if resource == "cpu":
+        if size >= 1000 * NANO or (size >= 100 * NANO and size % (50 * NANO) == 0):
+            return f"which is {size // NANO:,} whole cores: thousandths are written with m"
+    elif resource.endswith(("memory", "storage")) and 0 < size < 2**20 * NANO:
+        if text.endswith("m"):
+            return f"which is in thousandths of a byte: did you mean {text[:-1]}Mi?"
+        if text[-1].isdigit():
+            return "which is in bytes: did you mean Mi or Gi?"
+    return ""

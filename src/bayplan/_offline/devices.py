@@ -1,0 +1,34 @@
+"""Stands in for Kubernetes' ResourceClaim controller: a pod that leaves gives up its claims."""
+
+from functools import partial
+
+import msgspec
+
+from bayplan._objects import POD, RESOURCE_CLAIM, Pod
+from bayplan._objects.devices import ResourceClaim
+from bayplan._plugins.devices.claims import claim_names
+
+from .documents import document_of, merged
+from .memory import Memory
+
+
+def free_claims_of_leavers(memory: Memory) -> None:
+    memory.react(POD, partial(_pod_changed, memory))
+
+
+def _pod_changed(memory: Memory, old: Pod | None, new: Pod | None) -> None:
+    if old is None or not old.spec.resource_claims or (new is not None and not new.finished):
+        return
+    for name, _ in claim_names(old):
+        if name and (claim := memory.find(RESOURCE_CLAIM, name, old.namespace)):
+            _release(memory, claim, old)
+
+
+def _release(memory: Memory, claim: ResourceClaim, pod: Pod) -> None:
+    others = [each for each in claim.status.reserved_for if each.uid != pod.uid]
+    owner = claim.metadata.controller
+    if owner and owner.uid == pod.uid and not others:
+        memory.remove(RESOURCE_CLAIM, claim)
+    elif claim.is_reserved_for(pod.uid):
+        status = {"reservedFor": [msgspec.to_builtins(c) for c in others]} if others else None
+        memory.write(RESOURCE_CLAIM, merged(document_of(RESOURCE_CLAIM, claim), {"status": status}))

@@ -1,0 +1,53 @@
+"""Objects as plain data again, for plugins that read and patch them through the API."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from bayplan._objects import Kind, NodeObject, Object, Pod
+from bayplan._objects.pod import PodFields
+
+Document = dict[str, Any]
+
+
+def document_of(kind: Kind[Any], obj: Any) -> Document:
+    """Only the fields that were read, unless the object was kept whole."""
+    document: Document
+    if isinstance(obj, Pod):
+        fields = PodFields(obj.metadata, obj.spec, obj.status)
+        document = merged(_plain(fields), obj.whole()) if obj.raw else _plain(fields)
+        if obj.node_name:
+            document.setdefault("spec", {})["nodeName"] = obj.node_name
+    elif isinstance(obj, NodeObject):
+        document = msgspec.json.decode(obj.raw) if obj.raw else _node_document(obj)
+    else:
+        document = _plain(obj.body if isinstance(obj, Object) else obj)
+    return {"apiVersion": kind.api_version, "kind": kind.kind} | document
+
+
+def merged(target: Any, patch: Any) -> Any:
+    """A JSON merge patch applied to a copy of `target`."""
+    if not isinstance(patch, Mapping):
+        return patch
+    result = dict(target) if isinstance(target, Mapping) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merged(result.get(key), value)
+    return result
+
+
+def _plain(value: Any) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def _node_document(node: NodeObject) -> Document:
+    sizes = {name: f"{size}{'m' * (name == 'cpu')}" for name, size in node.allocatable.items()}
+    images = [{"names": [name], "sizeBytes": size} for name, size in node.images.items()]
+    return {
+        "metadata": _plain(node.metadata),
+        "spec": {"taints": _plain(node.taints), "unschedulable": node.unschedulable},
+        "status": {"allocatable": sizes, "images": images},
+    }

@@ -1,0 +1,225 @@
+"""What stands in a drain's way, budgets apart, and what an operator should know before one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from functools import cache, partial
+
+from bayplan._manifests import Workload
+from bayplan._manifests.catalog import JOB, WORKLOADS
+from bayplan._manifests.controllers import is_ready
+from bayplan._manifests.manifest import dig
+from bayplan._manifests.policies import quota_overruns
+from bayplan._objects import NODE, VOLUME, VOLUME_CLAIM, Pod
+from bayplan._objects.quantity import spelt
+from bayplan._offline.explain import Explainer
+from bayplan._plugins.volumes.claims import named_claims
+from bayplan._plugins.volumes.reach import volume_reach
+from bayplan._wording import some
+
+from .answer import Concern, Reason
+from .rehearsal import Rehearsal
+
+_Found = Iterator[tuple[Reason, str, str]]
+"""Reason, message and pod."""
+_BUILT_IN = {(kind.api_version, kind.kind) for kind in WORKLOADS}
+_DEFAULT_BACKOFF_LIMIT = 6
+_EXPLAINED, _GROUPS = 10, 3
+
+
+def blockers(rehearsal: Rehearsal) -> list[Concern]:
+    checks = (
+        _unplaced,
+        partial(_pinned, stuck=True),
+        _preempted,
+        _over_quota,
+        _failing_jobs,
+        _unreachable,
+    )
+    return _grouped(found for check in checks for found in check(rehearsal))
+
+
+def cautions(rehearsal: Rehearsal) -> list[Concern]:
+    checks = (_local_storage, partial(_pinned, stuck=False), _downtime, _replacements, _pending)
+    return _grouped(found for check in checks for found in check(rehearsal))
+
+
+def _grouped(found: Iterable[tuple[Reason, str, str]]) -> list[Concern]:
+    groups: defaultdict[tuple[Reason, str], dict[str, None]] = defaultdict(dict)
+    for reason, message, pod in found:
+        groups[reason, message][pod] = None
+    return [Concern(reason, message, tuple(pods)) for (reason, message), pods in groups.items()]
+
+
+def _unplaced(rehearsal: Rehearsal) -> _Found:
+    reasons: dict[Hashable, str] = {}
+    for pod, move in rehearsal.moves.items():
+        if (successor := rehearsal.successors.get(pod)) is None:
+            message = "nothing would make a replacement, so kubectl refuses without --force"
+            yield "NoController", message, pod.key
+        elif move.node is None:
+            case = pod.metadata.controller, move.message
+            if case not in reasons:
+                plainly = len(reasons) < _EXPLAINED and _obstacles(rehearsal, successor)
+                reasons[case] = plainly or move.message
+            yield "Unschedulable", reasons[case], pod.key
+        elif move.node in rehearsal.nodes:
+            cause = "names the node" if successor.node_name else "tolerates the cordon"
+            yield "ComesBack", f"the replacement {cause}, and lands on {move.node}", pod.key
+
+
+def _obstacles(rehearsal: Rehearsal, successor: Pod) -> str:
+    """What keeps the pod off the other nodes, once the drain has come to rest."""
+    scene = rehearsal.scene
+    if (pod := rehearsal.now(successor)) is None:
+        return ""
+    answer = scene.wait(Explainer(scene.engine.scheduler, brief=0).explain(pod, alone=True))
+    held: defaultdict[str, list[str]] = defaultdict(list)
+    for group in answer.groups:
+        if others := [name for name in group.nodes if name not in rehearsal.nodes]:
+            exact = others[0] == group.nodes[0]  # Otherwise the details are a drained node's.
+            details = [(exact and each.closest) or each.reason for each in group.obstacles]
+            held[details[0] if held else ", and ".join(details[:2])] += others
+    parts = [refusal.detail or refusal.reason for refusal in answer.refusals]
+    parts += (f"{some(nodes, 1)}: {why}" for why, nodes in held.items())
+    if len(rehearsal.nodes) == answer.node_count:
+        return "there is no other node"
+    return "" if answer.fits else "; ".join(parts[:_GROUPS]) + "; and more" * (len(parts) > _GROUPS)
+
+
+def _pinned(rehearsal: Rehearsal, *, stuck: bool) -> _Found:
+    api = rehearsal.scene.engine.api
+    others = [node for node in api.objects[NODE].values() if node.name not in rehearsal.nodes]
+    in_reach = cache(lambda reach: sum(reach.matches(node.name, node.labels) for node in others))
+    for pod in rehearsal.successors:
+        for name in named_claims(pod) if stuck == (rehearsal.moves[pod].node is None) else ():
+            claim = api.find(VOLUME_CLAIM, name, pod.namespace)
+            volume = claim and api.find(VOLUME, claim.spec.volume_name)
+            if not (volume and volume.spec.node_affinity.required):
+                continue
+            if (count := in_reach(reach := volume_reach(volume))) < max(len(others), 1):
+                left = f"{count:,} of the other nodes" if count else "no other node"
+                message = f"volume {volume.metadata.name} of claim {name} is tied to {reach}"
+                yield "PinnedVolume", f"{message}, so {left} can reach it", pod.key
+
+
+def _preempted(rehearsal: Rehearsal) -> _Found:
+    for each in rehearsal.evictions:
+        broken = f", which breaks {', '.join(each.broken_budgets)}" * bool(each.broken_budgets)
+        yield "Preemption", f"evicted from {each.node} to make room for {each.by}{broken}", each.pod
+
+
+def _over_quota(rehearsal: Rehearsal) -> _Found:
+    """A quota that was lowered, or came later than the pods, lets them run but not return."""
+    evicted = set(rehearsal.evicted)
+    kept = [pod for pod in rehearsal.before if pod not in evicted]
+    new = list(rehearsal.successors.values())
+    for namespace, why in quota_overruns(rehearsal.scene.input, kept, new, ()):
+        for pod in rehearsal.successors:
+            if pod.namespace == namespace:
+                yield "Quota", why, pod.key
+
+
+def _unreachable(rehearsal: Rehearsal) -> _Found:
+    for pod in rehearsal.evicted:
+        node = rehearsal.scene.engine.api.find(NODE, pod.node_name)
+        if any(taint.key == "node.kubernetes.io/unreachable" for taint in node.taints):
+            message = "the node does not answer, so its pods stay Terminating until it is deleted"
+            yield "Unreachable", message, pod.key
+
+
+def _failing_jobs(rehearsal: Rehearsal) -> _Found:
+    """An eviction counts as a failure, unless the Job's podFailurePolicy ignores disruptions."""
+    for job, pods in _jobs(rehearsal).items():
+        spec = job.document["spec"]
+        if "backoffLimitPerIndex" in spec:
+            fails = spec["backoffLimitPerIndex"] == 0
+        else:
+            failed = dig((job.running or job).document, "status", "failed") or 0
+            fails = failed + len(pods) > spec.get("backoffLimit", _DEFAULT_BACKOFF_LIMIT)
+        for rule in dig(spec, "podFailurePolicy", "rules") or ():
+            if any(c.get("type") == "DisruptionTarget" for c in rule.get("onPodConditions", ())):
+                action = rule.get("action")
+                fails = fails if action == "Count" else action != "Ignore"
+                break
+        for pod in pods if fails else ():
+            yield "Job", f"{job} counts an eviction as a failure, and would give up", pod.key
+
+
+def _jobs(rehearsal: Rehearsal) -> dict[Workload, list[Pod]]:
+    jobs = defaultdict(list)
+    for pod in rehearsal.successors:
+        owner, workloads = pod.metadata.controller, rehearsal.scene.input.workloads
+        if (
+            _is_of_job(pod)
+            and owner
+            and (job := workloads.get(f"{pod.namespace}/job/{owner.name}"))
+        ):
+            jobs[job].append(pod)
+    return jobs
+
+
+def _is_of_job(pod: Pod) -> bool:
+    owner = pod.metadata.controller
+    return owner is not None and (owner.api_version, owner.kind) == (JOB.api_version, JOB.kind)
+
+
+def _local_storage(rehearsal: Rehearsal) -> _Found:
+    for pod in rehearsal.evicted:
+        for volume in pod.spec.volumes:
+            if volume.empty_dir is not None:
+                message = "emptyDir data is lost, so kubectl needs --delete-emptydir-data"
+                yield "LocalStorage", message, pod.key
+            elif volume.host_path is not None:
+                yield "LocalStorage", "hostPath data stays behind on the node", pod.key
+            elif volume.ephemeral is not None:
+                yield "LocalStorage", "ephemeral volumes are deleted with their pods", pod.key
+
+
+def _downtime(rehearsal: Rehearsal) -> _Found:
+    def group(pod: Pod) -> object:
+        return rehearsal.scene.input.workload_of(pod) or (pod.namespace, pod.metadata.controller)
+
+    placed = {pod.uid for pod in rehearsal.placed_first}
+    namespaces = {pod.namespace for pod in rehearsal.successors}
+    serving = [
+        pod
+        for pod in rehearsal.before
+        if pod.namespace in namespaces
+        and not pod.terminating
+        and (pod.uid in placed or is_ready(pod))
+    ]
+    elsewhere = Counter(group(pod) for pod in serving if pod.node_name not in rehearsal.nodes)
+    for pod in serving:
+        if pod in rehearsal.successors and not (_is_of_job(pod) or elsewhere[group(pod)]):
+            yield "Downtime", "no ready replica runs on another node meanwhile", pod.key
+    for pod in filter(_is_of_job, rehearsal.successors):
+        yield "Job", "the work is cut short and starts again", pod.key
+
+
+def _replacements(rehearsal: Rehearsal) -> _Found:
+    for pod, successor in rehearsal.successors.items():
+        owner = pod.metadata.controller
+        if owner and (owner.api_version, owner.kind) not in _BUILT_IN:
+            message = f"the {owner.kind} is taken to make a like pod; it may not"
+            yield "Replacement", message, pod.key
+        if changes := [
+            f"{name} {spelt(name, size)} instead of {spelt(name, pod.request(name))}"
+            for name in sorted({*pod.requests, *successor.requests})
+            if (size := successor.request(name)) != pod.request(name)
+        ]:
+            yield "Replacement", f"the template now asks for {', '.join(changes)}", pod.key
+        old, new = pod.spec, successor.spec
+        if (old.node_selector, old.affinity) != (new.node_selector, new.affinity):
+            yield "Replacement", "the template now has other rules on where to go", pod.key
+
+
+def _pending(rehearsal: Rehearsal) -> _Found:
+    """In files that were written by hand every pod starts pending, and that is no news."""
+    if any(pod.metadata.resource_version for pod in rehearsal.before):
+        for pod in rehearsal.placed_first:
+            yield "PendingPods", "there is room now, which is taken before the drain", pod.key
+    for pod in rehearsal.already_pending:
+        if (current := rehearsal.now(pod)) and current.node_name:
+            yield "PendingPods", "Pending at first, but given room during the drain", pod.key
+        else:
+            yield "PendingPods", "no node with or without the drain", pod.key

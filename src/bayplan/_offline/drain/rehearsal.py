@@ -1,0 +1,75 @@
+"""One drain, played through on a scene: settle, cordon, evict, and let the scheduler go on."""
+
+from collections.abc import Callable, Collection
+
+from msgspec.structs import replace
+
+from bayplan._objects import NODE, POD, NodeObject, Pod, Taint
+from bayplan._offline.journal import pending_pods, placement
+from bayplan._offline.layout import stays_with_node
+from bayplan._offline.scene import Scene
+from bayplan._offline.whatif import is_leaving, pods_of
+
+from .answer import Move
+
+Order = Callable[[list[Pod]], list[Pod]]
+
+_CORDONED = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+
+
+class Rehearsal:
+    def __init__(self, scene: Scene, nodes: Collection[str], order: Order) -> None:
+        self.scene, self.nodes = scene, nodes
+        engine, journal, api = scene.engine, scene.journal, scene.engine.api
+        # Before the cordon, or a pod that fits only on these nodes would pass for one that was
+        # Pending anyway.
+        scene.settle("Placing pending pods")
+        self.before: list[Pod] = list(api.objects[POD].values())
+        self.placed_first = [pod for pod in journal.decided.values() if pod.node_name]
+        self.preempted_first = list(journal.evictions)
+        self.already_pending = pending_pods(engine)
+
+        present = [pod for pod in pods_of(engine, nodes) if pod.node_name]
+        self.staying = [pod for pod in present if stays_with_node(pod)]
+        going = [pod for pod in present if not stays_with_node(pod)]
+        self.evicted = [pod for pod in going if not is_leaving(pod, scene.input)]
+        scene.put((NODE, _cordoned(api.find(NODE, name))) for name in nodes)
+        for pod in going:
+            api.remove(POD, pod)
+        made = {pod: list(engine.replacement(pod)) for pod in order(self.evicted)}
+        self.successors: dict[Pod, Pod] = {pod: new[-1][1] for pod, new in made.items() if new}
+        scene.put(each for new in made.values() for each in new)
+        scene.settle("Placing evicted pods")
+
+        self.moves = {pod: self._move(pod) for pod in self.evicted}
+        names = {new.key: old.key for old, new in self.successors.items()}
+        self.evictions = [
+            replace(each, pod=names.get(each.pod, each.pod), by=names.get(each.by, each.by))
+            for each in journal.evictions[len(self.preempted_first) :]
+        ]
+
+    @property
+    def fits(self) -> bool:
+        return not self.evictions and all(map(self.has_moved, self.successors))
+
+    def has_moved(self, pod: Pod) -> bool:
+        return (node := self.moves[pod].node) is not None and node not in self.nodes
+
+    def now(self, pod: Pod) -> Pod | None:
+        found: Pod | None = self.scene.engine.api.find(POD, pod.name, pod.namespace)
+        return found if found and found.uid == pod.uid else None
+
+    def _move(self, pod: Pod) -> Move:
+        node, message = None, "no controller would replace it"
+        if successor := self.successors.get(pod):
+            message = "its replacement was preempted"
+            if current := self.now(successor):
+                place = placement(self.scene.engine, current)
+                node, message = place.node, place.message
+        return Move(pod.namespace, pod.name, pod.node_name, node, message)
+
+
+def _cordoned(node: NodeObject) -> NodeObject:
+    """The node controller adds the taint, which topology spread may honour."""
+    taints = node.taints if _CORDONED in node.taints else (*node.taints, _CORDONED)
+    return replace(node, unschedulable=True, taints=taints)

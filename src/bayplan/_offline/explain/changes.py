@@ -1,0 +1,222 @@
+"""Changes to a pod or a node that might lift a built-in plugin's blocker. These are guesses:
+`fixes` tries each one."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from bayplan._cluster import Node
+from bayplan._objects import Pod, Requirement, Taint, nanos
+from bayplan._objects.podspec import Affinity, PodAffinityTerm
+from bayplan._objects.quantity import NANO, amount, spelt
+from bayplan._objects.selectors import NodeSelectorTerm, compile_selector
+from bayplan._objects.taints import untolerated
+from bayplan._plugins.affinity import AFFINITY, ANTI_AFFINITY
+from bayplan._plugins.node_affinity import OWN
+from bayplan._plugins.unschedulable import CORDON
+
+from ..documents import Document
+from .survey import Cause
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_MIB = 2**20
+
+
+class Change(NamedTuple):
+    text: str
+    topic: str
+    """Changes with one topic differ only in degree, or in the node."""
+    edit: Callable[[Document], object]
+    cost: float = 1
+    """How drastic it is."""
+    on_node: bool = False
+    """Whether `edit` takes the node's document rather than the pod's."""
+
+
+Ladder = list[Change]
+"""Ways to lift one blocker, the mildest first."""
+
+
+def ladders(cause: Cause, pod: Pod, node: Node) -> list[Ladder]:
+    suggest = _SUGGESTIONS.get(cause.plugin)
+    return list(suggest(pod, node, cause.reason)) if suggest else []
+
+
+def exactly(resource: str, size: int, *, up: bool = False) -> tuple[int, str]:
+    """A round amount near `size`, and a quantity that means just that."""
+    if resource != "cpu" and size >= _MIB:
+        size = -(-size // _MIB) * _MIB if up else size // _MIB * _MIB
+    for quantity in (spelt(resource, size), f"{size // _MIB}Mi"):
+        if amount(resource, quantity) == size:
+            return size, quantity
+    return size, str(size)
+
+
+def _ungate(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
+    gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates)
+    text = f"remove the scheduling gate {gates}"
+    yield [Change(text, "gates", lambda document: document["spec"].pop("schedulingGates"))]
+
+
+def _ask_for_less(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
+    resource = reason.removeprefix("Insufficient ")
+    asked, overhead = pod.request(resource), nanos(pod.spec.overhead.get(resource, 0))
+    size, quantity = exactly(resource, max(node.free(resource), 0))
+    if not (size < asked and nanos(quantity) > overhead):
+        return
+    before = asked * (NANO // 1000 if resource == "cpu" else NANO) - overhead
+
+    def shrink(document: Document) -> None:
+        spec = document["spec"]
+        for part in (spec, *spec.get("containers", ()), *spec.get("initContainers", ())):
+            if resource in (requests := (part.get("resources") or {}).get("requests") or {}):
+                share = nanos(requests[resource]) * (nanos(quantity) - overhead) // before
+                requests[resource] = f"{share}n"
+
+    text = f"lower the pod's {resource} request from {spelt(resource, asked)} to {quantity}"
+    yield [Change(text, resource, shrink, cost=0.5 + 3 * (1 - size / asked))]
+
+
+def _uncordon(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
+    def uncordon(document: Document) -> None:
+        document["spec"]["unschedulable"] = False
+        _untaint(CORDON, document)
+
+    yield [Change(f"uncordon {node.name}", "cordon", uncordon, on_node=True)]
+
+
+def _answer_taints(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
+    for taint in untolerated(node.taints, pod.spec.tolerations):
+        if taint == CORDON:
+            yield from _uncordon(pod, node, reason)
+        elif taint.effect == "PreferNoSchedule":
+            continue
+        elif taint.key.startswith("node.kubernetes.io/"):  # The node is ill: do not tolerate that.
+            text = f"bring {node.name} back to health, so that it loses the taint {taint}"
+            yield [Change(text, taint.key, partial(_untaint, taint), cost=1.5, on_node=True)]
+        else:
+            cost = 3 if taint.key == "node-role.kubernetes.io/control-plane" else 1
+            text = f"tolerate the taint {taint}"
+            yield [Change(text, str(taint), partial(_tolerate, taint), cost)]
+
+
+def _untaint(taint: Taint, document: Document) -> None:
+    taints = document["spec"].get("taints") or ()
+    document["spec"]["taints"] = [each for each in taints if each["key"] != taint.key]
+
+
+def _tolerate(taint: Taint, document: Document) -> None:
+    toleration = {"key": taint.key, "value": taint.value, "effect": taint.effect}
+    document["spec"]["tolerations"] = [*(document["spec"].get("tolerations") or ()), toleration]
+
+
+def _loosen_selectors(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
+    if reason != OWN:
+        return
+    for key, value in pod.spec.node_selector.items():
+        if node.labels.get(key) != value:
+            text = f"drop {key}={value} from the pod's nodeSelector"
+            yield [Change(text, f"selector {key}", partial(_unselect, key), cost=1.5)]
+    required = (pod.spec.affinity or Affinity()).node_affinity.required
+    # A term that names its node, as a DaemonSet's does, is not to be widened.
+    terms = [
+        (_unmet(term, node), index)
+        for index, term in enumerate(required.node_selector_terms if required else ())
+        if term.compile().name.matches({"metadata.name": node.name})
+    ]
+    unmet, index = min(terms, key=lambda pair: len(pair[0]), default=([], 0))
+    for each in unmet:
+        text = f"drop {each} from the pod's required node affinity"
+        yield [Change(text, f"affinity {each}", partial(_unrequire, index, each), cost=1.5)]
+
+
+def _unmet(term: NodeSelectorTerm, node: Node) -> list[Requirement]:
+    every = (Requirement(e.key, e.operator, frozenset(e.values)) for e in term.match_expressions)
+    return [each for each in every if not each.accepts(node.labels.get(each.key))]
+
+
+def _unselect(key: str, document: Document) -> None:
+    del document["spec"]["nodeSelector"][key]
+
+
+def _unrequire(index: int, unwanted: Requirement, document: Document) -> None:
+    affinity = document["spec"]["affinity"]["nodeAffinity"]
+    term = affinity[_REQUIRED]["nodeSelectorTerms"][index]
+    term["matchExpressions"] = [
+        each
+        for each in term["matchExpressions"]
+        if Requirement(each["key"], each["operator"], frozenset(each.get("values") or ()))
+        != unwanted
+    ]
+    if not (term["matchExpressions"] or term.get("matchFields")):  # It would match no node.
+        del affinity[_REQUIRED]
+
+
+def _give_up_ports(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
+    def release(port: int, document: Document) -> None:
+        spec = document["spec"]
+        for container in (*spec.get("containers", ()), *spec.get("initContainers", ())):
+            ports = container.get("ports") or ()
+            container["ports"] = [each for each in ports if each.get("hostPort") != port]
+
+    for port in dict.fromkeys(port for _, port, _ in pod.demand.host_ports):
+        yield [Change(f"do without host port {port}", f"port {port}", partial(release, port), 2)]
+
+
+def _soften_affinity(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
+    affinity = pod.spec.affinity or Affinity()
+    if reason == AFFINITY:
+        field, what, terms = "podAffinity", "affinity", affinity.pod_affinity.required
+    elif reason == ANTI_AFFINITY:
+        field, what, terms = "podAntiAffinity", "anti-affinity", affinity.pod_anti_affinity.required
+    else:
+        return
+
+    def prefer(index: int, document: Document) -> None:
+        rules = document["spec"]["affinity"][field]
+        preferred = {"weight": 100, "podAffinityTerm": rules[_REQUIRED][index]}
+        rules[_PREFERRED] = [*(rules.get(_PREFERRED) or ()), preferred]
+        del rules[_REQUIRED][index]
+
+    for index, term in reversed(list(enumerate(terms))):  # so that no edit shifts a later one's
+        text = f"make the pod's {what} to {_target(term)} preferred instead of required"
+        yield [Change(text, f"{field} {index}", partial(prefer, index), cost=1.5)]
+
+
+def _target(term: PodAffinityTerm) -> str:
+    return f"{str(compile_selector(term.label_selector)) or 'any pod'} by {term.topology_key}"
+
+
+def _relax_spread(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
+    def write(index: int, field: str, value: Any, document: Document) -> None:
+        document["spec"]["topologySpreadConstraints"][index][field] = value
+
+    for index, each in enumerate(pod.spec.topology_spread_constraints):
+        if each.when_unsatisfiable == "DoNotSchedule":
+            rungs = (
+                ("nodeTaintsPolicy", "Honor", 0.5),
+                *(("maxSkew", each.max_skew + more, 1.0) for more in (1, 2, 3)),
+                ("whenUnsatisfiable", "ScheduleAnyway", 1.5),
+            )
+            yield [
+                Change(
+                    f"set {field}: {value} on the pod's spread over {each.topology_key}",
+                    f"spread {index}",
+                    partial(write, index, field, value),
+                    cost,
+                )
+                for field, value, cost in rungs
+            ]
+
+
+_SUGGESTIONS: dict[str, Callable[[Pod, Node, str], Iterator[Ladder]]] = {
+    "SchedulingGates": _ungate,
+    "NodeResourcesFit": _ask_for_less,
+    "NodeUnschedulable": _uncordon,
+    "TaintToleration": _answer_taints,
+    "NodeAffinity": _loosen_selectors,
+    "NodePorts": _give_up_ports,
+    "InterPodAffinity": _soften_affinity,
+    "PodTopologySpread": _relax_spread,
+}

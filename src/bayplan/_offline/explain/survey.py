@@ -1,0 +1,180 @@
+"""Every blocker on every node. A cycle stops at each node's first; here all filters see all."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayplan._cluster import Floats, Mask, Node
+from bayplan._framework import Cycle, Only, PluginError, Verdict
+from bayplan._framework.profile import Narrowing, Profile
+from bayplan._objects import Pod
+from bayplan._scheduler import Finding
+from bayplan._scheduler.scheduler import unsupported
+
+from ..layout import pool_of, zone_of
+from .records import Blocker, NodeGroup, Obstacle
+from .trials import Trials
+
+_FEW_DETAILS = 3
+
+
+class Cause(NamedTuple):
+    plugin: str
+    reason: str
+
+
+class Group(NamedTuple):
+    causes: tuple[Cause, ...]
+    indexes: list[int]
+    """Of nodes, those with the most room first."""
+
+
+class Survey:
+    """It holds while the cluster is as it was when the survey was made."""
+
+    def __init__(self, trials: Trials, pod: Pod, found: Finding | str) -> None:
+        self.pod, self.nodes, self.cycle = pod, trials.nodes, Cycle(pod, dry_run=True)
+        self.profile = trials.profile(pod)
+        self._nominations = trials.scheduler.nominations
+        self.refusals: list[Cause] = []
+        self.blocked: dict[Cause, Mask] = {}
+        self.stubborn = np.zeros(len(self.nodes), np.bool_)
+        """The nodes with a blocker that no eviction would lift."""
+        self.notes: list[str] = []
+        self._choosy = {"NodeAffinity"}
+        answered = self._ask(self.profile) if self.profile and len(self.nodes) else set()
+        if isinstance(found, Finding):  # Extenders, and plugins that broke when asked about all
+            self._take(found.verdict, but=answered)
+        if isinstance(found, str) and all(found != each.reason for each in self.refusals):
+            self.refusals.insert(0, Cause("", found))
+        if (reason := unsupported(pod)) and reason != found:
+            self.refusals.append(Cause("", reason))
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        causes = list(self.blocked)
+        if not causes:
+            return []
+        order = np.argsort(-self._room(), kind="stable")
+        signatures = np.stack([self.blocked[cause][order] for cause in causes], axis=1)
+        members: dict[bytes, list[int]] = {}
+        for index, signature in zip(order.tolist(), map(bytes, signatures), strict=True):
+            members.setdefault(signature, []).append(index)
+        groups = [
+            Group(tuple(c for c, holds in zip(causes, key, strict=True) if holds), indexes)
+            for key, indexes in members.items()
+            if any(key)
+        ]
+        return sorted(groups, key=self._distance)
+
+    def describe(self, cause: Cause, node: Node) -> str:
+        """Says so if pods that are only nominated for the node are what makes the difference."""
+        plain = self._describe(cause, node)
+        pod, nominated = self.pod, self._nominations.on(node.name)
+        if ahead := [p for p in nominated if p.priority >= pod.priority and p.uid != pod.uid]:
+            held = self._describe(cause, Node(node.object, (*node.pods, *ahead)))
+            if held != plain or not held:
+                names = ", ".join(other.key for other in ahead)
+                return f"{held or cause.reason}, counting the room held for {names}"
+        return plain
+
+    def blockers(self, index: int) -> tuple[Blocker, ...]:
+        node = self.nodes[index]
+        causes = (cause for cause, where in self.blocked.items() if where[index])
+        return tuple(Blocker(*cause, self.describe(cause, node)) for cause in causes)
+
+    def pod_blockers(self) -> tuple[Blocker, ...]:
+        if not len(self.nodes):
+            return tuple(Blocker(*cause) for cause in self.refusals)
+        return tuple(Blocker(*c, self._describe(c, self.nodes[0])) for c in self.refusals)
+
+    def node_groups(self) -> Iterator[NodeGroup]:
+        every = list(self.nodes)
+        for causes, indexes in self.groups:
+            nodes = [every[index] for index in indexes]
+            pools, zones = ({of(node.labels) for node in nodes} for of in (pool_of, zone_of))
+            yield NodeGroup(
+                tuple(node.name for node in nodes),
+                pools.pop() if len(pools) == 1 else "",
+                zones.pop() if len(zones) == 1 else "",
+                tuple(self._obstacle(cause, nodes) for cause in causes),
+            )
+
+    def _distance(self, group: Group) -> tuple[int, ...]:
+        """Nodes that the pod itself turns down matter least: a DaemonSet's pod wants only one."""
+        unwanted = any(cause.plugin in self._choosy for cause in group.causes)
+        return unwanted, len(group.causes), -len(group.indexes)
+
+    def _obstacle(self, cause: Cause, nodes: list[Node]) -> Obstacle:
+        details = Counter[str]()
+        for node in nodes:
+            details[self.describe(cause, node)] += 1
+            if len(details) > _FEW_DETAILS:
+                return Obstacle(*cause, next(iter(details)), {})
+        return Obstacle(*cause, next(iter(details)), dict(details))
+
+    def _ask(self, profile: Profile) -> set[str]:
+        """Returns the plugins that answered."""
+        with suppress(PluginError):  # The cycle met it too, and tells.
+            if gate := profile.pre_enqueue(self.pod):
+                self.refusals.append(Cause(gate.plugin, gate.reason))
+        narrowed: dict[str, Mask] = {}
+        for plugin, answer in profile.objections(self.cycle, self.nodes):
+            if isinstance(answer, Only):
+                narrowed[plugin] = ~self.nodes.named(answer.nodes)
+            elif isinstance(answer, PluginError):
+                self.refusals.append(Cause("", str(answer)))
+            elif all(answer.reason != each.reason for each in self.refusals):
+                self.refusals.append(Cause(plugin, answer.reason))
+        answered = set(profile.plugins)
+        while True:
+            try:
+                self._take(profile.filter(self.cycle, self.nodes, thorough=True))
+                break
+            except PluginError as error:  # It may count on earlier filters to keep nodes from it.
+                self.notes.append(f"{error.plugin} may block more nodes than are shown: {error}")
+                answered.discard(error.plugin)
+                self.cycle._skipped.add(error.plugin)
+        for plugin, outside in narrowed.items():
+            self.stubborn |= outside
+            for cause, where in self.blocked.items():
+                if cause.plugin == plugin:
+                    outside &= ~where
+            if outside.any():
+                self._choosy.add(plugin)
+                self.blocked[Cause(plugin, Narrowing(frozenset(), (plugin,)).reason)] = outside
+        return answered
+
+    def _take(self, verdict: Verdict, but: Collection[str] = ()) -> None:
+        for each in verdict.rejections:
+            echoes = any(each.reason.endswith(refusal.reason) for refusal in self.refusals)
+            if not (echoes or each.plugin in but):
+                cause, where = Cause(each.plugin, each.reason), self._widened(verdict, each.where)
+                self.blocked[cause] = where | self.blocked.get(cause, False)
+                lasting = each.where & np.logical_not(each.resolvable)
+                self.stubborn |= self._widened(verdict, lasting)
+
+    def _widened(self, verdict: Verdict, where: Mask) -> Mask:
+        if len(where) == len(self.nodes):
+            return where
+        return self.nodes.named(node.name for node in verdict.nodes.take(where))
+
+    def _room(self) -> Floats:
+        """The share of the pod that would fit on each node, by its scarcest resource."""
+        shares = [self.nodes.free(name) / size for name, size in self.pod.requests.items()]
+        room: Floats = np.min(shares, axis=0) if shares else np.zeros(len(self.nodes))
+        return room
+
+    def _describe(self, cause: Cause, node: Node) -> str:
+        if not self.profile or (plugin := self.profile.plugins.get(cause.plugin)) is None:
+            return ""
+        try:
+            return str(plugin.describe(self.cycle, node, cause.reason) or "")
+        except Exception as error:
+            if (note := str(PluginError(cause.plugin, "describe", error))) not in self.notes:
+                self.notes.append(note)
+            return ""

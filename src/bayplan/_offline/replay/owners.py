@@ -1,0 +1,64 @@
+"""What a pod's controller does when the pod has ended."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from bayplan._manifests import Input, Made, Workload
+from bayplan._manifests.catalog import CRON_JOB, JOB
+from bayplan._manifests.manifest import dig
+from bayplan._objects import Pod
+
+from .results import PodEvent
+
+BACKOFF_LIMIT = 6
+_JOB_BACKOFF = 10, 600
+_DAEMON_BACKOFF = 1, 900
+
+
+class Succession(NamedTuple):
+    made: Made
+    delay: float = 0
+    gave_up: bool = False
+
+
+class Owners:
+    def __init__(self, loaded: Input) -> None:
+        self._input = loaded
+        self._failures = Counter[str]()
+        self._completions_begun = Counter[Workload]()
+
+    def succeed(self, pod: Pod, end: PodEvent, generation: int) -> Succession:
+        """`generation` counts the pods that have failed in this one's place before it."""
+        owner = pod.metadata.controller
+        if end == "finished":
+            return Succession(self._next_completion(pod))
+        if owner is not None and owner.kind == "Job":
+            self._failures[owner.uid] += 1
+            if (failures := self._failures[owner.uid]) > self._backoff_limit(pod):
+                return Succession([], gave_up=True)
+            return Succession(self._input.replacement(pod), _doubled(_JOB_BACKOFF, failures - 1))
+        # A ReplicaSet has no backoff, but a loop of rejections must take some time.
+        slowed = end == "rejected" or (owner is not None and owner.kind == "DaemonSet")
+        delay = _doubled(_DAEMON_BACKOFF, generation) if slowed else 0
+        return Succession(self._input.replacement(pod), delay)
+
+    def _job(self, pod: Pod) -> Workload | None:
+        workload = self._input.workload_of(pod)
+        return workload if workload and workload.kind in (JOB, CRON_JOB) else None
+
+    def _next_completion(self, pod: Pod) -> Made:
+        if (job := self._job(pod)) is None or job.spec.completions is None:
+            return []
+        if len(job.pods) + self._completions_begun[job] >= job.spec.completions:
+            return []
+        self._completions_begun[job] += 1
+        return self._input.copies(job, 1)
+
+    def _backoff_limit(self, pod: Pod) -> int:
+        job = self._job(pod)
+        given = job and dig(job.document, *job.spec_path.split("."), "backoffLimit")
+        return given if isinstance(given, int) else BACKOFF_LIMIT
+
+
+def _doubled(backoff: tuple[int, int], times: int) -> float:
+    return min(backoff[0] << min(times, 32), backoff[1])

@@ -1,0 +1,188 @@
+"""An input, loaded into an engine. Every offline question is asked of one."""
+
+import copy
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any, Self
+
+import msgspec
+
+from bayplan import _manifests
+from bayplan._config import Configuration
+from bayplan._config.stock import STOCK
+from bayplan._errors import InputError
+from bayplan._manifests.snapshot import gaps
+from bayplan._manifests.successors import successor
+from bayplan._objects import KINDS, NODE, POD, Kind, Pod
+
+from .blocking import Blocking
+from .choosing import NodeChoice
+from .engine import Engine
+from .explain import Explanation, explanations
+from .journal import Journal
+from .results import Result
+from .whatif import SpareNodes, WhatIf, joined, remove_nodes
+
+Source = str | Path | Mapping[str, Any]
+Cluster = Callable[[Sequence[Kind[Any]]], Iterable[tuple[str, str, bytes]]]
+"""Reads a live cluster: the version, kind and JSON of each object of the kinds asked for."""
+Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
+"""Given a task and its size, yields a function to call with how much is done."""
+
+_AS_IT_IS = WhatIf()
+_LONG_QUEUE = 1000
+
+
+def no_progress(task: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
+    return nullcontext(lambda done: None)
+
+
+class Scene:
+    def __init__(
+        self,
+        configuration: Configuration,
+        sources: Iterable[Source],
+        *,
+        seed: int,
+        namespace: str,
+        call_extenders: bool = False,
+        cluster: Cluster | None = None,
+        what_if: WhatIf = _AS_IT_IS,
+        rivals: Iterable[Configuration] = (),
+        progress: Progress = no_progress,
+    ) -> None:
+        """`rivals` are the other configurations that `again` will get: they may read more."""
+        self.namespace, self.seed, self.what_if = namespace, seed, what_if
+        self.progress = progress
+        self.removal = NodeChoice.of(what_if.remove_nodes)
+        self._call_extenders, self._live = call_extenders, cluster is not None
+        self._start(configuration)
+        readers = [self.engine, *(Engine(self._usable(c), seed, Journal()) for c in rivals)]
+        kinds = dict.fromkeys(kind for each in readers for kind in each.scheduler.kinds)
+        extra_kinds = [kind for kind in kinds if kind not in KINDS]
+        self._wanted = [*_manifests.CLUSTER_KINDS, *extra_kinds]
+        with progress("Reading the cluster" if cluster else "Reading", None):
+            self.input = _manifests.load(
+                sources,
+                cluster=cluster(self._wanted) if cluster else (),
+                namespace=namespace,
+                extra_kinds=extra_kinds,
+                whole={kind for each in readers for kind in each.scheduler.whole},
+                scale=what_if.scale,
+            )
+            self.spare_nodes = SpareNodes(self.input)
+            self._fill(check=True)
+
+    def again(
+        self,
+        configuration: Configuration | None = None,
+        *,
+        add_nodes: Mapping[str, int] | None = None,
+        without_nodes: Collection[str] = (),
+    ) -> Self:
+        """Another scene of the same input as it was at first. Nothing is read a second time."""
+        other = copy.copy(self)
+        other.what_if = replace(
+            self.what_if, add_nodes={**self.what_if.add_nodes, **(add_nodes or {})}
+        )
+        with self.progress("Setting up", None):
+            other._start(configuration or self.configuration)
+            other._fill(without_nodes=without_nodes)
+        return other
+
+    @contextmanager
+    def as_one_task(self, task: str) -> Iterator[None]:
+        """Show one line of progress for many runs, which may each be too short to show any."""
+        progress, self.progress = self.progress, no_progress
+        try:
+            with progress(task, None):
+                yield
+        finally:
+            self.progress = progress
+
+    def run(self, task: str = "Placing pods") -> Result:
+        """Place pending pods in queue order until nothing moves."""
+        self.settle(task)
+        result = self.journal.result(self.engine, self._seconds, self.warnings)
+        return msgspec.structs.replace(result, lost=tuple(self.lost))
+
+    def settle(self, task: str) -> None:
+        """As `run`, for a caller that looks at the engine itself."""
+        waiting, before = len(self.engine.scheduler.queue.entries), len(self.journal.decided)
+        with (self.progress if waiting > _LONG_QUEUE else no_progress)(task, waiting) as advance:
+            self.journal.on_progress = lambda decided: advance(decided - before)
+            started = perf_counter()
+            self.wait(self.engine.run_until())
+            self._seconds += perf_counter() - started
+        self.journal.on_progress = None
+
+    def put(self, made: Iterable[tuple[Kind[Any], Any]]) -> None:
+        """Create or update objects. Nothing is scheduled yet."""
+        for kind, each in made:
+            self.engine.api.put(kind, each)
+        self.engine.moved()
+        self.wait(self.engine.catch_up())
+
+    def explain(self, *pods: str) -> list[Explanation]:
+        """Judge each pod alone against the cluster as it is. By default, every pending pod."""
+        return list(explanations(self, pods))
+
+    def pod(self, name: str) -> Pod:
+        namespace, _, short = name.rpartition("/")
+        pod: Pod | None = self.engine.api.find(POD, short, namespace or self.namespace)
+        if pod is None:
+            raise InputError(f"there is no pod {short} in namespace {namespace or self.namespace}")
+        return pod
+
+    def _usable(self, configuration: Configuration) -> Configuration:
+        if configuration.extenders and not self._call_extenders:
+            return _without_extenders(configuration)
+        return configuration
+
+    def _start(self, configuration: Configuration) -> None:
+        self.configuration = self._usable(configuration)
+        self.journal = Journal()
+        self.engine = Engine(self.configuration, self.seed, self.journal)
+        self.wait = Blocking()
+        self._seconds = 0.0
+
+    def _fill(self, *, without_nodes: Collection[str] = (), check: bool = False) -> None:
+        engine, counts = self.engine, self.what_if.add_nodes.items()
+        added = [each for pool, count in counts for each in self.spare_nodes.take(pool, count)]
+        objects = joined(self.input.objects, added)
+        if check:
+            self.removal.check(objects[NODE])
+        engine.replacement = partial(successor, self.input)
+        engine.api.load(objects)
+        self.wait(engine.catch_up())
+        gone = [n for n in objects[NODE] if n in self.removal or n.name in without_nodes]
+        self.lost, notes = remove_nodes(engine, self.input, gone)
+        self.wait(engine.catch_up())
+        self.warnings = [*self.configuration.warnings, *self._gaps(), *self.input.warnings, *notes]
+
+    def _gaps(self) -> Iterator[str]:
+        if (coverage := self.input.coverage) is None:
+            return
+        yield from gaps(coverage, self._wanted, self.input.objects[POD])
+        names = {name for profile in self.configuration.profiles for name in profile.plugins}
+        if not self._live and (names - set(STOCK) or self.configuration.extenders):
+            yield (
+                "a snapshot keeps only the fields and annotations that the stock plugins read, so "
+                "a plugin or extender that reads others may decide otherwise on the cluster"
+            )
+
+
+def _without_extenders(configuration: Configuration) -> Configuration:
+    warnings = list(configuration.warnings)
+    for spec in configuration.extenders:
+        if spec.filter_verb or spec.prioritize_verb or spec.preempt_verb:
+            theirs = ", ".join(r.name for r in spec.managed_resources if r.ignored_by_scheduler)
+            effect = f"nothing checks {theirs}" if theirs else "the scheduler may decide otherwise"
+            warnings.append(
+                f"extender {spec.url_prefix} is left out, so {effect}; --call-extenders asks it"
+            )
+    return replace(configuration, extenders=(), warnings=tuple(warnings))

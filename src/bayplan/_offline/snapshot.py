@@ -1,0 +1,67 @@
+"""A cluster as one JSON List, an object to a line, with only what scheduling reads."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from bayplan._config import Configuration
+from bayplan._documents import Entry, read_entries
+from bayplan._manifests import CLUSTER_KINDS
+from bayplan._manifests.catalog import Catalog
+from bayplan._manifests.manifest import blame
+from bayplan._manifests.snapshot import SNAPSHOT, Snapshot, gaps
+from bayplan._manifests.trimming import Trimmer
+from bayplan._objects import POD, Kind, Pod
+from bayplan._objects.kind import as_struct
+
+from .engine import Engine
+from .journal import Journal
+from .scene import Cluster
+
+_WITHHELD = (("v1", "Secret"), ("v1", "ConfigMap"))
+
+
+def snapshot_lines(
+    configuration: Configuration,
+    cluster: Cluster | None,
+    files: Iterable[str],
+    annotations: Iterable[str],
+    warn: Callable[[str], None],
+) -> Iterator[bytes]:
+    """The List is closed only at the end, so what a failure leaves behind cannot be loaded."""
+    wanted = dict.fromkeys([*CLUSTER_KINDS, *Engine(configuration, 0, Journal()).scheduler.kinds])
+    kinds = [kind for kind in wanted if (kind.api_version, kind.kind) not in _WITHHELD]
+    catalog, trim = Catalog(k for k in kinds if k not in CLUSTER_KINDS), Trimmer(annotations)
+    claimants: list[Pod] = []
+    opening = b'{"apiVersion":"v1","kind":"List","items":[\n'
+    for entry in _entries(cluster, kinds, files, warn):
+        with blame(entry.place):
+            document = msgspec.json.decode(entry.json)
+            if (entry.api_version, entry.kind) == (SNAPSHOT.api_version, SNAPSHOT.kind):
+                for gap in gaps(as_struct(document, Snapshot).status, wanted, claimants):
+                    warn(gap)
+                kept = {"apiVersion": entry.api_version, "kind": entry.kind} | document
+            elif kind := catalog.find(entry.api_version, entry.kind):
+                kept = trim(kind, document)
+                if kind is POD and not claimants and b'"resourceClaims"' in bytes(entry.json):
+                    claimants.append(POD.convert(kept))
+            else:
+                if not entry.has_uid and b'"containers"' in bytes(entry.json):
+                    warn(f"{entry.place}: a {entry.kind} cannot be expanded, and is left out")
+                continue
+        yield opening + msgspec.json.encode(kept)
+        opening = b",\n"
+    yield opening.removeprefix(b",\n") + b"\n]}\n"
+
+
+def _entries(
+    cluster: Cluster | None,
+    kinds: list[Kind[Any]],
+    files: Iterable[str],
+    warn: Callable[[str], None],
+) -> Iterator[Entry]:
+    for api_version, kind, json in cluster(kinds) if cluster else ():
+        yield Entry(api_version, kind, True, json, "the cluster")
+    for file in files:
+        yield from read_entries(file, warn)

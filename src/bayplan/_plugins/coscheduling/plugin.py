@@ -1,0 +1,257 @@
+"""Members wait at Permit until there are enough of them, and let go as soon as there cannot be."""
+
+from collections.abc import Hashable, Iterator
+from itertools import count
+from typing import Annotated, Any
+
+import msgspec
+
+from bayplan._cluster import Node, Nodes
+from bayplan._framework import Change, Cycle, Event, Plugin, Reject, Verdict, Wait, WaitingPod
+from bayplan._objects import NODE, POD, NodeObject, Pod
+
+from .gang import POD_GROUP, Gang, PodGroup, gang_key
+from .room import shortage
+
+_LONGEST_WAIT = 15 * 60
+
+
+class CoschedulingArgs(msgspec.Struct, frozen=True):
+    permit_waiting_time_seconds: Annotated[int, msgspec.Meta(ge=0)] = 60
+    pod_group_backoff_seconds: Annotated[int, msgspec.Meta(ge=0)] = 0
+    pod_group_reject_percentage: Annotated[int, msgspec.Meta(ge=0, le=100)] = 10
+
+
+class Coscheduling(Plugin):
+    Args = CoschedulingArgs
+
+    def __init__(self) -> None:
+        self._gangs: dict[Hashable, Gang] = {}
+        self._resting: set[Gang] = set()
+        self._backing_off: set[Gang] = set()
+        self._serials = count()
+        self._groups = self.handle.watch(POD_GROUP, self._on_group)
+        self._pods = self.handle.watch(POD, self._on_pod)
+        self.handle.watch(NODE, self._on_node)
+
+    # The queue
+
+    def sort_key(self, pod: Pod, since: float) -> tuple[int, float, int]:
+        """By priority and then age, where members are as old as their gang and so come together."""
+        gang, group = self._find(pod)
+        if gang is None or group is None:
+            return -pod.priority, since, next(self._serials)
+        if gang.turn is None:
+            created = group.metadata.creation_timestamp
+            gang.turn = created.timestamp() if created else since, next(self._serials)
+        return -pod.priority, *gang.turn
+
+    def wake_key(self, pod: Pod) -> Hashable:
+        return gang_key(pod)
+
+    def could_help(self, pod: Pod, event: Event[Any]) -> bool:
+        gang, group = self._find(pod)
+        if gang is None or group is None:
+            return False
+        if event.kind is POD:
+            other: Pod = event.object
+            # Gangs that fail would wake themselves and each other for ever by letting go.
+            if gang.gave_up and self._is_pending_member(other) and other.uid not in gang.rivals:
+                return False
+            if event.change is Change.ADDED and not any(
+                role.rules.terms or role.rules.spread for role in gang.roles(pod)
+            ):
+                return False
+        return not self._obstacle(pod, gang, group)
+
+    # Finding a node
+
+    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Reject | None:
+        """Its refusals are unresolvable, which keeps the pod from preempting in vain."""
+        if (key := gang_key(cycle.pod)) is None:
+            return None
+        gang, group = self._find(cycle.pod)
+        if gang is None or group is None:
+            return Reject(f"PodGroup {'/'.join(key)} not found", resolvable=False)
+        why = self._obstacle(cycle.pod, gang, group) or self._pause(cycle, gang)
+        return Reject(why, resolvable=False) if why else None
+
+    async def post_filter(self, cycle: Cycle, verdict: Verdict) -> None:
+        gang, group = self._find(cycle.pod)
+        if gang and group and gang.waiting and not (cycle.dry_run or self._awaits_room(cycle.pod)):
+            gang.stuck[cycle.pod.uid] = placed = self._placed(gang)
+            self._review(gang, group, placed)
+
+    # Binding
+
+    def permit(self, cycle: Cycle, node: Node) -> Reject | Wait | None:
+        if gang_key(cycle.pod) is None:
+            return None
+        gang, group = self._find(cycle.pod)
+        if gang is None or group is None:
+            return Reject("PodGroup not found")
+        if (placed := self._placed(gang)) >= group.spec.min_member:
+            self._allow(gang)
+            return None
+        now = self.handle.now()
+        if not gang.waiting:
+            seconds = group.spec.schedule_timeout_seconds or self.args.permit_waiting_time_seconds
+            gang.deadline = now + min(seconds or 60, _LONGEST_WAIT)
+            gang.stuck.clear()
+            self._stir(gang)
+        gang.set_waiting([cycle.pod.uid], True)
+        gang.stuck.pop(cycle.pod.uid, None)
+        self._review(gang, group, placed)
+        return Wait(max(round(gang.deadline - now, 3), 0))
+
+    def unreserve(self, cycle: Cycle, node_name: str) -> None:
+        """A member that was preempted, or that another plugin refused, may yet come back."""
+        gang, _ = self._find(cycle.pod)
+        if gang is not None and cycle.pod.uid in gang.waiting:
+            gang.set_waiting([cycle.pod.uid], False)
+            if self.handle.now() > gang.deadline - 0.01:
+                self._give_up(gang, "its members did not all find a node in time")
+
+    # Gathering
+
+    def _obstacle(self, pod: Pod, gang: Gang, group: PodGroup) -> str:
+        least = group.spec.min_member
+        if (wanted := least - self._placed(gang)) <= 0:
+            return ""
+        # `explain` may ask about a pod that it has changed, or taken off its node.
+        if (size := len(gang.members) + (pod.uid not in gang.members)) < least:
+            return f"{gang} has {size} of the {least} pods that it needs"
+        return shortage(self.handle.nodes, pod, gang, group, wanted)
+
+    def _pause(self, cycle: Cycle, gang: Gang) -> str:
+        if not gang.gave_up:
+            return ""
+        left = gang.gave_up_at + self.args.pod_group_backoff_seconds - self.handle.now()
+        if cycle.pod.uid in gang.resting:
+            if not cycle.dry_run:
+                gang.resting.remove(cycle.pod.uid)
+        elif left <= 0:
+            return ""
+        elif not (cycle.dry_run or gang in self._backing_off):
+            self._backing_off.add(gang)
+            self.handle.spawn(self._stir_after(gang, left))
+        return f"{gang} gave up its room, as {gang.gave_up}"
+
+    def _review(self, gang: Gang, group: PodGroup, placed: int) -> None:
+        """Once every member has been tried, those that failed before others were placed get
+        another try, since they may need to be near them. Failing that, the gang gives up."""
+        if not (gang.stuck and gang.stuck.keys() >= gang.role_of.keys()):
+            return
+        least = group.spec.min_member
+        if again := [pod for pod in gang.unbound() if gang.stuck[pod.uid] < placed]:
+            for pod in again:
+                del gang.stuck[pod.uid]
+            self.handle.activate(again)
+        elif 100 * (least - placed) > self.args.pod_group_reject_percentage * least:
+            self._give_up(gang, f"only {placed} of the {least} pods that it needs found a node")
+
+    def _allow(self, gang: Gang) -> None:
+        for member in self._waiting(gang):
+            member.allow(self.name)
+        gang.set_waiting(gang.waiting, False)
+        gang.gave_up = ""
+
+    def _give_up(self, gang: Gang, why: str) -> None:
+        gang.gave_up, gang.gave_up_at = why, self.handle.now()
+        gang.rivals = frozenset(each.pod.uid for each in self.handle.waiting()) - {*gang.members}
+        for member in self._waiting(gang):
+            member.reject(self.name, f"{gang} gave up its room, as {why}")
+        gang.set_waiting(gang.waiting, False)
+        members = gang.unbound()
+        for pod in members:
+            self.handle.clear_nomination(pod)
+        # Each is refused once, right away, so that `could_help` decides when it is next tried.
+        gang.resting = {pod.uid for pod in members}
+        self._resting.add(gang)
+        self.handle.activate(members)
+
+    def _stir(self, gang: Gang) -> None:
+        gang.resting.clear()
+        self.handle.activate(gang.unbound())
+
+    async def _stir_after(self, gang: Gang, seconds: float) -> None:
+        await self.handle.until(lambda: False, seconds)
+        self._backing_off.remove(gang)
+        gang.gave_up = ""
+        self._stir(gang)
+
+    # The cluster
+
+    def _on_group(self, event: Event[PodGroup]) -> None:
+        old, new, meta = event.old, event.new, event.object.metadata
+        gang = self._gangs.get((meta.namespace, meta.name))
+        if gang is None or (old and new and old.spec == new.spec):
+            return
+        if new is None:
+            gang.turn = None
+            self._give_up(gang, "it was deleted")
+            return
+        if self._placed(gang) >= new.spec.min_member:
+            self._allow(gang)
+        self._stir(gang)
+
+    def _on_pod(self, event: Event[Pod]) -> None:
+        old, new = event.old, event.new
+        if old and old.node_name and (new is None or new.finished):
+            self._end_rests()
+        key = None if new is None or _is_out(new) else gang_key(new)
+        if old and gang_key(old) != key and (left := self._gangs.get(gang_key(old))):
+            self._lose(left, old)
+        if new is None or key is None:
+            return
+        gang = self._gangs.get(key) or self._gangs.setdefault(key, Gang(*key))
+        joins = new.uid not in gang.members
+        gang.put(new)
+        group = self._groups.get(gang.name, gang.namespace)
+        if joins and group and (gang.resting or len(gang.members) == group.spec.min_member):
+            self._stir(gang)
+
+    def _lose(self, gang: Gang, pod: Pod) -> None:
+        gang.drop(pod.uid)
+        if gang.waiting and (group := self._groups.get(gang.name, gang.namespace)):
+            if len(gang.members) < group.spec.min_member:
+                self._give_up(gang, "it lost a member")
+            else:  # The spare members may find room where this one was.
+                gang.stuck.clear()
+                self._stir(gang)
+        if not gang.members:
+            del self._gangs[gang.namespace, gang.name]
+            self._resting.discard(gang)
+
+    def _on_node(self, event: Event[NodeObject]) -> None:
+        if event.new and not (event.old and event.new.schedules_like(event.old)):
+            self._end_rests()
+
+    def _end_rests(self) -> None:
+        """Room may have come free before a resting member was refused, and it would not hear."""
+        while self._resting:
+            self._resting.pop().resting.clear()
+
+    def _find(self, pod: Pod) -> tuple[Gang | None, PodGroup | None]:
+        if (key := gang_key(pod)) is None:
+            return None, None
+        return self._gangs.get(key) or Gang(*key), self._groups.get(key[1], key[0])
+
+    def _placed(self, gang: Gang) -> int:
+        return int(self.handle.nodes.count(gang.selector).sum())
+
+    def _waiting(self, gang: Gang) -> Iterator[WaitingPod]:
+        every = self.handle.waiting() if gang.waiting else ()
+        return (each for each in every if each.pod.uid in gang.waiting)
+
+    def _is_pending_member(self, pod: Pod) -> bool:
+        current = self._pods.get(pod.name, pod.namespace)
+        return bool(gang_key(pod) and current and current.uid == pod.uid and not current.node_name)
+
+    def _awaits_room(self, pod: Pod) -> bool:
+        node = self.handle.node(self.handle.nomination(pod))
+        return node is not None and any(other.terminating for other in node.pods)
+
+
+def _is_out(pod: Pod) -> bool:
+    return pod.finished or pod.terminating or bool(pod.spec.scheduling_gates)

@@ -1,0 +1,135 @@
+"""A pod's nodeSelector and node affinity, and what the profile adds to them."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from bayplan._cluster import Floats, Node, Nodes
+from bayplan._framework import (
+    SKIP,
+    Change,
+    Cycle,
+    Event,
+    Only,
+    Plugin,
+    Reject,
+    SchedulingError,
+    Scores,
+    Skip,
+)
+from bayplan._objects import NODE, Fields, NodeObject, NodeSelector, Pod, podspec
+from bayplan._objects.rules import compile_preferences
+from bayplan._objects.selectors import NOTHING, NodeSelectorTerm
+
+from .scaling import share_of_best
+from .validation import check_key
+
+OWN = "node(s) didn't match Pod's node affinity/selector"
+ENFORCED = "node(s) didn't match scheduler-enforced node affinity"
+
+Preferences = tuple[tuple[int, NodeSelector], ...]
+
+
+class NodeAffinityArgs(Fields, frozen=True):
+    added_affinity: podspec.NodeAffinity | None = None
+
+    def __post_init__(self) -> None:
+        if (added := self.added_affinity) is not None:
+            required = added.required.node_selector_terms if added.required else ()
+            for term in (*required, *(each.preference for each in added.preferred if each.weight)):
+                _check_term(term)
+
+
+class NodeAffinity(Plugin):
+    Args = NodeAffinityArgs
+    wakes_on = {NODE: Change.ADDED | Change.LABELS}
+    cheap_filter = True
+
+    def __init__(self) -> None:
+        added = self.args.added_affinity or podspec.NodeAffinity()
+        self._enforced = added.required.compile() if added.required else None
+        self._preferred = compile_preferences(added.preferred)
+
+    def could_help(self, pod: Pod, event: Event[NodeObject]) -> bool:
+        def suits(node: NodeObject) -> bool:
+            selectors = (self._enforced, pod.rules.required_nodes)
+            return all(s.matches(node.name, node.labels) for s in selectors if s is not None)
+
+        return suits(event.object) and not (event.old and suits(event.old))
+
+    def wake_key(self, pod: Pod) -> Hashable:
+        return pod.rules.required_nodes
+
+    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Reject | Only | Skip | None:
+        if (required := cycle.pod.rules.required_nodes) is None:
+            return SKIP if self._enforced is None else None
+        if (names := _only_names(required)) is None:
+            return None
+        return Only(names) if names else Reject("pod affinity terms conflict", resolvable=False)
+
+    def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
+        rejects, allowed = [], None
+        if self._enforced is not None:
+            allowed = nodes.matches(self._enforced)
+            rejects.append(Reject(ENFORCED, ~allowed, False))
+        if (required := cycle.pod.rules.required_nodes) is not None:
+            unsuited = ~nodes.matches(required)
+            if allowed is not None and not cycle.thorough:
+                unsuited &= allowed
+            rejects.append(Reject(OWN, unsuited, False))
+        return rejects
+
+    def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
+        selector = self._enforced if reason == ENFORCED else cycle.pod.rules.required_nodes
+        if selector is None or reason not in (OWN, ENFORCED):
+            return None
+        whose = "the scheduler profile" if reason == ENFORCED else "the pod"
+        terms = tuple(
+            t for t in selector.terms if not t.labels.requirements >= NOTHING.requirements
+        )
+        if not terms:
+            return f"{whose} requires only empty or invalid terms, which match no node"
+        selector = NodeSelector(terms)
+        if len(selector.terms) == 1:
+            requirements = selector.terms[0].labels.requirements
+            unmet = sorted(str(r) for r in requirements if not r.accepts(node.labels.get(r.key)))
+            if unmet:
+                return f"does not match {','.join(unmet)}, which {whose} requires"
+        return f"does not match {selector}, which {whose} requires"
+
+    def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
+        pod = cycle.pod
+        if not (pod.rules.preferred_nodes or self._preferred):
+            return 0
+        for term in pod.spec.affinity.node_affinity.preferred if pod.spec.affinity else ():
+            if term.weight and (fault := term.preference.fault):
+                raise SchedulingError(f"preferred node affinity: {fault}")
+        return share_of_best(nodes.remember(_liking, self._preferred + pod.rules.preferred_nodes))
+
+
+def _liking(nodes: Nodes, preferences: Preferences) -> Floats:
+    liking = np.zeros(len(nodes))
+    for weight, selector in preferences:
+        liking += weight * nodes.matches(selector)
+    return liking
+
+
+def _only_names(selector: NodeSelector) -> set[str] | None:
+    """The nodes that the selector names, as a DaemonSet's does; None if others may match."""
+    names: set[str] = set()
+    for term in selector.terms:
+        listed = [r.values for r in term.name.requirements if r.operator == "In"]
+        if not listed:
+            return None
+        names |= frozenset.intersection(*listed)
+    return names if selector.terms else None
+
+
+def _check_term(term: NodeSelectorTerm) -> None:
+    if term.fault:
+        raise ValueError(f"addedAffinity: {term.fault}")
+    for expression in term.match_expressions:
+        check_key("addedAffinity", expression.key)
+    for expression in term.match_fields:
+        if expression.operator not in ("In", "NotIn") or len(expression.values) != 1:
+            raise ValueError("addedAffinity: matchFields takes In or NotIn, with one value")

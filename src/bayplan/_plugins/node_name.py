@@ -1,0 +1,17 @@
+"""A pod that names a node fits only there."""
+
+from bayplan._cluster import Nodes
+from bayplan._framework import Change, Cycle, Plugin, Reject
+from bayplan._objects import NODE
+
+
+class NodeName(Plugin):
+    wakes_on = {NODE: Change.ADDED}
+    cheap_filter = True
+
+    def filter(self, cycle: Cycle, nodes: Nodes) -> Reject | None:
+        if name := cycle.pod.node_name:
+            return Reject(
+                "node(s) didn't match the requested node name", ~nodes.named([name]), False
+            )
+        return None

@@ -1,0 +1,55 @@
+"""Two pods cannot listen on the same port of a node."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from bayplan._cluster import Node, Nodes
+from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Skip
+from bayplan._objects import NODE, POD, Pod
+from bayplan._objects.demand import ANY_ADDRESS
+
+PortKey = tuple[str, int, str | None]
+"""Protocol, port and address. The address None stands for "on some address"."""
+
+
+class NodePorts(Plugin):
+    wakes_on = {POD: Change.DELETED, NODE: Change.ADDED}
+    cheap_filter = True
+
+    def could_help(self, pod: Pod, event: Event[Any]) -> bool:
+        return event.kind is NODE or not set(_clashes(pod)).isdisjoint(_held(event.object))
+
+    def wake_key(self, pod: Pod) -> Hashable:
+        return pod.demand.host_ports
+
+    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Skip | None:
+        return None if cycle.pod.demand.host_ports else SKIP
+
+    def filter(self, cycle: Cycle, nodes: Nodes) -> Reject:
+        taken = np.zeros(len(nodes), np.bool_)
+        for key in _clashes(cycle.pod):
+            taken |= nodes.holding(_held, key) > 0
+        return Reject("node(s) didn't have free ports for the requested pod ports", taken)
+
+    def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
+        for other in node.pods:
+            for protocol, port, _ in sorted(set(_clashes(cycle.pod)) & set(_held(other)), key=str):
+                return f"host port {port}/{protocol} is taken by {other.key}"
+        return None
+
+
+def _held(pod: Pod) -> Iterator[PortKey]:
+    for protocol, port, address in pod.demand.host_ports:
+        yield protocol, port, address
+        yield protocol, port, None
+
+
+def _clashes(pod: Pod) -> Iterator[PortKey]:
+    for protocol, port, address in pod.demand.host_ports:
+        if address == ANY_ADDRESS:
+            yield protocol, port, None
+        else:
+            yield protocol, port, address
+            yield protocol, port, ANY_ADDRESS

@@ -1,0 +1,9 @@
+"""Higher priority first, then first come, first served."""
+
+from bayplan._framework import Plugin
+from bayplan._objects import Pod
+
+
+class PrioritySort(Plugin):
+    def sort_key(self, pod: Pod, since: float) -> tuple[int, float]:
+        return -pod.priority, since

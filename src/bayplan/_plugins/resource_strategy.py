@@ -1,0 +1,90 @@
+"""A strategy for each resource: pack the GPUs, spread the CPU, and save GPU nodes for GPU pods.
+
+NodeResourcesFit has one strategy for all. This plugin uses only what `bayplan` exports.
+"""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+
+from bayplan._cluster import Node, Nodes
+from bayplan._framework import MAX_SCORE, SKIP, Change, Cycle, Plugin, Reject, Scores, Skip
+from bayplan._objects import NODE, Pod
+
+_GPU = "nvidia.com/gpu"
+_Name = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class Strategy(msgspec.Struct, frozen=True):
+    name: _Name
+    type: Literal["LeastAllocated", "MostAllocated"]
+    weight: Annotated[int, msgspec.Meta(ge=1, le=100)] = 1
+
+
+class ResourceStrategyArgs(msgspec.Struct, frozen=True):
+    resources: tuple[Strategy, ...] = (
+        Strategy(_GPU, "MostAllocated", 8),
+        Strategy("cpu", "LeastAllocated"),
+        Strategy("memory", "LeastAllocated"),
+    )
+    scarce: tuple[_Name, ...] = (_GPU,)
+    """A node that has one of these is for pods that ask for it."""
+    scarce_policy: Literal["Prefer", "Require"] = "Prefer"
+
+    def __post_init__(self) -> None:
+        names = [each.name for each in self.resources]
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"resources: {name} is listed twice")
+
+
+class ResourceStrategy(Plugin):
+    Args = ResourceStrategyArgs
+    weight = 5
+    wakes_on = {NODE: Change.ADDED | Change.RESOURCES}
+    cheap_filter = True
+
+    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Skip | None:
+        return None if self.args.scarce_policy == "Require" else SKIP
+
+    def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
+        owner = cycle.pod.metadata.controller
+        # A daemon, such as the one that offers the resource, has no other node to go to.
+        if self.args.scarce_policy == "Prefer" or (owner and owner.kind == "DaemonSet"):
+            return []
+        return [
+            Reject(
+                f"node(s) were kept for pods that use {name}", nodes.allocatable(name) > 0, False
+            )
+            for name in self._unwanted(cycle.pod)
+        ]
+
+    def describe(self, cycle: Cycle, node: Node, reason: str) -> str:
+        name = reason.rpartition(" ")[2]
+        return f"has {node.allocatable(name)} {name}, and the pod asks for none"
+
+    def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
+        scores = self._mean(cycle.pod, nodes)
+        kept = np.zeros(len(nodes), np.bool_)
+        for name in self._unwanted(cycle.pod):
+            kept |= nodes.allocatable(name) > 0
+        if kept.any() and not kept.all():  # The fullest other node must still win by far.
+            scores = np.where(kept, 0, (MAX_SCORE + scores) / 2)
+        whole: Scores = np.floor(scores)
+        return whole
+
+    def _unwanted(self, pod: Pod) -> list[str]:
+        return [name for name in self.args.scarce if not pod.request(name)]
+
+    def _mean(self, pod: Pod, nodes: Nodes) -> Any:
+        """Over cpu, memory, and the other resources that the pod asks for and the node has."""
+        total, weights = np.zeros(len(nodes)), np.zeros(len(nodes))
+        for each in self.args.resources:
+            if (asked := pod.request(each.name)) or each.name in ("cpu", "memory"):
+                size = nodes.allocatable(each.name)
+                left = np.maximum(nodes.free(each.name, defaults=True) - asked, 0)
+                part = left if each.type == "LeastAllocated" else size - left
+                total += part * float(MAX_SCORE * each.weight) / np.maximum(size, 1)
+                weights += each.weight * (size > 0)
+        return total / np.maximum(weights, 1)

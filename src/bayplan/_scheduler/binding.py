@@ -1,0 +1,184 @@
+"""From the choice of a node to the binding: Reserve, Permit, PreBind, Bind and PostBind.
+
+A pod holds its room from just before Reserve. Whatever goes wrong after that, `_undo` runs once:
+it unreserves, frees the room unless the pod has been seen bound, and requeues the pod if it exists.
+"""
+
+import asyncio
+from collections.abc import Callable
+from enum import Enum, auto
+from time import perf_counter
+
+from bayplan._cluster import Node
+from bayplan._framework import Change, Cycle, Nominate, SchedulingError, unavailable
+from bayplan._framework.profile import Refusal
+from bayplan._objects import POD, Pod
+
+from .core import Core
+from .entry import Entry, State
+from .inbox import Timer
+
+
+class Stage(Enum):
+    RESERVE = auto()
+    PERMIT = auto()
+    PRE_BIND = auto()
+    BIND = auto()
+    OVER = auto()
+
+
+class Attempt:
+    """A pod that holds room. To plugins, while it is at Permit, this is the `WaitingPod`."""
+
+    def __init__(self, binder: "Binder", entry: Entry, cycle: Cycle, pod: Pod, started: float):
+        self._binder, self.entry, self.cycle, self.started = binder, entry, cycle, started
+        self.pod = pod
+        self.stage = Stage.RESERVE
+        self.called_off = False
+        self.task: asyncio.Task[None] | None = None
+        self.waits: dict[str, Timer]
+        self.waited: float
+
+    def allow(self, plugin: str) -> None:
+        self._binder.post(self._binder.allow, self, plugin)
+
+    def reject(self, plugin: str, reason: str) -> None:
+        self._binder.post(self._binder.reject_waiting, self, Refusal(plugin, reason))
+
+
+class Binder:
+    def __init__(self, core: Core, on_bound: Callable[[Pod], None]) -> None:
+        self._core, self._on_bound = core, on_bound
+        self.post = core.inbox.post
+        self.attempts: dict[str, Attempt] = {}
+        self.waiting: dict[str, Attempt] = {}
+        self.binds_in_flight = 0
+
+    def begin(self, entry: Entry, cycle: Cycle, node: Node, started: float) -> None:
+        core, profile, pod = self._core, entry.profile, cycle.pod.on(node.name)
+        core.cluster.assume(pod)
+        attempt = self.attempts[pod.uid] = Attempt(self, entry, cycle, pod, started)
+        try:
+            answer = profile.reserve(cycle, node) or profile.permit(cycle, node)
+        except SchedulingError as error:
+            return self._undo(attempt, error)
+        if isinstance(answer, Refusal):
+            return self._undo(attempt, answer)
+        if core.nominations.by_uid:
+            core.nominate(pod, "", fulfilled_on=node.name)
+        core.queue.notify(POD, Change.ADDED, None, pod)
+        if not answer:
+            return self._proceed(attempt)
+        attempt.stage, attempt.waited = Stage.PERMIT, core.world.now()
+        attempt.waits = {name: self._deadline(attempt, name, s) for name, s in answer.items()}
+        self.waiting[pod.uid] = attempt
+        return None
+
+    def allow(self, attempt: Attempt, plugin: str) -> None:
+        if attempt.stage is Stage.PERMIT and plugin in attempt.waits and not attempt.called_off:
+            attempt.waits.pop(plugin).cancel()
+            if not attempt.waits:
+                self._leave_permit(attempt, "Success")
+                self._proceed(attempt)
+
+    def reject_waiting(self, attempt: Attempt, refusal: Refusal) -> None:
+        if attempt.stage is Stage.PERMIT:
+            self._undo(attempt, refusal)
+
+    def call_off(self, uid: str, refusal: Refusal) -> bool:
+        """Stop an attempt whose bind has not been sent. False if there is no such attempt."""
+        if (attempt := self.attempts.get(uid)) is None:
+            return False
+        if attempt.stage is Stage.BIND and not self._core.world.withdraw_bind(attempt.pod):
+            return False
+        if attempt.task is not None:
+            attempt.task.cancel()
+        attempt.called_off = True
+        self.post(self._undo, attempt, refusal)
+        return True
+
+    def _deadline(self, attempt: Attempt, plugin: str, seconds: float) -> Timer:
+        reason = f"rejected due to timeout after waiting {seconds:g}s at plugin {plugin}"
+        refusal = Refusal(plugin, reason)
+        return self._core.inbox.after(seconds, lambda: self.reject_waiting(attempt, refusal))
+
+    def _leave_permit(self, attempt: Attempt, result: str) -> None:
+        del self.waiting[attempt.pod.uid]
+        for timer in attempt.waits.values():
+            timer.cancel()
+        self._core.observer.waited(result, self._core.world.now() - attempt.waited)
+
+    def _proceed(self, attempt: Attempt) -> None:
+        plain = attempt.entry.profile.binds_plainly(attempt.cycle)
+        if plain and self._core.world.bind_at_once(attempt.pod):
+            self._succeed(attempt)
+            self._on_bound(attempt.pod)
+            return
+        attempt.stage = Stage.PRE_BIND
+        # Counted from now, or the loop could run far ahead before these tasks have started.
+        self.binds_in_flight += plain
+        attempt.task = self._core.inbox.spawn(self._bind(attempt, plain), "binding")
+        if plain:
+            attempt.task.add_done_callback(self._count_off)
+
+    async def _bind(self, attempt: Attempt, counted: bool) -> None:
+        profile, cycle, pod = attempt.entry.profile, attempt.cycle, attempt.pod
+        extenders = self._core.extenders
+        try:
+            refusal = None if counted else await profile.pre_bind(cycle, pod.node_name)
+            if attempt.called_off:  # and a plugin has swallowed the cancellation
+                return None
+            if refusal is None:
+                attempt.stage = Stage.BIND
+                self.binds_in_flight += not counted
+                try:
+                    if not (extenders.binders and await extenders.bind(pod)):
+                        refusal = await profile.bind(cycle, pod.node_name)
+                finally:
+                    if not counted:
+                        self._count_off()
+        except SchedulingError as error:
+            return self.post(self._undo, attempt, error)
+        if refusal is not None:
+            return self.post(self._undo, attempt, refusal)
+        self._succeed(attempt)
+        note = f"Successfully assigned {pod.key} to {pod.node_name}"
+        self._core.world.api.record(cycle.pod, "Scheduled", note, action="Binding")
+        return await profile.post_bind(cycle, pod.node_name)
+
+    def _count_off(self, _: object = None) -> None:
+        self.binds_in_flight -= 1
+        self._core.world.wake()
+
+    def _succeed(self, attempt: Attempt) -> None:
+        """The pod stays assumed, and in flight, until it is seen bound."""
+        self._end(attempt)
+        entry, observer = attempt.entry, self._core.observer
+        now = self._core.world.now()
+        observer.attempted(entry.profile.name, "scheduled", perf_counter() - attempt.started)
+        observer.bound(attempt.pod, entry.attempts, now - (entry.first_active or now))
+
+    def _end(self, attempt: Attempt) -> None:
+        attempt.stage, attempt.task = Stage.OVER, None
+        if self.attempts.get(attempt.pod.uid) is attempt:
+            del self.attempts[attempt.pod.uid]
+
+    def _undo(self, attempt: Attempt, cause: Refusal | SchedulingError) -> None:
+        if (stage := attempt.stage) is Stage.OVER:
+            return
+        core, entry, pod = self._core, attempt.entry, attempt.pod
+        if stage is Stage.PERMIT:
+            self._leave_permit(attempt, "Unschedulable")
+        self._end(attempt)
+        entry.profile.unreserve(attempt.cycle, pod.node_name)
+        if entry.state is State.GONE:  # Deleted or bound, and its room has been dealt with.
+            return
+        core.cluster.forget(pod.uid)
+        if late := stage is not Stage.RESERVE:
+            core.queue.notify(POD, Change.DELETED, pod, None)
+        if isinstance(cause, Refusal):
+            message = unavailable(1, {cause.reason: 1})
+            rejectors = None if late else [cause.plugin]
+            core.refuse(entry, message, rejectors, Nominate(None), attempt.started)
+        else:
+            core.fault(entry, cause, attempt.started)

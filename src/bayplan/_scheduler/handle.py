@@ -1,0 +1,128 @@
+"""What `self.handle` is, for one plugin of one profile. `framework.Handle` says what it does."""
+
+import logging
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Sequence
+from typing import Any, TypeVar
+
+from bayplan._cluster import Node, Nodes, Store
+from bayplan._framework import Candidate, Cycle, Event, Verdict, WaitingPod
+from bayplan._framework.profile import Profile, Refusal
+from bayplan._objects import Kind, Pod
+
+from .binding import Binder
+from .core import Core
+from .intake import Intake
+from .search import Trials
+
+log = logging.getLogger("bayplan")
+
+T = TypeVar("T")
+
+
+class PluginHandle:
+    def __init__(
+        self, core: Core, intake: Intake, binder: Binder, profile: Profile, plugin: str
+    ) -> None:
+        self._core, self._intake, self._binder = core, intake, binder
+        self._profile, self._plugin = profile, plugin
+        self._routines: list[tuple[float, Callable[[], Awaitable[None]]]] = []
+        self._sealed = False
+        self.profile = profile.name
+        self.offline = core.world.offline
+        self.api = core.world.api
+        self.random = core.random
+        self.nodes = Nodes(core.cluster)
+
+    def node(self, name: str) -> Node | None:
+        return self._core.cluster.node(name)
+
+    def now(self) -> float:
+        return self._core.world.now()
+
+    def watch(
+        self,
+        kind: Kind[T],
+        on_change: Callable[[Event[T]], None] | None = None,
+        *,
+        whole: bool = False,
+    ) -> Store[T]:
+        self._only_at_start("watch")
+        if whole:
+            self._intake.whole.add(kind)
+        return self._intake.watch(kind, self._plugin, on_change)
+
+    def filter(self, cycle: Cycle, nodes: Nodes) -> Verdict:
+        verdict = self._profile.filter(cycle, nodes)
+        (cycle.find(Trials) or cycle.save(Trials())).append(verdict)
+        return verdict
+
+    def nomination(self, pod: Pod) -> str:
+        return self._core.nominations.node_of(pod)
+
+    def nominated(self, node_name: str) -> Sequence[Pod]:
+        return self._core.nominations.on(node_name)
+
+    def clear_nomination(self, pod: Pod) -> None:
+        self._core.inbox.post(self._clear_nomination, pod.uid)
+
+    def waiting(self) -> Collection[WaitingPod]:
+        return list(self._binder.waiting.values())
+
+    def activate(self, pods: Iterable[Pod], *, after_backoff: bool = False) -> None:
+        for pod in pods:
+            self._core.inbox.post(self._core.queue.activate, pod.uid, after_backoff)
+
+    async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
+        core = self._core
+        if victim.uid not in core.cluster.pods:
+            return  # It has left, or lost its reservation, since it was chosen.
+        if self._binder.call_off(victim.uid, Refusal(self._plugin, "preempted")):
+            note = f"Preempted by pod {preemptor.uid} on node {node_name}"
+            self.api.record(victim, "Preempted", note, action="Preempting", related=preemptor)
+        else:
+            await core.world.evict(victim, preemptor, node_name)
+
+    @property
+    def reviews_victims(self) -> bool:
+        return bool(self._core.extenders.reviewers)
+
+    async def review_victims(self, pod: Pod, candidates: Sequence[Candidate]) -> list[Candidate]:
+        return await self._core.extenders.review_victims(pod, candidates)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        if not self._sealed:
+            work.close()
+            raise RuntimeError("nothing runs yet in __init__: use handle.every, not handle.spawn")
+        self._core.inbox.spawn(work, f"a task of plugin {self._plugin}")
+
+    def every(self, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+        self._only_at_start("every")
+        if not seconds > 0:
+            raise ValueError(f"handle.every needs a positive number of seconds, not {seconds!r}")
+        self._routines.append((seconds, work))
+
+    async def until(self, condition: Callable[[], bool], timeout: float) -> bool:
+        return await self._core.inbox.until(condition, timeout)
+
+    def _seal(self) -> None:
+        self._sealed = True
+
+    async def _start(self) -> None:
+        for seconds, work in self._routines:
+            await self._repeat(seconds, work)
+
+    async def _repeat(self, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except Exception:
+            log.exception("the background work of plugin %s failed", self._plugin)
+        self._core.inbox.after(seconds, lambda: self.spawn(self._repeat(seconds, work)))
+
+    def _clear_nomination(self, uid: str) -> None:
+        if (entry := self._core.queue.entries.get(uid)) and self.nomination(entry.pod):
+            self._core.nominate(entry.pod, "")
+            self._core.world.clear_nomination(entry.pod)
+
+    def _only_at_start(self, method: str) -> None:
+        if self._sealed:
+            raise RuntimeError(f"handle.{method} may be called only in the plugin's __init__")

@@ -1,0 +1,172 @@
+"""Applies what the world says about objects to the cluster, the queue and plugins' stores."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from bayplan._cluster import Store
+from bayplan._framework import Change, Event
+from bayplan._framework.profile import Profile, Refusal
+from bayplan._objects import NODE, POD, Kind, NodeObject, Pod
+
+from .core import Core
+from .entry import State
+
+log = logging.getLogger("bayplan")
+
+Listener = Callable[[Event[Any]], None]
+_NONE = Change(0)
+
+
+class Intake:
+    def __init__(
+        self,
+        core: Core,
+        profiles: Mapping[str, Profile],
+        call_off: Callable[[str, Refusal], bool],
+    ) -> None:
+        self._core, self._profiles, self._call_off = core, profiles, call_off
+        self._cluster, self._queue = core.cluster, core.queue
+        self.stores: dict[Kind[Any], Store[Any]] = {}
+        self.whole: set[Kind[Any]] = set()
+        self._listeners: dict[Kind[Any], list[tuple[str, Listener]]] = {}
+
+    def watch(self, kind: Kind[Any], owner: str, listener: Listener | None) -> Store[Any]:
+        if listener is not None:
+            self._listeners.setdefault(kind, []).append((owner, listener))
+        return self.stores.setdefault(kind, Store())
+
+    def put(self, kind: Kind[Any], new: Any) -> None:
+        if (store := self.stores.get(kind)) is not None:
+            old = store.get(new.metadata.name, new.metadata.namespace)
+            if old is not None and old.metadata.uid != new.metadata.uid:
+                self.delete(kind, old)
+            old = store._put(new)
+            change = _change(old, new)
+            self._tell(kind, change, old, new)
+            if kind is not POD and kind is not NODE:
+                self._queue.notify(kind, change, old, new)
+        if kind is POD:
+            self._put_pod(new)
+        elif kind is NODE:
+            self._put_node(new)
+
+    def delete(self, kind: Kind[Any], gone: Any) -> None:
+        store = self.stores.get(kind)
+        if store is not None and (old := store._delete(gone)) is not None:
+            self._tell(kind, Change.DELETED, old, None)
+            if kind is not POD and kind is not NODE:
+                self._queue.notify(kind, Change.DELETED, old, None)
+        if kind is POD:
+            self._drop_pod(gone)
+        elif kind is NODE:
+            node = self._cluster.node(gone.name)
+            if node is not None and node.object.metadata.uid == gone.metadata.uid:
+                for pod in node.pods:
+                    self._call_off(pod.uid, Refusal("", f"node {gone.name} was deleted"))
+                self._cluster.remove_node(gone.name)
+                self._queue.notify(NODE, Change.DELETED, node.object, None)
+                self._wake_nominated(gone.name, NODE)
+
+    def bound_at_once(self, pod: Pod) -> None:
+        """A short cut for `put`, when the pod is known to be just as it was assumed."""
+        if POD in self.stores:
+            self._core.inbox.post(self.put, POD, pod)
+        else:
+            self._cluster.assumed.discard(pod.uid)
+            self._queue.remove(pod.uid)
+
+    def _put_node(self, new: NodeObject) -> None:
+        old = node.object if (node := self._cluster.node(new.name)) else None
+        self._cluster.put_node(new)
+        if old is None or not new.schedules_like(old):
+            self._queue.notify(NODE, _change(old, new), old, new)
+
+    def _put_pod(self, pod: Pod) -> None:
+        if pod.finished:
+            self._drop_pod(pod)
+        elif pod.node_name:
+            self._put_bound(pod)
+        elif pod.uid not in self._cluster.pods or pod.uid in self._cluster.assumed:
+            self._put_pending(pod)  # Otherwise it is old news: a pod is never unbound.
+
+    def _put_bound(self, pod: Pod) -> None:
+        if self._queue.remove(pod.uid) is not None:
+            self._core.nominate(pod, "", fulfilled_on=pod.node_name)
+            self._call_off(pod.uid, Refusal("", "the pod was bound by another scheduler"))
+        old = self._cluster.confirm(pod)
+        if old is not None and old.node_name != pod.node_name:
+            self._queue.notify(POD, Change.DELETED, old, None)
+            old = None
+        if self._queue.listening and (change := _change(old, pod)):
+            self._queue.notify(POD, change, old, pod)
+
+    def _put_pending(self, pod: Pod) -> None:
+        entry = self._queue.entries.get(pod.uid)
+        if pod.terminating:
+            if entry is not None:
+                self._drop_pod(pod)
+                note = f"skip schedule deleting pod: {pod.key}"
+                api = self._core.world.api
+                api.record(pod, "FailedScheduling", note, action="Scheduling", warning=True)
+        elif entry is not None:
+            old, nominated = entry.pod, pod.status.nominated_node_name
+            matters = _placed_differently(old, pod)
+            if entry.state is not State.IN_FLIGHT:
+                if nominated != old.status.nominated_node_name:
+                    self._core.nominate(pod, nominated)
+                elif matters:
+                    self._core.nominate(pod, self._core.nominations.node_of(pod))
+            self._queue.update(entry, pod, matters)
+        elif (profile := self._profiles.get(pod.spec.scheduler_name)) is not None:
+            if pod.status.nominated_node_name:
+                self._core.nominate(pod, pod.status.nominated_node_name)
+            self._queue.add(pod, profile)
+
+    def _drop_pod(self, pod: Pod) -> None:
+        if self._queue.remove(pod.uid) is not None:
+            self._core.nominate(pod, "")
+            self._call_off(pod.uid, Refusal("", "the pod was deleted"))
+        if (old := self._cluster.forget(pod.uid)) is not None:
+            self._queue.notify(POD, Change.DELETED, old, None)
+            self._wake_nominated(old.node_name, POD)
+
+    def _wake_nominated(self, node_name: str, deleted: Kind[Any]) -> None:
+        """Even if they no longer fit there: once no victim is left, they may preempt elsewhere."""
+        for pod in self._core.nominations.on(node_name):
+            self._queue.wake(pod.uid, deleted, Change.DELETED)
+
+    def _tell(self, kind: Kind[Any], change: Change, old: Any, new: Any) -> None:
+        for owner, listener in self._listeners.get(kind, ()):
+            try:
+                listener(Event(kind, change or Change.OTHER, old, new))
+            except Exception:
+                log.exception("plugin %s failed on a change to a %s", owner, kind.kind)
+
+
+def _placed_differently(old: Pod, new: Pod) -> bool:
+    """False for the scheduler's own condition and nomination coming back to it."""
+    return (
+        old.spec != new.spec
+        or old.labels != new.labels
+        or old.metadata.annotations != new.metadata.annotations
+        or old.status.resource_claim_statuses != new.status.resource_claim_statuses
+    )
+
+
+def _change(old: Any, new: Any) -> Change:
+    if old is None:
+        return Change.ADDED
+    change = Change.LABELS if old.metadata.labels != new.metadata.labels else _NONE
+    annotated = old.metadata.annotations != new.metadata.annotations
+    if isinstance(new, Pod):
+        if old.demand is not new.demand and old.demand.held != new.demand.held:
+            change |= Change.RESOURCES
+        return change | Change.OTHER if annotated or old.terminating != new.terminating else change
+    if isinstance(new, NodeObject):
+        if (old.taints, old.unschedulable) != (new.taints, new.unschedulable):
+            change |= Change.TAINTS
+        if old.allocatable != new.allocatable:
+            change |= Change.RESOURCES
+        return change | Change.OTHER if annotated or not change else change
+    return change | Change.OTHER

@@ -1,0 +1,157 @@
+"""The whole pipeline. Its driver calls `drain` and `step` in turn, and waits when there is no work.
+
+put, delete -> inbox -> intake -> queue -> search -> binder -> world
+"""
+
+import asyncio
+from time import perf_counter
+from typing import Any
+
+from msgspec.structs import replace
+
+from bayplan._config import Configuration
+from bayplan._framework import Cycle, ProfileSpec, SchedulingError
+from bayplan._framework.profile import Profile
+from bayplan._objects import NODE, POD, Kind, Pod
+from bayplan._plugins.binder import DefaultBinder
+
+from .binding import Binder
+from .core import Core
+from .entry import Entry
+from .handle import PluginHandle
+from .intake import Intake
+from .observer import Observer
+from .search import Finding, Search
+from .timing import time_points
+from .world import Failure, World
+
+
+class Scheduler:
+    def __init__(
+        self,
+        configuration: Configuration,
+        world: World,
+        *,
+        seed: int | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        self._core = core = Core(configuration, world, seed, observer or Observer())
+        self.cluster, self.queue, self.inbox = core.cluster, core.queue, core.inbox
+        self.nominations, self.random = core.nominations, core.random
+        self.trace = core.trace
+        self.extended = bool(configuration.extenders)
+        self.profiles: dict[str, Profile] = {}
+        self._search = Search(core)
+        self.binder = Binder(core, lambda pod: self._intake.bound_at_once(pod))
+        self._intake = Intake(core, self.profiles, self.binder.call_off)
+        self._handles: list[PluginHandle] = []
+        self._timing_credit = 0.0
+        for spec in configuration.profiles:
+            self._add_profile(_with_stock_binder(spec) if world.offline else spec)
+        for handle in self._handles:
+            handle._seal()
+
+    @property
+    def kinds(self) -> tuple[Kind[Any], ...]:
+        """What the world must `put` and `delete`."""
+        return tuple(dict.fromkeys((NODE, POD, *self._intake.stores)))
+
+    @property
+    def whole(self) -> set[Kind[Any]]:
+        return self._intake.whole | self._core.extenders.whole
+
+    @property
+    def binds_in_flight(self) -> int:
+        return self.binder.binds_in_flight
+
+    @property
+    def due(self) -> float | None:
+        """When there will be work even if nothing arrives."""
+        times = (self.inbox.due, self.queue.backoff_due, self.queue.flush_due)
+        return min((when for when in times if when is not None), default=None)
+
+    def put(self, kind: Kind[Any], new: Any) -> None:
+        self.inbox.post(self._intake.put, kind, new)
+
+    def delete(self, kind: Kind[Any], gone: Any) -> None:
+        self.inbox.post(self._intake.delete, kind, gone)
+
+    def drain(self) -> None:
+        self.inbox.drain()
+
+    async def start(self) -> None:
+        self.inbox.driver = asyncio.current_task()
+        for handle in self._handles:
+            await handle._start()
+
+    async def close(self) -> None:
+        await self.inbox.close()
+
+    async def step(self) -> bool:
+        """Run one cycle. False if no pod is ready."""
+        if (entry := self.queue.pop()) is None:
+            return False
+        await self.attempt(entry)
+        return True
+
+    async def attempt(self, entry: Entry) -> None:
+        core, pod, profile = self._core, entry.pod, entry.profile
+        observer, started = core.observer, perf_counter()
+        if reason := unsupported(pod):
+            entry.message = reason
+            core.queue.suspend(entry)
+            return core.world.report(Failure(pod, reason, True))
+        self._timing_credit += observer.timed_share
+        if timed := self._timing_credit >= 1:
+            self._timing_credit -= 1
+        cycle = Cycle(pod, False, timed)
+        try:
+            found = await self._search.find(profile, cycle)
+        except SchedulingError as error:
+            return core.fault(entry, error, started)
+        observer.searched(perf_counter() - started)
+        if found.message:
+            if len(found.verdict.nodes) and profile.has("post_filter"):
+                observer.preempted(len(found.nomination.victims) if found.nomination else 0)
+            return core.refuse(entry, found.message, found.rejectors, found.nomination, started)
+        if observer.wants_scores and found.scores:
+            observer.scored(pod, found.feasible, found.scores, profile.weights)
+        best = found.best
+        node = found.feasible[best.item(int(core.random.random() * len(best)))]
+        return self.binder.begin(entry, cycle, node, started)
+
+    async def judge(self, profile: Profile, cycle: Cycle) -> Finding:
+        """The first half of a cycle, for one that is a dry run."""
+        assert cycle.dry_run
+        return await self._search.find(profile, cycle)
+
+    def _add_profile(self, spec: ProfileSpec) -> None:
+        def handle_for(profile: Profile, plugin: str) -> PluginHandle:
+            handle = PluginHandle(self._core, self._intake, self.binder, profile, plugin)
+            self._handles.append(handle)
+            return handle
+
+        observer = self._core.observer
+        profile = Profile(spec, handle_for, self._core.nominations, observer.ran_plugin)
+        if observer.timed_share:
+            time_points(profile, observer)
+        self._core.extenders.join(profile)
+        self.profiles[spec.name] = profile
+        for plugin in profile.plugins.values():
+            for kind in plugin.wakes_on or ():
+                if kind is not POD and kind is not NODE:
+                    self._intake.watch(kind, plugin.name, None)
+
+
+def unsupported(pod: Pod) -> str:
+    """Why the pod must stay Pending, if it relies on what this scheduler does not do."""
+    if pod.spec.workload_ref is None and pod.spec.scheduling_group is None:
+        return ""
+    field = "schedulingGroup" if pod.spec.workload_ref is None else "workloadRef"
+    return f"spec.{field} is not supported: bayplan schedules as Kubernetes 1.34 does"
+
+
+def _with_stock_binder(spec: ProfileSpec) -> ProfileSpec:
+    """A user's binder would reach for the real world."""
+    plugins = {**spec.plugins, DefaultBinder.name: DefaultBinder}
+    return replace(spec, points={**spec.points, "bind": (DefaultBinder.name,)}, plugins=plugins)

@@ -1,0 +1,137 @@
+"""The scheduling cycle up to the choice of a node: PreFilter, Filter, PostFilter and Score."""
+
+import asyncio
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from bayplan._cluster import Floats, Nodes
+from bayplan._cluster.columns import Rows
+from bayplan._framework import (
+    Cycle,
+    Nominate,
+    Reject,
+    SchedulingError,
+    Scores,
+    Verdict,
+    unavailable,
+)
+from bayplan._framework.profile import Narrowing, Profile, Refusal
+
+from .core import Core
+from .extenders import UNEXPLAINED
+from .sampling import Sampler
+
+
+class Trials(list[Verdict]):
+    """What the filters told plugins that tried the pod out, as preemption does."""
+
+
+class Finding(msgspec.Struct, eq=False, gc=False):
+    """What a cycle found. Its views hold until the cluster next changes."""
+
+    verdict: Verdict
+    """On the nodes that were filtered."""
+    feasible: Nodes
+    prefilter: Refusal | Narrowing | None = None
+    scores: Sequence[tuple[str, Scores]] = ()
+    """For `feasible`, before weights. A lone feasible node is not scored."""
+    totals: Floats | None = None
+    """The weighted sums, less `constant`."""
+    constant: int = 0
+    message: str = ""
+    nomination: Nominate | None = None
+    trials: Sequence[Verdict] = ()
+    """Those of a PostFilter that found no node. What stood in its way is worth waiting on too."""
+
+    @property
+    def best(self) -> Rows:
+        """Indexes into `feasible`."""
+        if self.totals is None:
+            return np.arange(len(self.feasible))
+        best: Rows = (self.totals == self.totals[self.totals.argmax()]).nonzero()[0]
+        return best
+
+    @property
+    def rejectors(self) -> frozenset[str]:
+        narrowers = self.prefilter.plugins if isinstance(self.prefilter, Narrowing) else ()
+        return self.verdict.plugins().union(narrowers, *map(Verdict.plugins, self.trials))
+
+
+class Search:
+    def __init__(self, core: Core) -> None:
+        self._everywhere, self._nominations = Nodes(core.cluster), core.nominations
+        self._sampler, self._extenders = Sampler(core.cluster), core.extenders
+        self._inbox = core.inbox
+
+    async def find(self, profile: Profile, cycle: Cycle) -> Finding:
+        """A dry run looks at every node, whatever percentageOfNodesToScore says."""
+        nodes = self._everywhere
+        if not len(nodes):
+            return Finding(Verdict(nodes), nodes, message="no nodes available to schedule pods")
+        prefilter = profile.pre_filter(cycle, nodes)
+        if isinstance(prefilter, Refusal):
+            verdict = Verdict(nodes)
+            verdict.add(prefilter.plugin, [Reject(prefilter.reason, None, prefilter.resolvable)])
+            return await self._give_up(profile, cycle, verdict, prefilter)
+
+        nominated = self._nominations.node_of(cycle.pod)
+        if nominated and len(favoured := nodes.only([nominated])):
+            verdict = profile.filter(cycle, favoured)
+            if verdict.failed is None and await self._extenders_allow(cycle, verdict):
+                return Finding(verdict, favoured, prefilter)
+            if prefilter is not None:  # Upstream's message lumps this plugin in with the others.
+                lumped = verdict.plugins().intersection(profile.plugins)
+                prefilter = Narrowing(prefilter.nodes, (*{*prefilter.plugins, *lumped},))
+        if prefilter is not None:
+            nodes = nodes.only(prefilter.nodes | {nominated})
+        verdict = profile.filter(cycle, nodes)
+        chosen = None if cycle.dry_run else self._sampler.sample(profile, verdict)
+        if chosen is None and verdict.failed is not None:
+            chosen = (~verdict.failed).nonzero()[0]
+        if self._extenders.filters:
+            chosen = await self._extenders.filter(cycle.pod, verdict, chosen)
+        feasible = nodes if chosen is None else nodes.take(chosen)
+        if not len(feasible):
+            return await self._give_up(profile, cycle, verdict, prefilter)
+        if len(feasible) == 1:
+            return Finding(verdict, feasible, prefilter)
+        scores = profile.score(cycle, feasible)
+        if self._extenders.scorers:
+            scores += await self._extenders.score(cycle.pod, feasible)
+        return Finding(verdict, feasible, prefilter, scores, *profile.total(scores, len(feasible)))
+
+    async def _extenders_allow(self, cycle: Cycle, verdict: Verdict) -> bool:
+        """Of a nominated node. A failure here is not final: they are asked again, about all."""
+        try:
+            return bool(len(await self._extenders.filter(cycle.pod, verdict)))
+        except SchedulingError:
+            return False
+
+    async def _give_up(
+        self,
+        profile: Profile,
+        cycle: Cycle,
+        verdict: Verdict,
+        prefilter: Refusal | Narrowing | None,
+    ) -> Finding:
+        total = len(self._everywhere)
+        if isinstance(prefilter, Refusal):
+            message = unavailable(total, prefilter.reason)
+        else:
+            reasons = verdict.reasons()
+            unexplained = reasons.pop(UNEXPLAINED, 0)
+            if prefilter is not None:
+                reasons[prefilter.reason] += total - len(verdict.nodes) + unexplained
+            message = unavailable(total, reasons)
+        self._inbox.driver = asyncio.current_task()
+        nomination, more = await profile.post_filter(cycle, verdict)
+        return Finding(
+            verdict,
+            verdict.nodes.only(()),
+            prefilter,
+            message=f"{message} {more}" if more else message,
+            nomination=nomination,
+            trials=() if nomination and nomination.node else cycle.find(Trials) or (),
+        )

@@ -1,0 +1,52 @@
+"""What the scheduler needs from outside. `_live/` and `_offline/` each supply one `World`."""
+
+from typing import Protocol
+
+import msgspec
+
+from bayplan._config import ExtenderSpec
+from bayplan._framework import Api, Nominate
+from bayplan._objects import Pod
+
+
+class Failure(msgspec.Struct, frozen=True, eq=False, gc=False):
+    """An attempt that did not bind the pod."""
+
+    pod: Pod
+    message: str
+    fault: bool
+    """True if something broke (SchedulerError); False if the pod does not fit (Unschedulable)."""
+    nomination: Nominate | None = None
+    """What becomes of the pod's nominatedNodeName. None leaves it as it is."""
+
+
+class World(Protocol):
+    @property
+    def offline(self) -> bool: ...
+
+    @property
+    def api(self) -> Api: ...
+
+    def now(self) -> float:
+        """Seconds since the epoch, on a clock that never runs backwards."""
+
+    def wake(self) -> None:
+        """The scheduler has something to drain, or its next timer has moved up."""
+
+    def bind_at_once(self, pod: Pod) -> bool:
+        """Bind a pod to its `node_name` here and now, if this world needs no round trip for it."""
+
+    def withdraw_bind(self, pod: Pod) -> bool:
+        """Whether the pod's `api.bind` had not been sent yet. If so it never is, and it raises."""
+
+    def report(self, failure: Failure) -> None:
+        """Write the PodScheduled condition, the nomination and the FailedScheduling event."""
+
+    def clear_nomination(self, pod: Pod) -> None:
+        """Empty a pending pod's nominatedNodeName."""
+
+    async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
+        """Mark a bound pod as a DisruptionTarget and delete it. It is no error if it is gone."""
+
+    async def call_extender(self, extender: ExtenderSpec, verb: str, body: bytes) -> bytes:
+        """POST JSON and return the reply's body. Any failure is a `SchedulingError`."""

@@ -1,9 +1,0 @@
-"""Higher priority first, then first come, first served."""
-
-from bayplan.framework import Plugin
-from bayplan.objects import Pod
-
-
-class PrioritySort(Plugin):
-    def sort_key(self, pod: Pod, since: float) -> tuple[int, float]:
-        return -pod.priority, since
