@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from bayplan._plugins.devices import search
+from bayplan._plugins.dynamic_resources import search
 from bayplan.testing import Sandbox, profile
 from tests.devices import edges
 from tests.devices.builders import (

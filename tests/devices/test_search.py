@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayplan._objects.devices import Attribute
-from bayplan._plugins.devices.needs import ALL, Needs, Option
-from bayplan._plugins.devices.search import Candidate, Search
+from bayplan._plugins.dynamic_resources.requests import ALL, Needs, Option
+from bayplan._plugins.dynamic_resources.search import Candidate, Search
 
 VALUES = [None, Attribute(number=0), Attribute(number=1), Attribute(flag=True)]
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayplan._objects import HOSTNAME, POD, VOLUME_CLAIM, ZONE
-from bayplan._plugins.volumes.matching import Plan
+from bayplan._plugins.volume_binding.pod_volumes import Plan
 from tests.volumes.builders import (
     DRIVER,
     Memory,

@@ -1,28 +1,53 @@
-"""The built-in plugins. They use nothing that users' plugins cannot."""
+"""The built-in plugins, a module or package each, under kube-scheduler's names.
+
+Other layers import only from here.
+"""
 
 from collections.abc import Mapping
 
 from bayplan._framework import Plugin
 
-from .affinity import InterPodAffinity
-from .avoid_pods import NodePreferAvoidPods
-from .balance import NodeResourcesBalancedAllocation
-from .binder import DefaultBinder
 from .coscheduling import Coscheduling
-from .devices import DynamicResources
-from .fit import NodeResourcesFit
-from .gates import SchedulingGates
-from .images import ImageLocality
-from .node_affinity import NodeAffinity
+from .default_binder import DefaultBinder
+from .default_preemption import DefaultPreemption
+from .dynamic_resources import DynamicResources
+from .dynamic_resources.claims import resource_claim_names
+from .helpers.csi_translation import CSI_MIGRATIONS
+from .helpers.volume_claims import all_claims, has_claims, named_claims
+from .image_locality import ImageLocality
+from .inter_pod_affinity import InterPodAffinity
+from .inter_pod_affinity.plugin import AFFINITY_NOT_MATCHED, ANTI_AFFINITY_NOT_MATCHED
+from .node_affinity import NODE_AFFINITY_NOT_MATCHED, NodeAffinity
 from .node_name import NodeName
+from .node_prefer_avoid_pods import NodePreferAvoidPods
+from .node_resources import NodeResourcesBalancedAllocation, NodeResourcesFit
+from .node_unschedulable import UNSCHEDULABLE_TAINT, NodeUnschedulable
+from .node_volume_limits import NodeVolumeLimits
+from .pod_topology_spread import PodTopologySpread
 from .ports import NodePorts
-from .preemption import DefaultPreemption
 from .priority_sort import PrioritySort
 from .resource_strategy import ResourceStrategy
-from .spread import PodTopologySpread
-from .taints import TaintToleration
-from .unschedulable import NodeUnschedulable
-from .volumes import NodeVolumeLimits, VolumeBinding, VolumeRestrictions, VolumeZone
+from .scheduling_gates import SchedulingGates
+from .taint_toleration import TaintToleration
+from .volume_binding import VolumeBinding
+from .volume_binding.node_affinity import volume_node_affinity
+from .volume_restrictions import VolumeRestrictions
+from .volume_zone import VolumeZone
+
+__all__ = [
+    "AFFINITY_NOT_MATCHED",
+    "ANTI_AFFINITY_NOT_MATCHED",
+    "BUILT_IN",
+    "CSI_MIGRATIONS",
+    "NODE_AFFINITY_NOT_MATCHED",
+    "UNSCHEDULABLE_TAINT",
+    "DefaultBinder",
+    "all_claims",
+    "has_claims",
+    "named_claims",
+    "resource_claim_names",
+    "volume_node_affinity",
+]
 
 BUILT_IN: Mapping[str, type[Plugin]] = {
     plugin.name: plugin

@@ -1,8 +1,5 @@
-"""Binds a pod through the API server."""
+"""Moved: import from `bayplan._plugins`."""
 
-from bayplan._framework import Cycle, Plugin
+from bayplan import _plugins
 
-
-class DefaultBinder(Plugin):
-    async def bind(self, cycle: Cycle, node_name: str) -> None:
-        await self.handle.api.bind(cycle.pod, node_name)
+DefaultBinder = _plugins.DefaultBinder

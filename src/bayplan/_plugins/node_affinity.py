@@ -21,11 +21,12 @@ from bayplan._objects import NODE, Fields, NodeObject, NodeSelector, Pod, podspe
 from bayplan._objects.rules import compile_preferences
 from bayplan._objects.selectors import NOTHING, NodeSelectorTerm
 
-from .scaling import share_of_best
-from .validation import check_key
+from .helpers.normalize import share_of_best
+from .helpers.validation import check_key
 
-OWN = "node(s) didn't match Pod's node affinity/selector"
-ENFORCED = "node(s) didn't match scheduler-enforced node affinity"
+NODE_AFFINITY_NOT_MATCHED = "node(s) didn't match Pod's node affinity/selector"
+ENFORCED_AFFINITY_NOT_MATCHED = "node(s) didn't match scheduler-enforced node affinity"
+OWN = NODE_AFFINITY_NOT_MATCHED
 
 Preferences = tuple[tuple[int, NodeSelector], ...]
 
@@ -71,19 +72,26 @@ class NodeAffinity(Plugin):
         rejects, allowed = [], None
         if self._enforced is not None:
             allowed = nodes.matches(self._enforced)
-            rejects.append(Reject(ENFORCED, ~allowed, False))
+            rejects.append(Reject(ENFORCED_AFFINITY_NOT_MATCHED, ~allowed, False))
         if (required := cycle.pod.rules.required_nodes) is not None:
             unsuited = ~nodes.matches(required)
             if allowed is not None and not cycle.thorough:
                 unsuited &= allowed
-            rejects.append(Reject(OWN, unsuited, False))
+            rejects.append(Reject(NODE_AFFINITY_NOT_MATCHED, unsuited, False))
         return rejects
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
-        selector = self._enforced if reason == ENFORCED else cycle.pod.rules.required_nodes
-        if selector is None or reason not in (OWN, ENFORCED):
+        selector = (
+            self._enforced
+            if reason == ENFORCED_AFFINITY_NOT_MATCHED
+            else cycle.pod.rules.required_nodes
+        )
+        if selector is None or reason not in (
+            NODE_AFFINITY_NOT_MATCHED,
+            ENFORCED_AFFINITY_NOT_MATCHED,
+        ):
             return None
-        whose = "the scheduler profile" if reason == ENFORCED else "the pod"
+        whose = "the scheduler profile" if reason == ENFORCED_AFFINITY_NOT_MATCHED else "the pod"
         terms = tuple(
             t for t in selector.terms if not t.labels.requirements >= NOTHING.requirements
         )

@@ -10,8 +10,8 @@ from bayplan._cluster import Node, Nodes
 from bayplan._framework import Change, Cycle, Event, Plugin, Reject, Verdict, Wait, WaitingPod
 from bayplan._objects import NODE, POD, NodeObject, Pod
 
+from .feasibility import shortage
 from .gang import POD_GROUP, Gang, PodGroup, gang_key
-from .room import shortage
 
 _LONGEST_WAIT = 15 * 60
 

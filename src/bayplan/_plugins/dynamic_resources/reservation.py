@@ -1,0 +1,168 @@
+"""One pod's use of one claim, from Reserve until it is written or rolled back."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from itertools import count
+from typing import Any, Literal
+
+import msgspec
+
+from bayplan._cluster import Store
+from bayplan._errors import ApiError
+from bayplan._framework import Handle, SchedulingError
+from bayplan._objects import POD, RESOURCE_CLAIM, Pod
+from bayplan._objects.devices import CLAIM_FINALIZER, Allocation, Consumer, ResourceClaim
+
+from .claim_tracker import Ledger
+from .claims import IN_USE, Unusable, is_full
+
+_ATTEMPTS = 5
+_LONGEST_PAUSE_SECONDS = 30
+_NOT_FOUND, _CONFLICT = 404, 409
+_PASSING = (401, 408, _CONFLICT, 429)
+_UNALLOCATED = {"allocation": None, "reservedFor": None, "devices": None}
+
+
+class Booking:
+    """Every write names the version of the claim that it was worked out from."""
+
+    def __init__(
+        self, handle: Handle, ledger: Ledger, pod: Pod, claim: ResourceClaim, new: Allocation | None
+    ) -> None:
+        """`new` is the allocation for a claim that has none. Its devices are held from now on."""
+        self._handle, self._api, self._ledger, self._pod = handle, handle.api, ledger, pod
+        self._allocation, self._new = new or claim.status.allocation, new is not None
+        self._draft, self._open = ledger.open(claim, new), True
+        self._base = claim
+        """What the next write is made on. The draft's `latest` moves on during a request."""
+        self._reserved = claim.is_reserved_for(pod.uid)
+        """Whether the API server may have a reservation for the pod."""
+
+    async def commit(self) -> None:
+        """Write the finalizer, the allocation and the reservation, where they are missing."""
+        await self._in_turn(self._commit, fresh=self._reserved)
+        self._close()
+
+    def cancel(self, claims: Store[ResourceClaim]) -> None:
+        """Give everything back. What was written stays held until it has been undone."""
+        if not self._reserved:
+            self._close()
+            return
+        if not self._open:
+            known = self._base.metadata
+            claim = claims.get(known.name, known.namespace)
+            if claim is None or claim.metadata.uid != known.uid:
+                return
+            self._draft, self._open = self._ledger.open(claim), True
+        self._draft.releasing = True
+        self._handle.spawn(self._insist_on_rollback())
+
+    async def deallocate(self) -> None:
+        """Instead of `commit`: free a claim that nobody but the pod has reserved."""
+        try:
+            await self._patch({"status": _UNALLOCATED}, "status")
+            self._draft.releasing = True
+        finally:
+            self._close()
+
+    def _close(self) -> None:
+        if self._open:
+            self._open = False
+            self._ledger.close(self._draft)
+
+    async def _insist_on_rollback(self) -> None:
+        try:
+            for failures in count():
+                try:
+                    return await self._in_turn(self._roll_back, fresh=True)
+                except ApiError as error:
+                    if error.status == _NOT_FOUND:
+                        return None
+                    if 0 < error.status < 500 and error.status not in _PASSING:
+                        raise
+                await self._handle.until(lambda: False, min(2**failures, _LONGEST_PAUSE_SECONDS))
+        finally:
+            self._close()
+
+    async def _commit(self, claim: ResourceClaim) -> None:
+        if claim.metadata.deletion_timestamp:
+            raise SchedulingError(f"claim {claim.key} got deleted in the meantime")
+        if claim.status.allocation and not self._is_as_planned(claim):
+            raise SchedulingError(f"claim {claim.key} got allocated elsewhere in the meantime")
+        if not claim.status.allocation and not self._new:
+            raise SchedulingError(f"claim {claim.key} got deallocated in the meantime")
+        if claim.is_reserved_for(self._pod.uid):
+            return
+        if is_full(claim, self._pod):
+            raise Unusable(IN_USE)
+        consumer = Consumer("pods", self._pod.name, self._pod.uid)
+        status: dict[str, Any] = {"reservedFor": (*claim.status.reserved_for, consumer)}
+        self._reserved = True
+        if not claim.status.allocation:
+            status["allocation"] = self._allocation
+            if CLAIM_FINALIZER not in claim.metadata.finalizers:
+                await self._set_finalizers([*claim.metadata.finalizers, CLAIM_FINALIZER])
+        await self._patch({"status": status}, "status")
+
+    async def _roll_back(self, claim: ResourceClaim) -> None:
+        if claim.is_reserved_for(self._pod.uid):
+            if await self._is_bound():  # By another scheduler, and now it needs the claim.
+                return
+            others = [c for c in claim.status.reserved_for if c.uid != self._pod.uid]
+            if others or not (self._new and self._is_as_planned(claim)):
+                await self._patch({"status": {"reservedFor": others or None}}, "status")
+                return
+            await self._patch({"status": _UNALLOCATED}, "status")
+            claim = self._base
+        # This also outdates the version that a lost write of the allocation was made on.
+        finalizers = claim.metadata.finalizers
+        if not claim.status.allocation and CLAIM_FINALIZER in finalizers:
+            await self._set_finalizers([name for name in finalizers if name != CLAIM_FINALIZER])
+
+    def _is_as_planned(self, claim: ResourceClaim) -> bool:
+        found, planned = claim.status.allocation, self._allocation
+        return bool(found and planned and found.devices.results == planned.devices.results)
+
+    async def _is_bound(self) -> bool:
+        try:
+            pod = POD.convert(await self._api.get(POD, self._pod.name, self._pod.namespace))
+        except ApiError as error:
+            if error.status != _NOT_FOUND:
+                raise
+            return False
+        return pod.uid == self._pod.uid and bool(pod.node_name)
+
+    async def _in_turn(
+        self, change: Callable[[ResourceClaim], Awaitable[None]], fresh: bool
+    ) -> None:
+        async with self._draft.lock:
+            for attempt in range(1, _ATTEMPTS + 1):
+                if fresh or attempt > 1:
+                    await self._refresh()
+                self._base = self._draft.latest
+                try:
+                    await change(self._base)
+                    return
+                except ApiError as error:
+                    if error.status != _CONFLICT or attempt == _ATTEMPTS:
+                        raise
+
+    async def _refresh(self) -> None:
+        known = self._draft.latest.metadata
+        reply = await self._api.get(RESOURCE_CLAIM, known.name, known.namespace)
+        if (claim := RESOURCE_CLAIM.convert(reply)).metadata.uid != known.uid:
+            raise ApiError(_NOT_FOUND, f"claim {claim.key} got deleted in the meantime")
+        self._draft.hear(claim)
+
+    async def _set_finalizers(self, finalizers: Sequence[str]) -> None:
+        await self._patch({"metadata": {"finalizers": finalizers or None}}, "")
+
+    async def _patch(self, change: Mapping[str, Any], subresource: Literal["", "status"]) -> None:
+        known, patch = self._base.metadata, msgspec.json.decode(msgspec.json.encode(change))
+        patch.setdefault("metadata", {}).update(
+            uid=known.uid, resourceVersion=known.resource_version
+        )
+        reply = await self._api.patch(
+            RESOURCE_CLAIM, known.name, known.namespace, patch, subresource=subresource
+        )
+        self._base = RESOURCE_CLAIM.convert(reply)
+        self._draft.hear(self._base)

@@ -1,0 +1,109 @@
+"""In-tree disks, as the CSI drivers that have taken them over see them."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from msgspec.structs import replace
+
+from bayplan._framework import SchedulingError
+from bayplan._objects import REGION, ZONE, Labels
+from bayplan._objects.disks import DiskSources
+from bayplan._objects.selectors import Expression, NodeSelectorTerm, NodeSelectorTerms
+from bayplan._objects.storage import PersistentVolume
+
+BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
+BETA_REGION = "failure-domain.beta.kubernetes.io/region"
+ZONE_SEPARATOR = "__"
+
+
+class Migration(NamedTuple):
+    plugin: str
+    driver: str
+    zone_key: str = ""
+    """The label that stands in for the zone in a volume's node affinity."""
+
+
+EBS = Migration("kubernetes.io/aws-ebs", "ebs.csi.aws.com", "topology.ebs.csi.aws.com/zone")
+GCE = Migration("kubernetes.io/gce-pd", "pd.csi.storage.gke.io", "topology.gke.io/zone")
+AZURE = Migration("kubernetes.io/azure-disk", "disk.csi.azure.com")
+CINDER = Migration(
+    "kubernetes.io/cinder", "cinder.csi.openstack.org", "topology.cinder.csi.openstack.org/zone"
+)
+PORTWORX = Migration("kubernetes.io/portworx-volume", "pxd.portworx.com")
+CSI_MIGRATIONS = {each.plugin: each for each in (EBS, GCE, AZURE, CINDER, PORTWORX)}
+
+_EBS_URL = re.compile(r"aws://[^/]*/+(vol-[^/?#]*)/*([?#].*)?")
+
+
+class Untranslatable(SchedulingError):
+    """No CSI driver could make sense of an in-tree disk."""
+
+
+def migration_of(source: DiskSources) -> Migration | None:
+    if source.aws_elastic_block_store is not None:
+        return EBS
+    if source.gce_persistent_disk is not None:
+        return GCE
+    if source.azure_disk is not None:
+        return AZURE
+    if source.cinder is not None:
+        return CINDER
+    return None if source.portworx_volume is None else PORTWORX
+
+
+def csi_handle(source: DiskSources, labels: Labels) -> str:
+    """The driver's name for a disk that has a migration."""
+    if (gce := source.gce_persistent_disk) is not None:
+        return f"projects/UNSPECIFIED/{_gce_location(labels)}/disks/{gce.pd_name}"
+    if (azure := source.azure_disk) is not None:
+        if azure.kind.lower() != "managed":
+            raise Untranslatable(f"kind({azure.kind}) is not supported in csi migration")
+        return azure.disk_uri
+    disk = source.aws_elastic_block_store or source.cinder or source.portworx_volume
+    assert disk is not None
+    if disk is not source.aws_elastic_block_store or not disk.volume_id.startswith("aws://"):
+        return disk.volume_id
+    if (url := _EBS_URL.fullmatch(disk.volume_id)) is None:
+        raise Untranslatable(f"Invalid format for AWS volume ({disk.volume_id})")
+    return unquote(url[1])
+
+
+def csi_affinity(volume: PersistentVolume, migration: Migration) -> NodeSelectorTerms | None:
+    """The volume's node affinity, with its zones under the driver's own label."""
+    required, labels = volume.spec.node_affinity.required, volume.metadata.labels
+    csi_handle(volume.spec, labels)  # Raises for a disk that the driver would refuse.
+    if not migration.zone_key:
+        return required
+    terms = required.node_selector_terms if required else ()
+    expressions = [each for term in terms for each in term.match_expressions]
+    # The affinity, or else the labels, say which generation of the well-known labels is meant.
+    seen = {each.key for each in expressions} & {ZONE, BETA_ZONE} or labels.keys()
+    zone = BETA_ZONE if BETA_ZONE in seen and ZONE not in seen else ZONE
+
+    valued = {each.key for each in expressions if each.values}
+    wanted = {zone: migration.zone_key} | ({BETA_REGION: REGION} if zone == BETA_ZONE else {})
+    renamed = {old: new for old, new in wanted.items() if old in valued}
+    added: tuple[Expression, ...] = ()
+    zones = tuple(filter(None, labels.get(zone, "").split(ZONE_SEPARATOR)))
+    if zones and zone not in valued:
+        added, terms = (
+            (Expression(migration.zone_key, "In", zones),),
+            terms or (NodeSelectorTerm(),),
+        )
+
+    def translate(term: NodeSelectorTerm) -> NodeSelectorTerm:
+        kept = (replace(e, key=renamed.get(e.key, e.key)) for e in term.match_expressions)
+        return replace(term, match_expressions=(*kept, *added))
+
+    return NodeSelectorTerms(tuple(map(translate, terms))) if terms else required
+
+
+def _gce_location(labels: Labels) -> str:
+    zones = (labels.get(BETA_ZONE) or labels.get(ZONE, "")).split(ZONE_SEPARATOR)
+    if len(zones) == 1:
+        return f"zones/{zones[0] or 'UNSPECIFIED'}"
+    regions = {zone.rpartition("-")[0] for zone in zones}
+    if len(regions) > 1 or any(zone.count("-") != 2 for zone in zones):
+        raise Untranslatable(f"zones {', '.join(zones)} are not those of one GCE region")
+    return f"regions/{regions.pop()}"

@@ -1,0 +1,142 @@
+"""A pod fits where its requests are free, and nodes are scored by how full they would be."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from bayplan._cluster import Ints, Node, Nodes
+from bayplan._framework import Change, Cycle, Event, Plugin, Reject, Scores
+from bayplan._objects import NODE, POD, Fields, Pod
+from bayplan._objects.demand import Demand
+from bayplan._objects.quantity import is_extended, spelt
+
+from ..helpers.validation import check_key
+from .resource_allocation import Asks, Fullness, ScoringStrategy, asks_of
+
+TOO_MANY_PODS = "Too many pods"
+
+
+class FitArgs(Fields, frozen=True):
+    ignored_resources: tuple[str, ...] = ()
+    ignored_resource_groups: tuple[str, ...] = ()
+    scoring_strategy: ScoringStrategy = ScoringStrategy("LeastAllocated")
+
+    def __post_init__(self) -> None:
+        for name in self.ignored_resources:
+            check_key("ignoredResources", name)
+        for group in self.ignored_resource_groups:
+            if "/" in group:
+                raise ValueError(f"ignoredResourceGroups: {group!r} must not contain a slash")
+            check_key("ignoredResourceGroups", group)
+
+
+class NodeResourcesFit(Plugin):
+    Args = FitArgs
+    wakes_on = {POD: Change.DELETED | Change.RESOURCES, NODE: Change.ADDED | Change.RESOURCES}
+    cheap_filter = True
+
+    def __init__(self) -> None:
+        self._fullness = Fullness(self.args.scoring_strategy)
+        self._needs = lru_cache(1024)(self._list_needs)
+        self._asks = lru_cache(1024)(self._list_asks)
+
+    def could_help(self, pod: Pod, event: Event[Any]) -> bool:
+        """Whether the node had no room and now has, counting what the pod could preempt."""
+        if (node := self._node_of(event)) is None:
+            return False
+        needs = self._needs(pod.demand)
+        if any(amount > _within_reach(node, name, pod.priority) for name, amount, _ in needs):
+            return False
+        return any(amount > self._free_before(event, node, name) for name, amount, _ in needs)
+
+    def wake_key(self, pod: Pod) -> Hashable:
+        return self._needs(pod.demand), pod.priority
+
+    def wake_index(self, keys: Sequence[Any]) -> Callable[[Event[Any]], Iterable[Any]]:
+        wanted: dict[str, Ints] = defaultdict(lambda: np.zeros(len(keys), np.int64))
+        for index, (needs, _) in enumerate(keys):
+            for resource, amount, _ in needs:
+                wanted[resource][index] = amount
+        spans = [(name, each, int(each.min()), int(each.max())) for name, each in wanted.items()]
+        highest = max(priority for _, priority in keys)
+
+        def concerned(event: Event[Any]) -> Iterable[Any]:
+            if (node := self._node_of(event)) is None:
+                return ()
+            fit: Any = True
+            were_short: Any = False
+            for resource, amounts, least, most in spans:
+                if (reach := max(_within_reach(node, resource, highest), 0)) < least:
+                    return ()
+                if reach < most:
+                    fit = fit & (amounts <= reach)
+                if (before := max(self._free_before(event, node, resource), 0)) < most:
+                    were_short = were_short | (amounts > before)
+            if were_short is False:
+                return ()
+            return map(keys.__getitem__, (fit & were_short).nonzero()[0].tolist())
+
+        return concerned
+
+    def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
+        rejects = []
+        for resource, amount, reason in self._needs(cycle.pod.demand):
+            if (short := nodes.short_of(resource, amount)) is not None:
+                large_enough = reason is TOO_MANY_PODS or nodes.allocatable(resource) >= amount
+                rejects.append(Reject(reason, short, large_enough))
+        return rejects
+
+    def describe(self, cycle: Cycle, node: Node, reason: str) -> str:
+        if reason == TOO_MANY_PODS:
+            return f"already runs {node.requested('pods')} of {node.allocatable('pods')} pods"
+        resource = reason.removeprefix("Insufficient ")
+        needs = f"needs {spelt(resource, cycle.pod.request(resource))} {resource}"
+        if not (allocatable := node.allocatable(resource)):
+            return f"{needs}, and the node has none"
+        if allocatable < cycle.pod.request(resource):
+            return f"{needs}, and the whole node has {spelt(resource, allocatable)}"
+        free = max(node.free(resource), 0)
+        return f"{needs}, {spelt(resource, free)} free of {spelt(resource, allocatable)}"
+
+    def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
+        return nodes.reuse(
+            self._fullness.score, self._fullness.score_one, self._asks(cycle.pod.demand)
+        )
+
+    def _node_of(self, event: Event[Any]) -> Node | None:
+        return self.handle.node(event.object.name if event.kind is NODE else event.object.node_name)
+
+    def _free_before(self, event: Event[Any], node: Node, resource: str) -> int:
+        """No more than was free for a waiting pod before the event."""
+        if event.kind is NODE:
+            return 0
+        takers = [event.old, *self.handle.nominated(node.name)]
+        return node.free(resource) - sum(p.demand.held.get(resource, 0) for p in takers if p)
+
+    def _list_needs(self, demand: Demand) -> tuple[tuple[str, int, str], ...]:
+        """Each resource that must be free, how much of it, and the reason if it is not."""
+        return (
+            ("pods", 1, TOO_MANY_PODS),
+            *(
+                (resource, amount, f"Insufficient {resource}")
+                for resource, amount in demand.asked.items()
+                if not self._ignores(resource)
+            ),
+        )
+
+    def _list_asks(self, demand: Demand) -> Asks:
+        return asks_of(demand.scored, self.args.scoring_strategy.resources)
+
+    def _ignores(self, resource: str) -> bool:
+        return is_extended(resource) and (
+            resource in self.args.ignored_resources
+            or resource.partition("/")[0] in self.args.ignored_resource_groups
+        )
+
+
+def _within_reach(node: Node, resource: str, priority: int) -> int:
+    yielding = [p.demand.held.get(resource, 0) for p in node.pods if p.priority < priority]
+    return node.free(resource) + sum(yielding)

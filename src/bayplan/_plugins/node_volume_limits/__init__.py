@@ -1,0 +1,5 @@
+"""A node attaches no more volumes of a CSI driver than its CSINode allows."""
+
+from .plugin import NodeVolumeLimits
+
+__all__ = ["NodeVolumeLimits"]

@@ -1,0 +1,200 @@
+"""How many more volumes each node can attach, per CSI driver.
+
+What a pod has attached depends on claims, volumes and classes that change after it is placed. So
+a change only marks the nodes that it touches, and those are counted again when next asked for.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from bayplan._cluster import Ints, Mask, Nodes
+from bayplan._framework import Handle
+from bayplan._objects import CSI_NODE, VOLUME_ATTACHMENT, Pod
+from bayplan._objects.storage import CsiNode, VolumeAttachment
+
+from ..helpers.csi_translation import PORTWORX
+from ..helpers.volume_claims import all_claims
+from .attachable_volumes import Attachable, Attachables, Need, may_attach
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V", bound=Hashable)
+
+UNLIMITED = 2**40
+
+
+class Usage(NamedTuple):
+    """Of one node that has limits."""
+
+    limits: dict[str, int]
+    migrated: bool
+    """Whether it hands in-tree Portworx disks to CSI."""
+    mounted: set[Attachable]
+    counts: Counter[str]
+    """By driver: what pods mount, and what is still attached though none does."""
+
+    def lacking(self, needs: Iterable[Need]) -> Counter[str]:
+        """By driver: how many of these volumes would have to be attached."""
+        wanted = {need.volume for need in needs if self.migrated or not need.if_migrated}
+        return Counter(volume.driver for volume in wanted - self.mounted)
+
+    def exceeded(self, needs: Iterable[Need]) -> dict[str, int]:
+        return {
+            driver: more
+            for driver, more in self.lacking(needs).items()
+            if self.counts[driver] + more > self.limits.get(driver, UNLIMITED)
+        }
+
+
+class Attached:
+    def __init__(self, handle: Handle, attachables: Attachables) -> None:
+        self._handle, self._attachables = handle, attachables
+        self.csi_nodes = handle.watch(CSI_NODE)
+        self._attachments = handle.watch(VOLUME_ATTACHMENT)
+        self._attachments_on: dict[str, dict[str, VolumeAttachment]] = {}
+        self._following = False
+        self._generation = 0
+        self._forget()
+
+    def usage(self, name: str, pods: Iterable[Pod]) -> Usage | None:
+        """Of a node with these pods on it, counted afresh. None if it has no limits."""
+        self._follow()
+        if (csi_node := self.csi_nodes.get(name)) is None or not (limits := csi_node.limits):
+            return None
+        migrated = PORTWORX.plugin in csi_node.migrated
+        needs = (need for pod in pods for need in self._attachables.of_pod(pod))
+        mounted = {need.volume for need in needs if migrated or not need.if_migrated}
+        attachments = self._attachments_on.get(name, {}).values()
+        attached = mounted.union(filter(None, map(self._attachables.of_attachment, attachments)))
+        return Usage(limits, migrated, mounted, Counter(volume.driver for volume in attached))
+
+    def recount(self) -> None:
+        """Bring the columns below up to date."""
+        self._follow()
+        if len(self._number_of) > 2 * len(self.csi_nodes) + 2 * len(self._handle.nodes) + 64:
+            self._forget()
+        for name in self._stale:
+            self._recount(name)
+        self._stale.clear()
+
+    def limited(self, driver: str) -> bool:
+        return driver in self._room
+
+    def room(self, nodes: Nodes, driver: str) -> Ints:
+        """As the nodes really are. Below zero where a limit was lowered."""
+        numbers = self._numbers(nodes)
+        return self._room[driver].take(numbers)
+
+    def lacks(self, nodes: Nodes, need: Need) -> Mask:
+        """Where the volume would take up one more attachment, as the nodes really are."""
+        numbers = self._numbers(nodes)
+        lacks = self._migrated.copy() if need.if_migrated else np.ones_like(self._migrated)
+        lacks[list(self._mounted_on.get(need.volume, ()))] = False
+        return lacks.take(numbers)
+
+    def _forget(self) -> None:
+        self._generation += 1
+        self._stale = {csi_node.metadata.name for csi_node in self.csi_nodes}
+        # The columns go by numbers of our own, which stay with a node's name.
+        self._number_of: dict[str, int] = {}
+        self._room: dict[str, Ints] = {}
+        self._migrated: Mask = np.zeros(0, np.bool_)
+        self._mounted_on: dict[Attachable, set[int]] = {}
+        self._readers: dict[tuple[str, str], set[str]] = {}
+        """The nodes whose count read a claim or, under no namespace, a volume."""
+        self._counted: dict[str, tuple[set[Attachable], set[tuple[str, str]]]] = {}
+
+    def _follow(self) -> None:
+        """Begun by the first pod that needs it, so a cluster without volumes pays nothing."""
+        if self._following:
+            return
+        self._following = True
+        self._handle.nodes.follow(self._pod_moved)
+        self.csi_nodes.follow(self._csi_node_changed)
+        self._attachments.follow(self._attachment_changed)
+        self._attachables.claims.follow(self._read_object_changed)
+        self._attachables.volumes.follow(self._read_object_changed)
+        self._attachables.classes.follow(lambda old, new: self._stale.update(self._counted))
+
+    def _pod_moved(self, pod: Pod) -> None:
+        for volume in pod.spec.volumes:
+            if may_attach(volume):
+                self._mark(pod.node_name)
+                return
+
+    def _csi_node_changed(self, old: CsiNode | None, new: CsiNode | None) -> None:
+        self._stale.update(each.metadata.name for each in (old, new) if each)
+
+    def _attachment_changed(
+        self, old: VolumeAttachment | None, new: VolumeAttachment | None
+    ) -> None:
+        if old is not None:
+            del self._attachments_on[old.spec.node_name][old.metadata.name]
+            if not self._attachments_on[old.spec.node_name]:
+                del self._attachments_on[old.spec.node_name]
+            self._mark(old.spec.node_name)
+        if new is not None:
+            self._attachments_on.setdefault(new.spec.node_name, {})[new.metadata.name] = new
+            self._mark(new.spec.node_name)
+
+    def _read_object_changed(self, old: Any, new: Any) -> None:
+        meta = (new or old).metadata
+        self._stale.update(self._readers.get((meta.namespace, meta.name), ()))
+
+    def _mark(self, name: str) -> None:
+        if name in self._counted:
+            self._stale.add(name)
+
+    def _recount(self, name: str) -> None:
+        number = self._number(name)
+        mounted, read = self._counted.pop(name, ((), ()))
+        _unfile(self._mounted_on, mounted, number)
+        _unfile(self._readers, read, name)
+        for room in self._room.values():
+            room[number] = UNLIMITED
+        pods = node.pods if (node := self._handle.node(name)) else ()  # It may yet register.
+        if (usage := self.usage(name, pods)) is None:
+            return
+        self._migrated[number] = usage.migrated
+        for driver, limit in usage.limits.items():
+            if driver not in self._room:
+                self._room[driver] = np.full(len(self._migrated), UNLIMITED)
+            self._room[driver][number] = limit - usage.counts[driver]
+        read = self._objects_read(name, pods)
+        self._counted[name] = usage.mounted, read
+        for volume in usage.mounted:
+            self._mounted_on.setdefault(volume, set()).add(number)
+        for key in read:
+            self._readers.setdefault(key, set()).add(name)
+
+    def _objects_read(self, node_name: str, pods: Iterable[Pod]) -> set[tuple[str, str]]:
+        claims = {(pod.namespace, name) for pod in pods for name in all_claims(pod)}
+        found = (self._attachables.claims.get(name, namespace) for namespace, name in claims)
+        attachments = self._attachments_on.get(node_name, {}).values()
+        volumes = [claim.spec.volume_name for claim in found if claim]
+        volumes += [attachment.spec.source.persistent_volume_name for attachment in attachments]
+        return claims | {("", name) for name in volumes if name}
+
+    def _numbers(self, nodes: Nodes) -> Ints:
+        return nodes.remember(self._number_each, self._generation)
+
+    def _number_each(self, nodes: Nodes, _generation: int) -> Ints:
+        return np.array([self._number(node.name) for node in nodes], np.int64)
+
+    def _number(self, name: str) -> int:
+        number = self._number_of.setdefault(name, len(self._number_of))
+        if number == len(self._migrated):
+            more = (0, number + 16)
+            self._migrated = np.pad(self._migrated, more)
+            for driver, room in self._room.items():
+                self._room[driver] = np.pad(room, more, constant_values=UNLIMITED)
+        return number
+
+
+def _unfile(index: dict[K, set[V]], keys: Iterable[K], value: V) -> None:
+    for key in keys:
+        index[key].remove(value)
+        if not index[key]:
+            del index[key]

@@ -1,0 +1,122 @@
+"""One claim's volume, from being chosen to being bound.
+
+The scheduler only states its choice: on the volume, as a claimRef, or on the claim, as the node to
+provision for. The volume controller or a provisioner does the rest.
+"""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from bayplan._cluster import Node, Store
+from bayplan._errors import ApiError
+from bayplan._framework import Api, SchedulingError
+from bayplan._objects import VOLUME, VOLUME_CLAIM, Kind, Labels, ObjectMeta
+from bayplan._objects.storage import (
+    BOUND_BY_CONTROLLER,
+    SELECTED_NODE,
+    ClaimRef,
+    PersistentVolume,
+    PersistentVolumeClaim,
+)
+
+from .node_affinity import BoundReach
+
+_CONFLICT = 409
+
+
+class Reservation:
+    """Made at Reserve, which shows the choice to later pods at once."""
+
+    def __init__(
+        self,
+        claim: PersistentVolumeClaim,
+        volume: PersistentVolume | None,
+        node_name: str,
+        claims: Store[PersistentVolumeClaim],
+        volumes: Store[PersistentVolume],
+    ) -> None:
+        self.claim, self._volume, self._node_name = claim, volume, node_name
+        self._claims, self._volumes = claims, volumes
+        self._kind: Kind[Any] = VOLUME_CLAIM if volume is None else VOLUME
+        self._store: Store[Any] = claims if volume is None else volumes
+        self._assumed: Any
+        if volume is None:
+            self._assumed = replace(claim, metadata=_noting(claim.metadata, self._annotations()))
+        else:
+            ref = ClaimRef(claim.metadata.namespace, claim.metadata.name, claim.metadata.uid)
+            self._assumed = replace(
+                volume,
+                metadata=_noting(volume.metadata, self._annotations()),
+                spec=replace(volume.spec, claim_ref=ref),
+            )
+        self._store.assume(self._assumed)
+
+    def withdraw(self) -> None:
+        """What the API server was told stays. So does another pod's later assumption."""
+        meta = self._assumed.metadata
+        if self._store.get(meta.name, meta.namespace) is self._assumed:
+            self._store.restore(meta.name, meta.namespace)
+
+    async def write(self, api: Api) -> None:
+        """Only over the version that was chosen from, so that nobody's volume is taken."""
+        meta = self._assumed.metadata
+        fields = {"uid": meta.uid, "resourceVersion": meta.resource_version}
+        given: dict[str, Any] = {**fields, "annotations": self._annotations()}
+        patch: dict[str, Any] = {"metadata": {key: value for key, value in given.items() if value}}
+        if self._volume is not None:
+            patch["spec"] = {"claimRef": claim_reference(self.claim)}
+        try:
+            await api.patch(self._kind, meta.name, meta.namespace, patch)
+        except ApiError as error:
+            if error.status != _CONFLICT:
+                raise
+            # Pods that share a claim make the same choice, and only one can be first.
+            current = self._kind.convert(await api.get(self._kind, meta.name, meta.namespace))
+            if not self._stated_by(current):
+                raise
+
+    def fulfilled(self, node: Node, reach: BoundReach) -> bool:
+        """Whether the claim is now bound. Raises if it never will be for this node."""
+        name = self.claim.metadata.name
+        claim = self._claims.get(name, self.claim.metadata.namespace)
+        if claim is None or claim.metadata.uid != self.claim.metadata.uid:
+            raise SchedulingError(f'persistentvolumeclaim "{name}" was deleted')
+        if claim.bound:
+            if (volume := self._volumes.get(claim.spec.volume_name)) is None:
+                return False  # Its watch lags behind that of claims.
+            if not (wanted := reach.selector(volume, node)).matches(node.name, node.labels):
+                raise SchedulingError(
+                    f'pv "{volume.metadata.name}" node affinity doesn\'t match node '
+                    f'"{node.name}": it needs {wanted}'
+                )
+            return True
+        if self._volume is None:
+            if not self._stated_by(claim):  # How a provisioner asks for another node
+                raise SchedulingError(f'provisioning failed for PVC "{name}"')
+        elif (volume := self._volumes.get(self._volume.metadata.name)) is None:
+            raise SchedulingError(f'pv "{self._volume.metadata.name}" was deleted')
+        elif not self._stated_by(volume):
+            raise SchedulingError(f'ClaimRef got reset for pv "{volume.metadata.name}"')
+        return False
+
+    def _stated_by(self, current: PersistentVolume | PersistentVolumeClaim) -> bool:
+        if isinstance(current, PersistentVolume):
+            return current.names(self.claim)
+        return current.selected_node == self._node_name
+
+    def _annotations(self) -> Labels:
+        if self._volume is None:
+            return {SELECTED_NODE: self._node_name}
+        # The mark lets the controller undo the choice, which it must not do to a user's own.
+        return {} if self._volume.names(self.claim) else {BOUND_BY_CONTROLLER: "yes"}
+
+
+def claim_reference(claim: PersistentVolumeClaim) -> dict[str, str]:
+    meta = claim.metadata
+    names = {"namespace": meta.namespace, "name": meta.name, "uid": meta.uid}
+    return {"apiVersion": VOLUME_CLAIM.api_version, "kind": VOLUME_CLAIM.kind, **names}
+
+
+def _noting(meta: ObjectMeta, annotations: Labels) -> ObjectMeta:
+    return replace(meta, annotations={**meta.annotations, **annotations})
