@@ -11,10 +11,12 @@ __all__ = [
     "NODE",
     "POD",
     "SKIP",
+    "Api",
     "ApiError",
     "Candidate",
     "Change",
     "Cycle",
+    "Domains",
     "Event",
     "Explanation",
     "Handle",
@@ -31,6 +33,7 @@ __all__ = [
     "Plugin",
     "Pod",
     "PodSelector",
+    "Pods",
     "Reject",
     "Result",
     "SchedulingError",
@@ -38,6 +41,7 @@ __all__ = [
     "Simulation",
     "Skip",
     "Store",
+    "Taint",
     "Verdict",
     "Wait",
     "WaitingPod",
@@ -45,11 +49,12 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from bayplan._cluster import Node, Nodes, Store
+    from bayplan._cluster import Domains, Node, Nodes, Pods, Store
     from bayplan._errors import ApiError, InputError
     from bayplan._framework import (
         MAX_SCORE,
         SKIP,
+        Api,
         Candidate,
         Change,
         Cycle,
@@ -75,6 +80,7 @@ if TYPE_CHECKING:
         ObjectMeta,
         Pod,
         PodSelector,
+        Taint,
         amount,
     )
     from bayplan._offline.explain import Explanation

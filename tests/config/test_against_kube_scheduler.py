@@ -5,7 +5,7 @@ import random
 import pytest
 
 from bayplan._config import Duration, load_configuration
-from bayplan._config.stock import STOCK
+from bayplan._config.defaults import DEFAULT_PLUGINS
 from bayplan._errors import InputError
 from bayplan._framework import POINTS
 from tests.config.cases import ACCEPTED, REFUSED
@@ -59,10 +59,12 @@ def test_kube_scheduler_refuses_what_we_refuse(field, document):
 
 def random_profile(rng):
     def plugin_set(point):
-        fitting = [name for name, stock in STOCK.items() if point in (*stock.points, "multiPoint")]
+        fitting = [
+            name for name, each in DEFAULT_PLUGINS.items() if point in (*each.points, "multiPoint")
+        ]
         names = rng.sample(fitting, rng.randint(0, min(len(fitting), 5)))
         if rng.random() < 0.06:
-            names.append(rng.choice(list(STOCK)))  # perhaps twice, or at the wrong point
+            names.append(rng.choice(list(DEFAULT_PLUGINS)))  # perhaps twice, or at the wrong point
         enabled = [{"name": name, "weight": rng.choice([None, 0, 2, 7])} for name in names]
         disabled = rng.sample(fitting, rng.randint(0, min(len(fitting), 3)))
         if rng.random() < 0.2:

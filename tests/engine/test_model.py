@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from bayplan._errors import ApiError
-from bayplan._framework import Cycle, Plugin, Reject, Wait
+from bayplan._framework import Plugin, Reject, Wait
 from bayplan._objects import HOSTNAME, ZONE
 from bayplan._objects.podspec import Condition
 from bayplan._scheduler import wakeups
@@ -122,7 +122,7 @@ def assert_not_overbooked(rig):
 def opinion(rig, probe):
     """Every verdict and score that the scheduler has for a pod, by node name."""
     profile = rig.scheduler.profiles["default-scheduler"]
-    found = rig.wait(rig.scheduler.judge(profile, Cycle(probe, dry_run=True)))
+    found = rig.wait(rig.scheduler.dry_run(profile, probe))
     names = [each.name for each in found.feasible]
     scores = {
         plugin: dict(zip(names, np.broadcast_to(column, len(names)).tolist(), strict=True))

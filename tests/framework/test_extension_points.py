@@ -195,7 +195,7 @@ class OneNoisyPlain(Plugin):
 
 class OneNoisyColumns(Plugin):
     def filter(self, cycle, nodes):
-        return Reject("too noisy", nodes.count(PodSelector.of({"noisy": "yes"})) > 1)
+        return Reject("too noisy", where=nodes.count(PodSelector.of({"noisy": "yes"})) > 1)
 
 
 @pytest.mark.parametrize("plugin", [OneNoisyPlain, OneNoisyColumns])

@@ -8,7 +8,7 @@ import yaml
 from cyclopts import Parameter
 
 from bayplan._config import Configuration, load_configuration
-from bayplan._config.stock import STOCK
+from bayplan._config.defaults import DEFAULT_PLUGINS
 from bayplan._documents import scalars
 from bayplan._errors import InputError
 
@@ -69,7 +69,9 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def _beyond_upstream(configuration: Configuration) -> list[str]:
-    names = {name for profile in configuration.profiles for name in profile.plugins} - set(STOCK)
+    names = {name for profile in configuration.profiles for name in profile.plugins} - set(
+        DEFAULT_PLUGINS
+    )
     if not names:
         return []
     return [f"kube-scheduler has no {', '.join(sorted(names))}: this file is for bayplan only"]

@@ -1,6 +1,7 @@
 """KubeSchedulerConfiguration, its older forms and users' plugins, turned into profiles."""
 
 from bayplan._config.configuration import Configuration
+from bayplan._config.defaults import DEFAULT_PLUGINS
 from bayplan._config.loading import load_configuration
 from bayplan._config.schema import (
     ClientConnection,
@@ -12,6 +13,7 @@ from bayplan._config.schema import (
 from bayplan._objects.duration import Duration
 
 __all__ = [
+    "DEFAULT_PLUGINS",
     "ClientConnection",
     "Configuration",
     "Duration",

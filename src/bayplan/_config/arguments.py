@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct
 
 from bayplan._config.codec import decode, encode, suggestion
+from bayplan._config.defaults import DEFAULT_PLUGINS, FIT, IN_TREE_LIMITS
 from bayplan._config.registry import Registry
 from bayplan._config.schema import API_VERSION, PluginConfig
-from bayplan._config.stock import FIT, IN_TREE_LIMITS, STOCK
 from bayplan._errors import InputError
 
 TYPE_FIELDS = ("apiVersion", "kind")
@@ -22,7 +22,7 @@ def read_args(
     path: str,
     warnings: list[str],
 ) -> dict[str, Any]:
-    """Args for each plugin that takes them and is running, or is stock and configured."""
+    """Args for each plugin that takes them and is running, or is a configured default."""
     args: dict[str, Any] = {}
     for index, entry in enumerate(entries):
         where, name = f"{path}[{index}]", entry.name
@@ -31,13 +31,13 @@ def read_args(
         if name in IN_TREE_LIMITS:
             raise InputError(f"{where}: {registry.why_unknown(name)}")
         if name not in running:
-            hint = "" if name in STOCK else suggestion(name, running)
+            hint = "" if name in DEFAULT_PLUGINS else suggestion(name, running)
             warnings.append(f"{where}: no effect: {name!r} is not enabled{hint}")
-            if name not in STOCK:
+            if name not in DEFAULT_PLUGINS:
                 continue
         if registry[name].Args is not None:
             args[name] = _convert(name, entry.args, registry, f"{where}.args")
-        elif entry.args and name in STOCK:
+        elif entry.args and name in DEFAULT_PLUGINS:
             warnings.append(f"{where}: no effect: {name} takes no args")
         elif entry.args and _without_type(entry.args) != {}:
             raise InputError(f"{where}: {name} takes no args: remove them, or give it `Args`")
@@ -55,17 +55,21 @@ def ignore_resources(args: dict[str, Any], resources: list[str], path: str) -> N
 
 
 def print_args(args: Mapping[str, Any], written: tuple[PluginConfig, ...]) -> list[PluginConfig]:
-    """Stock args with their defaults filled in. Others as written: their types are not ours."""
-    stock = [
-        PluginConfig(name, _stock_type(name) | encode(args[name])) for name in args if name in STOCK
+    """Default plugins' args in full. Others as written: their types are not ours."""
+    defaults = [
+        PluginConfig(name, _type_fields(name) | encode(args[name]))
+        for name in args
+        if name in DEFAULT_PLUGINS
     ]
-    others = [entry for entry in written if entry.name in args and entry.name not in STOCK]
-    return sorted(stock + others, key=lambda entry: entry.name)
+    others = [
+        entry for entry in written if entry.name in args and entry.name not in DEFAULT_PLUGINS
+    ]
+    return sorted(defaults + others, key=lambda entry: entry.name)
 
 
 def _convert(name: str, data: object, registry: Registry, path: str) -> Any:
-    if name in STOCK and isinstance(data, Mapping):
-        for key, expected in _stock_type(name).items():
+    if name in DEFAULT_PLUGINS and isinstance(data, Mapping):
+        for key, expected in _type_fields(name).items():
             if data.get(key) not in (None, "", expected):
                 raise InputError(f"{path}.{key}: must be {expected}, not {data[key]!r}")
     kind = registry[name].Args
@@ -81,7 +85,7 @@ def _convert(name: str, data: object, registry: Registry, path: str) -> Any:
         ) from error
 
 
-def _stock_type(name: str) -> dict[str, str]:
+def _type_fields(name: str) -> dict[str, str]:
     return {"apiVersion": API_VERSION, "kind": f"{name}Args"}
 
 

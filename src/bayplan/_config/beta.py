@@ -7,6 +7,7 @@ from msgspec import structs
 
 from bayplan._config import labels
 from bayplan._config.codec import decode
+from bayplan._config.defaults import AVOID_PODS, DEFAULT_PLUGINS, FIT, SUCCESSORS
 from bayplan._config.lineup import merge
 from bayplan._config.schema import (
     API_VERSION,
@@ -18,7 +19,6 @@ from bayplan._config.schema import (
     PluginSet,
     Profile,
 )
-from bayplan._config.stock import AVOID_PODS, FIT, STOCK, SUCCESSORS
 from bayplan._errors import InputError
 
 V1BETA1, V1BETA2, V1BETA3 = VERSIONS = tuple(f"{GROUP}/v1beta{n}" for n in (1, 2, 3))
@@ -96,7 +96,7 @@ class _Conversion:
         for point, written in self.sets.items():
             if point == "multiPoint":
                 self.sets[point] = PluginSet(
-                    tuple(e for e in written.enabled if e.name not in STOCK)
+                    tuple(e for e in written.enabled if e.name not in DEFAULT_PLUGINS)
                 )
             elif point != "score":
                 added = (e for e in written.enabled if not self._is_default(e.name, point))
@@ -166,6 +166,8 @@ class _Conversion:
 
     def _is_default(self, name: str, point: str) -> bool:
         """Whether `name` runs at `point` with no need to be named there."""
-        extends = name in STOCK and (point == "multiPoint" or point in STOCK[name].points)
+        extends = name in DEFAULT_PLUGINS and (
+            point == "multiPoint" or point in DEFAULT_PLUGINS[name].points
+        )
         off = self.sets[point].disables(name) or self.sets["multiPoint"].disables(name)
         return extends and not off

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from bayplan._config.defaults import DEFAULT_PLUGINS
 from bayplan._config.registry import Registry
 from bayplan._config.schema import Entry, Plugins, PluginSet
-from bayplan._config.stock import STOCK
 from bayplan._errors import InputError
 from bayplan._framework import POINTS
 
-DEFAULTS = tuple(Entry(name, stock.weight) for name, stock in STOCK.items())
+DEFAULTS = tuple(Entry(name, plugin.weight) for name, plugin in DEFAULT_PLUGINS.items())
 
 
 class Lineup(NamedTuple):

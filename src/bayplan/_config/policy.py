@@ -6,9 +6,9 @@ from msgspec import structs
 
 from bayplan._config import labels
 from bayplan._config.codec import suggestion
+from bayplan._config.defaults import AVOID_PODS, DEFAULT_PLUGINS, FIT, NO_SUCCESSOR
 from bayplan._config.policy_schema import Policy, Predicate, Priority, Ratio
 from bayplan._config.schema import Entry, File, PluginConfig, Plugins, PluginSet, Profile
-from bayplan._config.stock import AVOID_PODS, FIT, NO_SUCCESSOR, STOCK
 from bayplan._errors import InputError
 
 # In the order they ran, whatever the order in the file.
@@ -139,10 +139,10 @@ class _Translation:
         by_point: dict[str, list[Entry]] = {}
         filters = [name for key in PREDICATES if key in self.predicates for name in PREDICATES[key]]
         for name in dict.fromkeys([*filters, *ALWAYS]):
-            for point in STOCK[name].points.difference(SCORING_POINTS):
+            for point in DEFAULT_PLUGINS[name].points.difference(SCORING_POINTS):
                 by_point.setdefault(point, []).append(Entry(name))
         for name, weight in self._weights().items():
-            if name in STOCK and "preScore" in STOCK[name].points:
+            if name in DEFAULT_PLUGINS and "preScore" in DEFAULT_PLUGINS[name].points:
                 by_point.setdefault("preScore", []).append(Entry(name))
             by_point.setdefault("score", []).append(Entry(name, weight))
         sets = {point: PluginSet(tuple(entries)) for point, entries in by_point.items()}

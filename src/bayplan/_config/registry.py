@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bayplan._config import discovery
 from bayplan._config.codec import suggestion
-from bayplan._config.stock import NO_SUCCESSOR, STOCK, SUCCESSORS
+from bayplan._config.defaults import DEFAULT_PLUGINS, NO_SUCCESSOR, SUCCESSORS
 from bayplan._errors import InputError
 from bayplan._framework import Plugin, points_of
 from bayplan._plugins import BUILT_IN
@@ -31,7 +31,7 @@ class Registry:
         return name in self._classes
 
     def points(self, name: str) -> frozenset[str]:
-        return STOCK[name].points if name in STOCK else points_of(self[name])
+        return DEFAULT_PLUGINS[name].points if name in DEFAULT_PLUGINS else points_of(self[name])
 
     def why_unknown(self, name: str) -> str:
         if name in SUCCESSORS:

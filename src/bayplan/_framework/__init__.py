@@ -14,10 +14,11 @@ from .answers import (
     Wait,
 )
 from .cycle import Cycle
+from .diagnosis import Diagnosis, unavailable
 from .events import Change, Event
 from .handle import Api, Candidate, Handle, WaitingPod
 from .plugin import POINTS, Plugin, ProfileSpec, points_of
-from .verdict import Verdict, unavailable
+from .verdict import Verdict
 
 __all__ = [
     "MAX_SCORE",
@@ -27,6 +28,7 @@ __all__ = [
     "Candidate",
     "Change",
     "Cycle",
+    "Diagnosis",
     "Event",
     "Handle",
     "Nominate",

@@ -43,7 +43,12 @@ Rejects = Reject | Sequence[Reject] | None
 class Only(msgspec.Struct, frozen=True):
     """From `pre_filter`: no other nodes need to be looked at."""
 
-    nodes: Collection[str]
+    names: Collection[str]
+
+    @property
+    def nodes(self) -> Collection[str]:
+        """Going: use `names`."""
+        return self.names
 
 
 class Wait(msgspec.Struct, frozen=True):

@@ -50,7 +50,7 @@ def column_filter(plugin: Plugin) -> Hook:
         for (reason, resolvable), some in indexes.items():
             where = np.zeros(len(nodes), np.bool_)
             where[some] = True
-            rejects.append(Reject(reason, where, resolvable))
+            rejects.append(Reject(reason, where=where, resolvable=resolvable))
         return rejects
 
     return filter_each
@@ -112,9 +112,9 @@ def check_answer(hook: str, answer: Any, arguments: Sequence[Any]) -> Any:
         if not all(isinstance(victim, Pod) for victim in answer.victims):
             raise _wrong(answer.victims, "Nominate with victims that are pods")
     if isinstance(answer, Only):
-        if isinstance(answer.nodes, str):
+        if isinstance(answer.names, str):
             raise _wrong(answer, "Only with a list of node names")
-        return Only(frozenset(answer.nodes))
+        return Only(frozenset(answer.names))
     return answer
 
 
@@ -127,10 +127,10 @@ def _rejects(answer: Any, size: int) -> list[Reject]:
         _check_reason(reject)
         where = None if reject.where is None else _mask(reject.where, "where", size)
         resolvable = reject.resolvable
-        if np.ndim(resolvable):
-            checked.append(Reject(reject.reason, where, _mask(resolvable, "resolvable", size)))
-        else:
-            checked.append(Reject(reject.reason, where, bool(resolvable)))
+        resolvable = (
+            _mask(resolvable, "resolvable", size) if np.ndim(resolvable) else bool(resolvable)
+        )
+        checked.append(Reject(reject.reason, where=where, resolvable=resolvable))
     return checked
 
 

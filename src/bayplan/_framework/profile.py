@@ -15,10 +15,10 @@ from bayplan._objects import Pod
 
 from .answers import SKIP, Nominate, Only, PluginError, Reject, SchedulingError, Scores, Wait
 from .cycle import Cycle
+from .diagnosis import Diagnosis
 from .handle import Handle
 from .hooks import Bound, Timing, bind_hook
 from .plugin import HOOKS_AT, Plugin, ProfileSpec, extends
-from .verdict import Verdict
 
 log = logging.getLogger("bayplan")
 
@@ -94,8 +94,8 @@ class Profile:
             if answer is SKIP:
                 cycle._skipped.add(name)
             elif isinstance(answer, Only):
-                names, plugins = narrowing or (frozenset(answer.nodes), ())
-                narrowing = Narrowing(names.intersection(answer.nodes), (*plugins, name))
+                names, plugins = narrowing or (frozenset(answer.names), ())
+                narrowing = Narrowing(names.intersection(answer.names), (*plugins, name))
                 if not narrowing.nodes:
                     if plugins:
                         return Refusal(name, f"{narrowing.reason} simultaneously", False)
@@ -123,39 +123,39 @@ class Profile:
                 objections.append((name, answer))
         return objections
 
-    def filter(self, cycle: Cycle, nodes: Nodes, *, thorough: bool = False) -> Verdict:
+    def filter(self, cycle: Cycle, nodes: Nodes, *, thorough: bool = False) -> Diagnosis:
         """A node must pass both with the pods nominated for it and, as they may never come,
         without them. When `thorough`, every plugin sees every node."""
-        verdict, cycle.thorough = Verdict(nodes), thorough
+        diagnosis, cycle.thorough = Diagnosis(nodes), thorough
         if not (
             self._nominations.by_uid and (held := self._nominations.ahead_of(cycle.pod, nodes))
         ):
-            self._filter(cycle, verdict, thorough)
-            return verdict
+            self._filter(cycle, diagnosis, thorough)
+            return diagnosis
         holds, with_nominated = held
         if thorough or _FEW_HOLD * np.count_nonzero(holds) < len(nodes):
-            self._filter_part(cycle, verdict, with_nominated, holds)
-            self._filter(cycle, verdict, thorough)
-        else:  # The same verdict the other way round, which often saves the second pass.
-            verdict.nodes = with_nominated
-            self._filter(cycle, verdict, thorough)
-            verdict.nodes = nodes
-            self._filter_part(cycle, verdict, nodes, holds & verdict.feasible)
-        return verdict
+            self._filter_part(cycle, diagnosis, with_nominated, holds)
+            self._filter(cycle, diagnosis, thorough)
+        else:  # The same answer the other way round, which often saves the second pass.
+            diagnosis.nodes = with_nominated
+            self._filter(cycle, diagnosis, thorough)
+            diagnosis.nodes = nodes
+            self._filter_part(cycle, diagnosis, nodes, holds & diagnosis.feasible)
+        return diagnosis
 
-    def _filter_part(self, cycle: Cycle, verdict: Verdict, nodes: Nodes, which: Mask) -> None:
+    def _filter_part(self, cycle: Cycle, diagnosis: Diagnosis, nodes: Nodes, which: Mask) -> None:
         if len(at := which.nonzero()[0]):
-            self._filter(cycle, part := Verdict(nodes.take(at)), cycle.thorough)
-            verdict.merge(part, at)
+            self._filter(cycle, part := Diagnosis(nodes.take(at)), cycle.thorough)
+            diagnosis.merge(part, at)
 
-    def _filter(self, cycle: Cycle, verdict: Verdict, thorough: bool) -> None:
-        nodes, skipped = verdict.nodes, cycle._skipped
+    def _filter(self, cycle: Cycle, diagnosis: Diagnosis, thorough: bool) -> None:
+        nodes, skipped = diagnosis.nodes, cycle._skipped
         for name, call, plugin in (self._timed if cycle._timed else self._plain)["filter"]:
             if name in skipped:
                 continue
             view, at = nodes, None
-            if not (plugin.cheap_filter or thorough or verdict.failed is None):
-                at = (~verdict.failed).nonzero()[0]
+            if not (plugin.cheap_filter or thorough or diagnosis.failed is None):
+                at = (~diagnosis.failed).nonzero()[0]
                 if not len(at):
                     return
                 view = nodes.take(at)
@@ -164,14 +164,14 @@ class Profile:
             except Exception as error:
                 raise PluginError(name, "filter", error) from error
             if answer is not None:
-                verdict.add(name, (answer,) if type(answer) is Reject else answer, at)
+                diagnosis.add(name, (answer,) if type(answer) is Reject else answer, at)
 
-    async def post_filter(self, cycle: Cycle, verdict: Verdict) -> tuple[Nominate | None, str]:
+    async def post_filter(self, cycle: Cycle, diagnosis: Diagnosis) -> tuple[Nominate | None, str]:
         """What becomes of the pod's nomination (None: nothing), and the end of its message."""
         nominate, reasons = None, []
         for name, call, _ in (self._timed if cycle._timed else self._plain)["post_filter"]:
             try:
-                answer = await call(cycle, verdict)
+                answer = await call(cycle, diagnosis)
             except Exception as error:
                 if isinstance(error, PluginError):  # A filter that preemption ran
                     raise

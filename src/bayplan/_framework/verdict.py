@@ -1,98 +1,35 @@
-"""What the filters made of some nodes. Reasons stay masks until someone asks for text."""
+"""What the filters made of some nodes, as a plugin sees it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-
-import msgspec
-import numpy as np
+from typing import Any, Protocol
 
 from bayplan._cluster import Mask, Nodes
-from bayplan._cluster.columns import Rows
-
-from .answers import Reject
 
 
-class Rejection(msgspec.Struct, frozen=True, eq=False, gc=False):
-    plugin: str
-    reason: str
-    where: Mask
-    resolvable: bool | Mask
-    earlier: Mask | None
-    """The nodes that earlier plugins had rejected."""
+class Verdict(Protocol):
+    """A node counts only under the first plugin that rejected it."""
 
     @property
-    def first(self) -> Mask:
-        """A node counts only under the first plugin that rejects it."""
-        return self.where if self.earlier is None else self.where & ~self.earlier
-
-
-class Verdict:
-    __slots__ = ("failed", "nodes", "rejections")
-
-    def __init__(self, nodes: Nodes) -> None:
-        self.nodes = nodes
-        self.rejections: list[Rejection] = []
-        self.failed: Mask | None = None
+    def nodes(self) -> Nodes:
+        """Those that were filtered. Each mask has an entry for each of them."""
 
     @property
-    def feasible(self) -> Mask:
-        return np.ones(len(self.nodes), np.bool_) if self.failed is None else ~self.failed
+    def feasible(self) -> Mask: ...
 
     @property
     def resolvable(self) -> Mask:
         """The rejected nodes where evicting pods could help."""
-        resolvable = ~self.feasible
-        for rejection in self.rejections:
-            if rejection.resolvable is not True:
-                resolvable &= ~rejection.first | rejection.resolvable
-        return resolvable
+
+    def rejected_by(self, plugin: str, reason: str | None = None) -> Mask:
+        """The nodes that this plugin rejected, for that reason or for any."""
 
     def reasons(self) -> Counter[str]:
         """How many nodes each reason holds for."""
-        counts = Counter[str]()
-        for rejection in self.rejections:
-            counts[rejection.reason] += int(np.count_nonzero(rejection.first))
-        return +counts
 
-    def plugins(self) -> frozenset[str]:
-        return frozenset(r.plugin for r in self.rejections if np.count_nonzero(r.first))
+    @property
+    def failed(self) -> Mask | None:
+        """Going: use `feasible`."""
 
-    def add(self, plugin: str, rejects: Iterable[Reject], at: Rows | None = None) -> None:
-        """Record one plugin's answer about all the nodes, or about those at some indexes."""
-        earlier = self.failed
-        for reject in rejects:
-            where, resolvable = reject.where, reject.resolvable
-            if where is None:
-                where = np.ones(len(self.nodes if at is None else at), np.bool_)
-            if not np.count_nonzero(where):
-                continue
-            if at is not None:
-                where, resolvable = self._widen(where, at), self._widen_if_mask(resolvable, at)
-            self.rejections.append(Rejection(plugin, reject.reason, where, resolvable, earlier))
-            self.failed = where if self.failed is None else self.failed | where
-
-    def merge(self, part: "Verdict", at: Rows) -> None:
-        """Take over a verdict on the nodes at some indexes."""
-        before = self.failed
-        for r in part.rejections:
-            where, earlier = self._widen(r.where, at), before
-            if r.earlier is not None:
-                earlier = self._widen(r.earlier, at) | (False if before is None else before)
-            resolvable = self._widen_if_mask(r.resolvable, at)
-            self.rejections.append(Rejection(r.plugin, r.reason, where, resolvable, earlier))
-            self.failed = where if self.failed is None else self.failed | where
-
-    def _widen(self, mask: Mask, at: Rows) -> Mask:
-        wide = np.zeros(len(self.nodes), np.bool_)
-        wide[at] = mask
-        return wide
-
-    def _widen_if_mask(self, value: bool | Mask, at: Rows) -> bool | Mask:
-        return value if isinstance(value, bool) else self._widen(value, at)
-
-
-def unavailable(nodes: int, reasons: Mapping[str, int] | str) -> str:
-    """kube-scheduler's FailedScheduling text, which sorts `10 …` before `2 …`."""
-    if not isinstance(reasons, str):
-        reasons = ", ".join(sorted(f"{n} {reason}" for reason, n in reasons.items() if n))
-    return f"0/{nodes} nodes are available:" + (f" {reasons}." if reasons else "")
+    @property
+    def rejections(self) -> list[Any]:
+        """Going: use `rejected_by`."""

@@ -14,7 +14,7 @@ import numpy as np
 from bayplan._cluster import Cluster, Mask, Nodes
 from bayplan._cluster.columns import Rows
 from bayplan._config import ExtenderSpec
-from bayplan._framework import Candidate, Reject, SchedulingError, Scores, Verdict
+from bayplan._framework import Candidate, Diagnosis, Reject, SchedulingError, Scores
 from bayplan._framework.profile import Profile
 from bayplan._objects import NODE, POD, Kind, Pod
 
@@ -66,7 +66,7 @@ class Extender:
         for (reason, resolvable), indexes in refused.items():
             where = np.zeros(len(names), np.bool_)
             where[indexes], kept[indexes] = True, False
-            rejects.append(Reject(reason, where, resolvable))
+            rejects.append(Reject(reason, where=where, resolvable=resolvable))
         return kept, rejects
 
     async def score(self, pod: Pod, nodes: Nodes) -> Scores | None:
@@ -101,7 +101,9 @@ class Extender:
                     )
                 victims.append(victim)
             if victims:
-                reviewed.append(Candidate(name, victims, chosen.num_pdb_violations))
+                reviewed.append(
+                    Candidate(name, victims, budget_violations=chosen.num_pdb_violations)
+                )
             elif not self.spec.ignorable:
                 raise self._fault(f'expected at least one victim pod on node "{name}"')
         return reviewed
@@ -161,18 +163,18 @@ class Extenders:
         profile.weights |= {each.name: each.spec.weight for each in self.scorers}
         profile.ranks_nodes |= bool(self.filters or self.scorers)
 
-    async def filter(self, pod: Pod, verdict: Verdict, among: Rows | None = None) -> Rows:
-        """Those of `among`, or of all the verdict's nodes, that pass. The verdict gets the rest."""
-        left = np.arange(len(verdict.nodes)) if among is None else among
+    async def filter(self, pod: Pod, diagnosis: Diagnosis, among: Rows | None = None) -> Rows:
+        """Those of `among`, or of all the nodes, that pass. The diagnosis records the rest."""
+        left = np.arange(len(diagnosis.nodes)) if among is None else among
         for extender in self.filters:
             if not (len(left) and extender.wants(pod)):
                 continue
             try:
-                kept, rejects = await extender.filter(pod, verdict.nodes.take(left))
+                kept, rejects = await extender.filter(pod, diagnosis.nodes.take(left))
             except SchedulingError as error:
                 extender.excuse(extender.spec.filter_verb, error)
             else:
-                verdict.add(extender.name, rejects, left)
+                diagnosis.add(extender.name, rejects, left)
                 left = left[kept]
         return left
 

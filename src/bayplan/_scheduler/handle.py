@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from bayplan._cluster import Node, Nodes, Store
-from bayplan._framework import Candidate, Cycle, Event, Verdict, WaitingPod
+from bayplan._framework import Candidate, Cycle, Diagnosis, Event, WaitingPod
 from bayplan._framework.profile import Profile, Refusal
 from bayplan._objects import Kind, Pod
 
@@ -51,10 +51,10 @@ class PluginHandle:
             self._intake.whole.add(kind)
         return self._intake.watch(kind, self._plugin, on_change)
 
-    def filter(self, cycle: Cycle, nodes: Nodes) -> Verdict:
-        verdict = self._profile.filter(cycle, nodes)
-        (cycle.find(Trials) or cycle.save(Trials())).append(verdict)
-        return verdict
+    def filter(self, cycle: Cycle, nodes: Nodes) -> Diagnosis:
+        diagnosis = self._profile.filter(cycle, nodes)
+        (cycle.find(Trials) or cycle.save(Trials())).append(diagnosis)
+        return diagnosis
 
     def nomination(self, pod: Pod) -> str:
         return self._core.nominations.node_of(pod)

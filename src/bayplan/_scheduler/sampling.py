@@ -8,7 +8,7 @@ import numpy as np
 
 from bayplan._cluster import Cluster
 from bayplan._cluster.columns import Rows
-from bayplan._framework import Verdict
+from bayplan._framework import Diagnosis
 from bayplan._framework.profile import Profile
 
 _FEWEST_NODES = 100
@@ -25,19 +25,19 @@ class Sampler:
         self._cluster = cluster
         self._start = 0
 
-    def sample(self, profile: Profile, verdict: Verdict) -> Rows | None:
-        """Indexes into the verdict's nodes, or None if all the feasible ones are wanted."""
-        size, total = len(verdict.nodes), len(self._cluster.nodes)
+    def sample(self, profile: Profile, diagnosis: Diagnosis) -> Rows | None:
+        """Indexes into the diagnosis's nodes, or None if all the feasible ones are wanted."""
+        size, total = len(diagnosis.nodes), len(self._cluster.nodes)
         wanted = sample_size(size, profile.percentage) if profile.ranks_nodes else 1
         if wanted >= size:
             return None
         order = self._cluster.scan_order() if size == total else np.arange(size)
         start = self._start % size
-        if verdict.failed is None and start + wanted <= size:
+        if diagnosis.failed is None and start + wanted <= size:
             self._start = (self._start + wanted) % total
             return order[start : start + wanted]
         order = np.concatenate((order[start:], order[:start]))
-        passed = verdict.feasible.take(order).nonzero()[0]
+        passed = diagnosis.feasible.take(order).nonzero()[0]
         # The search goes on to the next feasible node before it knows that it has enough.
         looked_at = int(passed[wanted]) if len(passed) > wanted else size
         self._start = (self._start + looked_at) % total

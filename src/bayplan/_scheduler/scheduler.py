@@ -13,7 +13,7 @@ from bayplan._config import Configuration
 from bayplan._framework import Cycle, ProfileSpec, SchedulingError
 from bayplan._framework.profile import Profile
 from bayplan._objects import NODE, POD, Kind, Pod
-from bayplan._plugins.binder import DefaultBinder
+from bayplan._plugins import DefaultBinder
 
 from .binding import Binder
 from .core import Core
@@ -21,7 +21,7 @@ from .entry import Entry
 from .handle import PluginHandle
 from .intake import Intake
 from .observer import Observer
-from .search import Finding, Search
+from .search import ScheduleResult, Search
 from .timing import time_points
 from .world import Failure, World
 
@@ -47,7 +47,7 @@ class Scheduler:
         self._handles: list[PluginHandle] = []
         self._timing_credit = 0.0
         for spec in configuration.profiles:
-            self._add_profile(_with_stock_binder(spec) if world.offline else spec)
+            self._add_profile(_with_default_binder(spec) if world.offline else spec)
         for handle in self._handles:
             handle._seal()
 
@@ -111,7 +111,7 @@ class Scheduler:
             return core.fault(entry, error, started)
         observer.searched(perf_counter() - started)
         if found.message:
-            if len(found.verdict.nodes) and profile.has("post_filter"):
+            if len(found.diagnosis.nodes) and profile.has("post_filter"):
                 observer.preempted(len(found.nomination.victims) if found.nomination else 0)
             return core.refuse(entry, found.message, found.rejectors, found.nomination, started)
         if observer.wants_scores and found.scores:
@@ -120,9 +120,12 @@ class Scheduler:
         node = found.feasible[best.item(int(core.random.random() * len(best)))]
         return self.binder.begin(entry, cycle, node, started)
 
-    async def judge(self, profile: Profile, cycle: Cycle) -> Finding:
-        """The first half of a cycle, for one that is a dry run."""
-        assert cycle.dry_run
+    async def dry_run(self, profile: Profile, pod: Pod) -> ScheduleResult:
+        """Where the pod would go, from a look at every node. Nothing changes."""
+        return await self._search.find(profile, Cycle(pod, dry_run=True))
+
+    async def judge(self, profile: Profile, cycle: Cycle) -> ScheduleResult:
+        """Going: use `dry_run`."""
         return await self._search.find(profile, cycle)
 
     def _add_profile(self, spec: ProfileSpec) -> None:
@@ -151,7 +154,7 @@ def unsupported(pod: Pod) -> str:
     return f"spec.{field} is not supported: bayplan schedules as Kubernetes 1.34 does"
 
 
-def _with_stock_binder(spec: ProfileSpec) -> ProfileSpec:
+def _with_default_binder(spec: ProfileSpec) -> ProfileSpec:
     """A user's binder would reach for the real world."""
     plugins = {**spec.plugins, DefaultBinder.name: DefaultBinder}
     return replace(spec, points={**spec.points, "bind": (DefaultBinder.name,)}, plugins=plugins)

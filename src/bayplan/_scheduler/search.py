@@ -10,11 +10,11 @@ from bayplan._cluster import Floats, Nodes
 from bayplan._cluster.columns import Rows
 from bayplan._framework import (
     Cycle,
+    Diagnosis,
     Nominate,
     Reject,
     SchedulingError,
     Scores,
-    Verdict,
     unavailable,
 )
 from bayplan._framework.profile import Narrowing, Profile, Refusal
@@ -24,14 +24,14 @@ from .extenders import UNEXPLAINED
 from .sampling import Sampler
 
 
-class Trials(list[Verdict]):
+class Trials(list[Diagnosis]):
     """What the filters told plugins that tried the pod out, as preemption does."""
 
 
-class Finding(msgspec.Struct, eq=False, gc=False):
+class ScheduleResult(msgspec.Struct, eq=False, gc=False):
     """What a cycle found. Its views hold until the cluster next changes."""
 
-    verdict: Verdict
+    diagnosis: Diagnosis
     """On the nodes that were filtered."""
     feasible: Nodes
     prefilter: Refusal | Narrowing | None = None
@@ -42,8 +42,13 @@ class Finding(msgspec.Struct, eq=False, gc=False):
     constant: int = 0
     message: str = ""
     nomination: Nominate | None = None
-    trials: Sequence[Verdict] = ()
+    trials: Sequence[Diagnosis] = ()
     """Those of a PostFilter that found no node. What stood in its way is worth waiting on too."""
+
+    @property
+    def verdict(self) -> Diagnosis:
+        """Going: use `diagnosis`."""
+        return self.diagnosis
 
     @property
     def best(self) -> Rows:
@@ -56,7 +61,7 @@ class Finding(msgspec.Struct, eq=False, gc=False):
     @property
     def rejectors(self) -> frozenset[str]:
         narrowers = self.prefilter.plugins if isinstance(self.prefilter, Narrowing) else ()
-        return self.verdict.plugins().union(narrowers, *map(Verdict.plugins, self.trials))
+        return self.diagnosis.plugins().union(narrowers, *map(Diagnosis.plugins, self.trials))
 
 
 class Search:
@@ -65,47 +70,53 @@ class Search:
         self._sampler, self._extenders = Sampler(core.cluster), core.extenders
         self._inbox = core.inbox
 
-    async def find(self, profile: Profile, cycle: Cycle) -> Finding:
+    async def find(self, profile: Profile, cycle: Cycle) -> ScheduleResult:
         """A dry run looks at every node, whatever percentageOfNodesToScore says."""
         nodes = self._everywhere
         if not len(nodes):
-            return Finding(Verdict(nodes), nodes, message="no nodes available to schedule pods")
+            return ScheduleResult(
+                Diagnosis(nodes), nodes, message="no nodes available to schedule pods"
+            )
         prefilter = profile.pre_filter(cycle, nodes)
         if isinstance(prefilter, Refusal):
-            verdict = Verdict(nodes)
-            verdict.add(prefilter.plugin, [Reject(prefilter.reason, None, prefilter.resolvable)])
-            return await self._give_up(profile, cycle, verdict, prefilter)
+            diagnosis = Diagnosis(nodes)
+            diagnosis.add(
+                prefilter.plugin, [Reject(prefilter.reason, resolvable=prefilter.resolvable)]
+            )
+            return await self._give_up(profile, cycle, diagnosis, prefilter)
 
         nominated = self._nominations.node_of(cycle.pod)
         if nominated and len(favoured := nodes.only([nominated])):
-            verdict = profile.filter(cycle, favoured)
-            if verdict.failed is None and await self._extenders_allow(cycle, verdict):
-                return Finding(verdict, favoured, prefilter)
+            diagnosis = profile.filter(cycle, favoured)
+            if diagnosis.failed is None and await self._extenders_allow(cycle, diagnosis):
+                return ScheduleResult(diagnosis, favoured, prefilter)
             if prefilter is not None:  # Upstream's message lumps this plugin in with the others.
-                lumped = verdict.plugins().intersection(profile.plugins)
+                lumped = diagnosis.plugins().intersection(profile.plugins)
                 prefilter = Narrowing(prefilter.nodes, (*{*prefilter.plugins, *lumped},))
         if prefilter is not None:
             nodes = nodes.only(prefilter.nodes | {nominated})
-        verdict = profile.filter(cycle, nodes)
-        chosen = None if cycle.dry_run else self._sampler.sample(profile, verdict)
-        if chosen is None and verdict.failed is not None:
-            chosen = (~verdict.failed).nonzero()[0]
+        diagnosis = profile.filter(cycle, nodes)
+        chosen = None if cycle.dry_run else self._sampler.sample(profile, diagnosis)
+        if chosen is None and diagnosis.failed is not None:
+            chosen = (~diagnosis.failed).nonzero()[0]
         if self._extenders.filters:
-            chosen = await self._extenders.filter(cycle.pod, verdict, chosen)
+            chosen = await self._extenders.filter(cycle.pod, diagnosis, chosen)
         feasible = nodes if chosen is None else nodes.take(chosen)
         if not len(feasible):
-            return await self._give_up(profile, cycle, verdict, prefilter)
+            return await self._give_up(profile, cycle, diagnosis, prefilter)
         if len(feasible) == 1:
-            return Finding(verdict, feasible, prefilter)
+            return ScheduleResult(diagnosis, feasible, prefilter)
         scores = profile.score(cycle, feasible)
         if self._extenders.scorers:
             scores += await self._extenders.score(cycle.pod, feasible)
-        return Finding(verdict, feasible, prefilter, scores, *profile.total(scores, len(feasible)))
+        return ScheduleResult(
+            diagnosis, feasible, prefilter, scores, *profile.total(scores, len(feasible))
+        )
 
-    async def _extenders_allow(self, cycle: Cycle, verdict: Verdict) -> bool:
+    async def _extenders_allow(self, cycle: Cycle, diagnosis: Diagnosis) -> bool:
         """Of a nominated node. A failure here is not final: they are asked again, about all."""
         try:
-            return bool(len(await self._extenders.filter(cycle.pod, verdict)))
+            return bool(len(await self._extenders.filter(cycle.pod, diagnosis)))
         except SchedulingError:
             return False
 
@@ -113,23 +124,23 @@ class Search:
         self,
         profile: Profile,
         cycle: Cycle,
-        verdict: Verdict,
+        diagnosis: Diagnosis,
         prefilter: Refusal | Narrowing | None,
-    ) -> Finding:
+    ) -> ScheduleResult:
         total = len(self._everywhere)
         if isinstance(prefilter, Refusal):
             message = unavailable(total, prefilter.reason)
         else:
-            reasons = verdict.reasons()
+            reasons = diagnosis.reasons()
             unexplained = reasons.pop(UNEXPLAINED, 0)
             if prefilter is not None:
-                reasons[prefilter.reason] += total - len(verdict.nodes) + unexplained
+                reasons[prefilter.reason] += total - len(diagnosis.nodes) + unexplained
             message = unavailable(total, reasons)
         self._inbox.driver = asyncio.current_task()
-        nomination, more = await profile.post_filter(cycle, verdict)
-        return Finding(
-            verdict,
-            verdict.nodes.only(()),
+        nomination, more = await profile.post_filter(cycle, diagnosis)
+        return ScheduleResult(
+            diagnosis,
+            diagnosis.nodes.only(()),
             prefilter,
             message=f"{message} {more}" if more else message,
             nomination=nomination,

@@ -1,0 +1,60 @@
+"""kube-scheduler 1.34's own plugins, as a configuration file sees them.
+
+A file is read and printed by this table rather than by the hooks of our built-ins, which may need
+fewer, so that one file means the same to both schedulers.
+"""
+
+from typing import NamedTuple
+
+
+class DefaultPlugin(NamedTuple):
+    points: frozenset[str]
+    weight: int
+
+
+def _extends(points: str, weight: int = 1) -> DefaultPlugin:
+    return DefaultPlugin(frozenset(points.split()), weight)
+
+
+# All are enabled by default, in this order.
+DEFAULT_PLUGINS = {
+    "SchedulingGates": _extends("preEnqueue"),
+    "PrioritySort": _extends("queueSort"),
+    "NodeUnschedulable": _extends("filter"),
+    "NodeName": _extends("filter"),
+    "TaintToleration": _extends("filter preScore score", weight=3),
+    "NodeAffinity": _extends("preFilter filter preScore score", weight=2),
+    "NodePorts": _extends("preFilter filter"),
+    "NodeResourcesFit": _extends("preFilter filter preScore score"),
+    "VolumeRestrictions": _extends("preFilter filter"),
+    "NodeVolumeLimits": _extends("preFilter filter"),
+    "VolumeBinding": _extends("preFilter filter preScore score reserve preBind"),
+    "VolumeZone": _extends("preFilter filter"),
+    "PodTopologySpread": _extends("preFilter filter preScore score", weight=2),
+    "InterPodAffinity": _extends("preFilter filter preScore score", weight=2),
+    "DynamicResources": _extends("preEnqueue preFilter filter postFilter reserve preBind"),
+    "DefaultPreemption": _extends("preEnqueue postFilter"),
+    "NodeResourcesBalancedAllocation": _extends("preScore score"),
+    "ImageLocality": _extends("score"),
+    "DefaultBinder": _extends("bind"),
+}
+
+FIT = "NodeResourcesFit"
+AVOID_PODS = "NodePreferAvoidPods"
+
+IN_TREE_LIMITS = ("AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits")
+
+# Plugins that upstream has removed, and the one that took over each job.
+SUCCESSORS = {
+    **dict.fromkeys(IN_TREE_LIMITS, "NodeVolumeLimits"),
+    "DefaultPodTopologySpread": "PodTopologySpread",
+    "SelectorSpread": "PodTopologySpread",
+    "NodeLabel": "NodeAffinity",
+    "NodeResourcesLeastAllocated": FIT,
+    "NodeResourcesMostAllocated": FIT,
+    "RequestedToCapacityRatio": FIT,
+}
+NO_SUCCESSOR = {
+    "ServiceAffinity": "give the pods podAffinity or topologySpreadConstraints instead",
+    "NodeResourceLimits": "write it as a score plugin",
+}

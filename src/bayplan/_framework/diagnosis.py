@@ -1,0 +1,106 @@
+"""Records what each filter said of some nodes. Reasons stay masks until someone asks for text."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import msgspec
+import numpy as np
+
+from bayplan._cluster import Mask, Nodes
+from bayplan._cluster.columns import Rows
+
+from .answers import Reject
+
+
+class Rejection(msgspec.Struct, frozen=True, eq=False, gc=False):
+    plugin: str
+    reason: str
+    where: Mask
+    resolvable: bool | Mask
+    earlier: Mask | None
+    """The nodes that earlier plugins had rejected."""
+
+    @property
+    def first(self) -> Mask:
+        """A node counts only under the first plugin that rejects it."""
+        return self.where if self.earlier is None else self.where & ~self.earlier
+
+
+class Diagnosis:
+    """The `Verdict` that plugins get, with the members that only the scheduler uses."""
+
+    __slots__ = ("failed", "nodes", "rejections")
+
+    def __init__(self, nodes: Nodes) -> None:
+        self.nodes = nodes
+        self.rejections: list[Rejection] = []
+        self.failed: Mask | None = None
+        """The nodes that any plugin rejected; None while there are none."""
+
+    @property
+    def feasible(self) -> Mask:
+        return np.ones(len(self.nodes), np.bool_) if self.failed is None else ~self.failed
+
+    @property
+    def resolvable(self) -> Mask:
+        resolvable = ~self.feasible
+        for rejection in self.rejections:
+            if rejection.resolvable is not True:
+                resolvable &= ~rejection.first | rejection.resolvable
+        return resolvable
+
+    def reasons(self) -> Counter[str]:
+        counts = Counter[str]()
+        for rejection in self.rejections:
+            counts[rejection.reason] += int(np.count_nonzero(rejection.first))
+        return +counts
+
+    def rejected_by(self, plugin: str, reason: str | None = None) -> Mask:
+        rejected = np.zeros(len(self.nodes), np.bool_)
+        for rejection in self.rejections:
+            if rejection.plugin == plugin and reason in (None, rejection.reason):
+                rejected |= rejection.first
+        return rejected
+
+    def plugins(self) -> frozenset[str]:
+        return frozenset(r.plugin for r in self.rejections if np.count_nonzero(r.first))
+
+    def add(self, plugin: str, rejects: Iterable[Reject], at: Rows | None = None) -> None:
+        """Record one plugin's answer about all the nodes, or about those at some indexes."""
+        earlier = self.failed
+        for reject in rejects:
+            where, resolvable = reject.where, reject.resolvable
+            if where is None:
+                where = np.ones(len(self.nodes if at is None else at), np.bool_)
+            if not np.count_nonzero(where):
+                continue
+            if at is not None:
+                where, resolvable = self._widen(where, at), self._widen_if_mask(resolvable, at)
+            self.rejections.append(Rejection(plugin, reject.reason, where, resolvable, earlier))
+            self.failed = where if self.failed is None else self.failed | where
+
+    def merge(self, part: "Diagnosis", at: Rows) -> None:
+        """Take over a diagnosis of the nodes at some indexes."""
+        before = self.failed
+        for r in part.rejections:
+            where, earlier = self._widen(r.where, at), before
+            if r.earlier is not None:
+                earlier = self._widen(r.earlier, at) | (False if before is None else before)
+            resolvable = self._widen_if_mask(r.resolvable, at)
+            self.rejections.append(Rejection(r.plugin, r.reason, where, resolvable, earlier))
+            self.failed = where if self.failed is None else self.failed | where
+
+    def _widen(self, mask: Mask, at: Rows) -> Mask:
+        wide = np.zeros(len(self.nodes), np.bool_)
+        wide[at] = mask
+        return wide
+
+    def _widen_if_mask(self, value: bool | Mask, at: Rows) -> bool | Mask:
+        return value if isinstance(value, bool) else self._widen(value, at)
+
+
+def unavailable(nodes: int, reasons: Mapping[str, int] | str) -> str:
+    """kube-scheduler's FailedScheduling text, which sorts `10 …` before `2 …`."""
+    if not isinstance(reasons, str):
+        reasons = ", ".join(sorted(f"{n} {reason}" for reason, n in reasons.items() if n))
+    return f"0/{nodes} nodes are available:" + (f" {reasons}." if reasons else "")
