@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from bayplan._documents import entry_of, parse_documents, read_documents, read_entries, text
+from bayplan._documents import parse_documents, read_documents, read_entries, text
 from bayplan._errors import InputError
 
 YAML = "apiVersion: v1\nkind: Pod\nmetadata:\n  name: a\n  annotations: {owner: Zoë}\n"
@@ -122,7 +122,7 @@ def test_folders_are_read_in_name_order_at_any_depth(tmp_path):
 
 def test_python_values_are_flattened_too():
     listing = {"apiVersion": "v1", "kind": "PodList", "items": [{}]}
-    assert kinds(entry_of(listing, "x")) == [("v1", "Pod")]
+    assert kinds(read_entries(listing, pytest.fail)) == [("v1", "Pod")]
 
 
 def test_a_repeated_key_is_reported(read):

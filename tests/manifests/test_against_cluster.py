@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from bayplan._manifests import CLUSTER_KINDS, load
-from bayplan._manifests.slips import SHAPES, odd_field
+from bayplan._manifests.checks.fields import SHAPES, unknown_field_advice
 from bayplan._objects import DISRUPTION_BUDGET, POD, REPLICA_SET, VOLUME_CLAIM, nanos
 from tests.manifests.builders import (
     PREFERRED,
@@ -245,7 +245,7 @@ def test_no_real_field_passes_for_a_slip(real):
         assert shape.fields.keys() <= fields.keys()
         for name in fields:
             if name not in shape.fields:
-                assert (name, odd_field(shape, name)) == (name, "")
+                assert (name, unknown_field_advice(shape, name)) == (name, "")
             elif inner := shape.fields[name]:
                 check(inner, fields[name], schemas)
 

@@ -141,18 +141,17 @@ def test_counts_are_limited_in_total_too():
         (running_web()[:-1], "fewer pods in the input than it wants"),
     ],
 )
-def test_each_slip_or_gap_gets_one_warning(objects, warning):
+def test_each_mistake_or_missing_object_gets_one_warning(objects, warning):
     [only] = load([pool("room"), *objects]).warnings
     assert warning in only
 
 
-def test_sound_input_gets_no_warning_and_unrelated_kinds_are_counted():
+def test_sound_input_gets_no_warning_even_with_unrelated_kinds():
     karpenter = obj("NodePool", "x") | {"apiVersion": "karpenter.sh/v1"}
     loaded = load(
         [*running_web(), workload(replicas=4), quota(cpu="400m"), karpenter, obj("Secret", "s")]
     )
     assert loaded.warnings == []
-    assert loaded.passed_over == {"NodePool": 1, "Secret": 1}
 
 
 def paths(value, path=()):

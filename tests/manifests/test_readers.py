@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayplan._objects import nanos
-from bayplan._objects.kind import as_struct
+from bayplan._objects import as_struct, nanos
 from bayplan._objects.selectors import LabelSelector, compile_selector
 from tests.manifests.builders import obj, pod
 from tools.controlplane import ApiError

@@ -2,7 +2,7 @@ import pytest
 
 from bayplan._errors import InputError
 from bayplan._manifests import load
-from bayplan._manifests.pods import pods_in
+from bayplan._manifests.reading.manifest import pods_in
 from bayplan._objects import HOSTNAME, NAMESPACE, NODE, POD, VOLUME, VOLUME_CLAIM, ZONE
 from tests.manifests.builders import (
     claim_spec,

@@ -1,16 +1,20 @@
 """From a path to its documents, in whichever format they are."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from bayplan._documents import json_reader
-from bayplan._documents.entries import Document, Entry, Item, Warn, entries
+from bayplan._documents.entries import Document, Entry, Item, Warn, encode
+from bayplan._documents.lists import flatten, flatten_json
 from bayplan._documents.text import IN_MEMORY_BYTES, STDIN, Text, files_in, open_text, stream_text
 from bayplan._errors import InputError
 
 T = TypeVar("T")
+Source = str | os.PathLike[str] | Mapping[str, Any]
+"""A file, a folder or `-`; or a document that is already parsed."""
 
 
 def read_documents(path: str | Path) -> list[Any]:
@@ -26,9 +30,14 @@ def parse_documents(data: bytes, source: str) -> list[Any]:
     return _values(stream_text(io.BytesIO(data), source))
 
 
-def read_entries(path: str | Path, warn: Warn) -> Iterator[Entry]:
-    """The Kubernetes objects in a file, a folder or `-`, with lists flattened."""
+def read_entries(source: Source, warn: Warn, name: str = "object") -> Iterator[Entry]:
+    """The Kubernetes objects in a source, with lists flattened. `name` stands for a parsed one."""
+    if isinstance(source, Mapping):
+        return flatten_json(encode(dict(source), name), name)
+    return _entries_in_files(source if isinstance(source, str) else Path(source), warn)
 
+
+def _entries_in_files(path: str | Path, warn: Warn) -> Iterator[Entry]:
     def from_yaml(text: Text) -> Iterator[Item | Document]:
         from bayplan._documents import yaml_reader
 
@@ -37,7 +46,7 @@ def read_entries(path: str | Path, warn: Warn) -> Iterator[Entry]:
     for file in _files(path):
         text = open_text(file)
         empty = True
-        for entry in entries(_either(text, json_reader.parts, from_yaml)):
+        for entry in flatten(_either(text, json_reader.parts, from_yaml)):
             empty = False
             if entry.kind or file == path or (entry.api_version and b'"spec"' in bytes(entry.json)):
                 yield entry

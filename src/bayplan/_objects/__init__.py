@@ -1,6 +1,6 @@
 """Kubernetes objects, with only the fields that scheduling reads."""
 
-from .kind import Kind
+from .kind import Kind, as_struct
 from .kinds import (
     CSI_DRIVER,
     CSI_NODE,
@@ -25,10 +25,12 @@ from .kinds import (
 from .meta import HOSTNAME, REGION, ZONE, Fields, Labels, Object, ObjectMeta
 from .node import NodeObject
 from .pod import Pod
+from .podspec import PREFERRED, REQUIRED
 from .quantity import Quantity, amount, nanos
 from .rules import AffinityTerm, Spread
 from .selectors import NodeSelector, PodSelector, Requirement, Selector
 from .taints import Taint, Toleration
+from .unstructured import Doc, copied, dig, merged, without_nulls
 
 __all__ = [
     "CSI_DRIVER",
@@ -40,9 +42,11 @@ __all__ = [
     "NAMESPACE",
     "NODE",
     "POD",
+    "PREFERRED",
     "REGION",
     "REPLICATION_CONTROLLER",
     "REPLICA_SET",
+    "REQUIRED",
     "RESOURCE_CLAIM",
     "RESOURCE_SLICE",
     "SERVICE",
@@ -54,6 +58,7 @@ __all__ = [
     "VOLUME_CLAIM",
     "ZONE",
     "AffinityTerm",
+    "Doc",
     "Fields",
     "Kind",
     "Labels",
@@ -70,5 +75,10 @@ __all__ = [
     "Taint",
     "Toleration",
     "amount",
+    "as_struct",
+    "copied",
+    "dig",
+    "merged",
     "nanos",
+    "without_nulls",
 ]

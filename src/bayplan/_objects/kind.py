@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar, overload
 import msgspec
 
 from .meta import Named, Object
+from .unstructured import without_nulls
 
 T = TypeVar("T")
 Json = bytes | bytearray | memoryview | msgspec.Raw
@@ -91,7 +92,7 @@ def as_struct(value: Any, struct: type[T]) -> T:
         try:
             return msgspec.convert(value, struct)
         except msgspec.ValidationError:
-            return msgspec.convert(_without_nulls(value), struct)
+            return msgspec.convert(without_nulls(value), struct)
     except msgspec.ValidationError as error:
         cause, _, path = str(error).partition(" - at `$")
         field = _with_key(path.strip(".`"), value, cause)
@@ -111,10 +112,3 @@ def _with_key(field: str, value: Any, cause: str) -> str:
         if cause.endswith(f"`{_JSON_TYPES.get(type(item), type(item).__name__)}`"):
             return f"{parent}.{key}"
     return field
-
-
-def _without_nulls(value: Any) -> Any:
-    """The API reads a null field as an absent one."""
-    if isinstance(value, Mapping):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -11,8 +11,8 @@ from .quantity import Quantity, ResourceList
 from .selectors import LabelSelector, NodeSelectorTerm, NodeSelectorTerms
 from .taints import Toleration
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class Resources(Fields, frozen=True):
@@ -40,8 +40,8 @@ class PreferredNodeTerm(Fields, frozen=True):
 
 
 class NodeAffinity(Fields, frozen=True):
-    required: NodeSelectorTerms | None = msgspec.field(default=None, name=_REQUIRED)
-    preferred: tuple[PreferredNodeTerm, ...] = msgspec.field(default=(), name=_PREFERRED)
+    required: NodeSelectorTerms | None = msgspec.field(default=None, name=REQUIRED)
+    preferred: tuple[PreferredNodeTerm, ...] = msgspec.field(default=(), name=PREFERRED)
 
 
 class PodAffinityTerm(Fields, frozen=True):
@@ -57,8 +57,8 @@ class WeightedPodAffinityTerm(Fields, frozen=True):
 
 
 class PodAffinity(Fields, frozen=True):
-    required: tuple[PodAffinityTerm, ...] = msgspec.field(default=(), name=_REQUIRED)
-    preferred: tuple[WeightedPodAffinityTerm, ...] = msgspec.field(default=(), name=_PREFERRED)
+    required: tuple[PodAffinityTerm, ...] = msgspec.field(default=(), name=REQUIRED)
+    preferred: tuple[WeightedPodAffinityTerm, ...] = msgspec.field(default=(), name=PREFERRED)
 
 
 class Affinity(Fields, frozen=True):

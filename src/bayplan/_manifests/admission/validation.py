@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from bayplan._manifests.admission import selecting_rules
-from bayplan._manifests.manifest import Doc
-from bayplan._objects import Fields
-from bayplan._objects.kind import as_struct
+from bayplan._manifests.admission.plugins import selecting_rules
+from bayplan._objects import Doc, Fields, as_struct
 from bayplan._objects.pod import PodFields
 from bayplan._objects.podspec import PodSpec
 from bayplan._objects.quantity import in_nanos, is_extended, is_scalar

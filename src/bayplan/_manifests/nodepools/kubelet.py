@@ -10,7 +10,8 @@ from bayplan._documents import read_documents
 from bayplan._errors import InputError
 from bayplan._kubelet import KubeletConfig, Machine
 from bayplan._kubelet.config import KIND, UNKNOWN
-from bayplan._manifests.manifest import Doc, blame, without_nulls
+from bayplan._manifests.reading.manifest import error_context
+from bayplan._objects import Doc, without_nulls
 from bayplan._objects.quantity import Quantity, ResourceList, from_nanos, in_nanos, is_extended
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
@@ -58,7 +59,7 @@ def read_kubelet_file(path: Path) -> Doc:
     except InputError as error:
         raise ValueError(f"spec.kubelet: {error}") from None
     found = [config for config in map(_configuration_in, documents) if config is not None]
-    with blame(path):
+    with error_context(path):
         if len(found) != 1:
             raise ValueError(f"must hold one document of kind {KIND}, and holds {len(found)}")
         KubeletConfig.of(found[0])

@@ -4,9 +4,8 @@ from typing import Any
 
 import msgspec
 
-from bayplan._manifests.admission import OUTAGE_TAINTS
-from bayplan._manifests.manifest import Doc
-from bayplan._objects import POD, Pod, nanos
+from bayplan._manifests.admission.plugins import OUTAGE_TAINTS
+from bayplan._objects import POD, Doc, Pod, nanos
 from bayplan._objects.podspec import Container
 
 

@@ -7,11 +7,21 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, JOB, WORKLOADS
+from bayplan._errors import InputError
 from bayplan._manifests.limits import MAX_MADE_PODS
-from bayplan._manifests.manifest import Doc, Manifest, blame, dig
-from bayplan._objects import REPLICATION_CONTROLLER, Fields, Kind, ObjectMeta, Pod, Selector
-from bayplan._objects.kind import as_struct
+from bayplan._manifests.reading.catalog import CRON_JOB, DAEMON_SET, JOB, WORKLOADS
+from bayplan._manifests.reading.manifest import Manifest, error_context
+from bayplan._objects import (
+    REPLICATION_CONTROLLER,
+    Doc,
+    Fields,
+    Kind,
+    ObjectMeta,
+    Pod,
+    Selector,
+    as_struct,
+    dig,
+)
 from bayplan._objects.meta import Named
 from bayplan._objects.selectors import LabelSelector, compile_selector
 
@@ -92,14 +102,14 @@ class Workload:
         self.namespace, self.name = manifest.key
         self.pods: list[Pod] = []
         """Its pods in the input, given or made."""
-        self.found = 0
+        self.pods_found = 0
         """How many pods it was found with, terminating ones aside."""
         self.scaled_to: int | None = None
-        self.bounds: Autoscaling | None = None
+        self.autoscaler: Autoscaling | None = None
 
     @cached_property
     def metadata(self) -> ObjectMeta:
-        with blame(self.manifest):
+        with error_context(self.manifest):
             named: Named = self.manifest.decoded or as_struct(self.document, Named)
         return named.metadata
 
@@ -131,16 +141,16 @@ class Workload:
     @cached_property
     def spec(self) -> WorkloadSpec:
         given = dig(self.document, *self.spec_path.split("."))
-        with blame(self.manifest):
+        with error_context(self.manifest):
             if not isinstance(given, dict) or "template" not in given:
                 raise ValueError(f"{self.spec_path}.template: must be given")
-        with blame(self.manifest, f"{self.spec_path}."):
+        with error_context(self.manifest, f"{self.spec_path}."):
             return as_struct(given, WorkloadSpec)
 
     @cached_property
     def selector(self) -> Selector:
         given = {"selector": self.spec.selector}
-        with blame(self.manifest, f"{self.spec_path}."):
+        with error_context(self.manifest, f"{self.spec_path}."):
             if self.kind is REPLICATION_CONTROLLER:
                 given["selector"] = self.spec.selector or self.template_labels
                 return Selector.of(as_struct(given, _SelectingByLabels).selector)
@@ -163,9 +173,9 @@ class Workload:
             return self._active_wanted()
         wanted = self.spec.replicas
         if wanted is None:  # Left to an autoscaler: applying keeps the count.
-            wanted = self.running.replicas if self.running else self.found or 1
-        if self.bounds and wanted:  # At 0 an autoscaler keeps its hands off.
-            return max(self.bounds.min_replicas, min(wanted, self.bounds.max_replicas))
+            wanted = self.running.replicas if self.running else self.pods_found or 1
+        if self.autoscaler and wanted:  # At 0 an autoscaler keeps its hands off.
+            return max(self.autoscaler.min_replicas, min(wanted, self.autoscaler.max_replicas))
         return wanted
 
     def count_if_observed(self) -> int:
@@ -207,7 +217,7 @@ def find_workload(workloads: dict[str, Workload], name: str, namespace: str) -> 
         if spelt.lower().partition(".")[0] in (short, kind.kind.lower(), kind.plural)
     ]
     if not kinds or len(scope) > 1:
-        raise LookupError(
+        raise InputError(
             f"{name!r} does not name a workload: write KIND/NAME or NAMESPACE/KIND/NAME, "
             f"where KIND is one of {', '.join(WORKLOADS.values())}"
         )
@@ -218,5 +228,5 @@ def find_workload(workloads: dict[str, Workload], name: str, namespace: str) -> 
     if len(elsewhere) == 1 and not scope:
         return workloads[elsewhere[0]]
     if elsewhere:
-        raise LookupError(f"{name!r} could mean {' or '.join(sorted(elsewhere))}")
-    raise LookupError(f"the input has no {kinds[0].kind} named {short_name!r}")
+        raise InputError(f"{name!r} could mean {' or '.join(sorted(elsewhere))}")
+    raise InputError(f"the input has no {kinds[0].kind} named {short_name!r}")

@@ -1,14 +1,13 @@
-"""What the input lacks that bears on the answer, and how it bears on it."""
+"""Warnings about objects that the input lacks. Each says how that changes the answer."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from bayplan._manifests.catalog import DAEMON_SET, NODE_POOL
-from bayplan._manifests.decoding import NAME_LABEL
-from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.manifest import Key
-from bayplan._manifests.warnings import some
+from bayplan._manifests.reading.catalog import DAEMON_SET, NODE_POOL
+from bayplan._manifests.reading.decoding import NAME_LABEL
+from bayplan._manifests.reading.inventory import Inventory
+from bayplan._manifests.reading.manifest import Objects
 from bayplan._objects import (
     CSI_NODE,
     NAMESPACE,
@@ -24,12 +23,14 @@ from bayplan._objects import (
     Kind,
     Pod,
 )
+from bayplan._wording import some
 
-Objects = Mapping[Kind[Any], Mapping[Key, Any]]
 _SPREAD_BY = {kind.kind: kind for kind in (REPLICA_SET, STATEFUL_SET, REPLICATION_CONTROLLER)}
 
 
-def gaps(objects: Objects, pods: list[Pod], inventory: Inventory) -> Iterator[str]:
+def missing_object_warnings(
+    objects: Objects, pods: list[Pod], inventory: Inventory
+) -> Iterator[str]:
     pending = [pod for pod in pods if not pod.node_name]
     yield from _nodes(objects, pods, inventory)
     yield from _topology(objects, pending, inventory)
@@ -46,7 +47,7 @@ def _nodes(objects: Objects, pods: list[Pod], inventory: Inventory) -> Iterator[
     hosts = {pod.node_name for pod in pods} - {""}
     if missing := [name for name in hosts if ("", name) not in nodes]:
         yield (
-            f"pods run on nodes that are not in the input ({some(missing)}), "
+            f"pods run on nodes that are not in the input ({_some(missing)}), "
             "so they do not count for affinity or spreading"
         )
     if not (inventory.has_cluster or hosts) and any(m.dumped for m in inventory[NODE]):
@@ -55,12 +56,12 @@ def _nodes(objects: Objects, pods: list[Pod], inventory: Inventory) -> Iterator[
         owners = (pod.metadata.controller for pod in pods)
         if daemons := [owner.name for owner in owners if owner and owner.kind == DAEMON_SET.kind]:
             yield (
-                f"the input has the pods of DaemonSets ({some(daemons)}) but not the DaemonSets, "
+                f"the input has the pods of DaemonSets ({_some(daemons)}) but not the DaemonSets, "
                 "so a NodePool's nodes get no such pods and seem roomier than they are"
             )
     written = [nodes[m.key] for m in inventory[NODE] if not m.dumped]
     if podless := [node.name for node in written if "pods" not in node.allocatable]:
-        yield f"no pod fits on {some(podless)}, as status.allocatable gives no number of pods"
+        yield f"no pod fits on {_some(podless)}, as status.allocatable gives no number of pods"
 
 
 def _topology(objects: Objects, pending: list[Pod], inventory: Inventory) -> Iterator[str]:
@@ -86,7 +87,7 @@ def _topology(objects: Objects, pending: list[Pod], inventory: Inventory) -> Ite
     if by_label and made_up:
         yield (
             f"pod affinity selects namespaces by label, but the input has no Namespace object for "
-            f"{some(made_up)}, so those are taken to have no labels"
+            f"{_some(made_up)}, so those are taken to have no labels"
         )
 
 
@@ -101,7 +102,7 @@ def _owners(objects: Objects, pending: list[Pod], inventory: Inventory) -> Itera
     ]
     if missing and not inventory.has_cluster:
         yield (
-            f"the controllers of pending pods are not in the input ({some(missing)}), so scores "
+            f"the controllers of pending pods are not in the input ({_some(missing)}), so scores "
             "leave out the default spreading of their replicas"
         )
 
@@ -129,7 +130,7 @@ def _volumes(objects: Objects, pending: list[Pod], inventory: Inventory) -> Iter
             elif claim.class_name:
                 lacking[STORAGE_CLASS].append(claim.class_name)
     for kind, names in lacking.items():
-        which = some(names)
+        which = _some(names)
         if kind is CSI_NODE:
             if not objects[kind] and not inventory.has_cluster:
                 yield f"the input has no CSINodes, so attach limits of {which} are not checked"
@@ -140,7 +141,7 @@ def _volumes(objects: Objects, pending: list[Pod], inventory: Inventory) -> Iter
 def _devices(objects: Objects, pending: list[Pod]) -> Iterator[str]:
     claiming = [pod for pod in pending if pod.spec.resource_claims]
     if claiming and not objects[RESOURCE_SLICE]:
-        names = some(pod.key for pod in claiming)
+        names = _some(pod.key for pod in claiming)
         yield f"the input has no ResourceSlices, so there is no device to allocate to {names}"
     named = [
         f"{pod.namespace}/{claim.resource_claim_name}"
@@ -149,4 +150,8 @@ def _devices(objects: Objects, pending: list[Pod]) -> Iterator[str]:
         if claim.resource_claim_name
     ]
     if named and not objects[RESOURCE_CLAIM]:
-        yield f"the input lacks ResourceClaim {some(named)}, so the pods that need it stay Pending"
+        yield f"the input lacks ResourceClaim {_some(named)}, so the pods that need it stay Pending"
+
+
+def _some(names: Iterable[str]) -> str:
+    return some(sorted(set(names)))

@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from bayplan._manifests.manifest import Doc, dig
-from bayplan._objects import nanos
+from bayplan._objects import Doc, dig, nanos
 from bayplan._objects.quantity import NANO
 
 
@@ -17,7 +16,7 @@ def sizes(holder: Doc, field: str) -> Counter[str]:
     return Counter({name: nanos(quantity) for name, quantity in given.items()})
 
 
-def over_containers(spec: Doc, field: str) -> dict[str, int]:
+def containers_total(spec: Doc, field: str) -> dict[str, int]:
     """The most that the containers need at one time. Sidecars run beside all that start later."""
     running: Counter[str] = Counter()
     peak: Counter[str] = Counter()
@@ -32,8 +31,8 @@ def over_containers(spec: Doc, field: str) -> dict[str, int]:
     return {name: total[name] for each in containers(spec) for name in sizes(each, field)}
 
 
-def over_pod(spec: Doc, field: str) -> dict[str, int]:
-    return over_containers(spec, field) | sizes(spec, field)
+def pod_total(spec: Doc, field: str) -> dict[str, int]:
+    return containers_total(spec, field) | sizes(spec, field)
 
 
 def default_requests(spec: Doc) -> None:
@@ -45,11 +44,11 @@ def default_requests(spec: Doc) -> None:
     own = spec.get("resources", {})
     if not (own.get("limits") or own.get("requests")):
         return
-    for name, size in over_containers(spec, "limits").items():
+    for name, size in containers_total(spec, "limits").items():
         if name.startswith("hugepages-") and name not in own.get("requests", {}):
             own.setdefault("limits", {}).setdefault(name, quantity(size))
     if own.get("limits"):
-        summed = over_containers(spec, "requests")
+        summed = containers_total(spec, "requests")
         from_containers = {n: quantity(summed[n]) for n in ("cpu", "memory") if n in summed}
         own["requests"] = own["limits"] | from_containers | own.get("requests", {})
 

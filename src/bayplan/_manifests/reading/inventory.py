@@ -1,21 +1,21 @@
-"""Everything in the input, by kind and name, with later objects laid over earlier ones."""
+"""Everything in the input, by kind and name, with manifests applied over dumps."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
 
 import msgspec
 
-from bayplan._documents import Entry
+from bayplan._documents import Entry, Source, read_entries
 from bayplan._errors import InputError
-from bayplan._manifests.catalog import Catalog
-from bayplan._manifests.foreign import makes_pods, may_make_pods
-from bayplan._manifests.manifest import Key, Manifest, blame, dig
-from bayplan._manifests.snapshot import SNAPSHOT, Coverage, Snapshot
-from bayplan._manifests.warnings import Warnings
-from bayplan._objects import KINDS, POD, Kind, Pod
-from bayplan._objects.kind import as_struct
+from bayplan._manifests.reading.catalog import Catalog
+from bayplan._manifests.reading.custom_workloads import makes_pods, may_make_pods
+from bayplan._manifests.reading.manifest import Key, Manifest, error_context
+from bayplan._manifests.reading.snapshot_coverage import SNAPSHOT, Coverage, Snapshot
+from bayplan._manifests.reading.warnings import Warnings
+from bayplan._objects import KINDS, POD, Kind, Pod, as_struct, dig
 from bayplan._objects.meta import Named
 
 
@@ -29,7 +29,7 @@ class _Identity(msgspec.Struct):
     metadata: _Metadata | None = None
 
 
-class _Mention(msgspec.Struct):
+class _ObjectName(msgspec.Struct):
     """An object in a message, where there is no `Manifest` to name it."""
 
     place: object
@@ -59,9 +59,8 @@ class Inventory:
         self.positions: list[int] = []
         """Where each of `pods` stands among all objects."""
         self.manifests: defaultdict[Kind[Any], dict[Key, Manifest]] = defaultdict(dict)
-        self.passed_over: Counter[str] = Counter()
-        self.foreign: list[tuple[object, bool]] = []
-        """The custom workloads, and whether each is dumped."""
+        self.custom_workloads: list[tuple[object, bool]] = []
+        """Custom resources that seem to make pods, and whether each is dumped."""
         self.has_cluster = False
         self.coverage: Coverage | None = None
         self._generated = self._count = 0
@@ -69,10 +68,47 @@ class Inventory:
     def __getitem__(self, kind: Kind[Any]) -> Collection[Manifest]:
         return self.manifests[kind].values()
 
-    def add(self, entry: Entry) -> None:
+    def read_cluster(self, objects: Iterable[tuple[str, str, bytes | memoryview]]) -> None:
+        """`objects` are the version, kind and JSON of what a live cluster has."""
+        for api_version, kind, json in objects:
+            self.has_cluster = True
+            # A view would keep its whole page of the listing alive.
+            kept = json if kind == "Pod" else bytes(json)
+            self._add(Entry(api_version, kind, True, kept, "the cluster"))
+
+    def read(self, sources: Iterable[Source]) -> None:
+        for number, source in enumerate(sources, 1):
+            for entry in read_entries(source, self.warnings.add, f"object {number}"):
+                self._add(entry)
+
+    def read_apart(self, sources: Iterable[Source]) -> Self:
+        """More objects, read in the same way into an inventory of their own."""
+        batch = type(self)(self.catalog, self.namespace, self.whole, self.warnings)
+        batch._generated = self._generated
+        batch.read(sources)
+        self._generated = batch._generated
+        return batch
+
+    @contextmanager
+    def including(self, batch: Self) -> Iterator[None]:
+        """Take in all of `batch` but its pods, and take it out again if the block fails."""
+        given = [m for kind in batch.manifests if kind is not POD for m in batch[kind]]
+        replaced = [self.manifests[new.kind].get(new.key) for new in given]
+        for new in given:
+            self.manifests[new.kind][new.key] = new
+        try:
+            yield
+        except InputError:
+            for new, old in zip(given, replaced, strict=True):
+                del self.manifests[new.kind][new.key]
+                if old:
+                    self.manifests[new.kind][new.key] = old
+            raise
+
+    def _add(self, entry: Entry) -> None:
         self._count += 1
         if entry.kind == SNAPSHOT.kind and entry.api_version == SNAPSHOT.api_version:
-            with blame(_Mention(entry.place, entry.kind)):
+            with error_context(_ObjectName(entry.place, entry.kind)):
                 self.coverage = as_struct(msgspec.json.decode(entry.json), Snapshot).status
             self.has_cluster = True
             return
@@ -81,20 +117,20 @@ class Inventory:
         except ValueError as error:
             raise InputError(f"{entry.place}: {error}") from None
         if kind is None:
-            self._pass_over(entry)
+            self._ignore(entry)
         elif kind is POD and entry.has_uid:
             self._add_pod(self._dumped_pod(entry), entry.place)
         elif entry.has_uid:
-            self._lay(self._dumped(kind, entry))
+            self._put(self._dumped(kind, entry))
         else:
-            self._lay(self._identify(kind, entry))
+            self._put(self._identify(kind, entry))
 
     def _add_pod(self, pod: Pod, place: object) -> None:
         key = pod.namespace, pod.name
         if key not in self.pods:
             self.positions.append(self._count)
         elif not self.has_cluster:
-            self.warnings.add(_DUPLICATE, _Mention(place, POD.kind, pod.key))
+            self.warnings.add(_DUPLICATE, _ObjectName(place, POD.kind, pod.key))
         self.pods[key] = pod
 
     def _dumped_pod(self, entry: Entry) -> Pod:
@@ -103,9 +139,9 @@ class Inventory:
             if pod.name and pod.metadata.namespace:
                 return pod
         except (ValueError, RecursionError):
-            pass  # The slow way names the pod.
+            pass  # Decoding it again below gives an error that names the pod.
         manifest = self._identify(POD, entry)
-        with blame(manifest):
+        with error_context(manifest):
             return POD.convert(manifest.document(), POD in self.whole)
 
     def _dumped(self, kind: Kind[Any], entry: Entry) -> Manifest:
@@ -125,7 +161,7 @@ class Inventory:
         )
 
     def _identify(self, kind: Kind[Any], entry: Entry) -> Manifest:
-        with blame(_Mention(entry.place, entry.kind)):
+        with error_context(_ObjectName(entry.place, entry.kind)):
             try:
                 identity = _decode_identity(entry.json)
             except msgspec.ValidationError:
@@ -142,7 +178,7 @@ class Inventory:
             self.warnings.add(_BAD_NAME, found)
         return found
 
-    def _lay(self, new: Manifest) -> None:
+    def _put(self, new: Manifest) -> None:
         """A manifest goes over a dumped object, in whichever order the two come."""
         known = self.manifests[new.kind]
         old = known.get(new.key)
@@ -156,11 +192,12 @@ class Inventory:
             new.running = old if old.dumped else old.running
             known[new.key] = new
 
-    def _pass_over(self, entry: Entry) -> None:
-        self.passed_over[entry.kind] += 1
+    def _ignore(self, entry: Entry) -> None:
         if may_make_pods(entry.api_version, bytes(entry.json)):
-            with blame(entry.place):
+            with error_context(entry.place):
                 document = msgspec.json.decode(entry.json)
             if makes_pods(document.get("spec")):
                 name = str(dig(document, "metadata", "name"))
-                self.foreign.append((_Mention(entry.place, entry.kind, name), entry.has_uid))
+                self.custom_workloads.append(
+                    (_ObjectName(entry.place, entry.kind, name), entry.has_uid)
+                )

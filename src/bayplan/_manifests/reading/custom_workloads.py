@@ -1,6 +1,6 @@
 """Telling a custom workload, whose pods we cannot make, from an unrelated object."""
 
-from bayplan._manifests.manifest import dig
+from bayplan._objects import dig
 
 # A quick look for these spares parsing the ConfigMaps and Events of a dump.
 _SIGNS = (b'"containers"', b'"replicas"', b'"instances"', b'"requests"')

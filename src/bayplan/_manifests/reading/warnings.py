@@ -1,8 +1,6 @@
 """Warnings about the input. One that applies to many objects is said once."""
 
-from collections.abc import Iterable
-
-_MOST = 100
+_MAX_LINES = 100
 
 
 class Warnings:
@@ -21,15 +19,8 @@ class Warnings:
         for text, (about, count) in self._seen.items():
             if about is None:
                 lines.append(text)
-            elif len(lines) < _MOST:
+            elif len(lines) < _MAX_LINES:
                 lines.append(f"{about}{f' and {count - 1} more' * (count > 1)}: {text}")
         if hidden := len(self._seen) - len(lines):
             lines.append(f"{hidden} more warnings about single objects are not shown")
         return lines
-
-
-def some(names: Iterable[str], shown: int = 3) -> str:
-    """`a, b, c and 7 more`"""
-    ordered = sorted(set(names))
-    rest = len(ordered) - shown
-    return ", ".join(ordered[:shown]) + f" and {rest} more" * (rest > 0)

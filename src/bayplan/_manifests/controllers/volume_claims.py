@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from bayplan._manifests.decoding import as_stored, decode
-from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.manifest import Doc, Key, Manifest, dig, merged
-from bayplan._objects import STORAGE_CLASS, VOLUME, VOLUME_CLAIM, Kind, ObjectMeta
+from bayplan._manifests.reading.decoding import as_stored, decode
+from bayplan._manifests.reading.inventory import Inventory
+from bayplan._manifests.reading.manifest import Key, Manifest
+from bayplan._objects import STORAGE_CLASS, VOLUME, VOLUME_CLAIM, Doc, Kind, ObjectMeta, dig, merged
 from bayplan._objects.storage import (
     BIND_COMPLETED,
     PersistentVolume,
@@ -23,10 +23,15 @@ _IS_DEFAULT = (
 )
 
 
-class Storage:
+class VolumeClaims:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
         self._made: dict[Key, Doc] = {}
+
+    def refresh(self) -> None:
+        """Call this when the inventory's classes or volumes have changed."""
+        for cached in ("_classes", "_default_class", "_unbound"):
+            vars(self).pop(cached, None)
 
     def __contains__(self, claim: Key) -> bool:
         return claim in self._made or claim in self._inventory.manifests[VOLUME_CLAIM]

@@ -4,17 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from bayplan._manifests.catalog import LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
-from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.limitrange import LimitRange
-from bayplan._manifests.manifest import Doc, blame, dig
-from bayplan._manifests.resources import containers, default_requests
-from bayplan._objects import Fields, Toleration
-from bayplan._objects.kind import as_struct
+from bayplan._manifests.admission.limitrange import LimitRange
+from bayplan._manifests.admission.resources import containers, default_requests
+from bayplan._manifests.reading.catalog import LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
+from bayplan._manifests.reading.inventory import Inventory
+from bayplan._manifests.reading.manifest import error_context
+from bayplan._objects import PREFERRED, REQUIRED, Doc, Fields, Toleration, as_struct, dig
 from bayplan._objects.quantity import ResourceList, in_nanos
 
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 OUTAGE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _OUTAGE_SECONDS = 300
 
@@ -49,18 +46,18 @@ class Admission:
         self._runtimes: dict[str, RuntimeClass] = {}
         self._limit_ranges: defaultdict[str, list[LimitRange]] = defaultdict(list)
         for manifest in inventory[PRIORITY_CLASS]:
-            with blame(manifest):
+            with error_context(manifest):
                 self._priorities[manifest.name] = as_struct(manifest.document(), PriorityClass)
         for manifest in inventory[RUNTIME_CLASS]:
-            with blame(manifest):
+            with error_context(manifest):
                 runtime = self._runtimes[manifest.name] = as_struct(
                     manifest.document(), RuntimeClass
                 )
                 in_nanos(runtime.overhead.pod_fixed, "overhead.podFixed")
-            with blame(manifest, "scheduling.tolerations"):
+            with error_context(manifest, "scheduling.tolerations"):
                 as_struct(runtime.scheduling.tolerations, list[Toleration])
         for manifest in inventory[LIMIT_RANGE]:
-            with blame(manifest):
+            with error_context(manifest):
                 self._limit_ranges[manifest.namespace].append(LimitRange.of(manifest.document()))
         defaults = [(c.value, name) for name, c in self._priorities.items() if c.global_default]
         self._default_priority = min(defaults, default=(0, ""))[1]
@@ -75,14 +72,14 @@ class Admission:
             spec["schedulerName"] = "default-scheduler"
         limit_ranges = self._limit_ranges.get(namespace, ())
         for limit_range in limit_ranges:
-            limit_range.fill_in(spec)
+            limit_range.set_defaults(spec)
         self._set_priority(spec, about)
         _tolerate_outages(spec)
         if spec.get("runtimeClassName"):
             self._set_runtime(spec, about)
         for limit_range in limit_ranges:
-            for breach in limit_range.breaches(spec):
-                self._warn(f"the API server would refuse the pod, as {breach}", about)
+            for violation in limit_range.violations(spec):
+                self._warn(f"the API server would refuse the pod, as {violation}", about)
 
     def _set_priority(self, spec: Doc, about: object) -> None:
         name = spec.get("priorityClassName")

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from bayplan._manifests.manifest import Doc
-from bayplan._manifests.resources import containers, over_pod, sizes
-from bayplan._objects import Fields, ObjectMeta, nanos
-from bayplan._objects.kind import as_struct
+from bayplan._manifests.admission.resources import containers, pod_total, sizes
+from bayplan._objects import Doc, Fields, ObjectMeta, as_struct, nanos
 from bayplan._objects.quantity import NANO, ResourceList, in_nanos
 
 
@@ -19,7 +17,7 @@ class _Item(Fields, frozen=True):
     default_request: ResourceList = {}
     max_limit_request_ratio: ResourceList = {}
 
-    def breaches(self, requests: Mapping[str, int], limits: Mapping[str, int]) -> Iterator[str]:
+    def violations(self, requests: Mapping[str, int], limits: Mapping[str, int]) -> Iterator[str]:
         for name, least in self.min.items():
             if requests.get(name, -1) < nanos(least):
                 yield f"a request of at least {least} {name}"
@@ -47,7 +45,7 @@ class LimitRange(Fields, frozen=True):
                 in_nanos(item.get(field, {}), f"spec.limits[{index}].{field}")
         return limit_range
 
-    def fill_in(self, spec: Doc) -> None:
+    def set_defaults(self, spec: Doc) -> None:
         defaults: dict[str, Doc] = {"limits": {}, "requests": {}}
         for item in self.spec.limits:
             if item.type == "Container":
@@ -63,13 +61,13 @@ class LimitRange(Fields, frozen=True):
             for field, values in defaults.items():
                 resources[field] = values | resources.get(field, {})
 
-    def breaches(self, spec: Doc) -> Iterator[str]:
+    def violations(self, spec: Doc) -> Iterator[str]:
         name = f"LimitRange {self.metadata.namespace}/{self.metadata.name}"
         for item in self.spec.limits:
             if item.type == "Container":
                 for each in containers(spec):
-                    for need in item.breaches(sizes(each, "requests"), sizes(each, "limits")):
+                    for need in item.violations(sizes(each, "requests"), sizes(each, "limits")):
                         yield f"{name} wants {need} for container {each.get('name')!r}"
             elif item.type == "Pod":
-                for need in item.breaches(over_pod(spec, "requests"), over_pod(spec, "limits")):
+                for need in item.violations(pod_total(spec, "requests"), pod_total(spec, "limits")):
                     yield f"{name} wants {need} for a pod"

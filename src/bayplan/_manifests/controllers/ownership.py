@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from bayplan._manifests.catalog import AUTOSCALER, WORKLOADS
-from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.manifest import blame
-from bayplan._manifests.templates import TEMPLATE_HASH
-from bayplan._manifests.workload import Autoscaling, Workload
-from bayplan._objects import REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, Pod
-from bayplan._objects.kind import as_struct
+from bayplan._manifests.controllers.templates import TEMPLATE_HASH
+from bayplan._manifests.controllers.workload import Autoscaling, Workload
+from bayplan._manifests.reading.catalog import AUTOSCALER, WORKLOADS
+from bayplan._manifests.reading.inventory import Inventory
+from bayplan._manifests.reading.manifest import error_context
+from bayplan._objects import REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, Pod, as_struct
 from bayplan._objects.meta import OwnerReference
 
 _SHORT = {(kind.api_version, kind.kind): short for kind, short in WORKLOADS.items()}
@@ -20,12 +19,12 @@ class Ownership:
         workloads = (Workload(manifest) for kind in WORKLOADS for manifest in inventory[kind])
         self.workloads = {str(workload): workload for workload in workloads}
         for manifest in inventory[AUTOSCALER]:
-            with blame(manifest, "spec."):
+            with error_context(manifest, "spec."):
                 bounds = as_struct(manifest.document().get("spec", {}), Autoscaling)
             target = bounds.scale_target_ref
             short = _SHORT.get(("apps/v1", target.kind))
             if workload := self.workloads.get(f"{manifest.namespace}/{short}/{target.name}"):
-                workload.bounds = bounds
+                workload.autoscaler = bounds
 
     def assign(self, pods: Iterable[Pod]) -> None:
         """Give each workload its pods, those that it has through a ReplicaSet or Job too."""
@@ -42,7 +41,7 @@ class Ownership:
         for workload in self.workloads.values():
             if workload.kind in (REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET):
                 self._adopt(workload, orphans[workload.namespace])
-            workload.found = sum(not pod.terminating for pod in workload.pods)
+            workload.pods_found = sum(not pod.terminating for pod in workload.pods)
 
     def chain(self, pod: Pod) -> list[Workload]:
         """The pod's controller, then that one's, as far as they are in the input."""
@@ -53,6 +52,11 @@ class Ownership:
             name = owner.name.removesuffix(f"-{pod.labels[TEMPLATE_HASH]}")
             above = self.workloads.get(f"{pod.namespace}/deploy/{name}")
         return [workload for workload in (direct, above) if workload]
+
+    def workload_of(self, pod: Pod) -> Workload | None:
+        """The topmost one in the input: the Deployment rather than its ReplicaSet."""
+        chain = self.chain(pod)
+        return chain[-1] if chain else None
 
     def is_owned(self, workload: Workload) -> bool:
         return self._find(workload.namespace, workload.metadata.controller) is not None

@@ -1,9 +1,10 @@
 """The input's plain objects as the engine's structs."""
 
+from collections.abc import Container, Iterable
 from typing import Any
 
-from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.manifest import Doc, Manifest, blame, dig, merged
+from bayplan._manifests.reading.inventory import Inventory
+from bayplan._manifests.reading.manifest import Key, Made, Manifest, error_context
 from bayplan._objects import (
     KINDS,
     NAMESPACE,
@@ -12,26 +13,35 @@ from bayplan._objects import (
     RESOURCE_CLAIM,
     VOLUME,
     VOLUME_CLAIM,
+    Doc,
     Kind,
+    dig,
+    merged,
 )
 
 NAME_LABEL = "kubernetes.io/metadata.name"
-# Most of what these hold was written by others than their manifest's author, and outlives an apply.
+# Controllers write most of these objects, and applying a manifest leaves that in place.
 _PATCHED = (NODE, NAMESPACE, VOLUME, VOLUME_CLAIM, RESOURCE_CLAIM)
 
 
 def decode(manifest: Manifest, kind: Kind[Any], inventory: Inventory) -> Any:
     if manifest.decoded and kind in KINDS and kind is not NAMESPACE:
         return manifest.decoded
-    with blame(manifest):
+    with error_context(manifest):
         return kind.convert(as_stored(manifest), kind in inventory.whole)
 
 
-def namespace_named(name: str) -> Any:
-    return NAMESPACE.convert({"metadata": {"name": name, "labels": {NAME_LABEL: name}}})
+def missing_namespaces(used: Iterable[str], present: Container[Key]) -> Made:
+    """A Namespace object for each name that has none."""
+    return [
+        (NAMESPACE, NAMESPACE.convert({"metadata": {"name": name, "labels": {NAME_LABEL: name}}}))
+        for name in sorted(set(used))
+        if ("", name) not in present
+    ]
 
 
 def as_stored(manifest: Manifest) -> Doc:
+    """The object as the API server would hold it after an apply: with a uid and defaults."""
     kind = manifest.kind
     document = manifest.document()
     if manifest.running and not manifest.dumped:

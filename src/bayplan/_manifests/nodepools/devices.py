@@ -6,8 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from bayplan._manifests.manifest import Doc
-from bayplan._objects import RESOURCE_SLICE, Quantity, nanos
+from bayplan._objects import RESOURCE_SLICE, Doc, Quantity, nanos
 
 _MOST_PER_SLICE = 128
 

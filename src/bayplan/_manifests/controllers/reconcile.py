@@ -7,13 +7,10 @@ from itertools import islice
 from typing import Any
 
 from bayplan._errors import InputError
-from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
-from bayplan._manifests.likeness import could_have_made, same_template
-from bayplan._manifests.limits import MAX_MADE_PODS
-from bayplan._manifests.manifest import dig
-from bayplan._manifests.ownership import Ownership
-from bayplan._manifests.pods import Made, PodFactory, owner_reference, pods_in
-from bayplan._manifests.templates import (
+from bayplan._manifests.controllers.ownership import Ownership
+from bayplan._manifests.controllers.pod_diff import could_have_made, same_template
+from bayplan._manifests.controllers.pod_factory import PodFactory, owner_reference
+from bayplan._manifests.controllers.templates import (
     COMPLETION_INDEX,
     POD_INDEX,
     POD_NAME,
@@ -21,17 +18,22 @@ from bayplan._manifests.templates import (
     Template,
     pin_to,
 )
-from bayplan._manifests.workload import Workload
-from bayplan._objects import REPLICA_SET, STATEFUL_SET, NodeObject, Pod
+from bayplan._manifests.controllers.workload import Workload, find_workload
+from bayplan._manifests.limits import MAX_MADE_PODS
+from bayplan._manifests.reading.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
+from bayplan._manifests.reading.inventory import Inventory
+from bayplan._manifests.reading.manifest import Made, pods_in
+from bayplan._objects import REPLICA_SET, STATEFUL_SET, NodeObject, Pod, dig
 
 
 class Controllers:
-    def __init__(self, ownership: Ownership, factory: PodFactory) -> None:
-        self.ownership, self.factory = ownership, factory
+    def __init__(self, inventory: Inventory) -> None:
+        self.inventory = inventory
+        self.factory, self.ownership = PodFactory(inventory), Ownership(inventory)
         self.removed: set[str] = set()
         """The uids of pods that an update or a smaller count does away with."""
         self._templates: dict[Workload, Template] = {}
-        self._replica_sets = {m.key for m in factory.inventory[REPLICA_SET]}
+        self._replica_sets = {m.key for m in inventory[REPLICA_SET]}
         self._next_index: dict[Workload, int] = {}
 
     def template(self, workload: Workload) -> Template:
@@ -39,32 +41,32 @@ class Controllers:
             template = self._templates[workload] = Template(workload, self.factory)
             if not workload.is_applied and (pods := _active(workload.pods)):
                 model = self._of_latest_revision(pods)
-                template.continue_from(model)
-                template.inject_as_in(model, template)
+                template.take_revision_of(model)
+                template.copy_injected_containers(model, template)
         return self._templates[workload]
 
-    def is_settled(self, workload: Workload) -> bool:
+    def is_reconciled(self, workload: Workload) -> bool:
         """Whether the input already shows what the workload's controller has done."""
         if workload.manifest.dumped and self.ownership.is_owned(workload):
             return True
         if workload.is_applied or workload.scaled_to is not None:
             return False
-        inventory = self.factory.inventory
+        inventory = self.inventory
         if workload.pods or inventory.has_cluster:
             return True
         if not inventory.pods:
             return False
-        # Among other pods, its own are missing. Its status tells whether it has any.
+        # The dump has pods, but none of this workload's. Its status tells whether it should.
         counters = ("replicas", "active", "currentNumberScheduled")
         return not any(dig(workload.document, "status", name) for name in counters)
 
-    def note_shortfall(self, workload: Workload) -> None:
+    def warn_of_missing_pods(self, workload: Workload) -> None:
         """A dump is taken as it is, even if pods were left out of it or its count was edited."""
-        inventory = self.factory.inventory
+        inventory = self.inventory
         if inventory.has_cluster or workload.kind not in (DEPLOYMENT, STATEFUL_SET):
             return
         wanted = workload.count_if_observed()
-        if wanted > workload.found:
+        if wanted > workload.pods_found:
             inventory.warnings.add(
                 "a dump is taken as it is, though this has fewer pods in the input than it wants: "
                 "scale it to add them",
@@ -90,19 +92,19 @@ class Controllers:
             pods = self._without_outdated(template, pods)
         if workload.kind is DAEMON_SET:
             by_name = {node.name: node for node in nodes}
-            homes = {home_of(pod): pod for pod in pods}
+            homes = {daemon_node(pod): pod for pod in pods}
             for name, pod in homes.items():
-                if name in by_name and not template.wants(by_name[name], running=True):
+                if name in by_name and not template.should_run_on(by_name[name], running=True):
                     self._remove(workload, [pod])
             return self.daemons(workload, [node for node in nodes if node.name not in homes])
         if workload.kind is STATEFUL_SET:
             start = workload.spec.ordinals.start
             wanted = range(start, start + workload.replicas)
-            self._remove(workload, [pod for pod in pods if _ordinal(pod) not in wanted])
+            self._remove(workload, [pod for pod in pods if ordinal_of(pod) not in wanted])
             # The successor of a terminating pod has its name, so it cannot exist yet.
-            present = {_ordinal(pod) for pod in workload.pods}
+            present = {ordinal_of(pod) for pod in workload.pods}
             return self._own(workload, (template.ordinal(i) for i in wanted if i not in present))
-        self._remove(workload, _least_needed(pods, len(pods) - workload.replicas))
+        self._remove(workload, _first_to_delete(pods, len(pods) - workload.replicas))
         return self.more(workload, max(0, workload.replicas - len(pods)), own=True)
 
     def more(self, workload: Workload, count: int, *, own: bool = False) -> Made:
@@ -119,9 +121,20 @@ class Controllers:
             batches = [self._replica_set(template), template.replicas(count)]
         return self._own(workload, batches) if own else [e for batch in batches for e in batch]
 
+    def scale(self, name: str, replicas: int) -> None:
+        """Set the count that `reconcile` will aim for."""
+        workload = find_workload(self.ownership.workloads, name, self.inventory.namespace)
+        if workload.kind is DAEMON_SET:
+            raise InputError(f"{name} has one pod on each node, and cannot be scaled")
+        if self.ownership.is_owned(workload):
+            raise InputError(f"{name} is controlled by another workload: scale that instead")
+        if not 0 <= replicas <= MAX_MADE_PODS:
+            raise InputError(f"{name} can be scaled to between 0 and {MAX_MADE_PODS:,} pods")
+        workload.scaled_to = replicas
+
     def daemons(self, workload: Workload, nodes: Sequence[NodeObject]) -> Made:
         template = self.template(workload)
-        return self._own(workload, (template.daemon(n) for n in nodes if template.wants(n)))
+        return self._own(workload, (template.daemon(n) for n in nodes if template.should_run_on(n)))
 
     def _own(self, workload: Workload, batches: Iterable[Made]) -> Made:
         made = [each for batch in batches for each in batch]
@@ -146,16 +159,16 @@ class Controllers:
         else:
             current = [pod for pod in pods if self._is_like_template(workload, pod)]
         if current:
-            template.continue_from(self._of_latest_revision(current))
+            template.take_revision_of(self._of_latest_revision(current))
         if current or workload.running:
-            template.inject_as_in(self._of_latest_revision(current or pods), before)
+            template.copy_injected_containers(self._of_latest_revision(current or pods), before)
         rolls = workload.kind in (DEPLOYMENT, STATEFUL_SET, DAEMON_SET)
         if not rolls or spec.paused or spec.update_strategy.type == "OnDelete":
             return pods
         held_back = spec.ordinals.start + spec.update_strategy.rolling_update.partition
         staying = {pod.uid for pod in current}
         if workload.kind is STATEFUL_SET:
-            staying |= {pod.uid for pod in pods if _ordinal(pod) < held_back}
+            staying |= {pod.uid for pod in pods if ordinal_of(pod) < held_back}
         self._remove(workload, [pod for pod in pods if pod.uid not in staying])
         return [pod for pod in pods if pod.uid in staying]
 
@@ -166,7 +179,7 @@ class Controllers:
         admitted = template.admitted({key: pod.labels[key] for key in added if key in pod.labels})
         admitted["metadata"]["labels"] = given
         if workload.kind is DAEMON_SET:
-            pin_to(admitted["spec"], home_of(pod))
+            pin_to(admitted["spec"], daemon_node(pod))
         return could_have_made(admitted, pod)
 
     def _of_latest_revision(self, pods: list[Pod]) -> Pod:
@@ -177,7 +190,7 @@ class Controllers:
 
     def _free_indexes(self, workload: Workload, count: int) -> Iterator[int]:
         if workload.kind is STATEFUL_SET:
-            used = {_ordinal(pod) for pod in workload.pods}
+            used = {ordinal_of(pod) for pod in workload.pods}
         else:
             indexes = (pod.metadata.annotations.get(COMPLETION_INDEX, "") for pod in workload.pods)
             used = {int(index) for index in indexes if index.isdecimal()}
@@ -207,7 +220,7 @@ class Controllers:
         return [(REPLICA_SET, replica_set)]
 
 
-def home_of(pod: Pod) -> str:
+def daemon_node(pod: Pod) -> str:
     """The node that a DaemonSet's pod is on or is meant for."""
     required = pod.rules.required_nodes
     if pod.node_name or required is None:
@@ -226,7 +239,7 @@ def _active(pods: Iterable[Pod]) -> list[Pod]:
     return [pod for pod in pods if not pod.terminating]
 
 
-def _ordinal(pod: Pod) -> int:
+def ordinal_of(pod: Pod) -> int:
     suffix = pod.name.rpartition("-")[2]
     return int(suffix) if suffix.isdecimal() and len(suffix) < 20 else -1
 
@@ -236,7 +249,7 @@ def _created(pod: Pod) -> float:
     return created.timestamp() if created else float("inf")
 
 
-def _least_needed(pods: list[Pod], count: int) -> list[Pod]:
+def _first_to_delete(pods: list[Pod], count: int) -> list[Pod]:
     """Those that go first on scaling down: unplaced, unready, cheap, crowded, then new."""
     neighbours = Counter(pod.node_name for pod in pods)
 

@@ -4,12 +4,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from bayplan._manifests.catalog import CLAIM_TEMPLATE
-from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.manifest import Key, Manifest, blame
-from bayplan._objects import POD, RESOURCE_CLAIM, Fields, Kind, Labels, ObjectMeta, Pod
+from bayplan._manifests.reading.catalog import CLAIM_TEMPLATE
+from bayplan._manifests.reading.inventory import Inventory
+from bayplan._manifests.reading.manifest import Key, Manifest, error_context
+from bayplan._objects import POD, RESOURCE_CLAIM, Fields, Kind, Labels, ObjectMeta, Pod, as_struct
 from bayplan._objects.devices import ClaimSpec, ResourceClaim
-from bayplan._objects.kind import as_struct
 from bayplan._objects.meta import OwnerReference
 from bayplan._objects.podspec import PodResourceClaimStatus
 
@@ -19,20 +18,20 @@ class _Metadata(Fields, frozen=True):
     annotations: Labels = {}
 
 
-class _Pattern(Fields, frozen=True):
+class _TemplateSpec(Fields, frozen=True):
     spec: ClaimSpec
     metadata: _Metadata = _Metadata()
 
 
 class _Template(Fields, frozen=True):
-    spec: _Pattern
+    spec: _TemplateSpec
 
 
-class ClaimMaker:
+class ResourceClaims:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
         self._made: set[Key] = set()
-        self._patterns: dict[Manifest, _Pattern] = {}
+        self._patterns: dict[Manifest, _TemplateSpec] = {}
         for manifest in inventory[CLAIM_TEMPLATE]:
             self._pattern(manifest)  # A bad template is an error even if no pod uses it.
 
@@ -56,13 +55,13 @@ class ClaimMaker:
             pod = replace(pod, status=status)
         return [*made, (POD, pod)]
 
-    def _pattern(self, manifest: Manifest) -> _Pattern:
+    def _pattern(self, manifest: Manifest) -> _TemplateSpec:
         if manifest not in self._patterns:
-            with blame(manifest):
+            with error_context(manifest):
                 self._patterns[manifest] = as_struct(manifest.document(), _Template).spec
         return self._patterns[manifest]
 
-    def _claim(self, pod: Pod, entry: str, pattern: _Pattern) -> ResourceClaim:
+    def _claim(self, pod: Pod, entry: str, pattern: _TemplateSpec) -> ResourceClaim:
         name, uses = f"{pod.name}-{entry}", 1
         given = self._inventory.manifests[RESOURCE_CLAIM]
         while (pod.namespace, name) in self._made or (pod.namespace, name) in given:

@@ -1,15 +1,18 @@
 """ResourceQuota. The API server enforces it, not the scheduler, so going over is a warning."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
-from bayplan._manifests.manifest import Doc
-from bayplan._manifests.pods import copied
-from bayplan._manifests.resources import containers, over_pod, sizes
-from bayplan._objects import Fields, Pod, Requirement
-from bayplan._objects.kind import as_struct
+from bayplan._manifests.admission.resources import containers, pod_total, sizes
+from bayplan._manifests.reading.catalog import RESOURCE_QUOTA
+from bayplan._manifests.reading.inventory import Inventory
+from bayplan._manifests.reading.manifest import Manifest, error_context
+from bayplan._objects import Doc, Fields, Pod, Requirement, as_struct, copied
 from bayplan._objects.quantity import NANO, ResourceList, from_nanos, in_nanos, spelt
 from bayplan._objects.storage import PersistentVolumeClaim
+
+T = TypeVar("T", Pod, PersistentVolumeClaim)
 
 _ALIASES = {
     "cpu": "requests.cpu",
@@ -50,10 +53,33 @@ class _Quota(Fields, frozen=True):
     spec: _Spec = _Spec()
 
 
-def overruns(
+def quota_overruns(
+    inventory: Inventory,
+    old: Iterable[Pod],
+    new: Iterable[Pod],
+    claims: Iterable[PersistentVolumeClaim],
+) -> Iterator[tuple[Manifest, str]]:
+    """Each quota for which the API server would refuse some of the `new` pods, and why."""
+    if not (quotas := inventory[RESOURCE_QUOTA]):
+        return
+    before, after, held = _by_namespace(old), _by_namespace(new), _by_namespace(claims)
+    for quota in quotas:
+        if (home := quota.namespace) in after:
+            with error_context(quota):
+                for why in _overruns(quota.document(), before[home], after[home], held[home]):
+                    yield quota, why
+
+
+def _by_namespace(objects: Iterable[T]) -> defaultdict[str, list[T]]:
+    found = defaultdict(list)
+    for each in objects:
+        found[each.metadata.namespace].append(each)
+    return found
+
+
+def _overruns(
     quota: Doc, old: Sequence[Pod], new: Sequence[Pod], claims: Sequence[PersistentVolumeClaim]
 ) -> Iterator[str]:
-    """Why the API server would refuse some of the `new` pods of the quota's namespace."""
     spec = as_struct(quota, _Quota).spec
     hard = {_canonical(name): size for name, size in in_nanos(spec.hard, "spec.hard").items()}
     scopes = [*map(_Scope, spec.scopes), *spec.scope_selector.match_expressions]
@@ -95,7 +121,7 @@ def _usage(spec: Doc) -> Counter[str]:
     usage = Counter({"pods": NANO})
     overhead = in_nanos(spec.get("overhead", {}), "spec.overhead")
     for field in ("requests", "limits"):
-        for name, size in over_pod(spec, field).items():
+        for name, size in pod_total(spec, field).items():
             usage[f"{field}.{name}"] = size + overhead.get(name, 0)
     return usage
 

@@ -10,10 +10,18 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from bayplan._manifests.admission import PREFERRED, REQUIRED
-from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, JOB, NODE_POOL, WORKLOADS
-from bayplan._manifests.manifest import Doc
-from bayplan._objects import DISRUPTION_BUDGET, NODE, POD, STATEFUL_SET, Kind, nanos
+from bayplan._manifests.reading.catalog import CRON_JOB, DAEMON_SET, JOB, NODE_POOL, WORKLOADS
+from bayplan._objects import (
+    DISRUPTION_BUDGET,
+    NODE,
+    POD,
+    PREFERRED,
+    REQUIRED,
+    STATEFUL_SET,
+    Doc,
+    Kind,
+    nanos,
+)
 from bayplan._objects.quantity import NANO
 
 
@@ -25,7 +33,7 @@ class _Shape:
     complete: bool = False
     """Whether the API has no other fields here."""
     lookalikes: frozenset[str] = frozenset()
-    """Real fields that would pass for slips."""
+    """Real fields that look like a misspelling of one of `fields`."""
 
 
 def _some(plain: str = "", lookalikes: str = "", /, **shaped: _Shape) -> _Shape:
@@ -108,7 +116,7 @@ SHAPES: dict[Kind[Any], _Shape] = dict.fromkeys(
     ),
 }
 
-_HOMES = {
+_RIGHT_PLACES = {
     name: home
     for home, names in {
         "in the pod's spec": _POD_SPEC.fields,
@@ -128,7 +136,7 @@ _HOMES = {
 }
 
 
-def slips(kind: Kind[Any], document: Doc) -> Iterator[str]:
+def field_warnings(kind: Kind[Any], document: Doc) -> Iterator[str]:
     return _walk(document, SHAPES[kind], "") if kind in SHAPES else iter(())
 
 
@@ -139,30 +147,30 @@ def _walk(value: object, shape: _Shape, path: str) -> Iterator[str]:
     elif isinstance(value, dict):
         for name, item in value.items():
             if shape is _SIZES:
-                if advice := _odd_size(name, item):
+                if advice := _unit_advice(name, item):
                     yield f"{path}{name} is {item}, {advice}"
             elif name not in shape.fields:
-                if advice := odd_field(shape, name):
+                if advice := unknown_field_advice(shape, name):
                     yield f"{path}{name} is ignored: {advice}"
             elif inner := shape.fields[name]:
                 yield from _walk(item, inner, f"{path}{name}.")
 
 
 @lru_cache(maxsize=1024)
-def odd_field(shape: _Shape, name: str) -> str:
+def unknown_field_advice(shape: _Shape, name: str) -> str:
     from difflib import get_close_matches
 
     if name in shape.lookalikes:
         return ""
-    if name in _HOMES:
-        return f"it belongs {_HOMES[name]}"
+    if name in _RIGHT_PLACES:
+        return f"it belongs {_RIGHT_PLACES[name]}"
     known = {each.lower(): each for each in shape.fields}
     if close := get_close_matches(name.lower()[:100], known, 1, 0.6 if shape.complete else 0.8):
         return f"did you mean {known[close[0]]}?"
     return f"the fields here are {', '.join(sorted(shape.fields))}" if shape.complete else ""
 
 
-def _odd_size(resource: str, quantity: Any) -> str:
+def _unit_advice(resource: str, quantity: Any) -> str:
     try:
         size, text = nanos(quantity), str(quantity)
     except (ValueError, TypeError):

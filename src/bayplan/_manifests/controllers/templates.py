@@ -6,14 +6,24 @@ from typing import Any
 
 import msgspec
 
-from bayplan._manifests.admission import REQUIRED, merge_label_keys
-from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
-from bayplan._manifests.manifest import Doc, blame, dig
-from bayplan._manifests.pods import Made, PodFactory, copied, digest, owner_reference
-from bayplan._manifests.resources import containers
-from bayplan._manifests.validation import check_pod
-from bayplan._manifests.workload import Workload
-from bayplan._objects import POD, REPLICA_SET, STATEFUL_SET, NodeObject, Pod
+from bayplan._manifests.admission.plugins import merge_label_keys
+from bayplan._manifests.admission.resources import containers
+from bayplan._manifests.admission.validation import check_pod
+from bayplan._manifests.controllers.pod_factory import PodFactory, digest, owner_reference
+from bayplan._manifests.controllers.workload import Workload
+from bayplan._manifests.reading.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
+from bayplan._manifests.reading.manifest import Made, error_context
+from bayplan._objects import (
+    POD,
+    REPLICA_SET,
+    REQUIRED,
+    STATEFUL_SET,
+    Doc,
+    NodeObject,
+    Pod,
+    copied,
+    dig,
+)
 from bayplan._objects.taints import untolerated
 
 TEMPLATE_HASH = "pod-template-hash"
@@ -39,14 +49,14 @@ class Template:
         self.workload, self._factory = workload, factory
         self._about, kind = workload.manifest, workload.kind
         template = copied(workload.spec.template)
-        with blame(self._about, f"{workload.spec_path}.template."):
+        with error_context(self._about, f"{workload.spec_path}.template."):
             check_pod(template)
             if kind is DAEMON_SET:
                 _tolerate_as_daemon(template["spec"])
             factory.admission.admit(template["spec"], workload.namespace, self._about)
         selects = kind not in (JOB, CRON_JOB) or workload.spec.manual_selector
         if selects and not workload.selector.matches(workload.template_labels):
-            with blame(self._about):
+            with error_context(self._about):
                 raise ValueError(f"{workload.spec_path}.selector: does not match the pods' labels")
         self._spec: Doc = template["spec"]
         self._annotations: dict[str, str] = dig(template, "metadata", "annotations") or {}
@@ -63,14 +73,14 @@ class Template:
             self.owner = owner_reference(JOB, f"{workload.name}-next", f"{workload.uid}/next")
         self._probe: Pod | None = None
 
-    def continue_from(self, pod: Pod) -> None:
+    def take_revision_of(self, pod: Pod) -> None:
         """Take the revision of a running pod, so that new pods spread and select as one with it."""
         label = TEMPLATE_HASH if self.workload.kind is DEPLOYMENT else REVISION_HASH
         if pod.metadata.controller and self.workload.kind is not CRON_JOB:
             self.revision = pod.labels.get(label, self.revision)
             self.owner = msgspec.to_builtins(pod.metadata.controller)
 
-    def inject_as_in(self, pod: Pod, made_from: Template) -> None:
+    def copy_injected_containers(self, pod: Pod, made_from: Template) -> None:
         """Add the containers that webhooks gave a running pod, such as a service mesh's proxy."""
         named = {each.get("name") for each in containers(made_from._spec) + containers(self._spec)}
         spec = copied(pod.spec)
@@ -103,13 +113,13 @@ class Template:
 
     def ordinal(self, index: int) -> Made:
         """One pod of a StatefulSet, with those of its claims that do not exist yet."""
-        workload, storage = self.workload, self._factory.storage
+        workload, storage = self.workload, self._factory.volume_claims
         name = f"{workload.name}-{index}"
         pod = self.admitted({POD_NAME: name, POD_INDEX: str(index)})
         made: Made = []
         volumes: dict[str, Any] = {}
         for number, template in enumerate(workload.spec.volume_claim_templates):
-            with blame(self._about, f"spec.volumeClaimTemplates[{number}]."):
+            with error_context(self._about, f"spec.volumeClaimTemplates[{number}]."):
                 if not isinstance(volume := dig(template, "metadata", "name"), str):
                     raise ValueError("metadata.name: must be given")
                 claim = f"{volume}-{name}"
@@ -120,7 +130,7 @@ class Template:
         pod["spec"]["volumes"] = [*volumes.values(), *others]
         return made + self._factory.create(pod, name, self._about)
 
-    def wants(self, node: NodeObject, *, running: bool = False) -> bool:
+    def should_run_on(self, node: NodeObject, *, running: bool = False) -> bool:
         """Whether a DaemonSet starts a pod on the node, or leaves one `running` there."""
         self._probe = probe = self._probe or POD.convert(self.admitted())
         required = probe.rules.required_nodes

@@ -1,0 +1,1 @@
+"""The NodePool format, and the nodes that a pool stands for."""

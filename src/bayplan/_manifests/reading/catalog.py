@@ -1,0 +1,91 @@
+"""The kinds that are read besides the engine's own, and how a document's kind is recognised."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from bayplan._objects import KINDS, REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, Kind
+
+DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
+DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets")
+JOB = Kind("batch/v1", "Job", "jobs")
+CRON_JOB = Kind("batch/v1", "CronJob", "cronjobs")
+LIMIT_RANGE = Kind("v1", "LimitRange", "limitranges")
+RESOURCE_QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
+PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
+RUNTIME_CLASS = Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
+CLAIM_TEMPLATE = Kind("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
+AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+NODE_POOL = Kind("bayplan/v1", "NodePool", "nodepools", namespaced=False)
+
+# With the short names that kubectl has for them.
+WORKLOADS: dict[Kind[Any], str] = {
+    DEPLOYMENT: "deploy",
+    STATEFUL_SET: "sts",
+    DAEMON_SET: "ds",
+    REPLICA_SET: "rs",
+    REPLICATION_CONTROLLER: "rc",
+    JOB: "job",
+    CRON_JOB: "cj",
+}
+_POLICIES = (LIMIT_RANGE, RESOURCE_QUOTA, PRIORITY_CLASS, RUNTIME_CLASS, CLAIM_TEMPLATE)
+
+CLUSTER_KINDS: tuple[Kind[Any], ...] = tuple(dict.fromkeys([*KINDS, *WORKLOADS, *_POLICIES]))
+"""What is worth reading from a live cluster."""
+
+# Earlier versions in which every field that we read has the same place and meaning.
+_SAME_SHAPE = {
+    ("autoscaling/v1", "HorizontalPodAutoscaler"),
+    ("autoscaling/v2beta1", "HorizontalPodAutoscaler"),
+    ("autoscaling/v2beta2", "HorizontalPodAutoscaler"),
+    ("batch/v1beta1", "CronJob"),
+    ("policy/v1beta1", "PodDisruptionBudget"),
+    ("node.k8s.io/v1beta1", "RuntimeClass"),
+    ("scheduling.k8s.io/v1beta1", "PriorityClass"),
+    ("storage.k8s.io/v1beta1", "CSIDriver"),
+    ("storage.k8s.io/v1beta1", "CSIStorageCapacity"),
+    ("storage.k8s.io/v1beta1", "StorageClass"),
+    ("resource.k8s.io/v1beta2", "DeviceClass"),
+    ("resource.k8s.io/v1beta2", "ResourceClaim"),
+    ("resource.k8s.io/v1beta2", "ResourceClaimTemplate"),
+    ("resource.k8s.io/v1beta2", "ResourceSlice"),
+}
+
+
+@lru_cache(maxsize=1024)
+def _misspelt(api_version: str, name: str) -> Kind[Any] | None:
+    from difflib import get_close_matches
+
+    if api_version == NODE_POOL.api_version:
+        return NODE_POOL
+    kinds = {kind.kind: kind for kind in CLUSTER_KINDS if kind.api_version == api_version}
+    return next(map(kinds.get, get_close_matches(name[:100], kinds, 1, 0.85)), None)
+
+
+class Catalog:
+    def __init__(self, extra_kinds: Iterable[Kind[Any]]) -> None:
+        own = (*CLUSTER_KINDS, AUTOSCALER, NODE_POOL)
+        self._kinds = {(kind.api_version, kind.kind): kind for kind in (*extra_kinds, *own)}
+        self._by_name = {kind.kind.lower(): kind for kind in own}
+
+    def find(self, api_version: str, name: str) -> Kind[Any] | None:
+        """None for a kind that has no bearing on scheduling. A near miss is a ValueError."""
+        if kind := self._kinds.get((api_version, name)):
+            return kind
+        if not name:
+            raise ValueError("this is not a Kubernetes object: it has no kind")
+        if not (meant := self._by_name.get(name.lower()) or _misspelt(api_version, name)):
+            return None
+        if (api_version, name) in _SAME_SHAPE:
+            return meant
+        group = api_version.rpartition("/")[0]
+        if "." in group and group != meant.group:  # such as Karpenter's NodePool, Volcano's Job
+            return None
+        raise ValueError(
+            f"apiVersion {api_version!r} and kind {name!r} cannot be read: "
+            f"use {meant.api_version} and {meant.kind}"
+        )
+
+    def canonical(self, kind: Kind[Any]) -> Kind[Any]:
+        """A plugin may declare its own Kind for objects that we read too."""
+        return self._kinds[kind.api_version, kind.kind]
