@@ -1,6 +1,6 @@
 """Where a node stands, by zone and pool, and which pods belong to it."""
 
-from bayplan._manifests.input import MIRROR
+from bayplan._manifests import MIRROR
 from bayplan._objects import ZONE, Labels, Pod
 
 _POOL_LABELS = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bayplan._manifests.rollouts import Rollout, rollouts
+from bayplan._manifests import Rollout
 from bayplan._objects import NODE, POD, RESOURCE_CLAIM, Pod
 
 from .journal import placement
@@ -11,7 +11,7 @@ from .scene import Scene
 
 def stalled_rollouts(given: Scene) -> Iterator[str]:
     """Plays each rolling update step by step, on a scene of its own, and warns of any that stop."""
-    if not (updates := list(rollouts(given.input))):
+    if not (updates := list(given.input.rollouts())):
         return
     scene = given.again()
     api = scene.engine.api

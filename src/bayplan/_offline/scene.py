@@ -4,19 +4,16 @@ import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from time import perf_counter
 from typing import Any, Self
 
 import msgspec
 
 from bayplan import _manifests
-from bayplan._config import Configuration
-from bayplan._config.stock import STOCK
+from bayplan._config import DEFAULT_PLUGINS, Configuration
+from bayplan._documents import Source
 from bayplan._errors import InputError
-from bayplan._manifests.snapshot import gaps
-from bayplan._manifests.successors import successor
+from bayplan._manifests import coverage_warnings
 from bayplan._objects import KINDS, NODE, POD, Kind, Pod
 
 from .blocking import Blocking
@@ -27,7 +24,6 @@ from .journal import Journal
 from .results import Result
 from .whatif import SpareNodes, WhatIf, joined, remove_nodes
 
-Source = str | Path | Mapping[str, Any]
 Cluster = Callable[[Sequence[Kind[Any]]], Iterable[tuple[str, str, bytes]]]
 """Reads a live cluster: the version, kind and JSON of each object of the kinds asked for."""
 Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
@@ -156,7 +152,7 @@ class Scene:
         objects = joined(self.input.objects, added)
         if check:
             self.removal.check(objects[NODE])
-        engine.replacement = partial(successor, self.input)
+        engine.replacement = self.input.replacement
         engine.api.load(objects)
         self.wait(engine.catch_up())
         gone = [n for n in objects[NODE] if n in self.removal or n.name in without_nodes]
@@ -167,9 +163,9 @@ class Scene:
     def _gaps(self) -> Iterator[str]:
         if (coverage := self.input.coverage) is None:
             return
-        yield from gaps(coverage, self._wanted, self.input.objects[POD])
+        yield from coverage_warnings(coverage, self._wanted, self.input.objects[POD])
         names = {name for profile in self.configuration.profiles for name in profile.plugins}
-        if not self._live and (names - set(STOCK) or self.configuration.extenders):
+        if not self._live and (names - set(DEFAULT_PLUGINS) or self.configuration.extenders):
             yield (
                 "a snapshot keeps only the fields and annotations that the stock plugins read, so "
                 "a plugin or extender that reads others may decide otherwise on the cluster"

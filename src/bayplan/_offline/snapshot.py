@@ -7,11 +7,15 @@ import msgspec
 
 from bayplan._config import Configuration
 from bayplan._documents import Entry, read_entries
-from bayplan._manifests import CLUSTER_KINDS
-from bayplan._manifests.catalog import Catalog
-from bayplan._manifests.manifest import blame
-from bayplan._manifests.snapshot import SNAPSHOT, Snapshot, gaps
-from bayplan._manifests.trimming import Trimmer
+from bayplan._manifests import (
+    CLUSTER_KINDS,
+    SNAPSHOT,
+    Catalog,
+    Snapshot,
+    Trimmer,
+    coverage_warnings,
+    error_context,
+)
 from bayplan._objects import POD, Kind, Pod
 from bayplan._objects.kind import as_struct
 
@@ -36,10 +40,12 @@ def snapshot_lines(
     claimants: list[Pod] = []
     opening = b'{"apiVersion":"v1","kind":"List","items":[\n'
     for entry in _entries(cluster, kinds, files, warn):
-        with blame(entry.place):
+        with error_context(entry.place):
             document = msgspec.json.decode(entry.json)
             if (entry.api_version, entry.kind) == (SNAPSHOT.api_version, SNAPSHOT.kind):
-                for gap in gaps(as_struct(document, Snapshot).status, wanted, claimants):
+                for gap in coverage_warnings(
+                    as_struct(document, Snapshot).status, wanted, claimants
+                ):
                     warn(gap)
                 kept = {"apiVersion": entry.api_version, "kind": entry.kind} | document
             elif kind := catalog.find(entry.api_version, entry.kind):

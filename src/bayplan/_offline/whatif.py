@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bayplan._errors import InputError
-from bayplan._manifests import Input, Made
-from bayplan._manifests.controllers import home_of
-from bayplan._manifests.limits import MAX_POOL_NODES
+from bayplan._manifests import MAX_POOL_NODES, Input, Made, daemon_node
 from bayplan._objects import HOSTNAME, NODE, POD, STATEFUL_SET, Kind, NodeObject, Pod
 from bayplan._wording import counted, some
 
@@ -65,7 +63,8 @@ def pods_of(engine: Engine, nodes: Collection[str]) -> list[Pod]:
     return [
         pod
         for pod in engine.api.objects[POD].values()
-        if (pod.node_name or (stays_with_node(pod) and home_of(pod))) in nodes and not pod.finished
+        if (pod.node_name or (stays_with_node(pod) and daemon_node(pod))) in nodes
+        and not pod.finished
     ]
 
 

@@ -8,11 +8,8 @@ import numpy as np
 
 from bayplan._cluster import Mask
 from bayplan._errors import InputError
-from bayplan._framework import Cycle, SchedulingError
-from bayplan._manifests import Workload
-from bayplan._manifests.catalog import DAEMON_SET
-from bayplan._manifests.limits import MAX_MADE_PODS
-from bayplan._manifests.policies import quota_overruns
+from bayplan._framework import SchedulingError
+from bayplan._manifests import DAEMON_SET, MAX_MADE_PODS, Workload
 from bayplan._objects import POD, VOLUME_CLAIM, Pod
 from bayplan._objects.storage import PersistentVolumeClaim
 from bayplan._offline.explain.subjects import subject_named
@@ -20,7 +17,7 @@ from bayplan._offline.journal import pending_pods, placement
 from bayplan._offline.layout import stays_with_node
 from bayplan._offline.results import Record
 from bayplan._offline.scene import Scene
-from bayplan._plugins.volumes.claims import named_claims
+from bayplan._plugins import named_claims
 from bayplan._wording import counted, some
 
 from .peaceful import without_preemption
@@ -139,7 +136,7 @@ def _within_quota(
     def overrun(count: int) -> str:
         new = [pod for pod, _ in placed[:count]]
         made = [claim for _, own in placed[:count] for claim in own]
-        return next((why for _, why in quota_overruns(scene.input, pods, new, claims + made)), "")
+        return next((why for _, why in scene.input.quota_overruns(pods, new, claims + made)), "")
 
     if not overrun(len(placed)):
         return len(placed), ""
@@ -154,7 +151,7 @@ def _limits(
     if (profile := scheduler.profiles.get(pod.spec.scheduler_name)) is None:
         return (), ()
     try:
-        verdict = scene.wait(scheduler.judge(profile, Cycle(pod, dry_run=True))).verdict
+        verdict = scene.wait(scheduler.dry_run(profile, pod)).diagnosis
     except SchedulingError:  # The pod's own message tells of it.
         return (), ()
     suited = verdict.resolvable | np.array([node.name in used for node in verdict.nodes], np.bool_)

@@ -3,9 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from bayplan._manifests.controllers import home_of
-from bayplan._manifests.limits import MAX_POOL_NODES
-from bayplan._manifests.nodepool import POOL_LABEL
+from bayplan._manifests import MAX_POOL_NODES, POOL_LABEL, daemon_node
 from bayplan._objects import NODE, POD, Pod
 from bayplan._offline.journal import pending_pods, placement
 from bayplan._offline.layout import stays_with_node
@@ -100,7 +98,9 @@ class _Sizer:
                 allocatable.update(use.allocatable)
                 requested.update(use.requested)
         pending = pending_pods(scene.engine)
-        others = [pod for pod in pending if not (stays_with_node(pod) and home_of(pod) in members)]
+        others = [
+            pod for pod in pending if not (stays_with_node(pod) and daemon_node(pod) in members)
+        ]
         size = PoolSize(
             self._pool,
             count,

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from bayplan._cluster import SelectorIndex
-from bayplan._manifests.controllers import is_ready
-from bayplan._manifests.policies import recounted
+from bayplan._manifests import is_ready
 from bayplan._objects import DISRUPTION_BUDGET, Pod
 from bayplan._objects.groups import PodDisruptionBudget
 from bayplan._objects.podspec import PodStatus
@@ -101,6 +100,6 @@ def _budgets(
         if key in known:
             yield known[key], covered
         elif stale or any(map(is_changed, pods)):
-            yield recounted(loaded, budget, started(pods)), covered
+            yield loaded.recounted(budget, started(pods)), covered
         else:  # The real controller knows more: custom resources' replica counts, for one.
             yield budget, covered

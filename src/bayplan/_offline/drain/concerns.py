@@ -4,16 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cache, partial
 
-from bayplan._manifests import Workload
-from bayplan._manifests.catalog import JOB, WORKLOADS
-from bayplan._manifests.controllers import is_ready
-from bayplan._manifests.manifest import dig
-from bayplan._manifests.policies import quota_overruns
-from bayplan._objects import NODE, VOLUME, VOLUME_CLAIM, Pod
+from bayplan._manifests import JOB, WORKLOADS, Workload, is_ready
+from bayplan._objects import NODE, VOLUME, VOLUME_CLAIM, Pod, dig
 from bayplan._objects.quantity import spelt
 from bayplan._offline.explain import Explainer
-from bayplan._plugins.volumes.claims import named_claims
-from bayplan._plugins.volumes.reach import volume_reach
+from bayplan._plugins import named_claims, volume_node_affinity
 from bayplan._wording import some
 
 from .answer import Concern, Reason
@@ -96,7 +91,7 @@ def _pinned(rehearsal: Rehearsal, *, stuck: bool) -> _Found:
             volume = claim and api.find(VOLUME, claim.spec.volume_name)
             if not (volume and volume.spec.node_affinity.required):
                 continue
-            if (count := in_reach(reach := volume_reach(volume))) < max(len(others), 1):
+            if (count := in_reach(reach := volume_node_affinity(volume))) < max(len(others), 1):
                 left = f"{count:,} of the other nodes" if count else "no other node"
                 message = f"volume {volume.metadata.name} of claim {name} is tied to {reach}"
                 yield "PinnedVolume", f"{message}, so {left} can reach it", pod.key
@@ -113,7 +108,7 @@ def _over_quota(rehearsal: Rehearsal) -> _Found:
     evicted = set(rehearsal.evicted)
     kept = [pod for pod in rehearsal.before if pod not in evicted]
     new = list(rehearsal.successors.values())
-    for namespace, why in quota_overruns(rehearsal.scene.input, kept, new, ()):
+    for namespace, why in rehearsal.scene.input.quota_overruns(kept, new, ()):
         for pod in rehearsal.successors:
             if pod.namespace == namespace:
                 yield "Quota", why, pod.key

@@ -8,7 +8,7 @@ from bayplan._errors import InputError
 from bayplan._objects import DISRUPTION_BUDGET, NODE, Pod
 from bayplan._offline.choosing import NodeChoice
 from bayplan._offline.scene import Scene
-from bayplan._plugins.volumes.claims import all_claims
+from bayplan._plugins import all_claims
 from bayplan._wording import counted
 
 from . import budgets, concerns

@@ -11,9 +11,12 @@ from bayplan._objects.podspec import Affinity, PodAffinityTerm
 from bayplan._objects.quantity import NANO, amount, spelt
 from bayplan._objects.selectors import NodeSelectorTerm, compile_selector
 from bayplan._objects.taints import untolerated
-from bayplan._plugins.affinity import AFFINITY, ANTI_AFFINITY
-from bayplan._plugins.node_affinity import OWN
-from bayplan._plugins.unschedulable import CORDON
+from bayplan._plugins import (
+    AFFINITY_NOT_MATCHED,
+    ANTI_AFFINITY_NOT_MATCHED,
+    NODE_AFFINITY_NOT_MATCHED,
+    UNSCHEDULABLE_TAINT,
+)
 
 from ..documents import Document
 from .survey import Cause
@@ -81,14 +84,14 @@ def _ask_for_less(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
 def _uncordon(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
     def uncordon(document: Document) -> None:
         document["spec"]["unschedulable"] = False
-        _untaint(CORDON, document)
+        _untaint(UNSCHEDULABLE_TAINT, document)
 
     yield [Change(f"uncordon {node.name}", "cordon", uncordon, on_node=True)]
 
 
 def _answer_taints(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
     for taint in untolerated(node.taints, pod.spec.tolerations):
-        if taint == CORDON:
+        if taint == UNSCHEDULABLE_TAINT:
             yield from _uncordon(pod, node, reason)
         elif taint.effect == "PreferNoSchedule":
             continue
@@ -112,7 +115,7 @@ def _tolerate(taint: Taint, document: Document) -> None:
 
 
 def _loosen_selectors(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
-    if reason != OWN:
+    if reason != NODE_AFFINITY_NOT_MATCHED:
         return
     for key, value in pod.spec.node_selector.items():
         if node.labels.get(key) != value:
@@ -166,9 +169,9 @@ def _give_up_ports(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
 
 def _soften_affinity(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
     affinity = pod.spec.affinity or Affinity()
-    if reason == AFFINITY:
+    if reason == AFFINITY_NOT_MATCHED:
         field, what, terms = "podAffinity", "affinity", affinity.pod_affinity.required
-    elif reason == ANTI_AFFINITY:
+    elif reason == ANTI_AFFINITY_NOT_MATCHED:
         field, what, terms = "podAntiAffinity", "anti-affinity", affinity.pod_anti_affinity.required
     else:
         return

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from bayplan._errors import InputError
 from bayplan._framework.hooks import is_built_in
 from bayplan._objects import Pod
-from bayplan._scheduler import Finding, Scheduler
+from bayplan._scheduler import Scheduler, ScheduleResult
 from bayplan._wording import counted
 
 from .fixes import find_fixes
@@ -55,7 +55,7 @@ class Explainer:
                 return replace(self._replicas[fate], name=pod.name)
             spare = self._brief is None or (not answer.fits and self._in_full < self._brief)
             table = None
-            if (alone or spare) and survey.profile and isinstance(found, Finding):
+            if (alone or spare) and survey.profile and isinstance(found, ScheduleResult):
                 table = ScoreTable(found, survey.profile)
             answer = replace(answer, nodes=self._verdicts(table))
             if pod.metadata.controller:
@@ -71,7 +71,11 @@ class Explainer:
         return tuple(_verdict(table, node.name) for node in self._trials.nodes)
 
     async def _elaborate(
-        self, answer: Explanation, found: Finding | str, survey: Survey, table: ScoreTable | None
+        self,
+        answer: Explanation,
+        found: ScheduleResult | str,
+        survey: Survey,
+        table: ScoreTable | None,
     ) -> Explanation:
         answer = replace(
             answer,
@@ -121,7 +125,7 @@ def _verdict(table: ScoreTable | None, name: str) -> NodeVerdict:
     return table.verdict(name) if table and name in table.index_of else NodeVerdict(name, False)
 
 
-def _outline(pod: Pod, found: Finding | str, survey: Survey) -> Explanation:
+def _outline(pod: Pod, found: ScheduleResult | str, survey: Survey) -> Explanation:
     owner = pod.metadata.controller
     answer = Explanation(
         pod.namespace,
@@ -146,9 +150,9 @@ def _outline(pod: Pod, found: Finding | str, survey: Survey) -> Explanation:
     return replace(answer, preemption=Preemption(nomination.node, tuple(victims), broken, victims))
 
 
-def _digest(answer: Explanation, found: Finding | str, survey: Survey) -> bytes:
+def _digest(answer: Explanation, found: ScheduleResult | str, survey: Survey) -> bytes:
     """Of the verdict on every node."""
-    scores = found.scores if isinstance(found, Finding) else ()
+    scores = found.scores if isinstance(found, ScheduleResult) else ()
     told = answer.best, answer.preemption, survey.refusals, list(survey.blocked)
     digest = blake2b(msgspec.msgpack.encode(told))
     for column in (*survey.blocked.values(), *(column for _, column in scores)):
@@ -156,7 +160,7 @@ def _digest(answer: Explanation, found: Finding | str, survey: Survey) -> bytes:
     return digest.digest()
 
 
-def _no_preemption(found: Finding | str, survey: Survey) -> str:
+def _no_preemption(found: ScheduleResult | str, survey: Survey) -> str:
     if isinstance(found, str) or not found.message or not len(survey.nodes):
         return ""
     if found.nomination and found.nomination.node:

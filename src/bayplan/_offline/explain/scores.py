@@ -8,13 +8,13 @@ from bayplan._cluster import Node
 from bayplan._framework.profile import Profile
 from bayplan._objects import Pod
 from bayplan._objects.taints import untolerated
-from bayplan._scheduler import Finding
+from bayplan._scheduler import ScheduleResult
 
 from .records import Difference, NodeVerdict
 
 
 class ScoreTable:
-    def __init__(self, found: Finding, profile: Profile) -> None:
+    def __init__(self, found: ScheduleResult, profile: Profile) -> None:
         size = len(found.feasible)
         self._found = found
         self.index_of = {node.name: index for index, node in enumerate(found.feasible)}

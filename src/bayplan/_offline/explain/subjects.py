@@ -6,8 +6,7 @@ from difflib import get_close_matches
 import msgspec
 
 from bayplan._errors import InputError
-from bayplan._manifests import Input, Workload
-from bayplan._manifests.catalog import WORKLOADS
+from bayplan._manifests import WORKLOADS, Input, Workload
 from bayplan._objects import POD, Pod
 from bayplan._objects.podspec import Volume
 from bayplan._wording import some

@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bayplan._cluster import Floats, Mask, Node
-from bayplan._framework import Cycle, Only, PluginError, Verdict
+from bayplan._framework import Cycle, Diagnosis, Only, PluginError
 from bayplan._framework.profile import Narrowing, Profile
 from bayplan._objects import Pod
-from bayplan._scheduler import Finding
-from bayplan._scheduler.scheduler import unsupported
+from bayplan._scheduler import ScheduleResult, unsupported
 
 from ..layout import pool_of, zone_of
 from .records import Blocker, NodeGroup, Obstacle
@@ -36,7 +35,7 @@ class Group(NamedTuple):
 class Survey:
     """It holds while the cluster is as it was when the survey was made."""
 
-    def __init__(self, trials: Trials, pod: Pod, found: Finding | str) -> None:
+    def __init__(self, trials: Trials, pod: Pod, found: ScheduleResult | str) -> None:
         self.pod, self.nodes, self.cycle = pod, trials.nodes, Cycle(pod, dry_run=True)
         self.profile = trials.profile(pod)
         self._nominations = trials.scheduler.nominations
@@ -47,8 +46,10 @@ class Survey:
         self.notes: list[str] = []
         self._choosy = {"NodeAffinity"}
         answered = self._ask(self.profile) if self.profile and len(self.nodes) else set()
-        if isinstance(found, Finding):  # Extenders, and plugins that broke when asked about all
-            self._take(found.verdict, but=answered)
+        if isinstance(
+            found, ScheduleResult
+        ):  # Extenders, and plugins that broke when asked about all
+            self._take(found.diagnosis, but=answered)
         if isinstance(found, str) and all(found != each.reason for each in self.refusals):
             self.refusals.insert(0, Cause("", found))
         if (reason := unsupported(pod)) and reason != found:
@@ -125,7 +126,7 @@ class Survey:
         narrowed: dict[str, Mask] = {}
         for plugin, answer in profile.objections(self.cycle, self.nodes):
             if isinstance(answer, Only):
-                narrowed[plugin] = ~self.nodes.named(answer.nodes)
+                narrowed[plugin] = ~self.nodes.named(answer.names)
             elif isinstance(answer, PluginError):
                 self.refusals.append(Cause("", str(answer)))
             elif all(answer.reason != each.reason for each in self.refusals):
@@ -149,7 +150,7 @@ class Survey:
                 self.blocked[Cause(plugin, Narrowing(frozenset(), (plugin,)).reason)] = outside
         return answered
 
-    def _take(self, verdict: Verdict, but: Collection[str] = ()) -> None:
+    def _take(self, verdict: Diagnosis, but: Collection[str] = ()) -> None:
         for each in verdict.rejections:
             echoes = any(each.reason.endswith(refusal.reason) for refusal in self.refusals)
             if not (echoes or each.plugin in but):
@@ -158,7 +159,7 @@ class Survey:
                 lasting = each.where & np.logical_not(each.resolvable)
                 self.stubborn |= self._widened(verdict, lasting)
 
-    def _widened(self, verdict: Verdict, where: Mask) -> Mask:
+    def _widened(self, verdict: Diagnosis, where: Mask) -> Mask:
         if len(where) == len(self.nodes):
             return where
         return self.nodes.named(node.name for node in verdict.nodes.take(where))

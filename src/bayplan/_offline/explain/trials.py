@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from bayplan._cluster import Nodes
-from bayplan._framework import Cycle, SchedulingError
+from bayplan._framework import SchedulingError
 from bayplan._framework.profile import Profile
 from bayplan._objects import NODE, POD, Kind, NodeObject, Pod
-from bayplan._scheduler import Finding, Scheduler
-from bayplan._scheduler.scheduler import unsupported
+from bayplan._scheduler import Scheduler, ScheduleResult, unsupported
 
 from ..documents import Document, document_of
 from ..journal import no_profile
@@ -23,7 +22,7 @@ class Trials:
     def profile(self, pod: Pod) -> Profile | None:
         return self.scheduler.profiles.get(pod.spec.scheduler_name)
 
-    async def judge(self, pod: Pod) -> Finding | str:
+    async def judge(self, pod: Pod) -> ScheduleResult | str:
         """What a cycle finds or, if none runs to its end, why not."""
         if (profile := self.profile(pod)) is None:
             return no_profile(pod)
@@ -33,7 +32,7 @@ class Trials:
             gate = profile.pre_enqueue(pod)
             if reason := gate.reason if gate else unsupported(pod):
                 return reason
-            return await self.scheduler.judge(profile, Cycle(pod, dry_run=True))
+            return await self.scheduler.dry_run(profile, pod)
         except SchedulingError as error:
             self.scheduler.trace(pod, error)
             return str(error)
