@@ -10,7 +10,7 @@ import pytest
 
 from bayplan._manifests import CLUSTER_KINDS, load
 from bayplan._manifests.checks.fields import SHAPES, unknown_field_advice
-from bayplan._objects import DISRUPTION_BUDGET, POD, REPLICA_SET, VOLUME_CLAIM, nanos
+from bayplan._objects import DISRUPTION_BUDGET, NAMESPACE, POD, REPLICA_SET, VOLUME_CLAIM, nanos
 from tests.manifests.builders import (
     PREFERRED,
     REQUIRED,
@@ -231,10 +231,11 @@ def test_no_real_kind_passes_for_a_misspelt_one(real):
     kinds = [obj(r.kind, "x") | {"apiVersion": r.api_version} for r in real.plane.resources()]
     read = {kind.kind for kind in CLUSTER_KINDS} | {"HorizontalPodAutoscaler"}
     others = [each for each in kinds if each["kind"] not in read]
-    assert load(others).passed_over.total() == len(others) > 20
+    assert len(others) > 20
+    assert not any(found for kind, found in load(others).objects.items() if kind is not NAMESPACE)
 
 
-def test_no_real_field_passes_for_a_slip(real):
+def test_no_real_field_passes_for_a_misspelt_one(real):
     def check(shape, schema, schemas):
         while "properties" not in schema:
             if "additionalProperties" in schema:

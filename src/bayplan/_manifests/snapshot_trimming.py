@@ -113,7 +113,7 @@ def _metadata() -> Doc:
 
 
 def _claim() -> Doc:
-    return merged(_read_by(VOLUME_CLAIM._struct), _metadata())
+    return merged(_read_by(VOLUME_CLAIM.struct), _metadata())
 
 
 @cache
@@ -128,7 +128,7 @@ def _pod() -> Doc:
         "initContainers": container,
         "volumes": {"ephemeral": {"volumeClaimTemplate": _claim()}, "hostPath": _keep("path")},
     }
-    return merged(_read_by(POD._struct), _metadata() | {"spec": more})
+    return merged(_read_by(POD.struct), _metadata() | {"spec": more})
 
 
 def _workload() -> Doc:
@@ -146,7 +146,7 @@ def _workload() -> Doc:
 def _shapes() -> dict[Kind[Any], Shape]:
     # The kinds without a struct are policies: numbers, selectors and tolerations.
     policy = _keep("spec status value globalDefault preemptionPolicy overhead scheduling")
-    shapes = {k: (_read_by(k._struct) or policy) | _metadata() for k in (*CLUSTER_KINDS, NODE_POOL)}
+    shapes = {k: (_read_by(k.struct) or policy) | _metadata() for k in (*CLUSTER_KINDS, NODE_POOL)}
     conditions = {"status": {"conditions": _keep("type status reason")}}
     claim_template = _metadata() | {"spec": _metadata() | {"spec": _read_by(ClaimSpec)}}
     return {

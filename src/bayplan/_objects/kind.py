@@ -17,7 +17,10 @@ _JSON_TYPES: dict[type, str] = {dict: "object", list: "array"}
 
 
 class Kind(Generic[T]):
-    """Objects decode as `Object`, or as `struct`, which must have a `metadata: ObjectMeta`."""
+    """Objects decode as `Object`, or as `struct`, which must have a `metadata: ObjectMeta`.
+
+    The constructor's arguments are public, as attributes too. The methods are internal.
+    """
 
     @overload
     def __init__(
@@ -27,17 +30,6 @@ class Kind(Generic[T]):
     def __init__(
         self, api_version: str, kind: str, plural: str, struct: type[T], *, namespaced: bool = True
     ) -> None: ...
-    @overload
-    def __init__(
-        self,
-        api_version: str,
-        kind: str,
-        plural: str,
-        struct: type[Any],
-        *,
-        namespaced: bool = True,
-        finish: Callable[[Any, bytes | None], T],
-    ) -> None: ...
     def __init__(
         self,
         api_version: str,
@@ -46,11 +38,9 @@ class Kind(Generic[T]):
         struct: type[Any] | None = None,
         *,
         namespaced: bool = True,
-        finish: Callable[[Any, bytes | None], T] | None = None,
     ) -> None:
         self.api_version, self.kind, self.plural = api_version, kind, plural
-        self.namespaced = namespaced
-        self._struct, self._finish = struct, finish
+        self.struct, self.namespaced = struct, namespaced
         self._decoder: msgspec.json.Decoder[Any] | None = None
 
     @property
@@ -60,10 +50,10 @@ class Kind(Generic[T]):
     def decode(self, raw: Json, whole: bool = False) -> T:
         """Raises ValueError, naming the field. With `whole`, pods and nodes keep their JSON."""
         try:
-            if self._struct is not None:
-                self._decoder = self._decoder or msgspec.json.Decoder(self._struct)
+            if self.struct is not None:
+                self._decoder = self._decoder or msgspec.json.Decoder(self.struct)
                 try:
-                    return self._finished(self._decoder.decode(raw), bytes(raw) if whole else None)
+                    return self._build(self._decoder.decode(raw), bytes(raw) if whole else None)
                 except msgspec.ValidationError:
                     pass  # Probably a null, which `convert` allows for.
             return self.convert(msgspec.json.decode(raw, type=dict[str, Any]), whole)
@@ -72,18 +62,37 @@ class Kind(Generic[T]):
 
     def convert(self, document: Mapping[str, Any], whole: bool = False) -> T:
         """As `decode`, from plain Python values."""
-        if self._struct is None:
+        if self.struct is None:
             named = as_struct({"metadata": document.get("metadata")}, Named)
-            return self._finished(Object(named.metadata, document), None)
+            return self._build(Object(metadata=named.metadata, body=document), None)
         raw = msgspec.json.encode(document) if whole else None
-        return self._finished(as_struct(document, self._struct), raw)
+        return self._build(as_struct(document, self.struct), raw)
 
-    def _finished(self, fields: Any, raw: bytes | None) -> T:
-        finished: T = self._finish(fields, raw) if self._finish else fields
-        return finished
+    def _build(self, fields: Any, raw: bytes | None) -> T:
+        built: T = fields
+        return built
 
     def __repr__(self) -> str:
         return self.kind
+
+
+class BuiltKind(Kind[T]):
+    """For pods and nodes, whose decoded fields are worked into a class of their own."""
+
+    def __init__(
+        self,
+        kind: str,
+        plural: str,
+        struct: type[Any],
+        build: Callable[[Any, bytes | None], T],
+        *,
+        namespaced: bool = True,
+    ) -> None:
+        super().__init__("v1", kind, plural, struct, namespaced=namespaced)
+        self._builder = build
+
+    def _build(self, fields: Any, raw: bytes | None) -> T:
+        return self._builder(fields, raw)
 
 
 def as_struct(value: Any, struct: type[T]) -> T:

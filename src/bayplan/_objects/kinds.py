@@ -4,10 +4,10 @@ from typing import Any
 
 from .devices import DeviceClass, ResourceClaim, ResourceSlice
 from .groups import LabelGroup, PodDisruptionBudget, SelectorGroup
-from .kind import Kind
+from .kind import BuiltKind, Kind
 from .meta import Named
-from .node import NodeFields, NodeObject
-from .pod import Pod, PodFields
+from .node import NodeFields, NodeObject, build_node
+from .pod import Pod, PodFields, build_pod
 from .storage import (
     CsiDriver,
     CsiNode,
@@ -18,8 +18,8 @@ from .storage import (
     VolumeAttachment,
 )
 
-POD = Kind("v1", "Pod", "pods", PodFields, finish=Pod.of)
-NODE = Kind("v1", "Node", "nodes", NodeFields, namespaced=False, finish=NodeObject.of)
+POD: Kind[Pod] = BuiltKind("Pod", "pods", PodFields, build_pod)
+NODE: Kind[NodeObject] = BuiltKind("Node", "nodes", NodeFields, build_node, namespaced=False)
 NAMESPACE = Kind("v1", "Namespace", "namespaces", Named, namespaced=False)
 SERVICE = Kind("v1", "Service", "services", LabelGroup)
 REPLICATION_CONTROLLER = Kind("v1", "ReplicationController", "replicationcontrollers", LabelGroup)

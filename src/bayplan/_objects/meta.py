@@ -32,7 +32,9 @@ class OwnerReference(Fields, frozen=True):
     controller: bool = False
 
 
-class ObjectMeta(Fields, frozen=True):
+class ObjectMeta(Fields, frozen=True, kw_only=True):
+    """The API's fields, in snake_case. More may be added."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -64,11 +66,12 @@ class Named(Fields, frozen=True):
     metadata: ObjectMeta
 
 
-class Object(Fields, frozen=True):
-    """An object of a kind that has no struct here, such as a custom resource."""
+class Object(Fields, frozen=True, kw_only=True):
+    """An object of a kind that has no struct, such as a custom resource. Read it as a dict."""
 
     metadata: ObjectMeta
     body: Mapping[str, Any]
+    """The whole object as plain data."""
 
     def __getitem__(self, field: str) -> Any:
         return self.body[field]

@@ -35,7 +35,9 @@ class NodeFields(Fields, frozen=True):
     status: NodeStatus = NodeStatus()
 
 
-class NodeObject(msgspec.Struct, frozen=True, eq=False, gc=False):
+class NodeObject(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
+    """A node, read-only. The scheduler makes these: the constructor and `raw` are internal."""
+
     name: str
     labels: Labels
     taints: tuple[Taint, ...]
@@ -45,26 +47,7 @@ class NodeObject(msgspec.Struct, frozen=True, eq=False, gc=False):
     """Size in bytes, by image name."""
     metadata: ObjectMeta
     raw: bytes | None = None
-
-    @staticmethod
-    def of(fields: NodeFields, raw: bytes | None = None) -> NodeObject:
-        meta, status = fields.metadata, fields.status
-        if status.allocatable is None:
-            sizes = in_nanos(status.capacity, "status.capacity")
-        else:
-            sizes = in_nanos(status.allocatable, "status.allocatable")
-        # Thousands of nodes list the same long names.
-        images = {sys.intern(name): i.size_bytes for i in status.images for name in i.names}
-        return NodeObject(
-            meta.name,
-            MappingProxyType(meta.labels),
-            fields.spec.taints,
-            fields.spec.unschedulable,
-            MappingProxyType({name: from_nanos(name, size) for name, size in sizes.items()}),
-            MappingProxyType(images),
-            meta,
-            raw,
-        )
+    """Internal: its JSON, if whole nodes are kept. Plugins call `Node.whole`."""
 
     def schedules_like(self, other: NodeObject) -> bool:
         """Whether the two differ only in what scheduling never reads, such as a heartbeat."""
@@ -80,3 +63,25 @@ class NodeObject(msgspec.Struct, frozen=True, eq=False, gc=False):
 
     def __repr__(self) -> str:
         return f"<NodeObject {self.name}>"
+
+
+def build_node(fields: NodeFields, raw: bytes | None) -> NodeObject:
+    meta, status = fields.metadata, fields.status
+    if status.allocatable is None:
+        sizes = in_nanos(status.capacity, "status.capacity")
+    else:
+        sizes = in_nanos(status.allocatable, "status.allocatable")
+    # Thousands of nodes list the same long names.
+    images = {sys.intern(name): i.size_bytes for i in status.images for name in i.names}
+    return NodeObject(
+        name=meta.name,
+        labels=MappingProxyType(meta.labels),
+        taints=fields.spec.taints,
+        unschedulable=fields.spec.unschedulable,
+        allocatable=MappingProxyType(
+            {name: from_nanos(name, size) for name, size in sizes.items()}
+        ),
+        images=MappingProxyType(images),
+        metadata=meta,
+        raw=raw,
+    )

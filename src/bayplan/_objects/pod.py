@@ -18,7 +18,8 @@ _SHARED_LIMIT = 4096
 _NO_RULES = Rules()
 _demands: dict[bytes, Demand] = {}
 _rules: dict[bytes, Rules] = {}
-_elders: dict[tuple[str, str], Pod] = {}
+_pod_by_owner: dict[tuple[str, str], Pod] = {}
+"""One pod of each controller, whose parts its siblings can share."""
 _fingerprint = msgspec.msgpack.Encoder().encode
 
 
@@ -28,7 +29,9 @@ class PodFields(Fields, frozen=True):
     status: PodStatus = PodStatus()
 
 
-class Pod(msgspec.Struct, frozen=True, eq=False, gc=False):
+class Pod(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
+    """A pod, read-only. The scheduler makes these: the constructor, `raw` and `on` are internal."""
+
     name: str
     namespace: str
     uid: str
@@ -43,42 +46,7 @@ class Pod(msgspec.Struct, frozen=True, eq=False, gc=False):
     spec: PodSpec
     status: PodStatus
     raw: bytes | None = None
-
-    @staticmethod
-    def of(fields: PodFields, raw: bytes | None = None) -> Pod:
-        meta, spec, status = fields.metadata, fields.spec, fields.status
-        namespace = meta.namespace or "default"
-        family = (namespace, meta.owner_references[0].uid) if meta.owner_references else None
-        elder = _elders.get(family) if family else None
-        alike = _like(elder, fields) if elder else None
-        if elder and alike:
-            meta, spec, status = alike
-            namespace = elder.namespace
-            demand = elder.demand
-            same_rules = spec.affinity is elder.spec.affinity
-            rules = elder.rules if same_rules else _shared_rules(spec, namespace)
-        else:
-            demand, rules = _shared_demand(spec, status), _shared_rules(spec, namespace)
-        pod = Pod(
-            meta.name,
-            namespace,
-            meta.uid or f"{namespace}/{meta.name}",
-            MappingProxyType(meta.labels),
-            spec.priority,
-            spec.node_name,
-            meta.deletion_timestamp is not None,
-            demand,
-            rules,
-            meta,
-            spec,
-            status,
-            raw,
-        )
-        if family and not alike:
-            if len(_elders) >= _SHARED_LIMIT:
-                _elders.clear()
-            _elders[family] = pod
-        return pod
+    """Internal: its JSON, if whole pods are kept. Plugins call `whole`."""
 
     @property
     def key(self) -> str:
@@ -101,7 +69,7 @@ class Pod(msgspec.Struct, frozen=True, eq=False, gc=False):
         return self.demand.asked.get(resource, 0)
 
     def on(self, node_name: str) -> Pod:
-        """This pod on another node, or with "" on none."""
+        """Internal: this pod on another node, or with "" on none."""
         return replace(self, node_name=node_name)
 
     def whole(self) -> dict[str, Any]:
@@ -114,15 +82,51 @@ class Pod(msgspec.Struct, frozen=True, eq=False, gc=False):
         return f"<Pod {self.key}>"
 
 
-def _like(elder: Pod, fields: PodFields) -> tuple[ObjectMeta, PodSpec, PodStatus] | None:
+def build_pod(fields: PodFields, raw: bytes | None) -> Pod:
+    meta, spec, status = fields.metadata, fields.spec, fields.status
+    namespace = meta.namespace or "default"
+    owner = (namespace, meta.owner_references[0].uid) if meta.owner_references else None
+    sibling = _pod_by_owner.get(owner) if owner else None
+    shared = _sharing_parts(sibling, fields) if sibling else None
+    if sibling and shared:
+        meta, spec, status = shared
+        namespace = sibling.namespace
+        demand = sibling.demand
+        same_rules = spec.affinity is sibling.spec.affinity
+        rules = sibling.rules if same_rules else _shared_rules(spec, namespace)
+    else:
+        demand, rules = _shared_demand(spec, status), _shared_rules(spec, namespace)
+    pod = Pod(
+        name=meta.name,
+        namespace=namespace,
+        uid=meta.uid or f"{namespace}/{meta.name}",
+        labels=MappingProxyType(meta.labels),
+        priority=spec.priority,
+        node_name=spec.node_name,
+        terminating=meta.deletion_timestamp is not None,
+        demand=demand,
+        rules=rules,
+        metadata=meta,
+        spec=spec,
+        status=status,
+        raw=raw,
+    )
+    if owner and not shared:
+        if len(_pod_by_owner) >= _SHARED_LIMIT:
+            _pod_by_owner.clear()
+        _pod_by_owner[owner] = pod
+    return pod
+
+
+def _sharing_parts(sibling: Pod, fields: PodFields) -> tuple[ObjectMeta, PodSpec, PodStatus] | None:
     """The same fields made of a sibling's parts, if it asks for the same. It saves most of a pod's
     memory, and comparing is quicker than a fingerprint."""
-    meta, spec, status, model = fields.metadata, fields.spec, fields.status, elder.metadata
-    affinity = elder.spec.affinity if spec.affinity == elder.spec.affinity else spec.affinity
+    meta, spec, status, model = fields.metadata, fields.spec, fields.status, sibling.metadata
+    affinity = sibling.spec.affinity if spec.affinity == sibling.spec.affinity else spec.affinity
     new_spec = replace(
-        elder.spec, node_name=spec.node_name, volumes=spec.volumes, affinity=affinity
+        sibling.spec, node_name=spec.node_name, volumes=spec.volumes, affinity=affinity
     )
-    new_status = replace(elder.status, start_time=status.start_time)
+    new_status = replace(sibling.status, start_time=status.start_time)
     if new_spec != spec or new_status != status:
         return None
     owners = model.owner_references

@@ -82,7 +82,10 @@ NOTHING = Selector(frozenset([Requirement("", "In")]))
 
 
 class PodSelector(Value, frozen=True):
-    """Picks pods by label, in some namespaces or (None) in all."""
+    """Picks pods by label, in some namespaces or (None) in all.
+
+    Plugins make one with `of`. The constructor and the fields are internal.
+    """
 
     labels: Selector
     namespaces: frozenset[str] | None = None

@@ -69,9 +69,9 @@ class ResourceClaims:
             name = f"{pod.name}-{entry}-{uses}"
         self._made.add((pod.namespace, name))
         metadata = ObjectMeta(
-            name,
-            pod.namespace,
-            f"{pod.namespace}/ResourceClaim/{name}",
+            name=name,
+            namespace=pod.namespace,
+            uid=f"{pod.namespace}/ResourceClaim/{name}",
             labels=pattern.metadata.labels,
             annotations=pattern.metadata.annotations,
             owner_references=(OwnerReference("v1", "Pod", pod.name, pod.uid, controller=True),),
