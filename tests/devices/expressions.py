@@ -68,6 +68,39 @@ TRUE = [
     'ip("169.254.0.1").isLinkLocalUnicast()',
     'ip("10.0.0.1").isGlobalUnicast() && ip("ff02::1").isLinkLocalMulticast()',
     'ip.isCanonical("fd00::1") && !ip.isCanonical("FD00::1")',
+    'string(ip("FD00::1")) == "fd00::1" && string(cidr("10.1.2.3/8").masked()) == "10.0.0.0/8"',
+    f"optional.unwrap([{A}.?index, {A}.?absent]).size() == 1",
+    "[optional.of(1), optional.none()].unwrapOpt() == [1]",
+    f"[int({A}.?index.orValue(0)), int({A}.?absent.orValue(1))].sum() == 4",
+    '!isSemver("99999999999999999999.0.0")',
+    f'url("https://" + {A}.address).getHostname() == "10.1.2.3" && !isURL({A}.model)',
+    'isURL("/path") && isURL("mailto:a@b") && isURL("http://u:p@h/") && isURL("http://a?x=1")',
+    '!isURL("") && !isURL("http://a b") && !isURL("http://a:x") && !isURL("http://a/%zz")',
+    'url("HTTP://a") == url("http://a") && url("HTTP://a").getScheme() == "http"',
+    'url("https://u@Example.com:8080/").getHost() == "Example.com:8080"',
+    'url("http://[::1]:80/").getHostname() == "::1" && url("http://[::1]:80/").getPort() == "80"',
+    'url("/c%2Fd(e)").getEscapedPath() == "/c%2Fd(e)" && url("/a b").getEscapedPath() == "/a%20b"',
+    'url("/?x=1&x=2&y&z=%41+b&c;d#f").getQuery() == {"x": ["1", "2"], "y": [""], "z": ["A b"]}',
+    'format.named("uuid").value() == format.uuid() && !format.named("x").hasValue()',
+    *(
+        f'!format.{name}().validate("{good}").hasValue() '
+        f'&& format.{name}().validate("{bad}").hasValue()'
+        for name, good, bad in [
+            ("dns1123Label", "1a", "a.b"),
+            ("dns1123LabelPrefix", "a-", "-"),
+            ("dns1123Subdomain", "a.b", "a-"),
+            ("dns1123SubdomainPrefix", "a.b-", "a..b-"),
+            ("dns1035Label", "a1", "1a"),
+            ("dns1035LabelPrefix", "a1-", "1a-"),
+            ("qualifiedName", "a.b/C_d", "/a"),
+            ("labelValue", "", "a/b"),
+            ("uri", "/a", "a"),
+            ("uuid", "123E4567e89b-12d3-a456-426614174000", "123"),
+            ("byte", "YQ==", "YQ="),
+            ("date", "2020-02-29", "2021-02-29"),
+            ("datetime", "2020-01-01t23:59:59.5+01:00", "2020-01-01T00:00:00"),
+        ]
+    ),
 ]
 FALSE = [
     f"{A}.ecc",
@@ -87,4 +120,25 @@ FAILING = [
     f'semver({A}.model) == semver("1.0.0")',
     f'string({A}.firmware) == "1.10.0"',
     f"ip({A}.model).family() == 4",
+    f'url({A}.model).getScheme() == ""',
+    'format.named("x").value().validate("a").hasValue()',
+    "[9223372036854775807, 1].sum() > 0",
 ]
+# The rest is where the manual says that bayplan differs.
+REFUSED_THOUGH_TRUE = [
+    f"[{A}.?absent].indexOf(optional.none()) == 0",
+    f"[1].indexOf(dyn({A}.?index)) == -1",
+    f"[{{1: {A}.?absent}}].lastIndexOf({{}}) == -1",
+    "[[1].first()].indexOf([1].last()) == 0",
+    f'{A}.transformMap(name, value, name == "index", value).size() == 1',
+    f"{A}.transformMapEntry(name, value, {{name: 1}}).size() == 5",
+    f"format.uuid().validate({A}.model).value().size() == 1",
+    "[1u, 2u].max() + 1u == 3u",
+    '[duration("1s"), duration("2s")].sum() == duration("3s")',
+]
+FALSE_THOUGH_TRUE = [
+    '!quantity("1000m").isInteger()',
+    'cel.bind(all, device.attributes, all[?"absent.io"].hasValue())',
+    '"%f".format([1234.5]) == "1,234.500000"',
+]
+FALSE_THOUGH_FAILING = [f'{A}.firmware == "1.10.0"']

@@ -24,12 +24,14 @@ def ask_upstream(kubernetes_binaries):
 
 
 def test_expressions(ask_upstream):
-    every = [*expressions.TRUE, *expressions.FALSE, *expressions.FAILING]
+    true = [*expressions.TRUE, *expressions.REFUSED_THOUGH_TRUE, *expressions.FALSE_THOUGH_TRUE]
+    failing = [*expressions.FAILING, *expressions.FALSE_THOUGH_FAILING]
+    every = [*true, *expressions.FALSE, *failing]
     probes = [each for i, text in enumerate(every) for each in asking(f"p{i}", ask(1, text))]
     cluster = [node("a"), device_class(), gpus("a", [expressions.DEVICE])]
     messages, faults = ask_upstream(cluster + probes)
-    assert [e for i, e in enumerate(every) if messages.get(f"p{i}") == ""] == expressions.TRUE
-    assert [e for i, e in enumerate(every) if f"p{i}" in faults] == expressions.FAILING
+    assert [e for i, e in enumerate(every) if messages.get(f"p{i}") == ""] == true
+    assert [e for i, e in enumerate(every) if f"p{i}" in faults] == failing
 
 
 def test_edges(ask_upstream):

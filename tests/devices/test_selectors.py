@@ -27,11 +27,24 @@ def test_an_error_is_never_taken_for_a_match(text):
         Program(text).accepts(DRIVER, DEVICE)
 
 
+@pytest.mark.parametrize("text", expressions.REFUSED_THOUGH_TRUE)
+def test_what_the_library_cannot_do_is_an_error(text):
+    with pytest.raises(CelError):
+        Program(text).accepts(DRIVER, DEVICE)
+
+
+@pytest.mark.parametrize("text", expressions.FALSE_THOUGH_TRUE + expressions.FALSE_THOUGH_FAILING)
+def test_the_other_differences_are_as_the_manual_says(text):
+    assert Program(text).accepts(DRIVER, DEVICE) is False
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("device.driver ==", "1:17: Syntax error"),
-        ('isURL(device.attributes["a"].b)', "undeclared reference to 'isURL'"),
+        ("isPrime(7)", "undeclared reference to 'isPrime'"),
+        ("dyn(optional.of(true))", "CEL runtime error"),
+        ("[1].indexOf(dyn(optional.of(1))) == 0", "not supported beside optional values"),
         ("lists.range(20000).all(n, n >= 0)", "budget exceeded"),
     ],
 )

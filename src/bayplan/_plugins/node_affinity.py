@@ -22,7 +22,7 @@ from bayplan._objects.rules import compile_preferences
 from bayplan._objects.selectors import NOTHING, NodeSelectorTerm
 
 from .helpers.normalize import share_of_best
-from .helpers.validation import check_key
+from .helpers.validation import check_qualified_name
 
 NODE_AFFINITY_NOT_MATCHED = "node(s) didn't match Pod's node affinity/selector"
 ENFORCED_AFFINITY_NOT_MATCHED = "node(s) didn't match scheduler-enforced node affinity"
@@ -137,7 +137,7 @@ def _check_term(term: NodeSelectorTerm) -> None:
     if term.fault:
         raise ValueError(f"addedAffinity: {term.fault}")
     for expression in term.match_expressions:
-        check_key("addedAffinity", expression.key)
+        check_qualified_name("addedAffinity", expression.key)
     for expression in term.match_fields:
         if expression.operator not in ("In", "NotIn") or len(expression.values) != 1:
             raise ValueError("addedAffinity: matchFields takes In or NotIn, with one value")

@@ -13,7 +13,7 @@ from bayplan._objects import NODE, POD, Fields, Pod
 from bayplan._objects.demand import Demand
 from bayplan._objects.quantity import is_extended, spelt
 
-from ..helpers.validation import check_key
+from ..helpers.validation import check_qualified_name
 from .resource_allocation import Asks, Fullness, ScoringStrategy, asks_of
 
 TOO_MANY_PODS = "Too many pods"
@@ -26,11 +26,11 @@ class FitArgs(Fields, frozen=True):
 
     def __post_init__(self) -> None:
         for name in self.ignored_resources:
-            check_key("ignoredResources", name)
+            check_qualified_name("ignoredResources", name)
         for group in self.ignored_resource_groups:
             if "/" in group:
                 raise ValueError(f"ignoredResourceGroups: {group!r} must not contain a slash")
-            check_key("ignoredResourceGroups", group)
+            check_qualified_name("ignoredResourceGroups", group)
 
 
 class NodeResourcesFit(Plugin):

@@ -29,7 +29,7 @@ from bayplan._objects.groups import LabelGroup
 from bayplan._objects.podspec import TopologySpreadConstraint
 from bayplan._objects.selectors import NOTHING, compile_selector
 
-from ..helpers.validation import check_key, check_range
+from ..helpers.validation import check_qualified_name, check_range
 from ..taint_toleration import barred
 
 GROUPS: tuple[Kind[Any], ...] = (SERVICE, REPLICATION_CONTROLLER, REPLICA_SET, STATEFUL_SET)
@@ -51,7 +51,7 @@ class SpreadArgs(Fields, frozen=True):
         for index, each in enumerate(self.default_constraints):
             field = f"defaultConstraints[{index}]"
             check_range(f"{field}.maxSkew", each.max_skew, 1, 2**31 - 1)
-            check_key(f"{field}.topologyKey", each.topology_key)
+            check_qualified_name(f"{field}.topologyKey", each.topology_key)
             if each.label_selector is not None:
                 raise ValueError(f"{field}.labelSelector: must be absent; each pod's is deduced")
             if (pair := (each.topology_key, each.when_unsatisfiable)) in seen:

@@ -1,5 +1,6 @@
 """Device selectors, in Kubernetes' dialect of CEL. Importing this needs the extra `dra`."""
 
-from .program import CelError, Program
+from .environment import CelError
+from .program import Program
 
 __all__ = ["CelError", "Program"]

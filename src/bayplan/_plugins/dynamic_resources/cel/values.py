@@ -1,6 +1,7 @@
-"""Kubernetes' own CEL types, which the library cannot declare from Python.
+"""How Kubernetes' own CEL functions and types are declared to the CEL library.
 
-Each travels as tagged bytes in one canonical spelling, so that `==` and `in` work unaided. No
+The library cannot declare new types from Python. So a quantity, version, URL or format travels as
+bytes: a tag, then one canonical spelling, which makes `==` and `in` work unaided. No device
 attribute is of type bytes, and the tag is not UTF-8, so `string()` fails instead of showing it.
 """
 
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from cel_expr_python.cel import Type
 
 BOOL, DOUBLE, DYN, INT, STRING = Type.BOOL, Type.DOUBLE, Type.DYN, Type.INT, Type.STRING
-TAGGED, LIST = Type.BYTES, Type.List(Type.DYN)
+OPAQUE, LIST = Type.BYTES, Type.List(Type.DYN)
 
 
 class Signature(NamedTuple):
@@ -37,6 +38,8 @@ def untag(kind: str, value: bytes) -> str:
 
 
 def succeeds(parse: Callable[..., object]) -> Callable[..., bool]:
+    """`isQuantity` from `quantity`, and the like."""
+
     def check(*arguments: Any) -> bool:
         try:
             parse(*arguments)
@@ -45,3 +48,10 @@ def succeeds(parse: Callable[..., object]) -> Callable[..., bool]:
         return True
 
     return check
+
+
+def int64(number: int) -> int:
+    """The library would turn a larger number into another type without a word."""
+    if not -(2**63) <= number < 2**63:
+        raise ValueError("integer overflow")
+    return number

@@ -1,4 +1,7 @@
-"""IP addresses and CIDR ranges, by which network devices are selected."""
+"""IP addresses and CIDR ranges, by which network devices are selected.
+
+They travel as their text in bytes with no tag, because `string()` must give that text.
+"""
 
 import re
 from ipaddress import (
@@ -10,18 +13,26 @@ from ipaddress import (
     ip_interface,
 )
 
-from .values import BOOL, INT, STRING, TAGGED, Signature, succeeds, tag, untag
+from .values import BOOL, INT, OPAQUE, STRING, Signature, succeeds
+
+
+def _opaque(value: object) -> bytes:
+    return str(value).encode()
+
+
+def _text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value.decode()
 
 
 def _address(value: str | bytes) -> IPv4Address | IPv6Address:
-    address = ip_address(value if isinstance(value, str) else untag("ip", value))
+    address = ip_address(_text(value))
     if isinstance(address, IPv6Address) and (address.scope_id or address.ipv4_mapped):
         raise ValueError(f"IP address {address} may have no zone and not be IPv4-mapped")
     return address
 
 
 def _range(value: str | bytes) -> IPv4Interface | IPv6Interface:
-    text = value if isinstance(value, str) else untag("cidr", value)
+    text = _text(value)
     if not (match := re.fullmatch("(.*)/(0|[1-9][0-9]*)", text)):
         raise ValueError(f"{text!r} is not a CIDR range, such as 10.0.0.0/8")
     _address(match[1])
@@ -52,22 +63,22 @@ def _is_link_local_multicast(value: bytes) -> bool:
 
 
 FUNCTIONS = (
-    Signature("ip", (STRING,), TAGGED, lambda text: tag("ip", _address(text))),
+    Signature("ip", (STRING,), OPAQUE, lambda text: _opaque(_address(text))),
     Signature("isIP", (STRING,), BOOL, succeeds(_address)),
     Signature("ip.isCanonical", (STRING,), BOOL, lambda text: str(_address(text)) == text),
-    Signature(".family", (TAGGED,), INT, lambda ip: _address(ip).version),
-    Signature(".isUnspecified", (TAGGED,), BOOL, lambda ip: _address(ip).is_unspecified),
-    Signature(".isLoopback", (TAGGED,), BOOL, lambda ip: _address(ip).is_loopback),
-    Signature(".isLinkLocalUnicast", (TAGGED,), BOOL, lambda ip: _address(ip).is_link_local),
-    Signature(".isLinkLocalMulticast", (TAGGED,), BOOL, _is_link_local_multicast),
-    Signature(".isGlobalUnicast", (TAGGED,), BOOL, _is_global_unicast),
-    Signature("cidr", (STRING,), TAGGED, lambda text: tag("cidr", _range(text))),
+    Signature(".family", (OPAQUE,), INT, lambda ip: _address(ip).version),
+    Signature(".isUnspecified", (OPAQUE,), BOOL, lambda ip: _address(ip).is_unspecified),
+    Signature(".isLoopback", (OPAQUE,), BOOL, lambda ip: _address(ip).is_loopback),
+    Signature(".isLinkLocalUnicast", (OPAQUE,), BOOL, lambda ip: _address(ip).is_link_local),
+    Signature(".isLinkLocalMulticast", (OPAQUE,), BOOL, _is_link_local_multicast),
+    Signature(".isGlobalUnicast", (OPAQUE,), BOOL, _is_global_unicast),
+    Signature("cidr", (STRING,), OPAQUE, lambda text: _opaque(_range(text))),
     Signature("isCIDR", (STRING,), BOOL, succeeds(_range)),
-    Signature(".containsIP", (TAGGED, STRING), BOOL, _has_address),
-    Signature(".containsIP", (TAGGED, TAGGED), BOOL, _has_address),
-    Signature(".containsCIDR", (TAGGED, STRING), BOOL, _has_range),
-    Signature(".containsCIDR", (TAGGED, TAGGED), BOOL, _has_range),
-    Signature(".ip", (TAGGED,), TAGGED, lambda cidr: tag("ip", _range(cidr).ip)),
-    Signature(".masked", (TAGGED,), TAGGED, lambda cidr: tag("cidr", _range(cidr).network)),
-    Signature(".prefixLength", (TAGGED,), INT, lambda cidr: _range(cidr).network.prefixlen),
+    Signature(".containsIP", (OPAQUE, STRING), BOOL, _has_address),
+    Signature(".containsIP", (OPAQUE, OPAQUE), BOOL, _has_address),
+    Signature(".containsCIDR", (OPAQUE, STRING), BOOL, _has_range),
+    Signature(".containsCIDR", (OPAQUE, OPAQUE), BOOL, _has_range),
+    Signature(".ip", (OPAQUE,), OPAQUE, lambda cidr: _opaque(_range(cidr).ip)),
+    Signature(".masked", (OPAQUE,), OPAQUE, lambda cidr: _opaque(_range(cidr).network)),
+    Signature(".prefixLength", (OPAQUE,), INT, lambda cidr: _range(cidr).network.prefixlen),
 )
