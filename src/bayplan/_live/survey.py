@@ -13,7 +13,7 @@ from bayplan._live.credentials import Credentials
 from bayplan._live.deadlines import Deadlines
 from bayplan._live.kubeconfig import Target
 from bayplan._live.listing import list_all, list_page
-from bayplan._manifests.snapshot import NOT_SERVED, SNAPSHOT, Coverage, resource_of
+from bayplan._manifests import NOT_SERVED, SNAPSHOT, Coverage, resource_of
 from bayplan._objects import NODE, POD, Kind
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from bayplan._kubelet.admission import Rejection
 from bayplan._kubelet.run import Run
 from bayplan._kubelet.status import stamp
-from bayplan._manifests.manifest import Doc
+from bayplan._objects import Doc
 from bayplan._objects.podspec import Container
 
 _KILLED = 137

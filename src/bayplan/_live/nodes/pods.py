@@ -9,8 +9,7 @@ from bayplan._kubelet.run import Run
 from bayplan._live.client import STRATEGIC_PATCH, Client
 from bayplan._live.events import Event, Recorder, Reference
 from bayplan._live.listing import path_of
-from bayplan._manifests.manifest import Doc
-from bayplan._objects import POD, NodeObject, Pod
+from bayplan._objects import POD, Doc, NodeObject, Pod
 
 from . import pod_status
 from .registry import delete_now, unless_gone

@@ -12,8 +12,7 @@ from bayplan._errors import ApiError, InputError
 from bayplan._live.client import MERGE_PATCH, Client
 from bayplan._live.listing import list_all, path_of
 from bayplan._live.stamps import micro_time
-from bayplan._manifests.manifest import Doc, dig, merged
-from bayplan._objects import NODE, RESOURCE_SLICE, Kind, NodeObject
+from bayplan._objects import NODE, RESOURCE_SLICE, Doc, Kind, NodeObject, dig, merged
 from bayplan._wording import some
 
 SIMULATED = "bayplan/simulated"

@@ -17,8 +17,7 @@ from bayplan._live.events import Event, Recorder, Reference
 from bayplan._live.listing import path_of
 from bayplan._live.logs import Complaints
 from bayplan._manifests import NodePool
-from bayplan._manifests.manifest import Doc
-from bayplan._objects import NODE, Fields, NodeObject
+from bayplan._objects import NODE, Doc, Fields, NodeObject
 from bayplan._objects.podspec import Condition
 
 from .pods import Pods
