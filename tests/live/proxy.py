@@ -10,7 +10,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from bayplan._live.certificates import self_signed
+from bayplan._live.serving.certificates import self_signed
 from bayplan._pem import load_key_pair
 
 

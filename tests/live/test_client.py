@@ -6,13 +6,13 @@ import time
 import pytest
 
 from bayplan._errors import ApiError
-from bayplan._live import credentials as credentials_module
-from bayplan._live import kubeconfig, listing
-from bayplan._live.client import Client
-from bayplan._live.credentials import Credentials
-from bayplan._live.deadlines import Deadlines
-from bayplan._live.kubeconfig import find_target
-from bayplan._live.limiter import RateLimiter
+from bayplan._live.client import credentials as credentials_module
+from bayplan._live.client import kubeconfig, listing
+from bayplan._live.client.credentials import Credentials
+from bayplan._live.client.deadlines import Deadlines
+from bayplan._live.client.kubeconfig import find_target
+from bayplan._live.client.rate_limiter import RateLimiter
+from bayplan._live.client.rest import Client
 from bayplan._objects import POD
 from tests.live.builders import node, pods, write_kubeconfig
 from tests.live.proxy import answer, hang
@@ -112,7 +112,7 @@ def test_a_request_is_repeated_only_when_the_server_asks(proxy, credentials):
         request(credentials, "GET", "/version")
     proxy.on("/version", hang, times=1)
     with pytest.raises(ApiError, match="timed out") as raised:
-        request(credentials, "GET", "/version", patience=0.3)
+        request(credentials, "GET", "/version", timeout=0.3)
     assert raised.value.status == 0
 
 

@@ -8,9 +8,9 @@ import pytest
 import uvloop
 
 from bayplan._errors import ApiError
-from bayplan._live.client import Client
-from bayplan._live.credentials import Credentials
-from bayplan._live.kubeconfig import Cluster, Target, User, find_target
+from bayplan._live.client.credentials import Credentials
+from bayplan._live.client.kubeconfig import Cluster, Target, User, find_target
+from bayplan._live.client.rest import Client
 
 OK = b"HTTP/1.1 200 OK\r\n"
 ZIPPED = gzip.compress(b"hello", mtime=0)

@@ -3,10 +3,10 @@ import time
 
 import pytest
 
-from bayplan._live import events
-from bayplan._live.client import Client
-from bayplan._live.deadlines import Deadlines
-from bayplan._live.events import Event, Recorder, Reference
+from bayplan._live.client import events
+from bayplan._live.client.deadlines import Deadlines
+from bayplan._live.client.events import Event, EventRecorder, Reference
+from bayplan._live.client.rest import Client
 from tests.live.proxy import answer, apply_then, cut
 
 
@@ -21,7 +21,7 @@ def recorder(credentials):
 
     async def start():
         client = Client(credentials, deadlines=Deadlines(scale=0.3))
-        return client, Recorder(client)
+        return client, EventRecorder(client)
 
     async def flush():
         if not running:

@@ -4,9 +4,9 @@ import os
 import pytest
 
 from bayplan._errors import InputError
-from bayplan._live import kubeconfig
-from bayplan._live.credentials import Credentials
-from bayplan._live.kubeconfig import Cluster, Target, User, find_target
+from bayplan._live.client import kubeconfig
+from bayplan._live.client.credentials import Credentials
+from bayplan._live.client.kubeconfig import Cluster, Target, User, find_target
 
 SECRET = "s3cr3t-t0ken"
 

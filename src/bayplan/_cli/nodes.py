@@ -35,8 +35,8 @@ def nodes(
     """
     from bayplan import _manifests
     from bayplan._live import logs
-    from bayplan._live.credentials import Credentials
-    from bayplan._live.kubeconfig import find_target
+    from bayplan._live.client.credentials import Credentials
+    from bayplan._live.client.kubeconfig import find_target
     from bayplan._live.nodes import run
     from bayplan._live.nodes.host import host_pool
 

@@ -1,7 +1,11 @@
-"""The real world: an API server feeds events in, and carries effects out.
+"""bayplan on a real API server.
 
-`kubeconfig`, `client`, `listing` and `informer` know nothing of scheduling, and serve any command
-that talks to a cluster. `daemon` puts the rest together as `bayplan run`: `mirror`
-feeds the scheduler, `loop` drives it, and `world` hands its effects to `binder`, `status`,
-`eviction` and `events`.
+A pod's way through `bayplan run`:
+
+1. `client/informer.py` decodes the watch event and posts it to the scheduler's inbox.
+2. `loop.py` drains the inbox and runs a scheduling cycle.
+3. `world/binder.py` sends the bind, or `world/status.py` writes why there is none.
+
+`daemon.py` starts and stops these, with `leader_election.py` and `serving/` beside them. `nodes/`
+is `bayplan nodes`, and `read_cluster.py` lists a cluster once for the offline commands.
 """

@@ -14,18 +14,18 @@ import msgspec
 
 from bayplan._config import Configuration
 from bayplan._errors import ApiError, InputError
-from bayplan._live.client import CONNECTIONS, Client
-from bayplan._live.credentials import Credentials
-from bayplan._live.deadlines import Deadlines
-from bayplan._live.events import Recorder
+from bayplan._live.client.credentials import Credentials
+from bayplan._live.client.deadlines import Deadlines
+from bayplan._live.client.events import EventRecorder
+from bayplan._live.client.rate_limiter import RateLimiter
+from bayplan._live.client.rest import CONNECTIONS, Client
+from bayplan._live.decision_log import DecisionLog
 from bayplan._live.flags import Flags
-from bayplan._live.lease import Lease
-from bayplan._live.limiter import RateLimiter
-from bayplan._live.loop import Alarm, Loop, window_for
-from bayplan._live.metrics import Metrics
-from bayplan._live.narrator import Narrator
-from bayplan._live.scrape import Scrape, read_state
-from bayplan._live.threads import Pulse, on_own_thread
+from bayplan._live.leader_election import LeaderElector
+from bayplan._live.loop import Loop, Sleeper, window_for
+from bayplan._live.serving.metrics import Metrics
+from bayplan._live.serving.metrics_page import MetricsPage, read_state
+from bayplan._live.tasks import Heartbeat, on_own_thread
 from bayplan._live.world import LiveWorld
 from bayplan._scheduler import Scheduler
 
@@ -70,9 +70,11 @@ class Daemon:
     ) -> None:
         self._flags, self._configuration, self._credentials = flags, configuration, credentials
         deadlines = Deadlines.from_environment()
-        connection, terms = configuration.client_connection, configuration.leader_election
-        self._pulse = Pulse(deadlines.stuck_loop)
-        self._lease = Lease(terms, credentials, self._pulse) if terms.leader_elect else None
+        connection, election = configuration.client_connection, configuration.leader_election
+        self._heartbeat = Heartbeat(deadlines.stuck_loop)
+        self._elector = (
+            LeaderElector(election, credentials, self._heartbeat) if election.leader_elect else None
+        )
         self._elected = asyncio.Event()
         self._synced = False
         # As in kube-scheduler, events have a rate limit of their own.
@@ -81,23 +83,25 @@ class Daemon:
                 credentials,
                 limiter=RateLimiter(connection.qps, connection.burst),
                 deadlines=deadlines,
-                fence=self._lease.fence if self._lease else lambda: None,
+                fence=self._elector.fence if self._elector else lambda: None,
             )
             for _ in range(2)
         )
-        self._recorder = Recorder(self._event_client, self._rushed)
-        alarm = Alarm()
+        self._recorder = EventRecorder(self._event_client, self._binds_are_waiting)
+        sleeper = Sleeper()
         world = self._world = LiveWorld(
-            configuration, self._client, self._recorder, self._pulse, alarm.ring
+            configuration, self._client, self._recorder, self._heartbeat, sleeper.wake
         )
         self._metrics = Metrics() if flags.secure_port else None  # or nobody could read them
         scheduler = self._scheduler = Scheduler(
-            configuration, world, seed=flags.seed, observer=self._metrics or Narrator()
+            configuration, world, seed=flags.seed, observer=self._metrics or DecisionLog()
         )
         scheduler.queue.flush_seconds = flags.pod_max_in_unschedulable_pods_duration
-        world.mirror.connect(scheduler, scheduler.kinds, scheduler.whole, world.report_unreadable)
+        world.informers.connect(
+            scheduler, scheduler.kinds, scheduler.whole, world.report_unreadable
+        )
         window = window_for(connection.qps)
-        self._loop = Loop(scheduler, self._client, world.now, alarm, self._pulse, window)
+        self._loop = Loop(scheduler, self._client, world.now, sleeper, self._heartbeat, window)
 
     async def run(self) -> None:
         stop = asyncio.Event()
@@ -109,7 +113,7 @@ class Daemon:
             self._event_client,
             contextlib.aclosing(world),
             _running(self._serve(), self._note_version(), self._hold_lease(campaign)),
-            _running(self._recorder.run(), world.statuses.run(), world.binder.audit()),
+            _running(self._recorder.run(), world.statuses.run(), world.binder.confirm_accepted()),
         ):
             try:
                 async with _running(self._lead(campaign)):
@@ -119,50 +123,50 @@ class Daemon:
             finally:
                 await self._scheduler.close()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(world.binder.abandon(), ABANDON_BINDS_SECONDS)
+                    await asyncio.wait_for(world.binder.void_unanswered(), ABANDON_BINDS_SECONDS)
             await _until(
                 lambda: not (self._recorder.backlog or world.statuses.backlog), FLUSH_SECONDS
             )
 
     async def _lead(self, campaign: asyncio.Event) -> None:
-        mirror = self._world.mirror
+        informers = self._world.informers
         async with _running(self._loop.stand_by()):
-            if self._lease and not self._configuration.file.delay_cache_until_active:
+            if self._elector and not self._configuration.file.delay_cache_until_active:
                 await self._sync()
-                async with _running(mirror.follow()):
+                async with _running(informers.follow()):
                     campaign.set()
                     await self._elected.wait()
-            elif self._lease:
+            elif self._elector:
                 self._synced = True  # there is no cache to wait for
                 campaign.set()
                 await self._elected.wait()
             self._world.leading.set()
             # Even a warm cache may lack the last binds of the leader before.
             await self._sync()
-        async with _running(mirror.follow()):
+        async with _running(informers.follow()):
             await self._scheduler.start()
             profiles = ", ".join(profile.name for profile in self._configuration.profiles)
             log.info("scheduling for %s on %d nodes", profiles, len(self._scheduler.cluster.nodes))
             await self._loop.schedule()
 
     async def _sync(self) -> None:
-        await self._world.mirror.sync()
+        await self._world.informers.sync()
         self._scheduler.drain()
         gc.freeze()  # most of it will live for long, and need not be looked through again
         self._synced = True
 
     async def _hold_lease(self, campaign: asyncio.Event) -> None:
-        if lease := self._lease:
+        if elector := self._elector:
             await campaign.wait()
             loop = asyncio.get_running_loop()
             await on_own_thread(
-                "lease", lambda: lease.hold(lambda: loop.call_soon_threadsafe(self._elected.set))
+                "lease", lambda: elector.hold(lambda: loop.call_soon_threadsafe(self._elected.set))
             )
 
     async def _serve(self) -> None:
         if self._metrics is None:
             return
-        from bayplan._live.server import Server
+        from bayplan._live.serving.server import Server
 
         lease_name = self._configuration.leader_election.resource_name
         clients = self._client, self._event_client
@@ -172,9 +176,9 @@ class Daemon:
         server = Server(
             self._flags,
             self._credentials,
-            live=lambda: "the scheduling loop is stuck" if self._pulse.stuck else None,
+            live=lambda: "the scheduling loop is stuck" if self._heartbeat.stuck else None,
             ready=lambda: None if self._synced else "the cluster has not been read yet",
-            metrics=Scrape(self._metrics.registry, read, self._flags.disabled_metrics).page,
+            metrics=MetricsPage(self._metrics.registry, read, self._flags.disabled_metrics).page,
             configuration=self._configuration.document(),
         )
         await on_own_thread("https", server.serve)
@@ -199,7 +203,7 @@ class Daemon:
                 MINOR_VERSION,
             )
 
-    def _rushed(self) -> bool:
+    def _binds_are_waiting(self) -> bool:
         """Whether binds or evictions wait for the API server or the CPU, not for the rate limit."""
         busy = max(self._scheduler.binds_in_flight, self._client.outstanding) >= CONNECTIONS // 2
         return busy and not self._client.limiter.exhausted

@@ -8,7 +8,7 @@ import logging
 import sys
 import time
 
-COMPLAINT_SECONDS = 30
+REPEAT_SECONDS = 30
 
 
 def level(verbosity: int) -> int:
@@ -30,7 +30,7 @@ def configure(verbosity: int, as_json: bool, split_streams: bool = False) -> Non
     logging.captureWarnings(True)
 
 
-class Complaints:
+class ThrottledLog:
     """For a fault that repeats on every retry: says so at once, then twice a minute."""
 
     def __init__(self, logger: logging.Logger) -> None:
@@ -40,7 +40,7 @@ class Complaints:
     def error(self, message: str, about: object = None) -> None:
         """Messages `about` the same thing count as repeats."""
         now, key = time.monotonic(), message if about is None else about
-        self._said = {k: when for k, when in self._said.items() if now - when < COMPLAINT_SECONDS}
+        self._said = {k: when for k, when in self._said.items() if now - when < REPEAT_SECONDS}
         if key not in self._said:
             self._said[key] = now
             self._logger.error("%s", message, stacklevel=2)

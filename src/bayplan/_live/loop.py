@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from bayplan._live.client import CONNECTIONS, Client
-from bayplan._live.threads import Pulse
+from bayplan._live.client.rest import CONNECTIONS, Client
+from bayplan._live.tasks import Heartbeat
 from bayplan._scheduler import Scheduler
 
 TURN_SECONDS = 0.004  # of cycles, before the sockets get their turn
@@ -19,31 +19,31 @@ def window_for(qps: float) -> int:
     return most if qps < 0 else int(min(max(qps, 16), most))
 
 
-class Alarm:
+class Sleeper:
     """A sleep that can be cut short."""
 
     def __init__(self) -> None:
         self._sleeping: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._rings_at = 0.0
+        self._timer_due = 0.0
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         if self._sleeping is not None and not self._sleeping.done():
             self._sleeping.set_result(None)
 
     def sleep(self, at_most: float) -> asyncio.Future[None]:
         loop, until = asyncio.get_running_loop(), time.monotonic() + at_most
         # Most sleeps are cut short, so a timer that is early enough serves the next one too.
-        if self._timer is None or until < self._rings_at:
+        if self._timer is None or until < self._timer_due:
             if self._timer is not None:
                 self._timer.cancel()
-            self._timer, self._rings_at = loop.call_later(at_most, self._expire), until
+            self._timer, self._timer_due = loop.call_later(at_most, self._expire), until
         self._sleeping = loop.create_future()
         return self._sleeping
 
     def _expire(self) -> None:
         self._timer = None
-        self.ring()
+        self.wake()
 
 
 class Loop:
@@ -52,30 +52,30 @@ class Loop:
         scheduler: Scheduler,
         client: Client,
         now: Callable[[], float],
-        alarm: Alarm,
-        pulse: Pulse,
+        sleeper: Sleeper,
+        heartbeat: Heartbeat,
         window: int,
     ) -> None:
         self._scheduler = scheduler
         self._client = client
         self._now = now
-        self._alarm = alarm
-        self._pulse = pulse
+        self._sleeper = sleeper
+        self._heartbeat = heartbeat
         self._window = window
 
     async def stand_by(self) -> NoReturn:
         """Keep the scheduler's state current, and schedule nothing."""
         while True:
-            self._pulse.beat()
+            self._heartbeat.beat()
             self._scheduler.drain()
-            await self._alarm.sleep(self._pulse.interval)
+            await self._sleeper.sleep(self._heartbeat.interval)
 
     async def schedule(self) -> NoReturn:
-        scheduler, client, pulse = self._scheduler, self._client, self._pulse
+        scheduler, client, heartbeat = self._scheduler, self._client, self._heartbeat
         while True:
             turn_ends = time.monotonic() + TURN_SECONDS
             while True:
-                pulse.beat()
+                heartbeat.beat()
                 scheduler.drain()
                 # Evictions and plugins' writes share the rate limit with binds, so they count too.
                 if max(scheduler.binds_in_flight, client.outstanding) >= self._window:
@@ -93,6 +93,6 @@ class Loop:
         await asyncio.sleep(2 * TURN_SECONDS)
 
     def _wait(self) -> asyncio.Future[None]:
-        due, longest = self._scheduler.due, self._pulse.interval
+        due, longest = self._scheduler.due, self._heartbeat.interval
         left = longest if due is None else due - self._now()
-        return self._alarm.sleep(min(max(left, 0.001), longest))
+        return self._sleeper.sleep(min(max(left, 0.001), longest))

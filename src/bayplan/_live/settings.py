@@ -8,12 +8,12 @@ import msgspec
 
 from bayplan._config import ClientConnection, Configuration, load_configuration
 from bayplan._errors import ApiError, InputError
-from bayplan._live.client import Client
-from bayplan._live.credentials import Credentials
-from bayplan._live.deadlines import Deadlines
+from bayplan._live.client.credentials import Credentials
+from bayplan._live.client.deadlines import Deadlines
+from bayplan._live.client.kubeconfig import find_target
+from bayplan._live.client.listing import path_of
+from bayplan._live.client.rest import Client
 from bayplan._live.flags import Flags
-from bayplan._live.kubeconfig import find_target
-from bayplan._live.listing import path_of
 from bayplan._objects import Kind
 
 _CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
@@ -61,13 +61,13 @@ def _load(flags: Flags, policy: str | dict[str, Any] | None) -> Configuration:
         "resource_namespace": flags.leader_elect_resource_namespace,
     }
     try:
-        terms = _overlaid(loaded.leader_election, election)
+        leader_election = _overlaid(loaded.leader_election, election)
     except ValueError as error:
         raise InputError(f"--leader-elect flags: {error}") from None
     return dataclasses.replace(
         loaded,
         client_connection=_overlaid(loaded.client_connection, connection),
-        leader_election=terms,
+        leader_election=leader_election,
     )
 
 

@@ -1,5 +1,5 @@
-"""Stand-in nodes on a real API server, each run by the kubelet model."""
+"""Simulated nodes on a real API server, each run by the kubelet model."""
 
-from .fleet import run
+from .daemon import run
 
 __all__ = ["run"]

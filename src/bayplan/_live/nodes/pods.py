@@ -1,4 +1,4 @@
-"""Keeps one stand-in node's kubelet and the API server agreed about its pods."""
+"""Keeps one simulated node's kubelet and the API server agreed about its pods."""
 
 import asyncio
 import logging
@@ -6,9 +6,9 @@ import logging
 from bayplan._errors import ApiError
 from bayplan._kubelet import Kubelet, News, PodScript
 from bayplan._kubelet.run import Run
-from bayplan._live.client import STRATEGIC_PATCH, Client
-from bayplan._live.events import Event, Recorder, Reference
-from bayplan._live.listing import path_of
+from bayplan._live.client.events import Event, EventRecorder, Reference
+from bayplan._live.client.listing import path_of
+from bayplan._live.client.rest import STRATEGIC_PATCH, Client
 from bayplan._objects import POD, Doc, NodeObject, Pod
 
 from . import pod_status
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class Pods:
-    def __init__(self, client: Client, recorder: Recorder) -> None:
+    def __init__(self, client: Client, recorder: EventRecorder) -> None:
         self._client, self._recorder = client, recorder
         self._bound: dict[str, Pod] = {}
         self._changed: dict[str, None] = {}
@@ -37,7 +37,7 @@ class Pods:
         self._bound.pop(pod.uid, None)
         self._changed[pod.uid] = None
 
-    def start_afresh(self) -> None:
+    def resync(self) -> None:
         self._changed |= dict.fromkeys(self._bound)
 
     async def reconcile(self, kubelet: Kubelet, node: NodeObject, now: float) -> None:
@@ -55,7 +55,7 @@ class Pods:
                 else:
                     self._follow(kubelet, uid, pod, now)
 
-    def hear(self, news: News, run: Run) -> None:
+    def handle(self, news: News, run: Run) -> None:
         pod, at = run.pod, news.at
         if news.what == "finished":
             self._end(pod, pod_status.succeeded(run, at))

@@ -9,9 +9,9 @@ from datetime import datetime
 from typing import Any
 
 from bayplan._errors import ApiError, InputError
-from bayplan._live.client import MERGE_PATCH, Client
-from bayplan._live.listing import list_all, path_of
-from bayplan._live.stamps import micro_time
+from bayplan._live.client.listing import list_all, path_of
+from bayplan._live.client.rest import MERGE_PATCH, Client
+from bayplan._live.client.timestamps import micro_time
 from bayplan._objects import NODE, RESOURCE_SLICE, Doc, Kind, NodeObject, dig, merged
 from bayplan._wording import some
 
@@ -34,7 +34,7 @@ class Registry:
     def selector(self) -> str:
         return f"{RUN}={self._run}"
 
-    async def make_way(self, names: Collection[str]) -> None:
+    async def claim_names(self, names: Collection[str]) -> None:
         """Refuse names that are taken, unless by what a killed run has left behind."""
         nodes, _ = await list_all(self._client, NODE, NODE.decode)
         taken = [node for node in nodes if node.name in names]

@@ -3,8 +3,8 @@
 from typing import Any
 
 from bayplan._errors import ApiError
-from bayplan._live.client import Client
-from bayplan._live.listing import path_of
+from bayplan._live.client.listing import path_of
+from bayplan._live.client.rest import Client
 from bayplan._objects import VOLUME, VOLUME_CLAIM, Kind, Pod
 
 _DRIVER = Kind("storage.k8s.io/v1", "CSIDriver", "csidrivers", namespaced=False)

@@ -7,7 +7,7 @@ from operator import mul
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from bayplan._live.narrator import Narrator
+from bayplan._live.decision_log import DecisionLog
 from bayplan._objects import Pod
 
 _MOST_ATTEMPTS = 15  # as a label, so that there is a limit to the series
@@ -18,7 +18,7 @@ def _buckets(first: float, factor: float, count: int) -> list[float]:
     return list(accumulate(repeat(factor, count - 1), mul, initial=first))
 
 
-class Metrics(Narrator):
+class Metrics(DecisionLog):
     timed_share = 0.1
 
     def __init__(self) -> None:

@@ -3,9 +3,9 @@
 import time
 from typing import Any, NamedTuple
 
-from bayplan._live.client import STRATEGIC_PATCH, Client
-from bayplan._live.listing import path_of
-from bayplan._live.stamps import second_time
+from bayplan._live.client.listing import path_of
+from bayplan._live.client.rest import STRATEGIC_PATCH, Client
+from bayplan._live.client.timestamps import second_time
 from bayplan._objects import POD, Pod
 
 

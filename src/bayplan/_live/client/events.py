@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 from bayplan._errors import ApiError
-from bayplan._live.client import MERGE_PATCH, Client, in_doubt
-from bayplan._live.logs import Complaints
-from bayplan._live.stamps import micro_time
+from bayplan._live.client.rest import MERGE_PATCH, Client, in_doubt
+from bayplan._live.client.timestamps import micro_time
+from bayplan._live.logs import ThrottledLog
 
 log = logging.getLogger(__name__)
 
@@ -69,15 +69,17 @@ class _Series:
     failures: int = 0
 
 
-class Recorder:
-    """`rushed` tells when binds need the API server and the CPU more than events do."""
+class EventRecorder:
+    """`binds_are_waiting` tells when binds need the API server and the CPU more than events do."""
 
-    def __init__(self, client: Client, rushed: Callable[[], bool] = lambda: False) -> None:
+    def __init__(
+        self, client: Client, binds_are_waiting: Callable[[], bool] = lambda: False
+    ) -> None:
         self.dropped = 0
         self._client = client
-        self._rushed = rushed
+        self._binds_are_waiting = binds_are_waiting
         self._host = socket.gethostname()
-        self._complaints = Complaints(log)
+        self._errors = ThrottledLog(log)
         self._backlog: deque[_Series] = deque()
         self._recent: OrderedDict[Event, _Series] = OrderedDict()
         self._ready = asyncio.Event()
@@ -123,7 +125,7 @@ class Recorder:
                     self._ready.clear()
                     await self._ready.wait()
                 for _ in range(10):
-                    if not self._rushed() or len(self._backlog) > CROWDED:
+                    if not self._binds_are_waiting() or len(self._backlog) > CROWDED:
                         break
                     await asyncio.sleep(YIELD_SECONDS / 10)
                 await self._writers.acquire()
@@ -141,7 +143,7 @@ class Recorder:
         if len(self._backlog) >= BACKLOG:
             self._backlog.popleft().queued = False
             self.dropped += 1
-            self._complaints.error(f"over {BACKLOG} events are waiting: dropping the oldest")
+            self._errors.error(f"over {BACKLOG} events are waiting: dropping the oldest")
         series.queued = True
         self._backlog.append(series)
         self._ready.set()
@@ -159,7 +161,7 @@ class Recorder:
                 await asyncio.sleep(self._client.deadlines.longest_pause)
             else:
                 self.dropped += 1
-                self._complaints.error(f"cannot write an event: {error}", about=error.status)
+                self._errors.error(f"cannot write an event: {error}", about=error.status)
         finally:
             series.queued = False
             self._writing -= 1

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 
-class Pulse:
+class Heartbeat:
     """The scheduling loop's sign of life."""
 
     def __init__(self, limit: float) -> None:
@@ -20,7 +20,7 @@ class Pulse:
     def beat(self) -> None:
         self._due = time.monotonic() + self._limit
 
-    def excuse(self, seconds: float) -> None:
+    def extend(self, seconds: float) -> None:
         """The loop is about to wait for something that has this timeout of its own."""
         self._due = max(self._due, time.monotonic() + seconds + self._limit)
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import msgspec
 
-from bayplan._live.client import Client
-from bayplan._live.informer import Informer, Sink
-from bayplan._live.salvage import holds_resources, salvage
+from bayplan._live.client.informer import Informer, Sink
+from bayplan._live.client.rest import Client
+from bayplan._live.world.unreadable import decode_partly, holds_resources
 from bayplan._objects import POD, Kind, Pod
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
-class Mirror:
+class Informers:
     """It is made before the scheduler, whose plugins decide the kinds, and connected after."""
 
     pods: Informer[Pod]
@@ -32,11 +32,11 @@ class Mirror:
     ) -> None:
         """`skipped` hears of a pending pod that cannot be read: what is left of it, and why."""
 
-        def rescue(kind: Kind[Any], raw: bytes, cause: str) -> Any:
+        def on_unreadable(kind: Kind[Any], raw: bytes, cause: str) -> Any:
             document = msgspec.json.decode(raw)
             if holds_resources(kind, document):
-                return salvage(kind, document, kind in whole)
-            if kind is POD and (pod := salvage(POD, document, whole=False)):
+                return decode_partly(kind, document, kind in whole)
+            if kind is POD and (pod := decode_partly(POD, document, whole=False)):
                 skipped(pod, cause)
             return None
 
@@ -47,7 +47,7 @@ class Mirror:
                 sink,
                 whole=kind in whole,
                 field_selector=_UNFINISHED if kind is POD else "",
-                rescue=rescue,
+                on_unreadable=on_unreadable,
             )
         self.pods = self._informers[POD]
 

@@ -12,15 +12,15 @@ import msgspec
 from aiohttp import web
 
 from bayplan._errors import ApiError, InputError
-from bayplan._live.access import Access
-from bayplan._live.certificates import ServerTls
-from bayplan._live.client import Client
-from bayplan._live.credentials import Credentials
-from bayplan._live.deadlines import Deadlines
+from bayplan._live.client.credentials import Credentials
+from bayplan._live.client.deadlines import Deadlines
+from bayplan._live.client.kubeconfig import find_target
+from bayplan._live.client.rate_limiter import RateLimiter
+from bayplan._live.client.rest import Client
 from bayplan._live.flags import Flags
-from bayplan._live.kubeconfig import find_target
-from bayplan._live.limiter import RateLimiter
-from bayplan._live.logs import Complaints
+from bayplan._live.logs import ThrottledLog
+from bayplan._live.serving.auth import DelegatedAuth
+from bayplan._live.serving.certificates import ServerTls
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Server:
             Credentials(find_target(kubeconfig)) if kubeconfig else credentials
             for kubeconfig in (flags.authentication_kubeconfig, flags.authorization_kubeconfig)
         ]
-        self._complaints = Complaints(log)
+        self._errors = ThrottledLog(log)
         self._live, self._ready = live, ready
         self._metrics, self._configuration = metrics, configuration
         self._socket = _listen(flags)
@@ -64,10 +64,10 @@ class Server:
                 await stack.enter_async_context(Client(each, limiter=limiter, deadlines=deadlines))
                 for each in self._reviewers
             ]
-            access = Access(self._flags, authentication, authorization)
+            auth = DelegatedAuth(self._flags, authentication, authorization)
             # aiohttp would log a malformed request, and with it any token inside.
             muted = logging.Logger("muted", logging.CRITICAL)
-            server = web.Server(lambda r: self._answer(access, r), access_log=None, logger=muted)
+            server = web.Server(lambda r: self._answer(auth, r), access_log=None, logger=muted)
             runner = web.ServerRunner(server, shutdown_timeout=0.5)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
@@ -81,24 +81,24 @@ class Server:
                 except InputError as error:
                     log.error("keeping the old serving certificate: %s", error)
 
-    async def _answer(self, access: Access, request: web.BaseRequest) -> web.Response:
+    async def _answer(self, auth: DelegatedAuth, request: web.BaseRequest) -> web.Response:
         if request.path not in _PATHS:
             return web.Response(status=404, text="404 page not found")
         if request.method not in ("GET", "HEAD"):
-            return _refusal(405, "MethodNotAllowed", "only GET is served")
+            return _failure(405, "MethodNotAllowed", "only GET is served")
         try:
-            if not access.is_open(request.path):
+            if not auth.is_open(request.path):
                 header = request.headers.get("Authorization", "")
-                caller = await access.identify(request.get_extra_info("peercert"), header)
+                caller = await auth.identify(request.get_extra_info("peercert"), header)
                 if caller is None:
-                    return _refusal(401, "Unauthorized", "Unauthorized")
-                if not await access.allows(caller, request.path):
+                    return _failure(401, "Unauthorized", "Unauthorized")
+                if not await auth.allows(caller, request.path):
                     message = f'User "{caller.username}" cannot get path "{request.path}"'
-                    return _refusal(403, "Forbidden", f"forbidden: {message}")
+                    return _failure(403, "Forbidden", f"forbidden: {message}")
             return await self._page(request.path)
         except ApiError as error:
-            self._complaints.error(f"cannot check a caller's rights: {error}", about=error.status)
-            return _refusal(500, "InternalError", "the caller's rights could not be checked")
+            self._errors.error(f"cannot check a caller's rights: {error}", about=error.status)
+            return _failure(500, "InternalError", "the caller's rights could not be checked")
         except Exception:
             log.exception("cannot serve %s", request.path)
             raise
@@ -125,7 +125,7 @@ class Server:
             problem = f"cannot look up the authority for client certificates: {error}"
             if not self._flags.authentication_tolerate_lookup_failure:
                 raise InputError(problem) from None
-            self._complaints.error(problem)
+            self._errors.error(problem)
 
 
 def _listen(flags: Flags) -> socket.socket:
@@ -145,6 +145,6 @@ def _listen(flags: Flags) -> socket.socket:
         raise InputError(f"cannot listen on --secure-port: {error.strerror}") from None
 
 
-def _refusal(code: int, reason: str, message: str) -> web.Response:
+def _failure(code: int, reason: str, message: str) -> web.Response:
     status = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code}
     return web.json_response(status | {"reason": reason, "message": message}, status=code)

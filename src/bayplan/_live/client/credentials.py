@@ -18,7 +18,7 @@ from urllib.parse import quote
 import msgspec
 
 from bayplan._errors import InputError
-from bayplan._live.kubeconfig import Exec, Target
+from bayplan._live.client.kubeconfig import Exec, Target
 from bayplan._pem import load_key_pair
 
 log = logging.getLogger(__name__)

@@ -7,15 +7,15 @@ from collections.abc import Callable
 
 from bayplan._config import Configuration, ExtenderSpec
 from bayplan._live import logs
-from bayplan._live.api import LiveApi
-from bayplan._live.binder import Binder
-from bayplan._live.client import Client
-from bayplan._live.conditions import not_scheduled
-from bayplan._live.events import Recorder
-from bayplan._live.eviction import evict
-from bayplan._live.mirror import Mirror
-from bayplan._live.status import StatusWriter
-from bayplan._live.threads import Pulse
+from bayplan._live.client.events import EventRecorder
+from bayplan._live.client.rest import Client
+from bayplan._live.tasks import Heartbeat
+from bayplan._live.world.binder import Binder
+from bayplan._live.world.conditions import not_scheduled
+from bayplan._live.world.eviction import evict
+from bayplan._live.world.informers import Informers
+from bayplan._live.world.plugin_api import LiveApi
+from bayplan._live.world.status import StatusWriter
 from bayplan._objects import Pod
 from bayplan._scheduler import Failure
 
@@ -29,26 +29,30 @@ class LiveWorld:
         self,
         configuration: Configuration,
         client: Client,
-        recorder: Recorder,
-        pulse: Pulse,
+        recorder: EventRecorder,
+        heartbeat: Heartbeat,
         wake: Callable[[], None],
     ) -> None:
-        self.mirror = Mirror(client)
-        self.binder = Binder(client, self.mirror)
-        self.statuses = StatusWriter(client, self.mirror)
+        self.informers = Informers(client)
+        self.binder = Binder(client, self.informers)
+        self.statuses = StatusWriter(client, self.informers)
         self.leading = asyncio.Event()
         """Until it is set, there is nothing to report: that is the leader's job."""
         self.api = LiveApi(client, self.binder, self.statuses, recorder, self.leading)
-        self._complaints = logs.Complaints(log)
+        self._errors = logs.ThrottledLog(log)
         self._profiles = {profile.name for profile in configuration.profiles}
         self._client = client
         self._wake = wake
         self._epoch = time.time() - time.monotonic()
         self._extenders = None
         if configuration.extenders:
-            from bayplan._live.extenders import Extenders  # it imports aiohttp, which takes a while
+            from bayplan._live.world.extenders import (
+                Extenders,  # it imports aiohttp, which takes a while
+            )
 
-            self._extenders = Extenders(configuration, client, self.mirror, self.binder, pulse)
+            self._extenders = Extenders(
+                configuration, client, self.informers, self.binder, heartbeat
+            )
 
     def now(self) -> float:
         return self._epoch + time.monotonic()
@@ -63,27 +67,27 @@ class LiveWorld:
         return self.binder.withdraw(pod)
 
     def report(self, failure: Failure) -> None:
-        pod = self.mirror.pods.objects.get(failure.pod.uid)
+        pod = self.informers.pods.objects.get(failure.pod.uid)
         if pod is None or pod.node_name or not self.leading.is_set():
             return
         log.log(logs.level(2), "cannot schedule %s: %s", pod.key, failure.message)
         if failure.fault:  # one fault often hits every pod, and their messages begin alike
-            self._complaints.error(f"{pod.key}: {failure.message}", about=failure.message[:40])
+            self._errors.error(f"{pod.key}: {failure.message}", about=failure.message[:40])
         nomination = None if failure.nomination is None else failure.nomination.node or ""
-        self.statuses.want(pod, not_scheduled(failure.message, failure.fault), nomination)
+        self.statuses.update(pod, not_scheduled(failure.message, failure.fault), nomination)
         self._record_failure(pod, failure.message)
 
     def report_unreadable(self, pod: Pod, cause: str) -> None:
         if self.leading.is_set() and pod.spec.scheduler_name in self._profiles:
             message = f"bayplan cannot read this pod: {cause}"
-            self.statuses.want(pod, not_scheduled(message, fault=True), unreadable=True)
+            self.statuses.update(pod, not_scheduled(message, fault=True), unreadable=True)
             self._record_failure(pod, message)
 
     def clear_nomination(self, pod: Pod) -> None:
-        self.statuses.want(pod, nomination="")
+        self.statuses.update(pod, nomination="")
 
     async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
-        if await evict(self._client, self.mirror, victim, preemptor.spec.scheduler_name):
+        if await evict(self._client, self.informers, victim, preemptor.spec.scheduler_name):
             log.log(
                 logs.level(2), "preempted %s on %s for %s", victim.key, node_name, preemptor.key
             )

@@ -1,6 +1,6 @@
 """Keeps the status of pending pods as the scheduler wants it.
 
-Only the latest wish for a pod is written, and only if it changes something. Each patch names the
+Only the latest update for a pod is written, and only if it changes something. Each patch names the
 version of the pod that it was made for, so a late one never marks a bound pod as unschedulable.
 """
 
@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from bayplan._errors import ApiError
-from bayplan._live.client import Client, in_doubt
-from bayplan._live.conditions import Condition, patch_status
-from bayplan._live.logs import Complaints
-from bayplan._live.mirror import Mirror
+from bayplan._live.client.rest import Client, in_doubt
+from bayplan._live.logs import ThrottledLog
+from bayplan._live.world.conditions import Condition, patch_status
+from bayplan._live.world.informers import Informers
 from bayplan._objects import Pod
 
 log = logging.getLogger(__name__)
@@ -22,11 +22,11 @@ WRITERS = 8  # few, so that a bind never waits for its turn behind thousands of 
 
 
 @dataclass(slots=True)
-class _Wish:
+class _Update:
     condition: Condition | None = None
     nomination: str | None = None
     unreadable: Pod | None = None
-    """Stands in for a pod that the mirror does not hold."""
+    """Stands in for a pod that the informers does not hold."""
     revision: int = 0
     failures: int = 0
 
@@ -40,18 +40,18 @@ class _Wish:
 
 
 class StatusWriter:
-    def __init__(self, client: Client, mirror: Mirror) -> None:
+    def __init__(self, client: Client, informers: Informers) -> None:
         self._client = client
-        self._mirror = mirror
-        self._complaints = Complaints(log)
-        self._wishes: dict[str, _Wish] = {}  # each is in `_due`, or with exactly one writer
+        self._informers = informers
+        self._errors = ThrottledLog(log)
+        self._updates: dict[str, _Update] = {}  # each is in `_due`, or with exactly one writer
         self._due = asyncio.Queue[str]()
 
     @property
     def backlog(self) -> int:
-        return len(self._wishes)
+        return len(self._updates)
 
-    def want(
+    def update(
         self,
         pod: Pod,
         condition: Condition | None = None,
@@ -60,18 +60,18 @@ class StatusWriter:
         unreadable: bool = False,
     ) -> None:
         """None leaves a part as it is. An empty `nomination` clears it."""
-        if (wish := self._wishes.get(pod.uid)) is None:
-            wish = self._wishes[pod.uid] = _Wish()
+        if (update := self._updates.get(pod.uid)) is None:
+            update = self._updates[pod.uid] = _Update()
             self._due.put_nowait(pod.uid)
-        wish.condition = condition or wish.condition
-        wish.nomination = wish.nomination if nomination is None else nomination
-        wish.unreadable = pod if unreadable else None
-        wish.revision += 1
+        update.condition = condition or update.condition
+        update.nomination = update.nomination if nomination is None else nomination
+        update.unreadable = pod if unreadable else None
+        update.revision += 1
 
     def withdraw(self, pod: Pod) -> None:
         """The pod has found a node, so whatever is still unwritten is out of date."""
-        if wish := self._wishes.get(pod.uid):
-            wish.condition = wish.nomination = None
+        if update := self._updates.get(pod.uid):
+            update.condition = update.nomination = None
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -81,26 +81,26 @@ class StatusWriter:
     async def _work(self) -> NoReturn:
         while True:
             uid = await self._due.get()
-            wish = self._wishes[uid]
-            revision = wish.revision
+            update = self._updates[uid]
+            revision = update.revision
             try:
-                done = await self._write(uid, wish)
+                done = await self._write(uid, update)
             except ApiError as error:
-                self._complaints.error(f"cannot update a pod's status: {error}", about=error.status)
+                self._errors.error(f"cannot update a pod's status: {error}", about=error.status)
                 done = not (in_doubt(error) or error.status in (401, 404, 429))
             if not done:
-                await asyncio.sleep(self._client.deadlines.pause(wish.failures))
-                wish.failures += 1
-            if done and wish.revision == revision:
-                del self._wishes[uid]
+                await asyncio.sleep(self._client.deadlines.pause(update.failures))
+                update.failures += 1
+            if done and update.revision == revision:
+                del self._updates[uid]
             else:
                 self._due.put_nowait(uid)
 
-    async def _write(self, uid: str, wish: _Wish) -> bool:
-        """False if the pod had changed, and the wish must be weighed again."""
-        pods = self._mirror.pods
-        pod = pods.objects.get(uid) or wish.unreadable
-        if pod is None or pod.node_name or not (changes := wish.changes(pod)):
+    async def _write(self, uid: str, update: _Update) -> bool:
+        """False if the pod had changed, and the update must be weighed again."""
+        pods = self._informers.pods
+        pod = pods.objects.get(uid) or update.unreadable
+        if pod is None or pod.node_name or not (changes := update.changes(pod)):
             return True
         try:
             reply = await patch_status(self._client, pod, changes, if_unchanged=True)
@@ -108,5 +108,5 @@ class StatusWriter:
             if error.status not in (404, 409):
                 raise
             return await pods.refresh(pod) is None
-        pods.learn_from(reply)
+        pods.apply_reply(reply)
         return True

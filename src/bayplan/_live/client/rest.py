@@ -13,10 +13,10 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 from bayplan._errors import ApiError
-from bayplan._live.connection import Connection
-from bayplan._live.credentials import Credentials, Identity
-from bayplan._live.deadlines import Deadlines
-from bayplan._live.limiter import RateLimiter
+from bayplan._live.client.connection import Connection
+from bayplan._live.client.credentials import Credentials, Identity
+from bayplan._live.client.deadlines import Deadlines
+from bayplan._live.client.rate_limiter import RateLimiter
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -72,7 +72,7 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._start_afresh()
+        self._reset_pool()
         await asyncio.sleep(0)  # sockets close on the next turn of the loop
 
     async def request(
@@ -82,7 +82,7 @@ class Client:
         body: Any = None,
         *,
         content_type: str = JSON,
-        patience: float | None = None,
+        timeout: float | None = None,
         retries: int = RETRIES,
     ) -> bytes:
         """Send `body` as JSON to `path`, which is already URL-encoded, and return the reply's body.
@@ -90,16 +90,16 @@ class Client:
         A `body` that is a function is called at the moment of sending. The request is sent again
         only when the server asks for that, or has refused stale credentials.
         """
-        patience, reauthenticated = patience or self.deadlines.request, False
+        timeout, reauthenticated = timeout or self.deadlines.request, False
         self.outstanding += 1
         try:
             while True:
                 await self.limiter.acquire()
                 async with self._slots:
-                    identity = await self._identify()
+                    identity = await self._current_identity()
                     try:
                         status, pause, reply = await self._exchange(
-                            identity, method, path, body, content_type, patience
+                            identity, method, path, body, content_type, timeout
                         )
                     except (OSError, EOFError, zlib.error) as error:
                         self.replies[method, 0] += 1
@@ -113,7 +113,7 @@ class Client:
                         continue
                 # After a 5xx a write may have been applied, and its caller must hear of that.
                 if pause is None or retries <= 0 or (status >= 500 and method != "GET"):
-                    raise _refusal(status, reply)
+                    raise _api_error(status, reply)
                 retries -= 1
                 await asyncio.sleep(pause)
         finally:
@@ -121,15 +121,15 @@ class Client:
 
     async def watch(self, path: str) -> AsyncGenerator[list[bytes], None]:
         """The lines of a stream, as many at a time as have arrived, on a connection of its own."""
-        identity, patience = await self._identify(), self.deadlines.watch_silence
+        identity, timeout = await self._current_identity(), self.deadlines.watch_silence
         try:
             with closing(await self._connect(identity, self.deadlines.request)) as connection:
-                connection.send(self._message(identity, "GET", path), patience)
+                connection.send(self._message(identity, "GET", path), timeout)
                 await connection.head()
                 if connection.status >= 300:
                     if connection.status == 401:
                         await self._reauthenticate(identity)
-                    refusal = _refusal(connection.status, await connection.read())
+                    refusal = _api_error(connection.status, await connection.read())
                     await asyncio.sleep(_retry_after(connection) or 0)
                     raise refusal
                 partial = b""
@@ -146,11 +146,11 @@ class Client:
         path: str,
         body: Any,
         content_type: str,
-        patience: float,
+        timeout: float,
     ) -> tuple[int, int | None, bytes]:
         """The status, the Retry-After if there is one, and the body."""
         pool = self._idle
-        connection = self._take_idle() or await self._connect(identity, patience)
+        connection = self._take_idle() or await self._connect(identity, timeout)
         try:
             if method != "GET":
                 self.fence()
@@ -158,7 +158,7 @@ class Client:
             if body is not None:
                 data = msgspec.json.encode(body() if callable(body) else body)
                 headers += f"Content-Type: {content_type}\r\nContent-Length: {len(data)}\r\n"
-            connection.send(self._message(identity, method, path, headers) + data, patience)
+            connection.send(self._message(identity, method, path, headers) + data, timeout)
             reply = await connection.read()
         except BaseException:
             connection.close()
@@ -189,16 +189,16 @@ class Client:
             connection.close()
         return None
 
-    async def _connect(self, identity: Identity, patience: float) -> Connection:
+    async def _connect(self, identity: Identity, timeout: float) -> Connection:
         name = self._server_name or ""
-        return await Connection.open(self._server, self._proxy, identity.tls, name, patience)
+        return await Connection.open(self._server, self._proxy, identity.tls, name, timeout)
 
-    async def _identify(self) -> Identity:
+    async def _current_identity(self) -> Identity:
         identity = self._credentials.current
         if time.time() >= identity.expires:
             identity = await asyncio.to_thread(self._credentials.refresh, identity)
         if identity.tls is not self._identity.tls:  # they were opened with the old certificate
-            self._start_afresh()
+            self._reset_pool()
         self._identity = identity
         return identity
 
@@ -208,11 +208,11 @@ class Client:
 
     def _no_reply(self, error: Exception) -> ApiError:
         if isinstance(error, TimeoutError):
-            self._start_afresh()  # whatever silenced one connection may have silenced all
+            self._reset_pool()  # whatever silenced one connection may have silenced all
             return ApiError(0, f"no reply from {self.url}: timed out")
         return ApiError(0, f"no reply from {self.url}: {str(error) or type(error).__name__}")
 
-    def _start_afresh(self) -> None:
+    def _reset_pool(self) -> None:
         """Idle connections close now, and busy ones when their request ends."""
         for connection, _ in self._idle:
             connection.close()
@@ -231,7 +231,7 @@ def _retry_after(connection: Connection) -> int | None:
     return None
 
 
-def _refusal(status: int, body: bytes) -> ApiError:
+def _api_error(status: int, body: bytes) -> ApiError:
     try:
         message = msgspec.json.decode(body, type=Status).message
     except (msgspec.DecodeError, UnicodeDecodeError):  # flow control and proxies answer in text

@@ -5,10 +5,10 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from bayplan._live.client import Client
+from bayplan._live.client.rest import Client
 from bayplan._live.flags import Flags
 
-REMEMBERED = 1024
+CACHE_SIZE = 1024
 _AUTHENTICATED = "system:authenticated"
 
 T = TypeVar("T")
@@ -21,17 +21,17 @@ class Caller(msgspec.Struct):
     extra: dict[str, list[str]] = {}
 
 
-class _Verdict(msgspec.Struct):
+class _ReviewStatus(msgspec.Struct):
     authenticated: bool = False
     user: Caller = msgspec.field(default_factory=Caller)
     allowed: bool = False
 
 
 class _Review(msgspec.Struct):
-    status: _Verdict
+    status: _ReviewStatus
 
 
-class _Memory(Generic[T]):
+class _TtlCache(Generic[T]):
     def __init__(self) -> None:
         self._entries: dict[object, tuple[float, T]] = {}
 
@@ -40,20 +40,20 @@ class _Memory(Generic[T]):
         return value if time.monotonic() < expires else None
 
     def put(self, key: object, value: T, seconds: float) -> None:
-        if len(self._entries) >= REMEMBERED:
+        if len(self._entries) >= CACHE_SIZE:
             self._entries.clear()
         self._entries[key] = time.monotonic() + seconds, value
 
 
-class Access:
+class DelegatedAuth:
     """Its methods raise ApiError when the API server cannot say."""
 
     def __init__(self, flags: Flags, authentication: Client, authorization: Client) -> None:
         self._flags = flags
         self._authentication = authentication
         self._authorization = authorization
-        self._tokens: _Memory[_Verdict] = _Memory()
-        self._decisions: _Memory[bool] = _Memory()
+        self._tokens: _TtlCache[_ReviewStatus] = _TtlCache()
+        self._decisions: _TtlCache[bool] = _TtlCache()
 
     def is_open(self, path: str) -> bool:
         rules = ["/" + rule.lstrip("/") for rule in self._flags.authorization_always_allow_paths]
@@ -70,12 +70,12 @@ class Access:
             return Caller()
         if not token.isascii():
             return None
-        verdict = self._tokens.get(token)
-        if verdict is None:
+        status = self._tokens.get(token)
+        if status is None:
             path = "/apis/authentication.k8s.io/v1/tokenreviews"
-            verdict = await _review(self._authentication, path, {"token": token})
-            self._tokens.put(token, verdict, self._flags.authentication_token_webhook_cache_ttl)
-        return verdict.user if verdict.authenticated else None
+            status = await _review(self._authentication, path, {"token": token})
+            self._tokens.put(token, status, self._flags.authentication_token_webhook_cache_ttl)
+        return status.user if status.authenticated else None
 
     async def allows(self, caller: Caller, path: str) -> bool:
         if "system:masters" in caller.groups:  # so an admin gets in while the API server is down
@@ -101,6 +101,6 @@ class Access:
         return allowed
 
 
-async def _review(client: Client, path: str, spec: dict[str, Any]) -> _Verdict:
+async def _review(client: Client, path: str, spec: dict[str, Any]) -> _ReviewStatus:
     reply = await client.request("POST", path, {"spec": spec}, retries=1)
     return msgspec.json.decode(reply, type=_Review).status

@@ -15,11 +15,11 @@ from collections import deque
 from typing import Any, NoReturn
 
 from bayplan._errors import ApiError
-from bayplan._live.client import Client, in_doubt
-from bayplan._live.conditions import not_scheduled, patch_status
-from bayplan._live.logs import Complaints
-from bayplan._live.mirror import Mirror
-from bayplan._live.stamps import second_time
+from bayplan._live.client.rest import Client, in_doubt
+from bayplan._live.client.timestamps import second_time
+from bayplan._live.logs import ThrottledLog
+from bayplan._live.world.conditions import not_scheduled, patch_status
+from bayplan._live.world.informers import Informers
 from bayplan._objects import Pod
 
 log = logging.getLogger(__name__)
@@ -28,10 +28,10 @@ TRIES = 4
 
 
 class Binder:
-    def __init__(self, client: Client, mirror: Mirror) -> None:
+    def __init__(self, client: Client, informers: Informers) -> None:
         self._client = client
-        self._mirror = mirror
-        self._complaints = Complaints(log)
+        self._informers = informers
+        self._errors = ThrottledLog(log)
         self._wanted: set[str] = set()
         self._unanswered: dict[str, Pod] = {}  # at the version that a bind could still land on
         self._accepted: deque[tuple[float, str]] = deque()
@@ -39,7 +39,7 @@ class Binder:
     async def bind(self, pod: Pod, node_name: str) -> None:
         self._wanted.add(pod.uid)
         try:
-            await self._settle(pod, node_name)
+            await self._bind_until_known(pod, node_name)
         finally:
             self._wanted.discard(pod.uid)
 
@@ -51,42 +51,42 @@ class Binder:
         return True
 
     def expect(self, uid: str) -> None:
-        """A bind was accepted, so `audit` must see it come true."""
+        """A bind was accepted, so `confirm_accepted` must see it come true."""
         self._accepted.append((time.monotonic(), uid))
 
-    async def abandon(self) -> None:
+    async def void_unanswered(self) -> None:
         """After cancelling binds: see to it that none lands behind the next leader's back."""
         reason = "the scheduler stopped"
         await asyncio.gather(*(self._void(uid, reason) for uid in list(self._unanswered)))
 
-    async def audit(self) -> NoReturn:
+    async def confirm_accepted(self) -> NoReturn:
         """Ask about each accepted bind that the watch is slow to show."""
-        patience = self._client.deadlines.confirmation
+        timeout = self._client.deadlines.confirmation
         while True:
-            await asyncio.sleep(patience / 6)
-            pods = self._mirror.pods
-            while self._accepted and time.monotonic() - self._accepted[0][0] > patience:
+            await asyncio.sleep(timeout / 6)
+            pods = self._informers.pods
+            while self._accepted and time.monotonic() - self._accepted[0][0] > timeout:
                 pod = pods.objects.get(self._accepted[0][1])
                 if pod and not pod.node_name:
-                    current = await self._look(pod)
+                    current = await self._get_until_answered(pod)
                     if current and not current.node_name:
                         log.error("the bind of %s was accepted and then lost", pod.key)
-                        pods.reintroduce(current)
+                        pods.redeliver(current)
                 self._accepted.popleft()
 
-    async def _settle(self, pod: Pod, node_name: str) -> None:
+    async def _bind_until_known(self, pod: Pod, node_name: str) -> None:
         for tries in itertools.count(1):
             try:
                 await self._send(pod, node_name)
                 self.expect(pod.uid)
                 break
             except ApiError as error:
-                current = await self._look_after(pod, error)
+                current = await self._get_after_failure(pod, error)
                 if current and current.node_name == node_name:
                     break
                 taken = current is None or current.node_name or current.terminating
-                hopeless = tries >= TRIES or not (in_doubt(error) or error.status == 409)
-                if taken or (hopeless and await self._void(pod.uid, str(error))):
+                give_up = tries >= TRIES or not (in_doubt(error) or error.status == 409)
+                if taken or (give_up and await self._void(pod.uid, str(error))):
                     self._unanswered.pop(pod.uid, None)
                     raise
             await asyncio.sleep(self._client.deadlines.pause(tries - 1))
@@ -99,7 +99,7 @@ class Binder:
         def binding() -> dict[str, Any]:
             if uid not in self._wanted:
                 raise ApiError(410, "the bind was withdrawn")
-            latest = self._unanswered[uid] = self._mirror.pods.objects.get(uid, pod)
+            latest = self._unanswered[uid] = self._informers.pods.objects.get(uid, pod)
             version = latest.metadata.resource_version
             return {
                 "apiVersion": "v1",
@@ -119,36 +119,36 @@ class Binder:
                     self._unanswered[uid] = earlier
             raise
 
-    async def _look_after(self, pod: Pod, error: ApiError) -> Pod | None:
+    async def _get_after_failure(self, pod: Pod, error: ApiError) -> Pod | None:
         if in_doubt(error) or pod.uid in self._unanswered:
-            return await self._look(pod)
+            return await self._get_until_answered(pod)
         try:
-            return await self._mirror.pods.refresh(pod)
+            return await self._informers.pods.refresh(pod)
         except ApiError:
             raise error from None  # nothing is in doubt, so there is no need to insist
 
-    async def _look(self, pod: Pod) -> Pod | None:
+    async def _get_until_answered(self, pod: Pod) -> Pod | None:
         failures = 0
         while True:
             try:
-                return await self._mirror.pods.refresh(pod)
+                return await self._informers.pods.refresh(pod)
             except ApiError as error:
                 message = f"cannot tell whether {pod.key} was bound, so it keeps its room: {error}"
-                self._complaints.error(message, about=error.status)
+                self._errors.error(message, about=error.status)
             await asyncio.sleep(self._client.deadlines.pause(failures := failures + 1))
 
     async def _void(self, uid: str, reason: str) -> bool:
         """True once it is known that the pod has left, unbound, the version last in doubt."""
-        if (doubted := self._unanswered.get(uid)) is None:
+        if (sent_for := self._unanswered.get(uid)) is None:
             return True
-        condition = not_scheduled(f"binding failed: {reason}", fault=True).document(doubted)
+        condition = not_scheduled(f"binding failed: {reason}", fault=True).document(sent_for)
         condition["lastProbeTime"] = second_time(time.time())  # so that the patch is a change
-        pods = self._mirror.pods
+        pods = self._informers.pods
         with contextlib.suppress(ApiError):
             status = {"conditions": [condition]}
-            pods.learn_from(await patch_status(self._client, doubted, status, if_unchanged=True))
+            pods.apply_reply(await patch_status(self._client, sent_for, status, if_unchanged=True))
         latest = pods.objects.get(uid)
         return latest is None or (
             not latest.node_name
-            and latest.metadata.resource_version != doubted.metadata.resource_version
+            and latest.metadata.resource_version != sent_for.metadata.resource_version
         )

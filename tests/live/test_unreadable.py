@@ -1,6 +1,6 @@
 import pytest
 
-from bayplan._live.salvage import salvage
+from bayplan._live.world.unreadable import decode_partly
 from bayplan._objects import POD
 from tests.live.builders import pod
 
@@ -22,7 +22,7 @@ def running(**spec):
 def test_all_that_can_be_read_is_kept(spec):
     document = running(**spec)
     document["metadata"]["generation"] = "first"
-    saved = salvage(POD, document, whole=False)
+    saved = decode_partly(POD, document, whole=False)
     assert (saved.node_name, saved.request("cpu"), saved.labels["app"]) == ("a", 2000, "db")
     assert (saved.uid, saved.metadata.resource_version) == ("1", "7")
 
@@ -30,7 +30,7 @@ def test_all_that_can_be_read_is_kept(spec):
 def test_an_unreadable_request_takes_all_of_that_resource():
     document = running()
     document["spec"]["containers"][0]["resources"]["requests"]["memory"] = "plenty"
-    saved = salvage(POD, document, whole=False)
+    saved = decode_partly(POD, document, whole=False)
     assert (saved.request("cpu"), saved.request("memory")) == (2000, 2**50)
 
 
@@ -38,5 +38,5 @@ def test_an_unreadable_request_takes_all_of_that_resource():
     "spec", [{"containers": "several"}, {"initContainers": [{"resources": 1}]}]
 )
 def test_unreadable_containers_take_the_whole_node(spec):
-    saved = salvage(POD, running(**spec), whole=False)
+    saved = decode_partly(POD, running(**spec), whole=False)
     assert min(saved.request("cpu"), saved.request("memory")) >= 10**15

@@ -16,8 +16,8 @@ import msgspec
 
 from bayplan._errors import ApiError
 from bayplan._live import logs
-from bayplan._live.client import Client, Status
-from bayplan._live.listing import list_all, path_of
+from bayplan._live.client.listing import list_all, path_of
+from bayplan._live.client.rest import Client, Status
 from bayplan._objects import Kind
 
 log = logging.getLogger(__name__)
@@ -38,15 +38,15 @@ class Sink(Protocol):
     def delete(self, kind: Kind[Any], obj: Any, /) -> None: ...
 
 
-class _Stamp(msgspec.Struct, rename="camel", gc=False):
+class _Meta(msgspec.Struct, rename="camel", gc=False):
     uid: str = ""
     resource_version: str = ""
     namespace: str = ""
     name: str = ""
 
 
-class _Stamped(msgspec.Struct, gc=False):
-    metadata: _Stamp
+class _WithMeta(msgspec.Struct, gc=False):
+    metadata: _Meta
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -55,14 +55,14 @@ class _Event(msgspec.Struct, gc=False):
 
 
 _decode_event = msgspec.json.Decoder(_Event).decode
-_decode_stamp = msgspec.json.Decoder(_Stamped).decode
+_decode_meta = msgspec.json.Decoder(_WithMeta).decode
 
 
 class Informer(Generic[T]):
     """`await sync()`, then run `follow()`. Both retry for ever, and log why.
 
-    An object that cannot be decoded is logged and given to `rescue`, with the cause. What that
-    returns stands in for it; after None, the object counts as absent.
+    An object that cannot be decoded is logged and given to `on_unreadable`, with the cause. What
+    that returns is used in its place; after None, the object counts as absent.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class Informer(Generic[T]):
         whole: bool = False,
         field_selector: str = "",
         label_selector: str = "",
-        rescue: Callable[[Kind[T], bytes, str], T | None] = lambda *_: None,
+        on_unreadable: Callable[[Kind[T], bytes, str], T | None] = lambda *_: None,
     ) -> None:
         self.kind = kind
         self.objects: dict[str, T] = {}
@@ -83,8 +83,8 @@ class Informer(Generic[T]):
         self._sink = sink
         self._whole = whole
         self._fields, self._labels = field_selector, label_selector
-        self._rescue = rescue
-        self._complaints = logs.Complaints(log)
+        self._on_unreadable = on_unreadable
+        self._errors = logs.ThrottledLog(log)
         self._version = ""
         self._absent = False
         self._ahead: set[str] = set()  # known from a reply that the watch has yet to catch up with
@@ -98,7 +98,7 @@ class Informer(Generic[T]):
             except ApiError as error:
                 if error.status == 404 and self.kind.group:
                     return self._note_absence()
-                self._complain("list", error)
+                self._log_failure("list", error)
             await asyncio.sleep(self._client.deadlines.pause(failures := failures + 1))
 
     async def follow(self) -> NoReturn:
@@ -117,14 +117,14 @@ class Informer(Generic[T]):
                 if lost:
                     log.log(logs.level(2), "listing %s again: %s", self.kind.plural, error)
                 else:
-                    self._complain("watch", error)
+                    self._log_failure("watch", error)
             failures = failures + 1 if time.monotonic() - started < deadlines.watch / 2 else 0
             if failures:
                 await asyncio.sleep(deadlines.pause(failures))
             if lost:
                 await self.sync()
 
-    def learn(self, obj: T) -> None:
+    def _apply(self, obj: T) -> None:
         """Take in a version from a reply, without waiting for the watch."""
         uid = obj.metadata.uid
         if uid in self.objects and _is_newer(obj, self.objects[uid]):
@@ -132,9 +132,9 @@ class Informer(Generic[T]):
             self.objects[uid] = obj
             self._sink.put(self.kind, obj)
 
-    def learn_from(self, reply: bytes) -> None:
+    def apply_reply(self, reply: bytes) -> None:
         with contextlib.suppress(ValueError):  # the watch will bring it too, and complain
-            self.learn(self.kind.decode(reply, self._whole))
+            self._apply(self.kind.decode(reply, self._whole))
 
     async def refresh(self, obj: T) -> T | None:
         """Ask the server about one object, and take in the answer. None if it is gone."""
@@ -154,10 +154,10 @@ class Informer(Generic[T]):
         if current is None or current.metadata.uid != uid:
             self.forget(uid)
             return None
-        self.learn(current)
+        self._apply(current)
         return current
 
-    def reintroduce(self, obj: T) -> None:
+    def redeliver(self, obj: T) -> None:
         """Have the sink drop all that it assumed about an object."""
         if obj.metadata.uid in self.objects:
             self.forget(obj.metadata.uid)
@@ -173,10 +173,10 @@ class Informer(Generic[T]):
         try:
             return self.kind.decode(raw, self._whole)
         except (ValueError, ArithmeticError, RecursionError) as error:
-            stamp = _decode_stamp(raw).metadata
-            name = f"{stamp.namespace}/{stamp.name}".lstrip("/")
+            meta = _decode_meta(raw).metadata
+            name = f"{meta.namespace}/{meta.name}".lstrip("/")
             log.error("cannot read %s %s: %s", self.kind.kind, name, error)
-            return self._rescue(self.kind, bytes(raw), str(error))
+            return self._on_unreadable(self.kind, bytes(raw), str(error))
 
     async def _list(self) -> None:
         self._ahead.clear()
@@ -196,9 +196,9 @@ class Informer(Generic[T]):
         self._version, self._absent = version, False
 
     def _decode_if_changed(self, raw: msgspec.Raw) -> T | None:
-        stamp = _decode_stamp(raw).metadata
-        old = self.objects.get(stamp.uid)
-        if old is not None and old.metadata.resource_version == stamp.resource_version:
+        meta = _decode_meta(raw).metadata
+        old = self.objects.get(meta.uid)
+        if old is not None and old.metadata.resource_version == meta.resource_version:
             return old
         return self.decode(raw)
 
@@ -216,12 +216,12 @@ class Informer(Generic[T]):
             async for lines in stream:
                 try:
                     for line in filter(None, lines):
-                        self._take(_decode_event(line))
+                        self._handle(_decode_event(line))
                 except msgspec.DecodeError as error:
                     log.error("the watch of %s is garbled: %s", self.kind.plural, error)
                     raise ApiError(410, "an event was lost") from None
 
-    def _take(self, event: _Event) -> None:
+    def _handle(self, event: _Event) -> None:
         if event.type == "ERROR":
             status = msgspec.json.decode(event.object, type=Status)
             raise ApiError(status.code, status.message)
@@ -230,9 +230,9 @@ class Informer(Generic[T]):
             self._put(obj)
             self._version = obj.metadata.resource_version
         else:
-            stamp = _decode_stamp(event.object).metadata
-            self.forget(stamp.uid)  # a bookmark has none
-            self._version = stamp.resource_version
+            meta = _decode_meta(event.object).metadata
+            self.forget(meta.uid)  # a bookmark has none
+            self._version = meta.resource_version
 
     def _put(self, obj: T) -> None:
         uid = obj.metadata.uid
@@ -250,10 +250,10 @@ class Informer(Generic[T]):
         for uid in list(self.objects):
             self.forget(uid)
 
-    def _complain(self, verb: str, error: ApiError) -> None:
+    def _log_failure(self, verb: str, error: ApiError) -> None:
         resource = f"{self.kind.plural}.{self.kind.group}".rstrip(".")
         problem = "missing permission to" if error.status == 403 else "cannot"
-        self._complaints.error(f"{problem} {verb} {resource}: {error}", about=error.status)
+        self._errors.error(f"{problem} {verb} {resource}: {error}", about=error.status)
 
 
 def _is_newer(obj: _Versioned, than: _Versioned) -> bool:

@@ -20,12 +20,12 @@ import msgspec
 
 from bayplan._config import LeaderElection
 from bayplan._errors import ApiError
-from bayplan._live.client import Client
-from bayplan._live.credentials import Credentials
-from bayplan._live.listing import path_of
-from bayplan._live.logs import Complaints
-from bayplan._live.stamps import micro_time
-from bayplan._live.threads import Pulse
+from bayplan._live.client.credentials import Credentials
+from bayplan._live.client.listing import path_of
+from bayplan._live.client.rest import Client
+from bayplan._live.client.timestamps import micro_time
+from bayplan._live.logs import ThrottledLog
+from bayplan._live.tasks import Heartbeat
 from bayplan._objects import Kind
 
 log = logging.getLogger(__name__)
@@ -34,16 +34,18 @@ LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 RELEASE_SECONDS = 2
 
 
-class Lease:
-    def __init__(self, terms: LeaderElection, credentials: Credentials, pulse: Pulse) -> None:
-        self.terms = terms
+class LeaderElector:
+    def __init__(
+        self, config: LeaderElection, credentials: Credentials, heartbeat: Heartbeat
+    ) -> None:
+        self._config = config
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self._credentials = credentials
-        self._pulse = pulse
-        self._collection = path_of(LEASE, terms.resource_namespace)
-        self._path = path_of(LEASE, terms.resource_namespace, terms.resource_name)
-        self._name = f"{terms.resource_namespace}/{terms.resource_name}"
-        self._complaints = Complaints(log)
+        self._heartbeat = heartbeat
+        self._collection = path_of(LEASE, config.resource_namespace)
+        self._path = path_of(LEASE, config.resource_namespace, config.resource_name)
+        self._name = f"{config.resource_namespace}/{config.resource_name}"
+        self._errors = ThrottledLog(log)
         self._record: dict[str, Any] = {}  # as last read or written; empty if there is none
         self._spec: dict[str, Any] = {}  # the last one seen, even if the Lease is gone since
         self._changed = 0.0
@@ -67,29 +69,29 @@ class Lease:
             try:
                 log.info("waiting for the lease %s as %s", self._name, self.identity)
                 while not self.held:
-                    await self._attempt(client)
+                    await self._acquire_or_renew(client)
                     if not self.held:
-                        await asyncio.sleep(self.terms.retry_period)
+                        await asyncio.sleep(self._config.retry_period)
                 log.info("acquired the lease %s", self._name)
                 elected()
-                await self._keep(client)
+                await self._keep_renewing(client)
             finally:
                 await self._release(client)
 
-    async def _keep(self, client: Client) -> NoReturn:
+    async def _keep_renewing(self, client: Client) -> NoReturn:
         renewed = True
         while True:
             # After a failure there is little time left, so try again sooner.
-            pause = self.terms.retry_period / (1 if renewed else 4)
+            pause = self._config.retry_period / (1 if renewed else 4)
             await asyncio.sleep(min(pause, self._time_left()))
             self.fence()
-            if self._pulse.stuck:
-                self._complaints.error("the scheduling loop is stuck: not renewing the lease")
+            if self._heartbeat.stuck:
+                self._errors.error("the scheduling loop is stuck: not renewing the lease")
                 renewed = False
             else:
-                renewed = await self._attempt(client, reread=not renewed)
+                renewed = await self._acquire_or_renew(client, reread=not renewed)
 
-    async def _attempt(self, client: Client, reread: bool = True) -> bool:
+    async def _acquire_or_renew(self, client: Client, reread: bool = True) -> bool:
         try:
             async with asyncio.timeout(self._time_left()):
                 if reread:
@@ -104,10 +106,10 @@ class Lease:
         except (ApiError, TimeoutError) as error:
             if getattr(error, "status", 0) != 409:  # another candidate was quicker
                 cause = str(error) or "timed out"
-                self._complaints.error(f"cannot get or update the lease {self._name}: {cause}")
+                self._errors.error(f"cannot get or update the lease {self._name}: {cause}")
             return False
-        self._deadline = sent + self.terms.renew_deadline
-        spare = self.terms.lease_duration - self.terms.renew_deadline
+        self._deadline = sent + self._config.renew_deadline
+        spare = self._config.lease_duration - self._config.renew_deadline
         signal.setitimer(signal.ITIMER_REAL, self._time_left() + spare / 2)
         return True
 
@@ -117,7 +119,7 @@ class Lease:
 
     def _claim(self) -> dict[str, Any]:
         now = micro_time(time.time())
-        claim = {"renewTime": now, "leaseDurationSeconds": math.ceil(self.terms.lease_duration)}
+        claim = {"renewTime": now, "leaseDurationSeconds": math.ceil(self._config.lease_duration)}
         if self._spec.get("holderIdentity") == self.identity:
             return claim
         transitions = self._spec.get("leaseTransitions", 0) + 1 if self._record else 0
@@ -156,13 +158,13 @@ class Lease:
         if self._record:  # its resourceVersion makes this a compare-and-swap
             await self._call(client, "PUT", self._path, self._record | spec)
         else:
-            metadata = {"metadata": {"name": self.terms.resource_name}}
+            metadata = {"metadata": {"name": self._config.resource_name}}
             await self._call(client, "POST", self._collection, metadata | spec)
 
     async def _call(self, client: Client, method: str, path: str, body: Any = None) -> None:
         # A third of the deadline leaves time for another try, on a new connection.
-        patience = self.terms.renew_deadline / 3
-        reply = await client.request(method, path, body, patience=patience, retries=0)
+        timeout = self._config.renew_deadline / 3
+        reply = await client.request(method, path, body, timeout=timeout, retries=0)
         try:
             self._record = msgspec.json.decode(reply, type=dict[str, Any])
         except msgspec.DecodeError as error:
@@ -172,7 +174,7 @@ class Lease:
 
     def _time_left(self) -> float:
         if self._deadline is None:
-            return self.terms.renew_deadline
+            return self._config.renew_deadline
         return max(self._deadline - time.monotonic(), 0)
 
     def _lose(self, reason: str) -> NoReturn:

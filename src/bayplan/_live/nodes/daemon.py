@@ -9,18 +9,18 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from bayplan._errors import ApiError, InputError
-from bayplan._live.client import Client
-from bayplan._live.credentials import Credentials
-from bayplan._live.deadlines import Deadlines
-from bayplan._live.events import Recorder
-from bayplan._live.informer import Informer
-from bayplan._live.logs import Complaints
+from bayplan._live.client.credentials import Credentials
+from bayplan._live.client.deadlines import Deadlines
+from bayplan._live.client.events import EventRecorder
+from bayplan._live.client.informer import Informer
+from bayplan._live.client.rest import Client
+from bayplan._live.logs import ThrottledLog
 from bayplan._manifests import NodePool
 from bayplan._objects import NODE, POD, Kind
 from bayplan._wording import counted
 
+from .node import Shared, SimulatedNode
 from .registry import SIMULATED, Registry
-from .standin import Shared, StandIn
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +33,12 @@ def run(pools: Sequence[NodePool], credentials: Credentials, *, tainted: bool) -
 
     async def main() -> int:
         async with Client(credentials, deadlines=Deadlines.from_environment()) as client:
-            return await Fleet(pools, client, tainted).run()
+            return await NodesDaemon(pools, client, tainted).run()
 
     return asyncio.run(main())
 
 
-class Fleet:
+class NodesDaemon:
     """It is the informers' sink."""
 
     def __init__(self, pools: Sequence[NodePool], client: Client, tainted: bool) -> None:
@@ -46,18 +46,18 @@ class Fleet:
         self._shared = Shared(
             client,
             Registry(client),
-            Recorder(client),
-            Complaints(log),
+            EventRecorder(client),
+            ThrottledLog(log),
             lambda: epoch + time.monotonic(),
         )
-        self._stand_ins = {each.name: each for each in self._build(pools, tainted)}
+        self._nodes = {each.name: each for each in self._build(pools, tainted)}
         self._first = {p.node_name(i) for p in pools if not p.script.arrival for i in _indexes(p)}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def run(self) -> int:
         client, registry = self._shared.client, self._shared.registry
         try:
-            await registry.make_way(self._stand_ins)
+            await registry.claim_names(self._nodes)
         except ApiError as error:
             raise InputError(f"cannot look at the cluster's nodes: {error}") from None
         serving = asyncio.create_task(self._serve())
@@ -80,44 +80,44 @@ class Fleet:
         return status
 
     def put(self, kind: Kind[Any], obj: Any) -> None:
-        if stand_in := self._stand_ins.get(obj.name if kind is NODE else obj.node_name):
+        if node := self._nodes.get(obj.name if kind is NODE else obj.node_name):
             if kind is NODE:
-                stand_in.see(obj)
+                node.update(obj)
             else:
-                stand_in.pods.put(obj)
-                stand_in.wake.set()
+                node.pods.put(obj)
+                node.wake.set()
 
     def delete(self, kind: Kind[Any], obj: Any) -> None:
-        if kind is NODE and obj.name in self._stand_ins:
-            del self._stand_ins[obj.name]
+        if kind is NODE and obj.name in self._nodes:
+            del self._nodes[obj.name]
             log.info("%s was deleted, and is not registered again", obj.name)
             self._tasks[obj.name].cancel()
-        elif kind is POD and (stand_in := self._stand_ins.get(obj.node_name)):
-            stand_in.pods.delete(obj)
-            stand_in.wake.set()
+        elif kind is POD and (node := self._nodes.get(obj.node_name)):
+            node.pods.delete(obj)
+            node.wake.set()
 
-    def _build(self, pools: Sequence[NodePool], tainted: bool) -> Iterator[StandIn]:
+    def _build(self, pools: Sequence[NodePool], tainted: bool) -> Iterator[SimulatedNode]:
         addresses = _ADDRESSES.hosts()
         for pool in pools:
             for documents in map(pool.documents, _indexes(pool)):
                 documents[0]["spec"]["taints"] += [_TAINT] * tainted
-                yield StandIn(pool, documents, str(next(addresses)), self._shared)
+                yield SimulatedNode(pool, documents, str(next(addresses)), self._shared)
 
     async def _serve(self) -> None:
         client, registry, recorder, _, now = self._shared
         nodes = Informer(client, NODE, self, whole=True, label_selector=registry.selector)
         pods = Informer(client, POD, self, field_selector="spec.nodeName!=")
-        first = [self._stand_ins[name] for name in self._first]
+        first = [self._nodes[name] for name in self._first]
         await nodes.sync()
         await pods.sync()
         async with asyncio.TaskGroup() as tasks:
             for work in (nodes.follow(), pods.follow(), recorder.run()):
                 tasks.create_task(work)
             start = now()
-            for name, stand_in in self._stand_ins.items():
-                self._tasks[name] = tasks.create_task(stand_in.run(start))
-            for stand_in in first:
-                await stand_in.registered.wait()
+            for name, node in self._nodes.items():
+                self._tasks[name] = tasks.create_task(node.run(start))
+            for node in first:
+                await node.registered.wait()
             log.info("serving %s on %s", counted(len(first), "simulated node"), client.url)
 
 

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import msgspec
 
 from bayplan._errors import ApiError
-from bayplan._live.binder import Binder
-from bayplan._live.client import MERGE_PATCH, Client
-from bayplan._live.events import Event, Recorder, Reference
-from bayplan._live.listing import path_of
-from bayplan._live.status import StatusWriter
+from bayplan._live.client.events import Event, EventRecorder, Reference
+from bayplan._live.client.listing import path_of
+from bayplan._live.client.rest import MERGE_PATCH, Client
+from bayplan._live.world.binder import Binder
+from bayplan._live.world.status import StatusWriter
 from bayplan._objects import Kind, Pod
 
 Document = dict[str, Any]
@@ -23,7 +23,7 @@ class LiveApi:
         client: Client,
         binder: Binder,
         statuses: StatusWriter,
-        recorder: Recorder,
+        recorder: EventRecorder,
         leading: asyncio.Event,
     ) -> None:
         self._leading = leading

@@ -25,7 +25,7 @@ def holds_resources(kind: Kind[Any], document: dict[str, Any]) -> bool:
     return kind is VOLUME_ATTACHMENT
 
 
-def salvage(kind: Kind[T], document: dict[str, Any], whole: bool) -> T | None:
+def decode_partly(kind: Kind[T], document: dict[str, Any], whole: bool) -> T | None:
     """The object without the fields that cannot be read.
 
     A pod whose request for a resource cannot be read takes all of that resource on its node.
@@ -39,7 +39,7 @@ def salvage(kind: Kind[T], document: dict[str, Any], whole: bool) -> T | None:
         except (ValueError, ArithmeticError, RecursionError):
             return None
 
-    lost = _graft(kept, document, (), lambda: decoded() is not None)
+    lost = _copy_readable(kept, document, (), lambda: decoded() is not None)
     if kind is POD:
         for resource in {name for path in lost for name in _resources_under(path)}:
             large = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
@@ -48,7 +48,7 @@ def salvage(kind: Kind[T], document: dict[str, Any], whole: bool) -> T | None:
     return decoded()
 
 
-def _graft(onto: Any, source: Any, path: Path, decodes: Callable[[], bool]) -> list[Path]:
+def _copy_readable(onto: Any, source: Any, path: Path, decodes: Callable[[], bool]) -> list[Path]:
     """Copy each part of `source` that leaves the object readable. Returns the paths of the rest."""
     lost: list[Path] = []
     for key, value in source.items() if isinstance(source, dict) else enumerate(source):
@@ -62,7 +62,7 @@ def _graft(onto: Any, source: Any, path: Path, decodes: Callable[[], bool]) -> l
         if isinstance(value, dict | list):
             onto[slot] = before or type(value)()
             if decodes():
-                lost += _graft(onto[slot], value, (*path, key), decodes)
+                lost += _copy_readable(onto[slot], value, (*path, key), decodes)
                 continue
         del onto[slot]
         lost.append((*path, key))

@@ -8,15 +8,15 @@ from typing import Any
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from bayplan._live.client import Client
-from bayplan._live.events import Recorder
+from bayplan._live.client.events import EventRecorder
+from bayplan._live.client.rest import Client
 from bayplan._live.world import LiveWorld
 from bayplan._scheduler import Scheduler
 
-READING_SECONDS = 1
+READ_SECONDS = 1
 
 
-class Scrape:
+class MetricsPage:
     """Made on the scheduling loop, and served from another thread."""
 
     def __init__(
@@ -30,17 +30,17 @@ class Scrape:
         self._read = read
         self._disabled = disabled
         self._loop = asyncio.get_running_loop()
-        self._reading: list[Metric] = []
+        self._state: list[Metric] = []
 
     async def page(self) -> bytes:
         """Only the loop may read its state. While it is stuck, the last reading is served."""
         with contextlib.suppress(TimeoutError):
-            reading = asyncio.run_coroutine_threadsafe(self._take_reading(), self._loop)
-            await asyncio.wait_for(asyncio.wrap_future(reading), READING_SECONDS)
+            reading = asyncio.run_coroutine_threadsafe(self._read_state(), self._loop)
+            await asyncio.wait_for(asyncio.wrap_future(reading), READ_SECONDS)
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        for family in (*self._registry.collect(), *self._reading):
+        for family in (*self._registry.collect(), *self._state):
             if family.name + ("_total" if family.type == "counter" else "") in self._disabled:
                 continue
             # As Go writes them: no creation times, and le="1" rather than le="1.0".
@@ -50,14 +50,14 @@ class Scrape:
                     sample.labels["le"] = sample.labels["le"].removesuffix(".0")
             yield family
 
-    async def _take_reading(self) -> None:
-        self._reading = list(self._read())
+    async def _read_state(self) -> None:
+        self._state = list(self._read())
 
 
 def read_state(
     scheduler: Scheduler,
     world: LiveWorld,
-    recorder: Recorder,
+    recorder: EventRecorder,
     clients: Collection[Client],
     lease_name: str,
 ) -> Iterator[Metric]:

@@ -1,4 +1,4 @@
-"""One stand-in node: it registers, keeps its lease, and reports what its kubelet model does."""
+"""One simulated node: it registers, keeps its lease, and reports what its kubelet model does."""
 
 import asyncio
 import contextlib
@@ -12,10 +12,10 @@ import msgspec
 from bayplan._errors import ApiError, InputError
 from bayplan._kubelet import Kubelet, News
 from bayplan._kubelet.status import REPORT_SECONDS, StatusReporter, volumes_in_use
-from bayplan._live.client import STRATEGIC_PATCH, Client
-from bayplan._live.events import Event, Recorder, Reference
-from bayplan._live.listing import path_of
-from bayplan._live.logs import Complaints
+from bayplan._live.client.events import Event, EventRecorder, Reference
+from bayplan._live.client.listing import path_of
+from bayplan._live.client.rest import STRATEGIC_PATCH, Client
+from bayplan._live.logs import ThrottledLog
 from bayplan._manifests import NodePool
 from bayplan._objects import NODE, Doc, Fields, NodeObject
 from bayplan._objects.podspec import Condition
@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 class Shared(NamedTuple):
     client: Client
     registry: Registry
-    recorder: Recorder
-    complaints: Complaints
+    recorder: EventRecorder
+    errors: ThrottledLog
     now: Callable[[], float]
 
 
@@ -42,7 +42,7 @@ class _Reported(Fields, frozen=True):
     status: _Conditions = _Conditions()
 
 
-class StandIn:
+class SimulatedNode:
     def __init__(self, pool: NodePool, documents: list[Doc], address: str, shared: Shared) -> None:
         self._pool, self._address, self._shared = pool, address, shared
         self._document, *self._slices = documents
@@ -54,7 +54,7 @@ class StandIn:
         self._reported: object = None
         self._report_due = 0.0
 
-    def see(self, node: NodeObject) -> None:
+    def update(self, node: NodeObject) -> None:
         """The watch has brought a new version of the node."""
         self._node = node
         status = msgspec.json.decode(node.raw or b"{}", type=_Reported).status
@@ -77,7 +77,7 @@ class StandIn:
         reporter = StatusReporter(self.name, self._document["metadata"]["labels"], self._address)
         if not self.registered.is_set():
             await self._register(reporter.status(kubelet, now()))
-        self.pods.start_afresh()
+        self.pods.resync()
         self._report_due = 0
         async with asyncio.TaskGroup() as tasks:
             lease = tasks.create_task(self._keep_lease())
@@ -101,19 +101,19 @@ class StandIn:
         """Bring the model and then the server up to date, and say when to do so again."""
         client, now = self._shared.client, self._shared.now()
         for news in kubelet.advance(now):
-            self._hear(news)
+            self._handle(news)
         try:
             await self.pods.reconcile(kubelet, self._node, now)
             await self._report(kubelet, reporter, now)
             await self.pods.flush()
         except ApiError as error:
-            self._shared.complaints.error(f"{self.name}: {error}", about=error.status)
+            self._shared.errors.error(f"{self.name}: {error}", about=error.status)
             return self._shared.now() + client.deadlines.longest_pause
         return min(kubelet.due, self._report_due)
 
-    def _hear(self, news: News) -> None:
+    def _handle(self, news: News) -> None:
         if news.run is not None:
-            self.pods.hear(news, news.run)
+            self.pods.handle(news, news.run)
         elif news.what == "reclaiming":
             self._record("Warning", "EvictionThresholdMet", f"Attempting to reclaim {news.reason}")
         else:
@@ -143,7 +143,7 @@ class StandIn:
                 await self._shared.registry.renew(self._node, self._shared.now())
             except ApiError as error:
                 message = f"cannot renew the lease of {self.name}: {error}"
-                self._shared.complaints.error(message, about=error.status)
+                self._shared.errors.error(message, about=error.status)
 
     def _record(self, severity: str, reason: str, note: str) -> None:
         # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.

@@ -15,20 +15,20 @@ import httptools
 
 
 class Connection(asyncio.Protocol):
-    """Every failure is an OSError. Silence for longer than `patience` is a TimeoutError."""
+    """Every failure is an OSError. Silence for longer than `timeout` is a TimeoutError."""
 
-    def __init__(self, patience: float) -> None:
+    def __init__(self, timeout: float) -> None:
         self.status = 0
         self.headers: dict[bytes, bytes] = {}
         """With names in lower case."""
-        self._patience = patience
+        self._timeout = timeout
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
         self._transport: asyncio.Transport
         self._body: list[bytes] = []
         self._complete = self._keep_alive = False
         self._error: OSError | None = None
-        self._news: asyncio.Future[None] | None = None
+        self._progress: asyncio.Future[None] | None = None
 
     @classmethod
     async def open(
@@ -37,13 +37,13 @@ class Connection(asyncio.Protocol):
         proxy: SplitResult | None,
         tls: ssl.SSLContext,
         server_name: str,
-        patience: float,
+        timeout: float,
     ) -> "Connection":
-        connection, first = cls(patience), proxy or server
+        connection, first = cls(timeout), proxy or server
         context = None
         if first.scheme == "https":
             context = ssl.create_default_context() if proxy else tls
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout):
             await connection._loop.create_connection(
                 lambda: connection,
                 first.hostname or "",
@@ -63,10 +63,10 @@ class Connection(asyncio.Protocol):
     def reusable(self) -> bool:
         return self._complete and self._keep_alive and self._error is None
 
-    def send(self, request: bytes, patience: float) -> None:
+    def send(self, request: bytes, timeout: float) -> None:
         if self._error is not None:
             raise copy(self._error)
-        self.status, self._complete, self._patience = 0, False, patience
+        self.status, self._complete, self._timeout = 0, False, timeout
         self.headers.clear()
         self._transport.write(request)
 
@@ -135,7 +135,7 @@ class Connection(asyncio.Protocol):
         if proxy.username:
             login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
             request += f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}\r\n"
-        self.send(f"{request}\r\n".encode(), self._patience)
+        self.send(f"{request}\r\n".encode(), self._timeout)
         await self.head()
         if self.status >= 300:
             raise ConnectionError(f"the proxy answered with status {self.status}")
@@ -147,20 +147,20 @@ class Connection(asyncio.Protocol):
     async def _wait(self) -> None:
         if self._error is not None:
             raise copy(self._error)
-        self._news = self._loop.create_future()
-        timer = self._loop.call_later(self._patience, self._time_out)
+        self._progress = self._loop.create_future()
+        timer = self._loop.call_later(self._timeout, self._on_timeout)
         try:
-            await self._news
+            await self._progress
         finally:
             timer.cancel()
 
-    def _time_out(self) -> None:
-        if self._news is not None and not self._news.done():
+    def _on_timeout(self) -> None:
+        if self._progress is not None and not self._progress.done():
             self._fail(TimeoutError())
 
     def _wake(self) -> None:
-        if self._news is not None and not self._news.done():
-            self._news.set_result(None)
+        if self._progress is not None and not self._progress.done():
+            self._progress.set_result(None)
 
     def _fail(self, error: OSError) -> None:
         if self._error is None:

@@ -14,7 +14,7 @@ from bayplan._scheduler import Observer
 log = logging.getLogger(__name__)
 
 
-class Narrator(Observer):
+class DecisionLog(Observer):
     def __init__(self) -> None:
         self.wants_scores = log.isEnabledFor(logs.level(10))
 

@@ -1,0 +1,1 @@
+"""A Kubernetes API client, with informers and an event recorder. It does no scheduling."""

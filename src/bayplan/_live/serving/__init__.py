@@ -1,0 +1,1 @@
+"""The HTTPS port of `bayplan run`: probes, metrics and /configz."""
