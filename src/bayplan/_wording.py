@@ -1,6 +1,6 @@
 """Small phrases for people, shared by the terminal, the page and the explanations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
@@ -22,3 +22,11 @@ def some(names: Sequence[str], limit: int = 3, *, of: int | None = None) -> str:
     if total > len(shown):
         shown.append(f"{total - len(shown):,} more")
     return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """`; did you mean web?`, to end an error with. Empty if no known name is close."""
+    from difflib import get_close_matches  # Only errors need it, and `--help` imports this module.
+
+    close = get_close_matches(name, list(known), 1)
+    return f"; did you mean {close[0]}?" if close else ""

@@ -103,7 +103,9 @@ def test_names(bayplan, name):
         (["shpo/db"], "no pod or workload db in namespace shpo; there is shop/db"),
         (["idle"], "default/deploy/idle has no pod"),
         (["deploy/ghost"], "no Deployment named 'ghost'"),
-        (["frontend", "--node", "ghost"], "there is no node ghost"),
+        (["frontend", "--node", "ghost"], "there is no node 'ghost'"),
+        (["frontend", "--node", "node/nn"], "there is no node 'nn'; did you mean n?"),
+        (["pod", "frontend"], "join a kind to its name, as in pod/NAME"),
     ],
 )
 def test_a_wrong_name_is_an_error_and_prints_nothing(bayplan, argv, error):

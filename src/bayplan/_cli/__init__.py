@@ -1,5 +1,6 @@
 """The command line. A command is a function in a module of its own, imported only when it runs."""
 
+import errno
 import gc
 import io
 import os
@@ -8,9 +9,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from bayplan._errors import InputError
+from bayplan._wording import did_you_mean, printable
 
 if TYPE_CHECKING:
-    from cyclopts import App
+    from cyclopts import App, CycloptsError
 
 _ABOUT = "The Kubernetes scheduler in Python."
 _COMMANDS = {
@@ -26,6 +28,9 @@ _COMMANDS = {
     "config": "Check a scheduler configuration, and print it as v1.",
     "completion": "Print the shell completion script for bash, zsh or fish.",
 }
+_STATUSES = "Exit status: 0 everything fits, 1 something does not, 2 bad input, 3 bayplan failed."
+_BAD_INPUT, _FAILED = 2, 3
+_INTERRUPTED, _BROKEN_PIPE = 130, 141  # What a shell reports for SIGINT and SIGPIPE
 
 
 def program() -> int:
@@ -36,8 +41,27 @@ def program() -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """The exit status: 0 if everything fits, 1 if something does not, 2 for bad input or usage."""
-    if list(sys.argv[1:] if argv is None else argv) in ([], ["-h"], ["--help"]):
+    """Runs a command and returns its exit status. Only an answer may be 0 or 1."""
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except InputError as error:
+        from bayplan._report.terminal import print_error
+
+        print_error(error)
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:  # As in `bayplan ... | head`
+        _discard_output()
+        return _BROKEN_PIPE
+    except Exception as error:
+        _print_failure(error)
+        return _FAILED
+
+
+def _dispatch(argv: list[str]) -> int:
+    if argv in ([], ["-h"], ["--help"]):
         print(_overview())  # The parser takes ten times as long to import as this takes to run.
         return 0
     from cyclopts import CycloptsError
@@ -45,31 +69,68 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the locale.
     try:
-        status: int | None = _app()(argv, exit_on_error=False, result_action="return_value")
-        sys.stdout.flush()
-    except CycloptsError:
-        return 2
-    except InputError as error:
-        from bayplan._report.terminal import complain
-
-        complain(error)
-        return 2
-    except BrokenPipeError:  # As in `bayplan ... | head`. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        status: int | None = _app()(
+            argv, exit_on_error=False, print_error=False, result_action="return_value"
+        )
+    except CycloptsError as error:
+        raise InputError(_usage_error(error, argv[0])) from None
+    sys.stdout.flush()
     return status or 0
+
+
+def _usage_error(error: "CycloptsError", command: str) -> str:
+    from cyclopts import UnusedCliTokensError
+
+    if command not in _COMMANDS:
+        is_flag = command.startswith("-")
+        hint = "; the command comes first" if is_flag else did_you_mean(command, _COMMANDS)
+        return f"there is no command {command!r}{hint}\nbayplan --help lists the commands."
+    message = str(error).strip()
+    if isinstance(error, UnusedCliTokensError) and error.unused_tokens:
+        extra = error.unused_tokens[0]
+        message = f"unexpected argument {extra!r}"
+        if os.path.exists(extra) and command not in ("run", "config", "completion"):  # noqa: PTH110
+            message += "; put -f before each file or folder"
+    return f"{message}\nbayplan {command} --help lists its arguments and flags."
+
+
+def _print_failure(error: Exception) -> None:
+    """Without rich, which may be what failed."""
+    import traceback
+
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        _discard_output()
+        lines = [f"error: {error.strerror}: the output is incomplete"]
+    else:
+        lines = "".join(traceback.format_exception(error)).splitlines()
+        lines.append(
+            "error: bayplan failed, so there is no answer. This is a bug in bayplan or in a "
+            "plugin: please report it with the traceback above."
+        )
+    print(*map(printable, lines), sep="\n", file=sys.stderr)
+
+
+def _discard_output() -> None:
+    """Python would try again at exit, complain, and change the status."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _overview() -> str:
     commands = "\n".join(f"  {name:<11}{summary}" for name, summary in _COMMANDS.items())
     more = "bayplan COMMAND --help lists a command's flags. bayplan --version gives the version."
-    return f"Usage: bayplan COMMAND\n\n{_ABOUT}\n\n{commands}\n\n{more}"
+    return f"Usage: bayplan COMMAND\n\n{_ABOUT}\n\n{commands}\n\n{_STATUSES}\n{more}"
 
 
 def _app() -> "App":
     from cyclopts import App
 
-    app = App(name="bayplan", help=_ABOUT, version=_version, help_format="plaintext")
+    app = App(
+        name="bayplan",
+        help=_ABOUT,
+        version=_version,
+        help_format="plaintext",
+        suppress_keyboard_interrupt=False,
+    )
     for place, (name, summary) in enumerate(_COMMANDS.items()):
         app.command(f"bayplan._cli.{name}:{name}", name=name, help=summary, sort_key=place)
     return app

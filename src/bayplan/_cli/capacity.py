@@ -1,12 +1,20 @@
 """`bayplan capacity`."""
 
+from typing import Annotated
+
+from cyclopts import Parameter
+
 from bayplan._errors import InputError
 
 from .options import DEFAULTS, Offline, warn
 
 
 def capacity(
-    subject: str | None = None, /, *, pool: str | None = None, options: Offline = DEFAULTS
+    subject: str | None = None,
+    /,
+    *,
+    pool: Annotated[str | None, Parameter(metavar="NAME")] = None,
+    options: Offline = DEFAULTS,
 ) -> int:
     """Count how many more copies of a pod fit, or the fewest nodes that a pool needs.
 

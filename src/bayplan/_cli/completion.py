@@ -2,10 +2,10 @@
 
 from typing import Literal
 
+from . import _app
+
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> int:
     """Print a script that completes commands and flags: source <(bayplan completion bash)."""
-    from . import _app
-
     print(_app().generate_completion(shell=shell))
     return 0

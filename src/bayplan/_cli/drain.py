@@ -11,7 +11,7 @@ from .options import DEFAULTS, Offline, warn
 
 def drain(
     *nodes: str,
-    selector: Annotated[str | None, Parameter(alias="-l")] = None,
+    selector: Annotated[str | None, Parameter(alias="-l", metavar="SELECTOR")] = None,
     options: Offline = DEFAULTS,
 ) -> int:
     """Say whether all that runs on some nodes can move elsewhere. Nothing is drained.

@@ -16,7 +16,7 @@ _IN_FULL = {"text": 5, "html": 20, "json": None}
 
 def explain(
     *pods: str,
-    node: str | None = None,
+    node: Annotated[str | None, Parameter(metavar="NAME")] = None,
     simulate: Annotated[bool, Parameter(negative="", show_default=False)] = False,
     options: Offline = DEFAULTS,
 ) -> int:
@@ -25,8 +25,7 @@ def explain(
     Parameters
     ----------
     pods
-        A pod or workload: web-0, shop/web-0 or deploy/web. By default every pending pod, each
-        judged alone.
+        Pods or workloads: web-0, shop/web-0, deploy/web. By default, all namespaces' pending pods.
     node
         Say why the pod does not go to this node.
     simulate

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Group, Parameter
@@ -14,6 +15,12 @@ if TYPE_CHECKING:
     from bayplan._config import Configuration
     from bayplan._offline.scene import Cluster, Progress, Scene
 
+if TYPE_CHECKING:
+    PathText = str
+else:
+    # Parsed as `str`, which comes first. `Path` makes the shells complete file names.
+    PathText = str | Path
+
 _INPUT = Group("Input", sort_key=1)
 _WHAT_IF = Group("What if", sort_key=2)
 _SCHEDULER = Group("Scheduler", sort_key=3)
@@ -23,21 +30,20 @@ _SCHEDULER = Group("Scheduler", sort_key=3)
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
     filename: Annotated[
-        tuple[str, ...], Parameter(alias="-f", allow_leading_hyphen=True, group=_INPUT)
+        tuple[PathText, ...],
+        Parameter(alias="-f", metavar="PATH", allow_leading_hyphen=True, group=_INPUT),
     ] = ()
     """A YAML or JSON file, a folder, or - for standard input. May be repeated."""
     cluster: Annotated[bool, Parameter(group=_INPUT)] = False
     """Read the live cluster, and lay the files over it. It is the default without -f."""
-    kubeconfig: Annotated[str | None, Parameter(group=_INPUT)] = None
+    kubeconfig: Annotated[PathText | None, Parameter(metavar="FILE", group=_INPUT)] = None
     """Instead of $KUBECONFIG or ~/.kube/config. Implies --cluster."""
-    context: Annotated[str | None, Parameter(group=_INPUT)] = None
+    context: Annotated[str | None, Parameter(metavar="NAME", group=_INPUT)] = None
     """Instead of the kubeconfig's current context. Implies --cluster."""
-    config: Annotated[str | None, Parameter(group=_SCHEDULER)] = None
+    config: Annotated[PathText | None, Parameter(metavar="FILE", group=_SCHEDULER)] = None
     """A KubeSchedulerConfiguration."""
-    plugin: Annotated[tuple[str, ...], Parameter(group=_SCHEDULER)] = ()
-    """A Python file or module whose plugins to enable. May be repeated."""
-    seed: Annotated[int, Parameter(group=_SCHEDULER, show_default=True)] = 0
-    """Decides among nodes that tie."""
+    plugin: Annotated[tuple[PathText, ...], Parameter(metavar="FILE", group=_SCHEDULER)] = ()
+    """A Python file or module whose plugins to enable, or FILE:Class for one. May be repeated."""
 
     def configuration(self) -> "Configuration":
         from bayplan._config import load_configuration
@@ -66,19 +72,21 @@ class Inputs:
 @Parameter(name="*", negative="", show_default=False)
 @dataclass(frozen=True, kw_only=True)
 class Offline(Inputs):
-    namespace: Annotated[str | None, Parameter(alias="-n", group=_INPUT)] = None
-    """For objects and names that do not give one. By default the context's, or else default."""
-    scale: Annotated[tuple[str, ...], Parameter(group=_WHAT_IF)] = ()
+    namespace: Annotated[str | None, Parameter(alias="-n", metavar="NAME", group=_INPUT)] = None
+    """For objects and names that give none; by default the context's. It filters nothing."""
+    scale: Annotated[tuple[str, ...], Parameter(metavar="KIND/NAME=N", group=_WHAT_IF)] = ()
     """Another replica count, as in deploy/web=50. May be repeated."""
-    add_nodes: Annotated[tuple[str, ...], Parameter(group=_WHAT_IF)] = ()
+    add_nodes: Annotated[tuple[str, ...], Parameter(metavar="POOL=N", group=_WHAT_IF)] = ()
     """More nodes of a NodePool in the input, as in general=3. May be repeated."""
-    remove_nodes: Annotated[tuple[str, ...], Parameter(group=_WHAT_IF)] = ()
+    remove_nodes: Annotated[tuple[str, ...], Parameter(metavar="NODES", group=_WHAT_IF)] = ()
     """Delete nodes, by names (a,b) or by a selector (zone=a). May be repeated."""
+    seed: Annotated[int, Parameter(metavar="N", group=_SCHEDULER, show_default=True)] = 0
+    """Decides among nodes that tie."""
     call_extenders: Annotated[bool, Parameter(group=_SCHEDULER)] = False
     """Send pods and nodes to the configuration's extenders. They are never asked to bind."""
-    output: Annotated[Literal["text", "json", "html"], Parameter(alias="-o", show_default=True)] = (
-        "text"
-    )
+    output: Annotated[
+        Literal["text", "json", "html"], Parameter(alias="-o", metavar="FORMAT", show_default=True)
+    ] = "text"
     """The format to print."""
 
     def load(self, *configurations: "Configuration") -> "Scene":

@@ -12,8 +12,10 @@ _DEFAULTS = Inputs()
 
 def snapshot(
     *,
-    keep_annotation: Annotated[tuple[str, ...], Parameter(negative="", show_default=False)] = (),
-    output: Annotated[Literal["json"], Parameter(alias="-o")] = "json",
+    keep_annotation: Annotated[
+        tuple[str, ...], Parameter(metavar="KEY", negative="", show_default=False)
+    ] = (),
+    output: Annotated[Literal["json"], Parameter(alias="-o", metavar="FORMAT")] = "json",
     inputs: Inputs = _DEFAULTS,
 ) -> int:
     """Print what scheduling reads of a cluster, with no env values, commands or Secrets.

@@ -2,24 +2,24 @@
 
 import re
 from collections.abc import Collection, Iterable
-from difflib import get_close_matches
 
 from bayplan._errors import InputError
 from bayplan._objects import NodeObject, Selector
 from bayplan._objects.selector_text import parse_selector
+from bayplan._wording import did_you_mean
 
 
 class NodeChoice:
     def __init__(self, names: Iterable[str] = (), selectors: Iterable[str] = ()) -> None:
-        self._names = {re.sub(r"^(nodes?|no)/", "", name) for name in names}
+        """`names` may hold lists such as `a,b`, and names as kubectl prints them: `node/a`."""
+        self._names = {node_name(name) for text in names for name in text.split(",")}
         self._selectors = {text: _parsed(text) for text in selectors}
 
     @staticmethod
     def of(texts: Collection[str]) -> "NodeChoice":
         """Each text is a selector if it has an operator, and otherwise names between commas."""
         selectors = [text for text in texts if re.search(r"[=!(<>]", text)]
-        names = [n.strip() for text in texts if text not in selectors for n in text.split(",")]
-        return NodeChoice(names, selectors)
+        return NodeChoice([text for text in texts if text not in selectors], selectors)
 
     def __bool__(self) -> bool:
         return bool(self._names or self._selectors)
@@ -32,13 +32,19 @@ class NodeChoice:
     def check(self, nodes: Collection[NodeObject]) -> None:
         """A slip that picks no node must not pass for a change that does no harm."""
         known = {node.name for node in nodes}
-        for name in sorted(self._names - known):
-            close = get_close_matches(name, known, 1)
-            hint = f"; did you mean {close[0]}?" if close else ""
-            raise InputError(f"there is no node {name!r}{hint}")
+        if unknown := self._names - known:
+            raise no_such_node(min(unknown), known)
         for text, selector in self._selectors.items():
             if not any(selector.matches(node.labels) for node in nodes):
                 raise InputError(f"no node matches the selector {text!r}")
+
+
+def node_name(text: str) -> str:
+    return re.sub(r"^(nodes?|no)/", "", text.strip())
+
+
+def no_such_node(name: str, known: Iterable[str]) -> InputError:
+    return InputError(f"there is no node {name!r}{did_you_mean(name, known)}")
 
 
 def _parsed(text: str) -> Selector:

@@ -25,12 +25,18 @@ _UNWRAPPED = 10_000
 _PATIENCE_SECONDS = 0.5
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit with 1, which here means that something does not fit."""
+        raise BrokenPipeError
+
+
 def console(*, stderr: bool = False) -> Console:
     """In a pipe it neither colours nor wraps, so that grep finds whole lines."""
     stream = sys.stderr if stderr else sys.stdout
     if reconfigure := getattr(stream, "reconfigure", None):
         reconfigure(errors="backslashreplace")
-    return Console(
+    return _Console(
         stderr=stderr,
         markup=False,
         highlight=False,
@@ -113,7 +119,7 @@ def warn(warnings: Iterable[str]) -> None:
         err.print(text(("warning: ", CAUTION), warning), soft_wrap=True)
 
 
-def complain(error: object) -> None:
+def print_error(error: object) -> None:
     """An error may run to several lines."""
     first, *rest = str(error).split("\n")
     err = console(stderr=True)

@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from bayplan._errors import InputError
 from bayplan._framework.hooks import is_built_in
 from bayplan._objects import Pod
 from bayplan._scheduler import Scheduler, ScheduleResult
 from bayplan._wording import counted
 
+from ..choosing import no_such_node, node_name
 from .fixes import find_fixes
 from .records import Comparison, Explanation, NodeVerdict, Preemption
 from .scores import ScoreTable
@@ -31,8 +31,8 @@ class Explainer:
     """
 
     def __init__(self, scheduler: Scheduler, rival: str | None = None, brief: int | None = None):
-        if rival is not None and scheduler.cluster.node(rival) is None:
-            raise InputError(f"there is no node {rival}")
+        if rival is not None and scheduler.cluster.node(rival := node_name(rival)) is None:
+            raise no_such_node(rival, (node.name for node in scheduler.cluster.nodes))
         self._trials, self._rival, self._brief = Trials(scheduler), rival, brief
         self._in_full = 0
         self._replicas: dict[Hashable, Explanation] = {}

@@ -58,6 +58,8 @@ def pods_named(name: str, namespace: str, api: Memory, given: Input) -> list[Pod
 
 def _not_found(name: str, namespace: str, pods: dict[tuple[str, str], Pod], given: Input) -> str:
     message = f"there is no pod or workload {name} in namespace {namespace}"
+    if name in _POD_KINDS or name in _WORKLOAD_KINDS:  # As in `kubectl describe pod web-0`
+        return f"{message}; join a kind to its name, as in {name}/NAME"
     known = [*pods, *((each.namespace, each.name) for each in given.workloads.values())]
     nearby = [other for home, other in known if home == namespace and other != name]
     guesses = [f"{home}/{name}" for home, other in known if other == name and home != namespace]
