@@ -20,13 +20,13 @@ def soft(level="2Gi", grace="1m", **more):
     }
 
 
-def test_a_hard_threshold_evicts_at_the_next_look_and_pressure_outlasts_it():
+def test_a_hard_threshold_evicts_at_the_next_check_and_pressure_outlasts_it():
     bench = Bench(pod("leak", "0s=0, 800s=8Gi", memory="1Gi"), kubelet=HARD)
     assert bench.kubelet.due == 700  # Exactly 1Gi is left then, which is still enough.
     assert bench.until(10**7) == [
         (710, "pressure", "MemoryPressure"),
         (710, "evicted", "leak"),
-        (1011, "relief", "MemoryPressure"),
+        (1011, "pressure-cleared", "MemoryPressure"),
     ]
     assert bench.heard[1].message == (
         "The node was low on resource: memory. Threshold quantity: 1Gi, available: 943718Ki. "
@@ -261,5 +261,5 @@ def test_skipping_looks_changes_nothing(pods, grace, reclaim, transition):
 
     skipping = story()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(EvictionManager, "due", lambda self, runs, after: self.next_look(after))
+        patch.setattr(EvictionManager, "due", lambda self, runs, after: self.next_check(after))
         assert story() == skipping

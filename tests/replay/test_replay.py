@@ -29,21 +29,21 @@ def story(outcome, *events):
 
 def test_a_pod_outgrows_its_node_and_its_replacement_lands_elsewhere():
     outcome = replay(*overgrowth())
-    assert story(outcome, "bound", "pressure", "evicted", "relief") == [
+    assert story(outcome, "bound", "pressure", "evicted", "pressure-cleared") == [
         (0, "bound", "growing", "tight-0"),
         (0, "bound", "steady", "tight-0"),
         (10, "pressure", "", "tight-0"),
         (20, "evicted", "growing", "tight-0"),
         (20, "bound", "growing", "roomy-0"),
-        (31, "relief", "", "tight-0"),
+        (31, "pressure-cleared", "", "tight-0"),
     ]
 
 
 def test_a_pod_waits_for_pressure_to_lift():
     outcome = replay(pool(), pod("hog", "9Gi"), task("next", 60, 1, cpu=1))
-    assert told(outcome, "evicted", "relief", "bound")[1:] == [
+    assert told(outcome, "evicted", "pressure-cleared", "bound")[1:] == [
         (10, "evicted", "hog"),
-        (311, "relief", "general-0"),
+        (311, "pressure-cleared", "general-0"),
         (311, "bound", "next"),
     ]
     assert "untolerated taint" in next(

@@ -31,12 +31,12 @@ class Timing:
 
     def load(self, options: Offline, *configurations: "Configuration") -> tuple["Scene", Play]:
         """As `options.load`, with CSV files too, and what replays that scene or one like it."""
-        from bayplan._kubelet.notation import seconds
+        from bayplan._kubelet.durations import parse_seconds
         from bayplan._offline.replay import Replay
         from bayplan._offline.replay.traces import Traces
 
         try:
-            until = inf if self.until is None else seconds(self.until)
+            until = inf if self.until is None else parse_seconds(self.until)
         except ValueError as error:
             raise InputError(f"--until: {error}") from None
         traces = Traces(options.filename, self.gpu_shares)

@@ -3,10 +3,33 @@
 It runs no containers and is always told the time. `bayplan replay` and `bayplan nodes` drive it.
 """
 
+from .admission import PRESSURE_TAINTS, Rejection
+from .annotations import NodeScript, PodScript
 from .config import KubeletConfig
+from .curve import Curve
+from .events import KubeletEvent
 from .kubelet import Kubelet
 from .machine import Machine
-from .news import News
-from .script import NodeScript, PodScript
+from .pod_run import PodRun
+from .status import REPORT_SECONDS, StatusReporter, machine_status, stamp, volumes_in_use
 
-__all__ = ["Kubelet", "KubeletConfig", "Machine", "News", "NodeScript", "PodScript"]
+News = KubeletEvent  # Going: use KubeletEvent.
+
+__all__ = [
+    "PRESSURE_TAINTS",
+    "REPORT_SECONDS",
+    "Curve",
+    "Kubelet",
+    "KubeletConfig",
+    "KubeletEvent",
+    "Machine",
+    "News",
+    "NodeScript",
+    "PodRun",
+    "PodScript",
+    "Rejection",
+    "StatusReporter",
+    "machine_status",
+    "stamp",
+    "volumes_in_use",
+]

@@ -50,7 +50,7 @@ def out_of_room(pod: Pod, node: NodeObject, held: Mapping[str, int]) -> Rejectio
     return None
 
 
-def misplaced(pod: Pod, node: NodeObject, neighbours: Iterable[Pod]) -> Rejection | None:
+def failed_predicate(pod: Pod, node: NodeObject, neighbours: Iterable[Pod]) -> Rejection | None:
     required = pod.rules.required_nodes
     if required is not None and not required.matches(node.name, node.labels):
         return _failed("NodeAffinity", "node(s) didn't match Pod's node affinity/selector")

@@ -11,7 +11,7 @@ import msgspec
 
 from bayplan._objects.quantity import amount
 
-from .notation import seconds
+from .durations import parse_seconds
 
 _POINTS = re.compile(r"[,\s]+")
 _EQUALS = re.compile(r"\s*=\s*")
@@ -24,7 +24,7 @@ class Curve(msgspec.Struct, frozen=True, gc=False):
     sizes: tuple[float, ...]
 
     @staticmethod
-    def level(size: float) -> Curve:
+    def constant(size: float) -> Curve:
         return Curve((0,), (size,))
 
     def at(self, age: float) -> float:
@@ -36,7 +36,7 @@ class Curve(msgspec.Struct, frozen=True, gc=False):
         part = (age - ages[before]) / (ages[after] - ages[before])
         return sizes[before] + (sizes[after] - sizes[before]) * part
 
-    def next_bend(self, age: float) -> float:
+    def next_point(self, age: float) -> float:
         after = bisect_right(self.ages, age)
         return self.ages[after] if after < len(self.ages) else inf
 
@@ -53,29 +53,29 @@ class Curve(msgspec.Struct, frozen=True, gc=False):
         return inf
 
     def __add__(self, other: Curve) -> Curve:
-        if other is NOTHING or self is NOTHING:
-            return self if other is NOTHING else other
+        if other is ZERO or self is ZERO:
+            return self if other is ZERO else other
         ages = tuple(sorted({*self.ages, *other.ages}))
         return Curve(ages, tuple(self.at(age) + other.at(age) for age in ages))
 
 
-NOTHING = Curve.level(0)
+ZERO = Curve.constant(0)
 
 
 @lru_cache(maxsize=4096)
 def parse_curve(text: str) -> Curve:
     """From one quantity, or from points: `0s=200Mi, 10m=1Gi`."""
     if "=" not in text:
-        return Curve.level(_size(text))
+        return Curve.constant(_size(text))
     ages: list[float] = []
     sizes: list[float] = []
     for point in filter(None, _POINTS.split(_EQUALS.sub("=", text))):
         age, equals, size = point.partition("=")
         if not equals:
             raise ValueError(f"{point!r:.60} is not a point such as 10m=1Gi")
-        if ages and seconds(age) <= ages[-1]:
+        if ages and parse_seconds(age) <= ages[-1]:
             raise ValueError(f"{point!r:.60} must be later than the point before it")
-        ages.append(seconds(age))
+        ages.append(parse_seconds(age))
         sizes.append(_size(size))
     return Curve(tuple(ages), tuple(sizes))
 

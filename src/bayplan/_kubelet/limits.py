@@ -8,10 +8,10 @@ import msgspec
 from bayplan._objects import Pod, amount
 from bayplan._objects.podspec import Container
 
+from .annotations import PodScript
 from .curve import Curve
 from .machine import DISK
-from .notation import quantity
-from .script import PodScript
+from .quantities import quantity
 
 _SYSTEM_CRITICAL = 2_000_000_000
 _MIRROR = "kubernetes.io/config.mirror"

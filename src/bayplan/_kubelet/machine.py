@@ -6,8 +6,8 @@ from functools import cached_property
 
 import msgspec
 
+from .annotations import Meter
 from .config import UNKNOWN, KubeletConfig
-from .script import Meter
 from .signals import SIGNALS, Condition, Threshold
 
 DISK = "ephemeral-storage"
@@ -16,7 +16,7 @@ _BYTES_PER_INODE = 16384  # as mkfs.ext4 lays a disk out
 _HELD_BACK = {"memory.available": "memory", "nodefs.available": DISK}
 
 
-class Tripwire(msgspec.Struct, frozen=True, eq=False):
+class MachineThreshold(msgspec.Struct, frozen=True, eq=False):
     """A threshold, worked out for one machine."""
 
     meter: Meter
@@ -66,24 +66,24 @@ class Machine:
         return {name: max(size, 0) for name, size in left.items()}
 
     @cached_property
-    def tripwires(self) -> tuple[Tripwire, ...]:
-        return tuple(filter(None, map(self._tripwire, self.config.thresholds)))
+    def thresholds(self) -> tuple[MachineThreshold, ...]:
+        return tuple(filter(None, map(self._resolve, self.config.thresholds)))
 
     @property
     def _huge_pages(self) -> int:
         pages = (size for name, size in self.size.items() if name.startswith("hugepages-"))
         return 0 if self.config is UNKNOWN else sum(pages)
 
-    def _tripwire(self, threshold: Threshold) -> Tripwire | None:
-        meter, capacity, taken = self._gauge(threshold.signal)
+    def _resolve(self, threshold: Threshold) -> MachineThreshold | None:
+        meter, capacity, taken = self._signal_source(threshold.signal)
         if capacity <= 0:
             return None
         resource, condition = SIGNALS[threshold.signal]
         level, reclaim = threshold.level.of(capacity), threshold.reclaim.of(capacity)
         room = max(capacity - taken, 0)
-        return Tripwire(meter, resource, condition, room, level, reclaim, threshold.grace)
+        return MachineThreshold(meter, resource, condition, room, level, reclaim, threshold.grace)
 
-    def _gauge(self, signal: str) -> tuple[Meter, int, int]:
+    def _signal_source(self, signal: str) -> tuple[Meter, int, int]:
         """What pods use of a signal, its capacity, and how much of that is taken without them.
 
         The system is taken to use exactly what is reserved for it.

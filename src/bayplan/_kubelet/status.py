@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from bayplan._objects import Doc
 
 from .kubelet import Kubelet
 from .machine import Machine
-from .notation import quantity
-
-Doc = dict[str, Any]
+from .quantities import quantity
 
 VERSION = "v1.34.0+bayplan"
 REPORT_SECONDS = 300.0

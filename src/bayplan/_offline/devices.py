@@ -6,7 +6,7 @@ import msgspec
 
 from bayplan._objects import POD, RESOURCE_CLAIM, Pod
 from bayplan._objects.devices import ResourceClaim
-from bayplan._plugins.devices.claims import claim_names
+from bayplan._plugins import resource_claim_names
 
 from .documents import document_of, merged
 from .memory import Memory
@@ -19,7 +19,7 @@ def free_claims_of_leavers(memory: Memory) -> None:
 def _pod_changed(memory: Memory, old: Pod | None, new: Pod | None) -> None:
     if old is None or not old.spec.resource_claims or (new is not None and not new.finished):
         return
-    for name, _ in claim_names(old):
+    for name, _ in resource_claim_names(old):
         if name and (claim := memory.find(RESOURCE_CLAIM, name, old.namespace)):
             _release(memory, claim, old)
 

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from bayplan._config import Configuration, ExtenderSpec
 from bayplan._objects import POD, Kind, Pod
-from bayplan._scheduler import Failure, Scheduler
-from bayplan._scheduler.entry import State
+from bayplan._scheduler import Failure, Scheduler, State
 
 from .devices import free_claims_of_leavers
 from .memory import Memory

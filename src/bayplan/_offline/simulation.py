@@ -10,7 +10,6 @@ from bayplan._cluster import Nodes
 from bayplan._config import load_configuration
 from bayplan._errors import ApiError, InputError
 from bayplan._framework import Plugin
-from bayplan._manifests.additions import Additions
 from bayplan._objects import NODE, POD, Kind, Pod
 
 from .explain import Explanation
@@ -45,7 +44,6 @@ class Simulation:
         configuration = load_configuration(_plain(config), plugins=map(_plain, plugins))
         self._scene = Scene(configuration, list(_flat(objects)), seed=seed, namespace=namespace)
         self._engine = self._scene.engine
-        self._additions = Additions(self._scene.input, self._engine.api.objects)
         self._seconds = 0.0
 
     # Scheduling
@@ -73,7 +71,7 @@ class Simulation:
 
     def add(self, *objects: Sources) -> None:
         """Create objects, or replace those of the same names. If one is bad, none is added."""
-        for kind, made in self._additions.admit(_flat(objects)):
+        for kind, made in self._scene.input.add(_flat(objects), self._engine.api.objects):
             self._engine.api.put(kind, made)
         self._settle()
 

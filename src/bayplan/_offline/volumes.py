@@ -42,8 +42,7 @@ from bayplan._objects.storage import (
     VolumeAttachment,
     VolumeSpec,
 )
-from bayplan._plugins.volumes.claims import all_claims, has_claims
-from bayplan._plugins.volumes.migration import BY_PLUGIN
+from bayplan._plugins import CSI_MIGRATIONS, all_claims, has_claims
 
 from .memory import Key, Memory
 
@@ -122,7 +121,7 @@ class VolumeController:
     def _provision(
         self, claim: PersistentVolumeClaim, storage_class: StorageClass, node: NodeObject
     ) -> PersistentVolume:
-        migration = BY_PLUGIN.get(storage_class.provisioner)
+        migration = CSI_MIGRATIONS.get(storage_class.provisioner)
         driver = migration.driver if migration else storage_class.provisioner
         pools: list[StorageCapacity] = [
             self._api.find(STORAGE_CAPACITY, name, namespace)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bayplan._kubelet import Kubelet, Machine, News, NodeScript, PodScript
+from bayplan._kubelet import Kubelet, KubeletEvent, Machine, NodeScript, PodScript
 from bayplan._kubelet.admission import PRESSURE_TAINTS
-from bayplan._kubelet.run import Run
+from bayplan._kubelet.pod_run import PodRun
 from bayplan._objects import NODE, POD, NodeObject, Pod, Taint
 
 from ..engine import START, Engine
@@ -44,7 +44,7 @@ class Host:
         self.kubelet: Kubelet | None = None
         """None while the node is down."""
         self._pods: dict[str, tuple[Pod, PodScript]] = {}
-        self._running_since: dict[Run, float] = {}
+        self._running_since: dict[PodRun, float] = {}
         self._unreachable = False
         self._wake: Appointment | None = None
 
@@ -117,11 +117,11 @@ class Host:
         for news in self.kubelet.advance(self._engine.time) if self.kubelet else ():
             if news.run is not None:
                 self._hear_of_pod(news, news.run)
-            elif news.what == "pressure" or news.what == "relief":
+            elif news.what == "pressure" or news.what == "pressure-cleared":
                 self._logbook.of_node(news.what, self.node.name, news.reason)
                 self._update_taints()
 
-    def _hear_of_pod(self, news: News, run: Run) -> None:
+    def _hear_of_pod(self, news: KubeletEvent, run: PodRun) -> None:
         if news.what == "restarted":
             self._running_since[run] = news.at
             return
@@ -133,7 +133,7 @@ class Host:
         else:
             self._logbook.of_pod("oom-killed", run.pod, "it went over its memory limit; restarting")
 
-    def _stopped(self, run: Run | None) -> None:
+    def _stopped(self, run: PodRun | None) -> None:
         if run is not None and (since := self._running_since.pop(run, None)) is not None:
             self._logbook.used_memory(run.script.usage["memory"], since)
 

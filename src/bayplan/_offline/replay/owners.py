@@ -3,10 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from bayplan._manifests import Input, Made, Workload
-from bayplan._manifests.catalog import CRON_JOB, JOB
-from bayplan._manifests.manifest import dig
-from bayplan._objects import Pod
+from bayplan._manifests import CRON_JOB, JOB, Input, Made, Workload
+from bayplan._objects import Pod, dig
 
 from .results import PodEvent
 

@@ -8,13 +8,11 @@ from math import inf
 from typing import NamedTuple
 
 from bayplan._kubelet import PodScript
-from bayplan._kubelet.notation import DAY
-from bayplan._manifests import Made
-from bayplan._manifests.controllers import home_of
+from bayplan._kubelet.durations import DAY
+from bayplan._manifests import Made, daemon_node
 from bayplan._objects import DISRUPTION_BUDGET, NODE, POD, Pod
 from bayplan._offline.layout import stays_with_node
-from bayplan._scheduler import Failure
-from bayplan._scheduler.queue import Queue
+from bayplan._scheduler import Failure, Queue
 
 from ..engine import START, Engine
 from ..journal import pending_pods, placement
@@ -136,7 +134,7 @@ class Replay:
 
     def _expect(self, pod: Pod) -> float:
         life = Life(pod_script(pod, self._input))
-        home = self._hosts.get(pod.node_name or (home_of(pod) if stays_with_node(pod) else ""))
+        home = self._hosts.get(pod.node_name or (daemon_node(pod) if stays_with_node(pod) else ""))
         arrival = START + max(life.script.arrival, home.script.arrival if home else 0)
         self._plan_for(arrival)
         self._agenda.at(arrival, partial(self._arrive, pod, life))

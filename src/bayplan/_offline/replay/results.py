@@ -17,7 +17,7 @@ PodEvent = Literal[
     "lost",
     "abandoned",
 ]
-NodeEvent = Literal["joined", "failed", "unreachable", "recovered", "pressure", "relief"]
+NodeEvent = Literal["joined", "failed", "unreachable", "recovered", "pressure", "pressure-cleared"]
 
 
 class Event(Record, frozen=True):

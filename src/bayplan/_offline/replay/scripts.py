@@ -4,11 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from bayplan._errors import InputError
 from bayplan._kubelet import Machine, NodeScript, PodScript
-from bayplan._kubelet.script import is_scripted
-from bayplan._manifests import Input
-from bayplan._manifests.catalog import CRON_JOB
-from bayplan._manifests.manifest import blame
-from bayplan._manifests.nodepool import POOL_LABEL
+from bayplan._kubelet.annotations import is_scripted
+from bayplan._manifests import CRON_JOB, POOL_LABEL, Input, error_context
 from bayplan._objects import NodeObject, Pod
 from bayplan._wording import some
 
@@ -35,7 +32,7 @@ def node_scripts(
             continue
         if (size := tuple(node.allocatable.items())) not in plain:
             plain[size] = Machine(node.allocatable)
-        with blame(f"Node {node.name}"):
+        with error_context(f"Node {node.name}"):
             script = NodeScript.of(node.metadata.annotations)
         yield node, plain[size], script
 

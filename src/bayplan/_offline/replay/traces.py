@@ -7,14 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bayplan._errors import InputError
+from bayplan._kubelet.annotations import ARRIVAL, DURATION, MEMORY_USAGE
 from bayplan._kubelet.curve import parse_curve
-from bayplan._kubelet.notation import seconds
-from bayplan._kubelet.script import ARRIVAL, DURATION, MEMORY_USAGE
-from bayplan._manifests.admission import REQUIRED
-from bayplan._manifests.catalog import JOB
-from bayplan._manifests.manifest import Doc
-from bayplan._manifests.pods import owner_reference
-from bayplan._objects import HOSTNAME, amount
+from bayplan._kubelet.durations import parse_seconds
+from bayplan._manifests import JOB, owner_reference
+from bayplan._objects import HOSTNAME, REQUIRED, Doc, amount
 from bayplan._objects.quantity import is_extended
 from bayplan._wording import counted, some
 
@@ -84,7 +81,7 @@ class Traces:
         }
         if gpus := row.read("gpu", _whole, 0):
             requests |= self._gpus(gpus)
-        times = row.read("arrival", seconds), row.read("duration", seconds)
+        times = row.read("arrival", parse_seconds), row.read("duration", parse_seconds)
         pod = _pod(_name(row, "name"), *times, requests)
         pod["spec"]["priority"] = row.read("priority", _priority, 0)
         if usage := row.read("memory_usage", _usage, ""):
@@ -92,8 +89,11 @@ class Traces:
         return pod
 
     def _openb_task(self, row: Row) -> Doc:
-        created, deleted = row.read("creation_time", seconds), row.read("deletion_time", seconds)
-        started = row.read("scheduled_time", seconds, created)
+        created, deleted = (
+            row.read("creation_time", parse_seconds),
+            row.read("deletion_time", parse_seconds),
+        )
+        started = row.read("scheduled_time", parse_seconds, created)
         self._never_ran += not row.text("scheduled_time")
         if deleted < started:
             raise InputError(f"{row.place}: deletion_time: is before the task starts")

@@ -1,4 +1,4 @@
-"""The annotations that say what a pod or node does over time. They must load for ever."""
+"""The annotations that say what a pod or node does over time. They are a public format."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from bayplan._config.codec import suggestion
 from bayplan._objects import Labels, Pod
 from bayplan._objects.quantity import in_nanos
 
-from .curve import NOTHING, Curve, parse_curve
-from .notation import seconds
+from .curve import ZERO, Curve, parse_curve
+from .durations import parse_seconds
 
 T = TypeVar("T")
 
@@ -46,8 +46,8 @@ class PodScript(msgspec.Struct, frozen=True, eq=False, gc=False):
         """A pod uses what it requests unless it says otherwise. Raises ValueError."""
         given = {k: v for k, v in pod.metadata.annotations.items() if k.startswith(PREFIX)}
         arrival, duration = (
-            _read(given, ARRIVAL, seconds, 0.0),
-            _read(given, DURATION, seconds, inf),
+            _read(given, ARRIVAL, parse_seconds, 0.0),
+            _read(given, DURATION, parse_seconds, inf),
         )
         if not given.keys() - (ARRIVAL, DURATION):
             return PodScript(arrival, duration, requested_usage(pod))
@@ -62,9 +62,9 @@ class PodScript(msgspec.Struct, frozen=True, eq=False, gc=False):
 
 
 def requested_usage(pod: Pod) -> dict[Meter, Curve]:
-    usage: dict[Meter, Curve] = {"memory": Curve.level(pod.request("memory"))}
+    usage: dict[Meter, Curve] = {"memory": Curve.constant(pod.request("memory"))}
     if disk := pod.request("ephemeral-storage"):
-        usage["layers"] = usage["disk"] = Curve.level(disk)
+        usage["layers"] = usage["disk"] = Curve.constant(disk)
     return usage
 
 
@@ -73,8 +73,8 @@ def _with_usage(pod: Pod, given: Labels, arrival: float, duration: float) -> Pod
     by_container = {f"{_DISK_USAGE}.{name}": name for name in names[1:]}
     by_container[_DISK_USAGE] = names[0] if names else ""
     by_volume = {_VOLUME_USAGE + v.name: v for v in pod.spec.volumes if v.empty_dir is not None}
-    _refuse_strays(given, [*_POD_KEYS, *by_container, *by_volume], "this pod")
-    curves = {key: _read(given, key, parse_curve, NOTHING) for key in given if USAGE in key}
+    _refuse_unknown(given, [*_POD_KEYS, *by_container, *by_volume], "this pod")
+    curves = {key: _read(given, key, parse_curve, ZERO) for key in given if USAGE in key}
 
     containers = {name: curves[key] for key, name in by_container.items() if key in curves}
     usage = requested_usage(pod)
@@ -85,10 +85,10 @@ def _with_usage(pod: Pod, given: Labels, arrival: float, duration: float) -> Pod
             in_nanos({"sizeLimit": volume.empty_dir.size_limit}, f"volume {volume.name}: emptyDir")
             volumes[volume.name] = curves[key]
             meter: Meter = "memory" if volume.empty_dir.medium == "Memory" else "volumes"
-            usage[meter] = usage.get(meter, NOTHING) + curves[key]
+            usage[meter] = usage.get(meter, ZERO) + curves[key]
     if containers or "volumes" in usage:
-        usage["layers"] = sum(containers.values(), NOTHING)
-        usage["disk"] = usage["layers"] + usage.get("volumes", NOTHING)
+        usage["layers"] = sum(containers.values(), ZERO)
+        usage["disk"] = usage["layers"] + usage.get("volumes", ZERO)
     for counted in ("inodes", "pids"):
         if USAGE + counted in curves:
             usage[counted] = curves[USAGE + counted]
@@ -104,10 +104,10 @@ class NodeScript(msgspec.Struct, frozen=True):
 
     @staticmethod
     def of(annotations: Labels) -> NodeScript:
-        _refuse_strays(annotations, _NODE_KEYS, "a node")
-        arrival = _read(annotations, ARRIVAL, seconds, 0.0)
-        failure = _read(annotations, FAILURE, seconds, inf)
-        recovery = _read(annotations, RECOVERY, seconds, inf)
+        _refuse_unknown(annotations, _NODE_KEYS, "a node")
+        arrival = _read(annotations, ARRIVAL, parse_seconds, 0.0)
+        failure = _read(annotations, FAILURE, parse_seconds, inf)
+        recovery = _read(annotations, RECOVERY, parse_seconds, inf)
         if failure <= arrival:
             raise ValueError(f"annotation {FAILURE}: must be later than the node's arrival")
         if recovery < inf and recovery <= failure:
@@ -119,7 +119,7 @@ def is_scripted(key: str) -> bool:
     return key in _POD_KEYS or key in _NODE_KEYS or key.startswith(USAGE)
 
 
-def _refuse_strays(annotations: Labels, known: Collection[str], subject: str) -> None:
+def _refuse_unknown(annotations: Labels, known: Collection[str], subject: str) -> None:
     """Plugins may have annotations of their own here, so only ours and near misses are refused."""
     short = [key.removeprefix(PREFIX) for key in known]
     for key in annotations:

@@ -2,7 +2,7 @@ import pytest
 
 from bayplan._kubelet import PodScript
 from bayplan._kubelet.curve import parse_curve
-from bayplan._kubelet.notation import seconds
+from bayplan._kubelet.durations import parse_seconds
 from bayplan._objects import POD
 from tests.kubelet.builders import GI, pod
 
@@ -12,7 +12,7 @@ from tests.kubelet.builders import GI, pod
     [("90", 90), ("0.5", 0.5), ("1m30s", 90), ("2d", 172800), ("1d1h", 90000), (" 1.5h ", 5400)],
 )
 def test_times(text, expected):
-    assert seconds(text) == expected
+    assert parse_seconds(text) == expected
 
 
 def test_a_curve_is_straight_between_points_and_level_outside_them():

@@ -1,4 +1,4 @@
-"""How times are written in a script, and amounts in what the kubelet reports."""
+"""How times are written in annotations, CSV files and flags."""
 
 import re
 
@@ -12,7 +12,7 @@ _SECONDS = re.compile(rf"({_NUMBER})([eE][-+]?[0-9]+)?")
 _DAYS = re.compile(rf"({_NUMBER})d(?![-+])")
 
 
-def seconds(text: str) -> float:
+def parse_seconds(text: str) -> float:
     """A number of seconds, or a Go duration that may begin with days: `90`, `1m30s`, `2d12h`."""
     rest = text.strip()
     try:
@@ -27,14 +27,3 @@ def seconds(text: str) -> float:
     if not 0 <= total <= LONGEST:
         raise ValueError(f"{text!r:.60} is not between 0 and {LONGEST // DAY} days")
     return float(total)
-
-
-def quantity(resource: str, size: int) -> str:
-    """An amount, exactly, as Kubernetes would print it."""
-    if resource == "cpu":
-        return f"{size}m" if size % 1000 else str(size // 1000)
-    if size and (resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")):
-        for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")):
-            if size % 2**power == 0:
-                return f"{size >> power}{suffix}"
-    return str(size)
