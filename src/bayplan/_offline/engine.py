@@ -1,17 +1,18 @@
 """The scheduler, wired to a cluster in memory and a clock that jumps."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from math import inf
 from typing import TYPE_CHECKING, Any, Protocol
 
 from bayplan._config import Configuration, ExtenderSpec
 from bayplan._objects import POD, Kind, Pod
-from bayplan._scheduler import Failure, Scheduler, State
+from bayplan._scheduler import Failure, Scheduler
+from bayplan._wording import counted
 
-from .devices import free_claims_of_leavers
-from .memory import Memory
-from .volumes import VolumeController
+from .api import InMemoryApi
+from .claim_controller import start_claim_controller
+from .loop_guard import LoopGuard
+from .volume_controller import VolumeController
 
 if TYPE_CHECKING:
     from bayplan._extender_http import ExtenderCaller
@@ -19,13 +20,12 @@ if TYPE_CHECKING:
 START = 1_767_225_600.0
 """The virtual clock starts on 1 January 2026, UTC, so that a run can be repeated."""
 
-# A pod that fails this often while nothing else moves is left alone until something does.
-_PATIENCE = 3
-
 Replacement = Callable[[Pod], Iterable[tuple[Kind[Any], Any]]]
 
 
-class Witness(Protocol):
+class Listener(Protocol):
+    """Is told what the scheduler decides."""
+
     def bound(self, pod: Pod) -> None: ...
     def failed(self, failure: Failure) -> None: ...
     def preempted(self, victim: Pod, preemptor: Pod) -> None: ...
@@ -36,20 +36,19 @@ class Engine:
 
     offline = True
 
-    def __init__(self, configuration: Configuration, seed: int | None, witness: Witness) -> None:
+    def __init__(self, configuration: Configuration, seed: int | None, listener: Listener) -> None:
         self.time = START
         self.replacement: Replacement = lambda pod: ()
         """What a pod's controller would create once the pod is gone."""
-        self._witness = witness
-        self._failures = Counter[str]()
-        self._suspended: list[str] = []
-        self._preemptions = Counter[str]()
-        self._given_up: list[str] = []
+        self._listener = listener
+        self._faults = 0
+        self._first_fault = ""
         self._started = False
-        self.api = Memory(self._bound)
+        self.api = InMemoryApi(self._bound)
         self.scheduler = Scheduler(configuration, self, seed=seed)
-        self.api.feed(self.scheduler)
-        free_claims_of_leavers(self.api)
+        self.api.connect(self.scheduler)
+        self._guard = LoopGuard(self.scheduler)
+        start_claim_controller(self.api)
         self._extenders: ExtenderCaller
         if configuration.extenders:
             from bayplan import _extender_http  # aiohttp is slow to import
@@ -72,46 +71,61 @@ class Engine:
             await inbox.settle()
             inbox.drain()
 
-    async def step(self) -> bool:
-        """Run one cycle and all that follows from it. False if no pod is ready."""
+    async def step(self) -> Pod | None:
+        """Run one cycle and all that follows from it. Gives the pod tried, if one was ready."""
         await self.catch_up()
-        stepped = await self.scheduler.step()
+        if (entry := self.scheduler.queue.pop()) is None:
+            return None
+        await self.scheduler.attempt(entry)
         await self.catch_up()
-        return stepped
+        return entry.pod
 
     async def run_ready(self) -> None:
         """Schedule until no pod is ready. The clock stands still."""
-        scheduler, inbox = self.scheduler, self.scheduler.inbox
-        await self.catch_up()
-        while await scheduler.step():
-            if inbox or inbox.busy:
-                await self.catch_up()
+        await self._empty_queue()
+        if self._guard.give_last_try():
+            await self._empty_queue()
 
     async def run_until(self, time: float = inf) -> None:
         """Schedule and jump the clock, up to `time` or else until nothing can move."""
         while True:
             await self.run_ready()
-            if time == inf and not self._unsettled():
+            due = self.scheduler.due
+            if time == inf:
+                if due is None or not self._unsettled():
+                    return
+                self.time = max(self.time, due)  # Not `jump_to`: only the guard can end this run.
+            elif due is not None and due <= time:
+                self.jump_to(due)
+            else:
+                self.time = max(self.time, time)
                 return
-            if (due := self.scheduler.due) is None or due > time:
-                break
-            self.time = max(self.time, due)
-        if time != inf:
-            self.time = max(self.time, time)
 
-    def moved(self) -> None:
+    def jump_to(self, time: float) -> None:
+        """For a run with a set end. In it, a plugin may go on waking a pod as time passes."""
+        if time > self.time:
+            self.time = time
+            self._guard.reset_wakeups()
+
+    def cluster_changed(self) -> None:
         """Something has changed from outside that may help the pods that kept failing."""
-        self._preemptions.clear()
-        if self._given_up:
-            self._suspended += self._given_up
-            self._given_up.clear()
-            self.scheduler.inbox.post(self._resume)
-        self._progressed()
+        self._guard.cluster_changed()
 
-    def _progressed(self) -> None:
-        if self._failures:
-            self._failures.clear()
-            self.scheduler.inbox.post(self._resume)
+    moved = cluster_changed  # Going: use cluster_changed.
+
+    def fault_warnings(self) -> list[str]:
+        """A pod that a plugin failed on would otherwise pass for one that does not fit."""
+        if not self._faults:
+            return []
+        attempts = counted(self._faults, "scheduling attempt")
+        return [f"{attempts} ended in an error; the first was {self._first_fault}"]
+
+    async def _empty_queue(self) -> None:
+        scheduler, inbox = self.scheduler, self.scheduler.inbox
+        await self.catch_up()
+        while await scheduler.step():
+            if inbox or inbox.busy:
+                await self.catch_up()
 
     def _unsettled(self) -> bool:
         scheduler = self.scheduler
@@ -121,28 +135,9 @@ class Engine:
             or scheduler.inbox.waiting
         )
 
-    def _resume(self) -> None:
-        queue = self.scheduler.queue
-        while self._suspended:
-            if (entry := queue.entries.get(self._suspended.pop(0))) is not None:
-                queue.resume(entry)
-
     def _bound(self, pod: Pod) -> None:
-        self._witness.bound(pod)
-        self._progressed()
-
-    def _suspend(self, uid: str) -> None:
-        entry = self.scheduler.queue.entries.get(uid)
-        if entry and entry.state is not State.IN_FLIGHT and self._failures[uid] >= _PATIENCE:
-            self.scheduler.queue.suspend(entry)
-            self._suspended.append(uid)
-
-    def _give_up(self, uid: str) -> None:
-        """Its own evictions, and its victims' return, would pass for progress without end."""
-        entry = self.scheduler.queue.entries.get(uid)
-        if entry and entry.state is not State.IN_FLIGHT:
-            self.scheduler.queue.suspend(entry)
-            self._given_up.append(uid)
+        self._listener.bound(pod)
+        self._guard.progressed()
 
     def _victims(self, failure: Failure) -> Iterable[Pod]:
         """Those just chosen or, for a pod that came with a nomination, those it waits for."""
@@ -160,38 +155,31 @@ class Engine:
         """Nothing here sleeps."""
 
     def bind_at_once(self, pod: Pod) -> bool:
-        self.api.bind_quietly(pod)
+        self.api.record_bind(pod)
         return True
 
     def withdraw_bind(self, pod: Pod) -> bool:
         return False
 
     def report(self, failure: Failure) -> None:
-        self._witness.failed(failure)
+        self._listener.failed(failure)
         for victim in self._victims(failure):
             if victim.terminating:  # No kubelet is here to finish it off.
                 self.api.remove(POD, victim)
-        entry = self.scheduler.queue.entries[uid := failure.pod.uid]
-        nominated = bool(failure.nomination and failure.nomination.node)
-        if self._preemptions[uid] >= _PATIENCE:
-            self.scheduler.inbox.post(self._give_up, uid)
-        elif nominated:
-            self._preemptions[uid] += 1
-        # One that waits for a change needs no watching: only others' failures could make it loop.
-        if entry.state is State.BACKOFF or nominated:
-            self._failures[uid] += 1
-            if self._failures[uid] >= _PATIENCE:
-                self.scheduler.inbox.post(self._suspend, uid)
+        if failure.fault:
+            self._faults += 1
+            self._first_fault = self._first_fault or f"{failure.pod.key}: {failure.message}"
+        self._guard.failed(failure)
 
     def clear_nomination(self, pod: Pod) -> None:
         """The scheduler's own record is the only one."""
 
     async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
-        self._witness.preempted(victim, preemptor)
+        self._listener.preempted(victim, preemptor)
         self.api.remove(POD, victim)
         for kind, made in self.replacement(victim):
             self.api.put(kind, made)
-        self._progressed()
+        self._guard.progressed()
 
     async def call_extender(self, extender: ExtenderSpec, verb: str, body: bytes) -> bytes:
         return await self._extenders.call(extender, verb, body)

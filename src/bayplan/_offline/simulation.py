@@ -150,13 +150,9 @@ class Simulation:
         self.close()
 
     async def _step(self) -> Placement | None:
-        engine = self._engine
-        await engine.catch_up()
-        if (entry := engine.scheduler.queue.pop()) is None:
+        if (tried := await self._engine.step()) is None:
             return None
-        await engine.scheduler.attempt(entry)
-        await engine.catch_up()
-        return placement(engine, self._scene.journal.decided.get(entry.pod.uid, entry.pod))
+        return placement(self._engine, self._scene.journal.decided.get(tried.uid, tried))
 
     def _find(self, kind: str, name: str) -> tuple[Kind[Any], Any]:
         api = self._engine.api
@@ -169,7 +165,7 @@ class Simulation:
         raise InputError(f"there is no {kind} {name}")
 
     def _settle(self) -> None:
-        self._engine.moved()
+        self._engine.cluster_changed()
         self._wait(self._engine.catch_up())
 
     def _timed(self, work: Coroutine[Any, Any, T]) -> T:

@@ -36,7 +36,7 @@ class Life(NamedTuple):
 
 
 class Replay:
-    """It runs once. It is the engine's `Witness`."""
+    """It runs once. It is the engine's `Listener`."""
 
     def __init__(self, scene: Scene) -> None:
         """The scene has every object at once. They enter a second engine as their times come."""
@@ -65,7 +65,7 @@ class Replay:
         }
         first_nodes = [host.node for host in self._hosts.values() if not host.script.arrival]
         engine.api.load(objects | {NODE: first_nodes, POD: []})
-        engine.api.react(POD, self._pod_changed)
+        engine.api.on_write(POD, self._pod_changed)
         for host in self._hosts.values():
             script = host.script
             self._agenda.at(START + script.arrival, host.join)
@@ -92,7 +92,7 @@ class Replay:
             end = until if until < inf else self._script_ends + AFTERMATH
             if due > end:
                 break
-            engine.time = max(engine.time, due)
+            engine.jump_to(due)
             progress(bisect_right(self._expected, engine.time))
         engine.time = until if until < inf else self._natural_end(end)
         for host in self._hosts.values():
@@ -110,7 +110,7 @@ class Replay:
         engine = self._engine
         self._changed = engine.time
         engine.scheduler.queue.flush_seconds = Queue.flush_seconds
-        engine.moved()
+        engine.cluster_changed()
         if self._has_budgets:
             for budget in self._input.budgets(engine.api.objects[POD].values()):
                 engine.api.put(DISRUPTION_BUDGET, budget)
@@ -214,7 +214,7 @@ class Replay:
         for name, namespace in sorted(self._job_pods[job]):
             api.remove(POD, api.find(POD, name, namespace))
 
-    # `Witness`
+    # `Listener`
 
     def bound(self, pod: Pod) -> None:
         self._logbook.of_pod("bound", pod)

@@ -44,14 +44,14 @@ from bayplan._objects.storage import (
 )
 from bayplan._plugins import CSI_MIGRATIONS, all_claims, has_claims
 
-from .memory import Key, Memory
+from .api import InMemoryApi, Key
 
 _BOUND = Status("Bound")
 _ON_ONE_NODE = frozenset(["ReadWriteOnce", "ReadWriteOncePod"])
 
 
 class VolumeController:
-    def __init__(self, api: Memory, node: Callable[[str], Node | None]) -> None:
+    def __init__(self, api: InMemoryApi, node: Callable[[str], Node | None]) -> None:
         self._api, self._node = api, node
         self._capacities = SelectorIndex[Key]()
         self._attachments: dict[tuple[str, str], VolumeAttachment] = {}
@@ -60,11 +60,11 @@ class VolumeController:
     def start(self) -> None:
         """Once the cluster is loaded."""
         api = self._api
-        api.react(VOLUME, self._volume_written)
-        api.react(VOLUME_CLAIM, self._claim_written)
-        api.react(POD, self._pod_written)
-        api.react(STORAGE_CAPACITY, self._capacity_written)
-        api.react(VOLUME_ATTACHMENT, self._attachment_written)
+        api.on_write(VOLUME, self._volume_written)
+        api.on_write(VOLUME_CLAIM, self._claim_written)
+        api.on_write(POD, self._pod_written)
+        api.on_write(STORAGE_CAPACITY, self._capacity_written)
+        api.on_write(VOLUME_ATTACHMENT, self._attachment_written)
         for capacity in api.objects[STORAGE_CAPACITY].values():
             self._capacity_written(None, capacity)
         for attachment in api.objects[VOLUME_ATTACHMENT].values():

@@ -8,27 +8,27 @@ from bayplan._objects import POD, RESOURCE_CLAIM, Pod
 from bayplan._objects.devices import ResourceClaim
 from bayplan._plugins import resource_claim_names
 
+from .api import InMemoryApi
 from .documents import document_of, merged
-from .memory import Memory
 
 
-def free_claims_of_leavers(memory: Memory) -> None:
-    memory.react(POD, partial(_pod_changed, memory))
+def start_claim_controller(api: InMemoryApi) -> None:
+    api.on_write(POD, partial(_pod_changed, api))
 
 
-def _pod_changed(memory: Memory, old: Pod | None, new: Pod | None) -> None:
+def _pod_changed(api: InMemoryApi, old: Pod | None, new: Pod | None) -> None:
     if old is None or not old.spec.resource_claims or (new is not None and not new.finished):
         return
     for name, _ in resource_claim_names(old):
-        if name and (claim := memory.find(RESOURCE_CLAIM, name, old.namespace)):
-            _release(memory, claim, old)
+        if name and (claim := api.find(RESOURCE_CLAIM, name, old.namespace)):
+            _release(api, claim, old)
 
 
-def _release(memory: Memory, claim: ResourceClaim, pod: Pod) -> None:
+def _release(api: InMemoryApi, claim: ResourceClaim, pod: Pod) -> None:
     others = [each for each in claim.status.reserved_for if each.uid != pod.uid]
     owner = claim.metadata.controller
     if owner and owner.uid == pod.uid and not others:
-        memory.remove(RESOURCE_CLAIM, claim)
+        api.remove(RESOURCE_CLAIM, claim)
     elif claim.is_reserved_for(pod.uid):
         status = {"reservedFor": [msgspec.to_builtins(c) for c in others]} if others else None
-        memory.write(RESOURCE_CLAIM, merged(document_of(RESOURCE_CLAIM, claim), {"status": status}))
+        api.write(RESOURCE_CLAIM, merged(document_of(RESOURCE_CLAIM, claim), {"status": status}))
