@@ -56,7 +56,9 @@ def test_a_plugin_gives_the_reasons_that_its_first_one_hides():
 def test_nodes_are_still_judged_after_a_prefilter_refusal():
     claim = {"name": "data", "persistentVolumeClaim": {"claimName": "lost"}}
     answer = explain(node("small", cpu=1), node("large"), pod("p", cpu=2, volumes=[claim]))
-    assert [each.reason for each in answer.refusals] == ['persistentvolumeclaim "lost" not found']
+    assert [each.reason for each in answer.pod_blockers] == [
+        'persistentvolumeclaim "lost" not found'
+    ]
     assert details(answer) == {"small": ["needs 2 cpu, and the whole node has 1"], "large": []}
     assert answer.fixes == ()
 
@@ -68,7 +70,7 @@ def test_the_node_that_a_pod_is_pinned_to_comes_first_and_the_others_are_judged_
         node("mine", cpu=1, memory="1Gi"),
         pod("p", cpu=2, memory="2Gi", affinity=pinned("mine")),
     )
-    assert [(g.nodes[0], len(g.nodes), len(g.obstacles)) for g in answer.groups] == [
+    assert [(g.nodes[0], len(g.nodes), len(g.blockers)) for g in answer.node_groups] == [
         ("mine", 1, 2),
         ("node-0", 5, 1),
         ("tiny", 1, 2),
@@ -81,14 +83,14 @@ def test_a_group_counts_each_taint_and_leads_with_the_roomiest_node():
         *nodes(2, "b", taints=["b:NoSchedule"], zone="z", cpu=3),
         pod("p", cpu=8),
     )
-    (group,) = answer.groups
-    taints, room = group.obstacles
+    (group,) = answer.node_groups
+    taints, room = group.blockers
     assert (group.nodes[0], len(group.nodes), group.zone) == ("b-0", 5, "z")
-    assert {text.split()[3]: n for text, n in taints.details.items()} == {
+    assert {text.split()[3]: n for text, n in taints.nodes_by_detail.items()} == {
         "a:NoSchedule,": 3,
         "b:NoSchedule,": 2,
     }
-    assert room.closest == "needs 8 cpu, and the whole node has 3"
+    assert room.detail == "needs 8 cpu, and the whole node has 3"
 
 
 def test_room_held_for_a_nominated_pod_is_named():
@@ -100,7 +102,7 @@ def test_room_held_for_a_nominated_pod_is_named():
 
 def test_a_pod_with_no_profile_or_no_nodes_is_told_so():
     stray = explain(node("n"), pod("p", scheduler_name="other"))
-    assert "no profile serves schedulerName 'other'" in stray.refusals[0].reason
+    assert "no profile serves schedulerName 'other'" in stray.pod_blockers[0].reason
     assert explain(pod("p")).message == "no nodes available to schedule pods"
 
 
@@ -160,8 +162,8 @@ def test_a_users_narrowing_is_a_blocker():
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
 def test_replicas_refer_to_the_first(kind):
     first, *rest = scene(node("n"), workload(kind, pod("web", cpu=9), 4)).explain("web")
-    assert first.groups
-    assert [(each.same_as, each.groups) for each in rest] == [(first.key, ())] * 3
+    assert first.node_groups
+    assert [(each.same_as, each.node_groups) for each in rest] == [(first.key, ())] * 3
     assert {each.message for each in rest} == {first.message}
     assert len({each.name for each in (first, *rest)}) == 4
 
@@ -186,7 +188,7 @@ def test_blockers_agree_with_kube_scheduler_and_leave_no_trace(path):
     for decision in case["decisions"]:
         answer = answers[casefile.pod_key(decision)]
         assert not [note for note in answer.notes if "Describe" in note]
-        if decision["feasible"] is not None and not answer.refusals:
+        if decision["feasible"] is not None and not answer.pod_blockers:
             assert sorted(n.name for n in answer.nodes if not n.blockers) == decision["feasible"]
     before = [(each.message, each.best) for each in answers.values()]
     assert [(each.message, each.best) for each in loaded.explain()] == before

@@ -197,4 +197,4 @@ def test_preemption_names_victims_and_broken_budgets():
 )
 def test_why_preemption_would_not_help(fields, why):
     running = pod("high", cpu=3, priority=5, node="n"), pod("low", cpu=1, priority=1, node="n")
-    assert why in explain(node("n"), *running, pod("p", **fields)).no_preemption
+    assert why in explain(node("n"), *running, pod("p", **fields)).no_preemption_reason

@@ -101,3 +101,7 @@ def packing_configuration():
         "kind": "KubeSchedulerConfiguration",
         "profiles": [{"pluginConfig": [fit], "plugins": {"score": only_fit}}],
     }
+
+
+def copies_by_node(capacity):
+    return {each["name"]: each["copies"] for each in capacity["nodes"]}

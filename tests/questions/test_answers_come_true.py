@@ -3,6 +3,7 @@
 from collections import Counter
 
 from tests.questions import shop
+from tests.questions.builders import copies_by_node
 from tools.controlplane import wait_for
 
 
@@ -22,4 +23,4 @@ def test_a_drain_and_then_a_scale_up_end_as_foretold(plane, bayplan, monkeypatch
     room = bayplan("capacity", "deploy/web", "-o", "json").json
     assert room["copies"] == 1
     plane.kubectl("scale", "-n", "shop", "deploy/web", f"--replicas={3 + room['copies'] + 1}")
-    assert wait_for(lambda: settled(5)) == before + Counter(room["nodes"]) + Counter([""])
+    assert wait_for(lambda: settled(5)) == before + Counter(copies_by_node(room)) + Counter([""])

@@ -11,6 +11,7 @@ from bayplan.testing import node, nodes, pod
 from tests.questions.builders import (
     apart,
     claim,
+    copies_by_node,
     deployment,
     mounting,
     over_zones,
@@ -23,8 +24,8 @@ from tests.questions.builders import (
 )
 
 
-def limits(answer, key="limits"):
-    return {each["reason"]: each["nodes"] for each in answer[key]}
+def limits(answer, key="exhausted"):
+    return {each["reason"]: each["nodeCount"] for each in answer[key]}
 
 
 def test_copies_fill_each_node_until_something_runs_out(ask):
@@ -56,14 +57,14 @@ def test_copies_repel_each_other(ask):
 def test_the_smallest_zone_limits_spread_copies(ask):
     web = deployment("web", 0, cpu=1, topology_spread_constraints=over_zones("web"))
     answer = ask("capacity web", node("a", zone="a", cpu=2), node("b", zone="b", cpu=64), web).json
-    assert answer["nodes"] == {"a": 2, "b": 3}
+    assert copies_by_node(answer) == {"a": 2, "b": 3}
 
 
 def test_a_quota_runs_out_before_the_nodes_do(ask):
     objects = nodes(2), deployment("web", 2, cpu=1), quota("team", {"requests.cpu": "5"})
     answer = ask("capacity deploy/web", *objects).json
-    assert (answer["copies"], answer["room"]) == (3, 6)
-    assert "default/team: requests.cpu" in answer["quota"]
+    assert (answer["copies"], answer["copiesWithoutQuota"]) == (3, 6)
+    assert "default/team: requests.cpu" in answer["quotaMessage"]
 
 
 def test_each_copy_of_a_statefulset_needs_a_volume(ask):
@@ -92,33 +93,34 @@ def test_copies_that_share_one_disk_get_a_warning(ask):
 def test_a_pool_is_sized_with_its_daemons_whatever_it_has(ask, count):
     objects = pool("p", count), deployment("web", 12, cpu=1), workload("DaemonSet", "logs", cpu=1)
     reply = ask("capacity --pool p", *objects)
-    assert (reply.status, reply.json["nodes"], reply.json["given"]) == (0, 4, count)
+    assert (reply.status, reply.json["nodeCount"], reply.json["currentNodeCount"]) == (0, 4, count)
     assert reply.json["requested"]["cpu"] == 16_000
 
 
 def test_room_on_other_nodes_is_used_but_not_made_by_preemption(ask):
     old = node("old", cpu=5), running("low-1", "old", cpu=1)
     assert (
-        ask("capacity --pool p", pool("p", 0), *old, deployment("w", 2, cpu=2)).json["nodes"] == 0
+        ask("capacity --pool p", pool("p", 0), *old, deployment("w", 2, cpu=2)).json["nodeCount"]
+        == 0
     )
     vip = pod("vip", cpu=4, priority=9)
-    assert ask("capacity --pool p", pool("p", 0), node("old"), old[1], vip).json["nodes"] == 1
+    assert ask("capacity --pool p", pool("p", 0), node("old"), old[1], vip).json["nodeCount"] == 1
 
 
 def test_pods_that_no_node_of_the_pool_can_take_are_left_over(ask):
     reply = ask("capacity --pool p", pool("p", 1), deployment("web", 5, cpu=2), pod("huge", cpu=5))
-    assert (reply.status, reply.json["nodes"]) == (1, 3)
+    assert (reply.status, reply.json["nodeCount"]) == (1, 3)
     assert [each["name"] for each in reply.json["unschedulable"]] == ["huge"]
 
 
 def test_a_pool_must_reach_the_zone_that_a_pod_needs(ask):
     objects = pool("p", 0, zones=["a", "b", "c"]), pod("db", node_selector={ZONE: "c"})
-    assert ask("capacity --pool p", *objects).json["nodes"] == 3
+    assert ask("capacity --pool p", *objects).json["nodeCount"] == 3
 
 
 def test_a_pool_can_be_sized_to_lose_a_zone(ask):
     objects = pool("p", 2, zones=["a", "b"]), deployment("web", 12, cpu=1)
-    assert ask(f"capacity --pool p --remove-nodes {ZONE}=a", *objects).json["nodes"] == 6
+    assert ask(f"capacity --pool p --remove-nodes {ZONE}=a", *objects).json["nodeCount"] == 6
 
 
 @settings(max_examples=12)
@@ -131,7 +133,7 @@ def test_the_size_found_fits_and_one_node_fewer_does_not(shapes):
         for n, (replicas, cpu, alone) in enumerate(shapes)
     ]
     scene = Scene(load_configuration(), [pool("p", 2), *apps], seed=0, namespace="default")
-    size = size_pool(scene, "p").nodes
+    size = size_pool(scene, "p").node_count
     assert [Simulation(pool("p", n), apps).run().fits for n in (size - 1, size)] == [False, True]
 
 

@@ -54,7 +54,7 @@ def test_a_fit_that_takes_preemption_is_not_safe(ask):
     low = running("batch-1", "b", cpu=3)
     answer = ask("drain a", A, B, running("web-1", "a", cpu=3, priority=10), low).json
     assert (targets(answer), reasons(answer)) == ({"web-1": "b"}, {("Preemption", "batch-1")})
-    assert answer["evictions"][0]["by"] == "default/web-1"
+    assert answer["preemptions"][0]["preemptor"] == "default/web-1"
 
 
 def test_a_fit_that_depends_on_the_order_is_not_safe(ask):

@@ -4,13 +4,13 @@ import os
 
 import pytest
 
-from bayplan._live import listing
+from bayplan._live.client import listing
 from bayplan._objects import ZONE
 from bayplan.testing import node, pod
 from tests.live.builders import write_kubeconfig
 from tests.live.proxy import Proxy, answer
 from tests.questions import shop
-from tests.questions.builders import budget, packing_configuration, pool, thing
+from tests.questions.builders import budget, copies_by_node, packing_configuration, pool, thing
 from tools.controlplane import ApiError, wait_for
 
 EVERYTHING = "nodes,ns,pods,deploy,rs,sts,ds,pdb,pv,pvc"
@@ -84,9 +84,9 @@ def test_drain(ask):
 
 
 def test_capacity(ask):
-    assert ask("capacity deploy/web")["nodes"] == {"a": 1, "b": 1, "c": 2}
+    assert copies_by_node(ask("capacity deploy/web")) == {"a": 1, "b": 1, "c": 2}
     # 4 of the 10 more pods fit on the old nodes, and 3 beside the daemon on each new one.
-    assert ask("capacity --pool new --scale deploy/web=13", pool("new", 0))["nodes"] == 2
+    assert ask("capacity --pool new --scale deploy/web=13", pool("new", 0))["nodeCount"] == 2
 
 
 def test_simulate(ask):

@@ -25,12 +25,12 @@ def drain(
     """
     if bool(nodes) == (selector is not None):
         raise InputError("either name the nodes to drain, or pick them with -l SELECTOR")
-    from bayplan._offline.choosing import NodeChoice
-    from bayplan._offline.drain import drain as rehearse
+    from bayplan._offline.drain import check_drain
+    from bayplan._offline.node_selection import NodeSelection
 
-    choice = NodeChoice(nodes, () if selector is None else [selector])
+    selection = NodeSelection(nodes, () if selector is None else [selector])
     scene = options.load()
-    answer = rehearse(scene, choice)
+    answer = check_drain(scene, selection)
     warn(answer.warnings, said=scene.warnings)
     if options.output == "json":
         from bayplan._report.as_json import print_json

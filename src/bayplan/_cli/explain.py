@@ -31,15 +31,13 @@ def explain(
     simulate
         First place all the pods that fit, as simulate does.
     """
-    from bayplan._offline.explain import explanations
-
     scene = options.load()
     if simulate:
         scene.settle("Placing pods")
-    answers = explanations(scene, pods, node=node, brief=_IN_FULL[options.output])
+    answers = scene.explanations(pods, node=node, brief=_IN_FULL[options.output])
     fits = []
 
-    def noted() -> Iterator["Explanation"]:
+    def recording_fits() -> Iterator["Explanation"]:
         with scene.progress("Explaining", None):
             for answer in answers:
                 fits.append(answer.fits)
@@ -48,13 +46,13 @@ def explain(
     if options.output == "json":
         from bayplan._report.as_json import print_json_items
 
-        print_json_items("pods", noted(), warnings=scene.warnings)
+        print_json_items("pods", recording_fits(), warnings=scene.warnings)
     elif options.output == "html":
-        from bayplan._report.page.answers import print_explanations_page
+        from bayplan._report.page.explain import print_html
 
-        print_explanations_page(scene, noted())
+        print_html(scene, recording_fits())
     else:
-        from bayplan._report.explain import print_explanations
+        from bayplan._report.explain import print_text
 
-        print_explanations(noted())
+        print_text(recording_fits())
     return int(not all(fits))

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Group, Parameter
 
 from bayplan._errors import InputError
+from bayplan._offline.progress import Progress, no_progress
 
 if TYPE_CHECKING:
     from bayplan._config import Configuration
-    from bayplan._offline.scene import Cluster, Progress, Scene
+    from bayplan._offline.scene import ClusterReader, Scene
 
 if TYPE_CHECKING:
     PathText = str
@@ -50,13 +51,13 @@ class Inputs:
 
         return load_configuration(self.config, plugins=self.plugin)
 
-    def connect(self) -> tuple["Cluster | None", str]:
+    def connect(self) -> tuple["ClusterReader | None", str]:
         """What reads the cluster, if one is wanted, and the namespace of its context."""
         if self.filename and not self.cluster and self.kubeconfig is self.context is None:
             return None, "default"
         if "" in (self.kubeconfig, self.context):  # An unset variable must not pick a cluster.
             raise InputError("--kubeconfig and --context cannot be empty")
-        from bayplan._live.kubeconfig import find_target
+        from bayplan._live.client.kubeconfig import find_target
 
         try:
             target = find_target(self.kubeconfig or "", self.context or "")
@@ -64,9 +65,9 @@ class Inputs:
             if self.filename or self.cluster or self.kubeconfig or self.context:
                 raise
             raise InputError(f"{error}; to work on files instead, name them with -f") from None
-        from bayplan._live.survey import survey
+        from bayplan._live.read_cluster import read_cluster
 
-        return partial(survey, target), target.namespace
+        return partial(read_cluster, target), target.namespace
 
 
 @Parameter(name="*", negative="", show_default=False)
@@ -121,13 +122,11 @@ class Offline(Inputs):
 DEFAULTS = Offline()
 
 
-def progress() -> "Progress":
+def progress() -> Progress:
     if sys.stderr.isatty():
         from bayplan._report import terminal
 
         return terminal.progress
-    from bayplan._offline.scene import no_progress
-
     return no_progress
 
 

@@ -16,11 +16,11 @@ def simulate(*, options: Offline = DEFAULTS) -> int:
 
         print_json(result)
     elif options.output == "html":
-        from bayplan._report.page.answers import print_simulation_page
+        from bayplan._report.page.simulate import print_html
 
-        print_simulation_page(scene, result)
+        print_html(scene, result)
     else:
-        from bayplan._report.simulate import print_simulation
+        from bayplan._report.simulate import print_text
 
-        print_simulation(scene, result)
+        print_text(scene, result)
     return int(not result.fits)

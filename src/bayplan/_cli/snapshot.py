@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from bayplan._offline.progress import no_progress
+
 from .options import Inputs, progress, warn
 
 _DEFAULTS = Inputs()
@@ -27,7 +29,6 @@ def snapshot(
     output
         The format to print. To save it: bayplan snapshot > cluster.json
     """
-    from bayplan._offline.scene import no_progress
     from bayplan._offline.snapshot import snapshot_lines
 
     configuration, (cluster, _) = inputs.configuration(), inputs.connect()

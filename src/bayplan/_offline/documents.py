@@ -5,18 +5,16 @@ from typing import Any
 
 import msgspec
 
-from bayplan._objects import Kind, NodeObject, Object, Pod
+from bayplan._objects import Doc, Kind, NodeObject, Object, Pod
 from bayplan._objects.pod import PodFields
 
-Document = dict[str, Any]
 
-
-def document_of(kind: Kind[Any], obj: Any) -> Document:
+def document_of(kind: Kind[Any], obj: Any) -> Doc:
     """Only the fields that were read, unless the object was kept whole."""
-    document: Document
+    document: Doc
     if isinstance(obj, Pod):
         fields = PodFields(obj.metadata, obj.spec, obj.status)
-        document = merged(_plain(fields), obj.whole()) if obj.raw else _plain(fields)
+        document = merge_patch(_plain(fields), obj.whole()) if obj.raw else _plain(fields)
         if obj.node_name:
             document.setdefault("spec", {})["nodeName"] = obj.node_name
     elif isinstance(obj, NodeObject):
@@ -26,7 +24,7 @@ def document_of(kind: Kind[Any], obj: Any) -> Document:
     return {"apiVersion": kind.api_version, "kind": kind.kind} | document
 
 
-def merged(target: Any, patch: Any) -> Any:
+def merge_patch(target: Any, patch: Any) -> Any:
     """A JSON merge patch applied to a copy of `target`."""
     if not isinstance(patch, Mapping):
         return patch
@@ -35,7 +33,7 @@ def merged(target: Any, patch: Any) -> Any:
         if value is None:
             result.pop(key, None)
         else:
-            result[key] = merged(result.get(key), value)
+            result[key] = merge_patch(result.get(key), value)
     return result
 
 
@@ -43,7 +41,7 @@ def _plain(value: Any) -> Any:
     return msgspec.json.decode(msgspec.json.encode(value))
 
 
-def _node_document(node: NodeObject) -> Document:
+def _node_document(node: NodeObject) -> Doc:
     sizes = {name: f"{size}{'m' * (name == 'cpu')}" for name, size in node.allocatable.items()}
     images = [{"names": [name], "sizeBytes": size} for name, size in node.images.items()]
     return {
@@ -51,3 +49,8 @@ def _node_document(node: NodeObject) -> Document:
         "spec": {"taints": _plain(node.taints), "unschedulable": node.unschedulable},
         "status": {"allocatable": sizes, "images": images},
     }
+
+
+# Until memory.py and devices.py use the new names
+Document = Doc
+merged = merge_patch

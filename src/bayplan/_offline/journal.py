@@ -8,14 +8,14 @@ from bayplan._objects.demand import DEFAULTED
 from bayplan._scheduler import Failure
 
 from .engine import Engine
-from .results import Eviction, NodeUse, Placement, Result, Summary
+from .results import NodeUse, Placement, PreemptedPod, Result, Summary
 
 
 class Journal:
     def __init__(self) -> None:
         self.decided: dict[str, Pod] = {}
         """By uid, in the order of each pod's last attempt."""
-        self.evictions: list[Eviction] = []
+        self.preemptions: list[PreemptedPod] = []
         self.on_progress: Callable[[int], None] | None = None
         """Now and then it is told how many pods have been decided."""
         self._broken: dict[str, tuple[str, ...]] = {}
@@ -33,7 +33,7 @@ class Journal:
 
     def preempted(self, victim: Pod, preemptor: Pod) -> None:
         broken = self._broken.get(preemptor.uid, ())
-        self.evictions.append(Eviction(victim.key, victim.node_name, preemptor.key, broken))
+        self.preemptions.append(PreemptedPod(victim.key, victim.node_name, preemptor.key, broken))
 
     def result(self, engine: Engine, seconds: float, warnings: Iterable[str]) -> Result:
         pending = {pod.uid: pod for pod in pending_pods(engine)}
@@ -45,12 +45,12 @@ class Journal:
         nodes = engine.scheduler.cluster.nodes
         placed = sum(each.node is not None for each in pods)
         return Result(
-            Summary(len(nodes), placed, len(pods) - placed, len(self.evictions), seconds),
+            Summary(len(nodes), placed, len(pods) - placed, len(self.preemptions), seconds),
             tuple(pods),
-            tuple(eviction.pod for eviction in self.evictions),
-            tuple(self.evictions),
+            tuple(each.victim for each in self.preemptions),
+            tuple(self.preemptions),
             tuple(map(_use, nodes)),
-            (*warnings, *_budget_warnings(self.evictions)),
+            (*warnings, *_budget_warnings(self.preemptions)),
         )
 
 
@@ -82,9 +82,9 @@ def _use(node: Node) -> NodeUse:
     return NodeUse(node.name, allocatable, dict.fromkeys(allocatable, 0) | requested)
 
 
-def _budget_warnings(evictions: Sequence[Eviction]) -> Iterable[str]:
+def _budget_warnings(preemptions: Sequence[PreemptedPod]) -> Iterable[str]:
     return dict.fromkeys(
-        f"preemption for {eviction.by} broke the PodDisruptionBudget {budget}"
-        for eviction in evictions
-        for budget in eviction.broken_budgets
+        f"preemption for {each.preemptor} broke the PodDisruptionBudget {budget}"
+        for each in preemptions
+        for budget in each.broken_budgets
     )

@@ -17,12 +17,12 @@ class Placement(Record, frozen=True):
     """Why the pod has no node."""
 
 
-class Eviction(Record, frozen=True):
+class PreemptedPod(Record, frozen=True):
     """One victim of preemption. Pods and budgets are written `namespace/name`."""
 
-    pod: str
+    victim: str
     node: str
-    by: str
+    preemptor: str
     broken_budgets: tuple[str, ...] = ()
     """The budgets that this preemption, with all its victims, overdrew."""
 
@@ -49,7 +49,7 @@ class Result(Record, frozen=True):
     pods: tuple[Placement, ...]
     """Those that needed a node, in the order decided."""
     preempted: tuple[str, ...]
-    evictions: tuple[Eviction, ...]
+    preemptions: tuple[PreemptedPod, ...]
     nodes: tuple[NodeUse, ...]
     warnings: tuple[str, ...]
     lost: tuple[str, ...] = ()

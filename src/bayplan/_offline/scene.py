@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from time import perf_counter
 from typing import Any, Self
@@ -17,24 +17,20 @@ from bayplan._manifests import coverage_warnings
 from bayplan._objects import KINDS, NODE, POD, Kind, Pod
 
 from .blocking import Blocking
-from .choosing import NodeChoice
 from .engine import Engine
-from .explain import Explanation, explanations
-from .journal import Journal
+from .explain import Explainer, Explanation
+from .journal import Journal, pending_pods
+from .lookup import pods_named
+from .node_selection import NodeSelection
+from .progress import Progress, no_progress
 from .results import Result
 from .whatif import SpareNodes, WhatIf, joined, remove_nodes
 
-Cluster = Callable[[Sequence[Kind[Any]]], Iterable[tuple[str, str, bytes]]]
+ClusterReader = Callable[[Sequence[Kind[Any]]], Iterable[tuple[str, str, bytes]]]
 """Reads a live cluster: the version, kind and JSON of each object of the kinds asked for."""
-Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
-"""Given a task and its size, yields a function to call with how much is done."""
 
-_AS_IT_IS = WhatIf()
-_LONG_QUEUE = 1000
-
-
-def no_progress(task: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
-    return nullcontext(lambda done: None)
+_NO_CHANGES = WhatIf()
+_LONG_QUEUE = 1000  # A shorter one is not worth a progress bar.
 
 
 class Scene:
@@ -46,17 +42,17 @@ class Scene:
         seed: int,
         namespace: str,
         call_extenders: bool = False,
-        cluster: Cluster | None = None,
-        what_if: WhatIf = _AS_IT_IS,
+        cluster: ClusterReader | None = None,
+        what_if: WhatIf = _NO_CHANGES,
         rivals: Iterable[Configuration] = (),
         progress: Progress = no_progress,
     ) -> None:
         """`rivals` are the other configurations that `again` will get: they may read more."""
         self.namespace, self.seed, self.what_if = namespace, seed, what_if
         self.progress = progress
-        self.removal = NodeChoice.of(what_if.remove_nodes)
+        self.removal = NodeSelection.of(what_if.remove_nodes)
         self._call_extenders, self._live = call_extenders, cluster is not None
-        self._start(configuration)
+        self._new_engine(configuration)
         readers = [self.engine, *(Engine(self._usable(c), seed, Journal()) for c in rivals)]
         kinds = dict.fromkeys(kind for each in readers for kind in each.scheduler.kinds)
         extra_kinds = [kind for kind in kinds if kind not in KINDS]
@@ -71,7 +67,7 @@ class Scene:
                 scale=what_if.scale,
             )
             self.spare_nodes = SpareNodes(self.input)
-            self._fill(check=True)
+            self._load_engine(check=True)
 
     def again(
         self,
@@ -86,8 +82,8 @@ class Scene:
             self.what_if, add_nodes={**self.what_if.add_nodes, **(add_nodes or {})}
         )
         with self.progress("Setting up", None):
-            other._start(configuration or self.configuration)
-            other._fill(without_nodes=without_nodes)
+            other._new_engine(configuration or self.configuration)
+            other._load_engine(without_nodes=without_nodes)
         return other
 
     @contextmanager
@@ -125,7 +121,17 @@ class Scene:
 
     def explain(self, *pods: str) -> list[Explanation]:
         """Judge each pod alone against the cluster as it is. By default, every pending pod."""
-        return list(explanations(self, pods))
+        return list(self.explanations(pods))
+
+    def explanations(
+        self, names: Sequence[str], *, node: str | None = None, brief: int | None = None
+    ) -> Iterator[Explanation]:
+        """As `explain`, but one at a time. A wrong name raises at once. See `Explainer`."""
+        explainer = Explainer(self.engine.scheduler, node, brief)
+        named = [pods_named(name, self.namespace, self.engine.api, self.input) for name in names]
+        pods = {pod.uid: pod for each in named or [pending_pods(self.engine)] for pod in each}
+        in_full = set(pods) if len(pods) == 1 else {each[0].uid for each in named}
+        return (self.wait(explainer.explain(p, alone=uid in in_full)) for uid, p in pods.items())
 
     def pod(self, name: str) -> Pod:
         namespace, _, short = name.rpartition("/")
@@ -139,14 +145,14 @@ class Scene:
             return _without_extenders(configuration)
         return configuration
 
-    def _start(self, configuration: Configuration) -> None:
+    def _new_engine(self, configuration: Configuration) -> None:
         self.configuration = self._usable(configuration)
         self.journal = Journal()
         self.engine = Engine(self.configuration, self.seed, self.journal)
         self.wait = Blocking()
         self._seconds = 0.0
 
-    def _fill(self, *, without_nodes: Collection[str] = (), check: bool = False) -> None:
+    def _load_engine(self, *, without_nodes: Collection[str] = (), check: bool = False) -> None:
         engine, counts = self.engine, self.what_if.add_nodes.items()
         added = [each for pool, count in counts for each in self.spare_nodes.take(pool, count)]
         objects = joined(self.input.objects, added)
@@ -158,9 +164,14 @@ class Scene:
         gone = [n for n in objects[NODE] if n in self.removal or n.name in without_nodes]
         self.lost, notes = remove_nodes(engine, self.input, gone)
         self.wait(engine.catch_up())
-        self.warnings = [*self.configuration.warnings, *self._gaps(), *self.input.warnings, *notes]
+        self.warnings = [
+            *self.configuration.warnings,
+            *self._snapshot_warnings(),
+            *self.input.warnings,
+            *notes,
+        ]
 
-    def _gaps(self) -> Iterator[str]:
+    def _snapshot_warnings(self) -> Iterator[str]:
         if (coverage := self.input.coverage) is None:
             return
         yield from coverage_warnings(coverage, self._wanted, self.input.objects[POD])

@@ -21,14 +21,14 @@ from bayplan._objects.kind import as_struct
 
 from .engine import Engine
 from .journal import Journal
-from .scene import Cluster
+from .scene import ClusterReader
 
 _WITHHELD = (("v1", "Secret"), ("v1", "ConfigMap"))
 
 
 def snapshot_lines(
     configuration: Configuration,
-    cluster: Cluster | None,
+    cluster: ClusterReader | None,
     files: Iterable[str],
     annotations: Iterable[str],
     warn: Callable[[str], None],
@@ -62,7 +62,7 @@ def snapshot_lines(
 
 
 def _entries(
-    cluster: Cluster | None,
+    cluster: ClusterReader | None,
     kinds: list[Kind[Any]],
     files: Iterable[str],
     warn: Callable[[str], None],

@@ -8,7 +8,7 @@ from bayplan._offline.capacity import Copies, PoolSize
 from bayplan._wording import counted, some
 
 from .page import print_page, section, table, tag
-from .reasons import amounts, plain
+from .sentences import amounts, plain
 from .terminal import BAD, FAINT, GOOD, NAME, Rows, console, heading, say
 
 _ROWS = 10
@@ -57,24 +57,27 @@ def _copies(answer: Copies) -> tuple[str, list[str], list[_Table]]:
     headline = f"{count} of {answer.subject} {'fits' if answer.copies == 1 else 'fit'}"
     headline += f", besides the {answer.existing:,} with a node." if answer.existing else "."
     notes = [f"Each requests {amounts(answer.requests) or 'nothing'}."]
-    if answer.quota:
-        notes.append(f"The nodes have room for {answer.room:,}, but not so the {answer.quota}.")
-    elif not (answer.limits or answer.ruled_out):
+    if answer.quota_message:
+        room = f"The nodes have room for {answer.copies_without_quota:,}"
+        notes.append(f"{room}, but a quota runs out first. {answer.quota_message}.")
+    elif not (answer.exhausted or answer.ruled_out):
         notes.append(f"The next would be Pending: {answer.message}")
     headings = (">nodes", "reason")
     tables = [
-        _Table("What runs out", headings, [(e.nodes, plain(e.reason)) for e in answer.limits]),
-        _Table("Never suitable", headings, [(e.nodes, plain(e.reason)) for e in answer.ruled_out]),
-        _Table("Room", (">copies", "node"), [(n, name) for name, n in answer.nodes.items()]),
+        _Table(
+            "What runs out", headings, [(e.node_count, plain(e.reason)) for e in answer.exhausted]
+        ),
+        _Table(
+            "Never suitable", headings, [(e.node_count, plain(e.reason)) for e in answer.ruled_out]
+        ),
+        _Table("Room", (">copies", "node"), [(e.copies, e.name) for e in answer.nodes]),
     ]
     return headline, notes, tables
 
 
 def _pool(answer: PoolSize) -> tuple[str, list[str], list[_Table]]:
-    size, change = (
-        f"{counted(answer.nodes, 'node')} in pool {answer.pool}",
-        answer.nodes - answer.given,
-    )
+    size = f"{counted(answer.node_count, 'node')} in pool {answer.pool}"
+    change = answer.node_count - answer.current_node_count
     than = f"{abs(change):,} {'more' if change > 0 else 'fewer'} than" if change else "as many as"
     if answer.fits:
         headline = f"Everything fits with {size}: {than} it has."

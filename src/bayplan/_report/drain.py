@@ -42,7 +42,7 @@ def print_text(answer: Drain) -> None:
         rows = Rows("pod", "from", "to")
         for move, moved in _stuck_first(answer)[:_ROWS]:
             target = (move.node or "nowhere", GOOD if moved else BAD)
-            rows.add(f"{move.namespace}/{move.name}", move.origin, target)
+            rows.add(f"{move.namespace}/{move.name}", move.from_node, target)
         rows.print(out)
         if len(answer.pods) > _ROWS:
             say(out, (f"and {len(answer.pods) - _ROWS:,} more", FAINT), indent=2)
@@ -60,7 +60,7 @@ def print_html(answer: Drain, scene: Scene) -> None:
     moves = [
         (
             f"{move.namespace}/{move.name}",
-            move.origin,
+            move.from_node,
             tag("span", move.node or "nowhere", class_="good" if moved else "bad"),
         )
         for move, moved in _stuck_first(answer)

@@ -10,8 +10,8 @@ from bayplan._offline.results import Result
 from bayplan._offline.scene import Scene
 from bayplan._wording import counted, some
 
-from . import reasons
-from .digest import Digest, WorkloadRow
+from . import sentences
+from .overview import Overview, WorkloadRow
 from .terminal import BAD, CAUTION, FAINT, GOOD, NAME, Rows, bar, console, heading, item, say, text
 
 _ROWS = 25
@@ -19,48 +19,48 @@ _GROUPS = 4
 _EXPLAINED = 5
 
 
-def print_simulation(scene: Scene, result: Result) -> None:
-    out, digest = console(), Digest(scene, result)
-    say(out, (digest.headline, f"{NAME} {GOOD if result.fits else BAD}"))
-    for caution in digest.cautions:
+def print_text(scene: Scene, result: Result) -> None:
+    out, overview = console(), Overview(scene, result)
+    say(out, (overview.headline, f"{NAME} {GOOD if result.fits else BAD}"))
+    for caution in overview.cautions:
         say(out, (caution, CAUTION))
-    _workloads(out, digest)
-    _pools(out, digest)
-    _preemptions(out, digest)
-    _pending(out, digest)
+    _workloads(out, overview)
+    _pools(out, overview)
+    _preemptions(out, overview)
+    _pending(out, overview)
 
 
-def _workloads(out: Console, digest: Digest) -> None:
-    if not digest.workloads:
+def _workloads(out: Console, overview: Overview) -> None:
+    if not overview.workloads:
         return
     rows = Rows("workload", ">placed", "where")
-    for row in digest.workloads[:_ROWS]:
+    for row in overview.workloads[:_ROWS]:
         rows.add(row.name, (row.placed, BAD if row.pending else GOOD), row.where)
     out.print()
     rows.print(out)
-    if rest := digest.workloads[_ROWS:]:
+    if rest := overview.workloads[_ROWS:]:
         stuck = sum(bool(row.pending) for row in rest)
         state = f"{stuck:,} with Pending pods" if stuck else "all placed"
         say(out, (f"and {len(rest):,} more, {state}", FAINT), indent=2)
 
 
-def _pools(out: Console, digest: Digest) -> None:
-    if not digest.pools:
+def _pools(out: Console, overview: Overview) -> None:
+    if not overview.pools:
         return
-    resources = digest.resources
+    resources = overview.resources
     rows = Rows("pool", ">nodes", *(f"{resources[0]} requested", *resources[1:]))
-    for pool in digest.pools[:_ROWS]:
+    for pool in overview.pools[:_ROWS]:
         shares = map(pool.share, resources)
         cells = ("" if share is None else text(bar(share), f" {share:4.0%}") for share in shares)
         rows.add(pool.name or ("(none)", FAINT), pool.nodes, *cells)
     out.print()
     rows.print(out)
-    if rest := digest.pools[_ROWS:]:
+    if rest := overview.pools[_ROWS:]:
         say(out, (f"and {len(rest):,} smaller pools", FAINT), indent=2)
 
 
-def _preemptions(out: Console, digest: Digest) -> None:
-    if not (preemptions := digest.preemptions):
+def _preemptions(out: Console, overview: Overview) -> None:
+    if not (preemptions := overview.preemptions):
         return
     heading(out, "Preemption")
     for by, node, victims, budgets in preemptions[:_ROWS]:
@@ -70,11 +70,11 @@ def _preemptions(out: Console, digest: Digest) -> None:
         say(out, (f"and {len(rest):,} more", FAINT), indent=2)
 
 
-def _pending(out: Console, digest: Digest) -> None:
+def _pending(out: Console, overview: Overview) -> None:
     """Workloads with the same story share it."""
-    stuck = [row for row in digest.workloads if row.pending]
+    stuck = [row for row in overview.workloads if row.pending]
     stories: dict[tuple[tuple[str, ...], Fix | None], list[WorkloadRow]] = defaultdict(list)
-    for row, answer in zip(stuck, digest.explain(stuck[:_EXPLAINED]), strict=False):
+    for row, answer in zip(stuck, overview.explain(stuck[:_EXPLAINED]), strict=False):
         # A pod that passes the filters has failed later: at reserve or permit, say.
         lines = [row.pending[0][1]] if answer.fits else _blockers(answer)
         stories[tuple(lines), answer.fixes[0] if answer.fixes else None].append(row)
@@ -83,7 +83,7 @@ def _pending(out: Console, digest: Digest) -> None:
         for line in story:
             item(out, ("x", BAD), line)
         if fix:
-            changes, outcome = reasons.fix_line(fix)
+            changes, outcome = sentences.fix_line(fix)
             several = sum(len(row.pending) for row in rows) > 1
             item(out, (">", GOOD), changes, ": ", ("the next pod " * several + outcome, GOOD))
     if stuck:
@@ -94,15 +94,15 @@ def _pending(out: Console, digest: Digest) -> None:
 
 def _blockers(answer: Explanation) -> list[str]:
     nodes = Counter[str]()
-    for group in answer.groups:
+    for group in answer.node_groups:
         # What else is wrong with a node that the pod does not want can wait for `explain`.
-        told = [each for each in group.obstacles if each.plugin == "NodeAffinity"]
-        lines = (reasons.obstacle_lines(each, group) for each in told or group.obstacles)
+        told = [each for each in group.blockers if each.plugin == "NodeAffinity"]
+        lines = (sentences.group_blocker_lines(each, group) for each in told or group.blockers)
         nodes["; ".join(chain.from_iterable(lines))] += len(group.nodes)
     counts = list(nodes.items())
     if rest := sum(count for _, count in counts[_GROUPS:]):
         counts[_GROUPS:] = [("other reasons", rest)]
     return [
-        *map(reasons.blocker_line, answer.refusals),
+        *map(sentences.blocker_line, answer.pod_blockers),
         *(f"{counted(count, 'node')}: {why}" for why, count in counts),
     ] or ["there are no nodes"]

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import starmap
 
 import numpy as np
 
@@ -12,23 +13,29 @@ from bayplan._framework import SchedulingError
 from bayplan._manifests import DAEMON_SET, MAX_MADE_PODS, Workload
 from bayplan._objects import POD, VOLUME_CLAIM, Pod
 from bayplan._objects.storage import PersistentVolumeClaim
-from bayplan._offline.explain.subjects import subject_named
 from bayplan._offline.journal import pending_pods, placement
 from bayplan._offline.layout import stays_with_node
+from bayplan._offline.lookup import subject_named
 from bayplan._offline.results import Record
 from bayplan._offline.scene import Scene
 from bayplan._plugins import named_claims
 from bayplan._wording import counted, some
 
-from .peaceful import without_preemption
+from .no_preemption import without_preemption
 
 _FIRST_BATCH, _LARGEST_BATCH = 64, 1000
-_SHAREABLE = {"ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"}  # the last is the scheduler's
+# The scheduler itself enforces ReadWriteOncePod, so that needs no warning either.
+_SHAREABLE = {"ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"}
 
 
-class Limit(Record, frozen=True):
+class ReasonCount(Record, frozen=True):
     reason: str
-    nodes: int
+    node_count: int
+
+
+class NodeCopies(Record, frozen=True):
+    name: str
+    copies: int
 
 
 class Copies(Record, frozen=True):
@@ -38,18 +45,18 @@ class Copies(Record, frozen=True):
     existing: int
     """The subject's own pods that have a node. They are not counted as copies."""
     copies: int
-    room: int
+    copies_without_quota: int
     """What the nodes could take. It is more than `copies` if a quota runs out first."""
-    quota: str
+    quota_message: str
     """Which quota that is, and why."""
-    limits: tuple[Limit, ...]
+    exhausted: tuple[ReasonCount, ...]
     """What ran out on the nodes that suit the pod, commonest first."""
-    ruled_out: tuple[Limit, ...]
+    ruled_out: tuple[ReasonCount, ...]
     """Why other nodes do not suit it, however empty."""
     message: str
     """Why the next copy would be Pending."""
-    nodes: Mapping[str, int]
-    """Room by node."""
+    nodes: tuple[NodeCopies, ...]
+    """Where the copies would go, the node with most first."""
     warnings: tuple[str, ...]
 
     @property
@@ -77,7 +84,7 @@ def count_copies(given: Scene, named: str) -> Copies:
     placed, refused = _fill(scene, subject, name)
     copies, quota = _within_quota(scene, pods, claims, placed)
     nodes = Counter(pod.node_name for pod, _ in placed)
-    limits, ruled_out = _limits(scene, refused, nodes)
+    exhausted, ruled_out = _reasons(scene, refused, nodes)
     warnings = [*given.warnings, *scene.input.warnings, *_shared_disks(scene, refused, len(nodes))]
     if pending:
         warnings.append(
@@ -90,10 +97,10 @@ def count_copies(given: Scene, named: str) -> Copies:
         copies,
         len(placed),
         quota,
-        limits,
+        exhausted,
         ruled_out,
         placement(scene.engine, refused).message,
-        dict(nodes.most_common()),
+        tuple(starmap(NodeCopies, nodes.most_common())),
         tuple(dict.fromkeys(warnings)),
     )
 
@@ -144,9 +151,9 @@ def _within_quota(
     return too_many - 1, overrun(too_many)
 
 
-def _limits(
+def _reasons(
     scene: Scene, pod: Pod, used: Counter[str]
-) -> tuple[tuple[Limit, ...], tuple[Limit, ...]]:
+) -> tuple[tuple[ReasonCount, ...], tuple[ReasonCount, ...]]:
     scheduler = scene.engine.scheduler
     if (profile := scheduler.profiles.get(pod.spec.scheduler_name)) is None:
         return (), ()
@@ -156,11 +163,11 @@ def _limits(
         return (), ()
     suited = verdict.resolvable | np.array([node.name in used for node in verdict.nodes], np.bool_)
 
-    def among(nodes: Mask) -> tuple[Limit, ...]:
+    def among(nodes: Mask) -> tuple[ReasonCount, ...]:
         counts: Counter[str] = Counter()
         for rejection in verdict.rejections:
             counts[rejection.reason] += int(np.count_nonzero(rejection.first & nodes))
-        return tuple(Limit(reason, count) for reason, count in (+counts).most_common())
+        return tuple(ReasonCount(reason, count) for reason, count in (+counts).most_common())
 
     return among(suited), among(~suited)
 

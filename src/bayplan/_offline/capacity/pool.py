@@ -10,16 +10,16 @@ from bayplan._offline.layout import stays_with_node
 from bayplan._offline.results import Placement, Record
 from bayplan._offline.scene import Scene
 
-from .peaceful import without_preemption
+from .no_preemption import without_preemption
 
 _MOST_SPARES = 1000
 
 
 class PoolSize(Record, frozen=True):
     pool: str
-    nodes: int
+    node_count: int
     """In all. With one fewer, more pods are left over."""
-    given: int
+    current_node_count: int
     """How many the input has."""
     allocatable: dict[str, int]
     requested: dict[str, int]
@@ -59,10 +59,10 @@ def _search(sizer: "_Sizer") -> PoolSize:
         if not (best.missing or trial.shortfall < best.shortfall):
             break
         best = trial
-    worse = (n for n, short in tried.items() if n < best.size.nodes and short > best.shortfall)
+    worse = (n for n, short in tried.items() if n < best.size.node_count and short > best.shortfall)
     too_few = max(worse, default=sizer.least - 1)
-    while best.size.nodes - too_few > 1:
-        trial = sizer.trial(count := (too_few + best.size.nodes) // 2, probe=False)
+    while best.size.node_count - too_few > 1:
+        trial = sizer.trial(count := (too_few + best.size.node_count) // 2, probe=False)
         if trial.shortfall <= best.shortfall:
             best = trial
         else:

@@ -14,19 +14,19 @@ from bayplan._objects.selectors import compile_selector
 from bayplan._offline.memory import Key
 from bayplan._wording import counted
 
-from .answer import Concern
-from .rehearsal import Rehearsal
+from .records import Concern
+from .run import DrainRun
 
 _STARTED = PodStatus(phase="Running")
 
 
-def review(rehearsal: Rehearsal) -> tuple[list[Concern], list[Concern]]:
+def review(run: DrainRun) -> tuple[list[Concern], list[Concern]]:
     """The budgets that stop the drain, and those that only slow it."""
     blocking: list[Concern] = []
     slowing: list[Concern] = []
-    placed = {pod.uid for pod in rehearsal.placed_first}
+    placed = {pod.uid for pod in run.placed_first}
     covering: defaultdict[Pod, list[str]] = defaultdict(list)
-    for budget, covered in _budgets(rehearsal, placed):
+    for budget, covered in _budgets(run, placed):
         name, status = f"{budget.metadata.namespace}/{budget.metadata.name}", budget.status
         for pod in covered:
             covering[pod].append(name)
@@ -37,7 +37,7 @@ def review(rehearsal: Rehearsal) -> tuple[list[Concern], list[Concern]]:
         allowed = status.disruptions_allowed
         if len(drawing) <= allowed:
             continue
-        stuck = sum(rehearsal.moves[pod].node is None for pod in drawing)
+        stuck = sum(run.moves[pod].node is None for pod in drawing)
         keys, at_a_time = tuple(pod.key for pod in drawing), counted(allowed, "eviction")
         if not allowed:
             health = f"{status.current_healthy:,} healthy, {status.desired_healthy:,} required"
@@ -63,19 +63,17 @@ def _is_guarded(pod: Pod) -> bool:
     return not (pod.terminating or (pod.status.phase == "Pending" and pod.status.conditions))
 
 
-def _budgets(
-    rehearsal: Rehearsal, placed: set[str]
-) -> Iterator[tuple[PodDisruptionBudget, list[Pod]]]:
+def _budgets(run: DrainRun, placed: set[str]) -> Iterator[tuple[PodDisruptionBudget, list[Pod]]]:
     """Those that cover evicted pods, and the pods. A budget has the status that it reaches once
     the pods placed ahead of the drain are ready."""
-    loaded, budgets = rehearsal.scene.input, rehearsal.scene.engine.api.objects[DISRUPTION_BUDGET]
+    loaded, budgets = run.scene.input, run.scene.engine.api.objects[DISRUPTION_BUDGET]
     index = SelectorIndex[Key]()
     for key, budget in budgets.items():
         index.add(key, compile_selector(budget.spec.selector), [key[0]])
-    evicted = {pod for pod in rehearsal.evicted if pod.uid in placed or _is_guarded(pod)}
+    evicted = {pod for pod in run.evicted if pod.uid in placed or _is_guarded(pod)}
     namespaces = {pod.namespace for pod in evicted} & {namespace for namespace, _ in budgets}
     members: defaultdict[Key, list[Pod]] = defaultdict(list)
-    for pod in rehearsal.before:
+    for pod in run.before:
         for key in index.matching(pod.namespace, pod.labels) if pod.namespace in namespaces else ():
             members[key].append(pod)
 
@@ -88,9 +86,7 @@ def _budgets(
             workload and (workload.scaled_to is not None or workload.is_applied)
         )
 
-    written = loaded.budgets(
-        started(pod for pod in rehearsal.before if pod.namespace in namespaces)
-    )
+    written = loaded.budgets(started(pod for pod in run.before if pod.namespace in namespaces))
     known = {(each.metadata.namespace, each.metadata.name): each for each in written}
     for key, pods in sorted(members.items()):
         if not (covered := [pod for pod in pods if pod in evicted]):

@@ -11,8 +11,8 @@ from bayplan._offline.explain import Explainer
 from bayplan._plugins import named_claims, volume_node_affinity
 from bayplan._wording import some
 
-from .answer import Concern, Reason
-from .rehearsal import Rehearsal
+from .records import Concern, Reason
+from .run import DrainRun
 
 _Found = Iterator[tuple[Reason, str, str]]
 """Reason, message and pod."""
@@ -21,7 +21,7 @@ _DEFAULT_BACKOFF_LIMIT = 6
 _EXPLAINED, _GROUPS = 10, 3
 
 
-def blockers(rehearsal: Rehearsal) -> list[Concern]:
+def blockers(run: DrainRun) -> list[Concern]:
     checks = (
         _unplaced,
         partial(_pinned, stuck=True),
@@ -30,12 +30,12 @@ def blockers(rehearsal: Rehearsal) -> list[Concern]:
         _failing_jobs,
         _unreachable,
     )
-    return _grouped(found for check in checks for found in check(rehearsal))
+    return _grouped(found for check in checks for found in check(run))
 
 
-def cautions(rehearsal: Rehearsal) -> list[Concern]:
+def cautions(run: DrainRun) -> list[Concern]:
     checks = (_local_storage, partial(_pinned, stuck=False), _downtime, _replacements, _pending)
-    return _grouped(found for check in checks for found in check(rehearsal))
+    return _grouped(found for check in checks for found in check(run))
 
 
 def _grouped(found: Iterable[tuple[Reason, str, str]]) -> list[Concern]:
@@ -45,48 +45,48 @@ def _grouped(found: Iterable[tuple[Reason, str, str]]) -> list[Concern]:
     return [Concern(reason, message, tuple(pods)) for (reason, message), pods in groups.items()]
 
 
-def _unplaced(rehearsal: Rehearsal) -> _Found:
+def _unplaced(run: DrainRun) -> _Found:
     reasons: dict[Hashable, str] = {}
-    for pod, move in rehearsal.moves.items():
-        if (successor := rehearsal.successors.get(pod)) is None:
+    for pod, move in run.moves.items():
+        if (successor := run.successors.get(pod)) is None:
             message = "nothing would make a replacement, so kubectl refuses without --force"
             yield "NoController", message, pod.key
         elif move.node is None:
             case = pod.metadata.controller, move.message
             if case not in reasons:
-                plainly = len(reasons) < _EXPLAINED and _obstacles(rehearsal, successor)
+                plainly = len(reasons) < _EXPLAINED and _why_unplaced(run, successor)
                 reasons[case] = plainly or move.message
             yield "Unschedulable", reasons[case], pod.key
-        elif move.node in rehearsal.nodes:
+        elif move.node in run.nodes:
             cause = "names the node" if successor.node_name else "tolerates the cordon"
             yield "ComesBack", f"the replacement {cause}, and lands on {move.node}", pod.key
 
 
-def _obstacles(rehearsal: Rehearsal, successor: Pod) -> str:
+def _why_unplaced(run: DrainRun, successor: Pod) -> str:
     """What keeps the pod off the other nodes, once the drain has come to rest."""
-    scene = rehearsal.scene
-    if (pod := rehearsal.now(successor)) is None:
+    scene = run.scene
+    if (pod := run.now(successor)) is None:
         return ""
     answer = scene.wait(Explainer(scene.engine.scheduler, brief=0).explain(pod, alone=True))
     held: defaultdict[str, list[str]] = defaultdict(list)
-    for group in answer.groups:
-        if others := [name for name in group.nodes if name not in rehearsal.nodes]:
+    for group in answer.node_groups:
+        if others := [name for name in group.nodes if name not in run.nodes]:
             exact = others[0] == group.nodes[0]  # Otherwise the details are a drained node's.
-            details = [(exact and each.closest) or each.reason for each in group.obstacles]
+            details = [(exact and each.detail) or each.reason for each in group.blockers]
             held[details[0] if held else ", and ".join(details[:2])] += others
-    parts = [refusal.detail or refusal.reason for refusal in answer.refusals]
+    parts = [refusal.detail or refusal.reason for refusal in answer.pod_blockers]
     parts += (f"{some(nodes, 1)}: {why}" for why, nodes in held.items())
-    if len(rehearsal.nodes) == answer.node_count:
+    if len(run.nodes) == answer.node_count:
         return "there is no other node"
     return "" if answer.fits else "; ".join(parts[:_GROUPS]) + "; and more" * (len(parts) > _GROUPS)
 
 
-def _pinned(rehearsal: Rehearsal, *, stuck: bool) -> _Found:
-    api = rehearsal.scene.engine.api
-    others = [node for node in api.objects[NODE].values() if node.name not in rehearsal.nodes]
+def _pinned(run: DrainRun, *, stuck: bool) -> _Found:
+    api = run.scene.engine.api
+    others = [node for node in api.objects[NODE].values() if node.name not in run.nodes]
     in_reach = cache(lambda reach: sum(reach.matches(node.name, node.labels) for node in others))
-    for pod in rehearsal.successors:
-        for name in named_claims(pod) if stuck == (rehearsal.moves[pod].node is None) else ():
+    for pod in run.successors:
+        for name in named_claims(pod) if stuck == (run.moves[pod].node is None) else ():
             claim = api.find(VOLUME_CLAIM, name, pod.namespace)
             volume = claim and api.find(VOLUME, claim.spec.volume_name)
             if not (volume and volume.spec.node_affinity.required):
@@ -97,34 +97,38 @@ def _pinned(rehearsal: Rehearsal, *, stuck: bool) -> _Found:
                 yield "PinnedVolume", f"{message}, so {left} can reach it", pod.key
 
 
-def _preempted(rehearsal: Rehearsal) -> _Found:
-    for each in rehearsal.evictions:
+def _preempted(run: DrainRun) -> _Found:
+    for each in run.preemptions:
         broken = f", which breaks {', '.join(each.broken_budgets)}" * bool(each.broken_budgets)
-        yield "Preemption", f"evicted from {each.node} to make room for {each.by}{broken}", each.pod
+        yield (
+            "Preemption",
+            f"evicted from {each.node} to make room for {each.preemptor}{broken}",
+            each.victim,
+        )
 
 
-def _over_quota(rehearsal: Rehearsal) -> _Found:
+def _over_quota(run: DrainRun) -> _Found:
     """A quota that was lowered, or came later than the pods, lets them run but not return."""
-    evicted = set(rehearsal.evicted)
-    kept = [pod for pod in rehearsal.before if pod not in evicted]
-    new = list(rehearsal.successors.values())
-    for namespace, why in rehearsal.scene.input.quota_overruns(kept, new, ()):
-        for pod in rehearsal.successors:
+    evicted = set(run.evicted)
+    kept = [pod for pod in run.before if pod not in evicted]
+    new = list(run.successors.values())
+    for namespace, why in run.scene.input.quota_overruns(kept, new, ()):
+        for pod in run.successors:
             if pod.namespace == namespace:
                 yield "Quota", why, pod.key
 
 
-def _unreachable(rehearsal: Rehearsal) -> _Found:
-    for pod in rehearsal.evicted:
-        node = rehearsal.scene.engine.api.find(NODE, pod.node_name)
+def _unreachable(run: DrainRun) -> _Found:
+    for pod in run.evicted:
+        node = run.scene.engine.api.find(NODE, pod.node_name)
         if any(taint.key == "node.kubernetes.io/unreachable" for taint in node.taints):
             message = "the node does not answer, so its pods stay Terminating until it is deleted"
             yield "Unreachable", message, pod.key
 
 
-def _failing_jobs(rehearsal: Rehearsal) -> _Found:
+def _failing_jobs(run: DrainRun) -> _Found:
     """An eviction counts as a failure, unless the Job's podFailurePolicy ignores disruptions."""
-    for job, pods in _jobs(rehearsal).items():
+    for job, pods in _jobs(run).items():
         spec = job.document["spec"]
         if "backoffLimitPerIndex" in spec:
             fails = spec["backoffLimitPerIndex"] == 0
@@ -140,10 +144,10 @@ def _failing_jobs(rehearsal: Rehearsal) -> _Found:
             yield "Job", f"{job} counts an eviction as a failure, and would give up", pod.key
 
 
-def _jobs(rehearsal: Rehearsal) -> dict[Workload, list[Pod]]:
+def _jobs(run: DrainRun) -> dict[Workload, list[Pod]]:
     jobs = defaultdict(list)
-    for pod in rehearsal.successors:
-        owner, workloads = pod.metadata.controller, rehearsal.scene.input.workloads
+    for pod in run.successors:
+        owner, workloads = pod.metadata.controller, run.scene.input.workloads
         if (
             _is_of_job(pod)
             and owner
@@ -158,8 +162,8 @@ def _is_of_job(pod: Pod) -> bool:
     return owner is not None and (owner.api_version, owner.kind) == (JOB.api_version, JOB.kind)
 
 
-def _local_storage(rehearsal: Rehearsal) -> _Found:
-    for pod in rehearsal.evicted:
+def _local_storage(run: DrainRun) -> _Found:
+    for pod in run.evicted:
         for volume in pod.spec.volumes:
             if volume.empty_dir is not None:
                 message = "emptyDir data is lost, so kubectl needs --delete-emptydir-data"
@@ -170,29 +174,29 @@ def _local_storage(rehearsal: Rehearsal) -> _Found:
                 yield "LocalStorage", "ephemeral volumes are deleted with their pods", pod.key
 
 
-def _downtime(rehearsal: Rehearsal) -> _Found:
+def _downtime(run: DrainRun) -> _Found:
     def group(pod: Pod) -> object:
-        return rehearsal.scene.input.workload_of(pod) or (pod.namespace, pod.metadata.controller)
+        return run.scene.input.workload_of(pod) or (pod.namespace, pod.metadata.controller)
 
-    placed = {pod.uid for pod in rehearsal.placed_first}
-    namespaces = {pod.namespace for pod in rehearsal.successors}
+    placed = {pod.uid for pod in run.placed_first}
+    namespaces = {pod.namespace for pod in run.successors}
     serving = [
         pod
-        for pod in rehearsal.before
+        for pod in run.before
         if pod.namespace in namespaces
         and not pod.terminating
         and (pod.uid in placed or is_ready(pod))
     ]
-    elsewhere = Counter(group(pod) for pod in serving if pod.node_name not in rehearsal.nodes)
+    elsewhere = Counter(group(pod) for pod in serving if pod.node_name not in run.nodes)
     for pod in serving:
-        if pod in rehearsal.successors and not (_is_of_job(pod) or elsewhere[group(pod)]):
+        if pod in run.successors and not (_is_of_job(pod) or elsewhere[group(pod)]):
             yield "Downtime", "no ready replica runs on another node meanwhile", pod.key
-    for pod in filter(_is_of_job, rehearsal.successors):
+    for pod in filter(_is_of_job, run.successors):
         yield "Job", "the work is cut short and starts again", pod.key
 
 
-def _replacements(rehearsal: Rehearsal) -> _Found:
-    for pod, successor in rehearsal.successors.items():
+def _replacements(run: DrainRun) -> _Found:
+    for pod, successor in run.successors.items():
         owner = pod.metadata.controller
         if owner and (owner.api_version, owner.kind) not in _BUILT_IN:
             message = f"the {owner.kind} is taken to make a like pod; it may not"
@@ -208,13 +212,13 @@ def _replacements(rehearsal: Rehearsal) -> _Found:
             yield "Replacement", "the template now has other rules on where to go", pod.key
 
 
-def _pending(rehearsal: Rehearsal) -> _Found:
+def _pending(run: DrainRun) -> _Found:
     """In files that were written by hand every pod starts pending, and that is no news."""
-    if any(pod.metadata.resource_version for pod in rehearsal.before):
-        for pod in rehearsal.placed_first:
+    if any(pod.metadata.resource_version for pod in run.before):
+        for pod in run.placed_first:
             yield "PendingPods", "there is room now, which is taken before the drain", pod.key
-    for pod in rehearsal.already_pending:
-        if (current := rehearsal.now(pod)) and current.node_name:
+    for pod in run.already_pending:
+        if (current := run.now(pod)) and current.node_name:
             yield "PendingPods", "Pending at first, but given room during the drain", pod.key
         else:
             yield "PendingPods", "no node with or without the drain", pod.key

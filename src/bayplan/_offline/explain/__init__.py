@@ -1,6 +1,7 @@
 """Why a pod goes where it goes, or nowhere, and what would change that."""
 
-from .asking import explanations
+from typing import Any
+
 from .explainer import Explainer
 from .records import (
     Blocker,
@@ -8,9 +9,9 @@ from .records import (
     Difference,
     Explanation,
     Fix,
+    GroupBlocker,
     NodeGroup,
     NodeVerdict,
-    Obstacle,
     Preemption,
 )
 
@@ -21,9 +22,13 @@ __all__ = [
     "Explainer",
     "Explanation",
     "Fix",
+    "GroupBlocker",
     "NodeGroup",
     "NodeVerdict",
-    "Obstacle",
     "Preemption",
-    "explanations",
 ]
+
+
+def explanations(scene: Any, *args: Any, **kwargs: Any) -> Any:
+    """Until bench/explain.py calls `Scene.explanations`."""
+    return scene.explanations(*args, **kwargs)

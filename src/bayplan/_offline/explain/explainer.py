@@ -1,4 +1,4 @@
-"""Puts a cycle, a survey and the fixes together into an `Explanation`."""
+"""Puts a dry run, its blockers and the fixes together into an `Explanation`."""
 
 from collections.abc import Hashable
 from hashlib import blake2b
@@ -12,13 +12,13 @@ from bayplan._objects import Pod
 from bayplan._scheduler import Scheduler, ScheduleResult
 from bayplan._wording import counted
 
-from ..choosing import no_such_node, node_name
+from ..node_selection import no_such_node, node_name
+from .blockers import Blockers
+from .dry_run import DryRun
 from .fixes import find_fixes
 from .records import Comparison, Explanation, NodeVerdict, Preemption
+from .replicas import replica_key, scheduling_key
 from .scores import ScoreTable
-from .subjects import family, likeness
-from .survey import Survey
-from .trials import Trials
 
 _RANKED = 3
 _SCHEDULED = "PodScheduled"
@@ -27,13 +27,14 @@ _SCHEDULED = "PodScheduled"
 class Explainer:
     """Judges each pod alone. It remembers its answers, so use it while the cluster stands still.
 
-    With `brief`, it leaves out `nodes`, and gives reasons and fixes for only that many pods.
+    `compared` names a node to set against the winner. With `brief`, `nodes` is left out, and only
+    that many pods get reasons and fixes.
     """
 
-    def __init__(self, scheduler: Scheduler, rival: str | None = None, brief: int | None = None):
-        if rival is not None and scheduler.cluster.node(rival := node_name(rival)) is None:
-            raise no_such_node(rival, (node.name for node in scheduler.cluster.nodes))
-        self._trials, self._rival, self._brief = Trials(scheduler), rival, brief
+    def __init__(self, scheduler: Scheduler, compared: str | None = None, brief: int | None = None):
+        if compared is not None and scheduler.cluster.node(compared := node_name(compared)) is None:
+            raise no_such_node(compared, (node.name for node in scheduler.cluster.nodes))
+        self._dry_run, self._compared, self._brief = DryRun(scheduler), compared, brief
         self._in_full = 0
         self._replicas: dict[Hashable, Explanation] = {}
         plugins = (p for profile in scheduler.profiles.values() for p in profile.plugins.values())
@@ -41,91 +42,94 @@ class Explainer:
 
     async def explain(self, pod: Pod, *, alone: bool = False) -> Explanation:
         """Unless it is to stand `alone`, a replica refers to an earlier one that fared the same."""
-        nominated = self._trials.scheduler.nominations.node_of(pod)
-        looks = pod.uid if self._names_matter or nominated else likeness(pod)
-        if not alone and looks in self._replicas:
-            return replace(self._replicas[looks], name=pod.name)
-        with self._trials.without(pod):
-            found = await self._trials.judge(pod.on(""))
-            survey = Survey(self._trials, pod.on(""), found)
-            answer = _outline(pod, found, survey)
-            fate = family(pod), answer.message, _digest(answer, found, survey)
-            if not alone and fate in self._replicas:
-                self._replicas[looks] = self._replicas[fate]
-                return replace(self._replicas[fate], name=pod.name)
-            spare = self._brief is None or (not answer.fits and self._in_full < self._brief)
+        nominated = self._dry_run.scheduler.nominations.node_of(pod)
+        same_input = pod.uid if self._names_matter or nominated else scheduling_key(pod)
+        if not alone and same_input in self._replicas:
+            return replace(self._replicas[same_input], name=pod.name)
+        with self._dry_run.without(pod):
+            found = await self._dry_run.cycle(pod.on(""))
+            blockers = Blockers(self._dry_run, pod.on(""), found)
+            answer = _outline(pod, found, blockers)
+            same_result = replica_key(pod), answer.message, _fingerprint(answer, found, blockers)
+            if not alone and same_result in self._replicas:
+                self._replicas[same_input] = self._replicas[same_result]
+                return replace(self._replicas[same_result], name=pod.name)
+            within_limit = self._brief is None or (not answer.fits and self._in_full < self._brief)
+            in_full = alone or within_limit
             table = None
-            if (alone or spare) and survey.profile and isinstance(found, ScheduleResult):
-                table = ScoreTable(found, survey.profile)
+            if in_full and blockers.profile and isinstance(found, ScheduleResult):
+                table = ScoreTable(found, blockers.profile)
             answer = replace(answer, nodes=self._verdicts(table))
             if pod.metadata.controller:
-                self._replicas[looks] = self._replicas[fate] = replace(answer, same_as=pod.key)
-            if not (alone or spare):
+                self._replicas[same_input] = self._replicas[same_result] = replace(
+                    answer, same_as=pod.key
+                )
+            if not in_full:
                 return answer
             self._in_full += 1
-            return await self._elaborate(answer, found, survey, table)
+            return await self._with_reasons(answer, found, blockers, table)
 
     def _verdicts(self, table: ScoreTable | None) -> tuple[NodeVerdict, ...]:
         if self._brief is not None:
             return ()
-        return tuple(_verdict(table, node.name) for node in self._trials.nodes)
+        return tuple(_verdict(table, node.name) for node in self._dry_run.nodes)
 
-    async def _elaborate(
+    async def _with_reasons(
         self,
         answer: Explanation,
         found: ScheduleResult | str,
-        survey: Survey,
+        blockers: Blockers,
         table: ScoreTable | None,
     ) -> Explanation:
         answer = replace(
             answer,
             nodes=tuple(
-                each if each.feasible else replace(each, blockers=survey.blockers(index))
+                each if each.feasible else replace(each, blockers=blockers.on_node(index))
                 for index, each in enumerate(answer.nodes)
             ),
-            refusals=survey.pod_blockers(),
-            groups=tuple(survey.node_groups()),
-            no_preemption=_no_preemption(found, survey),
+            pod_blockers=blockers.pod_blockers(),
+            node_groups=tuple(blockers.node_groups()),
+            no_preemption_reason=_no_preemption(found, blockers),
             ranking=table.top(_RANKED) if table else (),
-            comparison=self._compare(answer, survey, table),
+            comparison=self._compare(answer, blockers, table),
         )
-        notes = (*survey.notes, *self._remarks(answer, survey.pod))
-        fixes = None if answer.fits else await find_fixes(self._trials, survey)
+        notes = (*blockers.notes, *self._notes(answer, blockers.pod))
+        fixes = None if answer.fits else await find_fixes(self._dry_run, blockers)
         return replace(answer, notes=notes, fixes=fixes)
 
     def _compare(
-        self, answer: Explanation, survey: Survey, table: ScoreTable | None
+        self, answer: Explanation, blockers: Blockers, table: ScoreTable | None
     ) -> Comparison | None:
-        name = self._rival or answer.running_on or ""
-        if (index := self._trials.scheduler.cluster.row_of.get(name)) is None:
+        name = self._compared or answer.running_on or ""
+        if (index := self._dry_run.scheduler.cluster.row_of.get(name)) is None:
             return None
-        verdict = replace(_verdict(table, name), blockers=survey.blockers(index))
+        verdict = replace(_verdict(table, name), blockers=blockers.on_node(index))
         winner = name if name in answer.best else next(iter(answer.best), None)
         if not (table and winner and verdict.feasible):
             return Comparison(verdict, winner)
-        return Comparison(verdict, winner, tuple(table.differences(survey.pod, winner, name)))
+        return Comparison(verdict, winner, tuple(table.differences(blockers.pod, winner, name)))
 
-    def _remarks(self, answer: Explanation, pod: Pod) -> list[str]:
-        scheduler, remarks = self._trials.scheduler, []
+    def _notes(self, answer: Explanation, pod: Pod) -> list[str]:
+        scheduler, notes = self._dry_run.scheduler, []
         if nominated := scheduler.nominations.node_of(pod):
-            remarks.append(f"it is nominated for {nominated}; if that fits, no other node is tried")
+            notes.append(f"it is nominated for {nominated}; if that fits, no other node is tried")
         if answer.fits and not answer.running_on:
             entry, condition = (
                 scheduler.queue.entries.get(pod.uid),
                 pod.status.condition(_SCHEDULED),
             )
             if entry and entry.message:
-                remarks.append(f"its last attempt failed all the same: {entry.message}")
+                notes.append(f"its last attempt failed all the same: {entry.message}")
             elif condition and condition.status == "False" and condition.message:
-                remarks.append(f"the cluster's own scheduler last said: {condition.message}")
-        return remarks
+                notes.append(f"the cluster's own scheduler last said: {condition.message}")
+        return notes
 
 
 def _verdict(table: ScoreTable | None, name: str) -> NodeVerdict:
     return table.verdict(name) if table and name in table.index_of else NodeVerdict(name, False)
 
 
-def _outline(pod: Pod, found: ScheduleResult | str, survey: Survey) -> Explanation:
+def _outline(pod: Pod, found: ScheduleResult | str, blockers: Blockers) -> Explanation:
     owner = pod.metadata.controller
     answer = Explanation(
         pod.namespace,
@@ -136,7 +140,7 @@ def _outline(pod: Pod, found: ScheduleResult | str, survey: Survey) -> Explanati
         running_on=pod.node_name or None,
         requests=dict(pod.requests),
         priority=pod.priority,
-        node_count=len(survey.nodes),
+        node_count=len(blockers.nodes),
     )
     if isinstance(found, str):
         return answer
@@ -150,23 +154,23 @@ def _outline(pod: Pod, found: ScheduleResult | str, survey: Survey) -> Explanati
     return replace(answer, preemption=Preemption(nomination.node, tuple(victims), broken, victims))
 
 
-def _digest(answer: Explanation, found: ScheduleResult | str, survey: Survey) -> bytes:
-    """Of the verdict on every node."""
+def _fingerprint(answer: Explanation, found: ScheduleResult | str, blockers: Blockers) -> bytes:
+    """Equal for two pods if every node gives them the same verdict and scores."""
     scores = found.scores if isinstance(found, ScheduleResult) else ()
-    told = answer.best, answer.preemption, survey.refusals, list(survey.blocked)
+    told = answer.best, answer.preemption, blockers.refusals, list(blockers.blocked)
     digest = blake2b(msgspec.msgpack.encode(told))
-    for column in (*survey.blocked.values(), *(column for _, column in scores)):
+    for column in (*blockers.blocked.values(), *(column for _, column in scores)):
         digest.update(np.asarray(column).tobytes())
     return digest.digest()
 
 
-def _no_preemption(found: ScheduleResult | str, survey: Survey) -> str:
-    if isinstance(found, str) or not found.message or not len(survey.nodes):
+def _no_preemption(found: ScheduleResult | str, blockers: Blockers) -> str:
+    if isinstance(found, str) or not found.message or not len(blockers.nodes):
         return ""
     if found.nomination and found.nomination.node:
         return ""
-    pod, hopeful = survey.pod, survey.nodes.take(~survey.stubborn)
-    if survey.refusals or not len(hopeful):
+    pod, resolvable = blockers.pod, blockers.nodes.take(~blockers.unresolvable)
+    if blockers.refusals or not len(resolvable):
         return "every node has a blocker that no eviction would lift"
     if pod.spec.preemption_policy == "Never":
         return "the pod's preemptionPolicy is Never"
@@ -174,7 +178,7 @@ def _no_preemption(found: ScheduleResult | str, survey: Survey) -> str:
         return "it has already preempted, and waits for its victims to terminate"
     if found.nomination is None:
         return found.message.partition("preemption: ")[2] or "no plugin of its profile preempts"
-    where = f"on the {counted(len(hopeful), 'node')} where evictions could help"
-    if not len(hopeful.pods(below_priority=pod.priority)):
+    where = f"on the {counted(len(resolvable), 'node')} where evictions could help"
+    if not len(resolvable.pods(below_priority=pod.priority)):
         return f"{where}, no pod has a lower priority"
     return f"{where}, evicting all pods of lower priority is not enough"

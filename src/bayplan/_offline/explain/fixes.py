@@ -9,11 +9,11 @@ from bayplan._cluster import Node
 from bayplan._objects import NODE
 
 from ..documents import document_of
-from .changes import Change, Ladder, ladders
+from .blockers import Blockers
+from .cluster_changes import by_adding, by_moving, by_stopping, pods_in_the_way
+from .dry_run import DryRun, edited
 from .records import Fix
-from .room import by_adding, by_moving, by_stopping, pods_in_the_way
-from .survey import Survey
-from .trials import Trials, edited
+from .spec_changes import Alternatives, Change, suggestions
 
 _OFFERED = 4
 _TRIED = 8
@@ -28,51 +28,53 @@ class _Found(NamedTuple):
     fix: Fix
 
 
-async def find_fixes(trials: Trials, survey: Survey) -> tuple[Fix, ...]:
-    if survey.profile is None or not len(survey.nodes):
+async def find_fixes(dry_run: DryRun, blockers: Blockers) -> tuple[Fix, ...]:
+    if blockers.profile is None or not len(blockers.nodes):
         return ()
     found = []
-    for node, options in islice(_guesses(survey), _TRIED):
-        if verified := await _pared_down(trials, survey, node, options):
+    for node, options in islice(_candidates(blockers), _TRIED):
+        if verified := await _smallest_fix(dry_run, blockers, node, options):
             found.append(verified)
-    if not survey.refusals:
-        if cleared := await _cleared(trials, survey):
+    if not blockers.refusals:
+        if cleared := await _by_clearing_room(dry_run, blockers):
             found.append(cleared)
-        if added := await by_adding(trials, survey):
+        if added := await by_adding(dry_run, blockers):
             found.append(_Found(_ADDING_COST, frozenset(["add"]), added))
     kept: list[_Found] = []
-    for each in sorted(found, key=lambda each: (each.cost, -each.fix.feasible)):
+    for each in sorted(found, key=lambda each: (each.cost, -each.fix.feasible_count)):
         if not any(smaller.topics <= each.topics for smaller in kept):
             kept.append(each)
     return tuple(each.fix for each in kept[:_OFFERED])
 
 
-async def _cleared(trials: Trials, survey: Survey) -> _Found | None:
+async def _by_clearing_room(dry_run: DryRun, blockers: Blockers) -> _Found | None:
     """Other pods are stopped only if none can be moved."""
-    choices = pods_in_the_way(trials, survey)
+    choices = pods_in_the_way(dry_run, blockers)
     for clear, cost in ((by_moving, _MOVING_COST), (by_stopping, _STOPPING_COST)):
         for others in choices:
-            if fix := await clear(trials, survey.pod, others):
+            if fix := await clear(dry_run, blockers.pod, others):
                 return _Found(cost * len(others), frozenset(["other pods"]), fix)
     return None
 
 
-def _guesses(survey: Survey) -> Iterator[tuple[Node, list[Ladder]]]:
+def _candidates(blockers: Blockers) -> Iterator[tuple[Node, list[Alternatives]]]:
     """For the closest nodes, a way round each blocker. Nodes that need the same are tried once."""
-    pod, first = survey.pod, survey.nodes[0]
-    anywhere = [ladders(cause, pod, first) for cause in survey.refusals]
+    pod, first = blockers.pod, blockers.nodes[0]
+    anywhere = [suggestions(cause, pod, first) for cause in blockers.refusals]
     if not all(anywhere):
         return
-    common = [ladder for ways in anywhere for ladder in ways]
+    common = [alternatives for ways in anywhere for alternatives in ways]
     if common:
         yield first, common
     seen = set()
-    for causes, indexes in survey.groups:
+    for causes, indexes in blockers.groups:
         tried = 0
         for index in indexes[:_LOOKED_AT_PER_GROUP]:
-            node = survey.nodes[index]
-            ways = [ladders(cause, pod, node) for cause in causes]
-            by_topic = {ladder[-1].topic: ladder for each in ways for ladder in each}
+            node = blockers.nodes[index]
+            ways = [suggestions(cause, pod, node) for cause in causes]
+            by_topic = {
+                alternatives[-1].topic: alternatives for each in ways for alternatives in each
+            }
             if all(ways) and (topics := frozenset(by_topic)) not in seen:
                 seen.add(topics)
                 yield node, [*common, *by_topic.values()]
@@ -80,8 +82,8 @@ def _guesses(survey: Survey) -> Iterator[tuple[Node, list[Ladder]]]:
                     break
 
 
-async def _pared_down(
-    trials: Trials, survey: Survey, node: Node, options: list[Ladder]
+async def _smallest_fix(
+    dry_run: DryRun, blockers: Blockers, node: Node, options: list[Alternatives]
 ) -> _Found | None:
     """Start with the most drastic change of each kind, then do without it or take a milder one."""
 
@@ -93,18 +95,18 @@ async def _pared_down(
                 for edit in to_node:
                     edit(document)
                 whole = node.object.raw is not None
-                stack.enter_context(trials.with_node(NODE.convert(document, whole)))
-            pod = edited(survey.pod, *(change.edit for change in made if not change.on_node))
-            if not made or (placed := await trials.place(pod)) is None:
+                stack.enter_context(dry_run.with_node(NODE.convert(document, whole)))
+            pod = edited(blockers.pod, *(change.edit for change in made if not change.on_node))
+            if not made or (placed := await dry_run.place(pod)) is None:
                 return None
         fix = Fix(tuple(change.text for change in made), *placed)
         return _Found(sum(c.cost for c in made), frozenset(c.topic for c in made), fix)
 
-    chosen: list[Change | None] = [ladder[-1] for ladder in options]
+    chosen: list[Change | None] = [alternatives[-1] for alternatives in options]
     if (best := await attempt(chosen)) is None:
         return None
-    for place, ladder in enumerate(options):
-        for milder in (None, *ladder[:-1]):
+    for place, alternatives in enumerate(options):
+        for milder in (None, *alternatives[:-1]):
             if smaller := await attempt([*chosen[:place], milder, *chosen[place + 1 :]]):
                 best, chosen[place] = smaller, milder
                 break

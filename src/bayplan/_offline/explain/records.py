@@ -23,14 +23,14 @@ class NodeVerdict(Record, frozen=True):
     blockers: tuple[Blocker, ...] = ()
 
 
-class Obstacle(Record, frozen=True):
+class GroupBlocker(Record, frozen=True):
     """One reason, as it holds for all the nodes of a group."""
 
     plugin: str
     reason: str
-    closest: str
-    """The detail on the group's first node."""
-    details: Mapping[str, int]
+    detail: str
+    """That of the group's first node, which comes closest."""
+    nodes_by_detail: Mapping[str, int]
     """How many nodes each detail holds for. Empty if there are more than a few different ones."""
 
 
@@ -39,19 +39,20 @@ class NodeGroup(Record, frozen=True):
 
     nodes: tuple[str, ...]
     """Those with the most room for the pod come first."""
-    pool: str
-    zone: str
-    """Pool and zone are empty unless all the nodes share them."""
-    obstacles: tuple[Obstacle, ...]
+    pool: str | None
+    zone: str | None
+    """Pool and zone are None unless all the nodes share them."""
+    blockers: tuple[GroupBlocker, ...]
 
 
 class Fix(Record, frozen=True):
     """Changes that together make the pod fit. The engine has tried them."""
 
     changes: tuple[str, ...]
-    feasible: int
+    feasible_count: int
     """How many nodes would then take the pod."""
-    best: str
+    node: str | None
+    """The best of them. None if that is a node which the fix adds."""
 
 
 class Preemption(Record, frozen=True):
@@ -66,7 +67,7 @@ class Difference(Record, frozen=True):
     plugin: str
     lead: int
     """The winner's weighted score less the other node's."""
-    note: str = ""
+    detail: str = ""
 
 
 class Comparison(Record, frozen=True):
@@ -98,13 +99,13 @@ class Explanation(Record, frozen=True):
     priority: int = 0
     node_count: int = 0
     feasible_count: int = 0
-    refusals: tuple[Blocker, ...] = ()
+    pod_blockers: tuple[Blocker, ...] = ()
     """What holds the pod back whatever the node."""
-    groups: tuple[NodeGroup, ...] = ()
-    """Those that the pod asks for come first, then those with the fewest obstacles."""
+    node_groups: tuple[NodeGroup, ...] = ()
+    """Those that the pod asks for come first, then those with the fewest blockers."""
     fixes: tuple[Fix, ...] | None = None
     """The smallest first. None if none were looked for."""
-    no_preemption: str = ""
+    no_preemption_reason: str = ""
     """Why preemption would not make room."""
     ranking: tuple[NodeVerdict, ...] = ()
     """The first few feasible nodes, by score."""

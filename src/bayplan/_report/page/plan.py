@@ -12,7 +12,7 @@ from bayplan._offline.layout import pool_of, zone_of
 from bayplan._offline.scene import Scene
 from bayplan._wording import printable
 
-from ..digest import Owners
+from ..overview import Owners
 from .markup import Markup, section, tag
 
 K = TypeVar("K", bound=Hashable)

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from bayplan._cluster import Node
-from bayplan._objects import Pod, Requirement, Taint, nanos
-from bayplan._objects.podspec import Affinity, PodAffinityTerm
+from bayplan._objects import Doc, Pod, Requirement, Taint, nanos
+from bayplan._objects.podspec import PREFERRED, REQUIRED, Affinity, PodAffinityTerm
 from bayplan._objects.quantity import NANO, amount, spelt
 from bayplan._objects.selectors import NodeSelectorTerm, compile_selector
 from bayplan._objects.taints import untolerated
@@ -18,11 +18,8 @@ from bayplan._plugins import (
     UNSCHEDULABLE_TAINT,
 )
 
-from ..documents import Document
-from .survey import Cause
+from .blockers import Cause
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _MIB = 2**20
 
 
@@ -30,18 +27,18 @@ class Change(NamedTuple):
     text: str
     topic: str
     """Changes with one topic differ only in degree, or in the node."""
-    edit: Callable[[Document], object]
+    edit: Callable[[Doc], object]
     cost: float = 1
     """How drastic it is."""
     on_node: bool = False
     """Whether `edit` takes the node's document rather than the pod's."""
 
 
-Ladder = list[Change]
+Alternatives = list[Change]
 """Ways to lift one blocker, the mildest first."""
 
 
-def ladders(cause: Cause, pod: Pod, node: Node) -> list[Ladder]:
+def suggestions(cause: Cause, pod: Pod, node: Node) -> list[Alternatives]:
     suggest = _SUGGESTIONS.get(cause.plugin)
     return list(suggest(pod, node, cause.reason)) if suggest else []
 
@@ -56,13 +53,13 @@ def exactly(resource: str, size: int, *, up: bool = False) -> tuple[int, str]:
     return size, str(size)
 
 
-def _ungate(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
+def _remove_gates(pod: Pod, node: Node, reason: str) -> Iterator[Alternatives]:
     gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates)
     text = f"remove the scheduling gate {gates}"
     yield [Change(text, "gates", lambda document: document["spec"].pop("schedulingGates"))]
 
 
-def _ask_for_less(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
+def _lower_request(pod: Pod, node: Node, reason: str) -> Iterator[Alternatives]:
     resource = reason.removeprefix("Insufficient ")
     asked, overhead = pod.request(resource), nanos(pod.spec.overhead.get(resource, 0))
     size, quantity = exactly(resource, max(node.free(resource), 0))
@@ -70,7 +67,7 @@ def _ask_for_less(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
         return
     before = asked * (NANO // 1000 if resource == "cpu" else NANO) - overhead
 
-    def shrink(document: Document) -> None:
+    def shrink(document: Doc) -> None:
         spec = document["spec"]
         for part in (spec, *spec.get("containers", ()), *spec.get("initContainers", ())):
             if resource in (requests := (part.get("resources") or {}).get("requests") or {}):
@@ -81,15 +78,15 @@ def _ask_for_less(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
     yield [Change(text, resource, shrink, cost=0.5 + 3 * (1 - size / asked))]
 
 
-def _uncordon(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
-    def uncordon(document: Document) -> None:
+def _uncordon(pod: Pod, node: Node, reason: str) -> Iterator[Alternatives]:
+    def uncordon(document: Doc) -> None:
         document["spec"]["unschedulable"] = False
         _untaint(UNSCHEDULABLE_TAINT, document)
 
     yield [Change(f"uncordon {node.name}", "cordon", uncordon, on_node=True)]
 
 
-def _answer_taints(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
+def _tolerate_or_untaint(pod: Pod, node: Node, reason: str) -> Iterator[Alternatives]:
     for taint in untolerated(node.taints, pod.spec.tolerations):
         if taint == UNSCHEDULABLE_TAINT:
             yield from _uncordon(pod, node, reason)
@@ -104,23 +101,23 @@ def _answer_taints(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
             yield [Change(text, str(taint), partial(_tolerate, taint), cost)]
 
 
-def _untaint(taint: Taint, document: Document) -> None:
+def _untaint(taint: Taint, document: Doc) -> None:
     taints = document["spec"].get("taints") or ()
     document["spec"]["taints"] = [each for each in taints if each["key"] != taint.key]
 
 
-def _tolerate(taint: Taint, document: Document) -> None:
+def _tolerate(taint: Taint, document: Doc) -> None:
     toleration = {"key": taint.key, "value": taint.value, "effect": taint.effect}
     document["spec"]["tolerations"] = [*(document["spec"].get("tolerations") or ()), toleration]
 
 
-def _loosen_selectors(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
+def _loosen_selectors(pod: Pod, node: Node, reason: str) -> Iterator[Alternatives]:
     if reason != NODE_AFFINITY_NOT_MATCHED:
         return
     for key, value in pod.spec.node_selector.items():
         if node.labels.get(key) != value:
             text = f"drop {key}={value} from the pod's nodeSelector"
-            yield [Change(text, f"selector {key}", partial(_unselect, key), cost=1.5)]
+            yield [Change(text, f"selector {key}", partial(_drop_selector, key), cost=1.5)]
     required = (pod.spec.affinity or Affinity()).node_affinity.required
     # A term that names its node, as a DaemonSet's does, is not to be widened.
     terms = [
@@ -131,7 +128,7 @@ def _loosen_selectors(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
     unmet, index = min(terms, key=lambda pair: len(pair[0]), default=([], 0))
     for each in unmet:
         text = f"drop {each} from the pod's required node affinity"
-        yield [Change(text, f"affinity {each}", partial(_unrequire, index, each), cost=1.5)]
+        yield [Change(text, f"affinity {each}", partial(_drop_requirement, index, each), cost=1.5)]
 
 
 def _unmet(term: NodeSelectorTerm, node: Node) -> list[Requirement]:
@@ -139,13 +136,13 @@ def _unmet(term: NodeSelectorTerm, node: Node) -> list[Requirement]:
     return [each for each in every if not each.accepts(node.labels.get(each.key))]
 
 
-def _unselect(key: str, document: Document) -> None:
+def _drop_selector(key: str, document: Doc) -> None:
     del document["spec"]["nodeSelector"][key]
 
 
-def _unrequire(index: int, unwanted: Requirement, document: Document) -> None:
+def _drop_requirement(index: int, unwanted: Requirement, document: Doc) -> None:
     affinity = document["spec"]["affinity"]["nodeAffinity"]
-    term = affinity[_REQUIRED]["nodeSelectorTerms"][index]
+    term = affinity[REQUIRED]["nodeSelectorTerms"][index]
     term["matchExpressions"] = [
         each
         for each in term["matchExpressions"]
@@ -153,11 +150,11 @@ def _unrequire(index: int, unwanted: Requirement, document: Document) -> None:
         != unwanted
     ]
     if not (term["matchExpressions"] or term.get("matchFields")):  # It would match no node.
-        del affinity[_REQUIRED]
+        del affinity[REQUIRED]
 
 
-def _give_up_ports(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
-    def release(port: int, document: Document) -> None:
+def _give_up_ports(pod: Pod, node: Node, reason: str) -> Iterator[Alternatives]:
+    def release(port: int, document: Doc) -> None:
         spec = document["spec"]
         for container in (*spec.get("containers", ()), *spec.get("initContainers", ())):
             ports = container.get("ports") or ()
@@ -167,7 +164,7 @@ def _give_up_ports(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
         yield [Change(f"do without host port {port}", f"port {port}", partial(release, port), 2)]
 
 
-def _soften_affinity(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
+def _soften_affinity(pod: Pod, node: Node, reason: str) -> Iterator[Alternatives]:
     affinity = pod.spec.affinity or Affinity()
     if reason == AFFINITY_NOT_MATCHED:
         field, what, terms = "podAffinity", "affinity", affinity.pod_affinity.required
@@ -176,11 +173,11 @@ def _soften_affinity(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
     else:
         return
 
-    def prefer(index: int, document: Document) -> None:
+    def prefer(index: int, document: Doc) -> None:
         rules = document["spec"]["affinity"][field]
-        preferred = {"weight": 100, "podAffinityTerm": rules[_REQUIRED][index]}
-        rules[_PREFERRED] = [*(rules.get(_PREFERRED) or ()), preferred]
-        del rules[_REQUIRED][index]
+        preferred = {"weight": 100, "podAffinityTerm": rules[REQUIRED][index]}
+        rules[PREFERRED] = [*(rules.get(PREFERRED) or ()), preferred]
+        del rules[REQUIRED][index]
 
     for index, term in reversed(list(enumerate(terms))):  # so that no edit shifts a later one's
         text = f"make the pod's {what} to {_target(term)} preferred instead of required"
@@ -191,13 +188,13 @@ def _target(term: PodAffinityTerm) -> str:
     return f"{str(compile_selector(term.label_selector)) or 'any pod'} by {term.topology_key}"
 
 
-def _relax_spread(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
-    def write(index: int, field: str, value: Any, document: Document) -> None:
+def _relax_spread(pod: Pod, node: Node, reason: str) -> Iterator[Alternatives]:
+    def write(index: int, field: str, value: Any, document: Doc) -> None:
         document["spec"]["topologySpreadConstraints"][index][field] = value
 
     for index, each in enumerate(pod.spec.topology_spread_constraints):
         if each.when_unsatisfiable == "DoNotSchedule":
-            rungs = (
+            steps = (
                 ("nodeTaintsPolicy", "Honor", 0.5),
                 *(("maxSkew", each.max_skew + more, 1.0) for more in (1, 2, 3)),
                 ("whenUnsatisfiable", "ScheduleAnyway", 1.5),
@@ -209,15 +206,15 @@ def _relax_spread(pod: Pod, node: Node, reason: str) -> Iterator[Ladder]:
                     partial(write, index, field, value),
                     cost,
                 )
-                for field, value, cost in rungs
+                for field, value, cost in steps
             ]
 
 
-_SUGGESTIONS: dict[str, Callable[[Pod, Node, str], Iterator[Ladder]]] = {
-    "SchedulingGates": _ungate,
-    "NodeResourcesFit": _ask_for_less,
+_SUGGESTIONS: dict[str, Callable[[Pod, Node, str], Iterator[Alternatives]]] = {
+    "SchedulingGates": _remove_gates,
+    "NodeResourcesFit": _lower_request,
     "NodeUnschedulable": _uncordon,
-    "TaintToleration": _answer_taints,
+    "TaintToleration": _tolerate_or_untaint,
     "NodeAffinity": _loosen_selectors,
     "NodePorts": _give_up_ports,
     "InterPodAffinity": _soften_affinity,

@@ -15,10 +15,14 @@ from bayplan._objects import Pod
 from bayplan._scheduler import ScheduleResult, unsupported
 
 from ..layout import pool_of, zone_of
-from .records import Blocker, NodeGroup, Obstacle
-from .trials import Trials
+from .dry_run import DryRun
+from .records import Blocker, GroupBlocker, NodeGroup
 
 _FEW_DETAILS = 3
+# For plugins that only fail to look a claim up, the earlier ones that say what is wrong with it.
+_CLAIM_READERS = dict.fromkeys(
+    ("NodeVolumeLimits", "VolumeZone"), ("VolumeRestrictions", "VolumeBinding")
+)
 
 
 class Cause(NamedTuple):
@@ -32,24 +36,25 @@ class Group(NamedTuple):
     """Of nodes, those with the most room first."""
 
 
-class Survey:
-    """It holds while the cluster is as it was when the survey was made."""
+class Blockers:
+    """All that is in one pod's way. It is valid until the cluster changes."""
 
-    def __init__(self, trials: Trials, pod: Pod, found: ScheduleResult | str) -> None:
-        self.pod, self.nodes, self.cycle = pod, trials.nodes, Cycle(pod, dry_run=True)
-        self.profile = trials.profile(pod)
-        self._nominations = trials.scheduler.nominations
+    def __init__(self, dry_run: DryRun, pod: Pod, found: ScheduleResult | str) -> None:
+        self.pod, self.nodes, self.cycle = pod, dry_run.nodes, Cycle(pod, dry_run=True)
+        self.profile = dry_run.profile(pod)
+        self._nominations = dry_run.scheduler.nominations
         self.refusals: list[Cause] = []
+        """What rejects the pod as a whole, before any node is looked at."""
         self.blocked: dict[Cause, Mask] = {}
-        self.stubborn = np.zeros(len(self.nodes), np.bool_)
+        self.unresolvable = np.zeros(len(self.nodes), np.bool_)
         """The nodes with a blocker that no eviction would lift."""
         self.notes: list[str] = []
-        self._choosy = {"NodeAffinity"}
-        answered = self._ask(self.profile) if self.profile and len(self.nodes) else set()
-        if isinstance(
-            found, ScheduleResult
-        ):  # Extenders, and plugins that broke when asked about all
-            self._take(found.diagnosis, but=answered)
+        self._narrowing = {"NodeAffinity"}
+        """The plugins through which the pod itself chooses its nodes."""
+        answered = self._run_filters(self.profile) if self.profile and len(self.nodes) else set()
+        if isinstance(found, ScheduleResult):
+            # The real cycle adds what extenders said, and plugins that raised when asked about all.
+            self._record(found.diagnosis, skip=answered)
         if isinstance(found, str) and all(found != each.reason for each in self.refusals):
             self.refusals.insert(0, Cause("", found))
         if (reason := unsupported(pod)) and reason != found:
@@ -83,7 +88,7 @@ class Survey:
                 return f"{held or cause.reason}, counting the room held for {names}"
         return plain
 
-    def blockers(self, index: int) -> tuple[Blocker, ...]:
+    def on_node(self, index: int) -> tuple[Blocker, ...]:
         node = self.nodes[index]
         causes = (cause for cause, where in self.blocked.items() if where[index])
         return tuple(Blocker(*cause, self.describe(cause, node)) for cause in causes)
@@ -100,25 +105,25 @@ class Survey:
             pools, zones = ({of(node.labels) for node in nodes} for of in (pool_of, zone_of))
             yield NodeGroup(
                 tuple(node.name for node in nodes),
-                pools.pop() if len(pools) == 1 else "",
-                zones.pop() if len(zones) == 1 else "",
-                tuple(self._obstacle(cause, nodes) for cause in causes),
+                (len(pools) == 1 and pools.pop()) or None,
+                (len(zones) == 1 and zones.pop()) or None,
+                tuple(self._group_blocker(cause, nodes) for cause in causes),
             )
 
     def _distance(self, group: Group) -> tuple[int, ...]:
         """Nodes that the pod itself turns down matter least: a DaemonSet's pod wants only one."""
-        unwanted = any(cause.plugin in self._choosy for cause in group.causes)
+        unwanted = any(cause.plugin in self._narrowing for cause in group.causes)
         return unwanted, len(group.causes), -len(group.indexes)
 
-    def _obstacle(self, cause: Cause, nodes: list[Node]) -> Obstacle:
+    def _group_blocker(self, cause: Cause, nodes: list[Node]) -> GroupBlocker:
         details = Counter[str]()
         for node in nodes:
             details[self.describe(cause, node)] += 1
             if len(details) > _FEW_DETAILS:
-                return Obstacle(*cause, next(iter(details)), {})
-        return Obstacle(*cause, next(iter(details)), dict(details))
+                return GroupBlocker(*cause, next(iter(details)), {})
+        return GroupBlocker(*cause, next(iter(details)), dict(details))
 
-    def _ask(self, profile: Profile) -> set[str]:
+    def _run_filters(self, profile: Profile) -> set[str]:
         """Returns the plugins that answered."""
         with suppress(PluginError):  # The cycle met it too, and tells.
             if gate := profile.pre_enqueue(self.pod):
@@ -129,35 +134,43 @@ class Survey:
                 narrowed[plugin] = ~self.nodes.named(answer.names)
             elif isinstance(answer, PluginError):
                 self.refusals.append(Cause("", str(answer)))
-            elif all(answer.reason != each.reason for each in self.refusals):
+            elif not self._repeats_refusal(plugin, answer.reason):
                 self.refusals.append(Cause(plugin, answer.reason))
         answered = set(profile.plugins)
         while True:
             try:
-                self._take(profile.filter(self.cycle, self.nodes, thorough=True))
+                self._record(profile.filter(self.cycle, self.nodes, thorough=True))
                 break
             except PluginError as error:  # It may count on earlier filters to keep nodes from it.
                 self.notes.append(f"{error.plugin} may block more nodes than are shown: {error}")
                 answered.discard(error.plugin)
                 self.cycle._skipped.add(error.plugin)
         for plugin, outside in narrowed.items():
-            self.stubborn |= outside
+            self.unresolvable |= outside
             for cause, where in self.blocked.items():
                 if cause.plugin == plugin:
                     outside &= ~where
             if outside.any():
-                self._choosy.add(plugin)
+                self._narrowing.add(plugin)
                 self.blocked[Cause(plugin, Narrowing(frozenset(), (plugin,)).reason)] = outside
         return answered
 
-    def _take(self, verdict: Diagnosis, but: Collection[str] = ()) -> None:
+    def _record(self, verdict: Diagnosis, skip: Collection[str] = ()) -> None:
         for each in verdict.rejections:
-            echoes = any(each.reason.endswith(refusal.reason) for refusal in self.refusals)
-            if not (echoes or each.plugin in but):
+            if not (each.plugin in skip or self._repeats_refusal(each.plugin, each.reason)):
                 cause, where = Cause(each.plugin, each.reason), self._widened(verdict, each.where)
                 self.blocked[cause] = where | self.blocked.get(cause, False)
                 lasting = each.where & np.logical_not(each.resolvable)
-                self.stubborn |= self._widened(verdict, lasting)
+                self.unresolvable |= self._widened(verdict, lasting)
+
+    def _repeats_refusal(self, plugin: str, reason: str) -> bool:
+        """Four plugins look up the pod's claims, and each has its own words for a faulty one."""
+        if any(reason.endswith(refusal.reason) for refusal in self.refusals):
+            return True
+        is_about_claim = plugin in _CLAIM_READERS and not reason.startswith("node(s) ")
+        return is_about_claim and any(
+            refusal.plugin in _CLAIM_READERS[plugin] for refusal in self.refusals
+        )
 
     def _widened(self, verdict: Diagnosis, where: Mask) -> Mask:
         if len(where) == len(self.nodes):

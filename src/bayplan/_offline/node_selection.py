@@ -9,20 +9,17 @@ from bayplan._objects.selector_text import parse_selector
 from bayplan._wording import did_you_mean
 
 
-class NodeChoice:
+class NodeSelection:
     def __init__(self, names: Iterable[str] = (), selectors: Iterable[str] = ()) -> None:
         """`names` may hold lists such as `a,b`, and names as kubectl prints them: `node/a`."""
         self._names = {node_name(name) for text in names for name in text.split(",")}
         self._selectors = {text: _parsed(text) for text in selectors}
 
     @staticmethod
-    def of(texts: Collection[str]) -> "NodeChoice":
+    def of(texts: Collection[str]) -> "NodeSelection":
         """Each text is a selector if it has an operator, and otherwise names between commas."""
         selectors = [text for text in texts if re.search(r"[=!(<>]", text)]
-        return NodeChoice([text for text in texts if text not in selectors], selectors)
-
-    def __bool__(self) -> bool:
-        return bool(self._names or self._selectors)
+        return NodeSelection([text for text in texts if text not in selectors], selectors)
 
     def __contains__(self, node: NodeObject) -> bool:
         return node.name in self._names or any(
@@ -30,7 +27,7 @@ class NodeChoice:
         )
 
     def check(self, nodes: Collection[NodeObject]) -> None:
-        """A slip that picks no node must not pass for a change that does no harm."""
+        """A typo that picks no node is an error, or it would look like a harmless change."""
         known = {node.name for node in nodes}
         if unknown := self._names - known:
             raise no_such_node(min(unknown), known)

@@ -10,9 +10,9 @@ from bayplan._offline.explain import (
     Comparison,
     Explanation,
     Fix,
+    GroupBlocker,
     NodeGroup,
     NodeVerdict,
-    Obstacle,
     Preemption,
 )
 from bayplan._wording import counted, some
@@ -28,8 +28,7 @@ class Case(NamedTuple):
     replicas: list[str]
 
     @property
-    def told(self) -> bool:
-        """Whether the answer comes with its reasons."""
+    def has_reasons(self) -> bool:
         return bool(self.answer.ranking) or self.answer.fixes is not None
 
 
@@ -44,22 +43,22 @@ def cases(answers: Iterable[Explanation]) -> list[Case]:
     return sorted(found.values(), key=lambda case: case.answer.fits)
 
 
-class Short(NamedTuple):
+class ShortLine(NamedTuple):
     first: Explanation
     pods: int
     outcome: str
 
 
-def in_short(cases: Iterable[Case]) -> list[Short]:
+def short_lines(cases: Iterable[Case]) -> list[ShortLine]:
     """A controller's pods share a line if they fare alike, even on different nodes."""
-    lines: dict[tuple[str, str, str], Short] = {}
+    lines: dict[tuple[str, str, str], ShortLine] = {}
     for answer, replicas in cases:
         outcome = "fits by preemption" if answer.preemption else "does not fit"
         if answer.fits:
             outcome = f"fits on {counted(answer.feasible_count, 'node')}"
         key = answer.namespace, answer.controller or answer.name, outcome
         first, pods, _ = lines.get(key) or (answer, 0, "")
-        lines[key] = Short(first, pods + 1 + len(replicas), outcome)
+        lines[key] = ShortLine(first, pods + 1 + len(replicas), outcome)
     return list(lines.values())
 
 
@@ -75,7 +74,7 @@ def verdict(answer: Explanation) -> str:
         return f"runs on {answer.running_on}, but no node would take it if it were placed anew."
     if not answer.node_count:
         return "is Pending: there are no nodes."
-    if answer.refusals:
+    if answer.pod_blockers:
         return "is Pending, whatever the node."
     nowhere = f"fits on none of {total}" if answer.node_count > 1 else "does not fit the only node"
     return f"is Pending: it {nowhere}{', unless it preempts' * bool(answer.preemption)}."
@@ -87,7 +86,7 @@ def choice(answer: Explanation) -> str:
     return f"It would go to one of {len(answer.best):,} that tie: {names(answer.best)}."
 
 
-def asks(case: Case) -> str:
+def request_line(case: Case) -> str:
     answer = case.answer
     priority = f" and has priority {answer.priority:,}" if answer.priority else ""
     text = f"It requests {amounts(answer.requests) or 'nothing'}{priority}."
@@ -112,16 +111,16 @@ def where(group: NodeGroup) -> str:
     return f"{' in ' * bool(shared)}{', '.join(shared)}: {names(group.nodes)}"
 
 
-def obstacle_lines(obstacle: Obstacle, group: NodeGroup) -> list[str]:
+def group_blocker_lines(blocker: GroupBlocker, group: NodeGroup) -> list[str]:
     """Room is told for the node that has most, and anything else for each kind of node."""
-    reason = plain(obstacle.reason)
-    if len(obstacle.details) == 1:
-        return [obstacle.closest or reason]
-    if obstacle.details and obstacle.plugin != "NodeResourcesFit":
-        commonest = Counter(obstacle.details).most_common()
+    reason = plain(blocker.reason)
+    if len(blocker.nodes_by_detail) == 1:
+        return [blocker.detail or reason]
+    if blocker.nodes_by_detail and blocker.plugin != "NodeResourcesFit":
+        commonest = Counter(blocker.nodes_by_detail).most_common()
         return [f"{detail or reason} ({counted(count, 'node')})" for detail, count in commonest]
-    which = "the closest is" if obstacle.plugin == "NodeResourcesFit" else "for example on"
-    return [f"{obstacle.closest or reason} ({which} {group.nodes[0]})"]
+    which = "the closest is" if blocker.plugin == "NodeResourcesFit" else "for example on"
+    return [f"{blocker.detail or reason} ({which} {group.nodes[0]})"]
 
 
 def blocker_line(blocker: Blocker) -> str:
@@ -132,19 +131,21 @@ def plain(reason: str) -> str:
     return reason.removeprefix("node(s) ").replace("(s)", "s")
 
 
-def tally(groups: Iterable[NodeGroup]) -> str:
+def reason_counts(groups: Iterable[NodeGroup]) -> str:
     """How many of some groups' nodes each reason holds for."""
     counts = Counter[str]()
     for group in groups:
-        for obstacle in group.obstacles:
-            counts[plain(obstacle.reason)] += len(group.nodes)
+        for blocker in group.blockers:
+            counts[plain(blocker.reason)] += len(group.nodes)
     return "; ".join(f"{reason} ({count:,})" for reason, count in counts.most_common())
 
 
 def unblocked(answer: Explanation) -> str:
     """For a pod that is held back as a whole."""
-    free = answer.node_count - sum(len(group.nodes) for group in answer.groups)
-    if not (free and all(refusal.plugin for refusal in answer.refusals) and answer.refusals):
+    free = answer.node_count - sum(len(group.nodes) for group in answer.node_groups)
+    if not (
+        free and all(refusal.plugin for refusal in answer.pod_blockers) and answer.pod_blockers
+    ):
         return ""
     return f"No other plugin objects to {counted(free, 'node')}."
 
@@ -152,7 +153,9 @@ def unblocked(answer: Explanation) -> str:
 def fix_line(fix: Fix) -> tuple[str, str]:
     """The changes, and what comes of them."""
     changes = ", and ".join(fix.changes)
-    outcome = fix.best if fix.feasible == 1 else counted(fix.feasible, "node")
+    outcome = counted(fix.feasible_count, "node")
+    if fix.feasible_count == 1:
+        outcome = fix.node or "the new node"
     return changes[0].upper() + changes[1:], f"fits on {outcome}"
 
 
@@ -178,7 +181,7 @@ def score_rows(answer: Explanation) -> tuple[list[NodeVerdict], list[tuple[str, 
     return nodes, [row for row in rows if any(row[1])]
 
 
-def contest(comparison: Comparison, answer: Explanation) -> tuple[str, list[str]]:
+def comparison_lines(comparison: Comparison, answer: Explanation) -> tuple[str, list[str]]:
     """How one node fares, and the reasons."""
     node, winner = comparison.node, comparison.winner
     if node.blockers:
@@ -190,7 +193,7 @@ def contest(comparison: Comparison, answer: Explanation) -> tuple[str, list[str]
         return f"{winner} wins{f', level with {ties:,} more' * bool(ties)}", []
     lead = sum(each.lead for each in comparison.differences)
     lines = [
-        f"{each.lead:+} {each.plugin}{': ' * bool(each.note)}{each.note}"
+        f"{each.lead:+} {each.plugin}{': ' * bool(each.detail)}{each.detail}"
         for each in comparison.differences
     ]
     return f"{winner} beats {node.name} by {counted(lead, 'point')}", lines

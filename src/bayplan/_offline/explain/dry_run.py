@@ -7,14 +7,14 @@ from typing import Any
 from bayplan._cluster import Nodes
 from bayplan._framework import SchedulingError
 from bayplan._framework.profile import Profile
-from bayplan._objects import NODE, POD, Kind, NodeObject, Pod
+from bayplan._objects import NODE, POD, Doc, Kind, NodeObject, Pod
 from bayplan._scheduler import Scheduler, ScheduleResult, unsupported
 
-from ..documents import Document, document_of
+from ..documents import document_of
 from ..journal import no_profile
 
 
-class Trials:
+class DryRun:
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         self.nodes = Nodes(scheduler.cluster)
@@ -22,7 +22,7 @@ class Trials:
     def profile(self, pod: Pod) -> Profile | None:
         return self.scheduler.profiles.get(pod.spec.scheduler_name)
 
-    async def judge(self, pod: Pod) -> ScheduleResult | str:
+    async def cycle(self, pod: Pod) -> ScheduleResult | str:
         """What a cycle finds or, if none runs to its end, why not."""
         if (profile := self.profile(pod)) is None:
             return no_profile(pod)
@@ -41,14 +41,14 @@ class Trials:
 
     async def place(self, pod: Pod) -> tuple[int, str] | None:
         """How many nodes would take the pod without preemption, and the best of them."""
-        found = await self.judge(edited(pod, lambda d: d["spec"].update(preemptionPolicy="Never")))
+        found = await self.cycle(edited(pod, lambda d: d["spec"].update(preemptionPolicy="Never")))
         if isinstance(found, str) or found.message:
             return None
         return len(found.feasible), found.feasible[found.best.item(0)].name
 
     @contextmanager
     def without(self, pod: Pod) -> Iterator[None]:
-        """For now, the pod holds no room."""
+        """Within the block, the pod holds no room."""
         cluster = self.scheduler.cluster
         if (placed := cluster.pods.get(pod.uid)) is None:
             yield
@@ -64,9 +64,9 @@ class Trials:
 
     @contextmanager
     def with_copy(self, pod: Pod, node_name: str) -> Iterator[None]:
-        """For now, a pod like this one runs on the node."""
+        """Within the block, a pod like this one runs on the node."""
 
-        def rename(document: Document) -> None:
+        def rename(document: Doc) -> None:
             document["metadata"] |= {"name": f"{pod.name}.trial", "uid": f"{pod.uid}.trial"}
 
         with self._swapped(POD, None, edited(pod, rename).on(node_name)):
@@ -74,14 +74,14 @@ class Trials:
 
     @contextmanager
     def with_node(self, new: NodeObject) -> Iterator[None]:
-        """For now, the node is there, in place of any by that name."""
+        """Within the block, the node is there, in place of any by that name."""
         old = self.scheduler.cluster.node(new.name)
         with self._swapped(NODE, old.object if old else None, new):
             yield
 
     @contextmanager
     def _swapped(self, kind: Kind[Any], old: Any, new: Any) -> Iterator[None]:
-        """Through the inbox, so that plugins with books of their own hear of it."""
+        """Through the inbox, so that plugins that keep their own state see the change."""
 
         def swap(before: Any, after: Any) -> None:
             if after is None:
@@ -97,7 +97,7 @@ class Trials:
             swap(new, old)
 
 
-def edited(pod: Pod, *edits: Callable[[Document], object]) -> Pod:
+def edited(pod: Pod, *edits: Callable[[Doc], object]) -> Pod:
     """A copy with no node, after edits to its document."""
     document = document_of(POD, pod)
     document.setdefault("spec", {}).pop("nodeName", None)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from bayplan._objects import POD, Pod
 from bayplan._offline.explain import Explainer, Explanation
 from bayplan._offline.layout import pool_of, zone_of
-from bayplan._offline.results import Eviction, Result
+from bayplan._offline.results import PreemptedPod, Result
 from bayplan._offline.scene import Scene
 from bayplan._wording import counted, some
 
-from .reasons import names
+from .sentences import names
 
 
 class Owners:
@@ -63,7 +63,7 @@ class PoolRow:
         return self.requested[resource] / size if size else None
 
 
-class Digest:
+class Overview:
     def __init__(self, scene: Scene, result: Result) -> None:
         self._scene, self.result = scene, result
         self.workloads = self._by_workload()
@@ -91,7 +91,7 @@ class Digest:
     @property
     def cautions(self) -> list[str]:
         result, lines = self.result, []
-        if budgets := list({name: None for e in result.evictions for name in e.broken_budgets}):
+        if budgets := list({name: None for e in result.preemptions for name in e.broken_budgets}):
             what = counted(len(budgets), "PodDisruptionBudget")
             lines.append(f"Preemption broke {what}: {some(budgets)}.")
         if result.lost:
@@ -112,11 +112,11 @@ class Digest:
     @property
     def preemptions(self) -> list[tuple[str, str, str, tuple[str, ...]]]:
         """Preemptor, node, victims and broken budgets. Those that broke any come first."""
-        victims: dict[tuple[str, str], list[Eviction]] = defaultdict(list)
-        for eviction in self.result.evictions:
-            victims[eviction.by, eviction.node].append(eviction)
+        victims: dict[tuple[str, str], list[PreemptedPod]] = defaultdict(list)
+        for each in self.result.preemptions:
+            victims[each.preemptor, each.node].append(each)
         rows = [
-            (by, node, names([each.pod for each in gone]), gone[0].broken_budgets)
+            (by, node, names([each.victim for each in gone]), gone[0].broken_budgets)
             for (by, node), gone in victims.items()
         ]
         return sorted(rows, key=lambda row: not row[3])

@@ -1,17 +1,13 @@
-"""Which pods a name stands for, and which pods are replicas of each other."""
+"""Which pod or workload a name on the command line stands for."""
 
-from collections.abc import Hashable
 from difflib import get_close_matches
-
-import msgspec
 
 from bayplan._errors import InputError
 from bayplan._manifests import WORKLOADS, Input, Workload
 from bayplan._objects import POD, Pod
-from bayplan._objects.podspec import Volume
 from bayplan._wording import some
 
-from ..memory import Memory
+from .memory import Memory
 
 _POD_KINDS = ("pod", "pods", "po")
 _WORKLOAD_KINDS = {
@@ -66,20 +62,3 @@ def _not_found(name: str, namespace: str, pods: dict[tuple[str, str], Pod], give
     if guesses := guesses or get_close_matches(name, nearby, 3, 0.75):
         return f"{message}; there is {some(guesses)}"
     return f"{message} (pods that have finished do not count)"
-
-
-def family(pod: Pod) -> Hashable:
-    """Equal for replicas of one template. They may still differ in labels and volumes."""
-    owner = pod.metadata.controller or pod.uid
-    return pod.namespace, owner, pod.node_name, pod.priority, frozenset(pod.requests.items())
-
-
-def likeness(pod: Pod) -> Hashable:
-    """Equal for pods that no built-in plugin can tell apart, unless one is nominated."""
-    spec = pod.spec
-    volumes = tuple(v for v in spec.volumes if v != Volume(name=v.name))  # not the token's
-    if spec.resource_claims or any(volume.ephemeral is not None for volume in volumes):
-        return pod.uid
-    meta = pod.metadata
-    placed_by = msgspec.structs.replace(spec, volumes=volumes), meta.labels, meta.annotations
-    return family(pod), msgspec.msgpack.encode(placed_by)

@@ -1,32 +1,29 @@
-"""The drain is rehearsed in several orders, since evictions race and the scheduler is greedy."""
+"""The drain is played in several orders, since evictions race and the scheduler is greedy."""
 
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
-from bayplan._errors import InputError
 from bayplan._objects import DISRUPTION_BUDGET, NODE, Pod
-from bayplan._offline.choosing import NodeChoice
+from bayplan._offline.node_selection import NodeSelection
 from bayplan._offline.scene import Scene
 from bayplan._plugins import all_claims
 from bayplan._wording import counted
 
 from . import budgets, concerns
-from .answer import Concern, Drain
-from .rehearsal import Order, Rehearsal
+from .records import Concern, Drain
+from .run import DrainRun, Order
 
 
-def drain(scene: Scene, choice: NodeChoice) -> Drain:
-    """`scene` is left as the first rehearsal leaves it."""
-    if not choice:
-        raise InputError("name the nodes to drain, or pick them with -l SELECTOR")
+def check_drain(scene: Scene, selection: NodeSelection) -> Drain:
+    """`scene` is left as the first run leaves it."""
     every = scene.engine.api.objects[NODE].values()
-    choice.check(every)
-    nodes = {node.name: None for node in every if node in choice}
-    shown = first = Rehearsal(scene, nodes, list)
+    selection.check(every)
+    nodes = {node.name: None for node in every if node in selection}
+    shown = first = DrainRun(scene, nodes, list)
     blockers: list[Concern] = []
     for order in _other_orders(first):
-        if (other := Rehearsal(scene.again(), nodes, order)).fits != first.fits:
+        if (other := DrainRun(scene.again(), nodes, order)).fits != first.fits:
             shown = other if first.fits else first
             message = (
                 "the pods fit in some orders of arrival but not in the one shown, and a drain "
@@ -41,14 +38,14 @@ def drain(scene: Scene, choice: NodeChoice) -> Drain:
         tuple(nodes),
         tuple(shown.moves.values()),
         tuple(pod.key for pod in shown.staying),
-        tuple(shown.evictions),
+        tuple(shown.preemptions),
         tuple(blockers),
         (*slowing, *concerns.cautions(shown)),
         tuple(dict.fromkeys([*scene.warnings, *scene.input.warnings, *_warnings(shown)])),
     )
 
 
-def _other_orders(first: Rehearsal) -> Iterator[Order]:
+def _other_orders(first: DrainRun) -> Iterator[Order]:
     """Reversed, smallest first and largest first, unless they only swap like pods."""
     total: Counter[str] = Counter()
     for node in first.scene.engine.api.objects[NODE].values():
@@ -69,17 +66,18 @@ def _other_orders(first: Rehearsal) -> Iterator[Order]:
         partial(sorted, key=size),
         partial(sorted, key=size, reverse=True),
     ]
-    for order in orders if first.fits else orders[-1:]:  # Past a failure, only the best hope.
+    # After a failure, only largest first is tried: it is the likeliest to succeed.
+    for order in orders if first.fits else orders[-1:]:
         if (sequence := shapes(order)) not in tried:
             tried.append(sequence)
             yield order
 
 
-def _warnings(rehearsal: Rehearsal) -> Iterator[str]:
-    loaded = rehearsal.scene.input
-    if rehearsal.preempted_first:
-        victims = counted(len(rehearsal.preempted_first), "pod")
+def _warnings(run: DrainRun) -> Iterator[str]:
+    loaded = run.scene.input
+    if run.preempted_first:
+        victims = counted(len(run.preempted_first), "pod")
         yield f"before the drain, pending pods preempt {victims}: `bayplan simulate` shows which"
-    dumped = any(pod.metadata.resource_version for pod in rehearsal.evicted)
+    dumped = any(pod.metadata.resource_version for pod in run.evicted)
     if dumped and loaded.coverage is None and not loaded.objects[DISRUPTION_BUDGET]:
         yield "the input has no PodDisruptionBudgets, so none is checked: dump them too, if any"

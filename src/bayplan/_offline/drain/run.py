@@ -10,14 +10,14 @@ from bayplan._offline.layout import stays_with_node
 from bayplan._offline.scene import Scene
 from bayplan._offline.whatif import is_leaving, pods_of
 
-from .answer import Move
+from .records import Move
 
 Order = Callable[[list[Pod]], list[Pod]]
 
 _CORDONED = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 
-class Rehearsal:
+class DrainRun:
     def __init__(self, scene: Scene, nodes: Collection[str], order: Order) -> None:
         self.scene, self.nodes = scene, nodes
         engine, journal, api = scene.engine, scene.journal, scene.engine.api
@@ -26,7 +26,7 @@ class Rehearsal:
         scene.settle("Placing pending pods")
         self.before: list[Pod] = list(api.objects[POD].values())
         self.placed_first = [pod for pod in journal.decided.values() if pod.node_name]
-        self.preempted_first = list(journal.evictions)
+        self.preempted_first = list(journal.preemptions)
         self.already_pending = pending_pods(engine)
 
         present = [pod for pod in pods_of(engine, nodes) if pod.node_name]
@@ -43,14 +43,18 @@ class Rehearsal:
 
         self.moves = {pod: self._move(pod) for pod in self.evicted}
         names = {new.key: old.key for old, new in self.successors.items()}
-        self.evictions = [
-            replace(each, pod=names.get(each.pod, each.pod), by=names.get(each.by, each.by))
-            for each in journal.evictions[len(self.preempted_first) :]
+        self.preemptions = [
+            replace(
+                each,
+                victim=names.get(each.victim, each.victim),
+                preemptor=names.get(each.preemptor, each.preemptor),
+            )
+            for each in journal.preemptions[len(self.preempted_first) :]
         ]
 
     @property
     def fits(self) -> bool:
-        return not self.evictions and all(map(self.has_moved, self.successors))
+        return not self.preemptions and all(map(self.has_moved, self.successors))
 
     def has_moved(self, pod: Pod) -> bool:
         return (node := self.moves[pod].node) is not None and node not in self.nodes

@@ -12,12 +12,12 @@ from bayplan._framework import SchedulingError
 from bayplan._objects import HOSTNAME, NODE, ZONE, NodeObject, Pod
 from bayplan._wording import some
 
-from ..documents import document_of, merged
+from ..documents import document_of, merge_patch
 from ..layout import stays_with_node
-from .changes import exactly
+from .blockers import Blockers
+from .dry_run import DryRun
 from .records import Fix
-from .survey import Survey
-from .trials import Trials
+from .spec_changes import exactly
 
 _NODES_TRIED = 3
 _ZONES_TRIED = 6
@@ -26,29 +26,35 @@ _ANY_PRIORITY = 2**32
 _NEW_NODE = "a-new-node"
 
 
-def pods_in_the_way(trials: Trials, survey: Survey) -> list[list[Pod]]:
+def pods_in_the_way(dry_run: DryRun, blockers: Blockers) -> list[list[Pod]]:
     """Sets of pods without which one of the closest nodes would do, the smallest first."""
-    hopeful = (i for group in survey.groups for i in group.indexes if not survey.stubborn[i])
+    resolvable = (
+        i for group in blockers.groups for i in group.indexes if not blockers.unresolvable[i]
+    )
     try:
         choices = [
             pods
-            for index in islice(hopeful, _NODES_TRIED)
-            for pods in islice(_in_the_way(trials, survey, index), _MOST_MOVED)
+            for index in islice(resolvable, _NODES_TRIED)
+            for pods in islice(_in_the_way(dry_run, blockers, index), _MOST_MOVED)
         ]
     except SchedulingError:
         return []
     return sorted(choices, key=len)
 
 
-def _in_the_way(trials: Trials, survey: Survey, index: int) -> Iterator[list[Pod]]:
+def _in_the_way(dry_run: DryRun, blockers: Blockers, index: int) -> Iterator[list[Pod]]:
     """Single pods, the smallest first; failing that, one set from which none can be spared."""
-    here, node, profile = survey.nodes.take(np.array([index])), survey.nodes[index], survey.profile
+    here, node, profile = (
+        blockers.nodes.take(np.array([index])),
+        blockers.nodes[index],
+        blockers.profile,
+    )
     columns = here.pods(below_priority=_ANY_PRIORITY)
-    pods, assumed = list(columns), trials.scheduler.cluster.assumed
+    pods, assumed = list(columns), dry_run.scheduler.cluster.assumed
 
     def fits_without(gone: Mask) -> bool:
         assert profile
-        return profile.filter(survey.cycle, here.without(columns, gone)).failed is None
+        return profile.filter(blockers.cycle, here.without(columns, gone)).failed is None
 
     def size(place: int) -> float:
         return sum(n / max(node.allocatable(r), 1) for r, n in pods[place].requests.items())
@@ -71,26 +77,26 @@ def _movable(pod: Pod) -> bool:
     return not (stays_with_node(pod) or pod.terminating)
 
 
-async def by_moving(trials: Trials, pod: Pod, others: list[Pod]) -> Fix | None:
+async def by_moving(dry_run: DryRun, pod: Pod, others: list[Pod]) -> Fix | None:
     """Each of the others must find a node, once the pod has taken their room."""
     changes = []
     with ExitStack() as stack:
         for other in others:
-            stack.enter_context(trials.without(other))
-        if (placed := await trials.place(pod)) is None:
+            stack.enter_context(dry_run.without(other))
+        if (placed := await dry_run.place(pod)) is None:
             return None
-        with trials.with_copy(pod, placed[1]):
+        with dry_run.with_copy(pod, placed[1]):
             for other in others:
-                if (home := await trials.place(other)) is None:
+                if (home := await dry_run.place(other)) is None:
                     return None
-                stack.enter_context(trials.with_copy(other, home[1]))
+                stack.enter_context(dry_run.with_copy(other, home[1]))
                 changes.append(f"move {other.key} from {other.node_name} to {home[1]}")
         # They may be in the way again from their new nodes, by affinity or spread.
-        placed = await trials.place(pod)
+        placed = await dry_run.place(pod)
     return Fix(tuple(changes), *placed) if placed else None
 
 
-async def by_stopping(trials: Trials, pod: Pod, others: list[Pod]) -> Fix | None:
+async def by_stopping(dry_run: DryRun, pod: Pod, others: list[Pod]) -> Fix | None:
     """Not pods that matter more, and not the pod's own replicas, which would gain nothing."""
     owner = pod.metadata.controller
     for other in others:
@@ -98,48 +104,50 @@ async def by_stopping(trials: Trials, pod: Pod, others: list[Pod]) -> Fix | None
             return None
     with ExitStack() as stack:
         for other in others:
-            stack.enter_context(trials.without(other))
-        placed = await trials.place(pod)
+            stack.enter_context(dry_run.without(other))
+        placed = await dry_run.place(pod)
     changes = tuple(f"stop {other.key} on {other.node_name}" for other in others)
     return Fix(changes, *placed) if placed else None
 
 
-async def by_adding(trials: Trials, survey: Survey) -> Fix | None:
+async def by_adding(dry_run: DryRun, blockers: Blockers) -> Fix | None:
     """A copy of a node, with its DaemonSets' pods; larger, or in another zone, only if need be."""
-    if trials.scheduler.cluster.node(_NEW_NODE):
+    if dry_run.scheduler.cluster.node(_NEW_NODE):
         return None
     models: list[Node] = []
-    for causes, indexes in survey.groups:
+    for causes, indexes in blockers.groups:
         only_small = all(cause.plugin == "NodeResourcesFit" for cause in causes)
-        if hopeful := [index for index in indexes if not survey.stubborn[index]]:
-            models.append(survey.nodes[hopeful[0]])
+        if resolvable := [index for index in indexes if not blockers.unresolvable[index]]:
+            models.append(blockers.nodes[resolvable[0]])
         elif only_small:
-            models.append(survey.nodes[indexes[0]])
-    models.sort(key=lambda model: len(_enlargements(survey.pod, model)))
+            models.append(blockers.nodes[indexes[0]])
+    models.sort(key=lambda model: len(_enlargements(blockers.pod, model)))
     for model in models[:_NODES_TRIED]:
-        if fix := await _add(trials, survey.pod, model, model.labels.get(ZONE)):
+        if fix := await _add(dry_run, blockers.pod, model, model.labels.get(ZONE)):
             return fix
-    zones = sorted({node.labels.get(ZONE, "") for node in survey.nodes} - {""})
+    zones = sorted({node.labels.get(ZONE, "") for node in blockers.nodes} - {""})
     for model, zone in product(models[:1], zones[:_ZONES_TRIED]):
-        if zone != model.labels.get(ZONE) and (fix := await _add(trials, survey.pod, model, zone)):
+        if zone != model.labels.get(ZONE) and (
+            fix := await _add(dry_run, blockers.pod, model, zone)
+        ):
             return fix
     return None
 
 
-async def _add(trials: Trials, pod: Pod, model: Node, zone: str | None) -> Fix | None:
+async def _add(dry_run: DryRun, pod: Pod, model: Node, zone: str | None) -> Fix | None:
     larger = _enlargements(pod, model)
     with ExitStack() as stack:
-        stack.enter_context(trials.with_node(_like(model, zone, larger)))
+        stack.enter_context(dry_run.with_node(_like(model, zone, larger)))
         for daemon in filter(stays_with_node, model.pods):
-            stack.enter_context(trials.with_copy(daemon, _NEW_NODE))
-        if (placed := await trials.place(pod)) is None:
+            stack.enter_context(dry_run.with_copy(daemon, _NEW_NODE))
+        if (placed := await dry_run.place(pod)) is None:
             return None
     unlike = [f"in zone {zone}"] if zone != model.labels.get(ZONE) else []
     if sizes := [f"{quantity} {resource}" for resource, quantity in larger.items()]:
         unlike.append(f"with {some(sizes)} allocatable")
     text = f"add a node like {model.name}{', but ' * bool(unlike)}{' and '.join(unlike)}"
     feasible, best = placed
-    return Fix((text,), feasible, "the new node" if best == _NEW_NODE else best)
+    return Fix((text,), feasible, None if best == _NEW_NODE else best)
 
 
 def _enlargements(pod: Pod, model: Node) -> dict[str, str]:
@@ -151,6 +159,6 @@ def _enlargements(pod: Pod, model: Node) -> dict[str, str]:
 def _like(model: Node, zone: str | None, larger: dict[str, str]) -> NodeObject:
     identity = {"name": _NEW_NODE, "uid": _NEW_NODE, "labels": {HOSTNAME: _NEW_NODE, ZONE: zone}}
     patch = {"metadata": identity, "status": {"allocatable": larger, "images": None}}
-    document = merged(document_of(NODE, model.object), patch)
+    document = merge_patch(document_of(NODE, model.object), patch)
     new: NodeObject = NODE.convert(document, model.object.raw is not None)
     return new

@@ -1,0 +1,51 @@
+"""What a drain comes to. Pods are written `namespace/name`, under the names that they have now."""
+
+from typing import Literal
+
+from bayplan._offline.results import PreemptedPod, Record
+
+Reason = Literal[
+    "Unschedulable",
+    "PinnedVolume",
+    "ComesBack",
+    "Preemption",
+    "Budget",
+    "NoController",
+    "Quota",
+    "Job",
+    "Unreachable",
+    "Order",
+    "LocalStorage",
+    "Downtime",
+    "Replacement",
+    "PendingPods",
+]
+
+
+class Move(Record, frozen=True):
+    namespace: str
+    name: str
+    from_node: str
+    node: str | None
+    """Where its replacement goes."""
+    message: str = ""
+    """Why there is no node."""
+
+
+class Concern(Record, frozen=True):
+    reason: Reason
+    message: str
+    pods: tuple[str, ...]
+
+
+class Drain(Record, frozen=True):
+    safe: bool
+    """There are no blockers."""
+    nodes: tuple[str, ...]
+    pods: tuple[Move, ...]
+    staying: tuple[str, ...]
+    """DaemonSets' pods and static pods."""
+    preemptions: tuple[PreemptedPod, ...]
+    blockers: tuple[Concern, ...]
+    cautions: tuple[Concern, ...]
+    warnings: tuple[str, ...]
