@@ -9,7 +9,7 @@ import pytest
 
 from bayplan._cli import main
 from bayplan.testing import node, nodes, pod, pods
-from tests.explain.builders import budget, run, workload
+from tests.explain.builders import apart, budget, run, workload
 
 ROOT = Path(__file__).parents[2]
 
@@ -155,3 +155,52 @@ def test_simulate_tells_of_a_pod_that_failed_after_the_filters(bayplan, tmp_path
     objects, flags = [node("n"), pod("p")], ("--plugin", str(plugin))
     assert "closed today" in bayplan(objects, "simulate", *flags)[1]
     assert "closed today" in bayplan(objects, "explain", "--simulate", *flags)[1]
+
+
+def test_mutual_anti_affinity_is_said_once(bayplan):
+    objects = [node("n"), workload("Deployment", pod("zk", affinity=apart("zk")), 2)]
+    assert bayplan(objects, "explain", "--simulate")[1].count("may not share") == 1
+    assert bayplan(objects, "simulate")[1].count("may not share") == 1
+    stranger = [node("n"), pod("a", labels={"app": "zk"}, node="n")]
+    stranger += (
+        pod("b", affinity=apart("p"), node="n"),
+        pod("p", labels={"app": "p"}, affinity=apart("zk")),
+    )
+    assert bayplan(stranger, "explain")[1].count("may not share") == 2
+
+
+UNBOUND = {
+    "apiVersion": "v1",
+    "kind": "PersistentVolumeClaim",
+    "metadata": {"name": "unbound", "namespace": "default", "uid": "claim"},
+    "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+}
+
+
+@pytest.mark.parametrize(
+    "volume",
+    [
+        {"persistentVolumeClaim": {"claimName": "missing"}},
+        {"persistentVolumeClaim": {"claimName": "unbound"}},
+        {"ephemeral": {"volumeClaimTemplate": {"spec": UNBOUND["spec"]}}},
+    ],
+)
+def test_a_faulty_claim_is_the_one_thing_in_the_way(bayplan, volume):
+    dumped = pod("p", volumes=[{"name": "data"} | volume])
+    dumped["metadata"] |= {"namespace": "default", "uid": "p"}
+    status, out, _ = bayplan([node("n"), UNBOUND, dumped], "explain")
+    assert (status, out.count("  x ")) == (1, 1)
+    assert out.endswith("No other plugin objects to 1 node.\n")
+
+
+def test_simulate_names_the_pending_workloads_that_it_does_not_explain(bayplan):
+    _, out, _ = bayplan([node("n"), *(pod(name, cpu=9) for name in "abcdefg")], "simulate")
+    assert "Also Pending: default/f and default/g\n" in out
+
+
+def test_simulate_tells_a_release_from_what_was_pending_before(bayplan):
+    old = pod("old", cpu=9)
+    old["metadata"] |= {"namespace": "default", "uid": "old", "resourceVersion": "1"}
+    line = "1 of the Pending pods was Pending in the cluster already."
+    assert line in bayplan([node("n"), old, pod("release")], "simulate")[1]
+    assert "already" not in bayplan([node("n"), pod("big", cpu=9), pod("release")], "simulate")[1]

@@ -12,6 +12,7 @@ from bayplan.testing import node, nodes, pod, pods
 from tests.explain.builders import apart, budget, explain, on_nodes, scene, spread, workload
 
 WEB = {"app": "web"}
+SOFTENED = f"make the pod's anti-affinity to app={{}} by {ZONE} preferred instead of required"
 SSD = {"key": "disk", "operator": "In", "values": ["ssd"]}
 
 
@@ -119,6 +120,7 @@ def test_a_replica_gets_a_node_in_another_zone_and_not_its_siblings_place():
     loaded.run()
     assert [fix.changes for fix in loaded.explain("db")[0].fixes] == [
         ("drop tier=db from the pod's nodeSelector",),
+        (f"{SOFTENED.format('db')}, in its running replicas too",),
         ("add a node like db-node, but in zone b",),
     ]
 
@@ -198,3 +200,14 @@ def test_preemption_names_victims_and_broken_budgets():
 def test_why_preemption_would_not_help(fields, why):
     running = pod("high", cpu=3, priority=5, node="n"), pod("low", cpu=1, priority=1, node="n")
     assert why in explain(node("n"), *running, pod("p", **fields)).no_preemption_reason
+
+
+def test_replicas_that_repel_each_other_are_loosened_together():
+    replicas = workload("Deployment", pod("zk", affinity=apart("zk", ZONE)), 3)
+    loaded = scene(node("a", zone="a"), node("b", zone="b"), replicas)
+    before = loaded.run()
+    (fix,) = loaded.explain("zk")[0].fixes
+    assert fix.changes == (f"{SOFTENED.format('zk')}, in its running replicas too",)
+    assert fix.feasible_count == 2
+    assert not loaded.explain("zk")[0].fits
+    assert loaded.run().nodes == before.nodes

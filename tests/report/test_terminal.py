@@ -3,11 +3,13 @@
 import io
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bayplan._cli import main
 from bayplan._report import terminal
 from bayplan._wording import printable, some
 from bayplan.testing import node, pod
@@ -94,3 +96,14 @@ def test_some():
         *("", "a", "a and b", "a, b and c"),
         *("a, b, c and d", "a, b, c and 2 more"),
     ]
+
+
+@pytest.mark.parametrize("columns", [45, 60, 80])
+def test_a_pool_keeps_to_one_line_on_a_narrow_terminal(monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    monkeypatch.setenv("NO_COLOR", "1")
+    monkeypatch.setattr(sys, "stdout", out := Screen())
+    main(["simulate", "-f", str(Path(__file__).parents[2] / "examples/demo")])
+    (line,) = (each for each in out.getvalue().splitlines() if each.startswith("  highmem"))
+    assert line.count("%") == 3
+    assert len(line) <= columns

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 
-from bayplan._offline.explain import Explanation
+from bayplan._offline.explain import Explanation, distinct_blockers
 from bayplan._wording import counted
 
 from . import sentences
@@ -51,7 +51,8 @@ def _case(out: Console, case: Case) -> None:
     if not answer.fits:
         _blockers(out, answer)
         _fixes(out, answer)
-        _preemption(out, answer)
+        if not answer.pod_blockers:
+            _preemption(out, answer)
     elif answer.node_groups and not answer.comparison:
         _blockers(out, answer)
 
@@ -66,7 +67,7 @@ def _blockers(out: Console, answer: Explanation) -> None:
     shown = GROUPS_SHOWN + (len(answer.node_groups) == GROUPS_SHOWN + 1)
     for group in answer.node_groups[:shown]:
         say(out, (counted(len(group.nodes), "node"), NAME), sentences.where(group), indent=2)
-        for blocker in group.blockers:
+        for blocker in distinct_blockers(group):
             for line in sentences.group_blocker_lines(blocker, group):
                 item(out, ("x", BAD), line, (f"  {blocker.plugin}", FAINT), indent=4)
     if rest := answer.node_groups[shown:]:
@@ -78,7 +79,7 @@ def _blockers(out: Console, answer: Explanation) -> None:
 def _fixes(out: Console, answer: Explanation) -> None:
     if answer.fixes:
         heading(out, "What would make it fit", "any one; each was tried in the scheduler")
-    elif answer.node_count:
+    elif answer.node_count and not answer.pod_blockers:
         heading(out, "What would make it fit")
         say(out, "None of the changes that bayplan tries is enough.", indent=2)
     for number, fix in enumerate(answer.fixes or (), 1):

@@ -94,6 +94,11 @@ class Overview:
         if budgets := list({name: None for e in result.preemptions for name in e.broken_budgets}):
             what = counted(len(budgets), "PodDisruptionBudget")
             lines.append(f"Preemption broke {what}: {some(budgets)}.")
+        pending = [pod for row in self.workloads for pod, _ in row.pending]
+        old = sum(bool(pod.metadata.resource_version) for pod in pending)
+        if old and (old < len(pending) or result.summary.scheduled):
+            were = "was" if old == 1 else "were"
+            lines.append(f"{old:,} of the Pending pods {were} Pending in the cluster already.")
         if result.lost:
             lost = counted(len(result.lost), "pod")
             lines.append(f"Nothing brings back {lost} of the removed nodes: {some(result.lost)}.")

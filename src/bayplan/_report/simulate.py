@@ -5,7 +5,7 @@ from itertools import chain
 
 from rich.console import Console
 
-from bayplan._offline.explain import Explanation, Fix
+from bayplan._offline.explain import Explanation, Fix, distinct_blockers
 from bayplan._offline.results import Result
 from bayplan._offline.scene import Scene
 from bayplan._wording import counted, some
@@ -15,6 +15,7 @@ from .overview import Overview, WorkloadRow
 from .terminal import BAD, CAUTION, FAINT, GOOD, NAME, Rows, bar, console, heading, item, say, text
 
 _ROWS = 25
+_BAR = 10
 _GROUPS = 4
 _EXPLAINED = 5
 
@@ -48,10 +49,14 @@ def _pools(out: Console, overview: Overview) -> None:
     if not overview.pools:
         return
     resources = overview.resources
-    rows = Rows("pool", ">nodes", *(f"{resources[0]} requested", *resources[1:]))
+    rows = Rows("pool", ">nodes", f"{resources[0]} requested", *resources[1:])
+    # A bar that wraps is noise, so bars take only what the other columns leave.
+    names = max(len(pool.name) for pool in overview.pools[:_ROWS])
+    spare = (out.width - max(names, 6) - 9) // len(resources) - 7
+    width = min(spare, _BAR) if spare >= _BAR // 2 else 0
     for pool in overview.pools[:_ROWS]:
         shares = map(pool.share, resources)
-        cells = ("" if share is None else text(bar(share), f" {share:4.0%}") for share in shares)
+        cells = ("" if each is None else text(bar(each, width), f" {each:4.0%}") for each in shares)
         rows.add(pool.name or ("(none)", FAINT), pool.nodes, *cells)
     out.print()
     rows.print(out)
@@ -71,7 +76,7 @@ def _preemptions(out: Console, overview: Overview) -> None:
 
 
 def _pending(out: Console, overview: Overview) -> None:
-    """Workloads with the same story share it."""
+    """Workloads with the same blockers and fix share a paragraph."""
     stuck = [row for row in overview.workloads if row.pending]
     stories: dict[tuple[tuple[str, ...], Fix | None], list[WorkloadRow]] = defaultdict(list)
     for row, answer in zip(stuck, overview.explain(stuck[:_EXPLAINED]), strict=False):
@@ -86,6 +91,8 @@ def _pending(out: Console, overview: Overview) -> None:
             changes, outcome = sentences.fix_line(fix)
             several = sum(len(row.pending) for row in rows) > 1
             item(out, (">", GOOD), changes, ": ", ("the next pod " * several + outcome, GOOD))
+    if rest := stuck[_EXPLAINED:]:
+        heading(out, f"Also Pending: {some([row.name for row in rest], _EXPLAINED)}")
     if stuck:
         out.print()
         say(out, ("For more, with the same input:", FAINT))
@@ -96,8 +103,9 @@ def _blockers(answer: Explanation) -> list[str]:
     nodes = Counter[str]()
     for group in answer.node_groups:
         # What else is wrong with a node that the pod does not want can wait for `explain`.
-        told = [each for each in group.blockers if each.plugin == "NodeAffinity"]
-        lines = (sentences.group_blocker_lines(each, group) for each in told or group.blockers)
+        blockers = distinct_blockers(group)
+        told = [each for each in blockers if each.plugin == "NodeAffinity"]
+        lines = (sentences.group_blocker_lines(each, group) for each in told or blockers)
         nodes["; ".join(chain.from_iterable(lines))] += len(group.nodes)
     counts = list(nodes.items())
     if rest := sum(count for _, count in counts[_GROUPS:]):

@@ -7,7 +7,7 @@ from functools import cache, partial
 from bayplan._manifests import JOB, WORKLOADS, Workload, is_ready
 from bayplan._objects import NODE, VOLUME, VOLUME_CLAIM, Pod, dig
 from bayplan._objects.quantity import spelt
-from bayplan._offline.explain import Explainer
+from bayplan._offline.explain import Explainer, distinct_blockers
 from bayplan._plugins import named_claims, volume_node_affinity
 from bayplan._wording import some
 
@@ -72,7 +72,7 @@ def _why_unplaced(run: DrainRun, successor: Pod) -> str:
     for group in answer.node_groups:
         if others := [name for name in group.nodes if name not in run.nodes]:
             exact = others[0] == group.nodes[0]  # Otherwise the details are a drained node's.
-            details = [(exact and each.detail) or each.reason for each in group.blockers]
+            details = [(exact and each.detail) or each.reason for each in distinct_blockers(group)]
             held[details[0] if held else ", and ".join(details[:2])] += others
     parts = [refusal.detail or refusal.reason for refusal in answer.pod_blockers]
     parts += (f"{some(nodes, 1)}: {why}" for why, nodes in held.items())
@@ -112,10 +112,12 @@ def _over_quota(run: DrainRun) -> _Found:
     evicted = set(run.evicted)
     kept = [pod for pod in run.before if pod not in evicted]
     new = list(run.successors.values())
+    by_namespace = defaultdict(list)
+    for pod in run.successors:
+        by_namespace[pod.namespace].append(pod)
     for namespace, why in run.scene.input.quota_overruns(kept, new, ()):
-        for pod in run.successors:
-            if pod.namespace == namespace:
-                yield "Quota", why, pod.key
+        for pod in by_namespace[namespace]:
+            yield "Quota", why, pod.key
 
 
 def _unreachable(run: DrainRun) -> _Found:

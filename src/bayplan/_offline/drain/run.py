@@ -1,10 +1,13 @@
 """One drain, played through on a scene: settle, cordon, evict, and let the scheduler go on."""
 
 from collections.abc import Callable, Collection
+from itertools import islice
 
 from msgspec.structs import replace
 
+from bayplan._manifests import Made
 from bayplan._objects import NODE, POD, NodeObject, Pod, Taint
+from bayplan._offline.explain import DryRun
 from bayplan._offline.journal import pending_pods, placement
 from bayplan._offline.layout import stays_with_node
 from bayplan._offline.scene import Scene
@@ -15,10 +18,15 @@ from .records import Move
 Order = Callable[[list[Pod]], list[Pod]]
 
 _CORDONED = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+_NODE_ONLY_PLUGINS = {"NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity"}
+_STUCK_PODS_CHECKED = 100
 
 
 class DrainRun:
-    def __init__(self, scene: Scene, nodes: Collection[str], order: Order) -> None:
+    def __init__(
+        self, scene: Scene, nodes: Collection[str], order: Order, first: "DrainRun | None" = None
+    ) -> None:
+        """`first` is a run in another order. Its replacement pods are used again."""
         self.scene, self.nodes = scene, nodes
         engine, journal, api = scene.engine, scene.journal, scene.engine.api
         # Before the cordon, or a pod that fits only on these nodes would pass for one that was
@@ -36,7 +44,10 @@ class DrainRun:
         scene.put((NODE, _cordoned(api.find(NODE, name))) for name in nodes)
         for pod in going:
             api.remove(POD, pod)
-        made = {pod: list(engine.replacement(pod)) for pod in order(self.evicted)}
+        # Dumped pods are the same objects in every run. Those that a run has placed are not.
+        known = first._made if first else {}
+        made = {pod: known.get(pod) or list(engine.replacement(pod)) for pod in order(self.evicted)}
+        self._made: dict[Pod, Made] = made
         self.successors: dict[Pod, Pod] = {pod: new[-1][1] for pod, new in made.items() if new}
         scene.put(each for new in made.values() for each in new)
         scene.settle("Placing evicted pods")
@@ -55,6 +66,23 @@ class DrainRun:
     @property
     def fits(self) -> bool:
         return not self.preemptions and all(map(self.has_moved, self.successors))
+
+    def fails_in_any_order(self) -> bool:
+        """Whether every node turns some replacement away for what no other pod has a part in."""
+        scheduler = self.scene.engine.scheduler
+        stuck = {
+            pod.metadata.controller: pod
+            for old, pod in self.successors.items()
+            if self.moves[old].node is None
+        }
+        dry_run = DryRun(scheduler)
+        for pod in islice(stuck.values(), _STUCK_PODS_CHECKED):
+            found = self.scene.wait(dry_run.cycle(pod))
+            if not isinstance(found, str) and found.message:
+                plugins = found.diagnosis.plugins()
+                if plugins and plugins <= _NODE_ONLY_PLUGINS:
+                    return True
+        return False
 
     def has_moved(self, pod: Pod) -> bool:
         return (node := self.moves[pod].node) is not None and node not in self.nodes

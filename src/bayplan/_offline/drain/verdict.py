@@ -23,7 +23,7 @@ def check_drain(scene: Scene, selection: NodeSelection) -> Drain:
     shown = first = DrainRun(scene, nodes, list)
     blockers: list[Concern] = []
     for order in _other_orders(first):
-        if (other := DrainRun(scene.again(), nodes, order)).fits != first.fits:
+        if (other := DrainRun(scene.again(), nodes, order, first)).fits != first.fits:
             shown = other if first.fits else first
             message = (
                 "the pods fit in some orders of arrival but not in the one shown, and a drain "
@@ -47,6 +47,8 @@ def check_drain(scene: Scene, selection: NodeSelection) -> Drain:
 
 def _other_orders(first: DrainRun) -> Iterator[Order]:
     """Reversed, smallest first and largest first, unless they only swap like pods."""
+    if first.fails_in_any_order():
+        return
     total: Counter[str] = Counter()
     for node in first.scene.engine.api.objects[NODE].values():
         total.update(node.allocatable)

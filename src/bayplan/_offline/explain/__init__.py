@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from .blockers import distinct_blockers
+from .dry_run import DryRun
 from .explainer import Explainer
 from .records import (
     Blocker,
@@ -19,6 +21,7 @@ __all__ = [
     "Blocker",
     "Comparison",
     "Difference",
+    "DryRun",
     "Explainer",
     "Explanation",
     "Fix",
@@ -26,6 +29,7 @@ __all__ = [
     "NodeGroup",
     "NodeVerdict",
     "Preemption",
+    "distinct_blockers",
 ]
 
 

@@ -1,7 +1,7 @@
 """Every blocker on every node. A cycle stops at each node's first; here all filters see all."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -192,3 +192,13 @@ class Blockers:
             if (note := str(PluginError(cause.plugin, "describe", error))) not in self.notes:
                 self.notes.append(note)
             return ""
+
+
+def distinct_blockers(group: NodeGroup) -> list[GroupBlocker]:
+    """Replicas repel each other, and `a may not share a zone with b` needs no `b ... with a`."""
+    distinct: dict[Hashable, GroupBlocker] = {}
+    for each in group.blockers:
+        is_mutual = each.plugin == "InterPodAffinity" and each.detail
+        key = frozenset(each.detail.split()) if is_mutual else (each.plugin, each.reason)
+        distinct.setdefault(key, each)
+    return list(distinct.values())

@@ -73,6 +73,12 @@ class DryRun:
             yield
 
     @contextmanager
+    def with_edits(self, running: Pod, *edits: Callable[[Doc], object]) -> Iterator[None]:
+        """Within the block, an edited copy of a running pod stands in its place."""
+        with self.without(running), self.with_copy(edited(running, *edits), running.node_name):
+            yield
+
+    @contextmanager
     def with_node(self, new: NodeObject) -> Iterator[None]:
         """Within the block, the node is there, in place of any by that name."""
         old = self.scheduler.cluster.node(new.name)

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from bayplan._cluster import Node
-from bayplan._objects import NODE
+from bayplan._objects import NODE, Pod
 
 from ..documents import document_of
 from .blockers import Blockers
@@ -19,6 +19,7 @@ _OFFERED = 4
 _TRIED = 8
 _TRIED_PER_GROUP = 3
 _LOOKED_AT_PER_GROUP = 200
+_MOST_REPLICAS_EDITED = 500
 _MOVING_COST, _ADDING_COST, _STOPPING_COST = 1.25, 2.5, 3.0
 
 
@@ -96,6 +97,11 @@ async def _smallest_fix(
                     edit(document)
                 whole = node.object.raw is not None
                 stack.enter_context(dry_run.with_node(NODE.convert(document, whole)))
+            if to_replicas := [change.edit for change in made if change.on_replicas]:
+                if not (replicas := _running_replicas(dry_run, blockers.pod)):
+                    return None
+                for each in replicas:
+                    stack.enter_context(dry_run.with_edits(each, *to_replicas))
             pod = edited(blockers.pod, *(change.edit for change in made if not change.on_node))
             if not made or (placed := await dry_run.place(pod)) is None:
                 return None
@@ -111,3 +117,17 @@ async def _smallest_fix(
                 best, chosen[place] = smaller, milder
                 break
     return best
+
+
+def _running_replicas(dry_run: DryRun, pod: Pod) -> list[Pod]:
+    """Those with the pod's controller and affinity. Empty if they are too many to try."""
+    cluster, owner = dry_run.scheduler.cluster, pod.metadata.controller
+    replicas = [
+        other
+        for other in (cluster.pods.values() if owner else ())
+        if other.namespace == pod.namespace
+        and other.metadata.controller == owner
+        and other.spec.affinity == pod.spec.affinity
+        and other.uid not in cluster.assumed
+    ]
+    return replicas if len(replicas) <= _MOST_REPLICAS_EDITED else []

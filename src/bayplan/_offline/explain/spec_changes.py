@@ -32,6 +32,8 @@ class Change(NamedTuple):
     """How drastic it is."""
     on_node: bool = False
     """Whether `edit` takes the node's document rather than the pod's."""
+    on_replicas: bool = False
+    """Whether the pod's running replicas get the edit too."""
 
 
 Alternatives = list[Change]
@@ -168,10 +170,10 @@ def _soften_affinity(pod: Pod, node: Node, reason: str) -> Iterator[Alternatives
     affinity = pod.spec.affinity or Affinity()
     if reason == AFFINITY_NOT_MATCHED:
         field, what, terms = "podAffinity", "affinity", affinity.pod_affinity.required
-    elif reason == ANTI_AFFINITY_NOT_MATCHED:
-        field, what, terms = "podAntiAffinity", "anti-affinity", affinity.pod_anti_affinity.required
     else:
-        return
+        field, what, terms = "podAntiAffinity", "anti-affinity", affinity.pod_anti_affinity.required
+    # The other reason is that running pods repel this one. Replicas do so with its own terms.
+    on_replicas = reason not in (AFFINITY_NOT_MATCHED, ANTI_AFFINITY_NOT_MATCHED)
 
     def prefer(index: int, document: Doc) -> None:
         rules = document["spec"]["affinity"][field]
@@ -181,7 +183,9 @@ def _soften_affinity(pod: Pod, node: Node, reason: str) -> Iterator[Alternatives
 
     for index, term in reversed(list(enumerate(terms))):  # so that no edit shifts a later one's
         text = f"make the pod's {what} to {_target(term)} preferred instead of required"
-        yield [Change(text, f"{field} {index}", partial(prefer, index), cost=1.5)]
+        text += ", in its running replicas too" * on_replicas
+        edit = partial(prefer, index)
+        yield [Change(text, f"{field} {index}", edit, 1.5 + on_replicas, on_replicas=on_replicas)]
 
 
 def _target(term: PodAffinityTerm) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from bayplan._offline.explain import Explanation
+from bayplan._offline.explain import Explanation, distinct_blockers
 from bayplan._offline.scene import Scene
 
 from .. import sentences
@@ -64,7 +64,7 @@ def _blockers(answer: Explanation) -> Iterator[Markup]:
     for group in answer.node_groups:
         lines = [
             line(text, blocker.plugin)
-            for blocker in group.blockers
+            for blocker in distinct_blockers(group)
             for text in sentences.group_blocker_lines(blocker, group)
         ]
         rows.append((len(group.nodes), sentences.where(group).lstrip(": "), lines))
@@ -82,5 +82,5 @@ def _remedies(answer: Explanation) -> Iterator[Markup]:
     if preemption := answer.preemption:
         broken = " ".join(sentences.broken(preemption.broken_budgets))
         yield tag("p", sentences.eviction(preemption), " ", tag("span", broken, class_="caution"))
-    elif answer.no_preemption_reason:
+    elif answer.no_preemption_reason and not answer.pod_blockers:
         yield tag("p", f"Preemption would not help: {answer.no_preemption_reason}.", class_="faint")
