@@ -2,10 +2,12 @@ import gzip
 import io
 import json
 import sys
+from types import MappingProxyType
 
+import numpy as np
 import pytest
 
-from bayplan._documents import parse_documents, read_documents, read_entries, text
+from bayplan._documents import NamedDocument, parse_documents, read_documents, read_entries, text
 from bayplan._errors import InputError
 
 YAML = "apiVersion: v1\nkind: Pod\nmetadata:\n  name: a\n  annotations: {owner: Zoë}\n"
@@ -117,7 +119,7 @@ def test_folders_are_read_in_name_order_at_any_depth(tmp_path):
     warnings = []
     found = [entry.kind for entry in read_entries(tmp_path, warnings.append)]
     assert found == ["a.JSON", "b.yml", "sub/c.yaml"]
-    assert warnings == [f"{tmp_path}/values.yaml, line 1: passed over, as it has no kind"]
+    assert warnings == [f"{tmp_path}/values.yaml, line 1: ignored, as it has no kind"]
 
 
 def test_python_values_are_flattened_too():
@@ -191,3 +193,47 @@ def test_items_are_cut_rightly_though_they_hold_what_looks_like_the_next(layout,
     found = list(read_entries(path, pytest.fail))
     assert [json.loads(bytes(entry.json)) for entry in found] == items * 2
     assert [entry.kind for entry in found] == [each["kind"] for each in items * 2]
+
+
+def test_empty_standard_input_is_an_error(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"\n")))
+    with pytest.raises(InputError, match="did the command before the pipe fail"):
+        list(read_entries("-", pytest.fail))
+
+
+@pytest.mark.parametrize("write", [json.dumps, "---\n{}".format])
+@pytest.mark.parametrize(("token", "expected"), [("", 0), ("abc", 1)])
+def test_one_page_of_a_list_gets_a_warning(read, write, token, expected):
+    warnings = []
+    read(
+        write({"kind": "PodList", "metadata": {"continue": token}, "items": [POD]}), warnings.append
+    )
+    assert ["one page of a longer list" in each for each in warnings] == [True] * expected
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (f"```yaml\n{YAML}```\n", "line 1: .* remove the Markdown fence"),
+        (YAML.replace("  ", "\N{NO-BREAK SPACE}" * 2), "line 4: .* no-break space"),
+        ("a:\N{NO-BREAK SPACE}1\nb:\N{NO-BREAK SPACE}2\n", "line 1: .*no-break space"),
+        (YAML.replace("kind: ", "kind:\N{NO-BREAK SPACE}"), "no-break space"),
+        (YAML.replace("kind:", "kind\N{NO-BREAK SPACE}:"), "line 2: .* no-break space"),
+    ],
+)
+def test_what_pasting_does_to_yaml_is_named(read, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read(content)
+
+
+def test_a_csv_file_is_sent_to_replay(tmp_path):
+    (path := tmp_path / "tasks.csv").write_text("name,cpu\na,1\n")
+    with pytest.raises(InputError, match="only `replay`"):
+        list(read_entries(path, pytest.fail))
+
+
+def test_parsed_documents_may_hold_numpy_values_and_have_a_name():
+    spec = MappingProxyType({"a": np.int64(3), "b": np.array([0.5]), "c": np.str_("x")})
+    [entry] = read_entries(NamedDocument("trace", POD | {"spec": spec}), pytest.fail)
+    assert json.loads(bytes(entry.json))["spec"] == {"a": 3, "b": [0.5], "c": "x"}
+    assert entry.place == "trace"

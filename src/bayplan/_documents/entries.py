@@ -61,9 +61,20 @@ class Entry(msgspec.Struct):
     place: Place | str
 
 
+def _as_builtin(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):  # NumPy's and pandas' scalars and arrays
+        return value.tolist()
+    raise TypeError(f"a {type(value).__name__} cannot be part of a Kubernetes object")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_as_builtin).encode
+
+
 def encode(value: object, place: Place | str) -> bytes:
     try:
-        return msgspec.json.encode(value)
+        return _encode(value)
     except RecursionError:
         raise InputError(f"{place}: nested too deeply") from None
     except TypeError as error:

@@ -90,9 +90,9 @@ class _Cursor:
             raise self.error(start, str(error)) from None
 
     def members(self) -> Generator[Item, None, dict[str, Any] | None]:
-        """Walk an object. If it has `items`, yield them and return its kind and version."""
+        """Walk an object. If it has `items`, yield them and return what it says of itself."""
         head: dict[str, Any] = {}
-        is_list = False
+        is_list, metadata = False, None
         for _ in self.elements(b"{", b"}"):
             if self.peek() != b'"':
                 self.take(b'"')
@@ -103,9 +103,13 @@ class _Cursor:
                 yield from self.items(head)
             elif key in ("apiVersion", "kind"):
                 head[key] = self.decoded()
+            elif key == "metadata":
+                metadata = self.value()
             else:
                 self.value()
                 is_list |= key == "items"
+        if is_list and metadata is not None:
+            head["metadata"] = msgspec.Raw(bytes(metadata))
         return head if is_list else None
 
     def items(self, head: dict[str, Any]) -> Iterator[Item]:
@@ -113,12 +117,12 @@ class _Cursor:
         for _ in self.elements(b"[", b"]"):
             self.peek()
             if previous_end:
-                yield from self.alike_items(previous_end, head)
+                yield from self.similar_items(previous_end, head)
             place = Place(self.text, offset=self.at)
             yield Item(self.value(), place, head)
             previous_end = self.at
 
-    def alike_items(self, previous_end: int, head: dict[str, Any]) -> Iterator[Item]:
+    def similar_items(self, previous_end: int, head: dict[str, Any]) -> Iterator[Item]:
         """Spare a pass over each item by guessing that the next one opens as this one does.
 
         A guess is right if all before it is one whole value, which decoding its head proves.

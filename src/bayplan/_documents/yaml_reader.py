@@ -1,6 +1,7 @@
 """YAML documents, built from libyaml's events so that long lists are read an item at a time."""
 
 import base64
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -21,6 +22,10 @@ _TAG_TYPES: dict[str, tuple[type, ...]] = {
     _TAG + "null": (type(None),),
 }
 _UNRENDERED = "is this a template that was not rendered?"
+# Text pasted from a web page has these, and YAML takes them for part of a key.
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+_AS_WHITESPACE = re.compile(f"(^|:){_NO_BREAK_SPACE}|{_NO_BREAK_SPACE}$")
+_RETYPE = "there is a no-break space; retype it as a plain one"
 _Event = Any  # PyYAML's events share no typed interface
 
 
@@ -83,6 +88,8 @@ class _Builder:
                 document["items"] = None
             yield Document(encode(document, place), place, is_list="items" in document)
         elif (scalar := self.build(event, 0)) is not None:
+            if _AS_WHITESPACE.search(str(scalar)):
+                raise self.error(event, _RETYPE)
             yield Document(encode(scalar, place), place)
 
     def items(self, listing: dict[str, Any]) -> Iterator[Item]:
@@ -158,6 +165,8 @@ class _Builder:
                 name = scalars.as_key(name)
             except ValueError as error:
                 raise self.error(key, str(error)) from None
+        elif _NO_BREAK_SPACE in name and _AS_WHITESPACE.search(name):
+            raise self.error(key, _RETYPE)
         if name in mapping and name not in merged:
             if depth == 1 and name == "kind":
                 raise self.error(key, "a second `kind`; is a --- missing between two objects?")
@@ -187,6 +196,10 @@ def _located(text: Text) -> Iterator[None]:
             cause += f"; {_UNRENDERED}"
         elif nearby.lstrip(b" ").startswith(b"\t"):
             cause += "; indent with spaces, not tabs"
+        elif _NO_BREAK_SPACE.encode() in nearby:
+            cause += f"; {_RETYPE}"
+        elif nearby.startswith(b"```"):
+            cause += "; remove the Markdown fence"
         raise text.error(mark.line + 1, cause) from None
     except yaml.reader.ReaderError as error:
         cause = f"not text in UTF-8 or UTF-16 ({error.reason})"
