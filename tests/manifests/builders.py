@@ -63,6 +63,12 @@ def stateful(name="db", claims=None, **fields):
     return workload("StatefulSet", name, volumeClaimTemplates=templates, **fields)
 
 
+def autoscaler(least):
+    target = {"kind": "Deployment", "name": "web"}
+    bounds = {"scaleTargetRef": target, "minReplicas": least, "maxReplicas": 9}
+    return obj("HorizontalPodAutoscaler", "web", spec=bounds)
+
+
 def pool(name="general", **fields):
     return obj("NodePool", name, spec={"capacity": {"cpu": 4, "memory": "16Gi"}} | fields)
 

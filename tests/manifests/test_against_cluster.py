@@ -227,6 +227,15 @@ def test_an_unedited_dump_loads_as_the_cluster_does(real, form, tmp_path):
     assert [w for w in loaded.warnings if not re.search("CSINodes|the label zone", w)] == []
 
 
+def test_what_a_server_side_dry_run_prints_is_expanded(real):
+    manifest = json.dumps(workload(name="unseen", replicas=2))
+    printed = real.plane.kubectl(
+        "create", "--dry-run=server", "-o", "json", "-f", "-", stdin=manifest
+    )
+    pods = load([json.loads(printed)], cluster=real.listed).objects[POD]
+    assert len(pods) == len(real.objects[POD]) + 2
+
+
 def test_no_real_kind_passes_for_a_misspelt_one(real):
     kinds = [obj(r.kind, "x") | {"apiVersion": r.api_version} for r in real.plane.resources()]
     read = {kind.kind for kind in CLUSTER_KINDS} | {"HorizontalPodAutoscaler"}

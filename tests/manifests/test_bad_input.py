@@ -32,6 +32,10 @@ def sized(**requests):
     return pod(containers=[container(requests=requests)])
 
 
+def limit_range(**fields):
+    return obj("LimitRange", "r", spec={"limits": [{"type": "Container", **fields}]})
+
+
 def quota(**hard):
     return obj("ResourceQuota", "q", spec={"hard": hard})
 
@@ -58,7 +62,20 @@ def quota(**hard):
         (pool(cuont=3), "NodePool general: spec: Object contains unknown field `cuont`"),
         (pool(count=10**9), "spec.count: Expected `int` <= 100000"),
         (pool(capacity={"cpu": 1}), "spec.capacity.memory: must be given"),
-        (pool() | {"apiVersion": "bayplan/v2"}, "use bayplan/v1 and NodePool"),
+        (pool() | {"apiVersion": "bayplan/v2"}, "which reads bayplan/v1: upgrade bayplan"),
+        ({"apiVersion": "bayplan/v2", "kind": "Snapshot"}, "reads bayplan/v1: upgrade bayplan"),
+        (pool() | {"apiVersion": "bayplan.io/v1"}, "use bayplan/v1"),
+        (workload() | {"apiVersion": "apps.k8s.io/v1"}, "use apps/v1 and Deployment"),
+        (pool("GPU_nodes"), "metadata.name: must be at most 57 of a-z"),
+        (pool(capacity={"cpu": 1, "memory": "1Gi", "a.b/gpu": 0.5}), "gpu: must be a whole number"),
+        (pool(labels={"bayplan/pool": "x"}), "bayplan/pool is the pool's name"),
+        (pool(labels={"tier=db": "x"}), "spec.labels: 'tier=db' is not a valid key"),
+        (pool(labels={"a.b/worker": None}), "spec.labels.a.b/worker: has no value"),
+        (pool(zones=["a, b"]), "spec.zones: 'a, b' is not a valid value"),
+        (pool(taints=[{"key": "a", "effect": "NoSchedule"}] * 2), "the same key and effect"),
+        (pool(devices=[{"driver": "nvidia.com/gpu"}]), "driver: 'nvidia.com/gpu' is not a domain"),
+        (obj("Status", "", status="Failure"), "a request that failed"),
+        ({"apiVersion": "meta.k8s.io/v1", "kind": "Table"}, "get the objects with -o json"),
         ({"hello": "world"}, "it has no kind"),
     ],
 )
@@ -109,6 +126,16 @@ def test_counts_are_limited_in_total_too():
         (
             [pod(), obj("LimitRange", "r", spec={"limits": [{"type": "Pod", "min": {"cpu": 1}}]})],
             "at least 1 cpu",
+        ),
+        ([pod(), limit_range(default={"cpu": "50m"})], "than the default limit of 50m"),
+        ([pod(nodeSelector={"a.b/worker": None})], "spec.nodeSelector.a.b/worker has no value"),
+        (
+            [{"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}],
+            "pipe `kubectl kustomize",
+        ),
+        (
+            [obj("HelmRelease", "shop") | {"apiVersion": "helm.toolkit.fluxcd.io/v2"}],
+            "HelmRelease shop: this kind cannot",
         ),
         ([stateful()], "the input has no StorageClasses"),
         ([stateful(), obj("StorageClass", "other")], "there is no default StorageClass"),

@@ -1,10 +1,23 @@
+import json
+
 import pytest
 
 from bayplan._errors import InputError
 from bayplan._manifests import load
 from bayplan._manifests.reading.manifest import pods_in
-from bayplan._objects import HOSTNAME, NAMESPACE, NODE, POD, VOLUME, VOLUME_CLAIM, ZONE
+from bayplan._objects import (
+    DISRUPTION_BUDGET,
+    HOSTNAME,
+    NAMESPACE,
+    NODE,
+    POD,
+    VOLUME,
+    VOLUME_CLAIM,
+    ZONE,
+)
+from tests.devices.builders import template as claim_template
 from tests.manifests.builders import (
+    autoscaler,
     claim_spec,
     container,
     dumped,
@@ -127,6 +140,7 @@ def test_scaling_up_continues_the_running_revision():
     [
         ({"web": 1}, "write KIND/NAME"),
         ({"sts/web": 1}, "no StatefulSet named 'web'"),
+        ({"deploy/wbe": 1}, "did you mean web"),
         ({"rs/web-abc": 1}, "scale that instead"),
         ({"shop/deploy/web": 1}, "could mean default/deploy/web"),
         ({"deploy/web": 10**9}, "between 0 and 1,000,000"),
@@ -144,9 +158,46 @@ def test_a_dumped_workload_is_expanded_if_its_pods_were_left_out():
 
 
 def test_an_autoscaler_sets_the_floor():
-    bounds = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "minReplicas": 4}
-    autoscaler = obj("HorizontalPodAutoscaler", "web", spec=bounds | {"maxReplicas": 9})
-    assert len(pods_of(workload(), autoscaler)) == 4
+    assert len(pods_of(workload(), autoscaler(4))) == 4
+
+
+def test_a_new_autoscaler_scales_a_running_workload():
+    assert placed_and_pending(*running_web(), autoscaler(5)) == (3, 2)
+    assert placed_and_pending(*running_web(), autoscaler(2)) == (3, 0)
+
+
+def test_a_dump_from_another_cluster_is_expanded():
+    here = [("v1", "Pod", json.dumps(dumped(pod(nodeName="n"))).encode())]
+    elsewhere = running_web()[0]
+    assert placed_and_pending(elsewhere, cluster=here) == (1, 3)
+    here.append(("apps/v1", "Deployment", json.dumps(elsewhere).encode()))
+    assert placed_and_pending(elsewhere, cluster=here) == (1, 0)
+
+
+def test_a_snapshot_is_taken_as_whole_but_not_the_file_beside_it():
+    record = {"apiVersion": "bayplan/v1", "kind": "Snapshot", "status": {"listed": []}}
+    web, other = running_web()[0], dumped(pod(nodeName="n"))
+    assert placed_and_pending({"kind": "List", "items": [other, web, record]}) == (1, 0)
+    assert placed_and_pending({"kind": "List", "items": [other, record]}, web) == (1, 3)
+
+
+def test_a_dump_without_its_uids_is_not_doubled():
+    cluster = running_web()
+    cluster[1]["spec"]["replicas"] = 3
+    old = workload("ReplicaSet", "web-old", meta=owned_by("Deployment", "web"), replicas=1)
+    for each in cluster:
+        del each["metadata"]["uid"]
+    assert placed_and_pending(*cluster, old) == (3, 0)
+    assert placed_and_pending(*cluster[:2]) == (0, 3)
+
+
+@pytest.mark.parametrize(("version", "healthy"), [("policy/v1", 1), ("policy/v1beta1", 0)])
+def test_an_empty_selector_of_a_budget_means_what_its_version_says(version, healthy):
+    budget = obj("PodDisruptionBudget", "b", spec={"selector": {}, "minAvailable": 1})
+    [loaded] = load([pod(nodeName="n"), budget | {"apiVersion": version}]).objects[
+        DISRUPTION_BUDGET
+    ]
+    assert loaded.status.current_healthy == healthy
 
 
 def test_a_cron_job_counts_for_one_run_and_a_finished_job_for_none():
@@ -216,6 +267,17 @@ def test_a_stateful_pod_comes_back_under_its_name_with_fresh_scratch_space(whole
     assert (claim.metadata.name, claim.size) == ("db-0-tmp", 7 << 30)
     assert claim.metadata.controller.uid == new.uid
     assert (new.raw is not None) == bool(whole)
+
+
+def test_a_replacement_has_a_device_claim_of_its_own():
+    claiming = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpus"}]}
+    cluster = running_web(1)
+    cluster[1]["spec"]["template"]["spec"] |= claiming
+    cluster[3]["spec"] |= claiming
+    cluster[3]["metadata"]["resourceVersion"] = "1"
+    loaded = load([*cluster, claim_template("gpus")])
+    (_, claim), (_, new) = loaded.replacement(loaded.objects[POD][0])
+    assert [s.resource_claim_name for s in new.status.resource_claim_statuses] == names([claim])
 
 
 def test_only_pods_with_a_controller_are_replaced():

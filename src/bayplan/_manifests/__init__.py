@@ -28,13 +28,13 @@ from bayplan._manifests.reading.catalog import (
     DAEMON_SET,
     JOB,
     NODE_POOL,
+    SNAPSHOT,
     WORKLOADS,
     Catalog,
 )
 from bayplan._manifests.reading.manifest import Made, error_context
 from bayplan._manifests.reading.snapshot_coverage import (
     NOT_SERVED,
-    SNAPSHOT,
     Coverage,
     Snapshot,
     coverage_warnings,

@@ -82,12 +82,13 @@ class Assembly:
             made = [each for _, some in self._given_pods(batch) for each in some]
         else:
             try:
-                with self.inventory.including(batch):
+                with self._pods.volume_claims.undone_on_error(), self.inventory.including(batch):
                     self._pods.refresh(kinds)
                     made = self._added_objects(batch, present)
             except InputError:
                 self._pods.refresh(kinds)
                 raise
+        check_manifests(batch)
         used = {pod.namespace for pod in pods_in(made)}
         used -= {each.metadata.name for kind, each in made if kind is NAMESPACE}
         return missing_namespaces(used, present[NAMESPACE]) + made
@@ -104,21 +105,18 @@ class Assembly:
                 if workload.kind is DAEMON_SET:
                     made += controllers.daemons(workload, new_nodes)
         made += (each for _, some in self._given_pods(batch) for each in some)
-        workloads = [
-            Workload(manifest)
-            for kind in batch.manifests
-            if kind in WORKLOADS
-            for manifest in batch[kind]
-        ]
+        given = (Workload(m) for kind in batch.manifests if kind in WORKLOADS for m in batch[kind])
+        workloads = {str(workload): workload for workload in given}
+        self._ownership.autoscale(workloads)
         nodes = list({**present[NODE], **added}.values()) if workloads else []
-        controllers.check_totals(workloads, len(nodes))
-        for workload in workloads:
-            if str(workload) in known:
+        controllers.check_totals(workloads.values(), len(nodes))
+        for name, workload in workloads.items():
+            if name in known:
                 raise InputError(f"{workload.manifest}: is there already; remove it first")
             made += controllers.reconcile(workload, nodes)
         made += self._budgets(batch, chain(present[POD].values(), pods_in(made)))
         self.nodes.pools.update(pools)
-        known.update((str(workload), workload) for workload in workloads)
+        known.update(workloads)
         return made
 
     def _plain_objects(self, batch: Inventory) -> Iterator[tuple[Kind[Any], Any]]:

@@ -121,7 +121,7 @@ def _pod() -> Doc:
     """With what admission and the controllers read of a template."""
     container = {"ports": _keep("containerPort")}
     more = _keep(
-        "affinity topologySpreadConstraints hostNetwork runtimeClassName activeDeadlineSeconds "
+        "affinity topologySpreadConstraints hostNetwork runtimeClassName "
         "terminationGracePeriodSeconds os"
     ) | {
         "containers": container,
@@ -135,7 +135,8 @@ def _workload() -> Doc:
     spec = _read_by(WorkloadSpec) | {"template": _pod(), "volumeClaimTemplates": _claim()}
     spec |= _keep("strategy updateStrategy podManagementPolicy schedule")
     spec |= _keep("backoffLimit backoffLimitPerIndex podFailurePolicy")
-    status = _keep("replicas active succeeded failed currentNumberScheduled updateRevision")
+    status = _keep("replicas active succeeded failed currentNumberScheduled")
+    status |= _keep("observedGeneration updateRevision")
     return _metadata() | {
         "spec": spec | {"jobTemplate": _metadata() | {"spec": spec}},
         "status": status | {"conditions": _keep("type status")},

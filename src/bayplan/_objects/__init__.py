@@ -30,7 +30,7 @@ from .quantity import Quantity, amount, nanos
 from .rules import AffinityTerm, Spread
 from .selectors import NodeSelector, PodSelector, Requirement, Selector
 from .taints import Taint, Toleration
-from .unstructured import Doc, copied, dig, merged, without_nulls
+from .unstructured import Doc, copied, dig, merged, null_labels, without_nulls
 
 __all__ = [
     "CSI_DRIVER",
@@ -80,5 +80,6 @@ __all__ = [
     "dig",
     "merged",
     "nanos",
+    "null_labels",
     "without_nulls",
 ]

@@ -1,5 +1,6 @@
 """The fields of a pod's spec and status that scheduling reads, as the API spells them."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Literal
 
@@ -129,6 +130,7 @@ class PodSpec(Fields, frozen=True):
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"
     restart_policy: str = "Always"
+    active_deadline_seconds: int | None = None
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[PodResourceClaim, ...] = ()
     # Pod groups of releases after 1.34. They are read only to refuse them.
@@ -169,3 +171,11 @@ class PodStatus(Fields, frozen=True):
             if condition.type == name:
                 return condition
         return None
+
+
+def pod_affinity_terms(spec: PodSpec) -> Iterator[PodAffinityTerm]:
+    """Of affinity and anti-affinity, required and preferred."""
+    if spec.affinity:
+        for side in (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity):
+            yield from side.required
+            yield from (weighted.pod_affinity_term for weighted in side.preferred)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from .meta import Fields, Labels
+from .names import is_label_value
 
 if TYPE_CHECKING:
     from .pod import Pod
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
-_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 
 
 class Value(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
@@ -176,7 +176,7 @@ class NodeSelectorTerm(Fields, frozen=True):
         """Why kube-scheduler cannot parse a term that the API server lets through."""
         for expression in self.match_expressions:
             for value in expression.values:
-                if not _LABEL_VALUE.fullmatch(value):
+                if not is_label_value(value):
                     return f"{value!r} is not a valid label value"
                 if expression.operator in ("Gt", "Lt") and _integer(value) is None:
                     return f"{expression.operator} needs an integer, not {value!r}"

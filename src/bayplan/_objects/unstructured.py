@@ -1,6 +1,6 @@
 """Objects as plain dicts, as they are before they become structs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -36,3 +36,16 @@ def dig(document: Any, *path: str) -> Any:
 def copied(value: object) -> Doc:
     """A deep copy of a document, or a struct as a document."""
     return msgspec.json.decode(msgspec.json.encode(value), type=Doc)
+
+
+def null_labels(value: object, path: str = "") -> Iterator[str]:
+    """The paths of labels and selectors written as `key:`, which YAML reads as null."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from null_labels(item, f"{path[:-1]}[{index}].")
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if name in ("labels", "matchLabels", "nodeSelector") and isinstance(item, dict):
+                yield from (f"{path}{name}.{key}" for key, text in item.items() if text is None)
+            else:
+                yield from null_labels(item, f"{path}{name}.")

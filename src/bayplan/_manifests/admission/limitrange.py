@@ -71,3 +71,15 @@ class LimitRange(Fields, frozen=True):
             elif item.type == "Pod":
                 for need in item.violations(pod_total(spec, "requests"), pod_total(spec, "limits")):
                     yield f"{name} wants {need} for a pod"
+
+
+def requests_above_limits(spec: Doc) -> Iterator[str]:
+    """A default limit is set whatever the request is, and validation then refuses the pod."""
+    for container in containers(spec):
+        limits = sizes(container, "limits")
+        for name, size in sizes(container, "requests").items():
+            if size > limits.get(name, size):
+                yield (
+                    f"container {container.get('name')!r} requests more {name} than the default "
+                    f"limit of {container['resources']['limits'][name]} from a LimitRange"
+                )

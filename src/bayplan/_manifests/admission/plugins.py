@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from bayplan._manifests.admission.limitrange import LimitRange
+from bayplan._manifests.admission.limitrange import LimitRange, requests_above_limits
 from bayplan._manifests.admission.resources import containers, default_requests
 from bayplan._manifests.reading.catalog import LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
 from bayplan._manifests.reading.inventory import Inventory
@@ -77,6 +77,8 @@ class Admission:
         _tolerate_outages(spec)
         if spec.get("runtimeClassName"):
             self._set_runtime(spec, about)
+        for why in requests_above_limits(spec) if limit_ranges else ():
+            self._warn(f"the API server would refuse the pod, as {why}", about)
         for limit_range in limit_ranges:
             for violation in limit_range.violations(spec):
                 self._warn(f"the API server would refuse the pod, as {violation}", about)

@@ -8,7 +8,8 @@ from bayplan._manifests.admission.resources import containers, pod_total, sizes
 from bayplan._manifests.reading.catalog import RESOURCE_QUOTA
 from bayplan._manifests.reading.inventory import Inventory
 from bayplan._manifests.reading.manifest import Manifest, error_context
-from bayplan._objects import Doc, Fields, Pod, Requirement, as_struct, copied
+from bayplan._objects import Doc, Fields, Pod, Requirement, as_struct, copied, nanos
+from bayplan._objects.podspec import PodSpec, pod_affinity_terms
 from bayplan._objects.quantity import NANO, ResourceList, from_nanos, in_nanos, spelt
 from bayplan._objects.storage import PersistentVolumeClaim
 
@@ -29,14 +30,25 @@ class _Scope(Fields, frozen=True):
     operator: str = "Exists"
     values: frozenset[str] = frozenset()
 
-    def covers(self, pod: Pod, usage: Counter[str]) -> bool:
-        if self.scope_name == "PriorityClass":
-            requirement = Requirement("", self.operator, self.values or frozenset([""]))
-            return requirement.accepts(pod.spec.priority_class_name or None)
-        sized = any(usage[name] for name in _MUST_BE_STATED)
-        # We do not read activeDeadlineSeconds, and few pods have it.
-        covered = {"BestEffort": not sized, "NotBestEffort": sized, "NotTerminating": True}
-        return covered.get(self.scope_name, False)
+    def covers(self, pod: Pod) -> bool:
+        match self.scope_name:
+            case "PriorityClass":
+                requirement = Requirement("", self.operator, self.values or frozenset([""]))
+                return requirement.accepts(pod.spec.priority_class_name or None)
+            case "BestEffort":
+                return _is_best_effort(pod.spec)
+            case "NotBestEffort":
+                return not _is_best_effort(pod.spec)
+            case "Terminating":
+                return pod.spec.active_deadline_seconds is not None
+            case "NotTerminating":
+                return pod.spec.active_deadline_seconds is None
+            case "CrossNamespacePodAffinity":
+                return any(
+                    term.namespaces or term.namespace_selector is not None
+                    for term in pod_affinity_terms(pod.spec)
+                )
+        return False  # VolumeAttributesClass, which is about claims
 
 
 class _Scopes(Fields, frozen=True):
@@ -89,9 +101,9 @@ def _overruns(
         first = {id(pod.spec): pod for pod in reversed(pods)}  # Replicas share one spec.
         for identity, count in Counter(id(pod.spec) for pod in pods).items():
             pod = first[identity]
-            written = copied(pod.spec)
-            usage = _usage(written)
-            if all(scope.covers(pod, usage) for scope in scopes):
+            if all(scope.covers(pod) for scope in scopes):
+                written = copied(pod.spec)
+                usage = _usage(written)
                 used.update({name: size * count for name, size in usage.items()})
                 if pods is new:
                     added.update(usage)
@@ -100,9 +112,13 @@ def _overruns(
     if not scopes and any(
         v.persistent_volume_claim or v.ephemeral for p in new for v in p.spec.volumes
     ):
-        used["persistentvolumeclaims"] = len(claims) * NANO
-        used["requests.storage"] = sum(claim.size for claim in claims) * NANO
-        added |= {"persistentvolumeclaims", "requests.storage"}
+        for claim in claims:
+            by_class = [f"{claim.class_name}.storageclass.storage.k8s.io/"] * bool(claim.class_name)
+            for prefix in ("", *by_class):
+                usage = Counter({f"{prefix}persistentvolumeclaims": NANO})
+                usage[f"{prefix}requests.storage"] = claim.size * NANO
+                used.update(usage)
+                added.update(usage)
     for name, most in hard.items():
         if name in added and used[name] > most:
             resource = name.removeprefix("requests.").removeprefix("limits.")
@@ -117,12 +133,26 @@ def _canonical(name: str) -> str:
     return f"requests.{name}" if name.startswith("hugepages-") else _ALIASES.get(name, name)
 
 
+def _is_best_effort(spec: PodSpec) -> bool:
+    sized = [
+        spec.resources,
+        *(each.resources for each in (*spec.init_containers, *spec.containers)),
+    ]
+    return not any(
+        nanos(given.get(name, 0))
+        for resources in filter(None, sized)
+        for given in (resources.requests, resources.limits)
+        for name in ("cpu", "memory")
+    )
+
+
 def _usage(spec: Doc) -> Counter[str]:
-    usage = Counter({"pods": NANO})
+    requests, limits = Counter(pod_total(spec, "requests")), pod_total(spec, "limits")
     overhead = in_nanos(spec.get("overhead", {}), "spec.overhead")
-    for field in ("requests", "limits"):
-        for name, size in pod_total(spec, field).items():
-            usage[f"{field}.{name}"] = size + overhead.get(name, 0)
+    requests.update(overhead)
+    usage = Counter({f"requests.{name}": size for name, size in requests.items()})
+    usage.update({f"limits.{n}": size + overhead.get(n, 0) for n, size in limits.items() if size})
+    usage["pods"] = NANO
     return usage
 
 

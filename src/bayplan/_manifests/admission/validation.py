@@ -5,7 +5,7 @@ from typing import Any
 from bayplan._manifests.admission.plugins import selecting_rules
 from bayplan._objects import Doc, Fields, as_struct
 from bayplan._objects.pod import PodFields
-from bayplan._objects.podspec import PodSpec
+from bayplan._objects.podspec import PodSpec, pod_affinity_terms
 from bayplan._objects.quantity import in_nanos, is_extended, is_scalar
 
 
@@ -113,6 +113,5 @@ def _check_placement(spec: PodSpec) -> None:
     weights = [t.weight for t in nodes.preferred] + [t.weight for p in pods for t in p.preferred]
     if not all(1 <= weight <= 100 for weight in weights):
         raise ValueError("spec.affinity: a weight must be from 1 to 100")
-    terms = [t for p in pods for t in (*p.required, *(w.pod_affinity_term for w in p.preferred))]
-    if not all(term.topology_key for term in terms):
+    if not all(term.topology_key for term in pod_affinity_terms(spec)):
         raise ValueError("spec.affinity: every term needs a topologyKey")

@@ -1,6 +1,6 @@
 """Likely mistakes in a manifest: a field that is misspelt or out of place, a size in a wrong unit.
 
-Such a field is ignored, here as by a lenient API client, so the answer would be quietly off.
+Such a field is ignored, as `kubectl --validate=false` ignores it, so the answer would be off.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ from bayplan._manifests.checks.missing_objects import missing_object_warnings
 from bayplan._manifests.reading.catalog import RESOURCE_QUOTA
 from bayplan._manifests.reading.inventory import Inventory
 from bayplan._manifests.reading.manifest import Objects
-from bayplan._objects import POD, VOLUME_CLAIM, Pod
+from bayplan._objects import POD, VOLUME_CLAIM, Pod, null_labels
 
 
 def check_manifests(inventory: Inventory) -> None:
@@ -14,9 +14,16 @@ def check_manifests(inventory: Inventory) -> None:
     warn = inventory.warnings.add
     for kind in SHAPES:
         for manifest in inventory[kind]:
-            if not manifest.dumped and kind is not POD:  # Pods are checked as they are admitted.
+            if manifest.dumped:
+                continue
+            if kind is not POD:  # Pods are checked as they are admitted.
                 for warning in field_warnings(kind, manifest.document()):
                     warn(warning, manifest)
+            if b"null" in bytes(manifest.json):
+                for path in null_labels(manifest.as_written()):
+                    warn(
+                        f'{path} has no value, and is ignored: write "" for an empty one', manifest
+                    )
     for workload, dumped in inventory.custom_workloads:
         if not (dumped and inventory.pods):
             warn("this kind cannot be expanded, so its pods are not counted", workload)

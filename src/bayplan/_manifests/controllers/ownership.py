@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from bayplan._manifests.controllers.templates import TEMPLATE_HASH
 from bayplan._manifests.controllers.workload import Autoscaling, Workload
-from bayplan._manifests.reading.catalog import AUTOSCALER, WORKLOADS
+from bayplan._manifests.reading.catalog import AUTOSCALER, DAEMON_SET, WORKLOADS
 from bayplan._manifests.reading.inventory import Inventory
 from bayplan._manifests.reading.manifest import error_context
 from bayplan._objects import REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, Pod, as_struct
@@ -18,13 +18,24 @@ class Ownership:
     def __init__(self, inventory: Inventory) -> None:
         workloads = (Workload(manifest) for kind in WORKLOADS for manifest in inventory[kind])
         self.workloads = {str(workload): workload for workload in workloads}
-        for manifest in inventory[AUTOSCALER]:
+        self._inventory = inventory
+        self.autoscale(self.workloads)
+
+    def autoscale(self, workloads: dict[str, Workload]) -> None:
+        """Give these workloads their HorizontalPodAutoscalers."""
+        for manifest in self._inventory[AUTOSCALER]:
             with error_context(manifest, "spec."):
-                bounds = as_struct(manifest.document().get("spec", {}), Autoscaling)
-            target = bounds.scale_target_ref
-            short = _SHORT.get(("apps/v1", target.kind))
-            if workload := self.workloads.get(f"{manifest.namespace}/{short}/{target.name}"):
-                workload.autoscaler = bounds
+                autoscaler = as_struct(manifest.document().get("spec", {}), Autoscaling)
+            target = autoscaler.scale_target_ref
+            short = _SHORT.get(("apps/v1", target.kind)) or _SHORT.get(("v1", target.kind))
+            workload = workloads.get(f"{manifest.namespace}/{short}/{target.name}")
+            if workload is None or workload.kind is DAEMON_SET:
+                continue
+            workload.autoscaler = autoscaler
+            # A dumped workload is left as it is, unless new bounds move its count.
+            is_new = not (manifest.dumped or workload.is_applied)
+            if is_new and workload.spec.replicas not in (None, workload.replicas):
+                workload.scaled_to = workload.replicas
 
     def assign(self, pods: Iterable[Pod]) -> None:
         """Give each workload its pods, those that it has through a ReplicaSet or Job too."""

@@ -33,7 +33,7 @@ class Controllers:
         self.removed: set[str] = set()
         """The uids of pods that an update or a smaller count does away with."""
         self._templates: dict[Workload, Template] = {}
-        self._replica_sets = {m.key for m in inventory[REPLICA_SET]}
+        self._with_replica_set: set[Workload] = set()
         self._next_index: dict[Workload, int] = {}
 
     def template(self, workload: Workload) -> Template:
@@ -47,14 +47,15 @@ class Controllers:
 
     def is_reconciled(self, workload: Workload) -> bool:
         """Whether the input already shows what the workload's controller has done."""
-        if workload.manifest.dumped and self.ownership.is_owned(workload):
+        # A Job manifest from `kubectl create job --from` names its CronJob, yet runs by itself.
+        follows_owner = workload.manifest.dumped or workload.kind is REPLICA_SET
+        if follows_owner and self.ownership.is_owned(workload):
             return True
         if workload.is_applied or workload.scaled_to is not None:
             return False
-        inventory = self.inventory
-        if workload.pods or inventory.has_cluster:
+        if workload.pods or self.inventory.is_in_cluster(workload.manifest):
             return True
-        if not inventory.pods:
+        if not self.inventory.pods or workload.is_dry_run:
             return False
         # The dump has pods, but none of this workload's. Its status tells whether it should.
         counters = ("replicas", "active", "currentNumberScheduled")
@@ -63,7 +64,9 @@ class Controllers:
     def warn_of_missing_pods(self, workload: Workload) -> None:
         """A dump is taken as it is, even if pods were left out of it or its count was edited."""
         inventory = self.inventory
-        if inventory.has_cluster or workload.kind not in (DEPLOYMENT, STATEFUL_SET):
+        if workload.kind not in (DEPLOYMENT, STATEFUL_SET) or inventory.is_in_cluster(
+            workload.manifest
+        ):
             return
         wanted = workload.count_if_observed()
         if wanted > workload.pods_found:
@@ -203,9 +206,10 @@ class Controllers:
         """Default spreading finds a Deployment's pods by their ReplicaSet's selector."""
         workload, owner = template.workload, template.owner
         key = workload.namespace, owner["name"]
-        if workload.kind is not DEPLOYMENT or key in self._replica_sets:
+        exists = workload in self._with_replica_set or key in self.inventory.manifests[REPLICA_SET]
+        if workload.kind is not DEPLOYMENT or exists:
             return []
-        self._replica_sets.add(key)
+        self._with_replica_set.add(workload)
         selector: dict[str, Any] = dict(workload.spec.selector or {})
         revision = {TEMPLATE_HASH: template.revision}
         selector["matchLabels"] = selector.get("matchLabels", {}) | revision

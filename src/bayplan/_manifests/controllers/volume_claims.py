@@ -1,11 +1,13 @@
 """Claims from manifests, as admission and the volume controller would leave them."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import msgspec
 
+from bayplan._errors import InputError
 from bayplan._manifests.reading.decoding import as_stored, decode
 from bayplan._manifests.reading.inventory import Inventory
 from bayplan._manifests.reading.manifest import Key, Manifest
@@ -27,6 +29,18 @@ class VolumeClaims:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
         self._made: dict[Key, Doc] = {}
+        self._taken: set[str] = set()
+        """The volumes that were given to claims here. The inventory still shows them unbound."""
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        before = dict(self._made), set(self._taken)
+        try:
+            yield
+        except InputError:
+            self._made, self._taken = before
+            self.refresh()
+            raise
 
     def refresh(self) -> None:
         """Call this when the inventory's classes or volumes have changed."""
@@ -98,6 +112,7 @@ class VolumeClaims:
             return None
         _, best = min(fitting, key=lambda pair: (len(pair[0].spec.access_modes), pair[0].size))
         del unbound[best.name]
+        self._taken.add(best.name)
         return as_stored(best)
 
     def _provision(self, claim: PersistentVolumeClaim, about: object) -> Doc | None:
@@ -155,7 +170,8 @@ class VolumeClaims:
 
     @cached_property
     def _unbound(self) -> dict[str, tuple[PersistentVolume, Manifest]]:
-        volumes = ((decode(m, VOLUME, self._inventory), m) for m in self._inventory[VOLUME])
+        left = (m for m in self._inventory[VOLUME] if m.name not in self._taken)
+        volumes = ((decode(m, VOLUME, self._inventory), m) for m in left)
         return {m.name: (v, m) for v, m in volumes if v.status.phase in ("Available", "Pending")}
 
 

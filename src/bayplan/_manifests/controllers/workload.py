@@ -24,6 +24,7 @@ from bayplan._objects import (
 )
 from bayplan._objects.meta import Named
 from bayplan._objects.selectors import LabelSelector, compile_selector
+from bayplan._wording import did_you_mean
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Pods = Annotated[int, msgspec.Meta(ge=0, le=MAX_MADE_PODS)]
@@ -130,6 +131,11 @@ class Workload:
         return edited or not self.manifest.dumped
 
     @property
+    def is_dry_run(self) -> bool:
+        """What `--dry-run=server` prints looks like a dump, but was never stored."""
+        return bool(self.metadata.creation_timestamp) and not self.metadata.resource_version
+
+    @property
     def uid(self) -> str:
         stored = (self.running or self).metadata.uid
         return stored or f"{self.namespace}/{self.kind.kind}/{self.name}"
@@ -229,4 +235,5 @@ def find_workload(workloads: dict[str, Workload], name: str, namespace: str) -> 
         return workloads[elsewhere[0]]
     if elsewhere:
         raise InputError(f"{name!r} could mean {' or '.join(sorted(elsewhere))}")
-    raise InputError(f"the input has no {kinds[0].kind} named {short_name!r}")
+    hint = did_you_mean(short_name, [w.name for w in workloads.values() if w.kind is kinds[0]])
+    raise InputError(f"the input has no {kinds[0].kind} named {short_name!r}{hint}")

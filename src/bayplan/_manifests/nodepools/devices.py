@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 
 from bayplan._objects import RESOURCE_SLICE, Doc, Quantity, nanos
+from bayplan._objects.names import is_subdomain
 
 _MOST_PER_SLICE = 128
 
@@ -36,12 +37,16 @@ class _Capacity(_Strict, frozen=True):
 
 
 class PoolDevices(_Strict, frozen=True):
-    """Alike devices. Attributes and capacity are written as in a ResourceSlice."""
+    """Identical devices. Attributes and capacity are written as in a ResourceSlice."""
 
-    driver: Annotated[str, msgspec.Meta(min_length=1)]
+    driver: str
     count: Annotated[int, msgspec.Meta(ge=1, le=_MOST_PER_SLICE)] = 1
     attributes: dict[str, _Attribute] = {}
     capacity: dict[str, _Capacity] = {}
+
+    def __post_init__(self) -> None:
+        if not is_subdomain(self.driver.lower()):
+            raise ValueError(f"driver: {self.driver!r} is not a domain, such as gpu.example.com")
 
 
 def slices_for(node: str, groups: Sequence[PoolDevices]) -> Iterator[Doc]:

@@ -8,7 +8,7 @@ from bayplan._manifests.nodepools.nodepool import NodePool
 from bayplan._manifests.reading.catalog import NODE_POOL
 from bayplan._manifests.reading.inventory import Inventory
 from bayplan._manifests.reading.manifest import Made, error_context
-from bayplan._objects import NODE
+from bayplan._objects import NODE, null_labels
 
 
 class NodeFactory:
@@ -24,6 +24,8 @@ class NodeFactory:
             with error_context(manifest):
                 if manifest.name in self.pools:
                     raise ValueError("is there already; give the new pool another name")
+                if path := next(null_labels(manifest.as_written().get("spec"), "spec."), None):
+                    raise ValueError(f'{path}: has no value: write "" for an empty one')
                 pool = pools[manifest.name] = NodePool.of(manifest.document(), manifest.folder)
                 if (total := total + pool.spec.count) > MAX_POOL_NODES:
                     raise ValueError(f"spec.count: pools may have {MAX_POOL_NODES:,} nodes in all")

@@ -1,5 +1,6 @@
 """The kinds that are read besides the engine's own, and how a document's kind is recognised."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -17,6 +18,7 @@ RUNTIME_CLASS = Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespa
 CLAIM_TEMPLATE = Kind("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
 AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 NODE_POOL = Kind("bayplan/v1", "NodePool", "nodepools", namespaced=False)
+SNAPSHOT = Kind("bayplan/v1", "Snapshot", "snapshots", namespaced=False)
 
 # With the short names that kubectl has for them.
 WORKLOADS: dict[Kind[Any], str] = {
@@ -50,14 +52,36 @@ _SAME_SHAPE = {
     ("resource.k8s.io/v1beta2", "ResourceClaimTemplate"),
     ("resource.k8s.io/v1beta2", "ResourceSlice"),
 }
+# What the API server may send in place of the objects that were asked for.
+_NOT_OBJECTS = {
+    ("v1", "Status"): "the API server's answer to a request that failed, not the objects asked for",
+    ("meta.k8s.io/v1", "Table"): "columns for display; get the objects with -o json or -o yaml",
+    ("meta.k8s.io/v1", "PartialObjectMetadata"): "it has no spec; get the whole objects",
+}
+_OWN_VERSION = re.compile(r"bayplan/v[0-9]+((alpha|beta)[0-9]+)?")
+
+
+def _refuse_other_releases(api_version: str, name: str) -> None:
+    """Ignoring what a later release wrote would give a wrong answer."""
+    ours = NODE_POOL.api_version
+    if api_version == ours:
+        raise ValueError(
+            f"this release of bayplan has no kind {name!r}: use {ours} and {NODE_POOL.kind}, "
+            "or upgrade bayplan"
+        )
+    if _OWN_VERSION.fullmatch(api_version):
+        raise ValueError(
+            f"{name} {api_version} is not known to this release of bayplan, which reads {ours}: "
+            "upgrade bayplan, or correct the apiVersion"
+        )
+    if name in (NODE_POOL.kind, SNAPSHOT.kind) and "bayplan" in api_version.lower():
+        raise ValueError(f"apiVersion {api_version!r} cannot be read: use {ours}")
 
 
 @lru_cache(maxsize=1024)
 def _misspelt(api_version: str, name: str) -> Kind[Any] | None:
     from difflib import get_close_matches
 
-    if api_version == NODE_POOL.api_version:
-        return NODE_POOL
     kinds = {kind.kind: kind for kind in CLUSTER_KINDS if kind.api_version == api_version}
     return next(map(kinds.get, get_close_matches(name[:100], kinds, 1, 0.85)), None)
 
@@ -73,14 +97,20 @@ class Catalog:
         if kind := self._kinds.get((api_version, name)):
             return kind
         if not name:
-            raise ValueError("this is not a Kubernetes object: it has no kind")
+            raise ValueError(
+                "this is not a Kubernetes object: it has no kind. Give manifests, or what "
+                "`kubectl get -o yaml`, `kubectl kustomize` or `helm template` prints"
+            )
+        if stands_for := _NOT_OBJECTS.get((api_version, name)):
+            raise ValueError(f"this is a {name}: {stands_for}")
+        _refuse_other_releases(api_version, name)
         if not (meant := self._by_name.get(name.lower()) or _misspelt(api_version, name)):
             return None
         if (api_version, name) in _SAME_SHAPE:
             return meant
         group = api_version.rpartition("/")[0]
-        if "." in group and group != meant.group:  # such as Karpenter's NodePool, Volcano's Job
-            return None
+        if "." in group.removesuffix(".k8s.io") and group != meant.group:
+            return None  # Another project's kind of that name: Karpenter's NodePool, Volcano's Job.
         raise ValueError(
             f"apiVersion {api_version!r} and kind {name!r} cannot be read: "
             f"use {meant.api_version} and {meant.kind}"

@@ -1,20 +1,33 @@
 """Telling a custom workload, whose pods we cannot make, from an unrelated object."""
 
-from bayplan._objects import dig
+from bayplan._documents import Entry
+from bayplan._objects import Doc, dig
 
 # A quick look for these spares parsing the ConfigMaps and Events of a dump.
 _SIGNS = (b'"containers"', b'"replicas"', b'"instances"', b'"requests"')
+# These install manifests from elsewhere, so they show no sign of pods themselves.
+_INSTALLERS = {
+    ("argoproj.io", "Application"),
+    ("argoproj.io", "ApplicationSet"),
+    ("helm.cattle.io", "HelmChart"),
+    ("helm.toolkit.fluxcd.io", "HelmRelease"),
+    ("kustomize.toolkit.fluxcd.io", "Kustomization"),
+}
 
 
-def may_make_pods(api_version: str, json: bytes) -> bool:
-    group = api_version.rpartition("/")[0]
-    is_custom = "." in group and not group.endswith(".k8s.io")
-    return is_custom and any(sign in json for sign in _SIGNS)
+def may_make_pods(entry: Entry) -> bool:
+    group = _group(entry)
+    if "." not in group or group.endswith(".k8s.io"):
+        return False
+    json = bytes(entry.json)
+    return (group, entry.kind) in _INSTALLERS or any(sign in json for sign in _SIGNS)
 
 
-def makes_pods(spec: object) -> bool:
-    """Whether a custom resource's spec has containers, a replica count or resource requests."""
-    todo = [spec]
+def makes_pods(entry: Entry, document: Doc) -> bool:
+    """Whether a custom resource has containers, a replica count or resource requests."""
+    if (_group(entry), entry.kind) in _INSTALLERS:
+        return True
+    todo = [document.get("spec"), document.get("objects")]  # OpenShift's Template has `objects`.
     while todo:
         value = todo.pop()
         if isinstance(value, list):
@@ -29,3 +42,7 @@ def makes_pods(spec: object) -> bool:
                 return True
             todo += value.values()
     return False
+
+
+def _group(entry: Entry) -> str:
+    return entry.api_version.rpartition("/")[0]

@@ -6,6 +6,7 @@ from typing import Any
 from bayplan._manifests.reading.inventory import Inventory
 from bayplan._manifests.reading.manifest import Key, Made, Manifest, error_context
 from bayplan._objects import (
+    DISRUPTION_BUDGET,
     KINDS,
     NAMESPACE,
     NODE,
@@ -25,7 +26,7 @@ _PATCHED = (NODE, NAMESPACE, VOLUME, VOLUME_CLAIM, RESOURCE_CLAIM)
 
 
 def decode(manifest: Manifest, kind: Kind[Any], inventory: Inventory) -> Any:
-    if manifest.decoded and kind in KINDS and kind is not NAMESPACE:
+    if manifest.decoded and kind in KINDS and kind not in (NAMESPACE, DISRUPTION_BUDGET):
         return manifest.decoded
     with error_context(manifest):
         return kind.convert(as_stored(manifest), kind in inventory.whole)
@@ -54,6 +55,8 @@ def as_stored(manifest: Manifest) -> Doc:
         return merged(document, {"metadata": {"labels": {NAME_LABEL: manifest.name}}})
     if kind is VOLUME and not manifest.dumped:
         return merged({"status": {"phase": "Available"}}, document)
+    if document.get("apiVersion") == "policy/v1beta1" and dig(document, "spec", "selector") == {}:
+        del document["spec"]["selector"]  # There it selects no pod, and in policy/v1 all.
     if kind is REPLICATION_CONTROLLER and not dig(document, "spec", "selector"):
         labels = dig(document, "spec", "template", "metadata", "labels")
         return merged(document, {"spec": {"selector": labels}})

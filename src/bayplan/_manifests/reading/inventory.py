@@ -1,6 +1,5 @@
 """Everything in the input, by kind and name, with manifests applied over dumps."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -8,15 +7,16 @@ from typing import Any, Self
 
 import msgspec
 
-from bayplan._documents import Entry, Source, read_entries
+from bayplan._documents import Entry, Place, Source, read_entries
 from bayplan._errors import InputError
-from bayplan._manifests.reading.catalog import Catalog
+from bayplan._manifests.reading.catalog import SNAPSHOT, Catalog
 from bayplan._manifests.reading.custom_workloads import makes_pods, may_make_pods
 from bayplan._manifests.reading.manifest import Key, Manifest, error_context
-from bayplan._manifests.reading.snapshot_coverage import SNAPSHOT, Coverage, Snapshot
+from bayplan._manifests.reading.snapshot_coverage import Coverage, Snapshot
 from bayplan._manifests.reading.warnings import Warnings
 from bayplan._objects import KINDS, POD, Kind, Pod, as_struct, dig
 from bayplan._objects.meta import Named
+from bayplan._objects.names import is_subdomain
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -42,8 +42,12 @@ class _ObjectName(msgspec.Struct):
 
 _decode_identity = msgspec.json.Decoder(_Identity).decode
 _decode_named = msgspec.json.Decoder(Named).decode
-_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _BAD_NAME = "the API server allows only a-z, 0-9, and within them - and ., in names and namespaces"
+_NOT_BUILT = (
+    "is not built, so its patches, replicas and names are left out: "
+    "pipe `kubectl kustomize FOLDER` to `-f -`"
+)
+_LIVE = "the cluster"
 _DUPLICATE = "is given more than once, and only the last counts"
 
 
@@ -61,20 +65,31 @@ class Inventory:
         self.manifests: defaultdict[Kind[Any], dict[Key, Manifest]] = defaultdict(dict)
         self.custom_workloads: list[tuple[object, bool]] = []
         """Custom resources that seem to make pods, and whether each is dumped."""
-        self.has_cluster = False
+        self._clusters: set[object] = set()
+        """The sources that hold a whole cluster: a live one, or a snapshot."""
         self.coverage: Coverage | None = None
         self._generated = self._count = 0
 
     def __getitem__(self, kind: Kind[Any]) -> Collection[Manifest]:
         return self.manifests[kind].values()
 
+    @property
+    def has_cluster(self) -> bool:
+        return bool(self._clusters)
+
+    def is_in_cluster(self, manifest: Manifest) -> bool:
+        """Whether a live cluster or a snapshot has the object, and so all of its pods too."""
+        return any(
+            m and _source_of(m.place) in self._clusters for m in (manifest, manifest.running)
+        )
+
     def read_cluster(self, objects: Iterable[tuple[str, str, bytes | memoryview]]) -> None:
         """`objects` are the version, kind and JSON of what a live cluster has."""
         for api_version, kind, json in objects:
-            self.has_cluster = True
+            self._clusters.add(_LIVE)
             # A view would keep its whole page of the listing alive.
             kept = json if kind == "Pod" else bytes(json)
-            self._add(Entry(api_version, kind, True, kept, "the cluster"))
+            self._add(Entry(api_version, kind, True, kept, _LIVE))
 
     def read(self, sources: Iterable[Source]) -> None:
         for number, source in enumerate(sources, 1):
@@ -110,7 +125,7 @@ class Inventory:
         if entry.kind == SNAPSHOT.kind and entry.api_version == SNAPSHOT.api_version:
             with error_context(_ObjectName(entry.place, entry.kind)):
                 self.coverage = as_struct(msgspec.json.decode(entry.json), Snapshot).status
-            self.has_cluster = True
+            self._clusters.add(_source_of(entry.place))
             return
         try:
             kind = self.catalog.find(entry.api_version, entry.kind)
@@ -174,7 +189,7 @@ class Inventory:
                 name = f"{metadata.generate_name}{self._generated}"
         namespace = (metadata.namespace or self.namespace) if kind.namespaced else ""
         found = Manifest(kind, namespace, name, entry.json, entry.place, entry.has_uid, self._count)
-        if not (_NAME.fullmatch(name) and _NAME.fullmatch(namespace or name)):
+        if not (is_subdomain(name) and (not namespace or is_subdomain(namespace))):
             self.warnings.add(_BAD_NAME, found)
         return found
 
@@ -193,11 +208,16 @@ class Inventory:
             known[new.key] = new
 
     def _ignore(self, entry: Entry) -> None:
-        if may_make_pods(entry.api_version, bytes(entry.json)):
+        """An object of a kind that is not read, which may all the same stand for pods."""
+        if entry.api_version.startswith("kustomize.config.k8s.io/"):
+            self.warnings.add(_NOT_BUILT, _ObjectName(entry.place, entry.kind))
+        elif may_make_pods(entry):
             with error_context(entry.place):
                 document = msgspec.json.decode(entry.json)
-            if makes_pods(document.get("spec")):
-                name = str(dig(document, "metadata", "name"))
-                self.custom_workloads.append(
-                    (_ObjectName(entry.place, entry.kind, name), entry.has_uid)
-                )
+            if makes_pods(entry, document):
+                name = _ObjectName(entry.place, entry.kind, str(dig(document, "metadata", "name")))
+                self.custom_workloads.append((name, entry.has_uid))
+
+
+def _source_of(place: object) -> object:
+    return place.text if isinstance(place, Place) else place

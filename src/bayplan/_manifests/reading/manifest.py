@@ -42,12 +42,16 @@ class Manifest(msgspec.Struct, eq=False):
         """That of its file. For any other source, the working directory."""
         return Path(self.place.text.source).parent if isinstance(self.place, Place) else Path()
 
+    def as_written(self) -> Doc:
+        with error_context(self):
+            document: Doc = msgspec.json.decode(self.json)
+        return document
+
     def document(self) -> Doc:
         """A fresh copy without nulls, with its name and namespace filled in."""
-        with error_context(self):
-            json = bytes(self.json)
-            document: Doc = msgspec.json.decode(json)
-            if b"null" in json:
+        document = self.as_written()
+        if b"null" in bytes(self.json):
+            with error_context(self):
                 document = without_nulls(document)
         metadata = document.setdefault("metadata", {})
         metadata["name"] = self.name

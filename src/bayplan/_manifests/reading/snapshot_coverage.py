@@ -9,7 +9,6 @@ from typing import Any
 
 from bayplan._objects import Fields, Kind, Pod
 
-SNAPSHOT = Kind("bayplan/v1", "Snapshot", "snapshots", namespaced=False)
 NOT_SERVED = "not served"
 
 _DEVICES = "pods with device claims may be called unschedulable"

@@ -1,0 +1,61 @@
+"""Objects that join an input after it was loaded."""
+
+import pytest
+
+from bayplan._errors import InputError
+from bayplan._manifests import load
+from bayplan._objects import NAMESPACE, NODE, POD, REPLICA_SET, VOLUME, VOLUME_CLAIM
+from tests.manifests.builders import (
+    autoscaler,
+    claim_spec,
+    names,
+    obj,
+    pool,
+    spec,
+    stateful,
+    workload,
+)
+
+EMPTY = {NAMESPACE: {}, NODE: {}, POD: {}}
+
+
+def added(loaded, kind, *objects):
+    return [each for its_kind, each in loaded.add(objects, EMPTY) if its_kind is kind]
+
+
+def volume(name, size):
+    fields = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": size}}
+    return obj("PersistentVolume", name, spec=fields)
+
+
+def claim(name):
+    return obj("PersistentVolumeClaim", name, spec=claim_spec())
+
+
+def test_a_volume_is_not_given_to_a_second_claim():
+    loaded = load([volume("small", "1Gi"), claim("first")])
+    [second] = added(loaded, VOLUME_CLAIM, volume("large", "2Gi"), claim("second"))
+    assert second.spec.volume_name == "large"
+
+
+@pytest.mark.parametrize(
+    ("good", "kind"),
+    [(stateful(), VOLUME_CLAIM), (claim("c"), VOLUME), (workload(), REPLICA_SET), (pool(), NODE)],
+)
+def test_a_failed_addition_leaves_no_trace(good, kind):
+    fresh, failed = (load([volume("only", "1Gi")]) for _ in range(2))
+    with pytest.raises(InputError, match="not a quantity"):
+        failed.add([good, workload("Job", "bad", spec("x"))], EMPTY)
+    assert names(added(failed, kind, good)) == names(added(fresh, kind, good)) != []
+
+
+def test_a_pool_is_not_added_twice():
+    with pytest.raises(InputError, match="NodePool general: is there already"):
+        load([pool()]).add([pool()], EMPTY)
+
+
+def test_added_workloads_are_autoscaled_and_checked():
+    loaded = load([pool(), autoscaler(4)])
+    assert len(added(loaded, POD, workload(tolerations=[]))) == 4
+    [warning] = loaded.warnings
+    assert "spec.tolerations is ignored" in warning
