@@ -14,7 +14,7 @@ def replay(*objects, until=inf, plugins=(), seed=0):
 def told(outcome, *events):
     """Time, event, and the pod's name or else the node's."""
     return [
-        (each.time, each.event, each.pod.removeprefix("default/") or each.node)
+        (each.time, each.event, (each.pod or "").removeprefix("default/") or each.node)
         for each in outcome.events
         if each.event in events
     ]

@@ -7,7 +7,10 @@ import pytest
 import yaml
 
 from bayplan._cli import main
+from bayplan._offline.replay import Replay
+from bayplan._report.replay import replay_figures
 from tests.kubelet.builders import pod, pool
+from tests.replay.helpers import replay
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TASKS = """\
@@ -15,6 +18,13 @@ name,arrival,duration,cpu,memory,gpu,priority,memory_usage
 a,0,1.5h,3,1Gi,,,
 b,90.5,60,1.5,512Mi,1,-1,
 c,2h,10m,500m,1Gi,0,0,0s=1Gi 100s=10Gi
+"""
+BROKEN_PLUGIN = """\
+import bayplan
+
+class Broken(bayplan.Plugin):
+    def score(self, cycle, nodes):
+        return 101
 """
 OPENB_NODES = """\
 sn,cpu_milli,memory_mib,gpu,model
@@ -62,7 +72,7 @@ def test_a_list_of_tasks(run):
     assert times(out, "finished") == [(5400, "a"), (5460, "b")]
     assert times(out, "evicted")[0] == (7280, "c")
     summary = json.loads(out)["summary"]
-    assert (summary["evictions"], summary["abandoned"]) == (7, 1)
+    assert (summary["evicted"], summary["failedJobs"]) == (7, 1)
 
 
 @pytest.mark.parametrize(
@@ -152,6 +162,61 @@ def test_events_never_overwrite_an_input(run):
     assert "one of the inputs" in err
 
 
+def test_events_never_overwrite_a_plugin(run):
+    Path("mine.py").write_text(BROKEN_PLUGIN)
+    status, _, err = run("--events", "mine.py", "--plugin", "mine.py", nodes=[pool()], tasks=TASKS)
+    assert (status, Path("mine.py").read_text()) == (2, BROKEN_PLUGIN)
+    assert "one of the inputs" in err
+
+
+def test_an_events_file_that_cannot_be_written_is_refused_before_the_replay(run, monkeypatch):
+    monkeypatch.setattr(Replay, "run", lambda *_: pytest.fail("the replay began"))
+    status, _, err = run("--events", "absent/events.csv", nodes=[pool()], tasks=TASKS)
+    assert (status, err) == (2, "error: --events absent/events.csv: No such file or directory\n")
+
+
+def test_what_is_not_there_is_null_and_not_zero(run):
+    objects = [pool(), pod("huge", cpu=99)]
+    answer = json.loads(run("-o", "json", cluster=objects)[1])
+    assert answer["summary"]["waits"] is None
+    assert [each["node"] for each in answer["events"]] == [None, None]
+    assert "Waits" not in run(cluster=objects)[1]
+    assert run("-o", "html", cluster=objects)[0] == 1
+
+
+@pytest.mark.parametrize("flags", [[], ["--replay"]])
+def test_compare_tells_a_broken_plugin_from_a_poor_one(run, flags):
+    Path("mine.py").write_text(BROKEN_PLUGIN)
+    objects = [pool(count=2), pod("p")]
+    status, out, _ = run("mine.py", *flags, "-o", "json", command="compare", cluster=objects)
+    (warning,) = json.loads(out)["warnings"]
+    assert status == 1
+    assert warning.startswith("mine.py: 3 scheduling attempts ended in an error")
+    assert 'default/p: running Score plugin "Broken"' in warning
+
+
+def test_waits_that_leave_pods_out_are_not_marked_as_the_best():
+    def merits(*pods):
+        figures = replay_figures(replay(pool(), *pods))
+        return {each.merit for each in figures if each.label.endswith("wait")}
+
+    assert merits(pod("fits")) == {0}
+    assert merits(pod("fits"), pod("huge", cpu=99)) == {None}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "tasks.csv: a CSV file is read only with --replay"),
+        (["--until", "1h"], "--until and --gpu-shares need --replay"),
+        (["--replay", "--reschedule"], "--reschedule does not work with --replay"),
+    ],
+)
+def test_compare_names_the_flag_that_is_amiss(run, flags, message):
+    answer = run("Coscheduling", *flags, command="compare", nodes=[pool()], tasks=TASKS)
+    assert answer == (2, "", f"error: {message}\n")
+
+
 def test_packing_saves_nodes_and_costs_evictions(run, monkeypatch):
     """The documented comparison, to the letter."""
     monkeypatch.chdir(EXAMPLES / "overcommit")
@@ -169,7 +234,6 @@ def test_compare_charts_replays_of_a_table_and_warns_once(run):
     _, page, err = run(*flags, command="compare", nodes=OPENB_NODES, tasks=OPENB_TASKS)
     assert page.count("<polyline") == 8
     assert err.count("warning: 2 tasks ask for a share") == err.count("ask for a share") == 1
-    assert run(*variants, "--until", "1h", command="compare", nodes=[pool()])[0] == 2
 
 
 def test_the_inputs_in_the_manual_load(run):

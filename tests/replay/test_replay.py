@@ -21,7 +21,7 @@ def task(name, arrival, duration, **fields):
 def story(outcome, *events):
     """With pods named by their workload."""
     return [
-        (each.time, each.event, each.pod.partition("/")[2].partition("-")[0], each.node)
+        (each.time, each.event, (each.pod or "").partition("/")[2].partition("-")[0], each.node)
         for each in outcome.events
         if each.event in events
     ]
@@ -51,12 +51,12 @@ def test_a_pod_waits_for_pressure_to_lift():
     )
 
 
-def test_waits_and_utilisation():
+def test_waits_and_utilization():
     tasks = [task(f"t{i}", 0, 100, cpu=4, memory="2Gi") for i in range(4)]
     outcome = replay(pool(), *tasks, until=800)
     summary = outcome.summary
     assert (summary.waits.p50, summary.waits.p90, summary.waits.mean) == (100, 300, 150)
-    assert summary.utilisation == {"cpu": 0.5, "memory": 0.125, "ephemeral-storage": 0}
+    assert summary.utilization == {"cpu": 0.5, "memory": 0.125, "ephemeral-storage": 0}
     assert (summary.finished, summary.peak_nodes_used, summary.mean_nodes_used) == (4, 1, 0.5)
     first, last = outcome.timeline[0], outcome.timeline[-1]
     assert (first.bound, first.pending, first.memory_used) == (1, 3, 2 * GI)
@@ -115,8 +115,8 @@ def test_a_job_runs_to_its_completions():
 def test_a_job_gives_up_and_takes_its_other_pods_along():
     template = pod("j", "0s=0, 10s=2Gi", {"duration": "1h"}, limits={"memory": "1Gi"}, cpu=3)
     outcome = replay(pool(), workload("Job", template, parallelism=2, backoffLimit=2))
-    assert [(time, what) for time, what, _ in told(outcome, "oom-killed", "abandoned")] == [
-        *((5, "oom-killed"), (10, "oom-killed"), (20, "oom-killed"), (20, "abandoned"))
+    assert [(time, what) for time, what, _ in told(outcome, "oom-killed", "job-failed")] == [
+        *((5, "oom-killed"), (10, "oom-killed"), (20, "oom-killed"), (20, "job-failed"))
     ]
     assert (outcome.summary.pods, outcome.summary.pending) == (3, 0)
 
@@ -176,7 +176,7 @@ def test_a_loop_of_rejections_takes_time():
 def test_endless_evictions_end_a_day_after_the_script():
     outcome = replay(pool(), workload("Deployment", pod("leak", "0s=0, 1h=9Gi")))
     assert outcome.summary.seconds == 3600 + DAY
-    assert outcome.summary.evictions == 25
+    assert outcome.summary.evicted == 25
     assert "--until" in outcome.warnings[-1]
 
 
@@ -233,4 +233,18 @@ def test_no_node_is_overbooked_no_pod_is_stranded_and_a_seed_repeats(tasks, fail
         booked[node] += changes[event] * (tasks[int(name[1:])][2] + 1)
         assert booked[node] <= 4
     assert outcome.fits
-    assert outcome.summary.finished + outcome.summary.abandoned == len(tasks)
+    assert outcome.summary.finished + outcome.summary.failed_jobs == len(tasks)
+
+
+def test_a_plugin_can_keep_the_queue_in_order_of_arrival():
+    class FirstComeFirstServed(bayplan.Plugin):
+        def sort_key(self, pod, since):
+            return (pod.metadata.creation_timestamp.timestamp(),)
+
+    tasks = [task(f"t{arrival}", arrival, 1000, cpu=4) for arrival in (0, 10, 200, 290)]
+    outcome = replay(pool(), *tasks, plugins=[FirstComeFirstServed])
+    assert [name for *_, name in told(outcome, "bound")] == ["t0", "t10", "t200", "t290"]
+
+
+def test_an_input_without_pods_says_so():
+    assert replay(pool()).warnings == ("the input has no pods: add workloads, or a CSV of tasks",)

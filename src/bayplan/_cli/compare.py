@@ -1,30 +1,33 @@
 """`bayplan compare`."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from cyclopts import Parameter
 
 from bayplan._errors import InputError
 
-from .options import DEFAULTS, Offline, warn
-from .replay import TIME, UNTIMED, Timing
+from .options import DEFAULTS, Offline, PathText, warn
+from .replay import REPLAY_DEFAULTS, REPLAY_GROUP, ReplayOptions
 
 if TYPE_CHECKING:
     from bayplan._config import Configuration
     from bayplan._offline.compare import Comparison
     from bayplan._offline.scene import Scene
+    from bayplan._report.compare import Figures
     from bayplan._report.page import Markup
+
+T = TypeVar("T")
+Configurations = dict[str, "Configuration"]
 
 _BASE = "default"
 
 
 def compare(
-    *variants: str,
+    *variants: PathText,
     reschedule: Annotated[bool, Parameter(negative="", show_default=False)] = False,
-    replay: Annotated[bool, Parameter(negative="", show_default=False, group=TIME)] = False,
-    timing: Timing = UNTIMED,
+    replay: Annotated[bool, Parameter(negative="", show_default=False, group=REPLAY_GROUP)] = False,
+    replay_options: ReplayOptions = REPLAY_DEFAULTS,
     options: Offline = DEFAULTS,
 ) -> int:
     """Play several configurations or plugins on the same input, side by side.
@@ -39,67 +42,79 @@ def compare(
     replay
         Play the input over time, as `bayplan replay` does.
     """
-    from bayplan._offline.compare import compare as side_by_side
-    from bayplan._offline.packing import simulated
-
+    if replay and reschedule:
+        raise InputError("--reschedule does not work with --replay")
+    if not replay and replay_options != REPLAY_DEFAULTS:
+        raise InputError("--until and --gpu-shares need --replay")
     configurations = _configurations(variants, options)
-    if reschedule if replay else timing != UNTIMED:
-        raise InputError("--until and --gpu-shares need --replay, and --reschedule excludes it")
-    play: Callable[[Scene], Any]
     if replay:
-        scene, play = timing.load(options, *configurations.values())
+        fits = _compare_replays(configurations, options, replay_options)
     else:
-        scene = options.load(*configurations.values())
-        play = partial(simulated, reschedule=reschedule)
-    plans: list[Markup] = []
-    if options.output == "html" and not replay:
-        play = _drawing(play, iter(configurations), plans)
-    said = list(scene.warnings)
-    answer: Comparison[Any] = side_by_side(scene, configurations, play)
-    warn(answer.warnings, said=said)
-    if options.output == "json":
-        from bayplan._report.as_json import print_json
-
-        print_json(answer)
-    elif replay:
-        _print_replays(answer, options.output)
-    else:
-        from bayplan._report import compare as report
-
-        if options.output == "html":
-            report.print_html(answer, report.packing_figures, *plans)
-        else:
-            report.print_text(answer, report.packing_figures)
-    return int(not all(variant.result.fits for variant in answer.variants))
+        fits = _compare_packing(configurations, options, reschedule)
+    return int(not fits)
 
 
-def _drawing(
-    play: Callable[["Scene"], Any], names: Iterator[str], plans: list["Markup"]
-) -> Callable[["Scene"], Any]:
-    """Each variant's bay plan is drawn before its scene is let go."""
+def _compare_packing(configurations: Configurations, options: Offline, reschedule: bool) -> bool:
+    from bayplan._offline.packing import Packing, measure_packing
+    from bayplan._offline.replay.traces import is_csv
+    from bayplan._report.compare import packing_figures
     from bayplan._report.page.plan import bay_plan
 
-    def play_and_draw(scene: "Scene") -> Any:
-        result = play(scene)
-        plans.append(bay_plan(scene, f"Bay plan: {next(names)}"))
-        return result
+    if table := next(filter(is_csv, options.filename), None):
+        raise InputError(f"{table}: a CSV file is read only with --replay")
+    plans: list[Markup] = []
 
-    return play_and_draw
+    def play(name: str, scene: "Scene") -> Packing:
+        packing = measure_packing(scene, reschedule=reschedule)
+        if options.output == "html":  # Now, because the scenes are not kept.
+            plans.append(bay_plan(scene, f"Bay plan: {name}"))
+        return packing
+
+    comparison = _play_all(options.load(*configurations.values()), configurations, play)
+    _print(comparison, packing_figures, plans, options.output)
+    return all(variant.result.fits for variant in comparison.variants)
 
 
-def _print_replays(answer: "Comparison[Any]", output: str) -> None:
-    from bayplan._report.compare import print_html, print_text
-    from bayplan._report.page.replay import rival_charts
+def _compare_replays(
+    configurations: Configurations, options: Offline, replay_options: ReplayOptions
+) -> bool:
+    from bayplan._report.page.replay import comparison_charts
     from bayplan._report.replay import replay_figures
 
-    if output == "html":
-        charts = rival_charts({variant.name: variant.result for variant in answer.variants})
-        print_html(answer, replay_figures, charts)
+    first, play = replay_options.load(options, *configurations.values())
+    comparison = _play_all(first, configurations, lambda _, scene: play(scene))
+    results = {variant.name: variant.result for variant in comparison.variants}
+    charts = [comparison_charts(results)] if options.output == "html" else []
+    _print(comparison, replay_figures, charts, options.output)
+    return all(result.fits for result in results.values())
+
+
+def _play_all(
+    scene: "Scene", configurations: Configurations, play: Callable[[str, "Scene"], T]
+) -> "Comparison[T]":
+    from bayplan._offline.compare import play_variants
+
+    said = list(scene.warnings)
+    comparison = play_variants(scene, configurations, play)
+    warn(comparison.warnings, said=said)
+    return comparison
+
+
+def _print(
+    comparison: "Comparison[T]", figures: "Figures[T]", sections: list["Markup"], output: str
+) -> None:
+    from bayplan._report.as_json import print_json
+    from bayplan._report.compare import print_html, print_text
+
+    if output == "json":
+        print_json(comparison)
+    elif output == "html":
+        print_html(comparison, figures, *sections)
     else:
-        print_text(answer, replay_figures)
+        print_text(comparison, figures)
 
 
-def _configurations(variants: Sequence[str], options: Offline) -> dict[str, "Configuration"]:
+def _configurations(variants: Sequence[str], options: Offline) -> Configurations:
     from bayplan._config import load_configuration
 
     names = [_BASE, *variants] if len(variants) == 1 else variants
@@ -118,5 +133,5 @@ def _configurations(variants: Sequence[str], options: Offline) -> dict[str, "Con
 
 
 def _is_configuration(part: str) -> bool:
-    is_path = "/" in part and not part.endswith(".py")
+    is_path = "/" in part and not (part.endswith(".py") or ".py:" in part)
     return is_path or part.endswith((".yaml", ".yml", ".json"))

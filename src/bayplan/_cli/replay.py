@@ -1,39 +1,39 @@
 """`bayplan replay`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
 from cyclopts import Group, Parameter
 
 from bayplan._errors import InputError
 
-from .options import DEFAULTS, Offline, warn
+from .options import DEFAULTS, Offline, PathText, warn
 
 if TYPE_CHECKING:
     from bayplan._config import Configuration
-    from bayplan._offline.replay import Outcome
+    from bayplan._offline.replay import ReplayResult
     from bayplan._offline.scene import Scene
 
-TIME = Group("Replay", sort_key=0)
-Play = Callable[["Scene"], "Outcome"]
+REPLAY_GROUP = Group("Replay", sort_key=0)
+Play = Callable[["Scene"], "ReplayResult"]
 
 
 @Parameter(name="*", negative="", show_default=False)
 @dataclass(frozen=True, kw_only=True)
-class Timing:
-    until: Annotated[str | None, Parameter(group=TIME)] = None
+class ReplayOptions:
+    until: Annotated[str | None, Parameter(metavar="TIME", group=REPLAY_GROUP)] = None
     """When to stop, as in 36h or 7d. By default, when nothing more is to happen."""
-    gpu_shares: Annotated[str | None, Parameter(group=TIME)] = None
+    gpu_shares: Annotated[str | None, Parameter(metavar="RESOURCE", group=REPLAY_GROUP)] = None
     """Count a CSV's GPUs in thousandths of this resource, for a plugin that handles shares."""
 
     def load(self, options: Offline, *configurations: "Configuration") -> tuple["Scene", Play]:
-        """As `options.load`, with CSV files too, and what replays that scene or one like it."""
+        """As `options.load`, with CSV files too. Also gives the function that replays a scene."""
         from bayplan._kubelet.durations import parse_seconds
-        from bayplan._offline.replay import Replay
-        from bayplan._offline.replay.traces import Traces
+        from bayplan._offline.replay import Replay, Traces
 
         try:
             until = inf if self.until is None else parse_seconds(self.until)
@@ -41,51 +41,72 @@ class Timing:
             raise InputError(f"--until: {error}") from None
         traces = Traces(options.filename, self.gpu_shares)
 
-        def play(scene: "Scene") -> "Outcome":
+        def play(scene: "Scene") -> "ReplayResult":
             scene.warnings += traces.warnings
             return Replay(scene).run(until)
 
         return replace(options, filename=tuple(traces.sources)).load(*configurations), play
 
 
-UNTIMED = Timing()
+REPLAY_DEFAULTS = ReplayOptions()
 
 
 def replay(
     *,
-    timing: Timing = UNTIMED,
-    events: Annotated[str | None, Parameter(group=TIME)] = None,
+    replay_options: ReplayOptions = REPLAY_DEFAULTS,
+    events: Annotated[PathText | None, Parameter(metavar="FILE", group=REPLAY_GROUP)] = None,
     options: Offline = DEFAULTS,
 ) -> int:
     """Play manifests or a CSV of tasks over time, with kubelets that evict and nodes that fail.
+
+    -f also takes a CSV file with the columns name, arrival, duration, cpu and memory.
 
     Parameters
     ----------
     events
         Write every event to this CSV file.
     """
-    from bayplan._report.replay import print_replay, write_events
+    from bayplan._report.replay import print_replay
+    from bayplan._report.replay_events import write_events
 
-    if events is not None and _same_file(events, options.filename):
-        raise InputError(f"--events {events}: this is one of the inputs")
-    scene, play = timing.load(options)
-    said = list(scene.warnings)
-    outcome = play(scene)
-    warn(outcome.warnings, said=said)
+    scene, play = replay_options.load(options)
     if events is not None:
-        write_events(outcome.events, events)
+        _check_events_file(events, options)
+    said = list(scene.warnings)
+    result = play(scene)
+    warn(result.warnings, said=said)
+    if events is not None:
+        with _open_events_file(events, "w") as file:
+            write_events(result.events, file)
     if options.output == "json":
         from bayplan._report.as_json import print_json
 
-        print_json(outcome)
+        print_json(result)
     elif options.output == "html":
         from bayplan._report.page.replay import print_replay_page
 
-        print_replay_page(outcome)
+        print_replay_page(result)
     else:
-        print_replay(outcome)
-    return int(not outcome.fits)
+        print_replay(result)
+    return int(not result.fits)
 
 
-def _same_file(path: str, others: tuple[str, ...]) -> bool:
-    return Path(path).resolve() in {Path(other).resolve() for other in others}
+def _check_events_file(path: str, options: Offline) -> None:
+    """Before the replay, which may take long."""
+    inputs = filter(None, (*options.filename, *options.plugin, options.config, options.kubeconfig))
+    if Path(path).resolve() in {Path(each).resolve() for each in inputs}:
+        raise InputError(f"--events {path}: this is one of the inputs")
+    if path == "-":
+        raise InputError("--events takes a file; for standard output, -o json has the events too")
+    if not Path(path).is_fifo():  # Closing a named pipe would end its reader.
+        with _open_events_file(path, "a"):
+            pass
+
+
+@contextmanager
+def _open_events_file(path: str, mode: Literal["a", "w"]) -> Iterator[TextIO]:
+    try:
+        with Path(path).open(mode, encoding="utf-8", newline="") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"--events {path}: {error.strerror}") from None

@@ -21,18 +21,19 @@ class Comparison(Record, Generic[T], frozen=True):
     warnings: tuple[str, ...]
 
 
-def compare(
-    scene: Scene, configurations: Mapping[str, Configuration], play: Callable[[Scene], T]
+def play_variants(
+    scene: Scene, configurations: Mapping[str, Configuration], play: Callable[[str, Scene], T]
 ) -> Comparison[T]:
     """`scene` is of the first configuration, and was loaded with the others as rivals.
 
     `play` runs a scene to its end and measures it. It may add to the scene's warnings.
+    A warning that not every variant has begins with the variant's name.
     """
     variants: list[Variant[T]] = []
     warned = {}
     for name, configuration in configurations.items():
         scene = scene.again(configuration) if variants else scene
-        variants.append(Variant(name, play(scene)))
+        variants.append(Variant(name, play(name, scene)))
         warned[name] = dict.fromkeys(scene.warnings)
     warnings = (
         text if all(text in others for others in warned.values()) else f"{name}: {text}"

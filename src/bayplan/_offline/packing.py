@@ -1,7 +1,7 @@
 """How well a simulation has packed and spread its pods."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from math import inf
 from statistics import fmean
 
@@ -11,9 +11,10 @@ from bayplan._cluster import Mask, Node
 from bayplan._manifests import Made
 from bayplan._objects import POD, Pod
 
+from .engine import Engine
 from .journal import pending_pods
 from .layout import stays_with_node, zone_of
-from .results import Record
+from .results import Record, Result
 from .scene import Scene
 
 
@@ -25,7 +26,7 @@ class Packing(Record, frozen=True):
     nodes: int
     nodes_used: int
     """Those with a pod that is not a daemon."""
-    utilisation: Mapping[str, float]
+    utilization: Mapping[str, float]
     """The requested share of the used nodes."""
     stranded: Mapping[str, int]
     """What is free on used nodes that lack the room for any of the pods that ask for it."""
@@ -34,23 +35,17 @@ class Packing(Record, frozen=True):
     largest_zone_share: float | None
 
 
-def simulated(scene: Scene, *, reschedule: bool = False) -> Packing:
+def measure_packing(scene: Scene, *, reschedule: bool = False) -> Packing:
+    """Runs the simulation, and adds to the scene's warnings."""
     if reschedule:
-        _unbind_all(scene)
-    result = scene.run()
-    if not result.pods:
-        scene.warnings.append(
-            "no pod needs a node, so the results cannot differ: add workloads, or --reschedule"
-        )
-    engine = scene.engine
-    if unserved := {p.spec.scheduler_name for p in pending_pods(engine)} - {
-        *engine.scheduler.profiles
-    }:
-        scene.warnings.append(f"no profile serves schedulerName {', '.join(sorted(unserved))}")
+        _replace_running_pods(scene)
+    result, engine = scene.run(), scene.engine
+    scene.warnings += _warnings(engine, result)
     nodes = list(engine.scheduler.cluster.nodes)
     pods = [pod for pod in engine.api.objects[POD].values() if not stays_with_node(pod)]
-    hosts = {pod.node_name for pod in pods}
-    used = [node for node in nodes if node.name in hosts]
+    in_use = {pod.node_name for pod in pods}
+    used = [node for node in nodes if node.name in in_use]
+    # Each distinct set of requests.
     shapes = {tuple(sorted(demand.asked.items())) for demand in {pod.demand for pod in pods}}
     others = sorted({name for shape in shapes for name, _ in shape} - {"cpu", "memory"})
     resources = ["cpu", "memory", *others]
@@ -58,9 +53,9 @@ def simulated(scene: Scene, *, reschedule: bool = False) -> Packing:
     for pod in pods:
         if (owner := pod.metadata.controller) and pod.node_name and not pod.terminating:
             workloads[pod.namespace, owner.kind, owner.name].append(pod.node_name)
-    replicated = [homes for homes in workloads.values() if len(homes) > 1]
+    replicated = [placed for placed in workloads.values() if len(placed) > 1]
     zones = {node.name: zone_of(node.labels) for node in nodes}
-    by_zone = [[zones.get(home, "") for home in homes] for homes in replicated]
+    by_zone = [[zones.get(name, "") for name in placed] for placed in replicated]
     summary = result.summary
     return Packing(
         result.fits,
@@ -69,14 +64,23 @@ def simulated(scene: Scene, *, reschedule: bool = False) -> Packing:
         summary.preempted,
         summary.nodes,
         len(used),
-        {name: _utilisation(used, name) for name in resources},
+        {name: _utilization(used, name) for name in resources},
         _stranded(used, resources, map(dict, shapes)),
         _largest_share(replicated),
         _largest_share(by_zone if any(zones.values()) else []),
     )
 
 
-def _unbind_all(scene: Scene) -> None:
+def _warnings(engine: Engine, result: Result) -> Iterator[str]:
+    if not result.pods:
+        yield "no pod needs a node, so the results cannot differ: add workloads, or --reschedule"
+    asked_for = {pod.spec.scheduler_name for pod in pending_pods(engine)}
+    if unserved := asked_for - engine.scheduler.profiles.keys():
+        yield f"no profile serves schedulerName {', '.join(sorted(unserved))}"
+    yield from engine.fault_warnings()
+
+
+def _replace_running_pods(scene: Scene) -> None:
     """Every pod that a controller would replace is replaced, oldest first."""
 
     def age(pod: Pod) -> float:
@@ -91,14 +95,14 @@ def _unbind_all(scene: Scene) -> None:
             if (
                 movable
                 and pod.spec.scheduler_name in served
-                and (new := scene.engine.replacement(pod))
+                and (new := scene.input.replacement(pod))
             ):
                 api.remove(POD, pod)
                 made += new
         scene.put(made)
 
 
-def _utilisation(nodes: Collection[Node], resource: str) -> float:
+def _utilization(nodes: Collection[Node], resource: str) -> float:
     size = sum(node.allocatable(resource) for node in nodes)
     return round(sum(node.requested(resource) for node in nodes) / size, 4) if size else 0.0
 

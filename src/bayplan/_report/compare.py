@@ -28,7 +28,7 @@ def packing_figures(result: Packing) -> Iterator[Figure]:
     yield Figure("pods left Pending", f"{result.unschedulable:,}", -result.unschedulable)
     yield Figure("pods preempted", f"{result.preempted:,}", -result.preempted)
     yield Figure("nodes used", f"{result.nodes_used:,} of {result.nodes:,}", -result.nodes_used)
-    for name, share in result.utilisation.items():
+    for name, share in result.utilization.items():
         yield Figure(f"{name} requested of used nodes", f"{share:.1%}", round(share, 3))
     for name, size in result.stranded.items():
         yield Figure(f"{name} stranded", spelt(name, size), -size)

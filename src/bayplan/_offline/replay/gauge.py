@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from bayplan._kubelet.curve import Curve
+from bayplan._kubelet import Curve
 
 
 class Gauge:
@@ -15,7 +15,8 @@ class Gauge:
         self.level = 0
         self._since = 0.0
         self._peak = 0
-        self._pieces = array("d")  # from, to, first value, last value
+        self._pieces = array("d")
+        """Straight pieces, four numbers each: start, end, first value, last value."""
 
     @property
     def peak(self) -> int:

@@ -15,7 +15,7 @@ PodEvent = Literal[
     "rejected",
     "oom-killed",
     "lost",
-    "abandoned",
+    "job-failed",
 ]
 NodeEvent = Literal["joined", "failed", "unreachable", "recovered", "pressure", "pressure-cleared"]
 
@@ -23,8 +23,8 @@ NodeEvent = Literal["joined", "failed", "unreachable", "recovered", "pressure", 
 class Event(Record, frozen=True):
     time: float
     event: PodEvent | NodeEvent
-    pod: str
-    node: str
+    pod: str | None
+    node: str | None
     message: str
 
 
@@ -60,18 +60,19 @@ class Summary(Record, frozen=True):
     """All that arrived, replacements too."""
     finished: int
     pending: int
-    preemptions: int
-    evictions: int
-    rejections: int
-    oom_kills: int
+    preempted: int
+    evicted: int
+    rejected: int
+    oom_killed: int
     lost: int
-    abandoned: int
-    waits: Waits
-    utilisation: Mapping[str, float]
+    failed_jobs: int
+    waits: Waits | None
+    """None if the scheduler placed no pod."""
+    utilization: Mapping[str, float]
     """Requested over allocatable, over the whole time."""
 
 
-class Outcome(Record, frozen=True):
+class ReplayResult(Record, frozen=True):
     summary: Summary
     pending: tuple[Placement, ...]
     timeline: tuple[Sample, ...]

@@ -1,4 +1,4 @@
-"""CSV files of tasks and nodes, turned into manifests. Files that load today must load for ever."""
+"""CSV files of tasks and nodes, turned into manifests. Their layouts are a public format."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,7 +15,7 @@ from bayplan._objects import HOSTNAME, REQUIRED, Doc, amount
 from bayplan._objects.quantity import is_extended
 from bayplan._wording import counted, some
 
-from .table import GROUPED, Row, Table
+from .csv_table import GROUPED, Row, Table
 
 GPU = "nvidia.com/gpu"
 GPU_MODEL = "nvidia.com/gpu.product"
@@ -46,10 +46,10 @@ class Traces:
             )
 
     def _source(self, path: str) -> Doc | str:
-        if _is_table(path):
+        if is_csv(path):
             return self._read(path)
-        with suppress(OSError):  # Most are no folders.
-            if tables := sorted(p.name for p in Path(path).iterdir() if _is_table(p.name)):
+        with suppress(OSError):  # It need not be a folder.
+            if tables := sorted(p.name for p in Path(path).iterdir() if is_csv(p.name)):
                 self.warnings.append(f"{path}: name each CSV file with -f; {some(tables)} not read")
         return path
 
@@ -143,7 +143,7 @@ _LAYOUTS = (
 )
 
 
-def _is_table(path: str) -> bool:
+def is_csv(path: str) -> bool:
     return path.lower().removesuffix(".gz").endswith(_SUFFIXES)
 
 

@@ -3,45 +3,48 @@
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 
-from bayplan._offline.replay import Outcome
+from bayplan._offline.replay import ReplayResult
 from bayplan._offline.replay.results import Sample
 
-from ..replay import headline, incidents, resources_asked, share, span
+from ..replay import duration_text, headline, incidents, resources_asked, share
 from .chart import Points, line_chart
 from .document import print_page
 from .markup import Markup, figures, section, table, tag
 
 _MOST_ROWS = 2000
-_HARM = ("evicted", "preempted", "oom-killed", "rejected", "lost")
+_DISRUPTIONS = ("evicted", "preempted", "oom-killed", "rejected", "lost")
 
 
-def print_replay_page(outcome: Outcome) -> None:
-    summary, notable = outcome.summary, incidents(outcome)
+def print_replay_page(result: ReplayResult) -> None:
+    summary, notable = result.summary, incidents(result)
     numbers: dict[str, str | float] = {
-        "median wait": span(summary.waits.p50),
-        "p99 wait": span(summary.waits.p99),
-        "nodes in use, on average": summary.mean_nodes_used,
+        "median wait": duration_text(summary.waits.p50) if summary.waits else "-",
+        "p99 wait": duration_text(summary.waits.p99) if summary.waits else "-",
+        "nodes in use, on average": round(summary.mean_nodes_used, 1),
         "nodes in use, at most": summary.peak_nodes_used,
-        "evictions": summary.evictions,
-        "preemptions": summary.preemptions,
+        "evictions": summary.evicted,
+        "preemptions": summary.preempted,
     }
-    events = [(span(e.time, exact=True), e.event, e.pod, e.node, e.message) for e in notable]
-    pending = [(f"{pod.namespace}/{pod.name}", pod.message) for pod in outcome.pending]
+    events = [
+        (duration_text(e.time, exact=True), e.event, e.pod or "", e.node or "", e.message)
+        for e in notable
+    ]
+    pending = [(f"{pod.namespace}/{pod.name}", pod.message) for pod in result.pending]
     sections = [
         section(headline(summary), figures(numbers)),
-        section("Over time", _charts(outcome)),
+        section("Over time", _charts(result)),
         _listing("Incidents", [">at", "what", "pod", "node", ""], events),
         _listing("Pending at the end", ["pod", "why"], pending),
     ]
-    print_page("replay", sections, outcome.warnings)
+    print_page("replay", sections, result.warnings)
 
 
-def rival_charts(outcomes: Mapping[str, Outcome]) -> Markup:
+def comparison_charts(results: Mapping[str, ReplayResult]) -> Markup:
     """One line for each of several replays of the same input."""
-    end = max(each.summary.seconds for each in outcomes.values())
+    end = max(each.summary.seconds for each in results.values())
 
-    def chart(title: str, points: Callable[[Outcome], Points]) -> Markup:
-        return _chart(title, {name: points(each) for name, each in outcomes.items()}, end)
+    def chart(title: str, points: Callable[[ReplayResult], Points]) -> Markup:
+        return _chart(title, {name: points(each) for name, each in results.items()}, end)
 
     return section(
         "Over time",
@@ -52,23 +55,25 @@ def rival_charts(outcomes: Mapping[str, Outcome]) -> Markup:
     )
 
 
-def _charts(outcome: Outcome) -> list[Markup]:
+def _charts(result: ReplayResult) -> list[Markup]:
     def steps(value: Callable[[Sample], float]) -> Points:
-        return _steps(outcome, value)
+        return _steps(result, value)
 
     def requested(resource: str) -> Points:
         return steps(lambda sample: 100 * share([sample], resource))
 
-    shares = {name: requested(name) for name in resources_asked(outcome)}
+    shares = {f"{name} requested": requested(name) for name in resources_asked(result)}
     shares["memory used"] = steps(lambda sample: 100 * share([sample], "memory", used=True))
-    happened = {each.event for each in outcome.events}
+    happened = {each.event for each in result.events}
     charts: dict[str, Mapping[str, Points]] = {
-        "Percent requested": shares,
+        "Percent of allocatable": shares,
         "Nodes": {"working": steps(lambda s: s.nodes), "in use": steps(lambda s: s.nodes_used)},
         "Pods": {"bound": steps(lambda s: s.bound), "pending": steps(lambda s: s.pending)},
-        "Pods stopped so far": {how: _so_far(outcome, how) for how in _HARM if how in happened},
+        "Pods stopped so far": {
+            how: _so_far(result, how) for how in _DISRUPTIONS if how in happened
+        },
     }
-    end = outcome.summary.seconds
+    end = result.summary.seconds
     return [_chart(title, series, end) for title, series in charts.items() if series]
 
 
@@ -80,19 +85,19 @@ def _chart(title: str, series: Mapping[str, Points], end: float) -> Markup:
     return line_chart(title, scaled, x_text=lambda x: f"{x:g}{unit}")
 
 
-def _steps(outcome: Outcome, value: Callable[[Sample], float]) -> Points:
-    ends = [*(sample.time for sample in outcome.timeline[1:]), outcome.summary.seconds]
-    slices = zip(outcome.timeline, ends, strict=True)
+def _steps(result: ReplayResult, value: Callable[[Sample], float]) -> Points:
+    ends = [*(sample.time for sample in result.timeline[1:]), result.summary.seconds]
+    slices = zip(result.timeline, ends, strict=True)
     return [(time, value(sample)) for sample, end in slices for time in (sample.time, end)]
 
 
-def _so_far(outcome: Outcome, event: str) -> Points:
-    times = [each.time for each in outcome.events if each.event == event]
-    return _steps(outcome, lambda sample: bisect_right(times, sample.time + _width(outcome)))
+def _so_far(result: ReplayResult, event: str) -> Points:
+    times = [each.time for each in result.events if each.event == event]
+    return _steps(result, lambda sample: bisect_right(times, sample.time + _width(result)))
 
 
-def _width(outcome: Outcome) -> float:
-    return outcome.summary.seconds / len(outcome.timeline) + 0.001  # times are rounded
+def _width(result: ReplayResult) -> float:
+    return result.summary.seconds / len(result.timeline) + 0.001  # Times are rounded.
 
 
 def _listing(title: str, headings: list[str], rows: Sequence[Sequence[str]]) -> Markup | None:

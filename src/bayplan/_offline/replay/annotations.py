@@ -1,4 +1,4 @@
-"""Reads and checks the scripts of a whole input, before any time is spent replaying it."""
+"""Reads and checks the annotations of a whole input, before any time is spent replaying it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -37,8 +37,8 @@ def node_scripts(
         yield node, plain[size], script
 
 
-def review_workloads(loaded: Input) -> list[str]:
-    """Warnings. A script where it would have no effect is an error."""
+def check_workloads(loaded: Input) -> list[str]:
+    """Gives warnings, and refuses an annotation in a place where it would have no effect."""
     for workload in loaded.workloads.values():
         if key := next(filter(is_scripted, workload.metadata.annotations), None):
             raise InputError(

@@ -8,17 +8,23 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bayplan._kubelet import Kubelet, KubeletEvent, Machine, NodeScript, PodScript
-from bayplan._kubelet.admission import PRESSURE_TAINTS
-from bayplan._kubelet.pod_run import PodRun
+from bayplan._kubelet import (
+    PRESSURE_TAINTS,
+    Kubelet,
+    KubeletEvent,
+    Machine,
+    NodeScript,
+    PodRun,
+    PodScript,
+)
 from bayplan._objects import NODE, POD, NodeObject, Pod, Taint
 
 from ..engine import START, Engine
-from .agenda import Agenda, Appointment
-from .logbook import Logbook
+from .recorder import Recorder
 from .results import PodEvent
+from .timers import Timer, Timers
 
-NOTICE_SECONDS = 50.0
+_NODE_MONITOR_GRACE_PERIOD = 50.0
 """How long kube-controller-manager lets a node stay silent."""
 
 _UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -26,70 +32,69 @@ _NO_EXECUTE = Taint(_UNREACHABLE, "NoExecute")
 _OUTAGE_TAINTS = (Taint(_UNREACHABLE, "NoSchedule"), _NO_EXECUTE)
 
 
-class Surroundings(NamedTuple):
+class NodeContext(NamedTuple):
     engine: Engine
-    agenda: Agenda
-    logbook: Logbook
+    timers: Timers
+    recorder: Recorder
     started: Callable[[Pod, PodScript], None]
     end_pod: Callable[[PodEvent, Pod, str], None]
     """Records how a pod ended, deletes it and tells its controller."""
 
 
-class Host:
+class ReplayNode:
     def __init__(
-        self, node: NodeObject, machine: Machine, script: NodeScript, surroundings: Surroundings
+        self, node: NodeObject, machine: Machine, script: NodeScript, context: NodeContext
     ) -> None:
         self.node, self.script, self._machine = node, script, machine
-        self._engine, self._agenda, self._logbook, self._started, self._end_pod = surroundings
+        self._engine, self._timers, self._recorder, self._started, self._end_pod = context
         self.kubelet: Kubelet | None = None
         """None while the node is down."""
         self._pods: dict[str, tuple[Pod, PodScript]] = {}
         self._running_since: dict[PodRun, float] = {}
         self._unreachable = False
-        self._wake: Appointment | None = None
+        self._timer: Timer | None = None
 
     def join(self) -> None:
         """Start the kubelet, and set the rest of the node's script going."""
         if self.script.arrival:
-            self._logbook.of_node("joined", self.node.name)
+            self._recorder.node_event("joined", self.node.name)
             self._engine.api.put(NODE, self.node)
         self._boot()
-        self._agenda.at(START + self.script.failure, self._fail)
-        self._agenda.at(START + self.script.recovery, self._recover)
+        self._timers.at(START + self.script.failure, self._fail)
+        self._timers.at(START + self.script.recovery, self._recover)
 
-    def receive(self, pod: Pod, script: PodScript) -> None:
+    def pod_bound(self, pod: Pod, script: PodScript) -> None:
         self._pods[pod.uid] = pod, script
         if self.kubelet is not None:
             self._catch_up()
             self._admit(self.kubelet, pod, script)
-            self._set_alarm()
+            self._reset_timer()
         elif self._unreachable:
-            self._start_countdown(pod)
+            self._plan_taint_eviction(pod)
 
-    def release(self, pod: Pod) -> None:
-        """The pod has been deleted."""
+    def pod_deleted(self, pod: Pod) -> None:
         self._pods.pop(pod.uid, None)
         if self.kubelet is not None and pod.uid in self.kubelet.runs:
             self._catch_up()
             self._stopped(self.kubelet.stop(pod.uid))
-            self._set_alarm()
+            self._reset_timer()
 
     @property
-    def still_after(self) -> float:
+    def usage_steady_at(self) -> float:
         """When the usage of the pods that run here stops changing."""
-        spells = self._running_since.items()
-        return max((since + run.script.span for run, since in spells), default=START)
+        runs = self._running_since.items()
+        return max((since + run.script.span for run, since in runs), default=START)
 
     def close(self) -> None:
         for run, since in self._running_since.items():
-            self._logbook.using_memory(run.script.usage["memory"], since)
+            self._recorder.memory_still_used(run.script.usage["memory"], since)
 
-    # While it works
+    # While the node is up
 
     def _boot(self) -> Kubelet:
         self.kubelet = Kubelet(self._machine, self._engine.time)
-        self._logbook.node_working(self.node, True)
-        self._set_alarm()
+        self._recorder.node_working(self.node, True)
+        self._reset_timer()
         return self.kubelet
 
     def _admit(self, kubelet: Kubelet, pod: Pod, script: PodScript) -> None:
@@ -104,69 +109,74 @@ class Host:
         self._running_since[kubelet.start(pod, script)] = self._engine.time
         return self._started(pod, script)
 
-    def _set_alarm(self) -> None:
-        if self._wake is not None:
-            self._wake.cancel()
-        self._wake = self._agenda.at(self.kubelet.due if self.kubelet else inf, self._on_alarm)
+    def _reset_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = self._timers.at(self.kubelet.due if self.kubelet else inf, self._on_timer)
 
-    def _on_alarm(self) -> None:
+    def _on_timer(self) -> None:
         self._catch_up()
-        self._set_alarm()
+        self._reset_timer()
 
     def _catch_up(self) -> None:
-        for news in self.kubelet.advance(self._engine.time) if self.kubelet else ():
-            if news.run is not None:
-                self._hear_of_pod(news, news.run)
-            elif news.what == "pressure" or news.what == "pressure-cleared":
-                self._logbook.of_node(news.what, self.node.name, news.reason)
+        for event in self.kubelet.advance(self._engine.time) if self.kubelet else ():
+            if event.run is not None:
+                self._on_pod_event(event, event.run)
+            elif event.what == "pressure" or event.what == "pressure-cleared":
+                self._recorder.node_event(event.what, self.node.name, event.reason)
                 self._update_taints()
 
-    def _hear_of_pod(self, news: KubeletEvent, run: PodRun) -> None:
-        if news.what == "restarted":
-            self._running_since[run] = news.at
+    def _on_pod_event(self, event: KubeletEvent, run: PodRun) -> None:
+        if event.what == "restarted":
+            self._running_since[run] = event.at
             return
         self._stopped(run)
-        if news.what == "finished" or news.what == "evicted":
-            self._end_pod(news.what, run.pod, news.message.strip())
+        if event.what == "finished" or event.what == "evicted":
+            self._end_pod(event.what, run.pod, event.message.strip())
         elif run.pod.spec.restart_policy == "Never":
             self._end_pod("oom-killed", run.pod, "it went over its memory limit")
         else:
-            self._logbook.of_pod("oom-killed", run.pod, "it went over its memory limit; restarting")
+            self._recorder.pod_event(
+                "oom-killed", run.pod, "it went over its memory limit; restarting"
+            )
 
     def _stopped(self, run: PodRun | None) -> None:
         if run is not None and (since := self._running_since.pop(run, None)) is not None:
-            self._logbook.used_memory(run.script.usage["memory"], since)
+            self._recorder.memory_used(run.script.usage["memory"], since)
 
     def _update_taints(self) -> None:
         pressures = self.kubelet.conditions if self.kubelet else []
-        added = [*(PRESSURE_TAINTS[c] for c in pressures), *_OUTAGE_TAINTS * self._unreachable]
+        added = [
+            *(PRESSURE_TAINTS[c] for c in pressures),
+            *(_OUTAGE_TAINTS if self._unreachable else ()),
+        ]
         taints = tuple(dict.fromkeys([*self.node.taints, *added]))
         self._engine.api.put(NODE, replace(self.node, taints=taints))
 
-    # When it does not
+    # Failure and recovery
 
     def _fail(self) -> None:
         self._catch_up()
-        self._logbook.of_node("failed", self.node.name)
-        self._logbook.node_working(self.node, False)
+        self._recorder.node_event("failed", self.node.name)
+        self._recorder.node_working(self.node, False)
         for run in list(self._running_since):
             self._stopped(run)
         self.kubelet = None
-        self._set_alarm()
-        if self.script.recovery > self.script.failure + NOTICE_SECONDS:
-            self._agenda.at(self._engine.time + NOTICE_SECONDS, self._be_missed)
+        self._reset_timer()
+        if self.script.recovery > self.script.failure + _NODE_MONITOR_GRACE_PERIOD:
+            self._timers.at(self._engine.time + _NODE_MONITOR_GRACE_PERIOD, self._mark_unreachable)
 
-    def _be_missed(self) -> None:
+    def _mark_unreachable(self) -> None:
         self._unreachable = True
-        self._logbook.of_node("unreachable", self.node.name)
+        self._recorder.node_event("unreachable", self.node.name)
         self._update_taints()
         for pod, _ in self._pods.values():
-            self._start_countdown(pod)
+            self._plan_taint_eviction(pod)
 
-    def _start_countdown(self, pod: Pod) -> None:
-        lost = self._engine.time + _patience(pod)
+    def _plan_taint_eviction(self, pod: Pod) -> None:
+        lost = self._engine.time + _toleration_seconds(pod)
         if lost < START + self.script.recovery:
-            self._agenda.at(lost, partial(self._lose, pod))
+            self._timers.at(lost, partial(self._lose, pod))
 
     def _lose(self, pod: Pod) -> None:
         if pod.uid in self._pods:
@@ -174,15 +184,15 @@ class Host:
 
     def _recover(self) -> None:
         self._unreachable = False
-        self._logbook.of_node("recovered", self.node.name)
+        self._recorder.node_event("recovered", self.node.name)
         kubelet = self._boot()
         self._update_taints()
         for pod, script in list(self._pods.values()):
             self._admit(kubelet, pod, script)
-        self._set_alarm()
+        self._reset_timer()
 
 
-def _patience(pod: Pod) -> float:
+def _toleration_seconds(pod: Pod) -> float:
     """How long the pod stays on a node that is unreachable."""
     given = [t.toleration_seconds for t in pod.spec.tolerations if t.tolerates(_NO_EXECUTE)]
     return min((max(s, 0) for s in given if s is not None), default=inf) if given else 0

@@ -1,31 +1,32 @@
-"""Writes down what happens in a replay, and makes an `Outcome` of it."""
+"""Writes down what happens in a replay, and makes a `ReplayResult` of it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from bayplan._kubelet.curve import Curve
+from bayplan._kubelet import Curve
 from bayplan._objects import NodeObject, Pod
-from bayplan._offline.layout import stays_with_node
 
 from ..engine import START, Engine
+from ..layout import stays_with_node
 from ..results import Placement
 from .gauge import Gauge
-from .results import Event, NodeEvent, Outcome, PodEvent, Sample, Summary, Waits
+from .results import Event, NodeEvent, PodEvent, ReplayResult, Sample, Summary, Waits
 
 SLICES = 120
 
 
-class Logbook:
+class Recorder:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self.events: list[Event] = []
+        self._events: list[Event] = []
         self._arrivals: dict[str, float] = {}
         """Of the pods that wait, by uid."""
+        self._failed_before: set[str] = set()
         self._waits: list[float] = []
-        self._tenants = Counter[str]()
-        """By node, without daemons: they alone would not keep a node in use."""
+        self._pods_on = Counter[str]()
+        """The count on each node, without daemons: they alone would not keep a node in use."""
         self._nodes, self._nodes_used, self._bound, self._pending = (Gauge() for _ in range(4))
         self._memory_used = Gauge()
         self._allocatable = defaultdict[str, Gauge](Gauge)
@@ -35,11 +36,18 @@ class Logbook:
     def _time(self) -> float:
         return self._engine.time - START
 
-    def of_pod(self, event: PodEvent, pod: Pod, message: str = "") -> None:
-        self.events.append(Event(round(self._time, 3), event, pod.key, pod.node_name, message))
+    def pod_event(self, event: PodEvent, pod: Pod, message: str = "") -> None:
+        node = pod.node_name or None
+        self._events.append(Event(round(self._time, 3), event, pod.key, node, message))
 
-    def of_node(self, event: NodeEvent, name: str, message: str = "") -> None:
-        self.events.append(Event(round(self._time, 3), event, "", name, message))
+    def node_event(self, event: NodeEvent, name: str, message: str = "") -> None:
+        self._events.append(Event(round(self._time, 3), event, None, name, message))
+
+    def unschedulable(self, pod: Pod, message: str) -> None:
+        """Only a pod's first failure is an event."""
+        if pod.uid not in self._failed_before:
+            self._failed_before.add(pod.uid)
+            self.pod_event("unschedulable", pod, message)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and new and old.node_name == new.node_name:
@@ -50,6 +58,7 @@ class Logbook:
             self._count(new, 1)
         if old and not old.node_name:
             arrival = self._arrivals.pop(old.uid)
+            self._failed_before.discard(old.uid)
             if new:
                 self._waits.append(self._time - arrival)
         elif new and not new.node_name:
@@ -62,16 +71,18 @@ class Logbook:
             if size and resource != "pods":
                 self._allocatable[resource].change(self._time, sign * size)
 
-    def used_memory(self, curve: Curve, since: float) -> None:
+    def memory_used(self, curve: Curve, since: float) -> None:
         self._memory_used.add_curve(curve, since - START, self._time)
 
-    def using_memory(self, curve: Curve, since: float) -> None:
-        """As `used_memory`, for a pod that is still running at the end."""
-        self.used_memory(curve, since)
+    def memory_still_used(self, curve: Curve, since: float) -> None:
+        """As `memory_used`, for a pod that is still running at the end."""
+        self.memory_used(curve, since)
         self._memory_used.change(self._time, round(curve.at(self._engine.time - since)))
 
-    def outcome(self, nodes: int, pending: Sequence[Placement], warnings: Iterable[str]) -> Outcome:
-        timeline, counts = self._timeline(), Counter(each.event for each in self.events)
+    def result(
+        self, nodes: int, pending: Sequence[Placement], warnings: Iterable[str]
+    ) -> ReplayResult:
+        timeline, counts = self._timeline(), Counter(each.event for each in self._events)
         summary = Summary(
             seconds=round(self._time, 3),
             nodes=nodes,
@@ -80,16 +91,16 @@ class Logbook:
             pods=counts["arrived"],
             finished=counts["finished"],
             pending=len(pending),
-            preemptions=counts["preempted"],
-            evictions=counts["evicted"],
-            rejections=counts["rejected"],
-            oom_kills=counts["oom-killed"],
+            preempted=counts["preempted"],
+            evicted=counts["evicted"],
+            rejected=counts["rejected"],
+            oom_killed=counts["oom-killed"],
             lost=counts["lost"],
-            abandoned=counts["abandoned"],
+            failed_jobs=counts["job-failed"],
             waits=_percentiles(self._waits),
-            utilisation=_utilisation(timeline),
+            utilization=_utilization(timeline),
         )
-        return Outcome(summary, tuple(pending), timeline, tuple(self.events), tuple(warnings))
+        return ReplayResult(summary, tuple(pending), timeline, tuple(self._events), tuple(warnings))
 
     def _count(self, pod: Pod, sign: int) -> None:
         time = self._time
@@ -99,8 +110,8 @@ class Logbook:
         for resource, size in pod.requests.items():
             self._requested[resource].change(time, sign * size)
         if not stays_with_node(pod):
-            before = self._tenants[pod.node_name]
-            self._tenants[pod.node_name] += sign
+            before = self._pods_on[pod.node_name]
+            self._pods_on[pod.node_name] += sign
             self._nodes_used.change(time, bool(before + sign) - bool(before))
         return None
 
@@ -129,14 +140,16 @@ def _slice(series: Mapping[str, list[float]], index: int) -> dict[str, int]:
     return {name: round(means[index]) for name, means in series.items()}
 
 
-def _percentiles(waits: Sequence[float]) -> Waits:
+def _percentiles(waits: Sequence[float]) -> Waits | None:
     """By nearest rank, so each is a wait that some pod really had."""
-    values = np.array(waits or [0.0])
+    if not waits:
+        return None
+    values = np.array(waits)
     ranked = np.percentile(values, [50, 90, 99, 100], method="inverted_cdf")
     return Waits(*(round(float(value), 3) for value in (values.mean(), *ranked)))
 
 
-def _utilisation(timeline: Sequence[Sample]) -> dict[str, float]:
+def _utilization(timeline: Sequence[Sample]) -> dict[str, float]:
     return {
         name: round(sum(each.requested[name] for each in timeline) / total, 6)
         for name in timeline[0].allocatable

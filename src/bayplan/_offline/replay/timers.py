@@ -1,4 +1,4 @@
-"""What is to happen, and when."""
+"""Actions that are to run at a virtual time."""
 
 from collections.abc import Callable
 from heapq import heappop, heappush
@@ -6,7 +6,7 @@ from itertools import count
 from math import inf
 
 
-class Appointment:
+class Timer:
     __slots__ = ("action",)
 
     def __init__(self, action: Callable[[], None]) -> None:
@@ -16,18 +16,21 @@ class Appointment:
         self.action = None
 
 
-class Agenda:
-    """Appointments at the same time are kept in the order that they were made."""
+class Timers:
+    """Timers of the same time run in the order that they were set.
+
+    The standard `sched` would do, but it takes linear time to cancel, and nodes cancel often.
+    """
 
     def __init__(self) -> None:
-        self._heap: list[tuple[float, int, Appointment]] = []
-        self._tickets = count()
+        self._heap: list[tuple[float, int, Timer]] = []
+        self._sequence = count()
 
-    def at(self, time: float, action: Callable[[], None]) -> Appointment:
-        appointment = Appointment(action)
+    def at(self, time: float, action: Callable[[], None]) -> Timer:
+        timer = Timer(action)
         if time < inf:
-            heappush(self._heap, (time, next(self._tickets), appointment))
-        return appointment
+            heappush(self._heap, (time, next(self._sequence), timer))
+        return timer
 
     @property
     def due(self) -> float:
@@ -36,8 +39,8 @@ class Agenda:
             heappop(heap)
         return heap[0][0] if heap else inf
 
-    def keep(self, now: float) -> None:
-        """Do all that is due, and all that this makes due."""
+    def run_due(self, now: float) -> None:
+        """Run all that is due, and all that this makes due."""
         while self._heap and self._heap[0][0] <= now:
             if (action := heappop(self._heap)[2].action) is not None:
                 action()

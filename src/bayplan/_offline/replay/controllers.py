@@ -11,34 +11,35 @@ from .results import PodEvent
 BACKOFF_LIMIT = 6
 _JOB_BACKOFF = 10, 600
 _DAEMON_BACKOFF = 1, 900
+"""The first and the longest delay, in seconds."""
 
 
-class Succession(NamedTuple):
+class Reaction(NamedTuple):
     made: Made
     delay: float = 0
-    gave_up: bool = False
+    job_failed: bool = False
 
 
-class Owners:
+class Controllers:
     def __init__(self, loaded: Input) -> None:
         self._input = loaded
         self._failures = Counter[str]()
         self._completions_begun = Counter[Workload]()
 
-    def succeed(self, pod: Pod, end: PodEvent, generation: int) -> Succession:
+    def pod_ended(self, pod: Pod, end: PodEvent, generation: int) -> Reaction:
         """`generation` counts the pods that have failed in this one's place before it."""
         owner = pod.metadata.controller
         if end == "finished":
-            return Succession(self._next_completion(pod))
+            return Reaction(self._next_completion(pod))
         if owner is not None and owner.kind == "Job":
             self._failures[owner.uid] += 1
             if (failures := self._failures[owner.uid]) > self._backoff_limit(pod):
-                return Succession([], gave_up=True)
-            return Succession(self._input.replacement(pod), _doubled(_JOB_BACKOFF, failures - 1))
+                return Reaction([], job_failed=True)
+            return Reaction(self._input.replacement(pod), _doubled(_JOB_BACKOFF, failures - 1))
         # A ReplicaSet has no backoff, but a loop of rejections must take some time.
         slowed = end == "rejected" or (owner is not None and owner.kind == "DaemonSet")
         delay = _doubled(_DAEMON_BACKOFF, generation) if slowed else 0
-        return Succession(self._input.replacement(pod), delay)
+        return Reaction(self._input.replacement(pod), delay)
 
     def _job(self, pod: Pod) -> Workload | None:
         workload = self._input.workload_of(pod)
