@@ -39,11 +39,11 @@ def printed_args(document, name, index=0):
 
 
 class Verdict(NamedTuple):
-    lineups: list  # for each profile: the names at each point, and the scorers' weights
+    enabled: list  # for each profile: the names at each point, and the scorers' weights
     written: dict  # from --write-config-to
 
 
-def lineups(configuration):
+def enabled_plugins(configuration):
     return [(dict(spec.points), dict(spec.weights)) for spec in configuration.profiles]
 
 
@@ -62,10 +62,12 @@ def kube_scheduler(document):
         if done.returncode:
             return None
         logged = [json.loads(line) for line in done.stderr.splitlines() if '"PreEnqueue"' in line]
-        return Verdict([_lineup(line["Plugins"]) for line in logged], read_documents(written)[0])
+        return Verdict(
+            [_logged_plugins(line["Plugins"]) for line in logged], read_documents(written)[0]
+        )
 
 
-def _lineup(logged):
+def _logged_plugins(logged):
     enabled = {point: logged[point[0].upper() + point[1:]]["Enabled"] or [] for point in POINTS}
     points = {point: tuple(entry["Name"] for entry in enabled[point]) for point in POINTS}
     return points, {entry["Name"]: entry["Weight"] for entry in enabled["score"]}

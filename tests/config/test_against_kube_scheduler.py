@@ -9,7 +9,7 @@ from bayplan._config.defaults import DEFAULT_PLUGINS
 from bayplan._errors import InputError
 from bayplan._framework import POINTS
 from tests.config.cases import ACCEPTED, REFUSED
-from tests.config.helpers import kube_scheduler, lineups, off, profile
+from tests.config.helpers import enabled_plugins, kube_scheduler, off, profile
 
 pytestmark = pytest.mark.usefixtures("kubernetes_binaries")
 
@@ -30,11 +30,11 @@ def meaning(value, key=""):
 
 def assert_same(document, real):
     ours = load_configuration(document)
-    assert lineups(ours) == real.lineups
+    assert enabled_plugins(ours) == real.enabled
     printed = ours.document()
-    assert lineups(load_configuration(printed)) == real.lineups
+    assert enabled_plugins(load_configuration(printed)) == real.enabled
     again = kube_scheduler(printed)
-    assert again.lineups == real.lineups
+    assert again.enabled == real.enabled
     return ours, again
 
 

@@ -5,9 +5,9 @@ from bayplan._errors import InputError
 from tests.config.cases import FIT, REQUIRED, ZONE
 from tests.config.helpers import (
     GROUP,
+    enabled_plugins,
     file,
     kube_scheduler,
-    lineups,
     off,
     on,
     printed_args,
@@ -107,7 +107,7 @@ def test_retired_settings_are_dropped_with_a_warning():
 
 def test_successors_keep_their_own_place_and_weight():
     configuration = convert(RETIRED)
-    assert lineups(configuration) == lineups(load_configuration())
+    assert enabled_plugins(configuration) == enabled_plugins(load_configuration())
     assert "SelectorSpread was removed" in configuration.warnings[0]
 
 
@@ -138,4 +138,4 @@ def test_a_refusal_names_the_cause(document, cause):
 @pytest.mark.parametrize("document", [file("v1beta1"), PACKING, RATIO, LABELS, SETTINGS, RETIRED])
 def test_kube_scheduler_runs_the_conversion(document):
     configuration = convert(document)
-    assert kube_scheduler(configuration.document()).lineups == lineups(configuration)
+    assert kube_scheduler(configuration.document()).enabled == enabled_plugins(configuration)

@@ -6,7 +6,7 @@ import pytest
 
 from bayplan._config import load_configuration
 from bayplan._documents import parse_documents
-from tests.config.helpers import file, kube_scheduler, lineups
+from tests.config.helpers import enabled_plugins, file, kube_scheduler
 from tests.config.test_policy import CUSTOM, policy
 
 
@@ -56,4 +56,6 @@ def test_it_warns_of_plugins_that_kube_scheduler_lacks():
 @pytest.mark.parametrize("given", [file(), file("v1beta1"), CUSTOM])
 def test_kube_scheduler_accepts_the_output(given):
     printed = bayplan_config("-", stdin=given).stdout
-    assert kube_scheduler(printed).lineups == lineups(load_configuration(given, convert=True))
+    assert kube_scheduler(printed).enabled == enabled_plugins(
+        load_configuration(given, convert=True)
+    )

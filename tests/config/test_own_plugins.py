@@ -121,6 +121,22 @@ def test_a_sorter_replaces_priority_sort_and_a_binder_goes_first():
     assert spec.points["bind"] == ("Binder", "DefaultBinder")
 
 
+def test_one_class_of_a_file_can_be_picked_and_the_file_runs_once(write):
+    path = write("two.py", SCORER + SCORER.replace("Cheap", "Dear"))
+    assert {"Cheap", "Dear"} & set(spec_of(None, f"{path}:Dear").plugins) == {"Dear"}
+    both = spec_of(None, f"{path}:Dear", path)
+    assert both.points["score"][-2:] == ("Dear", "Cheap")
+    with pytest.raises(InputError, match="has no plugin class Free; it has Cheap, Dear"):
+        spec_of(None, f"{path}:Free")
+
+
+def test_args_under_a_misspelt_name_are_refused_rather_than_left_at_their_defaults():
+    with pytest.raises(InputError, match=r"no plugin 'load' \(did you mean Load\?\)"):
+        spec_of(profile(args={"load": {"maxLoad": 5}}), Load)
+    unrelated = load_configuration(profile(args={"Other": {}}), plugins=[Load])
+    assert "'Other' is not enabled" in unrelated.warnings[0]
+
+
 def test_two_sorters_are_named():
     with pytest.raises(InputError, match="there are Oldest and Other"):
         spec_of(None, Oldest, type("Other", (Oldest,), {}))

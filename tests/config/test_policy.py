@@ -7,7 +7,7 @@ from bayplan._config import load_configuration
 from bayplan._config.policy import PREDICATES, PRIORITIES
 from bayplan._errors import InputError
 from tests.config.cases import FIT, PREFERRED, REQUIRED
-from tests.config.helpers import file, kube_scheduler, lineups, on, printed_args, profile
+from tests.config.helpers import enabled_plugins, file, kube_scheduler, on, printed_args, profile
 
 SHAPE = [{"utilization": 0, "score": 0}, {"utilization": 100, "score": 10}]
 RESOURCES = [{"name": "example.com/gpu", "weight": 5}]
@@ -186,4 +186,4 @@ def every_name():
 @pytest.mark.parametrize("document", [{"kind": "Policy"}, policy(), CUSTOM, every_name()])
 def test_kube_scheduler_runs_the_translation(document):
     configuration = load_configuration(policy=document)
-    assert kube_scheduler(configuration.document()).lineups == lineups(configuration)
+    assert kube_scheduler(configuration.document()).enabled == enabled_plugins(configuration)

@@ -31,13 +31,17 @@ def test_an_index_on_tolerations_follows_a_running_pod_that_gains_one():
     ("ask", "kept"),
     [
         (lambda nodes, key: nodes.has_label(key), lambda cluster: cluster._codes),
-        (lambda nodes, key: nodes.free(key), lambda cluster: cluster._ledgers),
+        (lambda nodes, key: nodes.free(key), lambda cluster: cluster._resources),
         (
             lambda nodes, key: nodes.count(PodSelector.of({key: "x"})),
             lambda cluster: cluster.indexes._by_label,
         ),
+        (
+            lambda nodes, key: nodes.holding(lambda pod: pod.labels, key),
+            lambda cluster: cluster.indexes._holding,
+        ),
     ],
-    ids=["node labels", "resources", "pod labels"],
+    ids=["node labels", "resources", "pod labels", "indexes"],
 )
 def test_names_that_each_job_makes_up_are_not_kept_for_ever(ask, kept):
     cluster, nodes = cluster_of(node("n"), pod("a", labels={"app": "web"}, nodeName="n"))

@@ -134,7 +134,7 @@ def opinion(rig, probe):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_invariants_hold_through_random_events_and_failures(seed, caplog, monkeypatch):
-    monkeypatch.setattr(wakeups, "_ASKED_ONE_BY_ONE", seed % 3)
+    monkeypatch.setattr(wakeups, "_MOST_UNINDEXED", seed % 3)
     rng, reserved = Random(seed), set()
     rig = (Lingering if seed % 2 else Rig)(plugins=[flaky(rng, reserved)], seed=seed)
     scheduler = rig.scheduler

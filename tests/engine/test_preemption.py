@@ -144,3 +144,10 @@ def test_a_preemptor_is_not_tried_again_until_its_victims_are_seen_to_leave():
     rig.lagging = True
     rig.run().scheduler.put(POD, pod("high", 4, {"edited": "yes"}, priority=9, uid="u"))
     assert (rig.run().state("high"), rig.evicted) == ("gated", ["a1", "a2"])
+
+
+def test_a_nomination_is_withdrawn_when_the_cluster_has_no_nodes():
+    document = pod_document("p") | {"status": {"nominatedNodeName": "gone"}}
+    rig = Rig(POD.convert(document)).run()
+    assert rig.failures[0].nomination.node is None
+    assert not rig.scheduler.nominations.by_uid

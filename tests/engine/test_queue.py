@@ -179,7 +179,7 @@ WAKE_UPS = {
 @pytest.mark.parametrize("name", WAKE_UPS)
 def test_a_waiting_pod_wakes_on_what_helps_and_on_nothing_else(name, indexed, monkeypatch):
     if indexed:
-        monkeypatch.setattr(wakeups, "_ASKED_ONE_BY_ONE", 0)
+        monkeypatch.setattr(wakeups, "_MOST_UNINDEXED", 0)
     cluster, waiting, helps, useless = WAKE_UPS[name]
     rig = Rig(*cluster, waiting).run()
     assert rig.state("p") == "unschedulable"
@@ -258,12 +258,3 @@ def test_a_pod_spread_by_default_wakes_when_its_service_goes():
     assert rig.run().state("p") == "unschedulable"
     rig.scheduler.delete(SERVICE, service)
     assert rig.run().where("p") == "a"
-
-
-def test_waiting_for_a_change_within_a_cycle_is_an_error_and_no_hang():
-    class Waits(Plugin):
-        async def post_filter(self, cycle, verdict):
-            await self.handle.until(lambda: False, 1)
-
-    rig = Rig(node("n"), pod("p", 99), plugins=[Waits]).run()
-    assert "would wait for ever" in rig.failures[0].message

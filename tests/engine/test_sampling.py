@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from bayplan._framework import Plugin
+from bayplan._framework import Only, Plugin
 from bayplan._objects import ZONE
 from bayplan._scheduler.sampling import sample_size
 from tests.engine.rig import Rig, configuration, node, pod
@@ -35,6 +35,22 @@ def test_each_search_starts_where_the_last_one_stopped():
     first, second, third = scored([node(str(i)) for i in range(250)], 3, 10)
     assert (first, second) == (list(range(100)), list(range(100, 200)))
     assert third == [*range(200, 250), *range(50)]
+
+
+def test_a_pod_that_pre_filter_ties_to_some_nodes_moves_the_start_by_that_many():
+    seen = []
+
+    class Ties(Plugin):
+        def pre_filter(self, cycle, nodes):
+            return Only(["7", "8", "9"]) if cycle.pod.name == "tied" else None
+
+        def score(self, cycle, nodes):
+            seen.append(int(nodes[0].name))
+            return 0
+
+    nodes = [node(str(i)) for i in range(250)]
+    Rig(*nodes, pod("tied"), pod("free"), plugins=[Ties]).run()
+    assert seen == [7, 3]
 
 
 def test_nodes_that_do_not_fit_are_passed_over_and_not_counted():

@@ -20,6 +20,7 @@ from bayplan import (
     Wait,
 )
 from bayplan.testing import Sandbox, nodes, pod
+from tests.engine import rig
 
 ASYNC = ("post_filter", "pre_bind", "post_bind")
 GOOD_ANSWERS = {"score": 0, "score_node": 0, "sort_key": (0,)}
@@ -194,6 +195,9 @@ def test_an_index_that_fails_on_some_pod_fails_its_reader_until_that_pod_is_gone
     ("body", "message"),
     [
         ({"score": lambda self, nodes: 0}, r"must take \(self, cycle, nodes\)"),
+        ({"score": lambda self, pod, nodes: 0}, "The pod is cycle.pod"),
+        ({"score": lambda self, cycle, node: 0}, "write filter_node or score_node"),
+        ({"__init__": lambda self, args: None}, "declare Args and read self.args"),
         ({"wakes_on": [POD]}, "wakes_on must be a dict"),
         ({"wakes_on": {"Pod": Change.ANY}}, "wakes_on must be a dict"),
         ({"wake_on": {POD: Change.ANY}}, "Rename it to wakes_on"),
@@ -219,3 +223,18 @@ def test_a_slow_plugin_is_named_once(seconds, warnings, monkeypatch, caplog):
     with caplog.at_level(logging.WARNING):
         Simulation(nodes(2), [pod(f"p{i}") for i in range(100)], plugins=[Books, Slow]).run()
     assert [line.split(":")[0] for line in caplog.messages] == warnings * ["plugin Slow is slow"]
+
+
+def test_a_traceback_is_repeated_each_minute_but_not_on_the_virtual_clock(caplog):
+    class Broken(Plugin):
+        def filter(self, cycle, nodes):
+            raise KeyError("oops")
+
+    rig.Rig(rig.node("n"), rig.pod("p"), plugins=[Broken]).run(seconds=150)
+    assert len(caplog.records) == 3
+    caplog.clear()
+    sim = Simulation(nodes(1), plugins=[Broken])
+    for name in "abc":
+        sim.add(pod(name))
+        sim.advance(600)
+    assert len(caplog.records) == 1

@@ -15,8 +15,9 @@ A = TypeVar("A", bound=NDArray[Any])
 _NAMES_KEPT = 256
 
 
-def make_room(by_name: dict[Any, Any]) -> None:
-    """Pods can name any label or resource. What was built for the oldest name can be built anew."""
+def evict_oldest(by_name: dict[Any, Any]) -> None:
+    """Call this before adding to a cache. Pods can name any label or resource, so caches by name
+    need a bound. What is evicted is built again if it is asked for."""
     if len(by_name) >= _NAMES_KEPT:
         del by_name[next(iter(by_name))]
 

@@ -15,36 +15,40 @@ if TYPE_CHECKING:
 
 Args = tuple[Hashable, ...]
 
-LIMIT = 1024
-# A rule is cheaper to run on a view this many times smaller than the cluster than to keep.
-_SMALL = 16
-# Beyond this many changed nodes, whole columns are quicker than one node at a time.
-_PATCHED = 24
-_NEVER: tuple[int, Any, Any] = (-_PATCHED - 1, None, None)
-# A view this many times smaller is worth picking every input for, rather than the one result.
-_NARROW = 3
+_COLUMNS_KEPT = 1024
+# For a view under 1/16 of the cluster, a new rule is run on the view and its answer is not kept.
+_SMALL_VIEW = 16
+# For a view under 1/3 of the cluster, running a rule on the view beats running it on all nodes
+# and picking from the result.
+_NARROW_VIEW = 3
+# With more changed nodes than this, redoing a whole column beats patching it node by node.
+_MOST_PATCHES = 24
+_NEVER: tuple[int, Any, Any] = (-_MOST_PATCHES - 1, None, None)
 
 
-def recall(view: Nodes, rule: Callable[..., A], args: Args) -> A:
+def remember(view: Nodes, rule: Callable[..., A], args: Args) -> A:
+    """For a rule that reads only the node objects."""
     cluster = view._cluster
     kept = cluster.derived.get((rule, args))
     if kept is not None and kept[0] == cluster.node_changes.version:
         return kept[1] if view._rows is None else view.pick(kept[1])  # type: ignore[return-value]
-    if not cluster.reuse or (kept is None and _SMALL * len(view) < len(cluster.nodes)):
+    if not cluster.reuse or (kept is None and _SMALL_VIEW * len(view) < len(cluster.nodes)):
         return rule(view.actual, *args)
     return view.pick(column(view, rule, args))
 
 
 def reuse(view: Nodes, rule: Callable[..., A], for_one: Callable[..., float], args: Args) -> A:
+    """For a rule that reads the nodes' pods too, so that every placement changes one entry."""
     cluster, key = view._cluster, (rule, args)
     log, reused, nodes = cluster.any_changes, cluster.reused, cluster.nodes
     version, values, shown = reused.pop(key, _NEVER)
-    if not cluster.reuse or log.version - version > _PATCHED:
-        # Only noted for now: columns that nobody asks for again would crowd the CPU's cache.
-        if len(reused) >= 2 * _PATCHED:
+    if not cluster.reuse or log.version - version > _MOST_PATCHES:
+        # Note the question but keep no column until it is asked again soon. Columns for pods
+        # that have no replicas would only crowd the CPU's cache.
+        if len(reused) >= 2 * _MOST_PATCHES:
             del reused[next(iter(reused))]
         reused[key] = log.version, None, None
-        if _NARROW * len(view) < len(nodes):
+        if _NARROW_VIEW * len(view) < len(nodes):
             return rule(view, *args)
         return view.pick(rule(view.all, *args))
     if values is None:
@@ -77,8 +81,8 @@ def column(view: Nodes, rule: Callable[..., A], args: Args) -> A:
             if patch.dtype != values.dtype:
                 values = values.astype(np.result_type(values, patch))
             values[some._rows] = patch
-    if kept is None and len(cluster.derived) >= LIMIT:
-        for oldest in list(islice(cluster.derived, LIMIT // 4)):
+    if kept is None and len(cluster.derived) >= _COLUMNS_KEPT:
+        for oldest in list(islice(cluster.derived, _COLUMNS_KEPT // 4)):
             del cluster.derived[oldest]
     # Moved to the end, so that columns in use outlive those of pods long gone.
     cluster.derived.pop(key, None)

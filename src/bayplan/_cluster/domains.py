@@ -21,6 +21,7 @@ class Domains:
     def __init__(
         self, nodes: Nodes, codes: Rows, distinct: int, among: Mask | None, unlabelled: bool
     ) -> None:
+        """`codes` has each node's value as one of `distinct` codes, where 0 is for no label."""
         self._nodes, self._codes, self._among = nodes, codes, among
         self._present = np.zeros(distinct, np.bool_)
         self._present[codes if among is None else codes[among]] = True
@@ -57,6 +58,7 @@ class Domains:
 
     @cached_property
     def _counts_in(self) -> Rows:
+        """As `_lies_in`, but a node outside `among` adds to no domain's sum."""
         if self._among is None:
             return self._lies_in
         return np.where(self._among, self._lies_in, self._count)

@@ -11,28 +11,26 @@ from bayplan._objects import AffinityTerm, Labels, Pod, PodSelector
 from bayplan._objects.demand import DEFAULTED
 
 from .columns import A, Ints, Mask, Rows, read_only
+from .delta import PodDelta
 from .indexes import KeysOf, affinity_terms
 from .node import Node
 from .nodes import K, Nodes
 from .state import Cluster
-from .supposition import Supposition
 
 
 class Hypothesis(Nodes):
-    __slots__ = ("_changes",)
+    __slots__ = ("_deltas",)
     hypothetical = True
 
-    def __init__(
-        self, cluster: Cluster, rows: Rows | None, changes: tuple[Supposition, ...]
-    ) -> None:
-        self._cluster, self._rows, self._changes = cluster, rows, changes
+    def __init__(self, cluster: Cluster, rows: Rows | None, deltas: tuple[PodDelta, ...]) -> None:
+        self._cluster, self._rows, self._deltas = cluster, rows, deltas
 
     def __iter__(self) -> Iterator[Node]:
         changed: dict[int, dict[str, Pod]] = {}
         nodes = self._cluster.nodes
         rows = list(range(len(nodes))) if self._rows is None else self._rows.tolist()
-        for change in self._changes:
-            pods, signs = change.pods, change.signs
+        for delta in self._deltas:
+            pods, signs = delta.pods, delta.signs
             here = np.isin(pods._rows, rows) & (signs != 0)
             some = pods.take(here)
             for pod, row, sign in zip(some, some._rows.tolist(), signs[here], strict=True):
@@ -53,25 +51,25 @@ class Hypothesis(Nodes):
         return Nodes(self._cluster, self._rows)
 
     def take(self, which: Mask | Rows) -> Nodes:
-        return Hypothesis(self._cluster, self._narrowed(which), self._changes)
+        return Hypothesis(self._cluster, self._narrowed(which), self._deltas)
 
     def requested(self, resource: str, *, defaults: bool = False) -> Ints:
         name = DEFAULTED.get(resource, resource) if defaults else resource
-        requested = self._cluster.ledger(name).requested
-        for change in self._changes:
-            requested = requested + change.requested(name)
+        requested = self._cluster.resource(name).requested
+        for delta in self._deltas:
+            requested = requested + delta.requested(name)
         return self.pick(read_only(requested))
 
     def free(self, resource: str, *, defaults: bool = False) -> Ints:
         name = DEFAULTED.get(resource, resource) if defaults else resource
-        free = self._cluster.ledger(name).free
-        for change in self._changes:
-            free = free - change.requested(name)
+        free = self._cluster.resource(name).free
+        for delta in self._deltas:
+            free = free - delta.requested(name)
         return self.pick(read_only(free))
 
     def short_of(self, resource: str, amount: int) -> Mask | None:
-        roomier = not any(change.adds for change in self._changes)
-        if roomier and amount <= self._cluster.ledger(resource).floor:
+        only_removes = not any(delta.adds for delta in self._deltas)
+        if only_removes and amount <= self._cluster.resource(resource).floor:
             return None
         return super().short_of(resource, amount)
 
@@ -85,12 +83,12 @@ class Hypothesis(Nodes):
         return self._shift(super().holding(keys_of, key, per=per), (keys_of, key), times_held, per)
 
     def held(self, keys_of: Callable[[Pod], Iterable[K]]) -> Collection[K]:
-        return set(super().held(keys_of)).union(*(c.added_keys(keys_of) for c in self._changes))
+        return set(super().held(keys_of)).union(*(d.added_keys(keys_of) for d in self._deltas))
 
     def terms_selecting(self, pod: Pod, namespace_labels: Labels) -> list[AffinityTerm]:
         terms = dict.fromkeys(super().terms_selecting(pod, namespace_labels))
-        for change in self._changes:
-            for term in change.added_keys(affinity_terms):
+        for delta in self._deltas:
+            for term in delta.added_keys(affinity_terms):
                 if term.selects(pod.labels, pod.namespace, namespace_labels):
                     terms[term] = None
         return list(terms)
@@ -98,13 +96,13 @@ class Hypothesis(Nodes):
     def reuse(self, rule: Callable[..., A], for_one: Callable[..., float], *args: Hashable) -> A:
         return rule(self, *args)
 
-    def _suppose(self, change: Supposition) -> Nodes:
-        return Hypothesis(self._cluster, self._rows, (*self._changes, change))
+    def _with_delta(self, delta: PodDelta) -> Nodes:
+        return Hypothesis(self._cluster, self._rows, (*self._deltas, delta))
 
     def _shift(
         self, actual: Ints, key: Hashable, value_of: Callable[[Pod], int], per: str | None
     ) -> Ints:
-        for change in self._changes:
-            shift = self.pick(change.measured(key, value_of))
+        for delta in self._deltas:
+            shift = self.pick(delta.measured(key, value_of))
             actual = actual + (shift if per is None else shift * self.has_label(per))
         return read_only(actual)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from bayplan._objects import AffinityTerm, Pod, PodSelector
 from bayplan._objects.selectors import NOTHING
 
-from .columns import Tally, make_room
+from .columns import Tally, evict_oldest
 from .selector_index import SelectorIndex
 
 log = logging.getLogger("bayplan")
@@ -47,7 +47,7 @@ class PodIndexes:
             except Exception:
                 log.exception("a plugin's follower failed: %r", follower)
         for key in self._by_label:
-            self._file(key, pod, sign)
+            self._index_label(key, pod, sign)
         for selector in self._selectors.matching(pod.namespace, pod.labels):
             if selector.terminating or not pod.terminating:
                 self._matching[selector].add(row, sign)
@@ -55,7 +55,8 @@ class PodIndexes:
             try:
                 for held in keys_of(pod):
                     _add(tallies, held, row, sign)
-            except Exception:  # It is built anew when next read, and then fails in its own plugin.
+            except Exception:
+                # Drop the index. The next read builds it again, and fails in the plugin at fault.
                 self._holding = {k: v for k, v in self._holding.items() if k is not keys_of}
         for term in pod.rules.terms:
             if term not in self._terms:
@@ -84,6 +85,7 @@ class PodIndexes:
         if keys_of is affinity_terms:
             return self._terms
         if (tallies := self._holding.get(keys_of)) is None:
+            evict_oldest(self._holding)  # A plugin may pass a new lambda for every pod.
             tallies = {}
             for pod, row in self.placed.values():
                 for held in keys_of(pod):
@@ -104,10 +106,10 @@ class PodIndexes:
         self, key: str | None, values: Iterable[str], namespaces: Collection[str] | None
     ) -> list[set[str]]:
         if key not in self._by_label:
-            make_room(self._by_label)
+            evict_oldest(self._by_label)
             self._by_label[key] = {}
             for pod, _ in self.placed.values():
-                self._file(key, pod, 1)
+                self._index_label(key, pod, 1)
         return [
             spaces[namespace]
             for value in values
@@ -116,7 +118,7 @@ class PodIndexes:
             if namespace in spaces
         ]
 
-    def _file(self, key: str | None, pod: Pod, sign: int) -> None:
+    def _index_label(self, key: str | None, pod: Pod, sign: int) -> None:
         if (value := "" if key is None else pod.labels.get(key)) is None:
             return
         spaces = self._by_label[key].setdefault(value, {})

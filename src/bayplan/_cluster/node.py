@@ -25,7 +25,7 @@ class Node:
     def __init__(self, source: NodeObject, pods: Iterable[Pod] = ()) -> None:
         object.__setattr__(self, "_pods", {})
         object.__setattr__(self, "_requested", {})
-        self._become(source)
+        self._set_object(source)
         for pod in pods:
             self._count(pod, 1)
 
@@ -65,7 +65,7 @@ class Node:
     def __repr__(self) -> str:
         return f"<Node {self.name}>"
 
-    def _become(self, source: NodeObject) -> None:
+    def _set_object(self, source: NodeObject) -> None:
         for name, value in (("object", source), ("name", source.name), ("labels", source.labels)):
             object.__setattr__(self, name, value)
 

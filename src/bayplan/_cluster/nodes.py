@@ -21,16 +21,17 @@ from bayplan._objects.demand import DEFAULTED
 
 from . import derived
 from .columns import A, Ints, Mask, Rows, Tally, read_only
+from .delta import PodDelta
 from .domains import Domains
 from .indexes import KeysOf, affinity_terms
 from .node import Node
 from .pods import Pods
 from .state import Cluster
-from .supposition import Supposition
 
 K = TypeVar("K", bound=Hashable)
 _NOWHERE = Tally()
 _DOMAINS_KEPT = 256
+_NOT_POSITIONS = (str, slice)
 
 
 class Nodes:
@@ -54,7 +55,12 @@ class Nodes:
         return iter(nodes) if self._rows is None else map(nodes.__getitem__, self._rows.tolist())
 
     def __getitem__(self, index: int) -> Node:
+        if isinstance(index, _NOT_POSITIONS):
+            raise TypeError("nodes[...] takes a position; see nodes.only(names) and nodes.take")
         return self._cluster.nodes[index if self._rows is None else self._rows[index]]
+
+    def __repr__(self) -> str:
+        return f"<Nodes: {len(self)}{', hypothetical' * self.hypothetical}>"
 
     # Other views
 
@@ -82,7 +88,7 @@ class Nodes:
     def without(self, pods: Pods, where: Mask | None = None) -> Nodes:
         """These nodes as they would be without those pods, or those of them in `where`."""
         signs = np.full(len(pods), -1) if where is None else where * -1
-        return self._suppose(Supposition(pods, signs, len(self._cluster.nodes), adds=False))
+        return self._with_delta(PodDelta(pods, signs, len(self._cluster.nodes), adds=False))
 
     def pick(self, column: A) -> A:
         """These nodes' entries of a column that was worked out on `all`."""
@@ -100,21 +106,14 @@ class Nodes:
     def requested(self, resource: str, *, defaults: bool = False) -> Ints:
         """With `defaults`, a container that names no cpu or memory counts as 100m or 200Mi."""
         name = DEFAULTED.get(resource, resource) if defaults else resource
-        requested = self._cluster.ledger(name).requested
+        requested = self._cluster.resource(name).requested
         return requested if self._rows is None else self.pick(requested)
 
     def free(self, resource: str, *, defaults: bool = False) -> Ints:
         """Allocatable less requested, so below zero on a node that is overbooked."""
         name = DEFAULTED.get(resource, resource) if defaults else resource
-        free = self._cluster.ledger(name).free
+        free = self._cluster.resource(name).free
         return free if self._rows is None else self.pick(free)
-
-    def short_of(self, resource: str, amount: int) -> Mask | None:
-        """`free(resource) < amount`, or None if that is known to hold for no node."""
-        if self._rows is None and not self.hypothetical:
-            return self._cluster.ledger(resource).short_of(amount)
-        short = self.free(resource) < amount
-        return short if np.count_nonzero(short) else None
 
     # The node objects
 
@@ -129,7 +128,10 @@ class Nodes:
         requirement = Requirement(key, "In" if values else "Exists", frozenset(values))
         return self.remember(Nodes._meets, requirement)
 
-    def matches(self, selector: NodeSelector) -> Mask:
+    def matches(self, selector: NodeSelector | None) -> Mask:
+        """For `pod.rules.required_nodes`, which is None if the pod may go anywhere."""
+        if selector is None:
+            return read_only(np.ones(len(self), np.bool_))
         return self.remember(Nodes._matches, selector)
 
     def map_label(self, key: str, rule: Callable[[str | None], Any]) -> NDArray[Any]:
@@ -140,16 +142,13 @@ class Nodes:
         """`rule` of each node's taints, called once per distinct set."""
         return self._map(None, rule)
 
-    def image(self, name: str) -> tuple[int, int, Ints] | None:
-        """An image's size, how many nodes of the cluster have it, and 1 for each of these that
-        does. None if no node has it."""
-        if (entry := self._cluster.images.get(name)) is None:
-            return None
-        return entry[0], entry[1].total, self._tally(entry[1])
-
     def domains(self, key: str, *, among: Mask | None = None, unlabelled: bool = False) -> Domains:
-        """With `unlabelled`, nodes without the label count as having the empty value."""
-        # Only a mask that `remember` gave is sure to stay as it is.
+        """The nodes, or those in `among`, grouped by their value for a label.
+
+        With `unlabelled`, nodes without the label count as having the empty value.
+        """
+        # Domains are cached under the identity of `among`. That is safe only for a mask that
+        # cannot change, which is to say one that `remember` gave.
         lasting = among is None or (among.base is None and not among.flags.writeable)
         kept = self._cluster.topology if self._rows is None and lasting else {}
         domains: Domains | None = kept.get(name := (key, unlabelled, id(among)))
@@ -179,21 +178,6 @@ class Nodes:
         """
         return self._tally(self._cluster.indexes.holding(keys_of).get(key, _NOWHERE), per)
 
-    def held(self, keys_of: Callable[[Pod], Iterable[K]]) -> Collection[K]:
-        """Every key for which `holding` may be above zero on some node."""
-        return cast(Collection[K], self._cluster.indexes.holding(keys_of).keys())
-
-    def terms_selecting(self, pod: Pod, namespace_labels: Labels) -> list[AffinityTerm]:
-        """The affinity terms of placed pods that select `pod`."""
-        terms = self._cluster.indexes.terms.matching(pod.namespace, pod.labels)
-        return terms and [
-            t for t in terms if t.selects(pod.labels, pod.namespace, namespace_labels)
-        ]
-
-    def carrying(self, term: AffinityTerm) -> Ints:
-        """The pods with this affinity term in each node's domain of its topology key."""
-        return self.holding(affinity_terms, term, per=term.topology_key)
-
     def pods(self, *, below_priority: int) -> Pods:
         """The pods that really are on these nodes and have a lower priority."""
         table = self._cluster.table()
@@ -210,10 +194,41 @@ class Nodes:
 
         The rule must judge each node alone, from its object and `args` and nothing else.
         """
-        return derived.recall(self, rule, args)
+        return derived.remember(self, rule, args)
+
+    # Not public: for the built-in plugins, and free to change
+
+    def short_of(self, resource: str, amount: int) -> Mask | None:
+        """Not public. `free(resource) < amount`, or None if that holds for no node."""
+        if self._rows is None and not self.hypothetical:
+            return self._cluster.resource(resource).short_of(amount)
+        short = self.free(resource) < amount
+        return short if np.count_nonzero(short) else None
+
+    def image(self, name: str) -> tuple[int, int, Ints] | None:
+        """Not public. An image's size, how many nodes of the cluster have it, and 1 for each of
+        these that does. None if no node has it."""
+        if (entry := self._cluster.images.get(name)) is None:
+            return None
+        return entry[0], entry[1].total, self._tally(entry[1])
+
+    def held(self, keys_of: Callable[[Pod], Iterable[K]]) -> Collection[K]:
+        """Not public. Every key for which `holding` may be above zero on some node."""
+        return cast(Collection[K], self._cluster.indexes.holding(keys_of).keys())
+
+    def terms_selecting(self, pod: Pod, namespace_labels: Labels) -> list[AffinityTerm]:
+        """Not public. The affinity terms of placed pods that select `pod`."""
+        terms = self._cluster.indexes.terms.matching(pod.namespace, pod.labels)
+        return terms and [
+            t for t in terms if t.selects(pod.labels, pod.namespace, namespace_labels)
+        ]
+
+    def carrying(self, term: AffinityTerm) -> Ints:
+        """Not public. The pods with this affinity term in each node's topology domain."""
+        return self.holding(affinity_terms, term, per=term.topology_key)
 
     def reuse(self, rule: Callable[..., A], for_one: Callable[..., float], *args: Hashable) -> A:
-        """As `remember`, for a rule that also reads the node's own pods.
+        """Not public. As `remember`, for a rule that also reads the node's own pods.
 
         `for_one(node, *args)` must give the rule's answer for one node. It patches the few nodes
         that changed since the last pod with equal `args`.
@@ -221,14 +236,14 @@ class Nodes:
         return derived.reuse(self, rule, for_one, args)
 
     def follow(self, follower: Callable[[Pod], None]) -> None:
-        """To keep an index that `holding` cannot: from now on, `follower` hears of every pod that
-        takes or gives up room on any node. It should only take note, as columns are changing."""
+        """Not public. To keep an index that `holding` cannot: from now on, `follower` hears of
+        every pod that takes or gives up room. It should only take note: columns are changing."""
         self._cluster.indexes.followers.append(follower)
 
-    def _suppose(self, change: Supposition) -> Nodes:
+    def _with_delta(self, delta: PodDelta) -> Nodes:
         from .hypothesis import Hypothesis
 
-        return Hypothesis(self._cluster, self._rows, (change,))
+        return Hypothesis(self._cluster, self._rows, (delta,))
 
     def _narrowed(self, which: Mask | Rows) -> Rows:
         indexes = cast(Rows, which.nonzero()[0] if which.dtype.kind == "b" else which)

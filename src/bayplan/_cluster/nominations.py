@@ -5,10 +5,10 @@ import numpy as np
 from bayplan._objects import Pod
 
 from .columns import Mask
+from .delta import PodDelta
 from .nodes import Nodes
 from .pods import Pods, PodTable
 from .state import Cluster
-from .supposition import Supposition
 
 
 class Nominations:
@@ -18,7 +18,7 @@ class Nominations:
         """Each pod as it would be on its node."""
         self._by_node: dict[str, dict[str, Pod]] = {}
         self._table, self._layout = PodTable(), cluster.layout
-        self._last: tuple[Pod, Mask, Supposition] | None = None
+        self._last: tuple[Pod, Mask, PodDelta] | None = None
 
     def node_of(self, pod: Pod) -> str:
         nominated = self.by_uid.get(pod.uid)
@@ -47,19 +47,19 @@ class Nominations:
         """Which of `nodes` hold room for pods of at least this priority, and `nodes` as they
         would be with such pods on them."""
         if len(nodes) == 1 and not self._by_node.get(nodes.actual[0].name, {}).keys() - {pod.uid}:
-            return None  # A preemptor is back for its own node.
+            return None  # The common case: a preemptor tries the node that is held for it.
         if self._layout != self._cluster.layout:
             self._rebuild()
-        # Preemption asks about one pod again and again.
+        # Preemption filters many times for one pod, so the last answer is kept.
         if self._last is None or self._last[0] is not pod:
-            self._last = pod, *self._claims_against(pod)
+            self._last = pod, *self._nominated_ahead(pod)
         _, holds, added = self._last
         holds = nodes.pick(holds)
         if not np.count_nonzero(holds):
             return None
-        return holds, nodes._suppose(added)
+        return holds, nodes._with_delta(added)
 
-    def _claims_against(self, pod: Pod) -> tuple[Mask, Supposition]:
+    def _nominated_ahead(self, pod: Pod) -> tuple[Mask, PodDelta]:
         table, size = self._table, len(self._cluster.nodes)
         ahead = (table.rows >= 0) & (table.priority >= pod.priority)
         if (own := table.slot_of.get(pod.uid)) is not None:
@@ -68,7 +68,7 @@ class Nominations:
         rows, holds = table.rows[slots], np.zeros(size, np.bool_)
         holds[rows] = True
         pods, signs = Pods(table, slots, rows), np.ones(len(slots), np.int64)
-        return holds, Supposition(pods, signs, size, adds=True)
+        return holds, PodDelta(pods, signs, size, adds=True)
 
     def _rebuild(self) -> None:
         self._table, self._layout, self._last = PodTable(), self._cluster.layout, None

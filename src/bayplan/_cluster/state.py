@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from bayplan._objects import REGION, ZONE, NodeObject, Pod
 
-from .columns import ChangeLog, Codes, Rows, Tally, make_room, resized
+from .columns import ChangeLog, Codes, Rows, Tally, evict_oldest, resized
 from .indexes import PodIndexes
-from .ledger import Ledger
 from .node import Node
 from .pods import PodTable
+from .resources import ResourceColumns
 
 
 class Cluster:
@@ -33,7 +33,10 @@ class Cluster:
         """The size first reported for each image, and the rows that have it."""
         self.layout = 0
         """Changes whenever a node joins or leaves."""
-        self.node_changes, self.any_changes = ChangeLog(), ChangeLog()
+        self.node_changes = ChangeLog()
+        """The rows whose node object changed."""
+        self.any_changes = ChangeLog()
+        """The rows whose node object or pods changed."""
         self.derived: dict[Hashable, tuple[int, NDArray[Any]]] = {}
         """Columns that views worked out, each with the change-log version it is true for."""
         self.reused: dict[Hashable, tuple[int, Any, Any]] = {}
@@ -41,10 +44,12 @@ class Cluster:
         self.topology: dict[Hashable, Any] = {}
         """Whatever holds until a node joins, leaves or is relabelled."""
         self.reuse = True
+        """Tests turn this off, to show that `derived` and `reused` change no placement."""
         self._without_node: dict[str, dict[str, Pod]] = {}
-        self._ledgers: dict[str, Ledger] = {}
+        self._resources: dict[str, ResourceColumns] = {}
         self._codes: dict[str | None, Codes] = {}
         self._table: PodTable | None = None
+        """Built when preemption first asks for pods as columns."""
 
     def node(self, name: str) -> Node | None:
         row = self.row_of.get(name)
@@ -55,29 +60,29 @@ class Cluster:
             row = self.row_of[new.name] = len(self.nodes)
             self.nodes.append(Node(new))
             self._resize()
-            self._describe(row, None, new)
+            self._update_node_columns(row, None, new)
             for pod in self._without_node.pop(new.name, {}).values():
                 self._count(pod, row, 1)
             return
         old = self.nodes[row].object
-        self.nodes[row]._become(new)
+        self.nodes[row]._set_object(new)
         if not new.schedules_like(old):
-            self._describe(row, old, new)
+            self._update_node_columns(row, old, new)
 
     def remove_node(self, name: str) -> None:
         """Its pods stay known, and count again if the node returns."""
         if (row := self.row_of.get(name)) is None:
             return
-        if pods := self._vacate(row):
+        if pods := self._take_pods_off(row):
             self._without_node[name] = {pod.uid: pod for pod in pods}
         gone, last = self.nodes[row], len(self.nodes) - 1
-        self._describe(row, gone.object, None)
+        self._update_node_columns(row, gone.object, None)
         del self.row_of[name]
         if row != last:
-            moved, pods = self.nodes[last], self._vacate(last)
+            moved, pods = self.nodes[last], self._take_pods_off(last)
             self.nodes[row], self.row_of[moved.name] = moved, row
-            self._describe(row, None, moved.object)
-            self._describe(last, moved.object, None)
+            self._update_node_columns(row, None, moved.object)
+            self._update_node_columns(last, moved.object, None)
             for pod in pods:
                 self._count(pod, row, 1)
         self.nodes.pop()
@@ -115,17 +120,17 @@ class Cluster:
                 del self._without_node[pod.node_name]
         return pod
 
-    def ledger(self, resource: str) -> Ledger:
-        if (ledger := self._ledgers.get(resource)) is None:
-            make_room(self._ledgers)
-            ledger = self._ledgers[resource] = Ledger(resource, self.nodes)
-        return ledger
+    def resource(self, name: str) -> ResourceColumns:
+        if (columns := self._resources.get(name)) is None:
+            evict_oldest(self._resources)
+            columns = self._resources[name] = ResourceColumns(name, self.nodes)
+        return columns
 
     def codes(self, label: str | None) -> Codes:
         """The values of a label or, for None, the sets of taints."""
         codes = self._codes.get(label)
         if codes is None or codes.bloated:
-            make_room(self._codes)
+            evict_oldest(self._codes)
             codes = self._codes[label] = Codes(_coded(node.object, label) for node in self.nodes)
         return codes
 
@@ -163,8 +168,8 @@ class Cluster:
         node = self.nodes[row]
         node._count(pod, sign)
         for resource in pod.demand.held:
-            if (ledger := self._ledgers.get(resource)) is not None:
-                ledger.update(row, node)
+            if (columns := self._resources.get(resource)) is not None:
+                columns.update(row, node)
         self.indexes.count(pod, row, sign)
         self.any_changes.add(row)
         if self._table is not None:
@@ -175,14 +180,16 @@ class Cluster:
                 if self._table.bloated:
                     self._table = None
 
-    def _vacate(self, row: int) -> tuple[Pod, ...]:
+    def _take_pods_off(self, row: int) -> tuple[Pod, ...]:
         pods = self.nodes[row].pods
         for pod in pods:
             self._count(pod, row, -1)
         return pods
 
-    def _describe(self, row: int, old: NodeObject | None, new: NodeObject | None) -> None:
-        """Bring the columns that depend on the node object alone up to date."""
+    def _update_node_columns(
+        self, row: int, old: NodeObject | None, new: NodeObject | None
+    ) -> None:
+        """`old` is what the row held, and `new` what it holds now; None for nothing."""
         had, has = old.images if old else {}, new.images if new else {}
         for image, size in has.items():
             if image not in had:
@@ -197,8 +204,8 @@ class Cluster:
         if new is not None:
             for label, codes in self._codes.items():
                 codes.put(row, _coded(new, label))
-            for ledger in self._ledgers.values():
-                ledger.update(row, self.nodes[row])
+            for columns in self._resources.values():
+                columns.update(row, self.nodes[row])
         if old is None or new is None or old.labels != new.labels:
             self.topology.clear()
         self.node_changes.add(row)
@@ -208,8 +215,8 @@ class Cluster:
         size = len(self.nodes)
         self.layout += 1
         self.reused.clear()
-        for ledger in self._ledgers.values():
-            ledger.resize(size)
+        for columns in self._resources.values():
+            columns.resize(size)
         for codes in self._codes.values():
             codes.column = resized(codes.column, size)
 

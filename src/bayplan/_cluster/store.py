@@ -14,7 +14,7 @@ class Store(Generic[T]):
 
     def __init__(self) -> None:
         self.version = 0
-        """Goes up with every change."""
+        """Not public. Goes up with every change."""
         self._objects: dict[str, dict[str, T]] = {}
         self._overlaid: dict[tuple[str, str], T] = {}
         self._followers: list[Callable[[T | None, T | None], None]] = []
@@ -33,8 +33,8 @@ class Store(Generic[T]):
         return sum(map(len, self._objects.values()))
 
     def follow(self, follower: Callable[[T | None, T | None], None]) -> None:
-        """To keep an index: `follower(old, new)` hears of each object now here, and then of every
-        change to what the store shows, assumptions included."""
+        """Not public. To keep an index: `follower(old, new)` hears of each object now here, and
+        then of every change to what the store shows, assumptions included."""
         self._followers.append(follower)
         for each in self:
             follower(None, each)

@@ -31,6 +31,10 @@ def read_args(
         if name in IN_TREE_LIMITS:
             raise InputError(f"{where}: {registry.why_unknown(name)}")
         if name not in running:
+            # kube-scheduler lets this pass, but the user's plugin would run on its default args.
+            own = {*running} - {*DEFAULT_PLUGINS} - {each.name for each in entries}
+            if (slip := suggestion(name, own)) and not registry.knows(name):
+                raise InputError(f"{where}: there is no plugin {name!r}{slip}")
             hint = "" if name in DEFAULT_PLUGINS else suggestion(name, running)
             warnings.append(f"{where}: no effect: {name!r} is not enabled{hint}")
             if name not in DEFAULT_PLUGINS:

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import structs
 
-from bayplan._config import labels
+from bayplan._config import node_label
 from bayplan._config.codec import decode
 from bayplan._config.defaults import AVOID_PODS, DEFAULT_PLUGINS, FIT, SUCCESSORS
-from bayplan._config.lineup import merge
+from bayplan._config.enabled_plugins import merge
 from bayplan._config.schema import (
     API_VERSION,
     GROUP,
@@ -134,8 +134,8 @@ class _Conversion:
 
     def _move_label_rules(self) -> None:
         args = {k: v for k, v in self.args.get("NodeLabel", {}).items() if k != "kind"}
-        rules = decode(args, labels.LabelRules, f"{self.path}.pluginConfig[NodeLabel].args")
-        used = {"filter": labels.REQUIRED, "score": labels.PREFERRED}
+        rules = decode(args, node_label.LabelRules, f"{self.path}.pluginConfig[NodeLabel].args")
+        used = {"filter": node_label.REQUIRED, "score": node_label.PREFERRED}
         affinity = rules.added_affinity()
         for point, key in used.items():
             if key not in affinity or not self.sets[point].enables("NodeLabel"):
@@ -146,7 +146,7 @@ class _Conversion:
                 raise InputError(f"{self.path}: merge NodeLabel's args into NodeAffinity's {key}")
             own["addedAffinity"] = added | {key: affinity[key]}
             if point == "score":
-                self.warn(labels.INEXACT)
+                self.warn(node_label.INEXACT)
 
     def _with_successors(self, point: str) -> PluginSet:
         """Retired plugins give way to their successors, which keep their own place and weight."""

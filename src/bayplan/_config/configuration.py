@@ -7,7 +7,7 @@ from msgspec import structs
 
 from bayplan._config.arguments import ignore_resources, print_args, read_args
 from bayplan._config.codec import encode
-from bayplan._config.lineup import idle_entries, line_up
+from bayplan._config.enabled_plugins import enabled_plugins, useless_disables
 from bayplan._config.registry import Registry
 from bayplan._config.schema import (
     DEFAULT_SCHEDULER,
@@ -100,8 +100,8 @@ def _named(profiles: tuple[Profile, ...]) -> tuple[Profile, ...]:
 def _resolve_profile(
     profile: Profile, file: File, registry: Registry, path: str, warnings: list[str]
 ) -> ProfileSpec:
-    points, weights = line_up(profile.plugins, registry, f"{path}.plugins")
-    warnings.extend(idle_entries(profile.plugins, registry, f"{path}.plugins"))
+    points, weights = enabled_plugins(profile.plugins, registry, f"{path}.plugins")
+    warnings.extend(useless_disables(profile.plugins, registry, f"{path}.plugins"))
     running = {name: registry[name] for names in points.values() for name in names}
     args = read_args(profile.plugin_config, running, registry, f"{path}.pluginConfig", warnings)
     managed = [resource for extender in file.extenders for resource in extender.managed_resources]

@@ -32,14 +32,14 @@ def from_file(path: Path) -> list[type[Plugin]]:
     sys.modules[module.__name__] = module
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # it may import its neighbours
-    with _blaming(f"plugin file {path}"):
+    with _as_input_error(f"plugin file {path}"):
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     return _defined_in(module, str(path))
 
 
 def from_name(name: str) -> list[type[Plugin]]:
     """The plugins of the module `name`, or else the installed plugin of that name."""
-    with _blaming(f"plugin module {name}"):
+    with _as_input_error(f"plugin module {name}"):
         module = _import_if_present(name)
     if module:
         return _defined_in(module, f"module {name}")
@@ -60,7 +60,7 @@ def installed(name: str) -> type[Plugin] | None:
         raise InputError(f"{packages} both register a plugin named {name!r}: uninstall one")
     (entry,) = found.values()
     subject = f"entry point `{name} = {entry.value}` in {ENTRY_POINT_GROUP}"
-    with _blaming(subject):
+    with _as_input_error(subject):
         plugin = entry.load()
     if not is_plugin(plugin):
         raise InputError(f"{subject} must point to a Plugin subclass, as in `module:Class`")
@@ -114,7 +114,7 @@ def _defined_in(module: ModuleType, label: str) -> list[type[Plugin]]:
 
 
 @contextmanager
-def _blaming(subject: str) -> Iterator[None]:
+def _as_input_error(subject: str) -> Iterator[None]:
     """Turn whatever a user's code raises on import into one message, with the line at fault."""
     try:
         yield

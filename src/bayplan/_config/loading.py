@@ -14,8 +14,7 @@ from bayplan._config.policy import apply_policy
 from bayplan._config.policy_schema import Policy
 from bayplan._config.registry import PluginSource, Registry
 from bayplan._config.schema import API_VERSION, KIND, File
-from bayplan._documents import parse_documents
-from bayplan._documents.text import open_text
+from bayplan._documents import open_text, parse_documents
 from bayplan._errors import InputError
 
 Source = str | Path | Mapping[str, Any]
@@ -48,15 +47,15 @@ def load_configuration(
     if convert and config and not legacy and _is_policy(config):
         config, legacy = None, config
 
-    with _naming(config):
+    with _naming_files(config):
         file = _decode_file(config, convert, warnings) if config else File()
     if legacy:
         legacy = _unwrap(legacy)
-        with _naming(legacy):
+        with _naming_files(legacy):
             if (kind := legacy.fields.get("kind", "Policy")) != "Policy":
                 raise InputError(f"kind: must be Policy, not {kind!r}")
             file = apply_policy(file, decode(legacy.fields, Policy), warnings)
-    with _naming(config, legacy):
+    with _naming_files(config, legacy):
         return resolve(file, registry, warnings)
 
 
@@ -119,7 +118,7 @@ def _decode_file(document: _Document, convert: bool, warnings: list[str]) -> Fil
 
 
 @contextmanager
-def _naming(*documents: _Document | None) -> Iterator[None]:
+def _naming_files(*documents: _Document | None) -> Iterator[None]:
     try:
         yield
     except InputError as error:

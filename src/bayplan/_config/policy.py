@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import structs
 
-from bayplan._config import labels
+from bayplan._config import node_label
 from bayplan._config.codec import suggestion
 from bayplan._config.defaults import AVOID_PODS, DEFAULT_PLUGINS, FIT, NO_SUCCESSOR
 from bayplan._config.policy_schema import Policy, Predicate, Priority, Ratio
@@ -160,7 +160,7 @@ class _Translation:
             args["PodTopologySpread"] = {"defaultingType": "List"}
         rules = (self.required[True], self.required[False])
         wishes = (self.preferred[True], self.preferred[False])
-        if affinity := labels.LabelRules(*map(tuple, rules + wishes)).added_affinity():
+        if affinity := node_label.LabelRules(*map(tuple, rules + wishes)).added_affinity():
             args["NodeAffinity"] = {"addedAffinity": affinity}
         return tuple(PluginConfig(name, value) for name, value in args.items())
 
@@ -186,7 +186,7 @@ class _Translation:
             self.label_weights.append(priority.weight)
             if len(set(self.label_weights)) > 1:
                 raise InputError(f"{path}.weight: every labelPreference must have the same weight")
-            self.warn(labels.INEXACT)
+            self.warn(node_label.INEXACT)
         elif argument and argument.requested_to_capacity_ratio_arguments:
             if "RequestedToCapacityRatioPriority" in self.priorities:
                 raise InputError(f"{path}: only one requestedToCapacityRatioArguments is allowed")

@@ -18,8 +18,10 @@ class Registry:
         self._classes = dict(BUILT_IN)
         self.requested: dict[str, type[Plugin]] = {}
         """What --plugin asked for, in order."""
-        for source in dict.fromkeys(map(_canonical, sources)):
-            for plugin in _classes_of(source):
+        self._files: dict[Path, list[type[Plugin]]] = {}
+        """The plugins of each file, so that it is run once however often it is named."""
+        for source in sources:
+            for plugin in self._load(source):
                 self._request(plugin)
 
     def __getitem__(self, name: str) -> type[Plugin]:
@@ -42,6 +44,24 @@ class Registry:
         advice = close or "; load its file with --plugin, or install its package"
         return f"there is no plugin {name!r}{advice}"
 
+    def _load(self, source: PluginSource) -> list[type[Plugin]]:
+        if isinstance(source, Path):
+            if (path := source.resolve()) not in self._files:
+                self._files[path] = discovery.from_file(path)
+            return self._files[path]
+        if not isinstance(source, str):
+            if not discovery.is_plugin(source):
+                raise InputError(
+                    f"{source!r} is not a plugin: pass a subclass of Plugin, file or module"
+                )
+            return [source]
+        home, _, name = source.rpartition(":")
+        if home and name.isidentifier():
+            return [_pick(self._load(home), name, home)]
+        if source.endswith(".py") or not all(map(str.isidentifier, source.split("."))):
+            return self._load(Path(source))
+        return [BUILT_IN[source]] if source in BUILT_IN else discovery.from_name(source)
+
     def _request(self, plugin: type[Plugin]) -> None:
         holder = self._classes.setdefault(plugin.name, plugin)
         if holder is not plugin:
@@ -60,18 +80,8 @@ class Registry:
         self.requested[plugin.name] = plugin
 
 
-def _canonical(source: PluginSource) -> PluginSource:
-    """A file as one Path however it was spelt, so that it is run once."""
-    if isinstance(source, str) and all(part.isidentifier() for part in source.split(".")):
-        return Path(source).resolve() if source.endswith(".py") else source
-    return Path(source).resolve() if isinstance(source, str | Path) else source
-
-
-def _classes_of(source: PluginSource) -> list[type[Plugin]]:
-    if isinstance(source, Path):
-        return discovery.from_file(source)
-    if isinstance(source, str):
-        return [BUILT_IN[source]] if source in BUILT_IN else discovery.from_name(source)
-    if not discovery.is_plugin(source):
-        raise InputError(f"{source!r} is not a plugin: pass a subclass of Plugin, file or module")
-    return [source]
+def _pick(plugins: list[type[Plugin]], name: str, home: str) -> type[Plugin]:
+    by_name = {plugin.__name__: plugin for plugin in plugins}
+    if name not in by_name:
+        raise InputError(f"{home} has no plugin class {name}; it has {', '.join(by_name)}")
+    return by_name[name]

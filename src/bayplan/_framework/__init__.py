@@ -17,7 +17,8 @@ from .cycle import Cycle
 from .diagnosis import Diagnosis, unavailable
 from .events import Change, Event
 from .handle import Api, Candidate, Handle, WaitingPod
-from .plugin import POINTS, Plugin, ProfileSpec, points_of
+from .plugin import Plugin
+from .points import POINTS, ProfileSpec, points_of
 from .verdict import Verdict
 
 __all__ = [

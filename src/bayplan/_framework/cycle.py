@@ -12,7 +12,7 @@ class Cycle:
 
     __slots__ = ("_skipped", "_state", "_timed", "dry_run", "pod", "thorough")
 
-    def __init__(self, pod: Pod, dry_run: bool = False, timed: bool = False) -> None:
+    def __init__(self, pod: Pod, *, dry_run: bool = False, timed: bool = False) -> None:
         self.pod = pod
         self.dry_run = dry_run
         """True while a pod is only being explained. A plugin must then change nothing."""
@@ -27,10 +27,10 @@ class Cycle:
         self._state[type(state)] = state
         return state
 
-    def find(self, kind: type[S]) -> S | None:
-        return self._state.get(kind)
+    def find(self, cls: type[S]) -> S | None:
+        return self._state.get(cls)
 
-    def load(self, kind: type[S]) -> S:
-        if (state := self.find(kind)) is None:
-            raise LookupError(f"no {kind.__name__} was saved in this cycle; is a hook disabled?")
+    def load(self, cls: type[S]) -> S:
+        if (state := self.find(cls)) is None:
+            raise LookupError(f"no {cls.__name__} was saved in this cycle; is a hook disabled?")
         return state

@@ -1,37 +1,17 @@
 """The base class of every plugin. A plugin extends the points whose hooks it overrides."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from difflib import get_close_matches
-from inspect import iscoroutinefunction, isfunction, signature
 from typing import Any, ClassVar
 
-import msgspec
-
 from bayplan._cluster import Node, Nodes
-from bayplan._errors import InputError
 from bayplan._objects import Kind, Pod
 
 from .answers import SKIP, Nominate, Only, Reject, Rejects, Scores, Skip, Wait
+from .class_checks import check_class
 from .cycle import Cycle
 from .events import Change, Event
 from .handle import Handle
 from .verdict import Verdict
-
-HOOKS_AT: Mapping[str, tuple[str, ...]] = {
-    "preEnqueue": ("pre_enqueue",),
-    "queueSort": ("sort_key",),
-    "preFilter": ("pre_filter",),
-    "filter": ("filter",),
-    "postFilter": ("post_filter",),
-    "preScore": ("pre_score",),
-    "score": ("score",),
-    "reserve": ("reserve", "unreserve"),
-    "permit": ("permit",),
-    "preBind": ("pre_bind",),
-    "bind": ("bind",),
-    "postBind": ("post_bind",),
-}
-POINTS = tuple(HOOKS_AT)
 
 
 class Plugin:
@@ -53,10 +33,10 @@ class Plugin:
     args: Any
     handle: Handle
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         cls.name = vars(cls).get("name", cls.__name__)
-        _check_hooks(cls)
-        _check_settings(cls)
+        check_class(cls, Plugin)
 
     # The queue
 
@@ -77,8 +57,8 @@ class Plugin:
         return pod.uid
 
     def wake_index(self, keys: Sequence[Any]) -> Callable[[Event[Any]], Iterable[Any]]:
-        """For thousands of waiting keys: a quick way to those that an event may concern.
-        `could_help` is asked about no others."""
+        """Not public. Given the wake keys of many waiting pods, returns a function that quickly
+        finds the keys that an event may concern. `could_help` is asked about no others."""
         return lambda event: keys
 
     # Finding a node
@@ -137,88 +117,8 @@ class Plugin:
         return None
 
     async def bind(self, cycle: Cycle, node_name: str) -> Reject | Skip | None:
-        """The first plugin that does not answer SKIP has bound the pod. Not called offline."""
+        """None means that the pod is bound. SKIP leaves it to the next. Not called offline."""
         return SKIP
 
     async def post_bind(self, cycle: Cycle, node_name: str) -> None:
         """The pod is bound, and a failure here is only logged."""
-
-
-class ProfileSpec(msgspec.Struct, frozen=True):
-    """A profile, as the configuration describes it."""
-
-    name: str
-    percentage_of_nodes_to_score: int
-    points: Mapping[str, tuple[str, ...]]
-    weights: Mapping[str, int]
-    plugins: Mapping[str, type[Plugin]]
-    args: Mapping[str, Any]
-
-
-def overrides(plugin: type[Plugin], hook: str) -> bool:
-    return getattr(plugin, hook) is not getattr(Plugin, hook)
-
-
-def extends(plugin: type[Plugin], hook: str) -> bool:
-    """Whether the plugin has the hook, in either form."""
-    return overrides(plugin, hook) or (
-        hook in ("filter", "score") and overrides(plugin, f"{hook}_node")
-    )
-
-
-def points_of(plugin: type[Plugin]) -> frozenset[str]:
-    return frozenset(
-        point for point, hooks in HOOKS_AT.items() if any(extends(plugin, h) for h in hooks)
-    )
-
-
-_HOOKS = [name for name, value in vars(Plugin).items() if callable(value) and name[0] != "_"]
-_OTHER_SPELLINGS = {"less": "sort_key", "queuesort": "sort_key", "normalize": "normalize_score"}
-
-
-def _check_hooks(cls: type[Plugin]) -> None:
-    """A misspelt hook would never be called, and nobody would know."""
-    flat = {hook.replace("_", ""): hook for hook in _HOOKS} | _OTHER_SPELLINGS
-    for name, value in vars(cls).items():
-        if name.startswith("_") or isinstance(value, type) or not callable(value):
-            continue
-        where = f"plugin {cls.name}: {name}"
-        if name not in _HOOKS:
-            if close := get_close_matches(name.replace("_", "").lower(), flat, 1, 0.8):
-                raise InputError(
-                    f"{where} is not a hook. Rename it to {flat[close[0]]}, "
-                    f"or to _{name} if it is a helper."
-                )
-        elif iscoroutinefunction(value) != iscoroutinefunction(getattr(Plugin, name)):
-            wanted = "def" if iscoroutinefunction(value) else "async def"
-            raise InputError(f"{where} must be declared with `{wanted}`.")
-        elif isfunction(value):
-            parameters = signature(getattr(Plugin, name)).parameters
-            try:
-                signature(value).bind(*parameters)
-            except TypeError:
-                raise InputError(f"{where} must take ({', '.join(parameters)}).") from None
-    for hook in ("filter", "score"):
-        if overrides(cls, hook) and overrides(cls, f"{hook}_node"):
-            raise InputError(f"plugin {cls.name} has both {hook} and {hook}_node. Keep one.")
-
-
-def _check_settings(cls: type[Plugin]) -> None:
-    settings = ("weight", "wakes_on", "cheap_filter")
-    for name, value in vars(cls).items():
-        # A longer name, such as `weights` or `weight_of`, is likely meant as it stands.
-        if name.startswith(("_", *settings)) or callable(value):
-            continue
-        if close := get_close_matches(name, settings, 1, 0.8):
-            raise InputError(
-                f"plugin {cls.name}: {name} is not a setting. Rename it to {close[0]}, "
-                f"or to _{name} if it is the plugin's own."
-            )
-    wakes_on: object = cls.wakes_on
-    if wakes_on is not None and not (
-        isinstance(wakes_on, Mapping)
-        and all(isinstance(k, Kind) and isinstance(c, Change) for k, c in wakes_on.items())
-    ):
-        raise InputError(
-            f"plugin {cls.name}: wakes_on must be a dict such as {{NODE: Change.ADDED}}, or None."
-        )

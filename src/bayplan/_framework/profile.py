@@ -5,6 +5,7 @@ Whatever a plugin raises leaves here as a `PluginError` that names it.
 
 import logging
 from collections.abc import Callable
+from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,14 +18,16 @@ from .answers import SKIP, Nominate, Only, PluginError, Reject, SchedulingError,
 from .cycle import Cycle
 from .diagnosis import Diagnosis
 from .handle import Handle
-from .hooks import Bound, Timing, bind_hook
-from .plugin import HOOKS_AT, Plugin, ProfileSpec, extends
+from .hooks import BoundHook, Timing, bind_hook
+from .plugin import Plugin
+from .points import HOOKS_AT, ProfileSpec, extends
 
 log = logging.getLogger("bayplan")
 
 MAX_WAIT_SECONDS = 15 * 60
-# Hypothetical nodes cost more, so all are supposed at once only if one in this many holds room.
-_FEW_HOLD = 8
+# Filtering with nominated pods added costs more for each node. It is done on the whole view only
+# where at least one node in this many has such pods, and otherwise on those nodes alone.
+_FEW_NOMINATED = 8
 
 
 class Refusal(NamedTuple):
@@ -59,13 +62,13 @@ class Profile:
         self._nominations = nominations
         enabled = dict.fromkeys(name for names in spec.points.values() for name in names)
         self.plugins = {name: _create(spec, name, handle_for(self, name)) for name in enabled}
-        self._plain, self._timed = self._bind(spec, None), self._bind(spec, timing)
+        self._untimed, self._timed = self._bind(spec, None), self._bind(spec, timing)
 
     def has(self, hook: str) -> bool:
-        return bool(self._plain[hook])
+        return bool(self._untimed[hook])
 
     def pre_enqueue(self, pod: Pod) -> Refusal | None:
-        for name, call, _ in self._plain["pre_enqueue"]:
+        for name, call, _ in self._untimed["pre_enqueue"]:
             try:
                 answer = call(pod)
             except Exception as error:
@@ -75,7 +78,7 @@ class Profile:
         return None
 
     def sort_key(self, pod: Pod, since: float) -> tuple[Any, ...]:
-        name, call, _ = self._plain["sort_key"][0]
+        name, call, _ = self._untimed["sort_key"][0]
         try:
             key: tuple[Any, ...] = call(pod, since)
         except Exception as error:
@@ -86,7 +89,7 @@ class Profile:
         """The rest still run after a refusal that preemption may resolve: it needs their state."""
         refusal: Refusal | None = None
         narrowing: Narrowing | None = None
-        for name, call, _ in (self._timed if cycle._timed else self._plain)["pre_filter"]:
+        for name, call, _ in (self._timed if cycle._timed else self._untimed)["pre_filter"]:
             try:
                 answer = call(cycle, nodes)
             except Exception as error:
@@ -112,7 +115,7 @@ class Profile:
         """`pre_filter` for a thorough look: all plugins run, and one that refuses the pod or
         breaks is left out of `filter`."""
         objections = []
-        for name, call, _ in self._plain["pre_filter"]:
+        for name, call, _ in self._untimed["pre_filter"]:
             try:
                 answer = call(cycle, nodes)
             except Exception as error:
@@ -133,7 +136,7 @@ class Profile:
             self._filter(cycle, diagnosis, thorough)
             return diagnosis
         holds, with_nominated = held
-        if thorough or _FEW_HOLD * np.count_nonzero(holds) < len(nodes):
+        if thorough or _FEW_NOMINATED * np.count_nonzero(holds) < len(nodes):
             self._filter_part(cycle, diagnosis, with_nominated, holds)
             self._filter(cycle, diagnosis, thorough)
         else:  # The same answer the other way round, which often saves the second pass.
@@ -150,7 +153,7 @@ class Profile:
 
     def _filter(self, cycle: Cycle, diagnosis: Diagnosis, thorough: bool) -> None:
         nodes, skipped = diagnosis.nodes, cycle._skipped
-        for name, call, plugin in (self._timed if cycle._timed else self._plain)["filter"]:
+        for name, call, plugin in (self._timed if cycle._timed else self._untimed)["filter"]:
             if name in skipped:
                 continue
             view, at = nodes, None
@@ -169,7 +172,7 @@ class Profile:
     async def post_filter(self, cycle: Cycle, diagnosis: Diagnosis) -> tuple[Nominate | None, str]:
         """What becomes of the pod's nomination (None: nothing), and the end of its message."""
         nominate, reasons = None, []
-        for name, call, _ in (self._timed if cycle._timed else self._plain)["post_filter"]:
+        for name, call, _ in (self._timed if cycle._timed else self._untimed)["post_filter"]:
             try:
                 answer = await call(cycle, diagnosis)
             except Exception as error:
@@ -188,7 +191,7 @@ class Profile:
 
     def score(self, cycle: Cycle, nodes: Nodes) -> list[tuple[str, Scores]]:
         """Each plugin's scores, before weights."""
-        hooks = self._timed if cycle._timed else self._plain
+        hooks = self._timed if cycle._timed else self._untimed
         skipped, scores, hook = set(), [], "pre_score"
         try:
             for name, call, _ in hooks["pre_score"]:
@@ -216,8 +219,8 @@ class Profile:
         return np.zeros(size) if varying is None else varying, constant
 
     def reserve(self, cycle: Cycle, node: Node) -> Refusal | None:
-        cycle._skipped = set()
-        for name, call, _ in (self._timed if cycle._timed else self._plain)["reserve"]:
+        cycle._skipped = set()  # From here on it names those that skip unreserve and pre_bind.
+        for name, call, _ in (self._timed if cycle._timed else self._untimed)["reserve"]:
             try:
                 answer = call(cycle, node)
             except Exception as error:
@@ -229,7 +232,7 @@ class Profile:
         return None
 
     def unreserve(self, cycle: Cycle, node_name: str) -> None:
-        for name, call, _ in reversed(self._plain["unreserve"]):
+        for name, call, _ in reversed(self._untimed["unreserve"]):
             try:
                 if name not in cycle._skipped:
                     call(cycle, node_name)
@@ -239,7 +242,7 @@ class Profile:
     def permit(self, cycle: Cycle, node: Node) -> Refusal | dict[str, float]:
         """A refusal, or the plugins that want to wait and for how long."""
         waits = {}
-        for name, call, _ in (self._timed if cycle._timed else self._plain)["permit"]:
+        for name, call, _ in (self._timed if cycle._timed else self._untimed)["permit"]:
             try:
                 answer = call(cycle, node)
             except Exception as error:
@@ -252,13 +255,13 @@ class Profile:
 
     def binds_plainly(self, cycle: Cycle) -> bool:
         """Whether no plugin has work to do before or after this pod is bound."""
-        for name, _, _ in self._plain["pre_bind"]:
+        for name, _, _ in self._untimed["pre_bind"]:
             if name not in cycle._skipped:
                 return False
-        return not self._plain["post_bind"]
+        return not self._untimed["post_bind"]
 
     async def pre_bind(self, cycle: Cycle, node_name: str) -> Refusal | None:
-        for name, call, _ in (self._timed if cycle._timed else self._plain)["pre_bind"]:
+        for name, call, _ in (self._timed if cycle._timed else self._untimed)["pre_bind"]:
             try:
                 answer = None if name in cycle._skipped else await call(cycle, node_name)
             except Exception as error:
@@ -268,7 +271,7 @@ class Profile:
         return None
 
     async def bind(self, cycle: Cycle, node_name: str) -> Refusal | None:
-        for name, call, _ in (self._timed if cycle._timed else self._plain)["bind"]:
+        for name, call, _ in (self._timed if cycle._timed else self._untimed)["bind"]:
             try:
                 answer = await call(cycle, node_name)
             except Exception as error:
@@ -278,13 +281,13 @@ class Profile:
         raise SchedulingError("every Bind plugin skipped the pod; enable DefaultBinder")
 
     async def post_bind(self, cycle: Cycle, node_name: str) -> None:
-        for name, call, _ in (self._timed if cycle._timed else self._plain)["post_bind"]:
+        for name, call, _ in (self._timed if cycle._timed else self._untimed)["post_bind"]:
             try:
                 await call(cycle, node_name)
             except Exception:
                 log.exception("plugin %s failed after %s was bound", name, cycle.pod.key)
 
-    def _bind(self, spec: ProfileSpec, timing: Timing | None) -> dict[str, list[Bound]]:
+    def _bind(self, spec: ProfileSpec, timing: Timing | None) -> dict[str, list[BoundHook]]:
         return {
             hook: [
                 bind_hook(self.plugins[name], hook, timing)
@@ -298,6 +301,12 @@ class Profile:
 
 def _create(spec: ProfileSpec, name: str, handle: Handle) -> Plugin:
     kind = spec.plugins[name]
+    try:
+        signature(kind.__init__).bind(None)
+    except TypeError:
+        raise InputError(
+            f"plugin {name}: __init__ must take no arguments; declare Args and read self.args"
+        ) from None
     plugin = kind.__new__(kind)
     plugin.handle = handle
     try:

@@ -1,10 +1,10 @@
 """The queue, the scheduling cycle and the binding cycle. The same code runs live and offline."""
 
-from .entry import State
 from .observer import Observer
 from .queue import Queue
+from .queued_pod import State
 from .scheduler import Scheduler, unsupported
-from .search import ScheduleResult
+from .scheduling_cycle import ScheduleResult
 from .world import Failure, World
 
 Finding = ScheduleResult  # Going

@@ -15,10 +15,12 @@ from bayplan._cluster import Cluster, Mask, Nodes
 from bayplan._cluster.columns import Rows
 from bayplan._config import ExtenderSpec
 from bayplan._framework import Candidate, Diagnosis, Reject, SchedulingError, Scores
+from bayplan._framework.column_form import as_rejects
 from bayplan._framework.profile import Profile
 from bayplan._objects import NODE, POD, Kind, Pod
 
 from . import extender_wire as wire
+from .throttle import Throttle
 from .world import World
 
 log = logging.getLogger("bayplan")
@@ -29,14 +31,13 @@ UNEXPLAINED = "node(s) were left out by an extender, which gave no reason"
 """kube-scheduler's message does not count these nodes."""
 
 _TO_PLUGIN_SCALE = 10  # Extenders score from 0 to 10.
-_COMPLAINT_REPEAT_SECONDS = 60
 
 
 class Extender:
     def __init__(self, spec: ExtenderSpec, name: str, world: World) -> None:
         self.spec, self.name, self._world = spec, name, world
         self._managed = frozenset(resource.name for resource in spec.managed_resources)
-        self._complained: dict[str, float] = {}
+        self._warnings = Throttle(world)
 
     def wants(self, pod: Pod) -> bool:
         return not self._managed or any(
@@ -62,12 +63,7 @@ class Extender:
                 reason = reply.failed_nodes.get(name) if final is None else final
                 resolvable = final is None and reason is not None
                 refused.setdefault((reason or UNEXPLAINED, resolvable), []).append(index)
-        kept, rejects = np.ones(len(names), np.bool_), []
-        for (reason, resolvable), indexes in refused.items():
-            where = np.zeros(len(names), np.bool_)
-            where[indexes], kept[indexes] = True, False
-            rejects.append(Reject(reason, where=where, resolvable=resolvable))
-        return kept, rejects
+        return np.array([name in passed for name in names]), as_rejects(refused, len(names))
 
     async def score(self, pod: Pod, nodes: Nodes) -> Scores | None:
         verb = self.spec.prioritize_verb
@@ -75,7 +71,7 @@ class Extender:
         try:
             reply = await self._call(verb, request, list[wire.HostScore])
         except SchedulingError as error:
-            self._complain(verb, error)
+            self._warn(verb, error)
             return None
         totals = dict.fromkeys((node.name for node in nodes), 0.0)
         for each in reply:
@@ -113,11 +109,11 @@ class Extender:
         if reply.error:
             raise SchedulingError(reply.error)
 
-    def excuse(self, verb: str, error: SchedulingError) -> None:
+    def ignore_or_raise(self, verb: str, error: SchedulingError) -> None:
         """Raises the error again unless the extender is ignorable."""
         if not self.spec.ignorable:
             raise error
-        self._complain(verb, error)
+        self._warn(verb, error)
 
     async def _call(self, verb: str, request: bytes, reply: type[T]) -> T:
         body = await self._world.call_extender(self.spec, verb, request)
@@ -129,10 +125,8 @@ class Extender:
     def _fault(self, what: str) -> SchedulingError:
         return SchedulingError(f'extender "{self.spec.url_prefix}" {what}')
 
-    def _complain(self, verb: str, error: SchedulingError) -> None:
-        now, last = self._world.now(), self._complained.get(verb)
-        if last is None or now - last >= _COMPLAINT_REPEAT_SECONDS:
-            self._complained[verb] = now
+    def _warn(self, verb: str, error: SchedulingError) -> None:
+        if self._warnings.allows(verb):
             log.warning("going on without %s of %s: %r", verb, self.name, str(error))
 
 
@@ -172,7 +166,7 @@ class Extenders:
             try:
                 kept, rejects = await extender.filter(pod, diagnosis.nodes.take(left))
             except SchedulingError as error:
-                extender.excuse(extender.spec.filter_verb, error)
+                extender.ignore_or_raise(extender.spec.filter_verb, error)
             else:
                 diagnosis.add(extender.name, rejects, left)
                 left = left[kept]
@@ -191,7 +185,7 @@ class Extenders:
                 try:
                     candidates = await extender.review(pod, candidates, self._cluster)
                 except SchedulingError as error:
-                    extender.excuse(extender.spec.preempt_verb, error)
+                    extender.ignore_or_raise(extender.spec.preempt_verb, error)
         return list(candidates)
 
     async def bind(self, pod: Pod) -> bool:
@@ -201,7 +195,7 @@ class Extenders:
                 try:
                     await extender.bind(pod)
                 except SchedulingError as error:
-                    extender.excuse(extender.spec.bind_verb, error)
+                    extender.ignore_or_raise(extender.spec.bind_verb, error)
                 else:
                     return True
         return False

@@ -1,4 +1,4 @@
-"""What `self.handle` is, for one plugin of one profile. `framework.Handle` says what it does."""
+"""What `self.handle` is, for one plugin of one profile. `bayplan.Handle` says what it does."""
 
 import logging
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Sequence
@@ -9,10 +9,10 @@ from bayplan._framework import Candidate, Cycle, Diagnosis, Event, WaitingPod
 from bayplan._framework.profile import Profile, Refusal
 from bayplan._objects import Kind, Pod
 
-from .binding import Binder
+from .binding_cycle import Binder
 from .core import Core
-from .intake import Intake
-from .search import Trials
+from .event_handlers import EventHandlers
+from .scheduling_cycle import PostFilterDiagnoses
 
 log = logging.getLogger("bayplan")
 
@@ -21,12 +21,12 @@ T = TypeVar("T")
 
 class PluginHandle:
     def __init__(
-        self, core: Core, intake: Intake, binder: Binder, profile: Profile, plugin: str
+        self, core: Core, events: EventHandlers, binder: Binder, profile: Profile, plugin: str
     ) -> None:
-        self._core, self._intake, self._binder = core, intake, binder
+        self._core, self._events, self._binder = core, events, binder
         self._profile, self._plugin = profile, plugin
-        self._routines: list[tuple[float, Callable[[], Awaitable[None]]]] = []
-        self._sealed = False
+        self._repeating: list[tuple[float, Callable[[], Awaitable[None]]]] = []
+        self._initialized = False
         self.profile = profile.name
         self.offline = core.world.offline
         self.api = core.world.api
@@ -48,12 +48,12 @@ class PluginHandle:
     ) -> Store[T]:
         self._only_at_start("watch")
         if whole:
-            self._intake.whole.add(kind)
-        return self._intake.watch(kind, self._plugin, on_change)
+            self._events.whole.add(kind)
+        return self._events.watch(kind, self._plugin, on_change)
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> Diagnosis:
         diagnosis = self._profile.filter(cycle, nodes)
-        (cycle.find(Trials) or cycle.save(Trials())).append(diagnosis)
+        (cycle.find(PostFilterDiagnoses) or cycle.save(PostFilterDiagnoses())).append(diagnosis)
         return diagnosis
 
     def nomination(self, pod: Pod) -> str:
@@ -76,7 +76,7 @@ class PluginHandle:
         core = self._core
         if victim.uid not in core.cluster.pods:
             return  # It has left, or lost its reservation, since it was chosen.
-        if self._binder.call_off(victim.uid, Refusal(self._plugin, "preempted")):
+        if self._binder.cancel(victim.uid, Refusal(self._plugin, "preempted")):
             note = f"Preempted by pod {preemptor.uid} on node {node_name}"
             self.api.record(victim, "Preempted", note, action="Preempting", related=preemptor)
         else:
@@ -90,25 +90,25 @@ class PluginHandle:
         return await self._core.extenders.review_victims(pod, candidates)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        if not self._sealed:
+        if not self._initialized:
             work.close()
             raise RuntimeError("nothing runs yet in __init__: use handle.every, not handle.spawn")
-        self._core.inbox.spawn(work, f"a task of plugin {self._plugin}")
+        self._core.tasks.spawn(work, f"a task of plugin {self._plugin}")
 
     def every(self, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
         self._only_at_start("every")
         if not seconds > 0:
             raise ValueError(f"handle.every needs a positive number of seconds, not {seconds!r}")
-        self._routines.append((seconds, work))
+        self._repeating.append((seconds, work))
 
     async def until(self, condition: Callable[[], bool], timeout: float) -> bool:
-        return await self._core.inbox.until(condition, timeout)
+        return await self._core.tasks.until(condition, timeout)
 
-    def _seal(self) -> None:
-        self._sealed = True
+    def _finish_init(self) -> None:
+        self._initialized = True
 
     async def _start(self) -> None:
-        for seconds, work in self._routines:
+        for seconds, work in self._repeating:
             await self._repeat(seconds, work)
 
     async def _repeat(self, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
@@ -124,5 +124,5 @@ class PluginHandle:
             self._core.world.clear_nomination(entry.pod)
 
     def _only_at_start(self, method: str) -> None:
-        if self._sealed:
+        if self._initialized:
             raise RuntimeError(f"handle.{method} may be called only in the plugin's __init__")

@@ -10,8 +10,8 @@ Every such pod has one entry, in exactly one state, until it is seen bound or de
     SUSPENDED      no attempt can succeed: it needs what we lack or, offline, it keeps failing
 
 - Every way into ACTIVE or BACKOFF passes PreEnqueue.
-- A pod that fails in its cycle is filed before the next change is applied, so it misses no wake-up.
-  One that fails later may have missed some, and so goes to BACKOFF.
+- A pod that fails in its cycle is back in the queue before the next change is applied, so it
+  misses no wake-up. One that fails later may have missed some, and so goes to BACKOFF.
 - No pod stays UNSCHEDULABLE or GATED for longer than `flush_seconds`.
 """
 
@@ -26,11 +26,11 @@ from bayplan._framework import Change, PluginError
 from bayplan._framework.profile import Profile
 from bayplan._objects import Kind, Pod
 
-from .entry import Entry, State
 from .observer import Observer
+from .queued_pod import QueuedPod, State
 from .wakeups import Wakeups
 
-Heap = list[tuple[Any, int, Entry]]
+Heap = list[tuple[Any, int, QueuedPod]]
 
 
 class Queue:
@@ -41,38 +41,40 @@ class Queue:
         now: Callable[[], float],
         backoff_seconds: tuple[float, float],
         observer: Observer,
-        on_fault: Callable[[Pod, PluginError], None],
+        on_error: Callable[[Pod, PluginError], None],
     ) -> None:
-        self.entries: dict[str, Entry] = {}
-        self._now, self._observer, self._on_fault = now, observer, on_fault
+        self.entries: dict[str, QueuedPod] = {}
+        self._now, self._observer, self._on_error = now, observer, on_error
         self._initial_backoff, self._max_backoff = backoff_seconds
         self._tickets = count()
         self._active: Heap = []
         self._backoff: Heap = []
-        """Taken early when nothing is active: by the second in which backoff ends, then by rank."""
+        """Popped early when nothing is active. Ordered by the second in which the backoff ends,
+        and within that second by the queueSort plugin."""
         self._strict_backoff: Heap = []
-        self._parked = OrderedDict[Entry, float]()
-        """UNSCHEDULABLE and GATED entries with the time they were parked, oldest first."""
+        """Pods that must sit out their whole backoff, as after an error."""
+        self._waiting_since = OrderedDict[QueuedPod, float]()
+        """UNSCHEDULABLE and GATED entries with the time they began to wait, oldest first."""
         self._wakeups = Wakeups()
 
     # What happens to pods
 
     def add(self, pod: Pod, profile: Profile) -> None:
-        entry = self.entries[pod.uid] = Entry(pod, profile, self._now())
+        entry = self.entries[pod.uid] = QueuedPod(pod, profile, self._now())
         self._enqueue(entry, "UnschedulablePodAdd")
 
-    def update(self, entry: Entry, pod: Pod, matters: bool) -> None:
+    def update(self, entry: QueuedPod, pod: Pod, matters: bool) -> None:
         entry.pod = pod
         if matters and entry.state not in (State.IN_FLIGHT, State.SUSPENDED):
             self._enqueue(entry, "UnscheduledPodUpdate", entry.state is not State.ACTIVE)
 
-    def remove(self, uid: str) -> Entry | None:
+    def remove(self, uid: str) -> QueuedPod | None:
         if (entry := self.entries.pop(uid, None)) is not None:
             self._move(entry, State.GONE)
         return entry
 
-    def pop(self) -> Entry | None:
-        if self._backoff or self._strict_backoff or self._parked:
+    def pop(self) -> QueuedPod | None:
+        if self._backoff or self._strict_backoff or self._waiting_since:
             self._release_due()
         for heap in (self._active, self._backoff):
             while heap:
@@ -83,16 +85,19 @@ class Queue:
                     return entry
         return None
 
-    def park(self, entry: Entry, rejectors: Collection[str]) -> None:
+    def add_unschedulable(self, entry: QueuedPod, rejected_by: Collection[str]) -> None:
         """The pod's cycle found no place for it."""
-        entry.since, entry.misses, entry.faults = self._now(), entry.misses + 1, 0
+        entry.since, entry.rejections, entry.errors = self._now(), entry.rejections + 1, 0
         entry.must_wait = False
-        self._park(entry, State.UNSCHEDULABLE, rejectors, "ScheduleAttemptFailure")
+        self._add_waiting(entry, State.UNSCHEDULABLE, rejected_by, "ScheduleAttemptFailure")
 
-    def back_off(self, entry: Entry, fault: bool) -> None:
+    def back_off(self, entry: QueuedPod, fault: bool) -> None:
         """Something broke, or the pod was rejected after its cycle had ended."""
         entry.since, entry.must_wait = self._now(), True
-        entry.misses, entry.faults = entry.misses + (not fault), (entry.faults + 1) * fault
+        if fault:
+            entry.errors += 1
+        else:
+            entry.rejections, entry.errors = entry.rejections + 1, 0
         self._enqueue(entry, "ScheduleAttemptFailure", backing_off=True)
 
     def activate(self, uid: str, after_backoff: bool = False) -> None:
@@ -106,10 +111,10 @@ class Queue:
         if (entry := self.entries.get(uid)) and entry.state is State.UNSCHEDULABLE:
             self._enqueue(entry, _event_name(kind, change), backing_off=True)
 
-    def suspend(self, entry: Entry) -> None:
+    def suspend(self, entry: QueuedPod) -> None:
         self._move(entry, State.SUSPENDED)
 
-    def resume(self, entry: Entry) -> None:
+    def resume(self, entry: QueuedPod) -> None:
         if entry.state is State.SUSPENDED:
             self._enqueue(entry, "ForceActivate")
 
@@ -117,14 +122,14 @@ class Queue:
 
     @property
     def listening(self) -> bool:
-        return bool(self._parked)
+        return bool(self._waiting_since)
 
     def notify(self, kind: Kind[Any], change: Change, old: Any, new: Any) -> None:
-        if self._parked:
+        if self._waiting_since:
             for entry in self._wakeups.woken_by(kind, change, old, new):
                 self._enqueue(entry, _event_name(kind, change), backing_off=True)
 
-    # Looking on
+    # For the driver and for metrics
 
     @property
     def backoff_due(self) -> float | None:
@@ -133,7 +138,11 @@ class Queue:
 
     @property
     def flush_due(self) -> float | None:
-        return next(iter(self._parked.values())) + self.flush_seconds if self._parked else None
+        return (
+            next(iter(self._waiting_since.values())) + self.flush_seconds
+            if self._waiting_since
+            else None
+        )
 
     def counts(self) -> dict[str, int]:
         states = Counter(entry.state for entry in list(self.entries.values()))
@@ -143,13 +152,15 @@ class Queue:
 
     def rejected_by(self) -> Counter[tuple[str, str]]:
         """How many pods wait on each plugin of each profile."""
-        return Counter((name, e.profile.name) for e in list(self._parked) for name in e.rejectors)
+        return Counter(
+            (name, e.profile.name) for e in list(self._waiting_since) for name in e.rejected_by
+        )
 
-    def _enqueue(self, entry: Entry, event: str, backing_off: bool = False) -> None:
+    def _enqueue(self, entry: QueuedPod, event: str, backing_off: bool = False) -> None:
         try:
             if (gate := entry.profile.pre_enqueue(entry.pod)) is not None:
                 entry.message = gate.reason
-                self._park(entry, State.GATED, [gate.plugin], event)
+                self._add_waiting(entry, State.GATED, [gate.plugin], event)
             elif backing_off and (until := self._backoff_end(entry)) > self._now():
                 self._push_backoff(entry, until, event)
             else:
@@ -158,44 +169,46 @@ class Queue:
                 if entry.first_active is None:
                     entry.first_active = self._now()
         except PluginError as error:
-            entry.since, entry.faults, entry.must_wait = self._now(), entry.faults + 1, True
+            entry.since, entry.errors, entry.must_wait = self._now(), entry.errors + 1, True
             entry.message = str(error)
             self._push_backoff(entry, self._backoff_end(entry), event)
-            self._on_fault(entry.pod, error)
+            self._on_error(entry.pod, error)
 
-    def _backoff_end(self, entry: Entry) -> float:
-        if not (failures := entry.faults or entry.misses):
+    def _backoff_end(self, entry: QueuedPod) -> float:
+        if not (failures := entry.errors or entry.rejections):
             return entry.since
         doubled: float = self._initial_backoff * 2 ** min(failures - 1, 64)
         return entry.since + min(doubled, self._max_backoff)
 
-    def _push_backoff(self, entry: Entry, until: float, event: str) -> None:
+    def _push_backoff(self, entry: QueuedPod, until: float, event: str) -> None:
         if entry.must_wait:
             self._push(self._strict_backoff, (until,), entry, State.BACKOFF, event)
         else:
             key = ceil(until), entry.profile.sort_key(entry.pod, entry.since)
             self._push(self._backoff, key, entry, State.BACKOFF, event)
 
-    def _push(self, heap: Heap, key: Any, entry: Entry, state: State, event: str) -> None:
+    def _push(self, heap: Heap, key: Any, entry: QueuedPod, state: State, event: str) -> None:
         self._move(entry, state)
-        if len(heap) > 2 * len(self.entries) + 64:
+        if len(heap) > 2 * len(self.entries) + 64:  # Mostly items whose pods have moved on
             heap[:] = [item for item in heap if item[1] == item[2].ticket]
             heapify(heap)
         heappush(heap, (key, entry.ticket, entry))
         self._observer.queued(state.value, event)
 
-    def _park(self, entry: Entry, state: State, rejectors: Collection[str], event: str) -> None:
+    def _add_waiting(
+        self, entry: QueuedPod, state: State, rejected_by: Collection[str], event: str
+    ) -> None:
         if entry.state is not state:
             self._observer.queued(state.value, event)
         self._move(entry, state)
-        entry.rejectors = rejectors
-        self._parked[entry] = self._now()
+        entry.rejected_by = rejected_by
+        self._waiting_since[entry] = self._now()
         self._wakeups.add(entry)
 
-    def _move(self, entry: Entry, state: State) -> None:
-        if entry.filed is not None:
+    def _move(self, entry: QueuedPod, state: State) -> None:
+        if entry.wake_keys is not None:
             self._wakeups.remove(entry)
-            del self._parked[entry]
+            del self._waiting_since[entry]
         entry.state, entry.ticket = state, next(self._tickets)
 
     def _release_due(self) -> None:
@@ -206,7 +219,7 @@ class Queue:
                 if ticket == entry.ticket:
                     self._enqueue(entry, "BackoffComplete")
         while (due := self.flush_due) is not None and due <= now:
-            self._enqueue(next(iter(self._parked)), "UnschedulableTimeout", backing_off=True)
+            self._enqueue(next(iter(self._waiting_since)), "UnschedulableTimeout", backing_off=True)
 
 
 def _head(heap: Heap) -> float | None:
@@ -216,5 +229,6 @@ def _head(heap: Heap) -> float | None:
 
 
 def _event_name(kind: Kind[Any], change: Change) -> str:
+    """The `event` label of scheduler_queue_incoming_pods_total."""
     verb = {Change.ADDED: "Add", Change.DELETED: "Delete"}.get(change, "Update")
-    return f"{'Assigned' * (kind.kind == 'Pod')}{kind.kind}{verb}"
+    return f"AssignedPod{verb}" if kind.kind == "Pod" else f"{kind.kind}{verb}"

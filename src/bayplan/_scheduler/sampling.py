@@ -30,7 +30,9 @@ class Sampler:
         size, total = len(diagnosis.nodes), len(self._cluster.nodes)
         wanted = sample_size(size, profile.percentage) if profile.ranks_nodes else 1
         if wanted >= size:
+            self._start = (self._start + size) % total
             return None
+        # Nodes that PreFilter picked have no particular order upstream either.
         order = self._cluster.scan_order() if size == total else np.arange(size)
         start = self._start % size
         if diagnosis.failed is None and start + wanted <= size:

@@ -1,9 +1,8 @@
 """The whole pipeline. Its driver calls `drain` and `step` in turn, and waits when there is no work.
 
-put, delete -> inbox -> intake -> queue -> search -> binder -> world
+put, delete -> inbox -> event handlers -> queue -> scheduling cycle -> binding cycle -> world
 """
 
-import asyncio
 from time import perf_counter
 from typing import Any
 
@@ -15,13 +14,13 @@ from bayplan._framework.profile import Profile
 from bayplan._objects import NODE, POD, Kind, Pod
 from bayplan._plugins import DefaultBinder
 
-from .binding import Binder
+from .binding_cycle import Binder
 from .core import Core
-from .entry import Entry
+from .event_handlers import EventHandlers
 from .handle import PluginHandle
-from .intake import Intake
 from .observer import Observer
-from .search import ScheduleResult, Search
+from .queued_pod import QueuedPod
+from .scheduling_cycle import ScheduleResult, SchedulingCycle
 from .timing import time_points
 from .world import Failure, World
 
@@ -37,28 +36,28 @@ class Scheduler:
     ) -> None:
         self._core = core = Core(configuration, world, seed, observer or Observer())
         self.cluster, self.queue, self.inbox = core.cluster, core.queue, core.inbox
-        self.nominations, self.random = core.nominations, core.random
+        self.tasks, self.nominations, self.random = core.tasks, core.nominations, core.random
         self.trace = core.trace
         self.extended = bool(configuration.extenders)
         self.profiles: dict[str, Profile] = {}
-        self._search = Search(core)
-        self.binder = Binder(core, lambda pod: self._intake.bound_at_once(pod))
-        self._intake = Intake(core, self.profiles, self.binder.call_off)
+        self._scheduling = SchedulingCycle(core)
+        self.binder = Binder(core, lambda pod: self._events.bound_at_once(pod))
+        self._events = EventHandlers(core, self.profiles, self.binder.cancel)
         self._handles: list[PluginHandle] = []
         self._timing_credit = 0.0
         for spec in configuration.profiles:
             self._add_profile(_with_default_binder(spec) if world.offline else spec)
         for handle in self._handles:
-            handle._seal()
+            handle._finish_init()
 
     @property
     def kinds(self) -> tuple[Kind[Any], ...]:
         """What the world must `put` and `delete`."""
-        return tuple(dict.fromkeys((NODE, POD, *self._intake.stores)))
+        return tuple(dict.fromkeys((NODE, POD, *self._events.stores)))
 
     @property
     def whole(self) -> set[Kind[Any]]:
-        return self._intake.whole | self._core.extenders.whole
+        return self._events.whole | self._core.extenders.whole
 
     @property
     def binds_in_flight(self) -> int:
@@ -71,21 +70,20 @@ class Scheduler:
         return min((when for when in times if when is not None), default=None)
 
     def put(self, kind: Kind[Any], new: Any) -> None:
-        self.inbox.post(self._intake.put, kind, new)
+        self.inbox.post(self._events.put, kind, new)
 
     def delete(self, kind: Kind[Any], gone: Any) -> None:
-        self.inbox.post(self._intake.delete, kind, gone)
+        self.inbox.post(self._events.delete, kind, gone)
 
     def drain(self) -> None:
         self.inbox.drain()
 
     async def start(self) -> None:
-        self.inbox.driver = asyncio.current_task()
         for handle in self._handles:
             await handle._start()
 
     async def close(self) -> None:
-        await self.inbox.close()
+        await self.tasks.close()
 
     async def step(self) -> bool:
         """Run one cycle. False if no pod is ready."""
@@ -94,43 +92,46 @@ class Scheduler:
         await self.attempt(entry)
         return True
 
-    async def attempt(self, entry: Entry) -> None:
+    async def attempt(self, entry: QueuedPod) -> None:
         core, pod, profile = self._core, entry.pod, entry.profile
         observer, started = core.observer, perf_counter()
         if reason := unsupported(pod):
             entry.message = reason
             core.queue.suspend(entry)
             return core.world.report(Failure(pod, reason, True))
+        # Every n-th cycle is timed, which draws nothing from the seeded random source.
         self._timing_credit += observer.timed_share
         if timed := self._timing_credit >= 1:
             self._timing_credit -= 1
-        cycle = Cycle(pod, False, timed)
+        cycle = Cycle(pod, timed=timed)
         try:
-            found = await self._search.find(profile, cycle)
+            result = await self._scheduling.run(profile, cycle)
         except SchedulingError as error:
-            return core.fault(entry, error, started)
+            return core.handle_error(entry, error, started)
         observer.searched(perf_counter() - started)
-        if found.message:
-            if len(found.diagnosis.nodes) and profile.has("post_filter"):
-                observer.preempted(len(found.nomination.victims) if found.nomination else 0)
-            return core.refuse(entry, found.message, found.rejectors, found.nomination, started)
-        if observer.wants_scores and found.scores:
-            observer.scored(pod, found.feasible, found.scores, profile.weights)
-        best = found.best
-        node = found.feasible[best.item(int(core.random.random() * len(best)))]
+        if result.message:
+            if len(result.diagnosis.nodes) and profile.has("post_filter"):
+                observer.preempted(len(result.nomination.victims) if result.nomination else 0)
+            return core.handle_unschedulable(
+                entry, result.message, result.rejected_by, result.nomination, started
+            )
+        if observer.wants_scores and result.scores:
+            observer.scored(pod, result.feasible, result.scores, profile.weights)
+        best = result.best  # Ties are broken at random.
+        node = result.feasible[best.item(int(core.random.random() * len(best)))]
         return self.binder.begin(entry, cycle, node, started)
 
     async def dry_run(self, profile: Profile, pod: Pod) -> ScheduleResult:
         """Where the pod would go, from a look at every node. Nothing changes."""
-        return await self._search.find(profile, Cycle(pod, dry_run=True))
+        return await self._scheduling.run(profile, Cycle(pod, dry_run=True))
 
     async def judge(self, profile: Profile, cycle: Cycle) -> ScheduleResult:
         """Going: use `dry_run`."""
-        return await self._search.find(profile, cycle)
+        return await self._scheduling.run(profile, cycle)
 
     def _add_profile(self, spec: ProfileSpec) -> None:
         def handle_for(profile: Profile, plugin: str) -> PluginHandle:
-            handle = PluginHandle(self._core, self._intake, self.binder, profile, plugin)
+            handle = PluginHandle(self._core, self._events, self.binder, profile, plugin)
             self._handles.append(handle)
             return handle
 
@@ -143,7 +144,7 @@ class Scheduler:
         for plugin in profile.plugins.values():
             for kind in plugin.wakes_on or ():
                 if kind is not POD and kind is not NODE:
-                    self._intake.watch(kind, plugin.name, None)
+                    self._events.watch(kind, plugin.name, None)
 
 
 def unsupported(pod: Pod) -> str:

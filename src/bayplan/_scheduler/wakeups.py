@@ -7,16 +7,16 @@ from typing import Any
 from bayplan._framework import Change, Event, Plugin
 from bayplan._objects import Kind
 
-from .entry import Entry
+from .queued_pod import QueuedPod
 
 log = logging.getLogger("bayplan")
 
-Group = dict[str, Entry]
+Group = dict[str, QueuedPod]
 
-_ASKED_ONE_BY_ONE = 16
+_MOST_UNINDEXED = 16
 
 
-class Room:
+class _Waiting:
     """The pods that wait on one plugin, grouped by its `wake_key`."""
 
     def __init__(self, plugin: Plugin | None) -> None:
@@ -24,14 +24,15 @@ class Room:
         self._plugin = plugin
         self._index: Callable[[Event[Any]], Iterable[Hashable]] = lambda event: ()
         self._unindexed: set[Hashable] = set()
+        """Keys added since `_index` was built. Each event is checked against all of them."""
 
-    def add(self, key: Hashable, entry: Entry) -> None:
+    def add(self, key: Hashable, entry: QueuedPod) -> None:
         if key not in self.groups:
             self.groups[key] = {}
             self._unindexed.add(key)
         self.groups[key][entry.pod.uid] = entry
 
-    def remove(self, key: Hashable, entry: Entry) -> None:
+    def remove(self, key: Hashable, entry: QueuedPod) -> None:
         del self.groups[key][entry.pod.uid]
         if not self.groups[key]:
             del self.groups[key]
@@ -39,7 +40,7 @@ class Room:
 
     def concerned(self, event: Event[Any]) -> Iterable[Group]:
         try:
-            if self._plugin is not None and len(self._unindexed) > _ASKED_ONE_BY_ONE:
+            if self._plugin is not None and len(self._unindexed) > _MOST_UNINDEXED:
                 self._index = self._plugin.wake_index(list(self.groups))
                 self._unindexed.clear()
             keys = self._unindexed.union(self._index(event))
@@ -52,42 +53,42 @@ class Room:
 class Wakeups:
     def __init__(self) -> None:
         # Under None go pods that no plugin rejected: there were no nodes, or an extender did.
-        self._rooms: dict[Plugin | None, Room] = {}
+        self._waiting: dict[Plugin | None, _Waiting] = {}
 
-    def add(self, entry: Entry) -> None:
-        entry.filed = []
-        for plugin in {entry.profile.plugins.get(name) for name in entry.rejectors} or {None}:
-            if plugin not in self._rooms:
-                self._rooms[plugin] = Room(plugin)
-            self._rooms[plugin].add(key := _wake_key(plugin, entry), entry)
-            entry.filed.append((plugin, key))
+    def add(self, entry: QueuedPod) -> None:
+        entry.wake_keys = []
+        for plugin in {entry.profile.plugins.get(name) for name in entry.rejected_by} or {None}:
+            if plugin not in self._waiting:
+                self._waiting[plugin] = _Waiting(plugin)
+            self._waiting[plugin].add(key := _wake_key(plugin, entry), entry)
+            entry.wake_keys.append((plugin, key))
 
-    def remove(self, entry: Entry) -> None:
-        for plugin, key in entry.filed or ():
-            self._rooms[plugin].remove(key, entry)
-            if not self._rooms[plugin].groups:
-                del self._rooms[plugin]
-        entry.filed = None
+    def remove(self, entry: QueuedPod) -> None:
+        for plugin, key in entry.wake_keys or ():
+            self._waiting[plugin].remove(key, entry)
+            if not self._waiting[plugin].groups:
+                del self._waiting[plugin]
+        entry.wake_keys = None
 
-    def woken_by(self, kind: Kind[Any], change: Change, old: Any, new: Any) -> list[Entry]:
+    def woken_by(self, kind: Kind[Any], change: Change, old: Any, new: Any) -> list[QueuedPod]:
         """Longest waiting first."""
         woken: Group = {}
         event = Event(kind, change, old, new)
-        for plugin, room in self._rooms.items():
+        for plugin, waiting in self._waiting.items():
             wanted = None if plugin is None else plugin.wakes_on
             # As plain integers, because the flags' own `&` is ten times slower.
             if wanted is None or int.__and__(wanted.get(kind, 0), change):
-                for group in room.concerned(event):
+                for group in waiting.concerned(event):
                     if _could_help(plugin, next(iter(group.values())), event):
                         woken |= group
         return sorted(woken.values(), key=_ticket)
 
 
-def _ticket(entry: Entry) -> int:
+def _ticket(entry: QueuedPod) -> int:
     return entry.ticket
 
 
-def _wake_key(plugin: Plugin | None, entry: Entry) -> Hashable:
+def _wake_key(plugin: Plugin | None, entry: QueuedPod) -> Hashable:
     if plugin is None or type(plugin).could_help is Plugin.could_help:
         return None
     try:
@@ -98,7 +99,7 @@ def _wake_key(plugin: Plugin | None, entry: Entry) -> Hashable:
     return key
 
 
-def _could_help(plugin: Plugin | None, entry: Entry, event: Event[Any]) -> bool:
+def _could_help(plugin: Plugin | None, entry: QueuedPod, event: Event[Any]) -> bool:
     try:
         return plugin is None or bool(plugin.could_help(entry.pod, event))
     except Exception:

@@ -1,6 +1,5 @@
 """The scheduling cycle up to the choice of a node: PreFilter, Filter, PostFilter and Score."""
 
-import asyncio
 from collections.abc import Sequence
 
 import msgspec
@@ -24,8 +23,8 @@ from .extenders import UNEXPLAINED
 from .sampling import Sampler
 
 
-class Trials(list[Diagnosis]):
-    """What the filters told plugins that tried the pod out, as preemption does."""
+class PostFilterDiagnoses(list[Diagnosis]):
+    """Every answer of `handle.filter` in this cycle, such as those that preemption got."""
 
 
 class ScheduleResult(msgspec.Struct, eq=False, gc=False):
@@ -42,8 +41,9 @@ class ScheduleResult(msgspec.Struct, eq=False, gc=False):
     constant: int = 0
     message: str = ""
     nomination: Nominate | None = None
-    trials: Sequence[Diagnosis] = ()
-    """Those of a PostFilter that found no node. What stood in its way is worth waiting on too."""
+    post_filter_diagnoses: Sequence[Diagnosis] = ()
+    """From a PostFilter that found no node. The plugins that kept the pod from preempting count as
+    having rejected it, so that their events wake it too."""
 
     @property
     def verdict(self) -> Diagnosis:
@@ -59,23 +59,25 @@ class ScheduleResult(msgspec.Struct, eq=False, gc=False):
         return best
 
     @property
-    def rejectors(self) -> frozenset[str]:
+    def rejected_by(self) -> frozenset[str]:
         narrowers = self.prefilter.plugins if isinstance(self.prefilter, Narrowing) else ()
-        return self.diagnosis.plugins().union(narrowers, *map(Diagnosis.plugins, self.trials))
+        return self.diagnosis.plugins().union(
+            narrowers, *map(Diagnosis.plugins, self.post_filter_diagnoses)
+        )
 
 
-class Search:
+class SchedulingCycle:
     def __init__(self, core: Core) -> None:
-        self._everywhere, self._nominations = Nodes(core.cluster), core.nominations
+        self._all_nodes, self._nominations = Nodes(core.cluster), core.nominations
         self._sampler, self._extenders = Sampler(core.cluster), core.extenders
-        self._inbox = core.inbox
 
-    async def find(self, profile: Profile, cycle: Cycle) -> ScheduleResult:
+    async def run(self, profile: Profile, cycle: Cycle) -> ScheduleResult:
         """A dry run looks at every node, whatever percentageOfNodesToScore says."""
-        nodes = self._everywhere
+        nodes = self._all_nodes
         if not len(nodes):
+            message = "no nodes available to schedule pods"
             return ScheduleResult(
-                Diagnosis(nodes), nodes, message="no nodes available to schedule pods"
+                Diagnosis(nodes), nodes, message=message, nomination=Nominate(None)
             )
         prefilter = profile.pre_filter(cycle, nodes)
         if isinstance(prefilter, Refusal):
@@ -83,16 +85,18 @@ class Search:
             diagnosis.add(
                 prefilter.plugin, [Reject(prefilter.reason, resolvable=prefilter.resolvable)]
             )
-            return await self._give_up(profile, cycle, diagnosis, prefilter)
+            return await self._post_filter(profile, cycle, diagnosis, prefilter)
 
         nominated = self._nominations.node_of(cycle.pod)
-        if nominated and len(favoured := nodes.only([nominated])):
-            diagnosis = profile.filter(cycle, favoured)
+        if nominated and len(first_choice := nodes.only([nominated])):
+            diagnosis = profile.filter(cycle, first_choice)
             if diagnosis.failed is None and await self._extenders_allow(cycle, diagnosis):
-                return ScheduleResult(diagnosis, favoured, prefilter)
-            if prefilter is not None:  # Upstream's message lumps this plugin in with the others.
-                lumped = diagnosis.plugins().intersection(profile.plugins)
-                prefilter = Narrowing(prefilter.nodes, (*{*prefilter.plugins, *lumped},))
+                return ScheduleResult(diagnosis, first_choice, prefilter)
+            if prefilter is not None:
+                # In upstream's message, the plugin that rejected the nominated node is listed
+                # with those that narrowed the nodes.
+                also = diagnosis.plugins().intersection(profile.plugins)
+                prefilter = Narrowing(prefilter.nodes, (*{*prefilter.plugins, *also},))
         if prefilter is not None:
             nodes = nodes.only(prefilter.nodes | {nominated})
         diagnosis = profile.filter(cycle, nodes)
@@ -103,7 +107,7 @@ class Search:
             chosen = await self._extenders.filter(cycle.pod, diagnosis, chosen)
         feasible = nodes if chosen is None else nodes.take(chosen)
         if not len(feasible):
-            return await self._give_up(profile, cycle, diagnosis, prefilter)
+            return await self._post_filter(profile, cycle, diagnosis, prefilter)
         if len(feasible) == 1:
             return ScheduleResult(diagnosis, feasible, prefilter)
         scores = profile.score(cycle, feasible)
@@ -114,20 +118,20 @@ class Search:
         )
 
     async def _extenders_allow(self, cycle: Cycle, diagnosis: Diagnosis) -> bool:
-        """Of a nominated node. A failure here is not final: they are asked again, about all."""
+        """For the nominated node. An error is not final: they are next asked about all nodes."""
         try:
             return bool(len(await self._extenders.filter(cycle.pod, diagnosis)))
         except SchedulingError:
             return False
 
-    async def _give_up(
+    async def _post_filter(
         self,
         profile: Profile,
         cycle: Cycle,
         diagnosis: Diagnosis,
         prefilter: Refusal | Narrowing | None,
     ) -> ScheduleResult:
-        total = len(self._everywhere)
+        total = len(self._all_nodes)
         if isinstance(prefilter, Refusal):
             message = unavailable(total, prefilter.reason)
         else:
@@ -136,7 +140,6 @@ class Search:
             if prefilter is not None:
                 reasons[prefilter.reason] += total - len(diagnosis.nodes) + unexplained
             message = unavailable(total, reasons)
-        self._inbox.driver = asyncio.current_task()
         nomination, more = await profile.post_filter(cycle, diagnosis)
         return ScheduleResult(
             diagnosis,
@@ -144,5 +147,7 @@ class Search:
             prefilter,
             message=f"{message} {more}" if more else message,
             nomination=nomination,
-            trials=() if nomination and nomination.node else cycle.find(Trials) or (),
+            post_filter_diagnoses=()
+            if nomination and nomination.node
+            else cycle.find(PostFilterDiagnoses) or (),
         )

@@ -12,30 +12,32 @@ from bayplan._framework import POINTS
 DEFAULTS = tuple(Entry(name, plugin.weight) for name, plugin in DEFAULT_PLUGINS.items())
 
 
-class Lineup(NamedTuple):
+class EnabledPlugins(NamedTuple):
     points: dict[str, list[str]]
     weights: dict[str, int]
 
 
-def line_up(plugins: Plugins, registry: Registry, path: str) -> Lineup:
+def enabled_plugins(plugins: Plugins, registry: Registry, path: str) -> EnabledPlugins:
     sets = plugins.by_point()
     for point, written in sets.items():
         _check_names(written, point, registry, f"{path}.{point}")
     shared = merge(DEFAULTS, plugins.multi_point)
-    lineup = Lineup(
+    enabled = EnabledPlugins(
         {point: _order(point, sets[point], shared, registry, path) for point in POINTS},
         _weights([*plugins.score.enabled, *shared], registry, path),
     )
-    _add_requested(lineup, sets, registry)
+    _add_requested(enabled, sets, registry)
 
-    if len(sorters := lineup.points["queueSort"]) != 1:
+    if len(sorters := enabled.points["queueSort"]) != 1:
         raise InputError(
             f"{path}.queueSort: exactly one plugin must sort the queue, "
             f"and there {'are ' + ' and '.join(sorters) if sorters else 'is none'}"
         )
-    if not lineup.points["bind"]:
+    if not enabled.points["bind"]:
         raise InputError(f"{path}.bind: at least one plugin must bind, such as DefaultBinder")
-    return Lineup(lineup.points, {name: lineup.weights[name] for name in lineup.points["score"]})
+    return EnabledPlugins(
+        enabled.points, {name: enabled.weights[name] for name in enabled.points["score"]}
+    )
 
 
 def merge(defaults: tuple[Entry, ...], written: PluginSet) -> list[Entry]:
@@ -50,7 +52,7 @@ def merge(defaults: tuple[Entry, ...], written: PluginSet) -> list[Entry]:
     return merged
 
 
-def idle_entries(plugins: Plugins, registry: Registry, path: str) -> Iterator[str]:
+def useless_disables(plugins: Plugins, registry: Registry, path: str) -> Iterator[str]:
     """Warnings for what kube-scheduler lets pass, though it is likely a slip."""
     for point, written in plugins.by_point().items():
         for entry in written.disabled:
@@ -105,15 +107,15 @@ def _weights(entries: list[Entry], registry: Registry, path: str) -> dict[str, i
     return weights
 
 
-def _add_requested(lineup: Lineup, sets: dict[str, PluginSet], registry: Registry) -> None:
-    """Enable what --plugin loaded, unless the profile has its own say. "*" is not a say."""
+def _add_requested(enabled: EnabledPlugins, sets: dict[str, PluginSet], registry: Registry) -> None:
+    """Enable what --plugin loaded, unless the profile names it. A "*" does not count as naming."""
     for name, plugin in registry.requested.items():
         off = {point for point, written in sets.items() if name in _names(written.disabled)}
         if "multiPoint" in off or any(written.enables(name) for written in sets.values()):
             continue
-        lineup.weights.setdefault(name, plugin.weight)
+        enabled.weights.setdefault(name, plugin.weight)
         for point in registry.points(name) - off:
-            names = lineup.points[point]
+            names = enabled.points[point]
             if name in names:
                 continue
             if point == "queueSort" and "PrioritySort" in names:

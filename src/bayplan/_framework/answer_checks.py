@@ -1,6 +1,6 @@
-"""Turns the plain hooks into column ones, and checks what users' plugins answer."""
+"""Checks what users' plugins answer. A fault is a `WrongAnswer` that says what was expected."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from math import isfinite, isnan
 from numbers import Real
 from typing import Any
@@ -11,8 +11,6 @@ from bayplan._cluster import Nodes
 from bayplan._objects import Pod
 
 from .answers import MAX_SCORE, Nominate, Only, Reject, Scores, Skip, Wait, WrongAnswer
-from .cycle import Cycle
-from .plugin import Plugin, overrides
 
 Hook = Callable[..., Any]
 
@@ -34,46 +32,6 @@ _TOP_BITS = {
 }
 
 
-def column_filter(plugin: Plugin) -> Hook:
-    if not overrides(type(plugin), "filter_node"):
-        return plugin.filter
-    judge = plugin.filter_node
-
-    def filter_each(cycle: Cycle, nodes: Nodes) -> list[Reject]:
-        indexes: dict[tuple[str, bool], list[int]] = {}
-        for index, node in enumerate(nodes):
-            if (answer := judge(cycle, node)) is not None:
-                if type(answer) is not Reject:
-                    raise _wrong(answer, "a Reject or None")
-                indexes.setdefault((answer.reason, bool(answer.resolvable)), []).append(index)
-        rejects = []
-        for (reason, resolvable), some in indexes.items():
-            where = np.zeros(len(nodes), np.bool_)
-            where[some] = True
-            rejects.append(Reject(reason, where=where, resolvable=resolvable))
-        return rejects
-
-    return filter_each
-
-
-def column_score(plugin: Plugin, checked: bool) -> Hook:
-    """Score and normalize in one step."""
-    plain, normalizes = (overrides(type(plugin), h) for h in ("score_node", "normalize_score"))
-    if not (plain or normalizes or checked):
-        return plugin.score
-    judge = plugin.score_node
-
-    def score(cycle: Cycle, nodes: Nodes) -> Scores:
-        scores: Any = [judge(cycle, n) for n in nodes] if plain else plugin.score(cycle, nodes)
-        scores = _numbers(scores, len(nodes))
-        if normalizes:
-            scores = np.broadcast_to(scores, len(nodes)).copy()
-            scores = _numbers(plugin.normalize_score(cycle, scores), len(nodes))
-        return _in_range(scores, nodes)
-
-    return score
-
-
 def comparable_keys(sort_key: Hook) -> Hook:
     """One key that cannot be compared with the others would jam the whole queue."""
     is_text: dict[int, bool] = {}
@@ -81,12 +39,13 @@ def comparable_keys(sort_key: Hook) -> Hook:
     def checked(pod: Pod, since: float) -> tuple[Any, ...]:
         answer = sort_key(pod, since)
         key = answer if isinstance(answer, tuple) else (answer,)
-        for part in key:  # First, or a bad key would set the types for all that follow.
+        # Checked before any type is noted, or a bad key would set the types for all later keys.
+        for part in key:
             if not (isinstance(part, str) or (isinstance(part, Real) and not isnan(part))):
-                raise _wrong(answer, "a tuple of numbers and strings")
+                raise wrong_answer(answer, "a tuple of numbers and strings")
         for place, part in enumerate(key):
             if is_text.setdefault(place, text := isinstance(part, str)) != text:
-                raise _wrong(answer, "the same types as for other pods")
+                raise wrong_answer(answer, "the same types as for other pods")
         return key
 
     return checked
@@ -99,21 +58,22 @@ def check_answer(hook: str, answer: Any, arguments: Sequence[Any]) -> Any:
         return answer
     if not isinstance(answer, ANSWERS[hook]):
         names = ["SKIP" if kind is Skip else kind.__name__ for kind in ANSWERS[hook]]
-        raise _wrong(answer, f"{', '.join(names)} or None")
+        raise wrong_answer(answer, f"{', '.join(names)} or None")
     if isinstance(answer, Reject):
         if answer.where is not None or not isinstance(answer.resolvable, bool):
             raise WrongAnswer("only filter may answer with a Reject that holds a mask")
         _check_reason(answer)
     if isinstance(answer, Wait) and not (isfinite(answer.seconds) and answer.seconds >= 0):
-        raise _wrong(answer, "a wait of zero or more seconds")
+        raise wrong_answer(answer, "a wait of zero or more seconds")
     if isinstance(answer, Nominate):
         if not isinstance(answer.node, str | None):
-            raise _wrong(answer.node, "Nominate with the name of a node, or None")
-        if not all(isinstance(victim, Pod) for victim in answer.victims):
-            raise _wrong(answer.victims, "Nominate with victims that are pods")
+            raise wrong_answer(answer.node, "Nominate with the name of a node, or None")
+        victims: object = answer.victims
+        if not (isinstance(victims, Collection) and all(isinstance(v, Pod) for v in victims)):
+            raise wrong_answer(answer.victims, "Nominate with victims that are pods")
     if isinstance(answer, Only):
         if isinstance(answer.names, str):
-            raise _wrong(answer, "Only with a list of node names")
+            raise wrong_answer(answer, "Only with a list of node names")
         return Only(frozenset(answer.names))
     return answer
 
@@ -123,7 +83,7 @@ def _rejects(answer: Any, size: int) -> list[Reject]:
     checked = []
     for reject in rejects:
         if not isinstance(reject, Reject):
-            raise _wrong(reject, 'Reject("why", where=mask), a list of those, or None')
+            raise wrong_answer(reject, 'Reject("why", where=mask), a list of those, or None')
         _check_reason(reject)
         where = None if reject.where is None else _mask(reject.where, "where", size)
         resolvable = reject.resolvable
@@ -136,7 +96,7 @@ def _rejects(answer: Any, size: int) -> list[Reject]:
 
 def _check_reason(reject: Reject) -> None:
     if not isinstance(reject.reason, str) or not reject.reason:
-        raise _wrong(reject.reason, "a Reject whose first argument is the reason, as text")
+        raise wrong_answer(reject.reason, "a Reject whose first argument is the reason, as text")
 
 
 def _mask(value: Any, field: str, size: int) -> Any:
@@ -149,17 +109,19 @@ def _mask(value: Any, field: str, size: int) -> Any:
     return mask.astype(np.bool_, copy=False)
 
 
-def _numbers(answer: Any, size: int) -> Any:
+def as_numbers(answer: Any, size: int) -> Any:
     scores = np.asarray(answer)
     if scores.dtype.kind not in "iuf":
         each = answer if isinstance(answer, list) else ()
-        raise _wrong(next((one for one in each if not isinstance(one, Real)), answer), "numbers")
+        raise wrong_answer(
+            next((one for one in each if not isinstance(one, Real)), answer), "numbers"
+        )
     if scores.shape not in ((), (size,)):
         raise WrongAnswer(f"answered with shape {scores.shape} for {size} nodes")
     return scores
 
 
-def _in_range(scores: Any, nodes: Nodes) -> Scores:
+def in_range(scores: Any, nodes: Nodes) -> Scores:
     valid = False
     if top := _TOP_BITS.get(scores.dtype):
         bits = scores.view(np.uint64)
@@ -177,6 +139,6 @@ def _in_range(scores: Any, nodes: Nodes) -> Scores:
     return whole
 
 
-def _wrong(answer: Any, wanted: str) -> WrongAnswer:
+def wrong_answer(answer: Any, wanted: str) -> WrongAnswer:
     got = "a bare array" if isinstance(answer, np.ndarray) else f"{answer!r:.80}"
     return WrongAnswer(f"answered with {got}; expected {wanted}")

@@ -9,11 +9,11 @@ from bayplan._objects.demand import DEFAULTED
 from .columns import Ints, Mask, read_only, resized
 from .node import Node
 
-_MOST = 2**62
+_MOST = 2**62  # Sums of absurd requests are capped, to stay within int64.
 _DRAWS_ON = {column: resource for resource, column in DEFAULTED.items()}
 
 
-class Ledger:
+class ResourceColumns:
     __slots__ = ("_free", "_held", "_requested", "_resource", "floor", "free", "requested")
     floor: int
     """No node has less than this free."""
@@ -21,6 +21,7 @@ class Ledger:
     requested: Ints
 
     def __init__(self, held: str, nodes: Sequence[Node]) -> None:
+        """`held` is a key of `Demand.held`: a resource, or cpu or memory with defaults."""
         self._held, self._resource = held, _DRAWS_ON.get(held, held)
         requested = np.array([min(node.requested(held), _MOST) for node in nodes], np.int64)
         allocatable = np.array([node.allocatable(self._resource) for node in nodes], np.int64)

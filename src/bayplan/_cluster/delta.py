@@ -1,4 +1,4 @@
-"""Pods supposed to be added to their nodes or taken away, and what that does to each row."""
+"""Pods that a hypothesis adds to their nodes or takes away, and what that does to each row."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, TypeVar
@@ -13,13 +13,13 @@ from .pods import Pods
 K = TypeVar("K", bound=Hashable)
 
 
-class Supposition:
+class PodDelta:
     __slots__ = ("_known", "_size", "adds", "pods", "signs")
 
     def __init__(self, pods: Pods, signs: Ints, size: int, *, adds: bool) -> None:
         self.pods, self._size, self.adds = pods, size, adds
         self.signs = signs
-        """For each pod: +1 if it is added or else -1 if it is taken away, or 0."""
+        """For each pod: +1 if it is added, -1 if it is taken away, and 0 if it stays as it is."""
         self._known: dict[Hashable, Any] = {}
 
     def requested(self, resource: str) -> Ints:

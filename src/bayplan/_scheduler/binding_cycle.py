@@ -15,8 +15,8 @@ from bayplan._framework.profile import Refusal
 from bayplan._objects import POD, Pod
 
 from .core import Core
-from .entry import Entry, State
 from .inbox import Timer
+from .queued_pod import QueuedPod, State
 
 
 class Stage(Enum):
@@ -30,14 +30,14 @@ class Stage(Enum):
 class Attempt:
     """A pod that holds room. To plugins, while it is at Permit, this is the `WaitingPod`."""
 
-    def __init__(self, binder: "Binder", entry: Entry, cycle: Cycle, pod: Pod, started: float):
+    def __init__(self, binder: "Binder", entry: QueuedPod, cycle: Cycle, pod: Pod, started: float):
         self._binder, self.entry, self.cycle, self.started = binder, entry, cycle, started
         self.pod = pod
         self.stage = Stage.RESERVE
-        self.called_off = False
+        self.cancelled = False
         self.task: asyncio.Task[None] | None = None
         self.waits: dict[str, Timer]
-        self.waited: float
+        self.waiting_since: float
 
     def allow(self, plugin: str) -> None:
         self._binder.post(self._binder.allow, self, plugin)
@@ -52,9 +52,10 @@ class Binder:
         self.post = core.inbox.post
         self.attempts: dict[str, Attempt] = {}
         self.waiting: dict[str, Attempt] = {}
+        """By uid: those at Permit, out of all `attempts`."""
         self.binds_in_flight = 0
 
-    def begin(self, entry: Entry, cycle: Cycle, node: Node, started: float) -> None:
+    def begin(self, entry: QueuedPod, cycle: Cycle, node: Node, started: float) -> None:
         core, profile, pod = self._core, entry.profile, cycle.pod.on(node.name)
         core.cluster.assume(pod)
         attempt = self.attempts[pod.uid] = Attempt(self, entry, cycle, pod, started)
@@ -69,13 +70,13 @@ class Binder:
         core.queue.notify(POD, Change.ADDED, None, pod)
         if not answer:
             return self._proceed(attempt)
-        attempt.stage, attempt.waited = Stage.PERMIT, core.world.now()
+        attempt.stage, attempt.waiting_since = Stage.PERMIT, core.world.now()
         attempt.waits = {name: self._deadline(attempt, name, s) for name, s in answer.items()}
         self.waiting[pod.uid] = attempt
         return None
 
     def allow(self, attempt: Attempt, plugin: str) -> None:
-        if attempt.stage is Stage.PERMIT and plugin in attempt.waits and not attempt.called_off:
+        if attempt.stage is Stage.PERMIT and plugin in attempt.waits and not attempt.cancelled:
             attempt.waits.pop(plugin).cancel()
             if not attempt.waits:
                 self._leave_permit(attempt, "Success")
@@ -85,15 +86,15 @@ class Binder:
         if attempt.stage is Stage.PERMIT:
             self._undo(attempt, refusal)
 
-    def call_off(self, uid: str, refusal: Refusal) -> bool:
+    def cancel(self, uid: str, refusal: Refusal) -> bool:
         """Stop an attempt whose bind has not been sent. False if there is no such attempt."""
         if (attempt := self.attempts.get(uid)) is None:
             return False
         if attempt.stage is Stage.BIND and not self._core.world.withdraw_bind(attempt.pod):
             return False
         if attempt.task is not None:
-            attempt.task.cancel()
-        attempt.called_off = True
+            self._core.tasks.cancel(attempt.task)
+        attempt.cancelled = True
         self.post(self._undo, attempt, refusal)
         return True
 
@@ -106,27 +107,28 @@ class Binder:
         del self.waiting[attempt.pod.uid]
         for timer in attempt.waits.values():
             timer.cancel()
-        self._core.observer.waited(result, self._core.world.now() - attempt.waited)
+        self._core.observer.waited(result, self._core.world.now() - attempt.waiting_since)
 
     def _proceed(self, attempt: Attempt) -> None:
-        plain = attempt.entry.profile.binds_plainly(attempt.cycle)
-        if plain and self._core.world.bind_at_once(attempt.pod):
+        only_binds = attempt.entry.profile.binds_plainly(attempt.cycle)
+        if only_binds and self._core.world.bind_at_once(attempt.pod):
             self._succeed(attempt)
             self._on_bound(attempt.pod)
             return
         attempt.stage = Stage.PRE_BIND
-        # Counted from now, or the loop could run far ahead before these tasks have started.
-        self.binds_in_flight += plain
-        attempt.task = self._core.inbox.spawn(self._bind(attempt, plain), "binding")
-        if plain:
-            attempt.task.add_done_callback(self._count_off)
+        # A pod with nothing to wait for counts as a bind from now, or the loop could run far ahead
+        # before the tasks start. Others count once past PreBind, which may take minutes.
+        self.binds_in_flight += only_binds
+        attempt.task = self._core.tasks.spawn(self._bind(attempt, only_binds), "binding")
+        if only_binds:
+            attempt.task.add_done_callback(self._end_bind_in_flight)
 
     async def _bind(self, attempt: Attempt, counted: bool) -> None:
         profile, cycle, pod = attempt.entry.profile, attempt.cycle, attempt.pod
         extenders = self._core.extenders
         try:
             refusal = None if counted else await profile.pre_bind(cycle, pod.node_name)
-            if attempt.called_off:  # and a plugin has swallowed the cancellation
+            if attempt.cancelled:  # A plugin swallowed the cancellation.
                 return None
             if refusal is None:
                 attempt.stage = Stage.BIND
@@ -136,7 +138,7 @@ class Binder:
                         refusal = await profile.bind(cycle, pod.node_name)
                 finally:
                     if not counted:
-                        self._count_off()
+                        self._end_bind_in_flight()
         except SchedulingError as error:
             return self.post(self._undo, attempt, error)
         if refusal is not None:
@@ -146,7 +148,7 @@ class Binder:
         self._core.world.api.record(cycle.pod, "Scheduled", note, action="Binding")
         return await profile.post_bind(cycle, pod.node_name)
 
-    def _count_off(self, _: object = None) -> None:
+    def _end_bind_in_flight(self, _: object = None) -> None:
         self.binds_in_flight -= 1
         self._core.world.wake()
 
@@ -174,11 +176,13 @@ class Binder:
         if entry.state is State.GONE:  # Deleted or bound, and its room has been dealt with.
             return
         core.cluster.forget(pod.uid)
+        # Past its scheduling cycle, other pods have seen the room taken, and this pod may have
+        # missed events. So they are woken, and it backs off instead of waiting for an event.
         if late := stage is not Stage.RESERVE:
             core.queue.notify(POD, Change.DELETED, pod, None)
         if isinstance(cause, Refusal):
             message = unavailable(1, {cause.reason: 1})
-            rejectors = None if late else [cause.plugin]
-            core.refuse(entry, message, rejectors, Nominate(None), attempt.started)
+            rejected_by = None if late else [cause.plugin]
+            core.handle_unschedulable(entry, message, rejected_by, Nominate(None), attempt.started)
         else:
-            core.fault(entry, cause, attempt.started)
+            core.handle_error(entry, cause, attempt.started)

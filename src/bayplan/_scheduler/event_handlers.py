@@ -10,7 +10,7 @@ from bayplan._framework.profile import Profile, Refusal
 from bayplan._objects import NODE, POD, Kind, NodeObject, Pod
 
 from .core import Core
-from .entry import State
+from .queued_pod import State
 
 log = logging.getLogger("bayplan")
 
@@ -18,14 +18,14 @@ Listener = Callable[[Event[Any]], None]
 _NONE = Change(0)
 
 
-class Intake:
+class EventHandlers:
     def __init__(
         self,
         core: Core,
         profiles: Mapping[str, Profile],
-        call_off: Callable[[str, Refusal], bool],
+        cancel: Callable[[str, Refusal], bool],
     ) -> None:
-        self._core, self._profiles, self._call_off = core, profiles, call_off
+        self._core, self._profiles, self._cancel = core, profiles, cancel
         self._cluster, self._queue = core.cluster, core.queue
         self.stores: dict[Kind[Any], Store[Any]] = {}
         self.whole: set[Kind[Any]] = set()
@@ -43,7 +43,7 @@ class Intake:
                 self.delete(kind, old)
             old = store._put(new)
             change = _change(old, new)
-            self._tell(kind, change, old, new)
+            self._call_listeners(kind, change, old, new)
             if kind is not POD and kind is not NODE:
                 self._queue.notify(kind, change, old, new)
         if kind is POD:
@@ -54,7 +54,7 @@ class Intake:
     def delete(self, kind: Kind[Any], gone: Any) -> None:
         store = self.stores.get(kind)
         if store is not None and (old := store._delete(gone)) is not None:
-            self._tell(kind, Change.DELETED, old, None)
+            self._call_listeners(kind, Change.DELETED, old, None)
             if kind is not POD and kind is not NODE:
                 self._queue.notify(kind, Change.DELETED, old, None)
         if kind is POD:
@@ -63,7 +63,7 @@ class Intake:
             node = self._cluster.node(gone.name)
             if node is not None and node.object.metadata.uid == gone.metadata.uid:
                 for pod in node.pods:
-                    self._call_off(pod.uid, Refusal("", f"node {gone.name} was deleted"))
+                    self._cancel(pod.uid, Refusal("", f"node {gone.name} was deleted"))
                 self._cluster.remove_node(gone.name)
                 self._queue.notify(NODE, Change.DELETED, node.object, None)
                 self._wake_nominated(gone.name, NODE)
@@ -93,7 +93,7 @@ class Intake:
     def _put_bound(self, pod: Pod) -> None:
         if self._queue.remove(pod.uid) is not None:
             self._core.nominate(pod, "", fulfilled_on=pod.node_name)
-            self._call_off(pod.uid, Refusal("", "the pod was bound by another scheduler"))
+            self._cancel(pod.uid, Refusal("", "the pod was bound by another scheduler"))
         old = self._cluster.confirm(pod)
         if old is not None and old.node_name != pod.node_name:
             self._queue.notify(POD, Change.DELETED, old, None)
@@ -126,7 +126,7 @@ class Intake:
     def _drop_pod(self, pod: Pod) -> None:
         if self._queue.remove(pod.uid) is not None:
             self._core.nominate(pod, "")
-            self._call_off(pod.uid, Refusal("", "the pod was deleted"))
+            self._cancel(pod.uid, Refusal("", "the pod was deleted"))
         if (old := self._cluster.forget(pod.uid)) is not None:
             self._queue.notify(POD, Change.DELETED, old, None)
             self._wake_nominated(old.node_name, POD)
@@ -136,7 +136,7 @@ class Intake:
         for pod in self._core.nominations.on(node_name):
             self._queue.wake(pod.uid, deleted, Change.DELETED)
 
-    def _tell(self, kind: Kind[Any], change: Change, old: Any, new: Any) -> None:
+    def _call_listeners(self, kind: Kind[Any], change: Change, old: Any, new: Any) -> None:
         for owner, listener in self._listeners.get(kind, ()):
             try:
                 listener(Event(kind, change or Change.OTHER, old, new))

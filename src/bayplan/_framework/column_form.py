@@ -1,0 +1,60 @@
+"""A plugin's Filter and Score as one call for all nodes, whichever form it was written in."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bayplan._cluster import Nodes
+
+from .answer_checks import Hook, as_numbers, in_range, wrong_answer
+from .answers import Reject, Scores
+from .cycle import Cycle
+from .plugin import Plugin
+from .points import overrides
+
+
+def column_filter(plugin: Plugin) -> Hook:
+    if not overrides(type(plugin), "filter_node"):
+        return plugin.filter
+    filter_node = plugin.filter_node
+
+    def filter_each(cycle: Cycle, nodes: Nodes) -> list[Reject]:
+        rejected = defaultdict[tuple[str, bool], list[int]](list)
+        for index, node in enumerate(nodes):
+            if (answer := filter_node(cycle, node)) is not None:
+                if type(answer) is not Reject:
+                    raise wrong_answer(answer, "a Reject or None")
+                rejected[answer.reason, bool(answer.resolvable)].append(index)
+        return as_rejects(rejected, len(nodes))
+
+    return filter_each
+
+
+def as_rejects(rejected: Mapping[tuple[str, bool], list[int]], size: int) -> list[Reject]:
+    """From the indexes of nodes, under their reason and whether it is resolvable."""
+    rejects = []
+    for (reason, resolvable), indexes in rejected.items():
+        where = np.zeros(size, np.bool_)
+        where[indexes] = True
+        rejects.append(Reject(reason, where=where, resolvable=resolvable))
+    return rejects
+
+
+def column_score(plugin: Plugin, checked: bool) -> Hook:
+    """Score and normalize in one step."""
+    plain, normalizes = (overrides(type(plugin), h) for h in ("score_node", "normalize_score"))
+    if not (plain or normalizes or checked):
+        return plugin.score
+    score_node = plugin.score_node
+
+    def score(cycle: Cycle, nodes: Nodes) -> Scores:
+        scores: Any = [score_node(cycle, n) for n in nodes] if plain else plugin.score(cycle, nodes)
+        scores = as_numbers(scores, len(nodes))
+        if normalizes:
+            scores = np.broadcast_to(scores, len(nodes)).copy()
+            scores = as_numbers(plugin.normalize_score(cycle, scores), len(nodes))
+        return in_range(scores, nodes)
+
+    return score

@@ -1,0 +1,58 @@
+"""A pod's record in the queue."""
+
+from collections.abc import Collection, Hashable
+from enum import Enum
+
+from bayplan._framework import Plugin
+from bayplan._framework.profile import Profile
+from bayplan._objects import Pod
+
+
+class State(Enum):
+    ACTIVE = "active"
+    BACKOFF = "backoff"
+    UNSCHEDULABLE = "unschedulable"
+    GATED = "gated"
+    IN_FLIGHT = "in flight"
+    SUSPENDED = "suspended"
+    GONE = "gone"
+
+
+class QueuedPod:
+    __slots__ = (
+        "attempts",
+        "errors",
+        "first_active",
+        "message",
+        "must_wait",
+        "pod",
+        "profile",
+        "rejected_by",
+        "rejections",
+        "since",
+        "state",
+        "ticket",
+        "wake_keys",
+    )
+
+    def __init__(self, pod: Pod, profile: Profile, now: float) -> None:
+        self.pod, self.profile = pod, profile
+        self.state = State.IN_FLIGHT
+        self.since = now
+        """When the pod arrived or last failed."""
+        self.first_active: float | None = None
+        self.attempts = 0
+        self.rejections = 0
+        """How often the pod did not fit. It sets the backoff unless there are `errors`."""
+        self.errors = 0
+        """How many of the latest attempts in a row ended in an error."""
+        self.must_wait = False
+        """Whether the pod sits out its whole backoff even if the scheduler is idle."""
+        self.message = ""
+        """Why the pod is not bound."""
+        self.rejected_by: Collection[str] = ()
+        """The plugins whose wake-up events the pod waits for."""
+        self.ticket = -1
+        """Names the one heap item that stands for this entry. Others are stale."""
+        self.wake_keys: list[tuple[Plugin | None, Hashable]] | None = None
+        """Where `Wakeups` has filed the pod, while it is UNSCHEDULABLE or GATED."""
