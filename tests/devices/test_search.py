@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayplan._objects.devices import Attribute
-from bayplan._plugins.dynamic_resources.requests import ALL, Needs, Option
+from bayplan._plugins.dynamic_resources.requests import ALL, DeviceRequests, SubRequest
 from bayplan._plugins.dynamic_resources.search import Candidate, Search
 
 VALUES = [None, Attribute(number=0), Attribute(number=1), Attribute(flag=True)]
@@ -20,7 +20,7 @@ def problems(draw):
         for _ in range(draw(st.integers(1, 2))):
             amount, admin = draw(st.sampled_from([1, 1, 2, 3, ALL])), draw(st.integers(0, 4)) == 4
             bound = (claim,) if amount != ALL and draw(st.booleans()) else ()
-            options.append(Option(number, claim, "", "", (), (), amount, admin, bound))
+            options.append(SubRequest(number, claim, "", "", (), (), amount, admin, bound))
             number += 1
         requests.append(tuple(options))
         claim += draw(st.booleans())
@@ -29,7 +29,7 @@ def problems(draw):
     kinds = draw(st.lists(st.builds(Candidate, selected, values, st.just("")), min_size=1))
     candidates = draw(st.lists(st.sampled_from(kinds), min_size=2, max_size=6))
     taken = [draw(st.integers(0, 4)) == 4 for _ in candidates]
-    return Needs(tuple(requests), ("a", "b", "c")), candidates, taken
+    return DeviceRequests(tuple(requests), ("a", "b", "c")), candidates, taken
 
 
 def exhaustive(requests, candidates, taken, picks=()):

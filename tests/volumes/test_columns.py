@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayplan._objects import HOSTNAME, POD, VOLUME_CLAIM, ZONE
-from bayplan._plugins.volume_binding.pod_volumes import Plan
+from bayplan._plugins.volume_binding.pod_volumes import PodVolumes
 from tests.volumes.builders import (
     DRIVER,
     Memory,
@@ -83,7 +83,7 @@ def test_matching_on_columns_equals_matching_node_by_node(seed):
         volumes = [offered[each["metadata"]["name"]] for each in history.all("PersistentVolume")]
         expected = {each.name: greedy(sizes, volumes, each.labels) for each in cluster.nodes}
         assert cluster.fits(probe) == {name for name, got in expected.items() if got}
-        plan = cluster.cycle(probe)[0].load(Plan)
+        plan = cluster.cycle(probe)[0].load(PodVolumes)
         for index, each in enumerate(cluster.nodes):
             if expected[each.name]:
                 assert [chosen.size >> 30 for _, chosen in plan.at(index)] == expected[each.name]

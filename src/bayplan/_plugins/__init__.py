@@ -16,7 +16,7 @@ from .helpers.csi_translation import CSI_MIGRATIONS
 from .helpers.volume_claims import all_claims, has_claims, named_claims
 from .image_locality import ImageLocality
 from .inter_pod_affinity import InterPodAffinity
-from .inter_pod_affinity.plugin import AFFINITY_NOT_MATCHED, ANTI_AFFINITY_NOT_MATCHED
+from .inter_pod_affinity.filtering import AFFINITY_NOT_MATCHED, ANTI_AFFINITY_NOT_MATCHED
 from .node_affinity import NODE_AFFINITY_NOT_MATCHED, NodeAffinity
 from .node_name import NodeName
 from .node_prefer_avoid_pods import NodePreferAvoidPods

@@ -13,21 +13,22 @@ from bayplan._framework import Cycle, Plugin, Scores
 
 from .helpers.normalize import percent
 
-_LEAST = 23 * 2**20
-_MOST_PER_CONTAINER = 1000 * 2**20
+_MIN_BYTES = 23 * 2**20
+_MAX_BYTES_PER_CONTAINER = 1000 * 2**20
 
 
 class ImageLocality(Plugin):
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
         images = cycle.pod.demand.images
-        present: Any = None
+        total: Any = None
         for name in images:
             if (image := nodes.image(name)) is not None:
-                size, holders, here = image
-                worth = here * float(int(size * (holders / len(nodes.all))))
-                present = worth if present is None else present + worth
-        if present is None:
+                size, num_nodes, present = image
+                scaled = present * float(int(size * (num_nodes / len(nodes.all))))
+                total = scaled if total is None else total + scaled
+        if total is None:
             return 0
-        span = _MOST_PER_CONTAINER * len(images) - _LEAST
-        present -= _LEAST
-        return percent(np.minimum(np.maximum(present, 0.0, out=present), span, out=present), span)
+        span = _MAX_BYTES_PER_CONTAINER * len(images) - _MIN_BYTES
+        total -= _MIN_BYTES
+        np.maximum(total, 0.0, out=total)
+        return percent(np.minimum(total, span, out=total), span)

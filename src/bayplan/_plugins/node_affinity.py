@@ -21,7 +21,7 @@ from bayplan._objects import NODE, Fields, NodeObject, NodeSelector, Pod, podspe
 from bayplan._objects.rules import compile_preferences
 from bayplan._objects.selectors import NOTHING, NodeSelectorTerm
 
-from .helpers.normalize import share_of_best
+from .helpers.normalize import default_normalize
 from .helpers.validation import check_qualified_name
 
 NODE_AFFINITY_NOT_MATCHED = "node(s) didn't match Pod's node affinity/selector"
@@ -52,11 +52,11 @@ class NodeAffinity(Plugin):
         self._preferred = compile_preferences(added.preferred)
 
     def could_help(self, pod: Pod, event: Event[NodeObject]) -> bool:
-        def suits(node: NodeObject) -> bool:
+        def matches(node: NodeObject) -> bool:
             selectors = (self._enforced, pod.rules.required_nodes)
             return all(s.matches(node.name, node.labels) for s in selectors if s is not None)
 
-        return suits(event.object) and not (event.old and suits(event.old))
+        return matches(event.object) and not (event.old and matches(event.old))
 
     def wake_key(self, pod: Pod) -> Hashable:
         return pod.rules.required_nodes
@@ -64,7 +64,7 @@ class NodeAffinity(Plugin):
     def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Reject | Only | Skip | None:
         if (required := cycle.pod.rules.required_nodes) is None:
             return SKIP if self._enforced is None else None
-        if (names := _only_names(required)) is None:
+        if (names := _named_nodes(required)) is None:
             return None
         return Only(names) if names else Reject("pod affinity terms conflict", resolvable=False)
 
@@ -72,26 +72,20 @@ class NodeAffinity(Plugin):
         rejects, allowed = [], None
         if self._enforced is not None:
             allowed = nodes.matches(self._enforced)
-            rejects.append(Reject(ENFORCED_AFFINITY_NOT_MATCHED, ~allowed, False))
+            rejects.append(Reject(ENFORCED_AFFINITY_NOT_MATCHED, where=~allowed, resolvable=False))
         if (required := cycle.pod.rules.required_nodes) is not None:
-            unsuited = ~nodes.matches(required)
+            unmatched = ~nodes.matches(required)
             if allowed is not None and not cycle.thorough:
-                unsuited &= allowed
-            rejects.append(Reject(NODE_AFFINITY_NOT_MATCHED, unsuited, False))
+                unmatched &= allowed  # A node gets only its first reason.
+            rejects.append(Reject(NODE_AFFINITY_NOT_MATCHED, where=unmatched, resolvable=False))
         return rejects
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
-        selector = (
-            self._enforced
-            if reason == ENFORCED_AFFINITY_NOT_MATCHED
-            else cycle.pod.rules.required_nodes
-        )
-        if selector is None or reason not in (
-            NODE_AFFINITY_NOT_MATCHED,
-            ENFORCED_AFFINITY_NOT_MATCHED,
-        ):
+        enforced = reason == ENFORCED_AFFINITY_NOT_MATCHED
+        selector = self._enforced if enforced else cycle.pod.rules.required_nodes
+        if selector is None or not (enforced or reason == NODE_AFFINITY_NOT_MATCHED):
             return None
-        whose = "the scheduler profile" if reason == ENFORCED_AFFINITY_NOT_MATCHED else "the pod"
+        whose = "the scheduler profile" if enforced else "the pod"
         terms = tuple(
             t for t in selector.terms if not t.labels.requirements >= NOTHING.requirements
         )
@@ -112,17 +106,18 @@ class NodeAffinity(Plugin):
         for term in pod.spec.affinity.node_affinity.preferred if pod.spec.affinity else ():
             if term.weight and (fault := term.preference.fault):
                 raise SchedulingError(f"preferred node affinity: {fault}")
-        return share_of_best(nodes.remember(_liking, self._preferred + pod.rules.preferred_nodes))
+        preferences = self._preferred + pod.rules.preferred_nodes
+        return default_normalize(nodes.remember(_preference_sum, preferences))
 
 
-def _liking(nodes: Nodes, preferences: Preferences) -> Floats:
-    liking = np.zeros(len(nodes))
+def _preference_sum(nodes: Nodes, preferences: Preferences) -> Floats:
+    total = np.zeros(len(nodes))
     for weight, selector in preferences:
-        liking += weight * nodes.matches(selector)
-    return liking
+        total += weight * nodes.matches(selector)
+    return total
 
 
-def _only_names(selector: NodeSelector) -> set[str] | None:
+def _named_nodes(selector: NodeSelector) -> set[str] | None:
     """The nodes that the selector names, as a DaemonSet's does; None if others may match."""
     names: set[str] = set()
     for term in selector.terms:

@@ -4,6 +4,8 @@ from bayplan._cluster import Nodes
 from bayplan._framework import Change, Cycle, Plugin, Reject
 from bayplan._objects import NODE
 
+NAME_NOT_MATCHED = "node(s) didn't match the requested node name"
+
 
 class NodeName(Plugin):
     wakes_on = {NODE: Change.ADDED}
@@ -11,7 +13,6 @@ class NodeName(Plugin):
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> Reject | None:
         if name := cycle.pod.node_name:
-            return Reject(
-                "node(s) didn't match the requested node name", ~nodes.named([name]), False
-            )
+            others = ~nodes.named([name])
+            return Reject(NAME_NOT_MATCHED, where=others, resolvable=False)
         return None

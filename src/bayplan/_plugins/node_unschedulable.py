@@ -25,7 +25,7 @@ class NodeUnschedulable(Plugin):
         if np.count_nonzero(cordoned) and untolerated(
             [UNSCHEDULABLE_TAINT], cycle.pod.spec.tolerations
         ):
-            return Reject("node(s) were unschedulable", cordoned, False)
+            return Reject("node(s) were unschedulable", where=cordoned, resolvable=False)
         return None
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str:

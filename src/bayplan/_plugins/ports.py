@@ -19,7 +19,9 @@ class NodePorts(Plugin):
     cheap_filter = True
 
     def could_help(self, pod: Pod, event: Event[Any]) -> bool:
-        return event.kind is NODE or not set(_clashes(pod)).isdisjoint(_held(event.object))
+        if event.kind is NODE:
+            return True
+        return not set(_conflicting_ports(pod)).isdisjoint(_used_ports(event.object))
 
     def wake_key(self, pod: Pod) -> Hashable:
         return pod.demand.host_ports
@@ -29,24 +31,27 @@ class NodePorts(Plugin):
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> Reject:
         taken = np.zeros(len(nodes), np.bool_)
-        for key in _clashes(cycle.pod):
-            taken |= nodes.holding(_held, key) > 0
-        return Reject("node(s) didn't have free ports for the requested pod ports", taken)
+        for key in _conflicting_ports(cycle.pod):
+            taken |= nodes.holding(_used_ports, key) > 0
+        return Reject("node(s) didn't have free ports for the requested pod ports", where=taken)
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
+        conflicting = set(_conflicting_ports(cycle.pod))
         for other in node.pods:
-            for protocol, port, _ in sorted(set(_clashes(cycle.pod)) & set(_held(other)), key=str):
+            for protocol, port, _ in sorted(conflicting.intersection(_used_ports(other)), key=str):
                 return f"host port {port}/{protocol} is taken by {other.key}"
         return None
 
 
-def _held(pod: Pod) -> Iterator[PortKey]:
+def _used_ports(pod: Pod) -> Iterator[PortKey]:
+    """The keys under which a placed pod is indexed."""
     for protocol, port, address in pod.demand.host_ports:
         yield protocol, port, address
         yield protocol, port, None
 
 
-def _clashes(pod: Pod) -> Iterator[PortKey]:
+def _conflicting_ports(pod: Pod) -> Iterator[PortKey]:
+    """The keys that no pod on the node may use. A port on 0.0.0.0 conflicts on every address."""
     for protocol, port, address in pod.demand.host_ports:
         if address == ANY_ADDRESS:
             yield protocol, port, None

@@ -9,7 +9,7 @@ from bayplan._framework import MAX_SCORE, Change, Cycle, Event, Plugin, Reject, 
 from bayplan._objects import NODE, NodeObject, Pod, Taint, Toleration
 from bayplan._objects.taints import untolerated
 
-from .helpers.normalize import share_of_best
+from .helpers.normalize import default_normalize
 
 Tolerations = tuple[Toleration, ...]
 
@@ -20,40 +20,44 @@ class TaintToleration(Plugin):
 
     def could_help(self, pod: Pod, event: Event[NodeObject]) -> bool:
         tolerations = pod.spec.tolerations
-        was_barred = event.old is None or bool(_barriers(event.old.taints, tolerations))
-        return was_barred and not _barriers(event.object.taints, tolerations)
+        was_blocked = event.old is None or bool(_blocking_taints(event.old.taints, tolerations))
+        return was_blocked and not _blocking_taints(event.object.taints, tolerations)
 
     def wake_key(self, pod: Pod) -> Hashable:
         return pod.spec.tolerations
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> Reject:
-        where = nodes.remember(barred, cycle.pod.spec.tolerations)
-        return Reject("node(s) had untolerated taint(s)", where, False)
+        where = nodes.remember(has_untolerated_taint, cycle.pod.spec.tolerations)
+        return Reject("node(s) had untolerated taint(s)", where=where, resolvable=False)
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str:
-        taints = _barriers(node.taints, cycle.pod.spec.tolerations)
+        taints = _blocking_taints(node.taints, cycle.pod.spec.tolerations)
         return f"has the taint {', '.join(map(str, taints))}, which the pod does not tolerate"
 
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
-        if not np.count_nonzero(nodes.all.remember(_may_discourage)):
+        if not np.count_nonzero(nodes.all.remember(_has_prefer_no_schedule)):
             return MAX_SCORE
-        return MAX_SCORE - share_of_best(nodes.remember(_discouraged, cycle.pod.spec.tolerations))
+        counts = nodes.remember(_count_prefer_no_schedule, cycle.pod.spec.tolerations)
+        return MAX_SCORE - default_normalize(counts)
 
 
-def barred(nodes: Nodes, tolerations: Tolerations) -> Mask:
-    return nodes.map_taints(lambda taints: bool(_barriers(taints, tolerations))).astype(np.bool_)
+def has_untolerated_taint(nodes: Nodes, tolerations: Tolerations) -> Mask:
+    return nodes.map_taints(lambda taints: bool(_blocking_taints(taints, tolerations))).astype(
+        np.bool_
+    )
 
 
-def _barriers(taints: tuple[Taint, ...], tolerations: Tolerations) -> list[Taint]:
+def _blocking_taints(taints: tuple[Taint, ...], tolerations: Tolerations) -> list[Taint]:
+    """Those with the effect NoSchedule or NoExecute that the pod does not tolerate."""
     return untolerated((t for t in taints if t.effect != "PreferNoSchedule"), tolerations)
 
 
-def _discouraged(nodes: Nodes, tolerations: Tolerations) -> Floats:
+def _count_prefer_no_schedule(nodes: Nodes, tolerations: Tolerations) -> Floats:
     def count(taints: tuple[Taint, ...]) -> int:
         return len(untolerated((t for t in taints if t.effect == "PreferNoSchedule"), tolerations))
 
     return nodes.map_taints(count).astype(np.float64)
 
 
-def _may_discourage(nodes: Nodes) -> Mask:
-    return _discouraged(nodes, ()) > 0
+def _has_prefer_no_schedule(nodes: Nodes) -> Mask:
+    return _count_prefer_no_schedule(nodes, ()) > 0

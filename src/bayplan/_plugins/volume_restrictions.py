@@ -9,24 +9,26 @@ from bayplan._cluster import Node, Nodes
 from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Skip
 from bayplan._objects import NODE, POD, VOLUME_CLAIM, Pod
 
-from .helpers.volume_claims import mounts, named_claims, no_such_claim
+from .helpers.volume_claims import claim_not_found, mounts, named_claims
 
-DISK_TAKEN = "node(s) had no available disk"
-CLAIM_TAKEN = (
+DISK_CONFLICT = "node(s) had no available disk"
+READ_WRITE_ONCE_POD_CONFLICT = (
     "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode "
     "already in-use by another pod"
 )
 
 
-class _Use(NamedTuple):
+class _DiskUse(NamedTuple):
     disk: str
     writes: bool
     """False stands for any use at all."""
 
 
-class _Contested(NamedTuple):
-    disks: frozenset[_Use]
+class _State(NamedTuple):
+    disks: frozenset[_DiskUse]
+    """The uses that would conflict with the pod's."""
     claims: frozenset[str]
+    """The pod's ReadWriteOncePod claims."""
 
 
 class VolumeRestrictions(Plugin):
@@ -44,12 +46,12 @@ class VolumeRestrictions(Plugin):
         if event.kind is VOLUME_CLAIM:
             return mounts(pod, event.object)
         if event.kind is POD:
-            wanted = {*_clashes(pod), *_claim_keys(pod)}
-            return not wanted.isdisjoint([*_uses(event.object), *_claim_keys(event.object)])
+            wanted = {*_conflicting_uses(pod), *_claim_keys(pod)}
+            return not wanted.isdisjoint([*_disk_uses(event.object), *_claim_keys(event.object)])
         return True
 
     def wake_key(self, pod: Pod) -> Hashable:
-        return *_clashes(pod), *_claim_keys(pod)
+        return *_conflicting_uses(pod), *_claim_keys(pod)
 
     def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Reject | Skip | None:
         pod = cycle.pod
@@ -67,33 +69,36 @@ class VolumeRestrictions(Plugin):
         exclusive = set()
         for name in named_claims(pod):
             if (claim := self._claims.get(name, pod.namespace)) is None:
-                return Reject(no_such_claim(name), resolvable=False)
+                return Reject(claim_not_found(name), resolvable=False)
             if "ReadWriteOncePod" in claim.spec.access_modes:
                 exclusive.add(f"{pod.namespace}/{name}")
-        contested = cycle.save(_Contested(frozenset(_clashes(pod)), frozenset(exclusive)))
+        state = cycle.save(_State(frozenset(_conflicting_uses(pod)), frozenset(exclusive)))
         in_use = any(key in nodes.held(_claim_keys) for key in exclusive)
-        return None if contested.disks or in_use else SKIP
+        return None if state.disks or in_use else SKIP
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
-        contested = cycle.load(_Contested)
+        state = cycle.load(_State)
         disk_taken, claim_taken = np.zeros((2, len(nodes)), np.bool_)
-        for use in contested.disks:
-            disk_taken |= nodes.holding(_uses, use) > 0
-        for key in contested.claims:
-            elsewhere = nodes.all.holding(_claim_keys, key).sum() - nodes.actual.holding(
-                _claim_keys, key
-            )
+        for use in state.disks:
+            disk_taken |= nodes.holding(_disk_uses, use) > 0
+        for key in state.claims:
+            # A claim is in use across the cluster, but a hypothesis changes only its own node.
+            users = nodes.all.holding(_claim_keys, key).sum()
+            elsewhere = users - nodes.actual.holding(_claim_keys, key)
             claim_taken |= elsewhere + nodes.holding(_claim_keys, key) > 0
-        return [Reject(DISK_TAKEN, disk_taken), Reject(CLAIM_TAKEN, claim_taken & ~disk_taken)]
+        return [
+            Reject(DISK_CONFLICT, where=disk_taken),
+            Reject(READ_WRITE_ONCE_POD_CONFLICT, where=claim_taken & ~disk_taken),
+        ]
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
-        if reason == DISK_TAKEN:
+        if reason == DISK_CONFLICT:
             for other in node.pods:
-                for use in sorted(cycle.load(_Contested).disks.intersection(_uses(other))):
+                for use in sorted(cycle.load(_State).disks.intersection(_disk_uses(other))):
                     return f"{use.disk} is mounted by {other.key}"
-        elif reason == CLAIM_TAKEN:
+        elif reason == READ_WRITE_ONCE_POD_CONFLICT:
             nodes = self.handle.nodes
-            for key in sorted(cycle.load(_Contested).claims):
+            for key in sorted(cycle.load(_State).claims):
                 for holder in nodes.take(nodes.holding(_claim_keys, key) > 0):
                     user = next(other for other in holder.pods if key in _claim_keys(other))
                     return f"claim {key} is mounted by {user.key} on {holder.name}"
@@ -121,13 +126,13 @@ def _disks(pod: Pod) -> Iterator[tuple[str, bool]]:
                 )
 
 
-def _uses(pod: Pod) -> Iterator[_Use]:
+def _disk_uses(pod: Pod) -> Iterator[_DiskUse]:
     for disk, writes in _disks(pod):
-        yield _Use(disk, False)
+        yield _DiskUse(disk, False)
         if writes:
-            yield _Use(disk, True)
+            yield _DiskUse(disk, True)
 
 
-def _clashes(pod: Pod) -> Iterator[_Use]:
+def _conflicting_uses(pod: Pod) -> Iterator[_DiskUse]:
     """A writer clashes with any use, and a reader with writers."""
-    return (_Use(disk, not writes) for disk, writes in _disks(pod))
+    return (_DiskUse(disk, not writes) for disk, writes in _disks(pod))

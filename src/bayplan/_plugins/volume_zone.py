@@ -11,20 +11,20 @@ from bayplan._objects import NODE, REGION, STORAGE_CLASS, VOLUME, VOLUME_CLAIM, 
 from bayplan._objects.storage import PersistentVolume
 
 from .helpers.csi_translation import BETA_REGION, BETA_ZONE, ZONE_SEPARATOR
-from .helpers.volume_claims import mounts, named_claims, no_such_claim
+from .helpers.volume_claims import claim_not_found, mounts, named_claims
 
 # Each label, and the one to read on a node that lacks it.
 _FALLBACK = {BETA_ZONE: ZONE, BETA_REGION: REGION, ZONE: ZONE, REGION: REGION}
 
 
-class _Bound(NamedTuple):
+class _Topology(NamedTuple):
     volume: str
     key: str
     values: frozenset[str]
 
 
-class _Bounds(list[_Bound]):
-    pass
+class _Topologies(list[_Topology]):
+    """The cycle's state: each zone or region label of the pod's bound volumes."""
 
 
 class VolumeZone(Plugin):
@@ -50,7 +50,7 @@ class VolumeZone(Plugin):
         claims = [c for each in named_claims(pod) if (c := self._claims.get(each, pod.namespace))]
         if event.kind is STORAGE_CLASS:
             return event.object.waits and any(claim.class_name == name for claim in claims)
-        moved = event.old is None or list(_bounds(event.old)) != list(_bounds(event.object))
+        moved = event.old is None or list(_topologies(event.old)) != list(_topologies(event.object))
         return moved and any(claim.spec.volume_name == name for claim in claims)
 
     def wake_key(self, pod: Pod) -> Hashable:
@@ -64,33 +64,35 @@ class VolumeZone(Plugin):
         return None if cycle.save(found) else SKIP
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> Reject:
-        if isinstance(found := self._bounds_of(cycle), Reject):
+        if isinstance(found := self._topologies_of(cycle), Reject):
             return found
         outside = np.zeros(len(nodes), np.bool_)
-        for bound in found:
-            outside |= nodes.remember(_outside, bound.key, bound.values)
-        return Reject("node(s) had no available volume zone", outside, resolvable=False)
+        for topology in found:
+            outside |= nodes.remember(_outside, topology.key, topology.values)
+        return Reject("node(s) had no available volume zone", where=outside, resolvable=False)
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
-        if not isinstance(found := self._bounds_of(cycle), Reject):
+        if not isinstance(found := self._topologies_of(cycle), Reject):
             for volume, key, values in found:
                 if (here := node.labels.get(key, node.labels.get(_FALLBACK[key]))) not in values:
                     there = " or ".join(sorted(values))
                     return f"volume {volume} has {key} {there}; the node has {here or 'none'}"
         return None
 
-    def _bounds_of(self, cycle: Cycle) -> _Bounds | Reject:
+    def _topologies_of(self, cycle: Cycle) -> _Topologies | Reject:
         """A profile may enable the filter without the pre-filter."""
-        return cycle.find(_Bounds) or self._look_up(named_claims(cycle.pod), cycle.pod.namespace)
+        return cycle.find(_Topologies) or self._look_up(
+            named_claims(cycle.pod), cycle.pod.namespace
+        )
 
-    def _look_up(self, names: list[str], namespace: str) -> _Bounds | Reject:
-        bounds = _Bounds()
+    def _look_up(self, names: list[str], namespace: str) -> _Topologies | Reject:
+        topologies = _Topologies()
         for name in names:
             if (claim := self._claims.get(name, namespace)) is None:
-                fault = no_such_claim(name)
+                fault = claim_not_found(name)
             elif volume_name := claim.spec.volume_name:
                 if (volume := self._volumes.get(volume_name)) is not None:
-                    bounds.extend(_bounds(volume))
+                    topologies.extend(_topologies(volume))
                     continue
                 fault = f'persistentvolume "{volume_name}" not found'
             elif not claim.class_name:
@@ -102,19 +104,19 @@ class VolumeZone(Plugin):
             else:
                 fault = "PersistentVolume had no name"
             return Reject(fault, resolvable=False)
-        return bounds
+        return topologies
 
 
-def _bounds(volume: PersistentVolume) -> Iterator[_Bound]:
+def _topologies(volume: PersistentVolume) -> Iterator[_Topology]:
     for key in _FALLBACK:
         values = frozenset(volume.metadata.labels.get(key, "").split(ZONE_SEPARATOR))
-        if "" not in values:  # A malformed list is ignored, as no label is.
-            yield _Bound(volume.metadata.name, key, values)
+        if "" not in values:  # Otherwise the label is missing or malformed, and is ignored.
+            yield _Topology(volume.metadata.name, key, values)
 
 
 def _outside(nodes: Nodes, key: str, values: frozenset[str]) -> Mask:
     """A node with none of the labels passes: its cluster is taken to have a single zone."""
-    located = np.logical_or.reduce([nodes.has_label(each) for each in _FALLBACK])
+    has_topology = np.logical_or.reduce([nodes.has_label(each) for each in _FALLBACK])
     own, fallback = nodes.has_label(key, *values), nodes.has_label(_FALLBACK[key], *values)
-    outside: Mask = located & ~np.where(nodes.has_label(key), own, fallback)
+    outside: Mask = has_topology & ~np.where(nodes.has_label(key), own, fallback)
     return outside

@@ -10,25 +10,29 @@ from typing import Any
 import numpy as np
 
 from bayplan._cluster import Nodes
-from bayplan._objects import Pod, PodSelector, amount
+from bayplan._objects import Pod, PodSelector, Taint, amount
 
 from .gang import Gang, PodGroup, Role
 
 
-def shortage(nodes: Nodes, pod: Pod, gang: Gang, group: PodGroup, wanted: int) -> str:
+def why_it_cannot_fit(nodes: Nodes, pod: Pod, gang: Gang, group: PodGroup, wanted: int) -> str:
     """Why `wanted` more members, of which `pod` is one, cannot all be placed; or ""."""
     roles = gang.roles(pod)
 
-    def judge(nodes: Nodes) -> str:
+    def check(nodes: Nodes) -> str:
         if why := _below_minimum(nodes, gang, group):
             return why
         if (room := _room(nodes, pod, roles)) < wanted:
             return f"{gang} needs room for {wanted} more pod(s), and there is room for {room}"
         return ""
 
-    strong = [role.preempts_below for role in roles if role.preempts_below is not None]
-    if (why := judge(nodes)) and strong and len(yielding := nodes.pods(below_priority=max(strong))):
-        return judge(nodes.without(yielding))
+    priorities = [role.preempts_below for role in roles if role.preempts_below is not None]
+    if (
+        (why := check(nodes))
+        and priorities
+        and len(preemptible := nodes.pods(below_priority=max(priorities)))
+    ):
+        return check(nodes.without(preemptible))
     return why
 
 
@@ -43,11 +47,14 @@ def _below_minimum(nodes: Nodes, gang: Gang, group: PodGroup) -> str:
 
 
 def _room(nodes: Nodes, pod: Pod, roles: Mapping[Role, int]) -> int:
-    # Either an extender sees to such a resource, or the filters are about to say that it lacks.
+    """At most how many of the unbound members fit."""
+    # A resource that no node has is either managed by an extender, or the filters will name it.
     uncounted = {resource for resource in pod.requests if not nodes.allocatable(resource).any()}
     asks = [{r: n for r, n in role.demand.asked.items() if r not in uncounted} for role in roles]
-    slots = [_slots(nodes, role, ask) for role, ask in zip(roles, asks, strict=True)]
-    counts = [min(roles[role], _most(nodes, role, s)) for role, s in zip(roles, slots, strict=True)]
+    slots = [_pods_per_node(nodes, role, ask) for role, ask in zip(roles, asks, strict=True)]
+    counts = [
+        min(roles[role], _max_members(nodes, role, s)) for role, s in zip(roles, slots, strict=True)
+    ]
     room = sum(counts)
     if len(roles) > 1:  # Each role was counted as if it had the nodes to itself.
         used = np.any(slots, axis=0)
@@ -58,7 +65,7 @@ def _room(nodes: Nodes, pod: Pod, roles: Mapping[Role, int]) -> int:
     return room
 
 
-def _slots(nodes: Nodes, role: Role, asks: Mapping[str, int]) -> Any:
+def _pods_per_node(nodes: Nodes, role: Role, asks: Mapping[str, int]) -> Any:
     """How many such pods each node could take."""
     slots = nodes.free("pods")
     for resource, size in asks.items():
@@ -70,18 +77,18 @@ def _slots(nodes: Nodes, role: Role, asks: Mapping[str, int]) -> Any:
 
 
 def _tolerated(nodes: Nodes, tolerations: tuple[Any, ...]) -> Any:
-    def passes(taints: tuple[Any, ...]) -> bool:
-        firm = (taint for taint in taints if taint.effect != "PreferNoSchedule")
-        return all(any(t.tolerates(taint) for t in tolerations) for taint in firm)
+    """The nodes that neither a taint nor a cordon keeps such a pod off."""
 
-    tolerated = nodes.map_taints(passes).astype(np.bool_)
-    cordon = ("", "node.kubernetes.io/unschedulable")
-    if not any(t.key in cordon and t.effect in ("", "NoSchedule") for t in tolerations):
+    def tolerates(taint: Taint) -> bool:
+        return taint.effect == "PreferNoSchedule" or any(t.tolerates(taint) for t in tolerations)
+
+    tolerated = nodes.map_taints(lambda taints: all(map(tolerates, taints))).astype(np.bool_)
+    if not tolerates(Taint("node.kubernetes.io/unschedulable", "NoSchedule")):
         tolerated &= np.array([not node.object.unschedulable for node in nodes], np.bool_)
     return tolerated
 
 
-def _most(nodes: Nodes, role: Role, slots: Any) -> int:
+def _max_members(nodes: Nodes, role: Role, slots: Any) -> int:
     """The sum of `slots`, or less if the pods must keep apart or together."""
     most = int(slots.sum())
     for term in role.own_terms:
@@ -90,6 +97,6 @@ def _most(nodes: Nodes, role: Role, slots: Any) -> int:
         if not term.attracts:
             unlabelled = int(slots[~nodes.has_label(term.topology_key)].sum())
             most = min(most, int(np.count_nonzero(each)) + unlabelled)
-        elif not nodes.actual.count(PodSelector(term.labels)).any():  # The first picks for all.
+        elif not nodes.actual.count(PodSelector(term.labels)).any():  # All follow the first pod.
             most = min(most, int(each.max(initial=0)))
     return most

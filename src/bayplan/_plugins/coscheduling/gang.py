@@ -54,8 +54,11 @@ class Role(NamedTuple):
 
 
 class Gang:
-    """A gang gathers from the moment its first member waits at Permit, until it is allowed or
-    gives up. Sets and dicts of members go by uid."""
+    """The pods of one PodGroup. Sets and dicts of members go by uid.
+
+    A *gathering* starts when the first member waits at Permit. It ends when enough members wait
+    and all are allowed, or when the gang *gives up* and they are all rejected.
+    """
 
     def __init__(self, namespace: str, name: str) -> None:
         self.namespace, self.name = namespace, name
@@ -68,7 +71,7 @@ class Gang:
         """For the members that are neither bound nor waiting."""
         self._roles = Counter[Role]()
         self.turn: tuple[float, int] | None = None
-        """Its place in the queue."""
+        """Its place in the queue: its creation time, and a serial number for ties."""
 
         self.waiting: set[str] = set()
         self.deadline = 0.0
@@ -79,7 +82,8 @@ class Gang:
         """Why the last gathering failed."""
         self.gave_up_at = 0.0
         self.resting: set[str] = set()
-        """Members whose next attempt would only repeat that gathering."""
+        """Members that will be refused once at PreFilter, because nothing has changed since that
+        gathering and their next attempt would only repeat it."""
         self.rivals: frozenset[str] = frozenset()
         """Other pods that were waiting at Permit then, and so may have been in the way."""
 
@@ -88,7 +92,7 @@ class Gang:
 
     def put(self, pod: Pod) -> None:
         self.members[pod.uid] = pod
-        self._refile(pod.uid)
+        self._update_role(pod.uid)
 
     def drop(self, uid: str) -> None:
         self.members.pop(uid, None)
@@ -97,7 +101,7 @@ class Gang:
     def set_waiting(self, uids: Iterable[str], waiting: bool) -> None:
         for uid in list(uids):
             (self.waiting.add if waiting else self.waiting.discard)(uid)
-            self._refile(uid)
+            self._update_role(uid)
 
     def unbound(self) -> list[Pod]:
         return [self.members[uid] for uid in self.role_of]
@@ -110,7 +114,7 @@ class Gang:
         roles[Role.of(asking)] += 1
         return +roles
 
-    def _refile(self, uid: str) -> None:
+    def _update_role(self, uid: str) -> None:
         """Roles are counted as members come and go, so that a gang's cost is not quadratic."""
         if (old := self.role_of.pop(uid, None)) is not None:
             self._roles[old] -= 1

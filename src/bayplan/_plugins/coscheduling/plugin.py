@@ -10,7 +10,7 @@ from bayplan._cluster import Node, Nodes
 from bayplan._framework import Change, Cycle, Event, Plugin, Reject, Verdict, Wait, WaitingPod
 from bayplan._objects import NODE, POD, NodeObject, Pod
 
-from .feasibility import shortage
+from .feasibility import why_it_cannot_fit
 from .gang import POD_GROUP, Gang, PodGroup, gang_key
 
 _LONGEST_WAIT = 15 * 60
@@ -55,14 +55,15 @@ class Coscheduling(Plugin):
             return False
         if event.kind is POD:
             other: Pod = event.object
-            # Gangs that fail would wake themselves and each other for ever by letting go.
+            # Members that give up their room look like deleted pods. If that woke gangs that
+            # failed without them in the way, those would wake each other for ever.
             if gang.gave_up and self._is_pending_member(other) and other.uid not in gang.rivals:
                 return False
             if event.change is Change.ADDED and not any(
                 role.rules.terms or role.rules.spread for role in gang.roles(pod)
             ):
                 return False
-        return not self._obstacle(pod, gang, group)
+        return not self._why_blocked(pod, gang, group)
 
     # Finding a node
 
@@ -73,14 +74,14 @@ class Coscheduling(Plugin):
         gang, group = self._find(cycle.pod)
         if gang is None or group is None:
             return Reject(f"PodGroup {'/'.join(key)} not found", resolvable=False)
-        why = self._obstacle(cycle.pod, gang, group) or self._pause(cycle, gang)
+        why = self._why_blocked(cycle.pod, gang, group) or self._why_backing_off(cycle, gang)
         return Reject(why, resolvable=False) if why else None
 
     async def post_filter(self, cycle: Cycle, verdict: Verdict) -> None:
         gang, group = self._find(cycle.pod)
         if gang and group and gang.waiting and not (cycle.dry_run or self._awaits_room(cycle.pod)):
             gang.stuck[cycle.pod.uid] = placed = self._placed(gang)
-            self._review(gang, group, placed)
+            self._retry_or_give_up(gang, group, placed)
 
     # Binding
 
@@ -98,10 +99,10 @@ class Coscheduling(Plugin):
             seconds = group.spec.schedule_timeout_seconds or self.args.permit_waiting_time_seconds
             gang.deadline = now + min(seconds or 60, _LONGEST_WAIT)
             gang.stuck.clear()
-            self._stir(gang)
+            self._activate_members(gang)
         gang.set_waiting([cycle.pod.uid], True)
         gang.stuck.pop(cycle.pod.uid, None)
-        self._review(gang, group, placed)
+        self._retry_or_give_up(gang, group, placed)
         return Wait(max(round(gang.deadline - now, 3), 0))
 
     def unreserve(self, cycle: Cycle, node_name: str) -> None:
@@ -114,16 +115,16 @@ class Coscheduling(Plugin):
 
     # Gathering
 
-    def _obstacle(self, pod: Pod, gang: Gang, group: PodGroup) -> str:
+    def _why_blocked(self, pod: Pod, gang: Gang, group: PodGroup) -> str:
         least = group.spec.min_member
         if (wanted := least - self._placed(gang)) <= 0:
             return ""
         # `explain` may ask about a pod that it has changed, or taken off its node.
         if (size := len(gang.members) + (pod.uid not in gang.members)) < least:
             return f"{gang} has {size} of the {least} pods that it needs"
-        return shortage(self.handle.nodes, pod, gang, group, wanted)
+        return why_it_cannot_fit(self.handle.nodes, pod, gang, group, wanted)
 
-    def _pause(self, cycle: Cycle, gang: Gang) -> str:
+    def _why_backing_off(self, cycle: Cycle, gang: Gang) -> str:
         if not gang.gave_up:
             return ""
         left = gang.gave_up_at + self.args.pod_group_backoff_seconds - self.handle.now()
@@ -134,10 +135,10 @@ class Coscheduling(Plugin):
             return ""
         elif not (cycle.dry_run or gang in self._backing_off):
             self._backing_off.add(gang)
-            self.handle.spawn(self._stir_after(gang, left))
+            self.handle.spawn(self._activate_after(gang, left))
         return f"{gang} gave up its room, as {gang.gave_up}"
 
-    def _review(self, gang: Gang, group: PodGroup, placed: int) -> None:
+    def _retry_or_give_up(self, gang: Gang, group: PodGroup, placed: int) -> None:
         """Once every member has been tried, those that failed before others were placed get
         another try, since they may need to be near them. Failing that, the gang gives up."""
         if not (gang.stuck and gang.stuck.keys() >= gang.role_of.keys()):
@@ -170,15 +171,15 @@ class Coscheduling(Plugin):
         self._resting.add(gang)
         self.handle.activate(members)
 
-    def _stir(self, gang: Gang) -> None:
+    def _activate_members(self, gang: Gang) -> None:
         gang.resting.clear()
         self.handle.activate(gang.unbound())
 
-    async def _stir_after(self, gang: Gang, seconds: float) -> None:
+    async def _activate_after(self, gang: Gang, seconds: float) -> None:
         await self.handle.until(lambda: False, seconds)
         self._backing_off.remove(gang)
         gang.gave_up = ""
-        self._stir(gang)
+        self._activate_members(gang)
 
     # The cluster
 
@@ -193,15 +194,15 @@ class Coscheduling(Plugin):
             return
         if self._placed(gang) >= new.spec.min_member:
             self._allow(gang)
-        self._stir(gang)
+        self._activate_members(gang)
 
     def _on_pod(self, event: Event[Pod]) -> None:
         old, new = event.old, event.new
         if old and old.node_name and (new is None or new.finished):
-            self._end_rests()
+            self._stop_resting()
         key = None if new is None or _is_out(new) else gang_key(new)
         if old and gang_key(old) != key and (left := self._gangs.get(gang_key(old))):
-            self._lose(left, old)
+            self._remove_member(left, old)
         if new is None or key is None:
             return
         gang = self._gangs.get(key) or self._gangs.setdefault(key, Gang(*key))
@@ -209,26 +210,27 @@ class Coscheduling(Plugin):
         gang.put(new)
         group = self._groups.get(gang.name, gang.namespace)
         if joins and group and (gang.resting or len(gang.members) == group.spec.min_member):
-            self._stir(gang)
+            self._activate_members(gang)
 
-    def _lose(self, gang: Gang, pod: Pod) -> None:
+    def _remove_member(self, gang: Gang, pod: Pod) -> None:
         gang.drop(pod.uid)
         if gang.waiting and (group := self._groups.get(gang.name, gang.namespace)):
             if len(gang.members) < group.spec.min_member:
                 self._give_up(gang, "it lost a member")
             else:  # The spare members may find room where this one was.
                 gang.stuck.clear()
-                self._stir(gang)
+                self._activate_members(gang)
         if not gang.members:
             del self._gangs[gang.namespace, gang.name]
             self._resting.discard(gang)
 
     def _on_node(self, event: Event[NodeObject]) -> None:
         if event.new and not (event.old and event.new.schedules_like(event.old)):
-            self._end_rests()
+            self._stop_resting()
 
-    def _end_rests(self) -> None:
-        """Room may have come free before a resting member was refused, and it would not hear."""
+    def _stop_resting(self) -> None:
+        """Room may have come free. A resting member is not yet waiting for events and would miss
+        this one, so its next attempt must be a real one."""
         while self._resting:
             self._resting.pop().resting.clear()
 

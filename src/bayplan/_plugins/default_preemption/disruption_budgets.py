@@ -10,7 +10,7 @@ from bayplan._objects.groups import PodDisruptionBudget
 from bayplan._objects.selectors import compile_selector
 
 
-class Budgets:
+class DisruptionBudgets:
     def __init__(self, handle: Handle) -> None:
         self._covering = SelectorIndex[tuple[str, str]]()
         self._budgets = handle.watch(DISRUPTION_BUDGET, self._index)
@@ -18,16 +18,17 @@ class Budgets:
     def __bool__(self) -> bool:
         return bool(len(self._budgets))
 
-    def broken_by(self, victims: Iterable[Pod]) -> Iterator[list[str]]:
-        """For each victim, the budgets that it and the earlier ones on its node would overdraw."""
-        drawn = Counter[tuple[str, str, str]]()
+    def violated_by(self, victims: Iterable[Pod]) -> Iterator[list[str]]:
+        """For each victim, the budgets that evicting it would violate, once the victims that come
+        before it on its node are gone."""
+        disruptions = Counter[tuple[str, str, str]]()
         for pod in victims:
             broken = []
             for namespace, name in self._covering.matching(pod.namespace, pod.labels):
                 budget = self._budgets.get(name, namespace)
                 if budget and pod.labels and pod.name not in budget.status.disrupted_pods:
-                    drawn[key := (pod.node_name, namespace, name)] += 1
-                    if drawn[key] > budget.status.disruptions_allowed:
+                    disruptions[key := (pod.node_name, namespace, name)] += 1
+                    if disruptions[key] > budget.status.disruptions_allowed:
                         broken.append(f"{namespace}/{name}")
             yield broken
 

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -12,14 +13,22 @@ from bayplan._framework import Candidate, Cycle, Nominate, Plugin, Reject, Verdi
 from bayplan._objects import Fields, Pod
 
 from ..helpers.validation import check_range
-from .disruption_budgets import Budgets
-from .victims import NO_VICTIMS, Judge, Options, find_roomy, find_victims, harm_of, least
+from .disruption_budgets import DisruptionBudgets
+from .victims import (
+    NO_VICTIMS,
+    Candidates,
+    RunFilters,
+    fits_without_lower_priority,
+    pick_one,
+    ranking_of,
+    select_victims,
+)
 
 NOT_HELPFUL = "Preemption is not helpful for scheduling"
 _WATCH_LAG_SECONDS = 60
 
 
-class PreemptionArgs(Fields, frozen=True):
+class DefaultPreemptionArgs(Fields, frozen=True):
     min_candidate_nodes_percentage: int = 10
     min_candidate_nodes_absolute: int = 100
 
@@ -33,94 +42,103 @@ class PreemptionArgs(Fields, frozen=True):
 
 
 class DefaultPreemption(Plugin):
-    Args = PreemptionArgs
+    Args = DefaultPreemptionArgs
     wakes_on = {}
 
     def __init__(self) -> None:
-        self._budgets = Budgets(self.handle)
-        self._evicting: dict[str, bool] = {}
-        """The preemptors whose evictions are under way, and whether each was held back."""
+        self._budgets = DisruptionBudgets(self.handle)
+        self._preempting: dict[str, bool] = {}
+        """By uid, the pods whose victims are being evicted. True once `pre_enqueue` has turned the
+        pod away, so that it has to be activated afterwards."""
 
     def pre_enqueue(self, pod: Pod) -> Reject | None:
         """Until its victims are seen to be leaving, a preemptor would only pick more."""
-        if pod.uid not in self._evicting:
+        if pod.uid not in self._preempting:
             return None
-        self._evicting[pod.uid] = True
+        self._preempting[pod.uid] = True
         return Reject("waiting for the preemption for this pod to be finished")
 
     async def post_filter(self, cycle: Cycle, verdict: Verdict) -> Nominate | Reject:
         pod = cycle.pod
-        if why := self._ineligible(pod, verdict):
+        if why := self._why_ineligible(pod, verdict):
             return Reject(f"preemption: not eligible due to {why}.")
         nodes, total = verdict.nodes.take(verdict.resolvable), len(verdict.nodes.all)
         reasons = Counter({NOT_HELPFUL: total - len(nodes)})
-        if not (found := self._search(cycle, nodes, reasons)):
+        if not (found := self._find_candidates(cycle, nodes, reasons)):
             return Nominate(None, reason=f"preemption: {unavailable(total, reasons)}")
-        if (chosen := await self._choose(pod, found)) is None:
+        if (chosen := await self._select_candidate(pod, found)) is None:
             return Reject("preemption: no candidate node for preemption")
         if not cycle.dry_run:
-            self._evicting[pod.uid] = False
-            self.handle.spawn(self._evict(pod, chosen))
-        broken = {name: None for names in self._budgets.broken_by(chosen.victims) for name in names}
-        return Nominate(chosen.node, chosen.victims, list(broken))
+            self._preempting[pod.uid] = False
+            self.handle.spawn(self._prepare_candidate(pod, chosen))
+        violated = chain.from_iterable(self._budgets.violated_by(chosen.victims))
+        return Nominate(chosen.node, chosen.victims, broken_budgets=list(dict.fromkeys(violated)))
 
-    def _ineligible(self, pod: Pod, verdict: Verdict) -> str:
+    def _why_ineligible(self, pod: Pod, verdict: Verdict) -> str:
         if pod.spec.preemption_policy == "Never":
             return "preemptionPolicy=Never"
         node = self.handle.node(self.handle.nomination(pod))
         if (
             node is not None
-            and any(other.priority < pod.priority and _preempted(other) for other in node.pods)
+            and any(
+                other.priority < pod.priority and _terminating_by_preemption(other)
+                for other in node.pods
+            )
             and (verdict.resolvable & verdict.nodes.named([node.name])).any()
         ):
             return "a terminating pod on the nominated node"
         return ""
 
-    def _search(self, cycle: Cycle, nodes: Nodes, reasons: Counter[str]) -> list[Options]:
-        """Until there are enough candidates, and one of them breaks no budget."""
-        priority, judge = cycle.pod.priority, partial(self.handle.filter, cycle)
-        found: list[Options] = []
-        for some in self._batches(nodes, priority, judge, reasons):
-            if (options := find_victims(some, priority, judge, self._budgets)) is None:
+    def _find_candidates(
+        self, cycle: Cycle, nodes: Nodes, reasons: Counter[str]
+    ) -> list[Candidates]:
+        """Batch after batch, until one has a candidate that violates no budget."""
+        priority, run_filters = cycle.pod.priority, partial(self.handle.filter, cycle)
+        found: list[Candidates] = []
+        for some in self._batches(nodes, priority, run_filters, reasons):
+            if (candidates := select_victims(some, priority, run_filters, self._budgets)) is None:
                 reasons[NO_VICTIMS] += len(some)
                 continue
-            found.append(options)
-            if np.count_nonzero(options.violations) < len(options.nodes):
+            found.append(candidates)
+            if np.count_nonzero(candidates.violations) < len(candidates.nodes):
                 break
         return found
 
     def _batches(
-        self, nodes: Nodes, priority: int, judge: Judge, reasons: Counter[str]
+        self, nodes: Nodes, priority: int, run_filters: RunFilters, reasons: Counter[str]
     ) -> Iterator[Nodes]:
-        """The nodes where preemption would work, from a random one on, enough at a time."""
+        """The nodes where preemption would work, from a random offset on, in batches of the
+        number of candidates that the args ask for."""
         if not (size := len(nodes)):
             return
         share = size * self.args.min_candidate_nodes_percentage // 100
         enough = max(share, self.args.min_candidate_nodes_absolute, 1)
         start = self.handle.random.randrange(size)
         order = np.concatenate((np.arange(start, size), np.arange(start)))
-        roomy, done = order[:0], 0
-        while done < size or len(roomy):
-            while done < size and len(roomy) < enough:
-                # Calls cost more than rows do, so look well beyond what may be needed.
+        possible, done = order[:0], 0
+        while done < size or len(possible):
+            while done < size and len(possible) < enough:
+                # A filter call costs far more than a node in it, so take more than may be needed.
                 some = order[done : done + max(2 * enough, 8 * done)]
-                passed = find_roomy(nodes.take(some), priority, judge, reasons)
-                roomy, done = np.concatenate((roomy, some[passed])), done + len(some)
-            if len(roomy):
-                yield nodes.take(roomy[:enough])
-                roomy = roomy[enough:]
+                passed = fits_without_lower_priority(
+                    nodes.take(some), priority, run_filters, reasons
+                )
+                possible, done = np.concatenate((possible, some[passed])), done + len(some)
+            if len(possible):
+                yield nodes.take(possible[:enough])
+                possible = possible[enough:]
 
-    async def _choose(self, pod: Pod, found: list[Options]) -> Candidate | None:
+    async def _select_candidate(self, pod: Pod, found: list[Candidates]) -> Candidate | None:
         if self.handle.reviews_victims:
             every = [each.candidate(i) for each in found for i in range(len(each.nodes))]
             kept = await self.handle.review_victims(pod, every)
         else:
-            kept = [each.candidate(least(each.harm())) for each in found]
+            kept = [each.candidate(pick_one(each.ranking())) for each in found]
         if len(kept) < 2:
             return kept[0] if kept else None
-        return kept[least(harm_of(kept))]
+        return kept[pick_one(ranking_of(kept))]
 
-    async def _evict(self, pod: Pod, chosen: Candidate) -> None:
+    async def _prepare_candidate(self, pod: Pod, chosen: Candidate) -> None:
         handle, failed = self.handle, True
         uids = {victim.uid for victim in chosen.victims}
 
@@ -143,11 +161,11 @@ class DefaultPreemption(Plugin):
         finally:
             if failed:
                 handle.clear_nomination(pod)
-            if self._evicting.pop(pod.uid, False) or failed:
+            if self._preempting.pop(pod.uid, False) or failed:
                 handle.activate([pod], after_backoff=failed)
 
 
-def _preempted(pod: Pod) -> bool:
+def _terminating_by_preemption(pod: Pod) -> bool:
     target = pod.status.condition("DisruptionTarget")
     return bool(
         pod.terminating

@@ -16,25 +16,25 @@ from bayplan._objects.devices import (
 )
 from bayplan._objects.selectors import Expression, NodeSelectorTerm, NodeSelectorTerms
 
-from .allocator import Grant
+from .allocator import PickedDevice
 
 
 def allocation_for(
-    claim: ResourceClaim, grants: Sequence[Grant], classes: Store[DeviceClass]
+    claim: ResourceClaim, picks: Sequence[PickedDevice], classes: Store[DeviceClass]
 ) -> Allocation:
     results = tuple(
-        AllocatedDevice(option.name, *stock.pool, item.device.name, option.admin)
-        for option, stock, item in grants
+        AllocatedDevice(subrequest.name, *slice_.pool, item.device.name, subrequest.admin)
+        for subrequest, slice_, item in picks
     )
-    devices = AllocatedDevices(results, _configuration(claim, grants, classes))
-    return Allocation(devices, _reach([grant.stock.spec for grant in grants]))
+    devices = AllocatedDevices(results, _configuration(claim, picks, classes))
+    return Allocation(devices, _node_selector([picked.source.spec for picked in picks]))
 
 
 def _configuration(
-    claim: ResourceClaim, grants: Sequence[Grant], classes: Store[DeviceClass]
+    claim: ResourceClaim, picks: Sequence[PickedDevice], classes: Store[DeviceClass]
 ) -> tuple[Configuration, ...]:
     """Classes' settings come first, because a driver lets later ones win."""
-    chosen = {option.name: classes.get(option.class_name) for option, _, _ in grants}
+    chosen = {each.subrequest.name: classes.get(each.subrequest.class_name) for each in picks}
     settings = [
         Configuration(entry.opaque, (), "FromClass")
         for found in chosen.values()
@@ -48,7 +48,7 @@ def _configuration(
     return tuple(settings)
 
 
-def _reach(slices: Sequence[SliceSpec]) -> NodeSelectorTerms | None:
+def _node_selector(slices: Sequence[SliceSpec]) -> NodeSelectorTerms | None:
     """The nodes that reach every one of the slices; None for all nodes."""
     for spec in slices:
         if spec.node_name:

@@ -1,7 +1,7 @@
-"""How every node fares against one set of needs, kept from pod to pod.
+"""Whether each node can meet one set of requests. The answers are kept from pod to pod.
 
-A node is looked at again only when its stamp has changed, and searched only if no other node has
-had like devices with the same ones free.
+A node is looked at again only when its stamp in the inventory has changed. It is searched only if
+no other node has had equivalent devices with the same ones free.
 """
 
 from collections.abc import Callable, Hashable
@@ -14,56 +14,58 @@ from bayplan._cluster import Ints, Node, Nodes
 
 from . import alpha_features
 from .inventory import Inventory
-from .requests import ALL, Needs, Option
+from .requests import ALL, DeviceRequests, SubRequest
 from .search import Aborted, Candidate, Fault, Pick, Search
 from .selectors import selector
-from .slices import Item, Shelf, Stock
+from .slices import NodeSlices, Slice, SliceDevice
 
 NO_DEVICES = "cannot allocate all claims"
 TIMED_OUT = "timed out trying to allocate devices"
 
-FITS, _LATE = 0, 1
+FITS, _TIMED_OUT_CODE = 0, 1
 _KEPT = 20_000
 
 Outcome = tuple[Pick, ...] | str | Fault
 """The devices to take, the reason why there are none, or a fault."""
 
 
-class Grant(NamedTuple):
-    option: Option
-    stock: Stock
-    item: Item
+class PickedDevice(NamedTuple):
+    subrequest: SubRequest
+    source: Slice
+    item: SliceDevice
 
 
-class _Look(NamedTuple):
-    """A slice as these needs see it. Slices that look the same share one."""
+class _SliceView(NamedTuple):
+    """A slice as these requests see it. Slices that they cannot tell apart share one."""
 
     number: int
     candidates: tuple[Candidate, ...]
-    matter: int
-    """A bit for each device that some option may select."""
+    selectable: int
+    """A bit for each device that some subrequest may select."""
 
 
-class Matcher:
-    def __init__(self, needs: Needs, inventory: Inventory) -> None:
-        self.needs, self._inventory, self._options = needs, inventory, needs.options
+class Allocator:
+    def __init__(self, wanted: DeviceRequests, inventory: Inventory) -> None:
+        self.wanted, self._inventory, self._subrequests = wanted, inventory, wanted.subrequests
         self._selectors = {
-            text: selector(text) for o in self._options for text in o.class_selectors + o.selectors
+            text: selector(text)
+            for each in self._subrequests
+            for text in each.class_selectors + each.selectors
         }
-        self._wants_all = next((o for o in self._options if o.amount == ALL), None)
-        self.obstacles: list[str | Fault] = ["", TIMED_OUT]
+        self._wants_all = next((s for s in self._subrequests if s.amount == ALL), None)
+        self.failures: list[str | Fault] = ["", TIMED_OUT]
         """What each code of `codes` stands for."""
         self._codes = self._stamps = np.zeros(0, np.int64)
-        self._look_of: WeakKeyDictionary[Stock, _Look] = WeakKeyDictionary()
-        self._looks: dict[tuple[Candidate, ...], _Look] = {}
+        self._view_of: WeakKeyDictionary[Slice, _SliceView] = WeakKeyDictionary()
+        self._views: dict[tuple[Candidate, ...], _SliceView] = {}
         self._outcomes: dict[Hashable, Outcome] = {}
 
     @property
-    def bloated(self) -> bool:
-        return max(len(self._looks), len(self._outcomes), len(self.obstacles)) > _KEPT
+    def is_oversized(self) -> bool:
+        return max(len(self._views), len(self._outcomes), len(self.failures)) > _KEPT
 
     def codes(self, nodes: Nodes, check_time: Callable[[], None]) -> Ints:
-        """FITS or an obstacle, for each node. `check_time` raises TimeoutError."""
+        """For each node, FITS or an index into `failures`. `check_time` raises TimeoutError."""
         slots = self._inventory.slots(nodes)
         stamps = self._inventory.stamps
         if len(self._stamps) < len(stamps):
@@ -72,101 +74,108 @@ class Matcher:
         for index in (self._stamps[slots] != stamps[slots]).nonzero()[0].tolist():
             slot = slots[index]
             try:
-                outcome = self._outcome(self._inventory.shelf(actual[index]), check_time)
+                outcome = self._outcome(self._inventory.node_slices(actual[index]), check_time)
             except TimeoutError:
-                self._codes[slot] = _LATE  # The stamp stays behind, so the next pod tries again.
+                # The stamp stays behind, so the next pod tries this node again.
+                self._codes[slot] = _TIMED_OUT_CODE
             else:
                 self._codes[slot], self._stamps[slot] = self._code(outcome), stamps[slot]
         return self._codes[slots]
 
-    def grants(self, node: Node, check_time: Callable[[], None]) -> list[Grant] | None:
-        shelf = self._inventory.shelf(node)
-        outcome = self._outcome(shelf, check_time)
+    def picked_devices(
+        self, node: Node, check_time: Callable[[], None]
+    ) -> list[PickedDevice] | None:
+        node_slices = self._inventory.node_slices(node)
+        outcome = self._outcome(node_slices, check_time)
         if isinstance(outcome, str | Fault):
             return None
-        items = [(s, item) for s in shelf.stocks if self._look_of[s].matter for item in s.items]
-        return [Grant(option, *items[position]) for option, position in outcome]
+        # Positions count through the same slices that `_outcome` gave to the search.
+        items = [
+            (s, item) for s in node_slices.slices if self._view_of[s].selectable for item in s.items
+        ]
+        return [PickedDevice(subrequest, *items[position]) for subrequest, position in outcome]
 
     def _code(self, outcome: Outcome) -> int:
         if not isinstance(outcome, str | Fault):
             return FITS
-        if outcome not in self.obstacles:
-            self.obstacles.append(outcome)
-        return self.obstacles.index(outcome)
+        if outcome not in self.failures:
+            self.failures.append(outcome)
+        return self.failures.index(outcome)
 
-    def _outcome(self, shelf: Shelf, check_time: Callable[[], None]) -> Outcome:
-        if self._wants_all and (fault := _unknowable(self._wants_all, shelf)):
+    def _outcome(self, node_slices: NodeSlices, check_time: Callable[[], None]) -> Outcome:
+        if self._wants_all and (fault := _all_devices_fault(self._wants_all, node_slices)):
             return fault
         parts = []
-        for stock in shelf.stocks:
-            look = self._look_of.get(stock) or self._look_at(stock, check_time)
-            if look.matter:
-                parts.append((look, stock.taken & look.matter))
-        key = shelf.invalid, *[(look.number, taken) for look, taken in parts]
+        for slice_ in node_slices.slices:
+            view = self._view_of.get(slice_) or self._view(slice_, check_time)
+            if view.selectable:
+                parts.append((view, slice_.taken & view.selectable))
+        key = node_slices.invalid, *[(view.number, taken) for view, taken in parts]
         if (outcome := self._outcomes.get(key)) is None:
-            candidates = [candidate for look, _ in parts for candidate in look.candidates]
-            taken = [bool(t >> i & 1) for look, t in parts for i in range(len(look.candidates))]
-            outcome = self._outcomes[key] = self._search(shelf, candidates, taken, check_time)
+            candidates = [candidate for view, _ in parts for candidate in view.candidates]
+            taken = [bool(t >> i & 1) for view, t in parts for i in range(len(view.candidates))]
+            outcome = self._outcomes[key] = self._search(node_slices, candidates, taken, check_time)
         return outcome
 
     def _search(
         self,
-        shelf: Shelf,
+        node_slices: NodeSlices,
         candidates: list[Candidate],
         taken: list[bool],
         check_time: Callable[[], None],
     ) -> Outcome:
         at_dead_end = None
-        if shelf.invalid:
-            (_, pool), device = shelf.invalid
+        if node_slices.invalid:
+            (_, pool), device = node_slices.invalid
             at_dead_end = Fault(None, f"pool {pool} is invalid: duplicate device name {device}")
         try:
-            picks = Search(self.needs, candidates, taken, at_dead_end, check_time).run()
+            picks = Search(self.wanted, candidates, taken, at_dead_end, check_time).run()
         except Aborted as stop:
             return stop.fault
         if picks is not None:
             return picks
         for candidate in candidates:
-            if candidate.feature and any(candidate.selected):
-                return alpha_features.reason("a matching device", candidate.feature)
+            if candidate.alpha_feature and any(candidate.selected):
+                return alpha_features.reason("a matching device", candidate.alpha_feature)
         return NO_DEVICES
 
-    def _look_at(self, stock: Stock, check_time: Callable[[], None]) -> _Look:
+    def _view(self, slice_: Slice, check_time: Callable[[], None]) -> _SliceView:
         check_time()
-        candidates = tuple(map(self._candidate, stock.items))
-        if (look := self._looks.get(candidates)) is None:
-            matter = sum(1 << i for i, each in enumerate(candidates) if any(each.selected))
-            look = self._looks[candidates] = _Look(len(self._looks), candidates, matter)
-        self._look_of[stock] = look
-        return look
+        candidates = tuple(map(self._candidate, slice_.items))
+        if (view := self._views.get(candidates)) is None:
+            selectable = sum(1 << i for i, each in enumerate(candidates) if any(each.selected))
+            view = self._views[candidates] = _SliceView(len(self._views), candidates, selectable)
+        self._view_of[slice_] = view
+        return view
 
-    def _candidate(self, item: Item) -> Candidate:
-        selected = tuple(self._selects(option, item) for option in self._options)
-        if item.feature:  # It is never handed out, so it should fail nobody.
+    def _candidate(self, item: SliceDevice) -> Candidate:
+        selected = tuple(self._selects(subrequest, item) for subrequest in self._subrequests)
+        if item.alpha_feature:  # It is never handed out, so it should fail nobody.
             selected = tuple(answer is True for answer in selected)
-        values = tuple(item.attribute(a) if any(selected) else None for a in self.needs.attributes)
-        return Candidate(selected, values, item.feature)
+        values = tuple(item.attribute(a) if any(selected) else None for a in self.wanted.attributes)
+        return Candidate(selected, values, item.alpha_feature)
 
-    def _selects(self, option: Option, item: Item) -> bool | Fault:
+    def _selects(self, subrequest: SubRequest, item: SliceDevice) -> bool | Fault:
         for claim, owner, expressions in (
-            (None, f"class {option.class_name}", option.class_selectors),
-            (option.claim, "", option.selectors),
+            (None, f"class {subrequest.class_name}", subrequest.class_selectors),
+            (subrequest.claim, "", subrequest.selectors),
         ):
             for index, expression in enumerate(expressions):
-                answer = self._selectors[expression].judge(item)
+                answer = self._selectors[expression].matches(item)
+                if answer is False:
+                    return False
                 if answer is not True:
-                    return answer is not False and Fault(
-                        claim, f"{owner}: selector #{index}: {answer}"
-                    )
+                    return Fault(claim, f"{owner}: selector #{index}: {answer}")
         return True
 
 
-def _unknowable(option: Option, shelf: Shelf) -> Fault | None:
-    if shelf.incomplete:
-        pool, state = shelf.incomplete, "being updated"
-    elif shelf.invalid:
-        pool, state = shelf.invalid[0], "invalid"
+def _all_devices_fault(subrequest: SubRequest, node_slices: NodeSlices) -> Fault | None:
+    """Nobody knows what "all devices" are while a pool is incomplete or invalid."""
+    if node_slices.incomplete:
+        pool, state = node_slices.incomplete, "being updated"
+    elif node_slices.invalid:
+        pool, state = node_slices.invalid[0], "invalid"
     else:
         return None
     text = f"asks for all devices, but resource pool {'/'.join(pool)} is currently {state}"
-    return Fault(option.claim, f", request {option.name}: {text}")
+    return Fault(subrequest.claim, f", request {subrequest.name}: {text}")

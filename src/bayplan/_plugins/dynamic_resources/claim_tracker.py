@@ -14,7 +14,7 @@ from bayplan._objects.devices import Allocation, ResourceClaim
 from .inventory import DeviceId, Inventory
 
 
-class Draft:
+class InFlightClaim:
     """A claim that this scheduler is changing, or whose change the watch has yet to show."""
 
     __slots__ = ("held", "latest", "lock", "releasing", "watched", "writers")
@@ -25,6 +25,7 @@ class Draft:
         self.watched: ResourceClaim | None = claim
         """None once the claim is deleted."""
         self.held: Allocation | None = None
+        """The allocation made at Reserve, until the watch shows it or it is given back."""
         self.releasing = False
         """A reservation or allocation is being taken back, so the watch's copy is not to be
         trusted."""
@@ -32,40 +33,40 @@ class Draft:
         self.lock = asyncio.Lock()
         """Pods that share the claim take turns, or nearly all their writes would conflict."""
 
-    def hear(self, claim: ResourceClaim) -> None:
+    def observe(self, claim: ResourceClaim) -> None:
         if _version(claim) >= _version(self.latest):
             self.latest = claim
 
 
-class Ledger:
+class ClaimTracker:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
-        self._drafts: dict[tuple[str, str], Draft] = {}
+        self._in_flight_claims: dict[tuple[str, str], InFlightClaim] = {}
         self._waiting: dict[str, tuple[Pod, Callable[[Pod], None]]] = {}
 
-    def is_unsettled(self, claim: ResourceClaim) -> bool:
-        draft = self._drafts.get(_key(claim))
-        return draft is not None and (draft.held is not None or draft.releasing)
+    def has_pending_allocation(self, claim: ResourceClaim) -> bool:
+        in_flight = self._in_flight_claims.get(_key(claim))
+        return in_flight is not None and (in_flight.held is not None or in_flight.releasing)
 
     def has_writers(self, claim: ResourceClaim) -> bool:
-        return _key(claim) in self._drafts
+        return _key(claim) in self._in_flight_claims
 
-    def open(self, claim: ResourceClaim, allocation: Allocation | None = None) -> Draft:
+    def open(self, claim: ResourceClaim, allocation: Allocation | None = None) -> InFlightClaim:
         """Announce a write, and hold the devices of a new allocation. Pair it with `close`."""
-        if (draft := self._drafts.get(_key(claim))) is None:
-            draft = self._drafts[_key(claim)] = Draft(claim)
-        draft.writers += 1
+        if (in_flight := self._in_flight_claims.get(_key(claim))) is None:
+            in_flight = self._in_flight_claims[_key(claim)] = InFlightClaim(claim)
+        in_flight.writers += 1
         if allocation is not None:
-            self._hold(draft, allocation)
-        return draft
+            self._hold(in_flight, allocation)
+        return in_flight
 
-    def close(self, draft: Draft) -> None:
-        draft.writers -= 1
-        self._settle(draft)
+    def close(self, in_flight: InFlightClaim) -> None:
+        in_flight.writers -= 1
+        self._settle(in_flight)
 
     def notify(self, pod: Pod, wake: Callable[[Pod], None]) -> None:
-        """Wake the pod if something that is now held is given back, which no event would tell."""
-        if self._drafts:
+        """Wakes the pod if devices that are held now are given back. No watch event shows that."""
+        if self._in_flight_claims:
             self._waiting[pod.uid] = pod, wake
 
     def forget(self, pod: Pod) -> None:
@@ -77,27 +78,29 @@ class Ledger:
         if before != after:
             self._inventory.count(_devices(after), 1)
             self._inventory.count(_devices(before), -1)
-        if old is None or (draft := self._drafts.get(_key(old))) is None:
+        if old is None or (in_flight := self._in_flight_claims.get(_key(old))) is None:
             return
-        draft.watched = new if new and _key(new) == _key(old) else None
-        if draft.watched:
-            draft.hear(draft.watched)
-            if after and after == draft.held:
-                self._hold(draft, None)
-        self._settle(draft)
+        in_flight.watched = new if new and _key(new) == _key(old) else None
+        if in_flight.watched:
+            in_flight.observe(in_flight.watched)
+            if after and after == in_flight.held:
+                self._hold(in_flight, None)
+        self._settle(in_flight)
 
-    def _hold(self, draft: Draft, allocation: Allocation | None) -> None:
+    def _hold(self, in_flight: InFlightClaim, allocation: Allocation | None) -> None:
         self._inventory.count(_devices(allocation), 1)
-        self._inventory.count(_devices(draft.held), -1)
-        draft.held = allocation
+        self._inventory.count(_devices(in_flight.held), -1)
+        in_flight.held = allocation
 
-    def _settle(self, draft: Draft) -> None:
-        if draft.writers or (draft.watched and _version(draft.watched) < _version(draft.latest)):
+    def _settle(self, in_flight: InFlightClaim) -> None:
+        if in_flight.writers or (
+            in_flight.watched and _version(in_flight.watched) < _version(in_flight.latest)
+        ):
             return
-        del self._drafts[_key(draft.latest)]
-        given_back = draft.releasing or draft.held is not None
-        self._hold(draft, None)
-        if given_back or not self._drafts:
+        del self._in_flight_claims[_key(in_flight.latest)]
+        given_back = in_flight.releasing or in_flight.held is not None
+        self._hold(in_flight, None)
+        if given_back or not self._in_flight_claims:
             waiting, self._waiting = self._waiting, {}
             for pod, wake in waiting.values() if given_back else ():
                 wake(pod)

@@ -10,7 +10,7 @@ MAX_CONSUMERS = 256
 IN_USE = "resourceclaim in use"
 
 
-class Unusable(Exception):
+class Unschedulable(Exception):
     """As its claims stand, the pod fits no node. The message is the reason."""
 
 
@@ -19,13 +19,13 @@ def claims_of(pod: Pod, store: Store[ResourceClaim]) -> list[ResourceClaim]:
     claims = {}
     for name, generated in resource_claim_names(pod):
         if name is None:
-            raise Unusable(f'pod "{pod.key}": ResourceClaim not created yet')
+            raise Unschedulable(f'pod "{pod.key}": ResourceClaim not created yet')
         if (claim := store.get(name, pod.namespace)) is None:
-            raise Unusable(f'could not find ResourceClaim "{pod.namespace}/{name}"')
+            raise Unschedulable(f'could not find ResourceClaim "{pod.namespace}/{name}"')
         if claim.metadata.deletion_timestamp:
-            raise Unusable(f'resourceclaim "{name}" is being deleted')
+            raise Unschedulable(f'resourceclaim "{name}" is being deleted')
         if generated and not ((owner := claim.metadata.controller) and owner.uid == pod.uid):
-            raise Unusable(
+            raise Unschedulable(
                 f"ResourceClaim {claim.key} was not created for pod {pod.key} (pod is not owner)"
             )
         claims[name] = claim

@@ -1,58 +1,59 @@
-"""Says, for people, which request finds no device on a node and why."""
+"""For `explain`: which request finds no device on a node and why."""
 
 from collections.abc import Sequence
 
 from bayplan._objects.devices import ResourceClaim
 
-from .requests import ALL, Needs, Option
+from .requests import ALL, DeviceRequests, SubRequest
 from .selectors import selector
-from .slices import Item, Shelf
+from .slices import NodeSlices, SliceDevice
 
-_Device = tuple[Item, bool]
+_Device = tuple[SliceDevice, bool]
 """With whether it is taken."""
 
 
-def shortage(needs: Needs, claims: Sequence[ResourceClaim], shelf: Shelf) -> str:
+def describe_shortage(
+    wanted: DeviceRequests, claims: Sequence[ResourceClaim], node_slices: NodeSlices
+) -> str:
     devices = [
-        (item, bool(stock.taken >> index & 1))
-        for stock in shelf.stocks
-        for index, item in enumerate(stock.items)
+        (item, bool(slice_.taken >> index & 1))
+        for slice_ in node_slices.slices
+        for index, item in enumerate(slice_.items)
     ]
-    for options in needs.requests:
-        lacks = [_lack(option, needs, devices) for option in options]
-        if all(lacks):
-            said = (f"request {o.name} {lack}" for o, lack in zip(options, lacks, strict=True))
-            return f"claim {claims[options[0].claim].key}: {'; '.join(said)}"
-    names = ", ".join(options[0].name.partition("/")[0] for options in needs.requests)
-    agreeing = " and ".join(dict.fromkeys(needs.attributes))
-    return f"requests {names} can each be met alone, but not together" + (
-        f" with the same {agreeing}" if agreeing else ""
-    )
+    for subrequests in wanted.requests:
+        reasons = [_why_unmet(subrequest, wanted, devices) for subrequest in subrequests]
+        if all(reasons):
+            said = (f"request {s.name} {why}" for s, why in zip(subrequests, reasons, strict=True))
+            return f"claim {claims[subrequests[0].claim].key}: {'; '.join(said)}"
+    names = ", ".join(subrequests[0].name.partition("/")[0] for subrequests in wanted.requests)
+    agreeing = " and ".join(dict.fromkeys(wanted.attributes))
+    together = f"together with the same {agreeing}" if agreeing else "together"
+    return f"requests {names} can each be met alone, but not {together}"
 
 
-def _lack(option: Option, needs: Needs, devices: list[_Device]) -> str:
-    """Why an option fails even on its own, or "" if it does not."""
-    amount = "all devices" if option.amount == ALL else _count(option.amount)
-    wants, least = f"needs {amount} of class {option.class_name}", option.amount or 1
-    for expression in option.class_selectors:
+def _why_unmet(subrequest: SubRequest, wanted: DeviceRequests, devices: list[_Device]) -> str:
+    """Why a subrequest fails even on its own, or "" if it does not."""
+    amount = "all devices" if subrequest.amount == ALL else _count(subrequest.amount)
+    wants, least = f"needs {amount} of class {subrequest.class_name}", subrequest.amount or 1
+    for expression in subrequest.class_selectors:
         devices = _selected(expression, devices)
     if len(devices) < least:
         return f"{wants}, and the node has {len(devices) or 'none'}"
-    for expression in option.selectors:
+    for expression in subrequest.selectors:
         before, devices = len(devices), _selected(expression, devices)
         if len(devices) < least:
             return f"{wants}, and {len(devices)} of {before} match `{' '.join(expression.split())}`"
-    least = option.amount or len(devices)
-    free = [item for item, taken in devices if option.admin or not taken]
+    least = subrequest.amount or len(devices)
+    free = [item for item, taken in devices if subrequest.admin or not taken]
     if len(free) < least:
         return (
             f"{wants}, and {len(devices) - len(free)} of the {len(devices)} that match are in use"
         )
-    usable = [item for item in free if not item.feature]
+    usable = [item for item in free if not item.alpha_feature]
     if len(usable) < least:
-        unusable = next(item for item in free if item.feature)
-        return f"{wants}, and device {unusable.device.name} relies on {unusable.feature}"
-    for attribute in (needs.attributes[index] for index in option.constraints):
+        unusable = next(item for item in free if item.alpha_feature)
+        return f"{wants}, and device {unusable.device.name} relies on {unusable.alpha_feature}"
+    for attribute in (wanted.attributes[index] for index in subrequest.constraints):
         values = [value for item in usable if (value := item.attribute(attribute))]
         if (most := max(map(values.count, values), default=0)) < least:
             found = f"at most {most} of the {len(usable)} free agree" if most else "none has it"
@@ -61,8 +62,8 @@ def _lack(option: Option, needs: Needs, devices: list[_Device]) -> str:
 
 
 def _selected(expression: str, devices: list[_Device]) -> list[_Device]:
-    judge = selector(expression).judge
-    return [device for device in devices if judge(device[0]) is True]
+    matches = selector(expression).matches
+    return [device for device in devices if matches(device[0]) is True]
 
 
 def _count(amount: int) -> str:

@@ -1,7 +1,7 @@
 """Which devices there are, which nodes reach them, and which are taken.
 
-Each node has a slot, and each slot a stamp that changes whenever the node's choice of devices may
-have. What was worked out for a node holds for as long as its stamp does.
+Each node has a slot in `stamps`: a counter that goes up whenever the devices that the node could
+use may have changed. What was worked out for a node holds for as long as its stamp does.
 """
 
 from collections import Counter
@@ -14,7 +14,7 @@ from bayplan._framework import Event
 from bayplan._objects import NodeObject
 from bayplan._objects.devices import ResourceSlice
 
-from .slices import PoolId, Shelf, Stock
+from .slices import NodeSlices, PoolId, Slice
 
 DeviceId = tuple[PoolId, str]
 
@@ -24,77 +24,78 @@ class Inventory:
         self.stamps: Ints = np.ones(64, np.int64)
         self._slots: dict[str, int] = {}
         self._spare_slots: list[int] = []
-        self._shelves: dict[str, Shelf] = {}
-        self._stocks: dict[str, Stock] = {}
-        self._by_node: dict[str, list[Stock]] = {}
+        self._node_slices: dict[str, NodeSlices] = {}
+        self._slices: dict[str, Slice] = {}
+        self._by_node: dict[str, list[Slice]] = {}
         """Slices that are not local to one node are under ""."""
-        self._by_pool: dict[PoolId, list[Stock]] = {}
+        self._by_pool: dict[PoolId, list[Slice]] = {}
         self._holders = Counter[DeviceId]()
 
     def slots(self, nodes: Nodes) -> Ints:
         return nodes.remember(self._assign_slots)
 
-    def shelf(self, node: Node) -> Shelf:
-        if (shelf := self._shelves.get(node.name)) is None:
+    def node_slices(self, node: Node) -> NodeSlices:
+        if (node_slices := self._node_slices.get(node.name)) is None:
             shared = [
-                stock
-                for stock in self._by_node.get("", ())
-                if stock.reach is None or stock.reach.matches(node.name, node.labels)
+                slice_
+                for slice_ in self._by_node.get("", ())
+                if slice_.node_selector is None
+                or slice_.node_selector.matches(node.name, node.labels)
             ]
-            shelf = Shelf.of([*self._by_node.get(node.name, ()), *shared])
-            self._shelves[node.name] = shelf
-        return shelf
+            node_slices = NodeSlices.of([*self._by_node.get(node.name, ()), *shared])
+            self._node_slices[node.name] = node_slices
+        return node_slices
 
     def count(self, devices: Iterable[DeviceId], sign: int) -> None:
-        """One holder more or fewer. A device stays taken even while no slice lists it."""
+        """Each device gains (1) or loses (-1) a claim. It stays taken while no slice lists it."""
         for device in devices:
             self._holders[device] += sign
             if not (held := self._holders[device]):
                 del self._holders[device]
             pool, name = device
-            for stock in self._by_pool.get(pool, ()):
-                if bit := stock.bits.get(name):
-                    stock.taken = stock.taken | bit if held else stock.taken & ~bit
-                    self._stamp(stock.spec.node_name)
+            for slice_ in self._by_pool.get(pool, ()):
+                if bit := slice_.bits.get(name):
+                    slice_.taken = slice_.taken | bit if held else slice_.taken & ~bit
+                    self._stamp(slice_.spec.node_name)
 
-    def put_slice(self, source: ResourceSlice) -> None:
+    def _put_slice(self, source: ResourceSlice) -> None:
         self._drop_slice(source.metadata.name)
-        stock = self._stocks[source.metadata.name] = Stock(source)
-        stock.taken = sum(
-            b for name, b in stock.bits.items() if (stock.pool, name) in self._holders
+        slice_ = self._slices[source.metadata.name] = Slice(source)
+        slice_.taken = sum(
+            b for name, b in slice_.bits.items() if (slice_.pool, name) in self._holders
         )
-        self._by_pool.setdefault(stock.pool, []).append(stock)
-        self._by_node.setdefault(stock.spec.node_name, []).append(stock)
-        self._reshelve(stock.spec.node_name)
+        self._by_pool.setdefault(slice_.pool, []).append(slice_)
+        self._by_node.setdefault(slice_.spec.node_name, []).append(slice_)
+        self._slices_changed(slice_.spec.node_name)
 
     def slice_changed(self, event: Event[ResourceSlice]) -> None:
         if event.new is None:
             self._drop_slice(event.object.metadata.name)
         elif event.old is None or event.old.spec != event.new.spec:
-            self.put_slice(event.new)
+            self._put_slice(event.new)
 
     def node_changed(self, event: Event[NodeObject]) -> None:
         if event.old is None or event.new is None or event.old.labels != event.new.labels:
-            self._reshelve(event.object.name)
+            self._slices_changed(event.object.name)
         if event.new is None and event.object.name in self._slots:
             self._spare_slots.append(self._slots.pop(event.object.name))
 
     def _drop_slice(self, name: str) -> None:
-        if (stock := self._stocks.pop(name, None)) is None:
+        if (slice_ := self._slices.pop(name, None)) is None:
             return
-        self._by_pool[stock.pool].remove(stock)
-        if not self._by_pool[stock.pool]:
-            del self._by_pool[stock.pool]
-        self._by_node[stock.spec.node_name].remove(stock)
-        if not self._by_node[stock.spec.node_name]:
-            del self._by_node[stock.spec.node_name]
-        self._reshelve(stock.spec.node_name)
+        self._by_pool[slice_.pool].remove(slice_)
+        if not self._by_pool[slice_.pool]:
+            del self._by_pool[slice_.pool]
+        self._by_node[slice_.spec.node_name].remove(slice_)
+        if not self._by_node[slice_.spec.node_name]:
+            del self._by_node[slice_.spec.node_name]
+        self._slices_changed(slice_.spec.node_name)
 
-    def _reshelve(self, node_name: str) -> None:
+    def _slices_changed(self, node_name: str) -> None:
         if node_name:
-            self._shelves.pop(node_name, None)
+            self._node_slices.pop(node_name, None)
         else:
-            self._shelves.clear()
+            self._node_slices.clear()
         self._stamp(node_name)
 
     def _stamp(self, node_name: str) -> None:

@@ -1,6 +1,7 @@
 """DynamicResources at each extension point."""
 
 from collections.abc import Hashable
+from functools import lru_cache, partial
 from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -27,46 +28,52 @@ from bayplan._objects.duration import Duration
 
 from . import alpha_features
 from .allocation_result import allocation_for
-from .allocator import FITS, TIMED_OUT, Matcher
-from .claim_tracker import Ledger
-from .claims import IN_USE, Unusable, claims_of, is_full, resource_claim_names
-from .describe import shortage
+from .allocator import FITS, TIMED_OUT, Allocator
+from .claim_tracker import ClaimTracker
+from .claims import IN_USE, Unschedulable, claims_of, is_full, resource_claim_names
+from .describe import describe_shortage
 from .inventory import Inventory
-from .requests import Needs, needs_of
-from .reservation import Booking
+from .requests import DeviceRequests, device_requests
+from .reservation import Reservation
 from .search import Fault
 from .selectors import NoCel
 
-ELSEWHERE = "resourceclaim not available on the node"
+NOT_AVAILABLE_ON_NODE = "resourceclaim not available on the node"
 
-_MATCHERS_KEPT = 128
+_ALLOCATORS_KEPT = 128
 
-_books: WeakKeyDictionary[Store[ResourceClaim], tuple[Inventory, Ledger]] = WeakKeyDictionary()
+_shared_state = WeakKeyDictionary[Store[ResourceClaim], tuple[Inventory, ClaimTracker]]()
+"""The profiles of one scheduler hand out the same devices. They have the same store of claims."""
 
 
-class _Attempt(msgspec.Struct, eq=False):
+class _State(msgspec.Struct, eq=False):
+    """A pod's claims, from PreFilter to PreBind."""
+
     allocated: list[ResourceClaim] = []
     unallocated: list[ResourceClaim] = []
-    matcher: Matcher | None = None
+    allocator: Allocator | None = None
     deadline: float = float("inf")
-    bookings: list[Booking] = []
+    """On the real clock, even offline: filterTimeout limits how long a search computes."""
+    reservations: list[Reservation] = []
 
     def check_time(self) -> None:
         if monotonic() > self.deadline:
             raise TimeoutError
 
 
-_NOTHING_TO_DO = _Attempt()
+_NO_CLAIMS = _State()
+
+
+class DynamicResourcesArgs(msgspec.Struct, frozen=True, rename="camel"):
+    filter_timeout: Duration = Duration(10)
+
+    def __post_init__(self) -> None:
+        if self.filter_timeout < 0:
+            raise ValueError("filterTimeout must be zero or positive")
 
 
 class DynamicResources(Plugin):
-    class Args(msgspec.Struct, frozen=True, rename="camel"):
-        filter_timeout: Duration = Duration(10)
-
-        def __post_init__(self) -> None:
-            if self.filter_timeout < 0:
-                raise ValueError("filterTimeout must be zero or positive")
-
+    Args = DynamicResourcesArgs
     wakes_on = {
         NODE: Change.ADDED | Change.LABELS | Change.RESOURCES,
         RESOURCE_CLAIM: Change.ANY,
@@ -77,17 +84,16 @@ class DynamicResources(Plugin):
     def __init__(self) -> None:
         self._claims = self.handle.watch(RESOURCE_CLAIM)
         self._classes = self.handle.watch(DEVICE_CLASS)
-        # Profiles hand out the same devices, so those of one scheduler keep one set of books.
-        if self._claims not in _books:
-            _books[self._claims] = _open_books(self.handle)
-        self._inventory, self._ledger = _books[self._claims]
-        self._matchers: dict[Needs, Matcher] = {}
+        if self._claims not in _shared_state:
+            _shared_state[self._claims] = _start_tracking(self.handle)
+        self._inventory, self._tracker = _shared_state[self._claims]
+        self._allocator = lru_cache(_ALLOCATORS_KEPT)(partial(Allocator, inventory=self._inventory))
 
     def pre_enqueue(self, pod: Pod) -> Reject | None:
         if pod.spec.resource_claims:
             try:
                 claims_of(pod, self._claims)
-            except Unusable as reason:
+            except Unschedulable as reason:
                 return Reject(str(reason), resolvable=False)
         return None
 
@@ -103,8 +109,8 @@ class DynamicResources(Plugin):
         return changed and any(name == new.metadata.name for name, _ in resource_claim_names(pod))
 
     def wake_key(self, pod: Pod) -> Hashable:
-        """A claim that was made for one pod changes only at our hands once it exists, so pods
-        that have no other kind all wait for the same thing: free devices."""
+        """Once a claim generated for one pod exists, only the scheduler changes it. So all pods
+        that have only such claims wait for the same thing, free devices, and share a key."""
         awaited = [
             name
             for name, generated in resource_claim_names(pod)
@@ -113,146 +119,147 @@ class DynamicResources(Plugin):
         return (pod.namespace, *awaited) if awaited else ()
 
     def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Reject | Skip | None:
-        cycle.save(_NOTHING_TO_DO)
+        cycle.save(_NO_CLAIMS)
         if not cycle.pod.spec.resource_claims:
             return SKIP
         if not cycle.dry_run:
-            self._ledger.notify(cycle.pod, self._wake)
+            self._tracker.notify(cycle.pod, self._wake)
         try:
             claims = claims_of(cycle.pod, self._claims)
             if not claims:
                 return SKIP
             cycle.save(self._prepare(cycle.pod, claims))
-        except (Unusable, NoCel) as reason:
+        except (Unschedulable, NoCel) as reason:
             return Reject(str(reason), resolvable=False)
         return None
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
         """Evicting a pod frees no device: its claim may live on. So nothing is resolvable."""
-        attempt, rejects = cycle.load(_Attempt), []
+        state, rejects = cycle.load(_State), []
         fits = np.ones(len(nodes), np.bool_)
-        if attempt.matcher:
-            codes = attempt.matcher.codes(nodes, attempt.check_time)
+        if state.allocator:
+            codes = state.allocator.codes(nodes, state.check_time)
             fits = codes == FITS
             for code in np.bincount(codes).nonzero()[0].tolist():
-                if isinstance(obstacle := attempt.matcher.obstacles[code], Fault):
-                    raise SchedulingError(_spelled_out(obstacle, attempt.unallocated))
+                if isinstance(failure := state.allocator.failures[code], Fault):
+                    raise SchedulingError(_fault_message(failure, state.unallocated))
                 if code != FITS:
-                    rejects.append(Reject(obstacle, codes == code, resolvable=False))
-        if attempt.allocated:
-            away = np.any([_out_of_reach(claim, nodes) for claim in attempt.allocated], axis=0)
-            rejects.append(Reject(ELSEWHERE, away & fits, resolvable=False))
+                    rejects.append(Reject(failure, where=codes == code, resolvable=False))
+        if state.allocated:
+            away = np.any([_unavailable_on(claim, nodes) for claim in state.allocated], axis=0)
+            rejects.append(Reject(NOT_AVAILABLE_ON_NODE, where=away & fits, resolvable=False))
         return rejects
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
-        attempt = cycle.find(_Attempt) or _NOTHING_TO_DO
-        if reason == ELSEWHERE:
-            for claim in attempt.allocated:
-                if (reach := _reach(claim)) and not reach.matches(node.name, node.labels):
-                    return f"claim {claim.key} has devices that only nodes with {reach} can use"
+        state = cycle.find(_State) or _NO_CLAIMS
+        if reason == NOT_AVAILABLE_ON_NODE:
+            for claim in state.allocated:
+                selector = _node_selector(claim)
+                if selector and not selector.matches(node.name, node.labels):
+                    return f"claim {claim.key} has devices that only nodes with {selector} can use"
         elif reason == TIMED_OUT:
             return f"the search took over {self.args.filter_timeout.text()} (filterTimeout)"
-        elif attempt.matcher:
-            return shortage(attempt.matcher.needs, attempt.unallocated, self._inventory.shelf(node))
+        elif state.allocator:
+            slices = self._inventory.node_slices(node)
+            return describe_shortage(state.allocator.wanted, state.unallocated, slices)
         return None
 
     async def post_filter(self, cycle: Cycle, verdict: Verdict) -> Reject:
         """Frees one claim that ties the pod to nodes where it does not fit, if nobody uses it."""
-        if (attempt := cycle.find(_Attempt)) is None:
+        if (state := cycle.find(_State)) is None:
+            # PreFilter did not run. "not found" is how kube-scheduler reports the missing state.
             return Reject("not found", resolvable=False)
-        if attempt is _NOTHING_TO_DO:
+        if state is _NO_CLAIMS:
             return Reject("no new claims to deallocate")
-        blocked = np.zeros(len(verdict.nodes), np.bool_)
-        for rejection in verdict.rejections:
-            if rejection.plugin == self.name and rejection.reason == ELSEWHERE:
-                blocked |= rejection.first
-        for claim in attempt.allocated:
+        blocked = verdict.rejected_by(self.name, NOT_AVAILABLE_ON_NODE)
+        for claim in state.allocated:
             unused = all(consumer.uid == cycle.pod.uid for consumer in claim.status.reserved_for)
-            in_the_way = (blocked & _out_of_reach(claim, verdict.nodes)).any()
-            if unused and in_the_way and not self._ledger.has_writers(claim):
+            in_the_way = (blocked & _unavailable_on(claim, verdict.nodes)).any()
+            if unused and in_the_way and not self._tracker.has_writers(claim):
                 if not cycle.dry_run:
-                    await self._book(cycle.pod, claim).deallocate()
+                    await self._reservation(cycle.pod, claim).deallocate()
                 return Reject("deallocation of ResourceClaim completed")
         return Reject("still not schedulable")
 
     def reserve(self, cycle: Cycle, node: Node) -> Skip | None:
         if not cycle.pod.spec.resource_claims:
             return SKIP
-        if (attempt := cycle.load(_Attempt)) is _NOTHING_TO_DO:
+        if (state := cycle.load(_State)) is _NO_CLAIMS:
             return SKIP
-        self._ledger.forget(cycle.pod)
-        grants = attempt.matcher.grants(node, attempt.check_time) if attempt.matcher else []
-        if grants is None:
+        self._tracker.forget(cycle.pod)
+        picks = state.allocator.picked_devices(node, state.check_time) if state.allocator else []
+        if picks is None:
             raise SchedulingError("claim allocation not found for node")
-        for index, claim in enumerate(attempt.unallocated):
-            own = [grant for grant in grants if grant.option.claim == index]
+        for index, claim in enumerate(state.unallocated):
+            own = [pick for pick in picks if pick.subrequest.claim == index]
             allocation = allocation_for(claim, own, self._classes)
-            attempt.bookings.append(self._book(cycle.pod, claim, allocation))
-        attempt.bookings += (self._book(cycle.pod, claim) for claim in attempt.allocated)
+            state.reservations.append(self._reservation(cycle.pod, claim, allocation))
+        state.reservations += (self._reservation(cycle.pod, claim) for claim in state.allocated)
         return None
 
     def unreserve(self, cycle: Cycle, node_name: str) -> None:
-        for booking in (cycle.find(_Attempt) or _NOTHING_TO_DO).bookings:
-            booking.cancel(self._claims)
+        for reservation in (cycle.find(_State) or _NO_CLAIMS).reservations:
+            reservation.cancel(self._claims)
 
     async def pre_bind(self, cycle: Cycle, node_name: str) -> Reject | None:
-        bookings = cycle.load(_Attempt).bookings if cycle.pod.spec.resource_claims else []
+        reservations = cycle.load(_State).reservations if cycle.pod.spec.resource_claims else []
         try:
-            for booking in bookings:
-                await booking.commit()
-        except Unusable as reason:
+            for reservation in reservations:
+                await reservation.commit()
+        except Unschedulable as reason:
             return Reject(str(reason))
         return None
 
-    def _prepare(self, pod: Pod, claims: list[ResourceClaim]) -> _Attempt:
-        attempt = _Attempt(deadline=monotonic() + (self.args.filter_timeout or float("inf")))
+    def _prepare(self, pod: Pod, claims: list[ResourceClaim]) -> _State:
+        state = _State(deadline=monotonic() + (self.args.filter_timeout or float("inf")))
         for claim in claims:
-            if self._ledger.is_unsettled(claim):
-                raise Unusable(f"resource claim {claim.key} is in the process of being allocated")
+            if self._tracker.has_pending_allocation(claim):
+                raise Unschedulable(
+                    f"resource claim {claim.key} is in the process of being allocated"
+                )
             if feature := alpha_features.in_claim(claim):
-                raise Unusable(alpha_features.reason(f"resource claim {claim.key}", feature))
+                raise Unschedulable(alpha_features.reason(f"resource claim {claim.key}", feature))
             if is_full(claim, pod):
-                raise Unusable(IN_USE)
-            (attempt.allocated if claim.status.allocation else attempt.unallocated).append(claim)
-        if attempt.unallocated:
-            attempt.matcher = self._matcher(needs_of(attempt.unallocated, self._classes))
-        return attempt
+                raise Unschedulable(IN_USE)
+            (state.allocated if claim.status.allocation else state.unallocated).append(claim)
+        if state.unallocated:
+            state.allocator = self._allocator_for(device_requests(state.unallocated, self._classes))
+        return state
 
-    def _matcher(self, needs: Needs) -> Matcher:
-        matcher = self._matchers.pop(needs, None)
-        if matcher is None or matcher.bloated:
-            matcher = Matcher(needs, self._inventory)
-        if len(self._matchers) >= _MATCHERS_KEPT:
-            del self._matchers[next(iter(self._matchers))]
-        self._matchers[needs] = matcher
-        return matcher
+    def _allocator_for(self, wanted: DeviceRequests) -> Allocator:
+        if not (allocator := self._allocator(wanted)).is_oversized:
+            return allocator
+        self._allocator.cache_clear()
+        return self._allocator(wanted)
 
-    def _book(self, pod: Pod, claim: ResourceClaim, new: Allocation | None = None) -> Booking:
-        return Booking(self.handle, self._ledger, pod, claim, new)
+    def _reservation(
+        self, pod: Pod, claim: ResourceClaim, new: Allocation | None = None
+    ) -> Reservation:
+        return Reservation(self.handle, self._tracker, pod, claim, new)
 
     def _wake(self, pod: Pod) -> None:
         self.handle.activate([pod], after_backoff=True)
 
 
-def _open_books(handle: Handle) -> tuple[Inventory, Ledger]:
+def _start_tracking(handle: Handle) -> tuple[Inventory, ClaimTracker]:
     inventory = Inventory()
-    ledger = Ledger(inventory)
+    tracker = ClaimTracker(inventory)
     handle.watch(NODE, inventory.node_changed)
     handle.watch(RESOURCE_SLICE, inventory.slice_changed)
-    handle.watch(RESOURCE_CLAIM, ledger.claim_changed)
+    handle.watch(RESOURCE_CLAIM, tracker.claim_changed)
     handle.watch(DEVICE_CLASS, alpha_features.warn_of_class)
-    return inventory, ledger
+    return inventory, tracker
 
 
-def _reach(claim: ResourceClaim) -> NodeSelector | None:
+def _node_selector(claim: ResourceClaim) -> NodeSelector | None:
     allocation = claim.status.allocation
     return allocation.node_selector.compile() if allocation and allocation.node_selector else None
 
 
-def _out_of_reach(claim: ResourceClaim, nodes: Nodes) -> Mask:
-    reach = _reach(claim)
-    return ~nodes.matches(reach) if reach else np.zeros(len(nodes), np.bool_)
+def _unavailable_on(claim: ResourceClaim, nodes: Nodes) -> Mask:
+    node_selector = _node_selector(claim)
+    return ~nodes.matches(node_selector) if node_selector else np.zeros(len(nodes), np.bool_)
 
 
-def _spelled_out(fault: Fault, claims: list[ResourceClaim]) -> str:
+def _fault_message(fault: Fault, claims: list[ResourceClaim]) -> str:
     return fault.text if fault.claim is None else f"claim {claims[fault.claim].key}{fault.text}"

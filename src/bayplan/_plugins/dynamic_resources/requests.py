@@ -1,4 +1,4 @@
-"""What a pod's unallocated claims ask for, free of names, so that replicas have equal needs."""
+"""What a pod's unallocated claims request, less their names, so that replicas compare equal."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,18 +12,19 @@ from bayplan._objects.devices import (
     ResourceClaim,
 )
 
-from .claims import Unusable
+from .claims import Unschedulable
 
 ALL = 0
 _MODES = ("ExactCount", "All", "")
 
 
-class Option(NamedTuple):
-    """One way to satisfy a request. Only firstAvailable gives more than one."""
+class SubRequest(NamedTuple):
+    """One entry of a request's firstAvailable, or the whole of an `exactly` request."""
 
     number: int
-    """Its place among all the pod's options."""
+    """Its position among all the pod's subrequests."""
     claim: int
+    """An index into the pod's unallocated claims."""
     name: str
     """`request` or `request/subrequest`."""
     class_name: str
@@ -33,33 +34,34 @@ class Option(NamedTuple):
     """A number of devices, or ALL."""
     admin: bool
     constraints: tuple[int, ...]
-    """Indexes into `Needs.attributes`."""
+    """Indexes into `DeviceRequests.attributes`."""
 
 
-class Needs(NamedTuple):
-    requests: tuple[tuple[Option, ...], ...]
+class DeviceRequests(NamedTuple):
+    requests: tuple[tuple[SubRequest, ...], ...]
+    """Each request of each claim, as its subrequests in order of preference."""
     attributes: tuple[str, ...]
     """For each constraint, the attribute that its devices must agree on."""
 
     @property
-    def options(self) -> list[Option]:
-        return [option for request in self.requests for option in request]
+    def subrequests(self) -> list[SubRequest]:
+        return [subrequest for request in self.requests for subrequest in request]
 
 
-def needs_of(claims: Sequence[ResourceClaim], classes: Store[DeviceClass]) -> Needs:
-    requests: list[tuple[Option, ...]] = []
+def device_requests(claims: Sequence[ResourceClaim], classes: Store[DeviceClass]) -> DeviceRequests:
+    requests: list[tuple[SubRequest, ...]] = []
     attributes: list[str] = []
     number = 0
     for index, claim in enumerate(claims):
         constraints = list(enumerate(claim.spec.devices.constraints, len(attributes)))
         attributes += (constraint.match_attribute for _, constraint in constraints)
         if not all(attributes):
-            raise Unusable(f"resource claim {claim.key}: unknown constraint type")
+            raise Unschedulable(f"resource claim {claim.key}: unknown constraint type")
         for request in claim.spec.devices.requests:
-            options = []
-            for name, ask in _asks(claim, request):
+            subrequests = []
+            for name, ask in _named_subrequests(claim, request):
                 if (found := classes.get(ask.device_class_name)) is None:
-                    raise Unusable(
+                    raise Unschedulable(
                         f"request {name}: device class {ask.device_class_name} does not exist"
                     )
                 binding = tuple(
@@ -67,8 +69,8 @@ def needs_of(claims: Sequence[ResourceClaim], classes: Store[DeviceClass]) -> Ne
                     for at, c in constraints
                     if not c.requests or name in c.requests or request.name in c.requests
                 )
-                options.append(
-                    Option(
+                subrequests.append(
+                    SubRequest(
                         number,
                         index,
                         name,
@@ -81,22 +83,24 @@ def needs_of(claims: Sequence[ResourceClaim], classes: Store[DeviceClass]) -> Ne
                     )
                 )
                 number += 1
-            requests.append(tuple(options))
-    return Needs(tuple(requests), tuple(attributes))
+            requests.append(tuple(subrequests))
+    return DeviceRequests(tuple(requests), tuple(attributes))
 
 
-def _asks(claim: ResourceClaim, request: Request) -> list[tuple[str, Ask]]:
+def _named_subrequests(claim: ResourceClaim, request: Request) -> list[tuple[str, Ask]]:
     if request.exactly:
         asks = [(request.name, request.exactly)]
     else:
         asks = [(f"{request.name}/{ask.name}", ask) for ask in request.first_available]
     if not asks or any(ask.allocation_mode not in _MODES for _, ask in asks):
-        raise Unusable(f"resource claim {claim.key}, request {request.name}: unknown request type")
+        raise Unschedulable(
+            f"resource claim {claim.key}, request {request.name}: unknown request type"
+        )
     return asks
 
 
 def _expressions(selectors: Sequence[DeviceSelector], request: str) -> tuple[str, ...]:
     expressions = tuple(each.cel.expression for each in selectors if each.cel)
     if len(expressions) < len(selectors):
-        raise Unusable(f"request {request}: unknown selector type")
+        raise Unschedulable(f"request {request}: unknown selector type")
     return expressions

@@ -12,34 +12,39 @@ from bayplan._framework import Handle, SchedulingError
 from bayplan._objects import POD, RESOURCE_CLAIM, Pod
 from bayplan._objects.devices import CLAIM_FINALIZER, Allocation, Consumer, ResourceClaim
 
-from .claim_tracker import Ledger
-from .claims import IN_USE, Unusable, is_full
+from .claim_tracker import ClaimTracker
+from .claims import IN_USE, Unschedulable, is_full
 
 _ATTEMPTS = 5
 _LONGEST_PAUSE_SECONDS = 30
 _NOT_FOUND, _CONFLICT = 404, 409
-_PASSING = (401, 408, _CONFLICT, 429)
+_RETRIABLE = (401, 408, _CONFLICT, 429)
 _UNALLOCATED = {"allocation": None, "reservedFor": None, "devices": None}
 
 
-class Booking:
+class Reservation:
     """Every write names the version of the claim that it was worked out from."""
 
     def __init__(
-        self, handle: Handle, ledger: Ledger, pod: Pod, claim: ResourceClaim, new: Allocation | None
+        self,
+        handle: Handle,
+        tracker: ClaimTracker,
+        pod: Pod,
+        claim: ResourceClaim,
+        new: Allocation | None,
     ) -> None:
         """`new` is the allocation for a claim that has none. Its devices are held from now on."""
-        self._handle, self._api, self._ledger, self._pod = handle, handle.api, ledger, pod
+        self._handle, self._api, self._tracker, self._pod = handle, handle.api, tracker, pod
         self._allocation, self._new = new or claim.status.allocation, new is not None
-        self._draft, self._open = ledger.open(claim, new), True
+        self._in_flight, self._open = tracker.open(claim, new), True
         self._base = claim
-        """What the next write is made on. The draft's `latest` moves on during a request."""
+        """What the next write is made on. `_in_flight.latest` may move on during a request."""
         self._reserved = claim.is_reserved_for(pod.uid)
         """Whether the API server may have a reservation for the pod."""
 
     async def commit(self) -> None:
         """Write the finalizer, the allocation and the reservation, where they are missing."""
-        await self._in_turn(self._commit, fresh=self._reserved)
+        await self._update(self._commit, fresh=self._reserved)
         self._close()
 
     def cancel(self, claims: Store[ResourceClaim]) -> None:
@@ -52,32 +57,32 @@ class Booking:
             claim = claims.get(known.name, known.namespace)
             if claim is None or claim.metadata.uid != known.uid:
                 return
-            self._draft, self._open = self._ledger.open(claim), True
-        self._draft.releasing = True
-        self._handle.spawn(self._insist_on_rollback())
+            self._in_flight, self._open = self._tracker.open(claim), True
+        self._in_flight.releasing = True
+        self._handle.spawn(self._roll_back_with_retries())
 
     async def deallocate(self) -> None:
         """Instead of `commit`: free a claim that nobody but the pod has reserved."""
         try:
             await self._patch({"status": _UNALLOCATED}, "status")
-            self._draft.releasing = True
+            self._in_flight.releasing = True
         finally:
             self._close()
 
     def _close(self) -> None:
         if self._open:
             self._open = False
-            self._ledger.close(self._draft)
+            self._tracker.close(self._in_flight)
 
-    async def _insist_on_rollback(self) -> None:
+    async def _roll_back_with_retries(self) -> None:
         try:
             for failures in count():
                 try:
-                    return await self._in_turn(self._roll_back, fresh=True)
+                    return await self._update(self._roll_back, fresh=True)
                 except ApiError as error:
                     if error.status == _NOT_FOUND:
                         return None
-                    if 0 < error.status < 500 and error.status not in _PASSING:
+                    if 0 < error.status < 500 and error.status not in _RETRIABLE:
                         raise
                 await self._handle.until(lambda: False, min(2**failures, _LONGEST_PAUSE_SECONDS))
         finally:
@@ -93,7 +98,7 @@ class Booking:
         if claim.is_reserved_for(self._pod.uid):
             return
         if is_full(claim, self._pod):
-            raise Unusable(IN_USE)
+            raise Unschedulable(IN_USE)
         consumer = Consumer("pods", self._pod.name, self._pod.uid)
         status: dict[str, Any] = {"reservedFor": (*claim.status.reserved_for, consumer)}
         self._reserved = True
@@ -113,7 +118,8 @@ class Booking:
                 return
             await self._patch({"status": _UNALLOCATED}, "status")
             claim = self._base
-        # This also outdates the version that a lost write of the allocation was made on.
+        # Removing the finalizer also changes the claim's version. So a write of the allocation
+        # that got no reply can no longer be applied late.
         finalizers = claim.metadata.finalizers
         if not claim.status.allocation and CLAIM_FINALIZER in finalizers:
             await self._set_finalizers([name for name in finalizers if name != CLAIM_FINALIZER])
@@ -131,14 +137,15 @@ class Booking:
             return False
         return pod.uid == self._pod.uid and bool(pod.node_name)
 
-    async def _in_turn(
+    async def _update(
         self, change: Callable[[ResourceClaim], Awaitable[None]], fresh: bool
     ) -> None:
-        async with self._draft.lock:
+        """Applies `change` to the newest known claim, and again after each conflict."""
+        async with self._in_flight.lock:
             for attempt in range(1, _ATTEMPTS + 1):
                 if fresh or attempt > 1:
                     await self._refresh()
-                self._base = self._draft.latest
+                self._base = self._in_flight.latest
                 try:
                     await change(self._base)
                     return
@@ -147,11 +154,11 @@ class Booking:
                         raise
 
     async def _refresh(self) -> None:
-        known = self._draft.latest.metadata
+        known = self._in_flight.latest.metadata
         reply = await self._api.get(RESOURCE_CLAIM, known.name, known.namespace)
         if (claim := RESOURCE_CLAIM.convert(reply)).metadata.uid != known.uid:
             raise ApiError(_NOT_FOUND, f"claim {claim.key} got deleted in the meantime")
-        self._draft.hear(claim)
+        self._in_flight.observe(claim)
 
     async def _set_finalizers(self, finalizers: Sequence[str]) -> None:
         await self._patch({"metadata": {"finalizers": finalizers or None}}, "")
@@ -165,4 +172,4 @@ class Booking:
             RESOURCE_CLAIM, known.name, known.namespace, patch, subresource=subresource
         )
         self._base = RESOURCE_CLAIM.convert(reply)
-        self._draft.hear(self._base)
+        self._in_flight.observe(self._base)

@@ -1,6 +1,6 @@
-"""Picks devices for a pod's needs from those of one node, by backtracking.
+"""Picks devices for a pod's requests from those of one node, by backtracking.
 
-The first solution in the order of requests, options and devices wins. A faulty selector or pool
+The first solution in the order of requests, subrequests and devices wins. A faulty selector or pool
 counts only if the search gets as far as it, so shortcuts are taken only where they skip no fault.
 """
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from bayplan._objects.devices import Attribute
 
-from .requests import ALL, Needs, Option
+from .requests import ALL, DeviceRequests, SubRequest
 
 MAX_DEVICES = 32
 """The most that the API lets one claim hold."""
@@ -25,17 +25,17 @@ class Fault(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A device, reduced to what these needs can tell about it."""
+    """A device, reduced to what these requests can tell about it."""
 
     selected: tuple[bool | Fault, ...]
-    """For each option."""
+    """For each subrequest."""
     values: tuple[Attribute | None, ...]
     """For each constraint."""
-    feature: str
+    alpha_feature: str
 
 
 class Pick(NamedTuple):
-    option: Option
+    subrequest: SubRequest
     position: int
 
 
@@ -47,34 +47,41 @@ class Aborted(Exception):
 class Search:
     def __init__(
         self,
-        needs: Needs,
+        wanted: DeviceRequests,
         candidates: Sequence[Candidate],
         taken: Sequence[bool],
         at_dead_end: Fault | None,
         check_time: Callable[[], None],
     ) -> None:
-        self._requests, self._candidates, self._taken = needs.requests, candidates, taken
+        """`at_dead_end` is raised as soon as a request runs out of devices to try. It stands for an
+        invalid pool, which kube-scheduler reports only when its own search comes to it."""
+        self._requests, self._candidates, self._taken = wanted.requests, candidates, taken
         self._at_dead_end, self._check_time = at_dead_end, check_time
-        self._eligible = [self._eligible_for(option) for option in needs.options]
+        self._eligible = [self._eligible_for(subrequest) for subrequest in wanted.subrequests]
+        # Where no fault can be met, the search may skip branches that cannot succeed.
         self._faultless = at_dead_end is None and not any(
-            (option.amount == ALL and option.constraints)
-            or any(candidates[at].selected[option.number] is not True for at in eligible)
-            for option, eligible in zip(needs.options, self._eligible, strict=True)
+            (subrequest.amount == ALL and subrequest.constraints)
+            or any(candidates[at].selected[subrequest.number] is not True for at in eligible)
+            for subrequest, eligible in zip(wanted.subrequests, self._eligible, strict=True)
         )
-        likes: dict[tuple[Candidate, bool], int] = {}
-        self._like = [likes.setdefault(p, len(likes)) for p in zip(candidates, taken, strict=True)]
+        classes: dict[tuple[Candidate, bool], int] = {}
+        self._equivalence = [
+            classes.setdefault(p, len(classes)) for p in zip(candidates, taken, strict=True)
+        ]
+        """Equal for devices that are interchangeable."""
         self._picks: list[Pick] = []
         self._users: list[list[int]] = [[] for _ in candidates]
         """The claims that each device has been picked for. Admin access allows several."""
-        self._agreed: list[list[Attribute | None]] = [[] for _ in needs.attributes]
+        self._agreed: list[list[Attribute | None]] = [[] for _ in wanted.attributes]
+        """For each constraint, the values of the devices picked so far."""
         self._sizes = Counter[int]()
         self._steps = 0
 
     def run(self) -> tuple[Pick, ...] | None:
         """Raises `Aborted`, and whatever `check_time` raises."""
         least = Counter[int]()
-        for options in self._requests:
-            least[options[0].claim] += min(map(self._amount, options))
+        for subrequests in self._requests:
+            least[subrequests[0].claim] += min(map(self._amount, subrequests))
         for claim, amount in least.items():
             if amount > MAX_DEVICES:
                 text = f"requested devices {amount} exceeds the claim limit of {MAX_DEVICES}"
@@ -83,50 +90,50 @@ class Search:
             return None
         return tuple(self._picks) if self._satisfy(0) else None
 
-    def _eligible_for(self, option: Option) -> list[int]:
+    def _eligible_for(self, subrequest: SubRequest) -> list[int]:
         positions = []
         for at, candidate in enumerate(self._candidates):
-            selected = candidate.selected[option.number]
-            if option.amount == ALL and isinstance(selected, Fault):
+            selected = candidate.selected[subrequest.number]
+            if subrequest.amount == ALL and isinstance(selected, Fault):
                 raise Aborted(selected)
-            if selected and (option.amount == ALL or self._is_open(option, at)):
+            if selected and (subrequest.amount == ALL or self._is_free(subrequest, at)):
                 positions.append(at)
         return positions
 
-    def _is_open(self, option: Option, at: int) -> bool:
-        return not self._candidates[at].feature and (option.admin or not self._taken[at])
+    def _is_free(self, subrequest: SubRequest, at: int) -> bool:
+        return not self._candidates[at].alpha_feature and (subrequest.admin or not self._taken[at])
 
-    def _amount(self, option: Option) -> int:
-        return option.amount or len(self._eligible[option.number])
+    def _amount(self, subrequest: SubRequest) -> int:
+        return subrequest.amount or len(self._eligible[subrequest.number])
 
-    def _has_enough(self, option: Option) -> bool:
-        usable = sum(self._is_open(option, at) for at in self._eligible[option.number])
-        return usable >= max(self._amount(option), 1)
+    def _has_enough(self, subrequest: SubRequest) -> bool:
+        usable = sum(self._is_free(subrequest, at) for at in self._eligible[subrequest.number])
+        return usable >= max(self._amount(subrequest), 1)
 
     def _satisfy(self, request: int) -> bool:
-        """This request and all after it."""
+        """Whether this request and all after it can be met. If so, their picks stay."""
         if request == len(self._requests):
             return True
         self._step()
-        for option in self._requests[request]:
-            if not 0 < self._amount(option) <= MAX_DEVICES - self._sizes[option.claim]:
+        for subrequest in self._requests[request]:
+            if not 0 < self._amount(subrequest) <= MAX_DEVICES - self._sizes[subrequest.claim]:
                 continue
-            if option.amount == ALL:
-                if self._pick_all(request, option):
+            if subrequest.amount == ALL:
+                if self._pick_all(request, subrequest):
                     return True
-            elif self._pick_some(request, option, option.amount, 0):
+            elif self._pick_some(request, subrequest, subrequest.amount, 0):
                 return True
         return False
 
-    def _pick_all(self, request: int, option: Option) -> bool:
+    def _pick_all(self, request: int, subrequest: SubRequest) -> bool:
         before = len(self._picks)
-        for at in self._eligible[option.number]:
-            if not self._is_open(option, at) or self._is_picked(option, at):
+        for at in self._eligible[subrequest.number]:
+            if not self._is_free(subrequest, at) or self._is_picked(subrequest, at):
                 break
-            if not self._agrees(option, at):
+            if not self._agrees(subrequest, at):
                 text = "cannot add all devices because a claim constraint would not be satisfied"
-                raise Aborted(Fault(option.claim, f", request {option.name}: {text}"))
-            self._push(option, at)
+                raise Aborted(Fault(subrequest.claim, f", request {subrequest.name}: {text}"))
+            self._push(subrequest, at)
         else:
             if self._satisfy(request + 1):
                 return True
@@ -134,51 +141,51 @@ class Search:
             self._pop()
         return False
 
-    def _pick_some(self, request: int, option: Option, missing: int, start: int) -> bool:
+    def _pick_some(self, request: int, subrequest: SubRequest, missing: int, start: int) -> bool:
         """Tries sets rather than orders of devices, and only one of any that are alike."""
         if not missing:
             return self._satisfy(request + 1)
         self._step()
-        eligible, tried = self._eligible[option.number], set()
+        eligible, tried = self._eligible[subrequest.number], set()
         for index in range(start, len(eligible) - (missing - 1 if self._faultless else 0)):
             at = eligible[index]
-            like = self._like[at], bool(self._users[at])
-            if like in tried or self._is_picked(option, at):
+            equivalent = self._equivalence[at], bool(self._users[at])
+            if equivalent in tried or self._is_picked(subrequest, at):
                 continue
-            tried.add(like)
-            if isinstance(fault := self._candidates[at].selected[option.number], Fault):
+            tried.add(equivalent)
+            if isinstance(fault := self._candidates[at].selected[subrequest.number], Fault):
                 raise Aborted(fault)
-            if self._agrees(option, at):
-                self._push(option, at)
-                if self._pick_some(request, option, missing - 1, index + 1):
+            if self._agrees(subrequest, at):
+                self._push(subrequest, at)
+                if self._pick_some(request, subrequest, missing - 1, index + 1):
                     return True
                 self._pop()
         if self._at_dead_end:
             raise Aborted(self._at_dead_end)
         return False
 
-    def _is_picked(self, option: Option, at: int) -> bool:
-        return option.claim in self._users[at] if option.admin else bool(self._users[at])
+    def _is_picked(self, subrequest: SubRequest, at: int) -> bool:
+        return subrequest.claim in self._users[at] if subrequest.admin else bool(self._users[at])
 
-    def _agrees(self, option: Option, at: int) -> bool:
-        for constraint in option.constraints:
+    def _agrees(self, subrequest: SubRequest, at: int) -> bool:
+        for constraint in subrequest.constraints:
             value, others = self._candidates[at].values[constraint], self._agreed[constraint]
             if value is None or (others and others[0] != value):
                 return False
         return True
 
-    def _push(self, option: Option, at: int) -> None:
-        self._picks.append(Pick(option, at))
-        self._users[at].append(option.claim)
-        self._sizes[option.claim] += 1
-        for constraint in option.constraints:
+    def _push(self, subrequest: SubRequest, at: int) -> None:
+        self._picks.append(Pick(subrequest, at))
+        self._users[at].append(subrequest.claim)
+        self._sizes[subrequest.claim] += 1
+        for constraint in subrequest.constraints:
             self._agreed[constraint].append(self._candidates[at].values[constraint])
 
     def _pop(self) -> None:
-        option, at = self._picks.pop()
+        subrequest, at = self._picks.pop()
         self._users[at].pop()
-        self._sizes[option.claim] -= 1
-        for constraint in option.constraints:
+        self._sizes[subrequest.claim] -= 1
+        for constraint in subrequest.constraints:
             self._agreed[constraint].pop()
 
     def _step(self) -> None:

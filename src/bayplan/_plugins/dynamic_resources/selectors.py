@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from .slices import Item
+from .slices import SliceDevice
 
 INSTALL_HINT = "device selectors need CEL: pip install 'bayplan[dra]'"
 
@@ -27,18 +27,18 @@ class Selector:
         except cel.CelError as error:
             self._program = str(error)
 
-    def judge(self, item: Item) -> bool | str:
+    def matches(self, item: SliceDevice) -> bool | str:
         """Whether the device is selected, or why that cannot be said."""
         if isinstance(self._program, str):
             return self._program
-        if (answer := self._answers.get(item.likeness)) is None:
+        if (answer := self._answers.get(item.fingerprint)) is None:
             try:
                 answer = self._program.accepts(item.driver, item.device)
             except self._error as error:
                 answer = str(error)
             if len(self._answers) >= _ANSWERS_KEPT:
                 self._answers.clear()
-            self._answers[item.likeness] = answer
+            self._answers[item.fingerprint] = answer
         return answer
 
 

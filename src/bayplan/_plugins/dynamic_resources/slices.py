@@ -17,34 +17,32 @@ PoolId = tuple[str, str]
 _fingerprint = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
-class Item(msgspec.Struct, frozen=True, eq=False, gc=False):
+class SliceDevice(msgspec.Struct, frozen=True, eq=False, gc=False):
     driver: str
     device: Device
-    likeness: bytes
+    fingerprint: bytes
     """Equal for devices that no selector can tell apart."""
-    feature: str
+    alpha_feature: str
     """The unsupported feature that the device relies on, if any."""
 
     def attribute(self, qualified: str) -> Attribute | None:
         """A driver may leave its own domain out of a name."""
-        attributes = self.device.attributes
-        return attributes.get(qualified) or attributes.get(
-            qualified.removeprefix(f"{self.driver}/")
-        )
+        attributes, short = self.device.attributes, qualified.removeprefix(f"{self.driver}/")
+        return attributes.get(qualified) or attributes.get(short)
 
 
-class Stock:
+class Slice:
     """One version of one slice."""
 
-    __slots__ = ("__weakref__", "bits", "items", "name", "pool", "reach", "spec", "taken")
+    __slots__ = ("__weakref__", "bits", "items", "name", "node_selector", "pool", "spec", "taken")
 
     def __init__(self, source: ResourceSlice) -> None:
         self.name, self.spec = source.metadata.name, source.spec
         spec = source.spec
         self.pool: PoolId = spec.driver, spec.pool.name
-        self.reach = spec.node_selector.compile() if spec.node_selector else None
+        self.node_selector = spec.node_selector.compile() if spec.node_selector else None
         self.items = tuple(
-            Item(
+            SliceDevice(
                 spec.driver,
                 device,
                 _fingerprint((spec.driver, device.attributes, device.capacity)),
@@ -57,31 +55,31 @@ class Stock:
         """A bit for each device that a claim holds."""
 
 
-class Shelf(NamedTuple):
+class NodeSlices(NamedTuple):
     """The slices that a node can draw on, in the order in which devices are handed out."""
 
-    stocks: tuple[Stock, ...]
+    slices: tuple[Slice, ...]
     incomplete: PoolId | None
     """A pool of which slices are missing, so that nobody knows what "all devices" are."""
     invalid: tuple[PoolId, str] | None
     """A pool that is left out because it lists a device twice, and that device."""
 
     @staticmethod
-    def of(reachable: Iterable[Stock]) -> "Shelf":
+    def of(reachable: Iterable[Slice]) -> "NodeSlices":
         """A node's own devices come first, which leaves shared ones for nodes that have none."""
-        stocks: list[Stock] = []
+        slices: list[Slice] = []
         incomplete = invalid = None
-        ordered = sorted(reachable, key=lambda stock: (stock.pool, stock.name))
-        for pool, group in groupby(ordered, lambda stock: stock.pool):
+        ordered = sorted(reachable, key=lambda slice_: (slice_.pool, slice_.name))
+        for pool, group in groupby(ordered, lambda slice_: slice_.pool):
             every = list(group)
-            newest = max(stock.spec.pool.generation for stock in every)
-            current = [stock for stock in every if stock.spec.pool.generation == newest]
+            newest = max(slice_.spec.pool.generation for slice_ in every)
+            current = [slice_ for slice_ in every if slice_.spec.pool.generation == newest]
             if len(current) != current[0].spec.pool.resource_slice_count:
                 incomplete = pool
-            names = Counter(item.device.name for stock in current for item in stock.items)
+            names = Counter(item.device.name for slice_ in current for item in slice_.items)
             if twice := [name for name, count in names.items() if count > 1]:
                 invalid = pool, twice[0]
             else:
-                stocks += current
-        stocks.sort(key=lambda stock: not stock.spec.node_name)
-        return Shelf(tuple(stocks), incomplete, invalid)
+                slices += current
+        slices.sort(key=lambda slice_: not slice_.spec.node_name)
+        return NodeSlices(tuple(slices), incomplete, invalid)

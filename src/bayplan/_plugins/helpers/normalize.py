@@ -1,7 +1,7 @@
-"""Go's integer arithmetic on scores, in floats.
+"""kube-scheduler's integer arithmetic on scores, done in floats.
 
-Dividing floats is several times quicker, and `floor(a * 100 / b)` is exact while `a * 100` is
-below 2**53.
+NumPy divides floats several times faster than integers, and `floor(a * 100 / b)` is exact while
+`a * 100` is below 2**53.
 """
 
 import numpy as np
@@ -11,17 +11,18 @@ from bayplan._framework import MAX_SCORE
 
 
 def percent(part: Floats, whole: Floats | float) -> Floats:
-    """`part * 100 // whole`, written over `part`."""
+    """`part * 100 // whole`. It overwrites `part`, which saves allocating an array."""
     part *= float(MAX_SCORE)
     part /= whole
     return np.floor(part, out=part)
 
 
-def share_of_best(scores: Floats) -> Floats | int:
-    best = extremes(scores)[1]
-    return percent(scores.copy(), best) if best else 0
+def default_normalize(scores: Floats) -> Floats | int:
+    """Scales the scores so that the highest is 100."""
+    highest = min_and_max(scores)[1]
+    return percent(scores.copy(), highest) if highest else 0
 
 
-def extremes(values: Floats) -> tuple[float, float]:
-    """The lowest and highest. `argmin` takes half the time of `min`."""
+def min_and_max(values: Floats) -> tuple[float, float]:
+    """By way of `argmin`, which takes half the time of `min`."""
     return values.item(values.argmin()), values.item(values.argmax())

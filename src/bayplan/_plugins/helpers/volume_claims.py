@@ -35,7 +35,7 @@ def mounts(pod: Pod, claim: PersistentVolumeClaim) -> bool:
     return claim.metadata.namespace == pod.namespace and claim.metadata.name in all_claims(pod)
 
 
-def not_made_for(pod: Pod, claim: PersistentVolumeClaim) -> str:
+def ownership_fault(pod: Pod, claim: PersistentVolumeClaim) -> str:
     """Why an ephemeral volume may not use the claim that has its name, if it may not."""
     owner = claim.metadata.controller
     if owner is not None and owner.uid == pod.uid:
@@ -44,5 +44,5 @@ def not_made_for(pod: Pod, claim: PersistentVolumeClaim) -> str:
     return f"PVC {name} was not created for pod {pod.key} (pod is not owner)"
 
 
-def no_such_claim(name: str) -> str:
+def claim_not_found(name: str) -> str:
     return f'persistentvolumeclaim "{name}" not found'

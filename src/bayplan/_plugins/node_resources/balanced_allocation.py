@@ -12,11 +12,12 @@ from bayplan._framework import MAX_SCORE, Cycle, Plugin, Scores
 from bayplan._objects import Fields
 from bayplan._objects.demand import Demand
 
-from .resource_allocation import CPU_AND_MEMORY, Asks, Weighted, asks_of, filled
+from .resource_allocation import ScoredRequests, scored_requests, usage_with_pod
+from .scoring_strategy import CPU_AND_MEMORY, ResourceSpec
 
 
-class BalanceArgs(Fields, frozen=True):
-    resources: tuple[Weighted, ...] = ()
+class NodeResourcesBalancedAllocationArgs(Fields, frozen=True):
+    resources: tuple[ResourceSpec, ...] = ()
 
     def __post_init__(self) -> None:
         force_setattr(self, "resources", self.resources or CPU_AND_MEMORY)
@@ -27,57 +28,61 @@ class BalanceArgs(Fields, frozen=True):
 
 
 class NodeResourcesBalancedAllocation(Plugin):
-    Args = BalanceArgs
+    Args = NodeResourcesBalancedAllocationArgs
 
     def __init__(self) -> None:
-        self._asks = lru_cache(1024)(self._list_asks)
+        self._scored_requests = lru_cache(1024)(self._list_scored_requests)
 
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
-        asks = self._asks(cycle.pod.demand)
-        return nodes.reuse(_balance, _balance_of_one, asks) if asks else 0
+        requests = self._scored_requests(cycle.pod.demand)
+        return nodes.reuse(_score, _score_one, requests) if requests else 0
 
-    def _list_asks(self, demand: Demand) -> Asks:
-        """Nothing for a pod that asks for none of the resources: all such would pick one node."""
-        asks = asks_of(demand.held, self.args.resources)
-        return asks if any(amount for _, _, amount in asks) else ()
+    def _list_scored_requests(self, demand: Demand) -> ScoredRequests:
+        """Empty for a pod that requests none of them. Such pods change no node's balance, so if
+        they were scored they would all go to the same node."""
+        requests = scored_requests(demand.held, self.args.resources)
+        return requests if any(amount for _, _, amount in requests) else ()
 
 
-def _balance(nodes: Nodes, asks: Asks) -> Floats:
+def _score(nodes: Nodes, requests: ScoredRequests) -> Floats:
+    """100 times one less the standard deviation of the fractions in use."""
     fractions: list[Any] = []
-    for resource, _, amount in asks:
-        used, _, divisor = filled(nodes, resource, amount, defaults=False)
+    for resource, _, amount in requests:
+        used, _, divisor = usage_with_pod(nodes, resource, amount, defaults=False)
         fractions.append(np.divide(used, divisor, out=used))
-    if len(asks) == 2:
-        deviation = _half_the_gap(fractions[0], fractions[1])
-        both = nodes.remember(_has, asks[0][0], asks[1][0])
+    if len(requests) == 2:
+        deviation = _half_difference(fractions[0], fractions[1])
+        both = nodes.remember(_has_resources, requests[0][0], requests[1][0])
         if np.count_nonzero(both) < len(both):
             deviation *= both
     else:
-        present = [nodes.remember(_has, resource) for resource, _, _ in asks]
+        present = [nodes.remember(_has_resources, resource) for resource, _, _ in requests]
         deviation = _deviation(np.array(fractions), np.array(present))
     scores: Floats = np.subtract(1.0, deviation, out=deviation)
     scores *= float(MAX_SCORE)
     return np.floor(scores, out=scores)
 
 
-def _half_the_gap(a: Floats, b: Floats) -> Floats:
+def _half_difference(a: Floats, b: Floats) -> Floats:
     gap = a - b
     gap *= 0.5
     return np.abs(gap, out=gap)
 
 
 def _deviation(fractions: Floats, present: Mask) -> Floats:
-    """Over the resources that each node has. Two take the short formula, which rounds otherwise."""
+    """The standard deviation over the resources that each node has. For exactly two,
+    kube-scheduler takes half their difference, which can round differently."""
     count = present.sum(axis=0)
     mean = sum(fractions * present) / np.maximum(count, 1)
     general = np.sqrt(sum((fractions - mean) ** 2 * present) / np.maximum(count, 1))
     highest, lowest = np.where(present, fractions, 0), np.where(present, fractions, 1)
-    return np.where(count == 2, _half_the_gap(highest.max(axis=0), lowest.min(axis=0)), general)
+    return np.where(count == 2, _half_difference(highest.max(axis=0), lowest.min(axis=0)), general)
 
 
-def _balance_of_one(node: Node, asks: Asks) -> int:
+def _score_one(node: Node, requests: ScoredRequests) -> int:
+    """`_score` for one node."""
     fractions = []
-    for resource, _, amount in asks:
+    for resource, _, amount in requests:
         if allocatable := node.allocatable(resource):
             fractions.append(min((node.requested(resource) + amount) / allocatable, 1.0))
     deviation = 0.0
@@ -95,6 +100,6 @@ def _balance_of_one(node: Node, asks: Asks) -> int:
     return int((1 - deviation) * MAX_SCORE)
 
 
-def _has(nodes: Nodes, *resources: str) -> Mask:
+def _has_resources(nodes: Nodes, *resources: str) -> Mask:
     has: Mask = np.logical_and.reduce([nodes.allocatable(each) > 0 for each in resources])
     return has

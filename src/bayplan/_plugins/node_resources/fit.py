@@ -14,12 +14,13 @@ from bayplan._objects.demand import Demand
 from bayplan._objects.quantity import is_extended, spelt
 
 from ..helpers.validation import check_qualified_name
-from .resource_allocation import Asks, Fullness, ScoringStrategy, asks_of
+from .resource_allocation import ResourceAllocationScorer, ScoredRequests, scored_requests
+from .scoring_strategy import ScoringStrategy
 
 TOO_MANY_PODS = "Too many pods"
 
 
-class FitArgs(Fields, frozen=True):
+class NodeResourcesFitArgs(Fields, frozen=True):
     ignored_resources: tuple[str, ...] = ()
     ignored_resource_groups: tuple[str, ...] = ()
     scoring_strategy: ScoringStrategy = ScoringStrategy("LeastAllocated")
@@ -34,31 +35,34 @@ class FitArgs(Fields, frozen=True):
 
 
 class NodeResourcesFit(Plugin):
-    Args = FitArgs
+    Args = NodeResourcesFitArgs
     wakes_on = {POD: Change.DELETED | Change.RESOURCES, NODE: Change.ADDED | Change.RESOURCES}
     cheap_filter = True
 
     def __init__(self) -> None:
-        self._fullness = Fullness(self.args.scoring_strategy)
-        self._needs = lru_cache(1024)(self._list_needs)
-        self._asks = lru_cache(1024)(self._list_asks)
+        self._scorer = ResourceAllocationScorer(self.args.scoring_strategy)
+        self._requests = lru_cache(1024)(self._list_requests)
+        self._scored_requests = lru_cache(1024)(self._list_scored_requests)
 
     def could_help(self, pod: Pod, event: Event[Any]) -> bool:
         """Whether the node had no room and now has, counting what the pod could preempt."""
         if (node := self._node_of(event)) is None:
             return False
-        needs = self._needs(pod.demand)
-        if any(amount > _within_reach(node, name, pod.priority) for name, amount, _ in needs):
-            return False
-        return any(amount > self._free_before(event, node, name) for name, amount, _ in needs)
+        requests = self._requests(pod.demand)
+        for name, amount, _ in requests:
+            if amount > _free_after_preemption(node, name, pod.priority):
+                return False
+        return any(amount > self._free_before(event, node, name) for name, amount, _ in requests)
 
     def wake_key(self, pod: Pod) -> Hashable:
-        return self._needs(pod.demand), pod.priority
+        return self._requests(pod.demand), pod.priority
 
     def wake_index(self, keys: Sequence[Any]) -> Callable[[Event[Any]], Iterable[Any]]:
+        """`could_help` for all waiting pods at once, with a column of requests for each resource.
+        It takes every pod to have the highest priority among them, so it may name too many."""
         wanted: dict[str, Ints] = defaultdict(lambda: np.zeros(len(keys), np.int64))
-        for index, (needs, _) in enumerate(keys):
-            for resource, amount, _ in needs:
+        for index, (requests, _) in enumerate(keys):
+            for resource, amount, _ in requests:
                 wanted[resource][index] = amount
         spans = [(name, each, int(each.min()), int(each.max())) for name, each in wanted.items()]
         highest = max(priority for _, priority in keys)
@@ -69,10 +73,11 @@ class NodeResourcesFit(Plugin):
             fit: Any = True
             were_short: Any = False
             for resource, amounts, least, most in spans:
-                if (reach := max(_within_reach(node, resource, highest), 0)) < least:
+                available = max(_free_after_preemption(node, resource, highest), 0)
+                if available < least:
                     return ()
-                if reach < most:
-                    fit = fit & (amounts <= reach)
+                if available < most:
+                    fit = fit & (amounts <= available)
                 if (before := max(self._free_before(event, node, resource), 0)) < most:
                     were_short = were_short | (amounts > before)
             if were_short is False:
@@ -83,10 +88,11 @@ class NodeResourcesFit(Plugin):
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
         rejects = []
-        for resource, amount, reason in self._needs(cycle.pod.demand):
+        for resource, amount, reason in self._requests(cycle.pod.demand):
             if (short := nodes.short_of(resource, amount)) is not None:
+                # No eviction helps on a node that is too small for the pod even when empty.
                 large_enough = reason is TOO_MANY_PODS or nodes.allocatable(resource) >= amount
-                rejects.append(Reject(reason, short, large_enough))
+                rejects.append(Reject(reason, where=short, resolvable=large_enough))
         return rejects
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str:
@@ -102,21 +108,20 @@ class NodeResourcesFit(Plugin):
         return f"{needs}, {spelt(resource, free)} free of {spelt(resource, allocatable)}"
 
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
-        return nodes.reuse(
-            self._fullness.score, self._fullness.score_one, self._asks(cycle.pod.demand)
-        )
+        requests = self._scored_requests(cycle.pod.demand)
+        return nodes.reuse(self._scorer.score, self._scorer.score_one, requests)
 
     def _node_of(self, event: Event[Any]) -> Node | None:
         return self.handle.node(event.object.name if event.kind is NODE else event.object.node_name)
 
     def _free_before(self, event: Event[Any], node: Node, resource: str) -> int:
-        """No more than was free for a waiting pod before the event."""
+        """A lower bound on what a waiting pod found free before the event."""
         if event.kind is NODE:
             return 0
-        takers = [event.old, *self.handle.nominated(node.name)]
-        return node.free(resource) - sum(p.demand.held.get(resource, 0) for p in takers if p)
+        others = [event.old, *self.handle.nominated(node.name)]
+        return node.free(resource) - sum(p.demand.held.get(resource, 0) for p in others if p)
 
-    def _list_needs(self, demand: Demand) -> tuple[tuple[str, int, str], ...]:
+    def _list_requests(self, demand: Demand) -> tuple[tuple[str, int, str], ...]:
         """Each resource that must be free, how much of it, and the reason if it is not."""
         return (
             ("pods", 1, TOO_MANY_PODS),
@@ -127,8 +132,8 @@ class NodeResourcesFit(Plugin):
             ),
         )
 
-    def _list_asks(self, demand: Demand) -> Asks:
-        return asks_of(demand.scored, self.args.scoring_strategy.resources)
+    def _list_scored_requests(self, demand: Demand) -> ScoredRequests:
+        return scored_requests(demand.scored, self.args.scoring_strategy.resources)
 
     def _ignores(self, resource: str) -> bool:
         return is_extended(resource) and (
@@ -137,6 +142,6 @@ class NodeResourcesFit(Plugin):
         )
 
 
-def _within_reach(node: Node, resource: str, priority: int) -> int:
-    yielding = [p.demand.held.get(resource, 0) for p in node.pods if p.priority < priority]
-    return node.free(resource) + sum(yielding)
+def _free_after_preemption(node: Node, resource: str, priority: int) -> int:
+    preemptible = [p.demand.held.get(resource, 0) for p in node.pods if p.priority < priority]
+    return node.free(resource) + sum(preemptible)

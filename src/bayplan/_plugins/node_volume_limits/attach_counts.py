@@ -17,7 +17,7 @@ from bayplan._objects.storage import CsiNode, VolumeAttachment
 
 from ..helpers.csi_translation import PORTWORX
 from ..helpers.volume_claims import all_claims
-from .attachable_volumes import Attachable, Attachables, Need, may_attach
+from .attachable_volumes import AttachableVolume, VolumeId, VolumeLookup, may_attach
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
@@ -25,86 +25,95 @@ V = TypeVar("V", bound=Hashable)
 UNLIMITED = 2**40
 
 
-class Usage(NamedTuple):
+class NodeUsage(NamedTuple):
     """Of one node that has limits."""
 
     limits: dict[str, int]
     migrated: bool
     """Whether it hands in-tree Portworx disks to CSI."""
-    mounted: set[Attachable]
+    mounted: set[VolumeId]
     counts: Counter[str]
     """By driver: what pods mount, and what is still attached though none does."""
 
-    def lacking(self, needs: Iterable[Need]) -> Counter[str]:
+    def to_attach(self, attachables: Iterable[AttachableVolume]) -> Counter[str]:
         """By driver: how many of these volumes would have to be attached."""
-        wanted = {need.volume for need in needs if self.migrated or not need.if_migrated}
+        wanted = {
+            attachable.id
+            for attachable in attachables
+            if self.migrated or not attachable.if_migrated
+        }
         return Counter(volume.driver for volume in wanted - self.mounted)
 
-    def exceeded(self, needs: Iterable[Need]) -> dict[str, int]:
+    def exceeded(self, attachables: Iterable[AttachableVolume]) -> dict[str, int]:
         return {
             driver: more
-            for driver, more in self.lacking(needs).items()
+            for driver, more in self.to_attach(attachables).items()
             if self.counts[driver] + more > self.limits.get(driver, UNLIMITED)
         }
 
 
-class Attached:
-    def __init__(self, handle: Handle, attachables: Attachables) -> None:
-        self._handle, self._attachables = handle, attachables
+class AttachCounts:
+    def __init__(self, handle: Handle, lookup: VolumeLookup) -> None:
+        self._handle, self._lookup = handle, lookup
         self.csi_nodes = handle.watch(CSI_NODE)
         self._attachments = handle.watch(VOLUME_ATTACHMENT)
         self._attachments_on: dict[str, dict[str, VolumeAttachment]] = {}
         self._following = False
         self._generation = 0
-        self._forget()
+        self._reset()
 
-    def usage(self, name: str, pods: Iterable[Pod]) -> Usage | None:
+    def usage(self, name: str, pods: Iterable[Pod]) -> NodeUsage | None:
         """Of a node with these pods on it, counted afresh. None if it has no limits."""
         self._follow()
         if (csi_node := self.csi_nodes.get(name)) is None or not (limits := csi_node.limits):
             return None
         migrated = PORTWORX.plugin in csi_node.migrated
-        needs = (need for pod in pods for need in self._attachables.of_pod(pod))
-        mounted = {need.volume for need in needs if migrated or not need.if_migrated}
+        attachables = (attachable for pod in pods for attachable in self._lookup.of_pod(pod))
+        mounted = {
+            attachable.id for attachable in attachables if migrated or not attachable.if_migrated
+        }
         attachments = self._attachments_on.get(name, {}).values()
-        attached = mounted.union(filter(None, map(self._attachables.of_attachment, attachments)))
-        return Usage(limits, migrated, mounted, Counter(volume.driver for volume in attached))
+        attached = mounted.union(filter(None, map(self._lookup.of_attachment, attachments)))
+        return NodeUsage(limits, migrated, mounted, Counter(volume.driver for volume in attached))
 
     def recount(self) -> None:
-        """Bring the columns below up to date."""
+        """Counts the marked nodes again. Call it before `limited`, `remaining` or `not_mounted`."""
         self._follow()
         if len(self._number_of) > 2 * len(self.csi_nodes) + 2 * len(self._handle.nodes) + 64:
-            self._forget()
+            self._reset()  # Most numbers belong to nodes that are gone.
         for name in self._stale:
             self._recount(name)
         self._stale.clear()
 
     def limited(self, driver: str) -> bool:
-        return driver in self._room
+        return driver in self._remaining
 
-    def room(self, nodes: Nodes, driver: str) -> Ints:
-        """As the nodes really are. Below zero where a limit was lowered."""
+    def remaining(self, nodes: Nodes, driver: str) -> Ints:
+        """How many more the nodes can attach, ignoring any hypothesis. It may be below zero."""
         numbers = self._numbers(nodes)
-        return self._room[driver].take(numbers)
+        return self._remaining[driver].take(numbers)
 
-    def lacks(self, nodes: Nodes, need: Need) -> Mask:
-        """Where the volume would take up one more attachment, as the nodes really are."""
+    def not_mounted(self, nodes: Nodes, attachable: AttachableVolume) -> Mask:
+        """Where the volume would need one more attachment, ignoring any hypothesis."""
         numbers = self._numbers(nodes)
-        lacks = self._migrated.copy() if need.if_migrated else np.ones_like(self._migrated)
-        lacks[list(self._mounted_on.get(need.volume, ()))] = False
-        return lacks.take(numbers)
+        not_mounted = (
+            self._migrated.copy() if attachable.if_migrated else np.ones_like(self._migrated)
+        )
+        not_mounted[list(self._mounted_on.get(attachable.id, ()))] = False
+        return not_mounted.take(numbers)
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._generation += 1
         self._stale = {csi_node.metadata.name for csi_node in self.csi_nodes}
-        # The columns go by numbers of our own, which stay with a node's name.
+        # Rows move as nodes come and go, so these columns are indexed by a number for each name.
         self._number_of: dict[str, int] = {}
-        self._room: dict[str, Ints] = {}
+        self._remaining: dict[str, Ints] = {}
         self._migrated: Mask = np.zeros(0, np.bool_)
-        self._mounted_on: dict[Attachable, set[int]] = {}
+        self._mounted_on: dict[VolumeId, set[int]] = {}
         self._readers: dict[tuple[str, str], set[str]] = {}
-        """The nodes whose count read a claim or, under no namespace, a volume."""
-        self._counted: dict[str, tuple[set[Attachable], set[tuple[str, str]]]] = {}
+        """By namespace and name of a claim, or "" and name of a volume: the nodes to count again
+        when it changes."""
+        self._counted: dict[str, tuple[set[VolumeId], set[tuple[str, str]]]] = {}
 
     def _follow(self) -> None:
         """Begun by the first pod that needs it, so a cluster without volumes pays nothing."""
@@ -114,9 +123,9 @@ class Attached:
         self._handle.nodes.follow(self._pod_moved)
         self.csi_nodes.follow(self._csi_node_changed)
         self._attachments.follow(self._attachment_changed)
-        self._attachables.claims.follow(self._read_object_changed)
-        self._attachables.volumes.follow(self._read_object_changed)
-        self._attachables.classes.follow(lambda old, new: self._stale.update(self._counted))
+        self._lookup.claims.follow(self._read_object_changed)
+        self._lookup.volumes.follow(self._read_object_changed)
+        self._lookup.classes.follow(lambda old, new: self._stale.update(self._counted))
 
     def _pod_moved(self, pod: Pod) -> None:
         for volume in pod.spec.volumes:
@@ -150,18 +159,18 @@ class Attached:
     def _recount(self, name: str) -> None:
         number = self._number(name)
         mounted, read = self._counted.pop(name, ((), ()))
-        _unfile(self._mounted_on, mounted, number)
-        _unfile(self._readers, read, name)
-        for room in self._room.values():
-            room[number] = UNLIMITED
+        _remove_from(self._mounted_on, mounted, number)
+        _remove_from(self._readers, read, name)
+        for remaining in self._remaining.values():
+            remaining[number] = UNLIMITED
         pods = node.pods if (node := self._handle.node(name)) else ()  # It may yet register.
         if (usage := self.usage(name, pods)) is None:
             return
         self._migrated[number] = usage.migrated
         for driver, limit in usage.limits.items():
-            if driver not in self._room:
-                self._room[driver] = np.full(len(self._migrated), UNLIMITED)
-            self._room[driver][number] = limit - usage.counts[driver]
+            if driver not in self._remaining:
+                self._remaining[driver] = np.full(len(self._migrated), UNLIMITED)
+            self._remaining[driver][number] = limit - usage.counts[driver]
         read = self._objects_read(name, pods)
         self._counted[name] = usage.mounted, read
         for volume in usage.mounted:
@@ -171,7 +180,7 @@ class Attached:
 
     def _objects_read(self, node_name: str, pods: Iterable[Pod]) -> set[tuple[str, str]]:
         claims = {(pod.namespace, name) for pod in pods for name in all_claims(pod)}
-        found = (self._attachables.claims.get(name, namespace) for namespace, name in claims)
+        found = (self._lookup.claims.get(name, namespace) for namespace, name in claims)
         attachments = self._attachments_on.get(node_name, {}).values()
         volumes = [claim.spec.volume_name for claim in found if claim]
         volumes += [attachment.spec.source.persistent_volume_name for attachment in attachments]
@@ -188,12 +197,12 @@ class Attached:
         if number == len(self._migrated):
             more = (0, number + 16)
             self._migrated = np.pad(self._migrated, more)
-            for driver, room in self._room.items():
-                self._room[driver] = np.pad(room, more, constant_values=UNLIMITED)
+            for driver, remaining in self._remaining.items():
+                self._remaining[driver] = np.pad(remaining, more, constant_values=UNLIMITED)
         return number
 
 
-def _unfile(index: dict[K, set[V]], keys: Iterable[K], value: V) -> None:
+def _remove_from(index: dict[K, set[V]], keys: Iterable[K], value: V) -> None:
     for key in keys:
         index[key].remove(value)
         if not index[key]:

@@ -1,4 +1,4 @@
-"""A node attaches no more volumes of a CSI driver than its CSINode allows."""
+"""NodeVolumeLimits at each extension point."""
 
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -10,11 +10,11 @@ from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Sched
 from bayplan._objects import CSI_NODE, POD, VOLUME_ATTACHMENT, VOLUME_CLAIM, Pod
 
 from ..helpers.csi_translation import Untranslatable, csi_handle, migration_of
-from ..helpers.volume_claims import claim_name, mounts, no_such_claim, not_made_for
-from .attach_counts import Attached
-from .attachable_volumes import Attachable, Attachables, Need, may_attach
+from ..helpers.volume_claims import claim_name, claim_not_found, mounts, ownership_fault
+from .attach_counts import AttachCounts
+from .attachable_volumes import AttachableVolume, VolumeId, VolumeLookup, may_attach
 
-TOO_MANY = "node(s) exceed max volume count"
+MAX_VOLUME_COUNT_EXCEEDED = "node(s) exceed max volume count"
 
 
 class NodeVolumeLimits(Plugin):
@@ -26,15 +26,15 @@ class NodeVolumeLimits(Plugin):
     }
 
     def __init__(self) -> None:
-        self._attachables = Attachables(self.handle)
-        self._attached = Attached(self.handle, self._attachables)
+        self._lookup = VolumeLookup(self.handle)
+        self._counts = AttachCounts(self.handle, self._lookup)
 
     def could_help(self, pod: Pod, event: Event[Any]) -> bool:
         if event.kind is VOLUME_CLAIM:
             return mounts(pod, event.object)
         if event.kind is POD:
             return any(map(may_attach, event.object.spec.volumes))
-        drivers = {need.volume.driver for need in self._attachables.of_pod(pod)}
+        drivers = {attachable.id.driver for attachable in self._lookup.of_pod(pod)}
         if event.kind is VOLUME_ATTACHMENT:
             return event.object.spec.attacher in drivers
         if event.old is None or event.new is None or event.old.migrated != event.new.migrated:
@@ -52,67 +52,69 @@ class NodeVolumeLimits(Plugin):
         return SKIP
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> Reject | None:
-        if missing := self._check(cycle.pod, nodes):
+        if missing := self._check_own_volumes(cycle.pod, nodes):
             return missing
-        self._attached.recount()
-        every = self._attachables.of_pod(cycle.pod)
-        if not (needs := {need for need in every if self._attached.limited(need.volume.driver)}):
+        self._counts.recount()
+        attachables = {
+            each for each in self._lookup.of_pod(cycle.pod) if self._counts.limited(each.id.driver)
+        }
+        if not attachables:
             return None
-        full = self._would_be_full(needs, nodes) if nodes.hypothetical else self._full(needs, nodes)
-        return Reject(TOO_MANY, full)
+        exceeded = self._exceeded_hypothetically if nodes.hypothetical else self._exceeded
+        return Reject(MAX_VOLUME_COUNT_EXCEEDED, where=exceeded(attachables, nodes))
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
-        if reason != TOO_MANY or (usage := self._attached.usage(node.name, node.pods)) is None:
+        usage = self._counts.usage(node.name, node.pods)
+        if reason != MAX_VOLUME_COUNT_EXCEEDED or usage is None:
             return None
-        return (
-            "; ".join(
-                f"{driver} has {usage.counts[driver]} of {usage.limits[driver]} volumes attached, "
-                f"and the pod needs {more} more"
-                for driver, more in sorted(
-                    usage.exceeded(self._attachables.of_pod(cycle.pod)).items()
-                )
-            )
-            or None
-        )
+        sentences = [
+            f"{driver} has {usage.counts[driver]} of {usage.limits[driver]} volumes attached, "
+            f"and the pod needs {more} more"
+            for driver, more in sorted(usage.exceeded(self._lookup.of_pod(cycle.pod)).items())
+        ]
+        return "; ".join(sentences) or None
 
-    def _full(self, needs: set[Need], nodes: Nodes) -> Mask:
-        lacks: dict[Attachable, Mask] = {}
-        for need in needs:
-            lacks[need.volume] = self._attached.lacks(nodes, need) | lacks.get(need.volume, False)
-        full = np.zeros(len(nodes), np.bool_)
-        for driver in {volume.driver for volume in lacks}:
-            more = np.sum([mask for volume, mask in lacks.items() if volume.driver == driver], 0)
-            full |= (more > 0) & (more > self._attached.room(nodes, driver))
-        return full
+    def _exceeded(self, attachables: set[AttachableVolume], nodes: Nodes) -> Mask:
+        not_mounted: dict[VolumeId, Mask] = {}
+        for attachable in attachables:
+            where = self._counts.not_mounted(nodes, attachable)
+            not_mounted[attachable.id] = where | not_mounted.get(attachable.id, False)
+        exceeded = np.zeros(len(nodes), np.bool_)
+        for driver in {volume.driver for volume in not_mounted}:
+            more = np.sum([m for volume, m in not_mounted.items() if volume.driver == driver], 0)
+            exceeded |= (more > 0) & (more > self._counts.remaining(nodes, driver))
+        return exceeded
 
-    def _would_be_full(self, needs: set[Need], nodes: Nodes) -> Mask:
-        """Distinct volumes do not add up, so nodes that may be near a limit are counted afresh."""
-        room = np.min([self._attached.room(nodes, need.volume.driver) for need in needs], 0)
+    def _exceeded_hypothetically(self, attachables: set[AttachableVolume], nodes: Nodes) -> Mask:
+        """Pods may share a volume, so a pod's volumes cannot simply be added to a count or taken
+        off it. The nodes that may be near a limit are counted afresh."""
+        remaining = np.min([self._counts.remaining(nodes, v.id.driver) for v in attachables], 0)
         # A hypothesis attaches at most what is attached now, and all that its pods mount.
-        unsure = (nodes.holding(_attachable_mounts, ()) + len(needs) > room).nonzero()[0]
-        usages = (self._attached.usage(node.name, node.pods) for node in nodes.take(unsure))
-        full = np.zeros(len(nodes), np.bool_)
-        full[unsure] = [usage is not None and bool(usage.exceeded(needs)) for usage in usages]
-        return full
+        unsure = (nodes.holding(_attachable_mounts, ()) + len(attachables) > remaining).nonzero()[0]
+        usages = (self._counts.usage(node.name, node.pods) for node in nodes.take(unsure))
+        exceeded = np.zeros(len(nodes), np.bool_)
+        exceeded[unsure] = [bool(usage and usage.exceeded(attachables)) for usage in usages]
+        return exceeded
 
-    def _check(self, pod: Pod, nodes: Nodes) -> Reject | None:
-        """Whether the pod's own volumes can all be told. Placed pods' are counted as they can."""
+    def _check_own_volumes(self, pod: Pod, nodes: Nodes) -> Reject | None:
+        """A volume that cannot be looked up fails its own pod. For placed pods it is left out."""
         for volume in pod.spec.volumes:
             if (name := claim_name(pod, volume)) is not None:
-                if (claim := self._attachables.claims.get(name, pod.namespace)) is None:
-                    reason = f"looking up PVC {pod.namespace}/{name}: {no_such_claim(name)}"
+                if (claim := self._lookup.claims.get(name, pod.namespace)) is None:
+                    reason = f"looking up PVC {pod.namespace}/{name}: {claim_not_found(name)}"
                     return Reject(reason, resolvable=False)
-                if volume.ephemeral is not None and (fault := not_made_for(pod, claim)):
+                if volume.ephemeral is not None and (fault := ownership_fault(pod, claim)):
                     raise SchedulingError(fault)
             elif migration_of(volume) is not None:
                 try:
                     csi_handle(volume, {})
                 except Untranslatable as error:
-                    if any(self._attached.csi_nodes.get(node.name) for node in nodes):
+                    if any(self._counts.csi_nodes.get(node.name) for node in nodes):
                         fault = f"converting volume({volume.name}) from inline to csi: {error}"
                         raise SchedulingError(fault) from None
         return None
 
 
 def _attachable_mounts(pod: Pod) -> Iterator[tuple[()]]:
+    """The same key for each volume, so that `holding` counts them."""
     return (() for volume in pod.spec.volumes if may_attach(volume))

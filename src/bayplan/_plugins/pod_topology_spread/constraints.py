@@ -1,4 +1,4 @@
-"""Which constraints hold for a pod: its own, or else the profile's, applied to its siblings."""
+"""Which constraints hold for a pod: its own, or else the profile's default constraints."""
 
 from collections.abc import Hashable
 from functools import lru_cache
@@ -30,16 +30,16 @@ from bayplan._objects.podspec import TopologySpreadConstraint
 from bayplan._objects.selectors import NOTHING, compile_selector
 
 from ..helpers.validation import check_qualified_name, check_range
-from ..taint_toleration import barred
+from ..taint_toleration import has_untolerated_taint
 
-GROUPS: tuple[Kind[Any], ...] = (SERVICE, REPLICATION_CONTROLLER, REPLICA_SET, STATEFUL_SET)
-_SYSTEM = (
+SELECTOR_KINDS: tuple[Kind[Any], ...] = (SERVICE, REPLICATION_CONTROLLER, REPLICA_SET, STATEFUL_SET)
+_SYSTEM_DEFAULTS = (
     TopologySpreadConstraint(3, HOSTNAME, "ScheduleAnyway"),
     TopologySpreadConstraint(5, ZONE, "ScheduleAnyway"),
 )
 
 
-class SpreadArgs(Fields, frozen=True):
+class PodTopologySpreadArgs(Fields, frozen=True):
     default_constraints: tuple[TopologySpreadConstraint, ...] = ()
     defaulting_type: Literal["", "System", "List"] = "System"
 
@@ -64,17 +64,18 @@ class Constraint(NamedTuple):
     group: PodSelector
     """The pods that count. An empty selector counts none."""
     keys: tuple[str, ...]
-    """The labels that a node needs in order to count."""
+    """The topology keys of all the pod's constraints. A node that lacks one does not count.
+    Empty for the system defaults, which must work in a cluster without zones."""
 
     def counted_nodes(self, pod: Pod, nodes: Nodes) -> Mask | None:
-        """None if all of them count."""
+        """By the keys, nodeAffinityPolicy and nodeTaintsPolicy. None if all nodes count."""
         selector = pod.rules.required_nodes if self.rule.honors_affinity else None
         tolerations = pod.spec.tolerations if self.rule.honors_taints else None
-        counted = nodes.remember(eligible, self.keys, selector, tolerations)
+        counted = nodes.remember(eligible_nodes, self.keys, selector, tolerations)
         return None if np.count_nonzero(counted) == len(counted) else counted
 
 
-def eligible(
+def eligible_nodes(
     nodes: Nodes,
     keys: tuple[str, ...],
     selector: NodeSelector | None = None,
@@ -86,96 +87,103 @@ def eligible(
     if selector is not None:
         counted &= nodes.matches(selector)
     if tolerations is not None:
-        counted &= ~nodes.remember(barred, tolerations)
+        counted &= ~nodes.remember(has_untolerated_taint, tolerations)
     return counted
 
 
 class Constraints:
-    def __init__(self, args: SpreadArgs, handle: Handle) -> None:
+    def __init__(self, args: PodTopologySpreadArgs, handle: Handle) -> None:
         self._system = args.defaulting_type == "System"
-        defaults = [Spread.of(c) for c in (_SYSTEM if self._system else args.default_constraints)]
+        defaults = [
+            Spread.of(c) for c in (_SYSTEM_DEFAULTS if self._system else args.default_constraints)
+        ]
         self._defaults = {
             required: tuple(rule for rule in defaults if rule.required == required)
             for required in (True, False)
         }
         self.required_by_default = bool(self._defaults[True])
-        self._by_default = lru_cache(4096)(self._deduce)
+        self._cached_defaults = lru_cache(4096)(self._default_constraints)
         if defaults:
-            self._selecting = SelectorIndex[tuple[str, str]]()
+            self._services_by_selector = SelectorIndex[tuple[str, str]]()
             self._services = handle.watch(SERVICE, self._index)
             self._owners: dict[Hashable, Any] = {
                 (kind.api_version, kind.kind): handle.watch(kind, self._forget)
-                for kind in GROUPS
+                for kind in SELECTOR_KINDS
                 if kind is not SERVICE
             }
 
     def of(self, pod: Pod, required: bool) -> tuple[Constraint, ...]:
         if rules := pod.rules.spread:
             keyed = [(k, pod.labels.get(k)) for rule in rules for k in rule.match_label_keys]
-            return _own(rules, required, pod.namespace, tuple(keyed))
+            return _own_constraints(rules, required, pod.namespace, tuple(keyed))
         if not self._defaults[required]:
             return ()
-        services = self._selecting.matching(pod.namespace, pod.labels)
+        services = self._services_by_selector.matching(pod.namespace, pod.labels)
         owner = pod.metadata.controller
         if not (services or owner):
             return ()
         by = owner and (owner.api_version, owner.kind, owner.name)
-        return self._by_default(required, pod.namespace, tuple(services), by)
+        return self._cached_defaults(required, pod.namespace, tuple(services), by)
 
-    def _deduce(
+    def _default_constraints(
         self,
         required: bool,
         namespace: str,
         services: tuple[tuple[str, str], ...],
         owner: tuple[str, str, str] | None,
     ) -> tuple[Constraint, ...]:
-        """A pod's siblings match all its Services and its controller."""
+        """They count the pods that match all of the pod's Services and its controller."""
         labels: dict[str, str] = {}
         for _, name in services:
             if service := self._services.get(name, namespace):
                 labels |= service.spec.selector or {}
-        siblings = Selector()
+        selector = Selector()
         if owner and (store := self._owners.get(owner[:2])) is not None:
             group = store.get(owner[2], namespace)
             if isinstance(group, LabelGroup):
                 labels |= group.spec.selector or {}
             elif group is not None and group.spec.selector is not None:
-                siblings = compile_selector(group.spec.selector)
-        siblings &= Selector.of(labels)
-        if not siblings.requirements:
+                selector = compile_selector(group.spec.selector)
+        selector &= Selector.of(labels)
+        if not selector.requirements:
             return ()
-        rules = [replace(rule, labels=siblings) for rule in self._defaults[required]]
-        return _constraints(rules, namespace, needs_keys=not self._system)
+        rules = [replace(rule, labels=selector) for rule in self._defaults[required]]
+        return _constraints(rules, namespace, require_all_keys=not self._system)
 
     def _index(self, event: Event[LabelGroup]) -> None:
         meta = event.object.metadata
-        self._selecting.discard(key := (meta.namespace, meta.name))
+        self._services_by_selector.discard(key := (meta.namespace, meta.name))
         if event.new is not None and event.new.spec.selector:
-            self._selecting.add(key, Selector.of(event.new.spec.selector), [meta.namespace])
+            self._services_by_selector.add(
+                key, Selector.of(event.new.spec.selector), [meta.namespace]
+            )
         self._forget(event)
 
     def _forget(self, event: Event[Any]) -> None:
         if event.old is None or event.new is None or event.old.spec != event.new.spec:
-            self._by_default.cache_clear()
+            self._cached_defaults.cache_clear()
 
 
 @lru_cache(4096)
-def _own(
+def _own_constraints(
     rules: tuple[Spread, ...],
     required: bool,
     namespace: str,
     keyed: tuple[tuple[str, str | None], ...],
 ) -> tuple[Constraint, ...]:
+    """`keyed` holds the pod's value for each of the rules' matchLabelKeys."""
     chosen = []
     for rule in rules:
         if rule.required == required:
             same = {k: v for k, v in keyed if v is not None and k in rule.match_label_keys}
             chosen.append(replace(rule, labels=rule.labels & Selector.of(same)))
-    return _constraints(chosen, namespace, needs_keys=True)
+    return _constraints(chosen, namespace, require_all_keys=True)
 
 
-def _constraints(rules: list[Spread], namespace: str, needs_keys: bool) -> tuple[Constraint, ...]:
-    keys = tuple(rule.topology_key for rule in rules) if needs_keys else ()
+def _constraints(
+    rules: list[Spread], namespace: str, require_all_keys: bool
+) -> tuple[Constraint, ...]:
+    keys = tuple(rule.topology_key for rule in rules) if require_all_keys else ()
     home = frozenset([namespace])
     return tuple(
         Constraint(

@@ -9,16 +9,16 @@ from bayplan._objects.storage import CsiNode, PersistentVolume, StorageClass
 
 from ..helpers.csi_translation import Migration, Untranslatable, csi_affinity, migration_of
 
-EVERYWHERE = NodeSelector((NodeTerm(Selector()),))
+ANY_NODE = NodeSelector((NodeTerm(Selector()),))
 
 
 def volume_node_affinity(volume: PersistentVolume) -> NodeSelector:
     return _by_labels(volume.spec.node_affinity.required)
 
 
-def class_reach(storage_class: StorageClass) -> NodeSelector:
+def class_topology(storage_class: StorageClass) -> NodeSelector:
     if not storage_class.allowed_topologies:
-        return EVERYWHERE
+        return ANY_NODE
     terms = (
         frozenset(Requirement(e.key, "In", frozenset(e.values)) for e in t.match_label_expressions)
         for t in storage_class.allowed_topologies
@@ -26,32 +26,32 @@ def class_reach(storage_class: StorageClass) -> NodeSelector:
     return NodeSelector(tuple(NodeTerm(Selector(term)) for term in terms if term))
 
 
-class BoundReach:
+class BoundVolumeAffinity:
     """As `volume_node_affinity`, but translated for nodes that hand in-tree disks to CSI."""
 
     def __init__(self, csi_nodes: Store[CsiNode]) -> None:
         self._csi_nodes = csi_nodes
 
     def nodes(self, volume: PersistentVolume, nodes: Nodes) -> Mask:
-        reached = nodes.matches(volume_node_affinity(volume))
+        matched = nodes.matches(volume_node_affinity(volume))
         if (migration := migration_of(volume.spec)) is None:
-            return reached
+            return matched
         migrated = nodes.remember(self._migrated, migration, self._csi_nodes.version)
         if not migrated.any():
-            return reached
-        return np.where(migrated, nodes.matches(_translated(volume, migration)), reached)
+            return matched
+        return np.where(migrated, nodes.matches(_translated(volume, migration)), matched)
 
     def selector(self, volume: PersistentVolume, node: Node) -> NodeSelector:
         """What this one node must match."""
         migration = migration_of(volume.spec)
-        if migration is not None and self._hands_over(node, migration):
+        if migration is not None and self._is_migrated_on(node, migration):
             return _translated(volume, migration)
         return volume_node_affinity(volume)
 
     def _migrated(self, nodes: Nodes, migration: Migration, _version: int) -> Mask:
-        return np.array([self._hands_over(node, migration) for node in nodes], np.bool_)
+        return np.array([self._is_migrated_on(node, migration) for node in nodes], np.bool_)
 
-    def _hands_over(self, node: Node, migration: Migration) -> bool:
+    def _is_migrated_on(self, node: Node, migration: Migration) -> bool:
         csi_node = self._csi_nodes.get(node.name)
         return csi_node is not None and migration.plugin in csi_node.migrated
 
@@ -66,5 +66,5 @@ def _translated(volume: PersistentVolume, migration: Migration) -> NodeSelector:
 def _by_labels(required: NodeSelectorTerms | None) -> NodeSelector:
     """Kubernetes holds a volume's affinity against labels alone, so matchFields always pass."""
     if required is None:
-        return EVERYWHERE
+        return ANY_NODE
     return NodeSelector(tuple(NodeTerm(term.labels) for term in required.compile().terms))

@@ -1,4 +1,4 @@
-"""A pod goes where its bound volumes are, and where its other claims can be given one."""
+"""VolumeBinding at each extension point."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -24,12 +24,13 @@ from bayplan._objects.storage import PersistentVolume, PersistentVolumeClaim, St
 from ..helpers.volume_claims import (
     all_claims,
     claim_name,
+    claim_not_found,
     has_claims,
     mounts,
-    no_such_claim,
-    not_made_for,
+    ownership_fault,
 )
-from .pod_volumes import Matcher, Plan
+from .describe import describe_conflict, describe_unbound_immediate
+from .pod_volumes import PodVolumes, VolumeFinder
 from .reservation import Reservation
 
 UNBOUND_IMMEDIATE = "pod has unbound immediate PersistentVolumeClaims"
@@ -49,12 +50,11 @@ class VolumeBindingArgs(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class _Reservations(list[Reservation]):
-    pass
+    """The cycle's state from Reserve on: one for each unbound claim."""
 
 
 class VolumeBinding(Plugin):
     Args = VolumeBindingArgs
-    args: VolumeBindingArgs
     wakes_on = {
         NODE: Change.ADDED | Change.LABELS,
         POD: Change.DELETED,
@@ -69,7 +69,7 @@ class VolumeBinding(Plugin):
 
     def __init__(self) -> None:
         self._claims = self.handle.watch(VOLUME_CLAIM)
-        self._matcher = Matcher(self.handle)
+        self._finder = VolumeFinder(self.handle)
 
     def could_help(self, pod: Pod, event: Event[Any]) -> bool:
         old: Any = event.old
@@ -83,7 +83,7 @@ class VolumeBinding(Plugin):
         if event.kind is STORAGE_CLASS:
             return any(claim.class_name == new.metadata.name for claim in self._claims_of(pod))
         if event.kind is STORAGE_CAPACITY:
-            return any(_makes_room(old, new, claim) for claim in self._claims_of(pod))
+            return any(_capacity_grew(old, new, claim) for claim in self._claims_of(pod))
         if event.kind is CSI_NODE:
             return bool((old and old.migrated) != (new and new.migrated))
         if event.kind is CSI_DRIVER:
@@ -103,36 +103,39 @@ class VolumeBinding(Plugin):
         claims = self._claims_of(pod)
         if any(self._awaits_controller(claim) for claim in claims):
             return Reject(UNBOUND_IMMEDIATE, resolvable=False)
-        cycle.save(self._matcher.plan(claims, nodes.all))
+        cycle.save(self._finder.find(claims, nodes.all))
         return None
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
         blocked: dict[str, Mask] = {}
-        for reason, where, _ in cycle.load(Plan).obstacles:
+        for reason, where, _ in cycle.load(PodVolumes).conflicts:
             blocked[reason] = blocked[reason] | where if reason in blocked else where
-        return [Reject(reason, nodes.pick(where), False) for reason, where in blocked.items()]
+        return [
+            Reject(reason, where=nodes.pick(where), resolvable=False)
+            for reason, where in blocked.items()
+        ]
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
         if reason == UNBOUND_IMMEDIATE:
             stuck = filter(self._awaits_controller, self._claims_of(cycle.pod))
-            return "; ".join(map(self._why_unbound, stuck))
+            return "; ".join(describe_unbound_immediate(self._finder, claim) for claim in stuck)
         index = self._index(node)
-        for obstacle in (cycle.find(Plan) or Plan()).obstacles:
-            if obstacle.reason == reason and obstacle.where[index]:
-                return self._matcher.describe(obstacle, node, self.handle.nodes, index)
+        for conflict in (cycle.find(PodVolumes) or PodVolumes()).conflicts:
+            if conflict.reason == reason and conflict.where[index]:
+                return describe_conflict(self._finder, conflict, self.handle.nodes, index)
         return None
 
     def reserve(self, cycle: Cycle, node: Node) -> Skip | None:
-        if (plan := cycle.find(Plan)) is None or not plan.matches:
+        if (pod_volumes := cycle.find(PodVolumes)) is None or not pod_volumes.bindings:
             return SKIP
-        made, volumes = cycle.save(_Reservations()), self._matcher.volumes
-        for claim, volume in plan.at(self._index(node)):
+        made, volumes = cycle.save(_Reservations()), self._finder.volumes
+        for claim, volume in pod_volumes.at(self._index(node)):
             made.append(Reservation(claim, volume, node.name, self._claims, volumes))
         return None
 
     def unreserve(self, cycle: Cycle, node_name: str) -> None:
         for reservation in cycle.find(_Reservations) or ():
-            reservation.withdraw()
+            reservation.revert()
 
     async def pre_bind(self, cycle: Cycle, node_name: str) -> None:
         reservations = cycle.find(_Reservations) or ()
@@ -142,8 +145,8 @@ class VolumeBinding(Plugin):
         def unbound() -> list[str]:
             if (node := self.handle.node(node_name)) is None:
                 raise SchedulingError(f'node "{node_name}" was deleted')
-            reach = self._matcher.reach
-            return [r.claim.metadata.name for r in reservations if not r.fulfilled(node, reach)]
+            affinity = self._finder.affinity
+            return [r.claim.metadata.name for r in reservations if not r.is_bound(node, affinity)]
 
         seconds = self.args.bind_timeout_seconds
         try:
@@ -165,31 +168,22 @@ class VolumeBinding(Plugin):
         if claim is None:
             if volume.ephemeral is not None:
                 return f"waiting for ephemeral volume controller to create the {what}"
-            return no_such_claim(name)
+            return claim_not_found(name)
         if claim.status.phase == "Lost":
             return f'{what} bound to non-existent persistentvolume "{claim.spec.volume_name}"'
         if claim.metadata.deletion_timestamp is not None:
             return f"{what} is being deleted"
-        return "" if volume.ephemeral is None else not_made_for(pod, claim)
+        return "" if volume.ephemeral is None else ownership_fault(pod, claim)
 
     def _awaits_controller(self, claim: PersistentVolumeClaim) -> bool:
         """Whether the claim is unbound, and binding it is not up to the scheduler."""
         if claim.spec.volume_name:
             return not claim.bound
-        storage_class = self._matcher.classes.get(claim.class_name)
+        storage_class = self._finder.classes.get(claim.class_name)
         return storage_class is None or not storage_class.waits
 
-    def _why_unbound(self, claim: PersistentVolumeClaim) -> str:
-        who = f"claim {claim.metadata.name}"
-        if claim.spec.volume_name:
-            return f"{who} asks for volume {claim.spec.volume_name}, but is not bound to it"
-        if not claim.class_name:
-            return f"{who} has no volume and no storage class"
-        if self._matcher.classes.get(claim.class_name) is None:
-            return f"{who} names class {claim.class_name}, which does not exist"
-        return f"{who} has no volume yet, and class {claim.class_name} does not wait for a pod"
-
     def _index(self, node: Node) -> int:
+        """The node's entry in the columns of `PodVolumes`."""
         return int(self.handle.nodes.named([node.name]).argmax())
 
 
@@ -202,7 +196,7 @@ def _could_serve(event: Event[PersistentVolume], claim: PersistentVolumeClaim) -
     return new is not None and new.free and new.class_name == claim.class_name and new.suits(claim)
 
 
-def _makes_room(
+def _capacity_grew(
     old: StorageCapacity | None, new: StorageCapacity, claim: PersistentVolumeClaim
 ) -> bool:
     if claim.bound or new.storage_class_name != claim.class_name:

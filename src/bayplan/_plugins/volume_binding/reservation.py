@@ -20,7 +20,7 @@ from bayplan._objects.storage import (
     PersistentVolumeClaim,
 )
 
-from .node_affinity import BoundReach
+from .node_affinity import BoundVolumeAffinity
 
 _CONFLICT = 409
 
@@ -42,17 +42,17 @@ class Reservation:
         self._store: Store[Any] = claims if volume is None else volumes
         self._assumed: Any
         if volume is None:
-            self._assumed = replace(claim, metadata=_noting(claim.metadata, self._annotations()))
+            self._assumed = replace(claim, metadata=_annotated(claim.metadata, self._annotations()))
         else:
             ref = ClaimRef(claim.metadata.namespace, claim.metadata.name, claim.metadata.uid)
             self._assumed = replace(
                 volume,
-                metadata=_noting(volume.metadata, self._annotations()),
+                metadata=_annotated(volume.metadata, self._annotations()),
                 spec=replace(volume.spec, claim_ref=ref),
             )
         self._store.assume(self._assumed)
 
-    def withdraw(self) -> None:
+    def revert(self) -> None:
         """What the API server was told stays. So does another pod's later assumption."""
         meta = self._assumed.metadata
         if self._store.get(meta.name, meta.namespace) is self._assumed:
@@ -73,10 +73,10 @@ class Reservation:
                 raise
             # Pods that share a claim make the same choice, and only one can be first.
             current = self._kind.convert(await api.get(self._kind, meta.name, meta.namespace))
-            if not self._stated_by(current):
+            if not self._shows_choice(current):
                 raise
 
-    def fulfilled(self, node: Node, reach: BoundReach) -> bool:
+    def is_bound(self, node: Node, affinity: BoundVolumeAffinity) -> bool:
         """Whether the claim is now bound. Raises if it never will be for this node."""
         name = self.claim.metadata.name
         claim = self._claims.get(name, self.claim.metadata.namespace)
@@ -85,22 +85,22 @@ class Reservation:
         if claim.bound:
             if (volume := self._volumes.get(claim.spec.volume_name)) is None:
                 return False  # Its watch lags behind that of claims.
-            if not (wanted := reach.selector(volume, node)).matches(node.name, node.labels):
+            if not (wanted := affinity.selector(volume, node)).matches(node.name, node.labels):
                 raise SchedulingError(
                     f'pv "{volume.metadata.name}" node affinity doesn\'t match node '
                     f'"{node.name}": it needs {wanted}'
                 )
             return True
         if self._volume is None:
-            if not self._stated_by(claim):  # How a provisioner asks for another node
+            if not self._shows_choice(claim):  # How a provisioner asks for another node
                 raise SchedulingError(f'provisioning failed for PVC "{name}"')
         elif (volume := self._volumes.get(self._volume.metadata.name)) is None:
             raise SchedulingError(f'pv "{self._volume.metadata.name}" was deleted')
-        elif not self._stated_by(volume):
+        elif not self._shows_choice(volume):
             raise SchedulingError(f'ClaimRef got reset for pv "{volume.metadata.name}"')
         return False
 
-    def _stated_by(self, current: PersistentVolume | PersistentVolumeClaim) -> bool:
+    def _shows_choice(self, current: PersistentVolume | PersistentVolumeClaim) -> bool:
         if isinstance(current, PersistentVolume):
             return current.names(self.claim)
         return current.selected_node == self._node_name
@@ -118,5 +118,5 @@ def claim_reference(claim: PersistentVolumeClaim) -> dict[str, str]:
     return {"apiVersion": VOLUME_CLAIM.api_version, "kind": VOLUME_CLAIM.kind, **names}
 
 
-def _noting(meta: ObjectMeta, annotations: Labels) -> ObjectMeta:
+def _annotated(meta: ObjectMeta, annotations: Labels) -> ObjectMeta:
     return replace(meta, annotations={**meta.annotations, **annotations})

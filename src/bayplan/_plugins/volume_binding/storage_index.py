@@ -1,4 +1,4 @@
-"""What each storage class has to offer, as columns: free volumes, and room for new ones."""
+"""For each storage class, as columns: its available volumes, and its CSIStorageCapacities."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, TypeVar
@@ -11,33 +11,37 @@ from bayplan._objects.selectors import NodeTerm, compile_selector
 from bayplan._objects.storage import PersistentVolume, PersistentVolumeClaim, StorageCapacity
 
 from .node_affinity import volume_node_affinity
-from .topology_index import Places
+from .topology_index import TopologyIndex
 
 T = TypeVar("T")
 
-NONE = np.iinfo(np.int64).max
-"""In a column of slots: no volume."""
+PROVISION = np.iinfo(np.int64).max
+"""In a column of slots: no available volume will do. It sorts after every real slot."""
 _REMEMBERED_CLAIMS = 64
 
 
-class _Offers(Generic[T]):
-    """Objects with a size and a place, a slot each. Changes wait until the columns are read."""
+class _SizedObjects(Generic[T]):
+    """Objects that have a size and a node selector, each in a slot of the columns.
+
+    New objects are appended only when the columns are next read. A removed one leaves a dead slot,
+    and the columns are rebuilt once most slots are dead.
+    """
 
     def __init__(self, measure: Callable[[T], tuple[int, NodeSelector]]) -> None:
         self._measure = measure
-        self._arrived: dict[Hashable, T] = {}
+        self._pending: dict[Hashable, T] = {}
         self._slot_of: dict[Hashable, int] = {}
-        self._places = Places()
+        self._topologies = TopologyIndex()
         self._clear()
 
     def __len__(self) -> int:
-        return len(self._arrived) + len(self._slot_of)
+        return len(self._pending) + len(self._slot_of)
 
-    def add(self, key: Hashable, offer: T) -> None:
-        self._arrived[key] = offer
+    def add(self, key: Hashable, obj: T) -> None:
+        self._pending[key] = obj
 
     def discard(self, key: Hashable) -> None:
-        self._arrived.pop(key, None)
+        self._pending.pop(key, None)
         if (slot := self._slot_of.pop(key, None)) is not None:
             self._live[slot] = False
 
@@ -45,29 +49,30 @@ class _Offers(Generic[T]):
         self.slots: list[T] = []
         self._live: Mask = np.zeros(0, np.bool_)
         self._size: Ints = np.zeros(0, np.int64)
-        self._place: Ints = np.zeros(0, np.int64)
+        self._topology: Ints = np.zeros(0, np.int64)
 
-    def _settle(self) -> None:
+    def _apply_changes(self) -> None:
         if len(self.slots) > 2 * len(self) + 64:
-            self._arrived = {
-                k: self.slots[slot] for k, slot in self._slot_of.items()
-            } | self._arrived
+            alive = {key: self.slots[slot] for key, slot in self._slot_of.items()}
+            self._pending = alive | self._pending
             self._slot_of = {}
             self._clear()
-            if len(self._places) > 2 * len(self) + 64:
-                self._places = Places()
-        if not self._arrived:
+            if len(self._topologies) > 2 * len(self) + 64:
+                self._topologies = TopologyIndex()
+        if not self._pending:
             return
-        sizes, selectors = zip(*map(self._measure, self._arrived.values()), strict=True)
-        self._slot_of.update((key, slot) for slot, key in enumerate(self._arrived, len(self.slots)))
-        self.slots += self._arrived.values()
+        sizes, selectors = zip(*map(self._measure, self._pending.values()), strict=True)
+        self._slot_of.update((key, slot) for slot, key in enumerate(self._pending, len(self.slots)))
+        self.slots += self._pending.values()
         self._live = np.append(self._live, np.ones(len(sizes), np.bool_))
         self._size = np.append(self._size, sizes)
-        self._place = np.append(self._place, [self._places.number(each) for each in selectors])
-        self._arrived = {}
+        self._topology = np.append(
+            self._topology, [self._topologies.number(each) for each in selectors]
+        )
+        self._pending = {}
 
 
-class FreeVolumes(_Offers[PersistentVolume]):
+class AvailableVolumes(_SizedObjects[PersistentVolume]):
     def __init__(self) -> None:
         super().__init__(lambda volume: (volume.size, volume_node_affinity(volume)))
 
@@ -79,78 +84,79 @@ class FreeVolumes(_Offers[PersistentVolume]):
     def smallest(self, claims: Sequence[PersistentVolumeClaim], nodes: Nodes) -> list[Ints]:
         """For each claim in turn, the slot of the smallest volume that suits it on each node and
         that no earlier claim took there."""
-        self._settle()
+        self._apply_changes()
         if len(self._by_size) < len(self.slots):
             self._by_size = self._size.argsort(kind="stable")
-        layout = self._places.layout(nodes)
+        layout = self._topologies.layout(nodes)
         taken: list[Ints] = []  # A rank in `_by_size` for each group
         for claim in claims:
             ranks = (self._live & self._suits(claim))[self._by_size].nonzero()[0]
-            choice = np.full(layout.groups, NONE)
-            # After n claims, only a place's n + 1 smallest volumes can be the best one left.
+            choice = np.full(layout.groups, PROVISION)
+            # After n claims, only a topology's n + 1 smallest volumes can be the best one left.
             for _ in range(len(taken) + 1):
-                places = self._place[self._by_size[ranks]]
-                best = np.full(len(self._places), NONE)
-                np.minimum.at(best, places, ranks)
-                offered = best[layout.link_place]
+                topologies = self._topology[self._by_size[ranks]]
+                best = np.full(len(self._topologies), PROVISION)
+                np.minimum.at(best, topologies, ranks)
+                offered = best[layout.link_topology]
                 for earlier in taken:
-                    offered[offered == earlier[layout.link_group]] = NONE
+                    offered[offered == earlier[layout.link_group]] = PROVISION
                 np.minimum.at(choice, layout.link_group, offered)
-                ranks = ranks[ranks != best[places]]
+                ranks = ranks[ranks != best[topologies]]
             taken.append(choice)
-        slot_of_rank = np.append(self._by_size, NONE)
+        slot_of_rank = np.append(self._by_size, PROVISION)
         return [slot_of_rank.take(choice, mode="clip")[layout.group_of_node] for choice in taken]
 
     def _suits(self, claim: PersistentVolumeClaim) -> Mask:
+        """For each slot. Kept for the latest kinds of claim, and extended as slots are added."""
         spec = claim.spec
-        wish = (
+        criteria = (
             claim.size,
             spec.access_modes,
             spec.volume_mode,
             spec.volume_attributes_class_name,
             spec.selector and compile_selector(spec.selector),
         )
-        known = self._suitable.pop(wish, np.zeros(0, np.bool_))
+        known = self._suitable.pop(criteria, np.zeros(0, np.bool_))
         if len(known) < len(self.slots):
             known = np.append(known, [volume.suits(claim) for volume in self.slots[len(known) :]])
         if len(self._suitable) >= _REMEMBERED_CLAIMS:
             del self._suitable[next(iter(self._suitable))]
-        self._suitable[wish] = known
+        self._suitable[criteria] = known
         return known
 
 
-class Room(_Offers[StorageCapacity]):
+class StorageCapacities(_SizedObjects[StorageCapacity]):
     def __init__(self) -> None:
-        super().__init__(_measure_room)
+        super().__init__(_measure_capacity)
 
     def largest_volume(self, nodes: Nodes) -> Ints:
         """The bytes of the largest volume that can be made for each node, or -1."""
-        self._settle()
-        layout = self._places.layout(nodes)
-        by_place, by_group = np.full(len(self._places), -1), np.full(layout.groups, -1)
-        np.maximum.at(by_place, self._place[self._live], self._size[self._live])
-        np.maximum.at(by_group, layout.link_group, by_place[layout.link_place])
+        self._apply_changes()
+        layout = self._topologies.layout(nodes)
+        by_topology, by_group = np.full(len(self._topologies), -1), np.full(layout.groups, -1)
+        np.maximum.at(by_topology, self._topology[self._live], self._size[self._live])
+        np.maximum.at(by_group, layout.link_group, by_topology[layout.link_topology])
         return by_group[layout.group_of_node]
 
 
-def _measure_room(capacity: StorageCapacity) -> tuple[int, NodeSelector]:
+def _measure_capacity(capacity: StorageCapacity) -> tuple[int, NodeSelector]:
     term = NodeTerm(compile_selector(capacity.node_topology))
     return capacity.largest_volume, NodeSelector((term,))
 
 
-class Supply:
+class StorageIndex:
     """Follows the stores, so that a volume is gone as soon as any profile has assumed it."""
 
     def __init__(
         self, volumes: Store[PersistentVolume], capacities: Store[StorageCapacity]
     ) -> None:
-        self.free: dict[str, FreeVolumes] = {}
-        self.room: dict[str, Room] = {}
+        self.available: dict[str, AvailableVolumes] = {}
+        self.capacities: dict[str, StorageCapacities] = {}
         self._claimed: dict[tuple[str, str], dict[str, PersistentVolume]] = {}
         volumes.follow(self._volume_changed)
         capacities.follow(self._capacity_changed)
 
-    def set_aside(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
+    def prebound(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
         """The volumes whose claimRef names the claim and that could serve it, smallest first."""
         named = self._claimed.get((claim.metadata.namespace, claim.metadata.name), {}).values()
         return sorted(
@@ -166,22 +172,26 @@ class Supply:
 
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         if old is not None and old.free:
-            self.free[old.class_name].discard(old.metadata.name)
+            self.available[old.class_name].discard(old.metadata.name)
         elif old is not None and (ref := old.spec.claim_ref) is not None:
             del self._claimed[ref.namespace, ref.name][old.metadata.name]
             if not self._claimed[ref.namespace, ref.name]:
                 del self._claimed[ref.namespace, ref.name]
         if new is not None and new.free:
-            if new.class_name not in self.free:
-                self.free[new.class_name] = FreeVolumes()
-            self.free[new.class_name].add(new.metadata.name, new)
+            if new.class_name not in self.available:
+                self.available[new.class_name] = AvailableVolumes()
+            self.available[new.class_name].add(new.metadata.name, new)
         elif new is not None and (ref := new.spec.claim_ref) is not None:
             self._claimed.setdefault((ref.namespace, ref.name), {})[new.metadata.name] = new
 
     def _capacity_changed(self, old: StorageCapacity | None, new: StorageCapacity | None) -> None:
         if old is not None:
-            self.room[old.storage_class_name].discard((old.metadata.namespace, old.metadata.name))
+            self.capacities[old.storage_class_name].discard(
+                (old.metadata.namespace, old.metadata.name)
+            )
         if new is not None:
-            if new.storage_class_name not in self.room:
-                self.room[new.storage_class_name] = Room()
-            self.room[new.storage_class_name].add((new.metadata.namespace, new.metadata.name), new)
+            if new.storage_class_name not in self.capacities:
+                self.capacities[new.storage_class_name] = StorageCapacities()
+            self.capacities[new.storage_class_name].add(
+                (new.metadata.namespace, new.metadata.name), new
+            )

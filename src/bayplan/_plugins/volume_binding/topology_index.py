@@ -1,8 +1,8 @@
 """Which of thousands of node selectors match each node, without a column for each.
 
 Local disks and storage capacities come with a selector per node. Each distinct selector is a
-*place*, and nodes that lie in the same places form a *group*. A rule is worked out per place,
-carried along the links between places and groups, and read off for each node by its group.
+*topology*, and nodes that lie in the same topologies form a *group*. A result is worked out for
+each topology, carried along the links from topologies to groups, and read off by each node's group.
 """
 
 from typing import NamedTuple
@@ -17,10 +17,11 @@ class Layout(NamedTuple):
     group_of_node: Ints
     groups: int
     link_group: Ints
-    link_place: Ints
+    link_topology: Ints
+    """With `link_group`: one entry for each topology that each group lies in."""
 
 
-class Places:
+class TopologyIndex:
     def __init__(self) -> None:
         self._numbers: dict[NodeSelector, int] = {}
         self._terms = SelectorIndex[tuple[int, int]]()
@@ -32,25 +33,31 @@ class Places:
         return len(self._numbers)
 
     def number(self, selector: NodeSelector) -> int:
-        """Only the selector's labels count."""
-        if (place := self._numbers.get(selector)) is None:
-            place = self._numbers[selector] = len(self._numbers)
+        """The topology's number. Only the selector's labels count, not its matchFields."""
+        if (topology := self._numbers.get(selector)) is None:
+            topology = self._numbers[selector] = len(self._numbers)
             for index, term in enumerate(selector.terms):
-                self._terms.add((place, index), term.labels, None)
+                self._terms.add((topology, index), term.labels, None)
             self._groups, self._linked = {}, -1
-        return place
+        return topology
 
     def layout(self, nodes: Nodes) -> Layout:
         group_of_node = nodes.remember(self._group, len(self))
         if self._linked < len(self._groups):
-            links = [(group, place) for places, group in self._groups.items() for place in places]
+            links = [
+                (group, topology)
+                for topologies, group in self._groups.items()
+                for topology in topologies
+            ]
             self._links = np.array(links, np.int64).reshape(-1, 2).T.copy()
             self._linked = len(self._groups)
         return Layout(group_of_node, len(self._groups), self._links[0], self._links[1])
 
-    def _group(self, nodes: Nodes, _places: int) -> Ints:
+    def _group(self, nodes: Nodes, _topologies: int) -> Ints:
         groups, column = self._groups, []
         for node in nodes:
-            places = frozenset(place for place, _ in self._terms.matching("", node.labels))
-            column.append(groups.setdefault(places, len(groups)))
+            topologies = frozenset(
+                topology for topology, _ in self._terms.matching("", node.labels)
+            )
+            column.append(groups.setdefault(topologies, len(groups)))
         return np.array(column, np.int64)
