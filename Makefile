@@ -1,5 +1,5 @@
 # Every target sets up .venv for itself. It needs only Python 3.11 or later.
-PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+PYTHON ?= $(shell for each in python3 python3.15 python3.14 python3.13 python3.12 python3.11 python; do \
 	$$each -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$each && break; done)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -25,10 +25,12 @@ lint: .venv/dev-installed
 bench: .venv/dev-installed
 	$(BIN)/python -m bench $(or $(ARGS),all)
 
-# Moves every pin to its newest release.
+# Moves every pin to its newest release. Run it on Python 3.11. NumPy is pinned for 3.11 alone: its
+# last release for that has no wheels for the newest Python.
 constraints: clean $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
-	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable \
+		| sed "/^numpy==/s/$$/; python_version == '3.11'/" > constraints.txt
 
 clean:
 	rm -rf .venv
