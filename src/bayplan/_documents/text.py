@@ -115,12 +115,16 @@ def _encoding(start: bytes) -> str | None:
     for mark, encoding in _BYTE_ORDER_MARKS:
         if start.startswith(mark):
             return encoding
-    # Both formats begin with ASCII, so zero bytes give away UTF-16 that lacks its mark.
+    # Both formats begin with ASCII, so zero bytes give away UTF-16 or UTF-32 without a mark.
     match [byte == 0 for byte in start[:4]]:
         case [False, True, False, True]:
             return "utf-16-le"
         case [True, False, True, False]:
             return "utf-16-be"
+        case [False, True, True, True]:
+            return "utf-32-le"
+        case [True, True, True, False]:
+            return "utf-32-be"
     return None
 
 

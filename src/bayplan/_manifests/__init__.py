@@ -11,10 +11,12 @@ and the `Input` that comes back holds them. Each part imports only those above i
     assembly.py    the steps, in order
     input.py       the result, and more pods and nodes on demand
     loading.py     `load`
+
+`snapshot_trimming.py` goes the other way: it cuts objects down to what the above read.
 """
 
 from bayplan._manifests.controllers.pod_factory import owner_reference
-from bayplan._manifests.controllers.reconcile import daemon_node, is_ready
+from bayplan._manifests.controllers.pod_facts import daemon_node, is_ready
 from bayplan._manifests.controllers.replacement import MIRROR
 from bayplan._manifests.controllers.rollouts import Rollout
 from bayplan._manifests.controllers.workload import Workload

@@ -8,7 +8,6 @@ from bayplan._errors import InputError
 from bayplan._manifests.admission.quotas import quota_overruns
 from bayplan._manifests.assembly import Assembly
 from bayplan._manifests.controllers.disruption import budgets_among, recounted
-from bayplan._manifests.controllers.replacement import MIRROR as MIRROR  # moved
 from bayplan._manifests.controllers.replacement import replacement
 from bayplan._manifests.controllers.rollouts import Rollout, rollouts
 from bayplan._manifests.controllers.workload import Workload, find_workload

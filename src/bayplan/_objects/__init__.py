@@ -1,6 +1,6 @@
 """Kubernetes objects, with only the fields that scheduling reads."""
 
-from .kind import Kind, as_struct
+from .kind import Kind
 from .kinds import (
     CSI_DRIVER,
     CSI_NODE,
@@ -30,7 +30,7 @@ from .quantity import Quantity, amount, nanos
 from .rules import AffinityTerm, Spread
 from .selectors import NodeSelector, PodSelector, Requirement, Selector
 from .taints import Taint, Toleration
-from .unstructured import Doc, copied, dig, merged, null_labels, without_nulls
+from .unstructured import Doc, as_struct, copied, dig, merged, null_labels, without_nulls
 
 __all__ = [
     "CSI_DRIVER",

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar, overload
 
 import msgspec
 
 from .meta import Named, Object
-from .unstructured import without_nulls
+from .unstructured import as_struct as as_struct
 
 T = TypeVar("T")
 Json = bytes | bytearray | memoryview | msgspec.Raw
-_JSON_TYPES: dict[type, str] = {dict: "object", list: "array"}
 
 
 class Kind(Generic[T]):
@@ -93,31 +91,3 @@ class BuiltKind(Kind[T]):
 
     def _build(self, fields: Any, raw: bytes | None) -> T:
         return self._builder(fields, raw)
-
-
-def as_struct(value: Any, struct: type[T]) -> T:
-    """Raises a ValueError that leads with the field."""
-    try:
-        try:
-            return msgspec.convert(value, struct)
-        except msgspec.ValidationError:
-            return msgspec.convert(without_nulls(value), struct)
-    except msgspec.ValidationError as error:
-        cause, _, path = str(error).partition(" - at `$")
-        field = _with_key(path.strip(".`"), value, cause)
-        if cause.startswith("Expected `str") and cause.endswith(("`int`", "`float`", "`bool`")):
-            cause += ": put it in quotes"
-        raise ValueError(f"{field}: {cause}" if field else cause) from None
-
-
-def _with_key(field: str, value: Any, cause: str) -> str:
-    """msgspec writes any key of a mapping as `[...]`. The first value of the wrong type is it."""
-    if field.count("[...]") != 1 or not field.endswith("[...]"):
-        return field
-    parent = field.removesuffix("[...]")
-    for step in re.findall(r"[^.[\]]+", parent):
-        value = value[int(step) if step.isdecimal() else step]
-    for key, item in value.items():
-        if cause.endswith(f"`{_JSON_TYPES.get(type(item), type(item).__name__)}`"):
-            return f"{parent}.{key}"
-    return field

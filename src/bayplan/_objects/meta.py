@@ -48,7 +48,7 @@ class ObjectMeta(Fields, frozen=True, kw_only=True):
     finalizers: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        # A second copy of the whole object, which nothing reads.
+        # This annotation is a second copy of the whole object, and nothing reads it.
         if self.annotations and isinstance(self.annotations, dict):
             self.annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
 

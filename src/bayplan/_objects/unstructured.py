@@ -1,11 +1,14 @@
-"""Objects as plain dicts, as they are before they become structs."""
+"""Objects as plain dicts, and the step from those to structs."""
 
+import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
+T = TypeVar("T")
 Doc = dict[str, Any]
+_JSON_TYPES: dict[type, str] = {dict: "object", list: "array"}
 
 
 def without_nulls(value: Any) -> Any:
@@ -49,3 +52,31 @@ def null_labels(value: object, path: str = "") -> Iterator[str]:
                 yield from (f"{path}{name}.{key}" for key, text in item.items() if text is None)
             else:
                 yield from null_labels(item, f"{path}{name}.")
+
+
+def as_struct(value: Any, struct: type[T]) -> T:
+    """Raises a ValueError that leads with the field."""
+    try:
+        try:
+            return msgspec.convert(value, struct)
+        except msgspec.ValidationError:
+            return msgspec.convert(without_nulls(value), struct)
+    except msgspec.ValidationError as error:
+        cause, _, path = str(error).partition(" - at `$")
+        field = _with_key(path.strip(".`"), value, cause)
+        if cause.startswith("Expected `str") and cause.endswith(("`int`", "`float`", "`bool`")):
+            cause += ": put it in quotes"
+        raise ValueError(f"{field}: {cause}" if field else cause) from None
+
+
+def _with_key(field: str, value: Any, cause: str) -> str:
+    """msgspec writes any key of a mapping as `[...]`. The first value of the wrong type is it."""
+    if field.count("[...]") != 1 or not field.endswith("[...]"):
+        return field
+    parent = field.removesuffix("[...]")
+    for step in re.findall(r"[^.[\]]+", parent):
+        value = value[int(step) if step.isdecimal() else step]
+    for key, item in value.items():
+        if cause.endswith(f"`{_JSON_TYPES.get(type(item), type(item).__name__)}`"):
+            return f"{parent}.{key}"
+    return field

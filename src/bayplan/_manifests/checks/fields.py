@@ -36,83 +36,83 @@ class _Shape:
     """Real fields that look like a misspelling of one of `fields`."""
 
 
-def _some(plain: str = "", lookalikes: str = "", /, **shaped: _Shape) -> _Shape:
+def _partial(plain: str = "", lookalikes: str = "", /, **shaped: _Shape) -> _Shape:
     return _Shape(dict.fromkeys(plain.split()) | shaped, lookalikes=frozenset(lookalikes.split()))
 
 
-def _only(plain: str = "", /, **shaped: _Shape) -> _Shape:
+def _complete(plain: str = "", /, **shaped: _Shape) -> _Shape:
     return _Shape(dict.fromkeys(plain.split()) | shaped, complete=True)
 
 
 _SIZES = _Shape()
-_EXPRESSION = _only("key operator values")
-_SELECTOR = _only("matchLabels", matchExpressions=_EXPRESSION)
-_NODE_TERM = _only(matchExpressions=_EXPRESSION, matchFields=_EXPRESSION)
-_POD_TERM = _only(
+_EXPRESSION = _complete("key operator values")
+_SELECTOR = _complete("matchLabels", matchExpressions=_EXPRESSION)
+_NODE_TERM = _complete(matchExpressions=_EXPRESSION, matchFields=_EXPRESSION)
+_POD_TERM = _complete(
     "topologyKey namespaces matchLabelKeys mismatchLabelKeys",
     labelSelector=_SELECTOR,
     namespaceSelector=_SELECTOR,
 )
-_POD_AFFINITY = _only(
-    **{REQUIRED: _POD_TERM, PREFERRED: _only("weight", podAffinityTerm=_POD_TERM)}
+_POD_AFFINITY = _complete(
+    **{REQUIRED: _POD_TERM, PREFERRED: _complete("weight", podAffinityTerm=_POD_TERM)}
 )
-_NODE_AFFINITY = _only(
+_NODE_AFFINITY = _complete(
     **{
-        REQUIRED: _only(nodeSelectorTerms=_NODE_TERM),
-        PREFERRED: _only("weight", preference=_NODE_TERM),
+        REQUIRED: _complete(nodeSelectorTerms=_NODE_TERM),
+        PREFERRED: _complete("weight", preference=_NODE_TERM),
     }
 )
-_RESOURCES = _only("claims", requests=_SIZES, limits=_SIZES)
-_CONTAINER = _some(
+_RESOURCES = _complete("claims", requests=_SIZES, limits=_SIZES)
+_CONTAINER = _partial(
     "image restartPolicy",
     "restartPolicyRules",
     resources=_RESOURCES,
-    ports=_only("name containerPort hostPort hostIP protocol"),
+    ports=_complete("name containerPort hostPort hostIP protocol"),
 )
-_POD_SPEC = _some(
+_POD_SPEC = _partial(
     "nodeName nodeSelector hostNetwork overhead preemptionPolicy priority priorityClassName "
     "resourceClaims runtimeClassName schedulerName schedulingGates volumes",
     containers=_CONTAINER,
     initContainers=_CONTAINER,
     resources=_RESOURCES,
-    affinity=_only(
+    affinity=_complete(
         nodeAffinity=_NODE_AFFINITY, podAffinity=_POD_AFFINITY, podAntiAffinity=_POD_AFFINITY
     ),
-    tolerations=_only("key operator value effect tolerationSeconds"),
-    topologySpreadConstraints=_only(
+    tolerations=_complete("key operator value effect tolerationSeconds"),
+    topologySpreadConstraints=_complete(
         "maxSkew topologyKey whenUnsatisfiable matchLabelKeys minDomains nodeAffinityPolicy "
         "nodeTaintsPolicy",
         labelSelector=_SELECTOR,
     ),
 )
-_METADATA = _some("name namespace labels annotations")
-_TEMPLATE = _only(metadata=_METADATA, spec=_POD_SPEC)
-_JOB_SPEC = _some("parallelism completions completionMode suspend selector", template=_TEMPLATE)
-_STORAGE = _only(requests=_SIZES, limits=_SIZES)
-_CLAIM = _some(spec=_some("accessModes storageClassName", resources=_STORAGE))
+_METADATA = _partial("name namespace labels annotations")
+_TEMPLATE = _complete(metadata=_METADATA, spec=_POD_SPEC)
+_JOB_SPEC = _partial("parallelism completions completionMode suspend selector", template=_TEMPLATE)
+_STORAGE = _complete(requests=_SIZES, limits=_SIZES)
+_CLAIM = _partial(spec=_partial("accessModes storageClassName", resources=_STORAGE))
 
 
 def _object(spec: _Shape, **shaped: _Shape) -> _Shape:
-    return _only("apiVersion kind status", metadata=_METADATA, spec=spec, **shaped)
+    return _complete("apiVersion kind status", metadata=_METADATA, spec=spec, **shaped)
 
 
 SHAPES: dict[Kind[Any], _Shape] = dict.fromkeys(
-    WORKLOADS, _object(_some("replicas selector", template=_TEMPLATE))
+    WORKLOADS, _object(_partial("replicas selector", template=_TEMPLATE))
 ) | {
     POD: _object(_POD_SPEC),
     STATEFUL_SET: _object(
-        _some("replicas selector ordinals", template=_TEMPLATE, volumeClaimTemplates=_CLAIM)
+        _partial("replicas selector ordinals", template=_TEMPLATE, volumeClaimTemplates=_CLAIM)
     ),
-    DAEMON_SET: _object(_some("selector", template=_TEMPLATE)),
+    DAEMON_SET: _object(_partial("selector", template=_TEMPLATE)),
     JOB: _object(_JOB_SPEC),
-    CRON_JOB: _object(_some("suspend", jobTemplate=_only("metadata", spec=_JOB_SPEC))),
+    CRON_JOB: _object(_partial("suspend", jobTemplate=_complete("metadata", spec=_JOB_SPEC))),
     NODE: _object(
-        _some("unschedulable", taints=_only("key value effect timeAdded")),
-        status=_some("images", capacity=_SIZES, allocatable=_SIZES),
+        _partial("unschedulable", taints=_complete("key value effect timeAdded")),
+        status=_partial("images", capacity=_SIZES, allocatable=_SIZES),
     ),
-    NODE_POOL: _some(spec=_some("labels taints", capacity=_SIZES)),
+    NODE_POOL: _partial(spec=_partial("labels taints", capacity=_SIZES)),
     DISRUPTION_BUDGET: _object(
-        _only("minAvailable maxUnavailable unhealthyPodEvictionPolicy", selector=_SELECTOR)
+        _complete("minAvailable maxUnavailable unhealthyPodEvictionPolicy", selector=_SELECTOR)
     ),
 }
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from bayplan._manifests.controllers.int_or_percent import scaled
 from bayplan._manifests.controllers.ownership import Ownership
-from bayplan._manifests.controllers.reconcile import is_ready
+from bayplan._manifests.controllers.pod_facts import is_ready
 from bayplan._manifests.reading.catalog import DAEMON_SET, JOB
 from bayplan._manifests.reading.decoding import as_stored
 from bayplan._manifests.reading.inventory import Inventory

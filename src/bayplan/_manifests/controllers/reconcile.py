@@ -10,6 +10,7 @@ from bayplan._errors import InputError
 from bayplan._manifests.controllers.ownership import Ownership
 from bayplan._manifests.controllers.pod_diff import could_have_made, same_template
 from bayplan._manifests.controllers.pod_factory import PodFactory, owner_reference
+from bayplan._manifests.controllers.pod_facts import daemon_node, is_ready, ordinal_of
 from bayplan._manifests.controllers.templates import (
     COMPLETION_INDEX,
     POD_INDEX,
@@ -31,7 +32,7 @@ class Controllers:
         self.inventory = inventory
         self.factory, self.ownership = PodFactory(inventory), Ownership(inventory)
         self.removed: set[str] = set()
-        """The uids of pods that an update or a smaller count does away with."""
+        """The uids of pods that an update or a smaller count deletes."""
         self._templates: dict[Workload, Template] = {}
         self._with_replica_set: set[Workload] = set()
         self._next_index: dict[Workload, int] = {}
@@ -104,14 +105,15 @@ class Controllers:
             start = workload.spec.ordinals.start
             wanted = range(start, start + workload.replicas)
             self._remove(workload, [pod for pod in pods if ordinal_of(pod) not in wanted])
-            # The successor of a terminating pod has its name, so it cannot exist yet.
+            # The replacement of a terminating pod has its name, so it cannot exist yet.
             present = {ordinal_of(pod) for pod in workload.pods}
-            return self._own(workload, (template.ordinal(i) for i in wanted if i not in present))
+            return self._record(workload, (template.ordinal(i) for i in wanted if i not in present))
         self._remove(workload, _first_to_delete(pods, len(pods) - workload.replicas))
-        return self.more(workload, max(0, workload.replicas - len(pods)), own=True)
+        return self.more(workload, max(0, workload.replicas - len(pods)), record=True)
 
-    def more(self, workload: Workload, count: int, *, own: bool = False) -> Made:
-        """Further pods, as if the workload were scaled up by `count`."""
+    def more(self, workload: Workload, count: int, *, record: bool = False) -> Made:
+        """Further pods, as if the workload were scaled up by `count`. With `record`, they count
+        as its pods from now on."""
         template = self.template(workload)
         if workload.kind is DAEMON_SET:
             raise InputError(f"{workload} has one pod on each node, and cannot be given more")
@@ -122,7 +124,9 @@ class Controllers:
             batches = map(template.indexed, self._free_indexes(workload, count))
         else:
             batches = [self._replica_set(template), template.replicas(count)]
-        return self._own(workload, batches) if own else [e for batch in batches for e in batch]
+        return (
+            self._record(workload, batches) if record else [e for batch in batches for e in batch]
+        )
 
     def scale(self, name: str, replicas: int) -> None:
         """Set the count that `reconcile` will aim for."""
@@ -137,9 +141,11 @@ class Controllers:
 
     def daemons(self, workload: Workload, nodes: Sequence[NodeObject]) -> Made:
         template = self.template(workload)
-        return self._own(workload, (template.daemon(n) for n in nodes if template.should_run_on(n)))
+        return self._record(
+            workload, (template.daemon(n) for n in nodes if template.should_run_on(n))
+        )
 
-    def _own(self, workload: Workload, batches: Iterable[Made]) -> Made:
+    def _record(self, workload: Workload, batches: Iterable[Made]) -> Made:
         made = [each for batch in batches for each in batch]
         workload.pods += pods_in(made)
         return made
@@ -160,7 +166,7 @@ class Controllers:
             before.revision, before.owner = template.revision, template.owner
             current = pods if same_template(before.admitted(), template.admitted()) else []
         else:
-            current = [pod for pod in pods if self._is_like_template(workload, pod)]
+            current = [pod for pod in pods if self._matches_template(workload, pod)]
         if current:
             template.take_revision_of(self._of_latest_revision(current))
         if current or workload.running:
@@ -175,7 +181,7 @@ class Controllers:
         self._remove(workload, [pod for pod in pods if pod.uid not in staying])
         return [pod for pod in pods if pod.uid in staying]
 
-    def _is_like_template(self, workload: Workload, pod: Pod) -> bool:
+    def _matches_template(self, workload: Workload, pod: Pod) -> bool:
         template = self.template(workload)
         given = workload.template_labels
         added = {*template.admitted()["metadata"]["labels"], POD_NAME, POD_INDEX} - given.keys()
@@ -224,28 +230,8 @@ class Controllers:
         return [(REPLICA_SET, replica_set)]
 
 
-def daemon_node(pod: Pod) -> str:
-    """The node that a DaemonSet's pod is on or is meant for."""
-    required = pod.rules.required_nodes
-    if pod.node_name or required is None:
-        return pod.node_name
-    names = (n for term in required.terms for r in term.name.requirements for n in r.values)
-    return next(names, "")
-
-
-def is_ready(pod: Pod) -> bool:
-    """Where no kubelet has spoken, as of a pod that we placed, being bound is enough."""
-    condition = pod.status.condition("Ready")
-    return condition.status == "True" if condition else bool(pod.node_name)
-
-
 def _active(pods: Iterable[Pod]) -> list[Pod]:
     return [pod for pod in pods if not pod.terminating]
-
-
-def ordinal_of(pod: Pod) -> int:
-    suffix = pod.name.rpartition("-")[2]
-    return int(suffix) if suffix.isdecimal() and len(suffix) < 20 else -1
 
 
 def _created(pod: Pod) -> float:
@@ -254,7 +240,8 @@ def _created(pod: Pod) -> float:
 
 
 def _first_to_delete(pods: list[Pod], count: int) -> list[Pod]:
-    """Those that go first on scaling down: unplaced, unready, cheap, crowded, then new."""
+    """Those that go first on scaling down: unbound, not ready, of low deletion cost, on a node
+    with many replicas, and then the newest."""
     neighbours = Counter(pod.node_name for pod in pods)
 
     def need(pod: Pod) -> tuple[Any, ...]:

@@ -5,7 +5,8 @@ what has changed since. Where it is unclear which of the two is right, the large
 """
 
 from bayplan._manifests.admission.resources import containers
-from bayplan._manifests.controllers.reconcile import Controllers, ordinal_of
+from bayplan._manifests.controllers.pod_facts import ordinal_of
+from bayplan._manifests.controllers.reconcile import Controllers
 from bayplan._manifests.controllers.templates import (
     COMPLETION_INDEX,
     REVISION_HASH,

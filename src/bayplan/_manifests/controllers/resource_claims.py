@@ -31,9 +31,9 @@ class ResourceClaims:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
         self._made: set[Key] = set()
-        self._patterns: dict[Manifest, _TemplateSpec] = {}
+        self._templates: dict[Manifest, _TemplateSpec] = {}
         for manifest in inventory[CLAIM_TEMPLATE]:
-            self._pattern(manifest)  # A bad template is an error even if no pod uses it.
+            self._template(manifest)  # A bad template is an error even if no pod uses it.
 
     def provide(self, pod: Pod, about: object) -> list[tuple[Kind[Any], Any]]:
         """The claims that the pod still lacks, and then the pod with their names in its status."""
@@ -47,7 +47,7 @@ class ResourceClaims:
                 text = f"ResourceClaimTemplate {pod.namespace}/{template} is not in the input"
                 self._inventory.warnings.add(f"{text}, so no claim is made from it", about)
                 continue
-            claim = self._claim(pod, entry.name, self._pattern(manifest))
+            claim = self._claim(pod, entry.name, self._template(manifest))
             made.append((RESOURCE_CLAIM, claim))
             statuses[entry.name] = PodResourceClaimStatus(entry.name, claim.metadata.name)
         if made:
@@ -55,13 +55,13 @@ class ResourceClaims:
             pod = replace(pod, status=status)
         return [*made, (POD, pod)]
 
-    def _pattern(self, manifest: Manifest) -> _TemplateSpec:
-        if manifest not in self._patterns:
+    def _template(self, manifest: Manifest) -> _TemplateSpec:
+        if manifest not in self._templates:
             with error_context(manifest):
-                self._patterns[manifest] = as_struct(manifest.document(), _Template).spec
-        return self._patterns[manifest]
+                self._templates[manifest] = as_struct(manifest.document(), _Template).spec
+        return self._templates[manifest]
 
-    def _claim(self, pod: Pod, entry: str, pattern: _TemplateSpec) -> ResourceClaim:
+    def _claim(self, pod: Pod, entry: str, template: _TemplateSpec) -> ResourceClaim:
         name, uses = f"{pod.name}-{entry}", 1
         given = self._inventory.manifests[RESOURCE_CLAIM]
         while (pod.namespace, name) in self._made or (pod.namespace, name) in given:
@@ -72,8 +72,8 @@ class ResourceClaims:
             name=name,
             namespace=pod.namespace,
             uid=f"{pod.namespace}/ResourceClaim/{name}",
-            labels=pattern.metadata.labels,
-            annotations=pattern.metadata.annotations,
+            labels=template.metadata.labels,
+            annotations=template.metadata.annotations,
             owner_references=(OwnerReference("v1", "Pod", pod.name, pod.uid, controller=True),),
         )
-        return ResourceClaim(metadata, pattern.spec)
+        return ResourceClaim(metadata, template.spec)

@@ -180,12 +180,15 @@ class Workload:
         wanted = self.spec.replicas
         if wanted is None:  # Left to an autoscaler: applying keeps the count.
             wanted = self.running.replicas if self.running else self.pods_found or 1
-        if self.autoscaler and wanted:  # At 0 an autoscaler keeps its hands off.
+        if self.autoscaler and wanted:  # An autoscaler leaves a count of 0 alone.
             return max(self.autoscaler.min_replicas, min(wanted, self.autoscaler.max_replicas))
         return wanted
 
     def count_if_observed(self) -> int:
-        """`spec.replicas` if a controller has been at work on it, else 0. Nothing is kept."""
+        """`spec.replicas` if a controller has observed the workload, else 0.
+
+        This decodes two fields, where `spec` would keep every dumped workload's document.
+        """
         try:
             counted = _decode_counted(self.manifest.json)
         except ValueError:

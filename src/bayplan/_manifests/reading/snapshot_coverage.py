@@ -12,7 +12,7 @@ from bayplan._objects import Fields, Kind, Pod
 NOT_SERVED = "not served"
 
 _DEVICES = "pods with device claims may be called unschedulable"
-_WEAKENED = {
+_EFFECT_IF_MISSING = {
     "namespaces": "pod affinity with a namespaceSelector sees only the namespaces' names",
     "services": "default spreading, and so the choice among nodes that fit, may differ",
     "replicationcontrollers replicasets statefulsets": (
@@ -32,7 +32,9 @@ _WEAKENED = {
     "priorityclasses": "new pods may get the wrong priority, which bears on preemption",
     "runtimeclasses": "new pods may lack overhead, a node selector and tolerations",
 }
-_EFFECTS = {plural: effect for plurals, effect in _WEAKENED.items() for plural in plurals.split()}
+_EFFECTS = {
+    plural: effect for plurals, effect in _EFFECT_IF_MISSING.items() for plural in plurals.split()
+}
 
 
 class Coverage(Fields, frozen=True):
