@@ -26,7 +26,6 @@ from .helpers.validation import check_qualified_name
 
 NODE_AFFINITY_NOT_MATCHED = "node(s) didn't match Pod's node affinity/selector"
 ENFORCED_AFFINITY_NOT_MATCHED = "node(s) didn't match scheduler-enforced node affinity"
-OWN = NODE_AFFINITY_NOT_MATCHED
 
 Preferences = tuple[tuple[int, NodeSelector], ...]
 

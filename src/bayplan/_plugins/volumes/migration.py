@@ -1,5 +1,0 @@
-"""Moved: import from `bayplan._plugins`."""
-
-from bayplan import _plugins
-
-BY_PLUGIN = _plugins.CSI_MIGRATIONS
