@@ -41,4 +41,4 @@ def test_the_reasons_match_and_the_fixes_work(plane, tmp_path, capsys):
         for changed, fix in ((smaller, lower), (tolerant, tolerate)):
             name = plane.create(changed)["metadata"]["name"]
             assert scheduled(name)["status"] == "True"
-            assert plane.get("Pod", name)["spec"]["nodeName"] == fix["best"]
+            assert plane.get("Pod", name)["spec"]["nodeName"] == fix["node"]

@@ -6,7 +6,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["drain", "capacity", "compare"])
+@pytest.mark.parametrize("page", ["explain", "drain", "capacity", "compare"])
 def test_the_examples_print_what_the_page_shows(bayplan, monkeypatch, page):
     monkeypatch.chdir(ROOT)
     text = Path("docs", f"{page}.md").read_text()

@@ -85,3 +85,18 @@ def test_kubectl_finds_the_same_program():
         "project"
     ]["scripts"]
     assert scripts["kubectl-bayplan"] == scripts["bayplan"]
+
+
+@pytest.mark.parametrize("command", ["simulate", "drain a", "capacity web-1", "capacity --pool p"])
+def test_a_broken_plugin_does_not_pass_for_a_full_cluster(ask, tmp_path, command):
+    (plugin := tmp_path / "broken.py").write_text(
+        "import bayplan\n"
+        "class Broken(bayplan.Plugin):\n"
+        "    def filter(self, cycle, nodes):\n"
+        "        return 1 / 0\n"
+    )
+    objects = node("a"), node("b"), pool("p", 0), running("web-1", "a"), pod("new")
+    reply = ask(f"{command} --plugin {plugin}", *objects)
+    (warning,) = (each for each in reply.json["warnings"] if "ended in an error" in each)
+    assert "Broken" in warning
+    assert f"warning: {warning}" in reply.err

@@ -1,6 +1,12 @@
 """Each question on one real cluster, which nothing here changes: live, dumped and snapshotted."""
 
+import json
 import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +19,7 @@ from tests.questions import shop
 from tests.questions.builders import budget, copies_by_node, packing_configuration, pool, thing
 from tools.controlplane import ApiError, wait_for
 
+ROOT = Path(__file__).parents[2]
 EVERYTHING = "nodes,ns,pods,deploy,rs,sts,ds,pdb,pv,pvc"
 
 
@@ -228,3 +235,38 @@ def evictable(plane, namespace, name):
         assert "budget" in str(error).lower()
         return False
     return True
+
+
+# The manual's names, and what they are called in this cluster.
+OUR_NAMES = {
+    "west-a": "a",
+    "node-7": "c",
+    "--context prod": "--context shop",
+    "web-0": "db-0",
+    "pool=old": f"{ZONE}=c",
+}
+
+
+def manual_commands():
+    for page in ("simulate", "snapshot", "html"):
+        text = (ROOT / "docs" / f"{page}.md").read_text()
+        yield from re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
+    readme = (ROOT / "README.md").read_text()
+    yield "\n".join(re.findall(r"\| `(bayplan (?:explain|simulate|drain|capacity).*?)`", readme))
+
+
+@pytest.mark.parametrize("script", [*manual_commands()], ids=lambda script: script[:30])
+def test_the_manuals_commands_give_answers(script, dump, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "dump.yaml").symlink_to(dump)
+    (tmp_path / "release.yaml").write_text(json.dumps(shop.web(4)))
+    for theirs, ours in OUR_NAMES.items():
+        script = script.replace(theirs, ours)
+    prelude = f"""
+        helm() {{ cat release.yaml; }}
+        bayplan() {{ {shlex.quote(sys.executable)} -m bayplan "$@"; echo $? >> statuses; }}
+    """
+    run = subprocess.run(["bash", "-c", prelude + script], cwd=tmp_path, capture_output=True)
+    statuses = (tmp_path / "statuses").read_text().split()
+    assert len(statuses) == script.count("bayplan ")
+    assert set(statuses) <= {"0", "1"}, run.stderr.decode()

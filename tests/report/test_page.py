@@ -130,3 +130,13 @@ def test_tables_fold_and_charts_draw(visit):
     expect(page.locator("tbody tr:visible").last).to_have_text(f"{HOSTILE}1,099")
     expect(page.locator("svg")).to_have_attribute("aria-label", HOSTILE)
     assert page.locator("polyline").first.bounding_box()["width"] > 400
+
+
+def test_a_name_is_not_broken_at_its_hyphen(visit):
+    page = visit(render("t", [table(["node", "why"], [("general-11", "word " * 400)])]))
+    lines = """cell => {
+        const range = new Range();
+        range.selectNodeContents(cell);
+        return range.getClientRects().length;
+    }"""
+    assert page.locator("td").first.evaluate(lines) == 1

@@ -11,6 +11,7 @@ def simulate(*, options: Offline = DEFAULTS) -> int:
     warn(stalls := list(stalled_rollouts(scene)))
     scene.warnings += stalls
     result = scene.run()
+    warn(result.warnings, said=scene.warnings)
     if options.output == "json":
         from bayplan._report.as_json import print_json
 

@@ -7,7 +7,7 @@ from bayplan._manifests import WORKLOADS, Input, Workload
 from bayplan._objects import POD, Pod
 from bayplan._wording import some
 
-from .memory import Memory
+from .api import InMemoryApi
 
 _POD_KINDS = ("pod", "pods", "po")
 _WORKLOAD_KINDS = {
@@ -15,7 +15,7 @@ _WORKLOAD_KINDS = {
 }
 
 
-def subject_named(name: str, namespace: str, api: Memory, given: Input) -> Pod | Workload:
+def subject_named(name: str, namespace: str, api: InMemoryApi, given: Input) -> Pod | Workload:
     pods: dict[tuple[str, str], Pod] = api.objects[POD]
     *scope, short = name.split("/")
     if scope and scope[-1] in _POD_KINDS and (scope[-1], short) not in pods:
@@ -34,7 +34,7 @@ def subject_named(name: str, namespace: str, api: Memory, given: Input) -> Pod |
     return workloads[0]
 
 
-def pods_named(name: str, namespace: str, api: Memory, given: Input) -> list[Pod]:
+def pods_named(name: str, namespace: str, api: InMemoryApi, given: Input) -> list[Pod]:
     """A pod, or a workload's pods: those that are Pending if any are, else the first."""
     if isinstance(workload := subject_named(name, namespace, api, given), Pod):
         return [workload]

@@ -99,8 +99,13 @@ class Scene:
     def run(self, task: str = "Placing pods") -> Result:
         """Place pending pods in queue order until nothing moves."""
         self.settle(task)
-        result = self.journal.result(self.engine, self._seconds, self.warnings)
+        result = self.journal.result(self.engine, self._seconds, self.all_warnings())
         return msgspec.structs.replace(result, lost=tuple(self.lost))
+
+    def all_warnings(self) -> tuple[str, ...]:
+        """`warnings`, which are known once the input is loaded, and those that came up since."""
+        later = (*self.input.warnings, *self.engine.fault_warnings())
+        return tuple(dict.fromkeys((*self.warnings, *later)))
 
     def settle(self, task: str) -> None:
         """As `run`, for a caller that looks at the engine itself."""
@@ -116,7 +121,7 @@ class Scene:
         """Create or update objects. Nothing is scheduled yet."""
         for kind, each in made:
             self.engine.api.put(kind, each)
-        self.engine.moved()
+        self.engine.cluster_changed()
         self.wait(self.engine.catch_up())
 
     def explain(self, *pods: str) -> list[Explanation]:

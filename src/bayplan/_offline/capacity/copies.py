@@ -85,7 +85,7 @@ def count_copies(given: Scene, named: str) -> Copies:
     copies, quota = _within_quota(scene, pods, claims, placed)
     nodes = Counter(pod.node_name for pod, _ in placed)
     exhausted, ruled_out = _reasons(scene, refused, nodes)
-    warnings = [*given.warnings, *scene.input.warnings, *_shared_disks(scene, refused, len(nodes))]
+    warnings = [*scene.all_warnings(), *_shared_disks(scene, refused, len(nodes))]
     if pending:
         warnings.append(
             f"{counted(len(pending), 'pod')} cannot be placed even without copies: {some(pending)}"
@@ -101,7 +101,7 @@ def count_copies(given: Scene, named: str) -> Copies:
         ruled_out,
         placement(scene.engine, refused).message,
         tuple(starmap(NodeCopies, nodes.most_common())),
-        tuple(dict.fromkeys(warnings)),
+        tuple(warnings),
     )
 
 

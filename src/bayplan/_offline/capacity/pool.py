@@ -108,7 +108,7 @@ class _Sizer:
             dict(allocatable),
             dict(requested),
             tuple(placement(scene.engine, pod) for pod in pending),
-            tuple(dict.fromkeys([*self._scene.warnings, *scene.input.warnings])),
+            (*self._scene.all_warnings(), *scene.engine.fault_warnings()),
         )
         missing = self._missing(scene, added, others) if probe and others else 0
         scene.wait.close()

@@ -41,7 +41,7 @@ def check_drain(scene: Scene, selection: NodeSelection) -> Drain:
         tuple(shown.preemptions),
         tuple(blockers),
         (*slowing, *concerns.cautions(shown)),
-        tuple(dict.fromkeys([*scene.warnings, *scene.input.warnings, *_warnings(shown)])),
+        (*shown.scene.all_warnings(), *_warnings(shown)),
     )
 
 

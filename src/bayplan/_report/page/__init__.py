@@ -1,6 +1,8 @@
 """One self-contained HTML page, put together from sections.
 
-print_page("drain", [section("Moves", table(["pod", ">cpu"], rows))], warnings)
+A `str` is always text, and only `tag` and its helpers make markup:
+
+    print_page("drain", [section("Moves", table(["pod", ">cpu"], rows))], warnings)
 """
 
 from .chart import line_chart

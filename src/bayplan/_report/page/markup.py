@@ -41,7 +41,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Content]]) -> Markup:
 
     def line(cell: str, values: Sequence[Content]) -> Markup:
         pairs = zip(values, headings, strict=True)
-        return tag("tr", (tag(cell, v, class_=h.startswith(">") and "number") for v, h in pairs))
+        return tag("tr", (tag(cell, v, class_=_cell_class(h, v)) for v, h in pairs))
 
     def block(body: list[Markup]) -> Markup:
         head = tag("thead", line("th", [heading.removeprefix(">") for heading in headings]))
@@ -53,6 +53,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Content]]) -> Markup:
         return block(lines)
     more = tag("details", tag("summary", f"{len(rest):,} more"), block(rest))
     return tag("div", block(shown), more)
+
+
+def _cell_class(heading: str, value: Content) -> str | bool:
+    """A browser would break a name such as `general-11` at its hyphen."""
+    if heading.startswith(">"):
+        return "number"
+    is_name = isinstance(value, str) and "-" in value and " " not in value
+    return is_name and "name"
 
 
 def _source(content: Content) -> str:
