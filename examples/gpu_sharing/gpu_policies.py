@@ -4,6 +4,7 @@ FGD follows Weng et al., "Beware of Fragmentation: Scheduling GPU-Sharing Worklo
 Fragmentation Gradient Descent", USENIX ATC 2023.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import repeat
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 WHOLE = 1000
-_REMEMBERED = 500_000
+_CACHE_SIZE = 500_000
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,16 @@ def parts(milli: int) -> tuple[int, int]:
     return -(-milli // WHOLE), min(milli, WHOLE)
 
 
-class Policy:
+class Policy(ABC):
     """A policy is a cost. Of all the ways to place a task, it takes the cheapest."""
 
     def __init__(self, shapes: Sequence[Shape]) -> None:
         self.models = [None, *sorted({model for shape in shapes for model in shape.models})]
         self._known: dict[bytes, float] = {}
 
+    @abstractmethod
     def cost(self, before: Room, after: Room) -> np.ndarray:
         """Each line is one way to place a task on one node."""
-        raise NotImplementedError
 
     def code_of(self, model: str | None) -> int:
         return self.models.index(model) if model in self.models else 0
@@ -74,7 +75,7 @@ class Policy:
 
     def costs(self, room: Room, cpu: int, milli: int) -> np.ndarray:
         """The costs of `plan`, worked out only for nodes in a state not met with such a task."""
-        if len(self._known) > _REMEMBERED:
+        if len(self._known) > _CACHE_SIZE:
             self._known.clear()
         task = np.broadcast_to((cpu, milli), (len(room.cpu), 2))
         table = np.column_stack((task, *room)).astype(np.int32)
@@ -168,4 +169,4 @@ class Outlook(Policy):
         return waste + starved**2 / np.maximum(usable, 1) - self.EMPTY_BONUS * empty
 
 
-POLICIES = {"best-fit": BestFit, "fgd": Fgd, "outlook": Outlook}
+POLICIES: dict[str, type[Policy]] = {"best-fit": BestFit, "fgd": Fgd, "outlook": Outlook}

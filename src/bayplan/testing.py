@@ -6,11 +6,14 @@ The builders return plain manifests, which `Simulation`, kubectl and an API serv
 import logging
 from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
-from bayplan._objects import HOSTNAME, POD, ZONE, Labels, Quantity
+from bayplan._documents import Source
+from bayplan._objects import HOSTNAME, POD, ZONE, Labels, Pod, Quantity
 from bayplan._offline.explain import Explanation
-from bayplan._offline.simulation import Simulation
+from bayplan._offline.simulation import Plugins, Simulation, Sources
+from bayplan._wording import did_you_mean
 
 __all__ = ["GPU", "Sandbox", "node", "nodes", "pod", "pods", "profile"]
 
@@ -18,6 +21,17 @@ T = TypeVar("T")
 Manifest = dict[str, Any]
 
 GPU = "nvidia.com/gpu"
+
+_NODE_SPEC = "configSource externalID podCIDR podCIDRs providerID unschedulable"
+_POD_SPEC = """
+    activeDeadlineSeconds affinity automountServiceAccountToken containers dnsConfig dnsPolicy
+    enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers
+    hostname hostnameOverride imagePullSecrets initContainers nodeName nodeSelector os overhead
+    preemptionPolicy priority priorityClassName readinessGates resourceClaims restartPolicy
+    runtimeClassName schedulerName schedulingGates schedulingGroup securityContext serviceAccount
+    serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
+    terminationGracePeriodSeconds tolerations topologySpreadConstraints volumes workloadRef
+"""
 
 
 def node(
@@ -43,7 +57,10 @@ def node(
         "apiVersion": "v1",
         "kind": "Node",
         "metadata": _given(name=name, labels=labels, annotations=dict(annotations or {})),
-        "spec": _given(taints=[_taint(text) for text in taints]) | _camel(spec),
+        "spec": _given(
+            taints=[_taint(text) for text in ([taints] if isinstance(taints, str) else taints)]
+        )
+        | _spec_fields("node", spec, _NODE_SPEC),
         "status": {"capacity": room, "allocatable": dict(room)},
     }
 
@@ -81,7 +98,7 @@ def pod(
         "spec": {
             "containers": [{"name": "main", "image": "app", "resources": sizes}],
             **_given(nodeName=node),
-            **_camel(spec),
+            **_spec_fields("pod", spec, _POD_SPEC),
         },
     }
 
@@ -116,9 +133,18 @@ class Sandbox(Simulation):
     The scheduler logs what a plugin raises and goes on. Here the call in progress raises it too.
     """
 
-    def __init__(self, *objects: Any, **options: Any) -> None:
+    def __init__(
+        self,
+        *objects: Sources,
+        config: Source | None = None,
+        plugins: Plugins = (),
+        seed: int = 0,
+        namespace: str = "default",
+    ) -> None:
         with _raising_faults():
-            super().__init__(*objects, **options)
+            super().__init__(
+                *objects, config=config, plugins=plugins, seed=seed, namespace=namespace
+            )
 
     def where(self) -> dict[str, str | None]:
         """Each pod's node, by the pod's name, with its namespace unless that is the default."""
@@ -126,7 +152,7 @@ class Sandbox(Simulation):
         every = self._engine.api.objects[POD].values()
         return {each.key.removeprefix(home): each.node_name or None for each in every}
 
-    def explain(self, pod: str) -> Explanation:
+    def explain(self, pod: str | Pod) -> Explanation:
         with _raising_faults():
             return super().explain(pod)
 
@@ -161,7 +187,30 @@ def _given(**fields: Any) -> Manifest:
 
 
 def _sizes(sizes: Mapping[str, Quantity]) -> dict[str, str]:
-    return {name: str(size) for name, size in sizes.items() if size}
+    """A float is rounded, or 0.1 + 0.2 cores would count as 301 millicores."""
+    return {
+        name: str(round(size, 9) if isinstance(size, float) else size)
+        for name, size in sizes.items()
+        if size
+    }
+
+
+def _spec_fields(builder: str, given: Mapping[str, Any], known: str) -> Manifest:
+    """A misspelt keyword would otherwise become a field that nothing reads."""
+    names, fields = _by_folded_name(known), {}
+    for keyword, value in given.items():
+        if (name := names.get(keyword.replace("_", "").lower())) is None:
+            hint = did_you_mean(keyword, [*known.split(), "cpu", "memory", "gpu", "labels"])
+            raise TypeError(
+                f"{builder}() takes no {keyword!r}, and its spec has no such field{hint}"
+            )
+        fields[name] = value
+    return fields
+
+
+@cache
+def _by_folded_name(names: str) -> dict[str, str]:
+    return {name.lower(): name for name in names.split()}
 
 
 def _camel(fields: Mapping[str, Any]) -> Manifest:

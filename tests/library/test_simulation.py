@@ -6,6 +6,7 @@ import json
 import pytest
 
 from bayplan import InputError, Placement, Plugin, Simulation
+from bayplan._objects import KINDS
 from bayplan.testing import GPU, Sandbox, node, nodes, pod, pods
 
 
@@ -82,6 +83,29 @@ def test_added_objects_are_admitted_and_expanded_like_the_first():
     assert len(sim.pending) == 1
 
 
+@pytest.mark.parametrize(
+    ("kind", "stored"), [("Deployment", "ReplicaSet"), ("StatefulSet", "StatefulSet")]
+)
+def test_a_removed_workload_leaves_nothing_behind(kind, stored):
+    class Looks(Plugin):
+        def __init__(self):
+            self.store = self.handle.watch(next(k for k in KINDS if k.kind == stored))
+
+        def score(self, cycle, nodes):
+            return 0
+
+    sim = Sandbox(node("a"), workload(kind, "web", 1), workload(kind, "db", 1), plugins=[Looks])
+    sim.remove(kind, "web")
+    assert [each.metadata.name[:2] for each in sim.plugin(Looks).store] == ["db"]
+
+
+def test_what_a_simulation_gives_can_be_passed_back_to_it():
+    sim = Simulation(node("a"), pod("huge", cpu=9, namespace="shop"))
+    assert repr(sim) == "<Simulation: 1 node, 1 pod, 1 pending>"
+    assert sim.explain(sim.pending[0]).outcome == "Unschedulable"
+    assert sim.placement(sim.pending[0]).message == "has not been tried yet"
+
+
 def test_one_bad_object_keeps_the_others_out_and_leaves_no_trace():
     sim = Sandbox(node("a"))
     with pytest.raises(InputError, match=r"Pod default/bad: .*'lots' is not a quantity"):
@@ -131,6 +155,9 @@ def test_it_works_inside_a_running_event_loop():
         (lambda sim: sim.advance(-1), "zero or more seconds"),
         (lambda sim: sim.patch("Node", "a", {"spec": {"taints": 1}}), "Node a: .*spec.taints"),
         (lambda sim: sim.plugin(type("Absent", (Plugin,), {})), "Absent is not enabled"),
+        (lambda sim: sim.plugin("Mine"), "pass the plugin's class"),
+        (lambda sim: sim.plugin(type("NodeName", (Plugin,), {})), "is another class"),
+        (lambda sim: sim.explain(pod("new")), "add a manifest first"),
         (lambda sim: sim.close() or sim.run(), "is closed"),
         (lambda sim: Simulation(plugins="mine.py"), "must be a list"),
     ],
@@ -146,6 +173,8 @@ def test_a_sandbox_raises_what_the_scheduler_would_only_log():
             return node.labels["rack"]
 
     objects = node("a"), pod("web")
-    assert "KeyError" in Simulation(objects, plugins=[Broken]).step().message
+    sim = Simulation(objects, plugins=[Broken])
+    assert "KeyError" in sim.step().message
+    assert sim.result().warnings[0].startswith("1 scheduling attempt ended in an error")
     with pytest.raises(KeyError, match="rack"):
         Sandbox(objects, plugins=[Broken]).step()

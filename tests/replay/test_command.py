@@ -104,6 +104,7 @@ def test_as_spreadsheets_save_it(run, saved):
         (TASKS.replace("512Mi", "512"), "line 3: memory: '512' is 512 bytes"),
         (TASKS.replace("90.5", ""), "line 3: arrival: is empty"),
         (TASKS.replace("90.5", "0:01:30"), "line 3: arrival: '0:01:30' is not a time"),
+        (TASKS.replace("90.5", "1700000000"), "from the start of the replay, not from 1970"),
         (TASKS.replace("90.5", '"1,200"'), "could be thousands or a fraction"),
         (TASKS.replace("90.5", "1.200").replace(",", ";"), "could be thousands or a fraction"),
         (TASKS.replace("1Gi 100s", "1Gi,100s"), "line 4: there are more cells than columns"),
@@ -113,7 +114,7 @@ def test_as_spreadsheets_save_it(run, saved):
         (TASKS + "Total,1,1,1,1Gi\n", "line 5: this looks like a row of totals"),
         (TASKS + 'd,"1', "unexpected end of data"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_bad_table_is_refused_with_its_cause(run, tasks, message):
     status, out, err = with_tasks(run, tasks)
@@ -123,6 +124,10 @@ def test_a_bad_table_is_refused_with_its_cause(run, tasks, message):
 
 def test_a_column_that_is_not_read_is_named(run):
     assert "ignoring priorty" in with_tasks(run, TASKS.replace("priority", "priorty"))[2]
+
+
+def test_a_warning_about_a_task_names_its_file(run):
+    assert "warning: tasks.csv" in with_tasks(run, TASKS.replace("\nb,", "\nJob_B,"))[2]
 
 
 def test_openb_counts_a_shared_gpu_as_whole_and_says_so(run):

@@ -59,8 +59,8 @@ def test_waits_and_utilization():
     assert summary.utilization == {"cpu": 0.5, "memory": 0.125, "ephemeral-storage": 0}
     assert (summary.finished, summary.peak_nodes_used, summary.mean_nodes_used) == (4, 1, 0.5)
     first, last = outcome.timeline[0], outcome.timeline[-1]
-    assert (first.bound, first.pending, first.memory_used) == (1, 3, 2 * GI)
-    assert (last.bound, last.requested["cpu"], last.allocatable["cpu"]) == (0, 0, 4000)
+    assert (first.pods_bound, first.pods_pending, first.memory_used) == (1, 3, 2 * GI)
+    assert (last.pods_bound, last.requested["cpu"], last.allocatable["cpu"]) == (0, 0, 4000)
 
 
 def test_the_timeline_holds_means_so_that_no_spike_is_missed():
@@ -71,7 +71,7 @@ def test_the_timeline_holds_means_so_that_no_spike_is_missed():
 def test_an_input_without_times_is_one_instant():
     outcome = replay(pool(), pod("fits", cpu=1, memory="1Gi"), pod("huge", cpu=9))
     (sample,) = outcome.timeline
-    assert (sample.requested["cpu"], sample.memory_used, sample.pending) == (1000, GI, 1)
+    assert (sample.requested["cpu"], sample.memory_used, sample.pods_pending) == (1000, GI, 1)
     assert "Insufficient cpu" in outcome.pending[0].message
     assert not outcome.fits
 
@@ -152,7 +152,9 @@ def test_a_failed_node_is_noticed_and_loses_its_pods_after_their_toleration():
         (2000 + 9 * DAY, "finished", "patient"),  # it began again
     ]
     assert story(outcome, "bound")[3][3] == "general-0"
-    assert outcome.timeline[0].nodes == pytest.approx(2 - 1500 / outcome.timeline[1].time, abs=1e-3)
+    assert outcome.timeline[0].nodes_up == pytest.approx(
+        2 - 1500 / outcome.timeline[1].time, abs=1e-3
+    )
 
 
 def test_a_loop_of_rejections_takes_time():

@@ -25,5 +25,6 @@ def parse_seconds(text: str) -> float:
     except ValueError:
         raise ValueError(f"{text!r:.60} is not a time such as 90 (seconds), 1m30s or 2d") from None
     if not 0 <= total <= LONGEST:
-        raise ValueError(f"{text!r:.60} is not between 0 and {LONGEST // DAY} days")
+        hint = "; times count from the start of the replay, not from 1970" if total > 1e9 else ""
+        raise ValueError(f"{text!r:.60} is not between 0 and {LONGEST // DAY} days{hint}")
     return float(total)

@@ -6,9 +6,9 @@ from itertools import count
 from typing import Any, Literal, Protocol
 
 from bayplan._errors import ApiError
-from bayplan._objects import POD, Kind, Pod
+from bayplan._objects import POD, Doc, Kind, Pod
 
-from .documents import Document, document_of, merged
+from .documents import document_of, merge_patch
 
 Key = tuple[str, str]
 """Namespace and name."""
@@ -64,10 +64,10 @@ class InMemoryApi:
         self._sink.put(kind, new)
         self._store(kind, old, new)
 
-    def write(self, kind: Kind[Any], document: Document) -> Document:
+    def write(self, kind: Kind[Any], document: Doc) -> Doc:
         """As `put`, under a resourceVersion above any that etcd can have given."""
         version = {"resourceVersion": str(2**63 + next(self._serials))}
-        written: Document = merged(document, {"metadata": version})
+        written: Doc = merge_patch(document, {"metadata": version})
         try:
             self.put(kind, kind.convert(written, kind in self._sink.whole))
         except ValueError as error:
@@ -89,10 +89,10 @@ class InMemoryApi:
 
     # For plugins: `framework.Api`
 
-    async def get(self, kind: Kind[Any], name: str, namespace: str = "") -> Document:
+    async def get(self, kind: Kind[Any], name: str, namespace: str = "") -> Doc:
         return document_of(kind, self._existing(kind, name, namespace))
 
-    async def create(self, kind: Kind[Any], body: Mapping[str, Any]) -> Document:
+    async def create(self, kind: Kind[Any], body: Mapping[str, Any]) -> Doc:
         meta = body.get("metadata") or {}
         serial = next(self._serials)
         name = meta.get("name") or f"{meta.get('generateName', '')}{serial:05}"
@@ -100,7 +100,7 @@ class InMemoryApi:
         if self.find(kind, name, namespace) is not None:
             raise ApiError(409, f'{kind.plural} "{name}" already exists')
         identity = {"name": name, "namespace": namespace or None, "uid": f"created-{serial}"}
-        return self.write(kind, merged(body, {"metadata": identity}))
+        return self.write(kind, merge_patch(body, {"metadata": identity}))
 
     async def patch(
         self,
@@ -110,12 +110,12 @@ class InMemoryApi:
         patch: Mapping[str, Any],
         *,
         subresource: Literal["", "status"] = "",
-    ) -> Document:
+    ) -> Doc:
         old, expected = self._existing(kind, name, namespace), patch.get("metadata") or {}
         _require(kind, old, expected.get("uid"), expected.get("resourceVersion"))
         if subresource:
             patch = {subresource: patch.get(subresource, {})}
-        return self.write(kind, merged(document_of(kind, old), patch))
+        return self.write(kind, merge_patch(document_of(kind, old), patch))
 
     async def delete(
         self, kind: Kind[Any], name: str, namespace: str = "", *, uid: str = ""

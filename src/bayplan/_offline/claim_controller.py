@@ -9,7 +9,7 @@ from bayplan._objects.devices import ResourceClaim
 from bayplan._plugins import resource_claim_names
 
 from .api import InMemoryApi
-from .documents import document_of, merged
+from .documents import document_of, merge_patch
 
 
 def start_claim_controller(api: InMemoryApi) -> None:
@@ -31,4 +31,6 @@ def _release(api: InMemoryApi, claim: ResourceClaim, pod: Pod) -> None:
         api.remove(RESOURCE_CLAIM, claim)
     elif claim.is_reserved_for(pod.uid):
         status = {"reservedFor": [msgspec.to_builtins(c) for c in others]} if others else None
-        api.write(RESOURCE_CLAIM, merged(document_of(RESOURCE_CLAIM, claim), {"status": status}))
+        api.write(
+            RESOURCE_CLAIM, merge_patch(document_of(RESOURCE_CLAIM, claim), {"status": status})
+        )

@@ -23,7 +23,7 @@ class Packing(Record, frozen=True):
     scheduled: int
     unschedulable: int
     preempted: int
-    nodes: int
+    node_count: int
     nodes_used: int
     """Those with a pod that is not a daemon."""
     utilization: Mapping[str, float]

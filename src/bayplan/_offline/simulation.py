@@ -1,4 +1,4 @@
-"""The library's face: a cluster in memory that a program builds, changes and schedules."""
+"""The public `Simulation`: a cluster in memory that a program builds, changes and schedules."""
 
 import os
 from collections.abc import Coroutine, Iterable, Iterator, Mapping
@@ -8,9 +8,12 @@ from typing import Any, Self, TypeVar
 
 from bayplan._cluster import Nodes
 from bayplan._config import load_configuration
+from bayplan._documents import Source
 from bayplan._errors import ApiError, InputError
 from bayplan._framework import Plugin
-from bayplan._objects import NODE, POD, Kind, Pod
+from bayplan._manifests import Workload
+from bayplan._objects import NODE, POD, REPLICA_SET, Kind, Pod
+from bayplan._wording import counted
 
 from .explain import Explanation
 from .journal import pending_pods, placement
@@ -19,8 +22,8 @@ from .scene import Scene
 
 T = TypeVar("T")
 P = TypeVar("P", bound=Plugin)
-Source = str | os.PathLike[str] | Mapping[str, Any]
 Sources = Source | Iterable["Sources"]
+Plugins = Iterable[str | os.PathLike[str] | type[Plugin]]
 
 
 class Simulation:
@@ -35,7 +38,7 @@ class Simulation:
         self,
         *objects: Sources,
         config: Source | None = None,
-        plugins: Iterable[str | os.PathLike[str] | type[Plugin]] = (),
+        plugins: Plugins = (),
         seed: int = 0,
         namespace: str = "default",
     ) -> None:
@@ -63,17 +66,20 @@ class Simulation:
             raise InputError(f"the clock can advance by zero or more seconds, not {seconds!r}")
         self._timed(self._engine.run_until(self._engine.time + seconds))
 
-    def explain(self, pod: str) -> Explanation:
+    def explain(self, pod: str | Pod) -> Explanation:
         """What the scheduler would do with a pod now, and why. Nothing changes."""
-        return self._scene.explain(pod)[0]
+        return self._scene.explain(_name_of(pod))[0]
 
     # Changing the cluster. None of these schedules anything.
 
     def add(self, *objects: Sources) -> None:
-        """Create objects, or replace those of the same names. If one is bad, none is added."""
+        """Create objects. If one is bad, none is added.
+
+        An object replaces the one of the same name, unless it is a workload or a NodePool.
+        """
         for kind, made in self._scene.input.add(_flat(objects), self._engine.api.objects):
             self._engine.api.put(kind, made)
-        self._settle()
+        self._apply_changes()
 
     def patch(self, kind: str, name: str, patch: Mapping[str, Any]) -> None:
         """Change an object in place with a JSON merge patch."""
@@ -83,27 +89,26 @@ class Simulation:
             self._wait(self._engine.api.patch(known, meta.name, meta.namespace, patch))
         except ApiError as error:
             raise InputError(f"{known.kind} {name}: {error}") from None
-        self._settle()
+        self._apply_changes()
 
     def remove(self, kind: str, name: str) -> None:
         """Delete an object. A node or workload takes its pods along, and none is replaced."""
         loaded, api = self._scene.input, self._engine.api
-        pods: Iterable[Pod] = api.objects[POD].values()
-        if kind.lower() in {w.kind.kind.lower() for w in loaded.workloads.values()}:
+        if kind.lower() in {each.kind.kind.lower() for each in loaded.workloads.values()}:
             namespace, _, short = name.rpartition("/")
             workload = loaded.workload(f"{namespace or self._scene.namespace}/{kind}/{short}")
-            gone = [(POD, pod) for pod in pods if loaded.workload_of(pod) is workload]
+            gone = list(self._objects_of(workload))
             del loaded.workloads[str(workload)]
         else:
             known, found = self._find(kind, name)
             gone = [(known, found)]
             if known is NODE:
-                gone += [(POD, pod) for pod in pods if pod.node_name == name]
+                gone += [(POD, pod) for pod in api.objects[POD].values() if pod.node_name == name]
         for each in gone:
             api.remove(*each)
-        self._settle()
+        self._apply_changes()
 
-    # Looking on
+    # Reading
 
     @property
     def now(self) -> float:
@@ -121,27 +126,42 @@ class Simulation:
         return pending_pods(self._engine)
 
     def pod(self, name: str) -> Pod:
+        """A pod as plugins see it."""
         return self._scene.pod(name)
 
-    def placement(self, pod: str) -> Placement:
+    def placement(self, pod: str | Pod) -> Placement:
         """Where a pod is, or why it is nowhere."""
-        return placement(self._engine, self.pod(pod))
+        return placement(self._engine, self.pod(_name_of(pod)))
 
     def result(self) -> Result:
         """All that has been decided so far."""
-        warnings = dict.fromkeys([*self._scene.warnings, *self._scene.input.warnings])
-        return self._scene.journal.result(self._engine, self._seconds, warnings)
+        scene, engine = self._scene, self._engine
+        warnings = [*scene.warnings, *scene.input.warnings, *engine.fault_warnings()]
+        return scene.journal.result(engine, self._seconds, dict.fromkeys(warnings))
 
-    def plugin(self, kind: type[P], profile: str | None = None) -> P:
+    def plugin(self, cls: type[P], /, profile: str | None = None) -> P:
         """The running instance of a plugin class: that of the first profile, or a named one."""
-        for each in self._engine.scheduler.profiles.values():
-            if profile in (None, each.name) and isinstance(it := each.plugins.get(kind.name), kind):
-                return it
-        raise InputError(f"{kind.name} is not enabled in {profile or 'any profile'}")
+        if not isinstance(cls, type):
+            raise InputError(f"pass the plugin's class, not {cls!r}")
+        profiles = self._engine.scheduler.profiles.values()
+        running = (each.plugins.get(cls.name) for each in profiles if profile in (None, each.name))
+        if (found := next((each for each in running if each is not None), None)) is None:
+            raise InputError(f"{cls.name} is not enabled in {profile or 'any profile'}")
+        if not isinstance(found, cls):
+            raise InputError(
+                f"the {cls.name} that runs is another class, loaded from a file or defined "
+                f"earlier: start the simulation with plugins=[{cls.__name__}]"
+            )
+        return found
 
     def close(self) -> None:
         """End plugins' tasks now, rather than when the simulation is garbage collected."""
         self._scene.wait.close()
+
+    def __repr__(self) -> str:
+        nodes = counted(len(self.nodes), "node")
+        pods = counted(len(self._engine.api.objects[POD]), "pod")
+        return f"<{type(self).__name__}: {nodes}, {pods}, {len(self.pending):,} pending>"
 
     def __enter__(self) -> Self:
         return self
@@ -164,7 +184,24 @@ class Simulation:
                 return known, found
         raise InputError(f"there is no {kind} {name}")
 
-    def _settle(self) -> None:
+    def _objects_of(self, workload: Workload) -> Iterator[tuple[Kind[Any], Any]]:
+        """Its pods, its ReplicaSets, and itself if the scheduler reads its kind."""
+        objects, wanted = self._engine.api.objects, (workload.kind.kind, workload.name)
+        for pod in objects[POD].values():
+            if self._scene.input.workload_of(pod) is workload:
+                yield POD, pod
+        for each in objects[REPLICA_SET].values():
+            owner = each.metadata.controller
+            if (
+                owner
+                and (owner.kind, owner.name) == wanted
+                and each.metadata.namespace == workload.namespace
+            ):
+                yield REPLICA_SET, each
+        if itself := self._engine.api.find(workload.kind, workload.name, workload.namespace):
+            yield workload.kind, itself
+
+    def _apply_changes(self) -> None:
         self._engine.cluster_changed()
         self._wait(self._engine.catch_up())
 
@@ -190,6 +227,12 @@ def _flat(objects: Iterable[Sources]) -> Iterator[Any]:
             yield from _flat(each)
         else:
             raise InputError(f"{each!r:.60} is not a file, a folder, a dict or a list of those")
+
+
+def _name_of(pod: str | Pod) -> str:
+    if not isinstance(pod, str | Pod):
+        raise InputError(f"{pod!r:.60} is not a pod's name: add a manifest first, and then name it")
+    return pod if isinstance(pod, str) else pod.key
 
 
 def _plain(source: Any) -> Any:

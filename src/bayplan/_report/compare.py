@@ -27,7 +27,9 @@ def packing_figures(result: Packing) -> Iterator[Figure]:
     yield Figure("pods placed", f"{result.scheduled:,}", result.scheduled)
     yield Figure("pods left Pending", f"{result.unschedulable:,}", -result.unschedulable)
     yield Figure("pods preempted", f"{result.preempted:,}", -result.preempted)
-    yield Figure("nodes used", f"{result.nodes_used:,} of {result.nodes:,}", -result.nodes_used)
+    yield Figure(
+        "nodes used", f"{result.nodes_used:,} of {result.node_count:,}", -result.nodes_used
+    )
     for name, share in result.utilization.items():
         yield Figure(f"{name} requested of used nodes", f"{share:.1%}", round(share, 3))
     for name, size in result.stranded.items():

@@ -129,7 +129,8 @@ def _timeline(out: Console, result: ReplayResult) -> None:
     size = ceil(len(timeline) / _PERIODS)
     for samples in (timeline[start : start + size] for start in range(0, len(timeline), size)):
         counts = zip(
-            *((each.nodes_used, each.bound, each.pending) for each in samples), strict=True
+            *((each.nodes_used, each.pods_bound, each.pods_pending) for each in samples),
+            strict=True,
         )
         shares = [*(share(samples, n) for n in resources), share(samples, "memory", used=True)]
         rows.add(

@@ -42,10 +42,10 @@ class Sample(Record, frozen=True):
     """Means over one slice of the replay, which begins at `time`."""
 
     time: float
-    nodes: float
+    nodes_up: float
     nodes_used: float
-    bound: float
-    pending: float
+    pods_bound: float
+    pods_pending: float
     allocatable: Mapping[str, int]
     requested: Mapping[str, int]
     memory_used: int

@@ -6,6 +6,7 @@ from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bayplan._documents import NamedDocument
 from bayplan._errors import InputError
 from bayplan._kubelet.annotations import ARRIVAL, DURATION, MEMORY_USAGE
 from bayplan._kubelet.curve import parse_curve
@@ -62,7 +63,7 @@ class Traces:
         items = [self._unique(layout.convert(self, row), row) for row in table.rows()]
         if not items:
             raise InputError(f"{path}: there are no rows below the header")
-        return {"apiVersion": "v1", "kind": "List", "items": items}
+        return NamedDocument(path, {"apiVersion": "v1", "kind": "List", "items": items})
 
     def _unique(self, item: Doc, row: Row) -> Doc:
         key = item["kind"], item["metadata"]["name"]

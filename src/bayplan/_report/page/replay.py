@@ -49,7 +49,7 @@ def comparison_charts(results: Mapping[str, ReplayResult]) -> Markup:
     return section(
         "Over time",
         chart("Nodes in use", lambda each: _steps(each, lambda sample: sample.nodes_used)),
-        chart("Pending pods", lambda each: _steps(each, lambda sample: sample.pending)),
+        chart("Pending pods", lambda each: _steps(each, lambda sample: sample.pods_pending)),
         chart("Evictions so far", lambda each: _so_far(each, "evicted")),
         chart("Preemptions so far", lambda each: _so_far(each, "preempted")),
     )
@@ -67,8 +67,11 @@ def _charts(result: ReplayResult) -> list[Markup]:
     happened = {each.event for each in result.events}
     charts: dict[str, Mapping[str, Points]] = {
         "Percent of allocatable": shares,
-        "Nodes": {"working": steps(lambda s: s.nodes), "in use": steps(lambda s: s.nodes_used)},
-        "Pods": {"bound": steps(lambda s: s.bound), "pending": steps(lambda s: s.pending)},
+        "Nodes": {"up": steps(lambda s: s.nodes_up), "in use": steps(lambda s: s.nodes_used)},
+        "Pods": {
+            "bound": steps(lambda s: s.pods_bound),
+            "pending": steps(lambda s: s.pods_pending),
+        },
         "Pods stopped so far": {
             how: _so_far(result, how) for how in _DISRUPTIONS if how in happened
         },
