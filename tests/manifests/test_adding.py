@@ -8,9 +8,12 @@ from bayplan._objects import NAMESPACE, NODE, POD, REPLICA_SET, VOLUME, VOLUME_C
 from tests.manifests.builders import (
     autoscaler,
     claim_spec,
+    dumped,
     names,
     obj,
+    pod,
     pool,
+    running_web,
     spec,
     stateful,
     workload,
@@ -59,3 +62,12 @@ def test_added_workloads_are_autoscaled_and_checked():
     assert len(added(loaded, POD, workload(tolerations=[]))) == 4
     [warning] = loaded.warnings
     assert "spec.tolerations is ignored" in warning
+
+
+def test_an_added_dump_is_not_doubled():
+    assert names(added(load([]), POD, *running_web(2))) == ["web-abc-0", "web-abc-1"]
+
+
+def test_added_pods_keep_their_order_and_a_finished_one_can_replace_a_running_one():
+    given = pod("a"), dumped(pod("b"), phase="Succeeded"), pod("c")
+    assert names(added(load([]), POD, *given)) == ["a", "b", "c"]

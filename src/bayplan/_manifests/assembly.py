@@ -11,9 +11,8 @@ from bayplan._manifests.checks.review import check_cluster, check_manifests
 from bayplan._manifests.controllers.disruption import budgets_among
 from bayplan._manifests.controllers.pod_diff import could_have_made
 from bayplan._manifests.controllers.reconcile import Controllers
-from bayplan._manifests.controllers.workload import Workload
 from bayplan._manifests.nodepools.node_factory import NodeFactory
-from bayplan._manifests.reading.catalog import DAEMON_SET, WORKLOADS
+from bayplan._manifests.reading.catalog import DAEMON_SET
 from bayplan._manifests.reading.decoding import as_stored, decode, missing_namespaces
 from bayplan._manifests.reading.inventory import Inventory
 from bayplan._manifests.reading.manifest import Key, Made, Objects, error_context, pods_in
@@ -39,7 +38,7 @@ class Assembly:
         self.inventory, self._kinds = inventory, kinds
         self.controllers = Controllers(inventory)
         self.nodes = NodeFactory(inventory)
-        self._pods, self._ownership = self.controllers.factory, self.controllers.ownership
+        self._factory, self._ownership = self.controllers.factory, self.controllers.ownership
 
     def build(self, scale: Mapping[str, int]) -> dict[Kind[Any], list[Any]]:
         """All objects of the inventory, and all that follow from them."""
@@ -79,14 +78,14 @@ class Assembly:
         """The objects that `batch` adds to a cluster that now holds `present`."""
         kinds = [kind for kind, found in batch.manifests.items() if found and kind is not POD]
         if not kinds:  # A loop that adds one pod at a time should pay for nothing else.
-            made = [each for _, some in self._given_pods(batch) for each in some]
+            made = _in_order(self._given_pods(batch))
         else:
             try:
-                with self._pods.volume_claims.undone_on_error(), self.inventory.including(batch):
-                    self._pods.refresh(kinds)
+                with self._factory.volume_claims.undone_on_error(), self.inventory.including(batch):
+                    self._factory.refresh(kinds)
                     made = self._added_objects(batch, present)
             except InputError:
-                self._pods.refresh(kinds)
+                self._factory.refresh(kinds)
                 raise
         check_manifests(batch)
         used = {pod.namespace for pod in pods_in(made)}
@@ -94,29 +93,28 @@ class Assembly:
         return missing_namespaces(used, present[NAMESPACE]) + made
 
     def _added_objects(self, batch: Inventory, present: Objects) -> Made:
-        controllers, known = self.controllers, self._ownership.workloads
+        controllers = self.controllers
         pools = self.nodes.read(batch)
         made = list(self._plain_objects(batch))
         for pool in pools.values():
             made += self.nodes.create(pool, pool.spec.count)
         added = {("", node.name): node for kind, node in made if kind is NODE}
         if new_nodes := [node for key, node in added.items() if key not in present[NODE]]:
-            for workload in known.values():
+            for workload in self._ownership.workloads.values():
                 if workload.kind is DAEMON_SET:
                     made += controllers.daemons(workload, new_nodes)
-        made += (each for _, some in self._given_pods(batch) for each in some)
-        given = (Workload(m) for kind in batch.manifests if kind in WORKLOADS for m in batch[kind])
-        workloads = {str(workload): workload for workload in given}
-        self._ownership.autoscale(workloads)
-        nodes = list({**present[NODE], **added}.values()) if workloads else []
-        controllers.check_totals(workloads.values(), len(nodes))
-        for name, workload in workloads.items():
-            if name in known:
-                raise InputError(f"{workload.manifest}: is there already; remove it first")
-            made += controllers.reconcile(workload, nodes)
-        made += self._budgets(batch, chain(present[POD].values(), pods_in(made)))
+        made += _in_order(self._given_pods(batch))
+        running = [pod for pod in pods_in(made) if not pod.finished]
+        with self._ownership.including(batch, running) as workloads:
+            behind = [workload for workload in workloads if not controllers.is_reconciled(workload)]
+            nodes = list({**present[NODE], **added}.values()) if behind else []
+            controllers.check_totals(behind, len(nodes))
+            for workload in behind:
+                made += controllers.reconcile(workload, nodes)
+            if behind:
+                made = [(k, o) for k, o in made if k is not POD or o.uid not in controllers.removed]
+            made += self._budgets(batch, chain(present[POD].values(), pods_in(made)))
         self.nodes.pools.update(pools)
-        known.update(workloads)
         return made
 
     def _plain_objects(self, batch: Inventory) -> Iterator[tuple[Kind[Any], Any]]:
@@ -130,27 +128,27 @@ class Assembly:
                     yield kind, decode(manifest, kind, batch)
         for manifest in new_claims:
             with error_context(manifest):
-                yield from self._pods.volume_claims.admit(as_stored(manifest), manifest)
+                yield from self._factory.volume_claims.admit(as_stored(manifest), manifest)
 
     def _given_pods(self, batch: Inventory) -> Iterator[_Positioned]:
         """Pod manifests, and then the dumped pods that they do not replace."""
         replaced = set()
         for manifest in batch[POD]:
-            admitted = self._pods.from_manifest(manifest)
+            admitted = self._factory.from_manifest(manifest)
             if running := batch.pods.get(manifest.key):
                 if could_have_made(admitted, running):
                     continue
                 replaced.add(running)
-            yield manifest.position, self._pods.create(admitted, manifest.name, manifest)
+            yield manifest.position, self._factory.create(admitted, manifest.name, manifest)
         uids = set()
         for position, pod in zip(batch.positions, batch.pods.values(), strict=True):
-            if pod.finished or pod in replaced:
+            if pod in replaced:
                 continue
             if pod.uid in uids:  # A dumped pod was copied and given another name.
                 metadata = msgspec.structs.replace(pod.metadata, uid=f"{pod.uid}/{pod.key}")
                 pod = msgspec.structs.replace(pod, uid=metadata.uid, metadata=metadata)
             uids.add(pod.uid)
-            yield position, self._pods.from_dump(pod)
+            yield position, self._factory.from_dump(pod)
 
     def _workload_pods(self, nodes: list[NodeObject]) -> Iterator[_Positioned]:
         controllers, workloads = self.controllers, self._ownership.workloads.values()
@@ -170,3 +168,7 @@ class Assembly:
 
     def _budgets(self, batch: Inventory, pods: Iterable[Pod]) -> Made:
         return [(DISRUPTION_BUDGET, each) for each in budgets_among(batch, pods, self._ownership)]
+
+
+def _in_order(batches: Iterable[_Positioned]) -> Made:
+    return [each for _, made in sorted(batches, key=lambda batch: batch[0]) for each in made]

@@ -1,8 +1,10 @@
 """Which workload each pod belongs to."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
+from bayplan._errors import InputError
 from bayplan._manifests.controllers.templates import TEMPLATE_HASH
 from bayplan._manifests.controllers.workload import Autoscaling, Workload
 from bayplan._manifests.reading.catalog import AUTOSCALER, DAEMON_SET, WORKLOADS
@@ -16,12 +18,31 @@ _SHORT = {(kind.api_version, kind.kind): short for kind, short in WORKLOADS.item
 
 class Ownership:
     def __init__(self, inventory: Inventory) -> None:
-        workloads = (Workload(manifest) for kind in WORKLOADS for manifest in inventory[kind])
-        self.workloads = {str(workload): workload for workload in workloads}
         self._inventory = inventory
-        self.autoscale(self.workloads)
+        self.workloads = _workloads_in(inventory)
+        self._autoscale(self.workloads)
 
-    def autoscale(self, workloads: dict[str, Workload]) -> None:
+    @contextmanager
+    def including(self, batch: Inventory, pods: list[Pod]) -> Iterator[Collection[Workload]]:
+        """Take in the workloads of `batch` with their `pods`, and drop them if the block fails."""
+        added = dict(
+            sorted(_workloads_in(batch).items(), key=lambda item: item[1].manifest.position)
+        )
+        for name, workload in added.items():
+            if name in self.workloads:
+                raise InputError(f"{workload.manifest}: is there already; remove it first")
+        self._autoscale(added)
+        self.workloads.update(added)
+        try:
+            if added:
+                self.assign(pods)
+            yield added.values()
+        except InputError:
+            for name in added:
+                del self.workloads[name]
+            raise
+
+    def _autoscale(self, workloads: dict[str, Workload]) -> None:
         """Give these workloads their HorizontalPodAutoscalers."""
         for manifest in self._inventory[AUTOSCALER]:
             with error_context(manifest, "spec."):
@@ -94,3 +115,8 @@ class Ownership:
             )
             if named and selector.matches(pod.labels):
                 workload.pods.append(pod)
+
+
+def _workloads_in(inventory: Inventory) -> dict[str, Workload]:
+    workloads = (Workload(manifest) for kind in WORKLOADS for manifest in inventory[kind])
+    return {str(workload): workload for workload in workloads}

@@ -42,7 +42,7 @@ class PodFactory:
 
     def from_dump(self, pod: Pod) -> Made:
         """A dumped pod, after any claims that its controller has yet to make."""
-        if pod.spec.resource_claims and not pod.node_name:
+        if pod.spec.resource_claims and not (pod.node_name or pod.finished):
             return self.resource_claims.provide(pod, f"Pod {pod.key}")
         return [(POD, pod)]
 
