@@ -3,10 +3,7 @@
 import ssl
 from collections.abc import Iterable
 from functools import cache
-from ipaddress import ip_address
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
@@ -15,9 +12,12 @@ from bayplan._config.schema import ExtenderTls
 from bayplan._errors import InputError
 from bayplan._framework import SchedulingError
 from bayplan._pem import load_key_pair
+from bayplan._proxy import proxy_for
 
 # A reply repeats at most the nodes that were sent, so one this much longer is a runaway.
 _REPLY_ALLOWANCE = 64 << 20
+
+_proxy_for = cache(proxy_for)
 
 
 class ExtenderCaller:
@@ -68,7 +68,7 @@ class ExtenderCaller:
         async with self._session.post(
             url,
             data=aiohttp.BytesPayload(body, content_type="application/json"),
-            proxy=_proxy_for(spec.url_prefix),
+            proxy=_proxy_for(spec.url_prefix) or None,
             ssl=self._tls[spec],
             server_hostname=server_name if server_name and url.startswith("https:") else None,
             timeout=aiohttp.ClientTimeout(spec.http_timeout if spec.http_timeout > 0 else None),
@@ -83,18 +83,6 @@ class ExtenderCaller:
                 if len(reply) > 4 * len(body) + _REPLY_ALLOWANCE:
                     raise ValueError(f"its reply has not ended after {len(reply) >> 20} MiB")
             return bytes(reply)
-
-
-@cache
-def _proxy_for(url: str) -> str | None:
-    """From HTTP_PROXY, HTTPS_PROXY and NO_PROXY. As in Go, a sidecar is always called directly."""
-    address = urlsplit(url)
-    host = address.hostname or ""
-    try:
-        local = ip_address(host).is_loopback
-    except ValueError:
-        local = host == "localhost"
-    return None if local or proxy_bypass(address.netloc) else getproxies().get(address.scheme)
 
 
 def _tls_context(spec: ExtenderSpec) -> ssl.SSLContext:

@@ -108,8 +108,15 @@ def test_no_secret_is_in_a_syntax_error_a_repr_or_a_request_in_the_clear(tmp_pat
     assert Credentials(plain).current.headers == ()
 
 
+def test_a_user_without_a_home_gets_the_service_account(monkeypatch):
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.setattr("os.getuid", lambda: 2**31 - 2)  # not in /etc/passwd
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    assert find_target().url == "https://127.0.0.1:443"
+
+
 def test_nothing_to_connect_to_is_a_clear_error(tmp_path):
-    with pytest.raises(InputError, match="no kubeconfig, and this is not a pod"):
+    with pytest.raises(InputError, match=r"no kubeconfig at \S+, and this is not a pod"):
         find_target()
     with pytest.raises(InputError, match="no context named 'prod'"):
         find_target(write(tmp_path / "config", "x"), context="prod")

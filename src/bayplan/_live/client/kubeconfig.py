@@ -3,7 +3,6 @@
 Nothing here puts a value from a user's entry in an error or a repr: it may be a secret.
 """
 
-import ipaddress
 import os
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +12,8 @@ import msgspec
 
 from bayplan._documents import parse_documents
 from bayplan._errors import InputError
+from bayplan._objects import without_nulls
+from bayplan._proxy import proxy_for
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
@@ -92,10 +93,7 @@ class Target(_Redacted):
 
     @property
     def proxy(self) -> str | None:
-        url = urlsplit(self.url)
-        proxy = self.cluster.proxy_url
-        if not proxy and not _bypasses_proxy(url.hostname or ""):
-            proxy = _environment(f"{url.scheme}_proxy")
+        proxy = self.cluster.proxy_url or proxy_for(self.url)
         if proxy.startswith("socks"):
             raise InputError("the API server is behind a SOCKS proxy; only HTTP proxies work")
         return (proxy if "://" in proxy else f"http://{proxy}") if proxy else None
@@ -103,7 +101,9 @@ class Target(_Redacted):
 
 def find_target(kubeconfig: str = "", context: str = "", server: str = "") -> Target:
     """From `kubeconfig`, else $KUBECONFIG, else ~/.kube/config, else the pod's service account."""
-    files = [Path(kubeconfig)] if kubeconfig else _default_files()
+    # Path.expanduser would raise for a user that has no home, as in some containers.
+    search = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")  # noqa: PTH111
+    files = [Path(kubeconfig)] if kubeconfig else _existing(search)
     if files:
         target = _from_files(files, context, server)
     elif context:
@@ -113,7 +113,9 @@ def find_target(kubeconfig: str = "", context: str = "", server: str = "") -> Ta
     elif server:
         target = Target(cluster=Cluster(), user=User())
     else:
-        raise InputError("no cluster to talk to: there is no kubeconfig, and this is not a pod")
+        raise InputError(
+            f"no cluster to talk to: there is no kubeconfig at {search}, and this is not a pod"
+        )
     target.cluster.server = server or target.cluster.server
     try:
         url = urlsplit(target.url)
@@ -125,8 +127,7 @@ def find_target(kubeconfig: str = "", context: str = "", server: str = "") -> Ta
     return target
 
 
-def _default_files() -> list[Path]:
-    names = os.environ.get("KUBECONFIG") or str(Path("~/.kube/config").expanduser())
+def _existing(names: str) -> list[Path]:
     return [Path(name) for name in names.split(os.pathsep) if name and os.access(name, os.F_OK)]
 
 
@@ -196,7 +197,7 @@ def _read(path: Path) -> _File:
         raise InputError(f"kubeconfig {path}: {error.strerror}") from None
     except InputError:  # its text may quote the file
         raise InputError(f"kubeconfig {path}: not valid YAML or JSON") from None
-    return _convert(_without_nulls(documents[0]) if documents else {}, _File, str(path))
+    return _convert(without_nulls(documents[0]) if documents else {}, _File, str(path))
 
 
 def _convert(value: Any, shape: type[T], where: str) -> T:
@@ -204,12 +205,6 @@ def _convert(value: Any, shape: type[T], where: str) -> T:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:  # names types and fields, never values
         raise InputError(f"kubeconfig {where}: {error}") from None
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
-    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
 def _with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -223,21 +218,3 @@ def _with_absolute_paths(fields: dict[str, Any], folder: Path) -> dict[str, Any]
         elif key == "exec" and isinstance(value, dict) and os.sep in str(value.get("command")):
             fields[key] = value | {"command": str(folder / str(value["command"]))}
     return fields
-
-
-def _environment(name: str) -> str:
-    return os.environ.get(name.upper()) or os.environ.get(name, "")
-
-
-def _bypasses_proxy(host: str) -> bool:
-    """Go's reading of NO_PROXY: it takes CIDR ranges, and loopback is always direct."""
-    rules = [rule.strip().lower() for rule in _environment("no_proxy").split(",")]
-    for rule in filter(None, ["localhost", "127.0.0.0/8", "::1", *rules]):
-        try:
-            if ipaddress.ip_address(host) in ipaddress.ip_network(rule, strict=False):
-                return True
-        except ValueError:
-            domain = rule.partition(":")[0].lstrip("*.")
-            if rule == "*" or (domain and f".{host}".endswith(f".{domain}")):
-                return True
-    return False
