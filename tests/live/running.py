@@ -15,7 +15,7 @@ from tools.controlplane import free_port, wait_for
 
 BAYPLAN = str(Path(sys.executable).with_name("bayplan"))
 OPEN_METRICS = "--authorization-always-allow-paths=/healthz,/livez,/readyz,/metrics"
-QUICK_LEASE = {"leaseDuration": "3s", "renewDeadline": "2s", "retryPeriod": "200ms"}
+QUICK_LEASE = {"leaseDuration": "5s", "renewDeadline": "4s", "retryPeriod": "200ms"}
 
 
 def configuration(kubeconfig, qps=-1, burst=100, **fields):

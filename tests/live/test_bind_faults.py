@@ -1,9 +1,12 @@
 """A bind that fails, or seems to. The node has room for one pod, so a wrong guess overbooks it."""
 
+import asyncio
+
 import pytest
 
+from bayplan._live.world.binder import TRIES
 from tests.live.builders import node, pod
-from tests.live.proxy import answer, apply_then, cut, hang
+from tests.live.proxy import answer, apply_then, cut, hang, rewrite
 from tests.live.running import condition, events, node_of, placements, refused
 from tools.waiting import wait_for
 
@@ -24,11 +27,10 @@ def test_a_refused_bind_is_sent_again(plane, proxy, launch):
         "404": answer(404),
         "403": answer(403),
         "cut": cut,
-        "hung": hang,
     }
     rules = [proxy.on(f"/pods/p{name}/binding", fault, times=1) for name, fault in faults.items()]
     plane.apply([node("a", cpu=len(faults)), *(pod(f"p{name}") for name in faults)])
-    scheduler = launch(scale=0.15)
+    scheduler = launch()
     assert {node_of(plane, f"p{name}") for name in faults} == {"a"}
     assert all(rule.hits == 1 for rule in rules)
     first, second = proxy.seen("/pods/p429/binding")
@@ -36,10 +38,30 @@ def test_a_refused_bind_is_sent_again(plane, proxy, launch):
     scheduler.assert_sound()
 
 
+def test_a_bind_that_hangs_is_sent_again(plane, proxy, launch):
+    plane.apply([node("a", cpu=1), pod("first")])
+    hung = proxy.on(BIND, hang, times=1)
+    scheduler = launch(scale=0.15)
+    assert (node_of(plane, "first"), hung.hits) == ("a", 1)
+    scheduler.assert_sound()
+
+
 @pytest.mark.parametrize("loss", [cut, hang, answer(500)], ids=["cut", "hung", "500"])
 def test_a_bind_whose_reply_is_lost_keeps_its_room_while_the_watch_lags(plane, proxy, launch, loss):
     plane.apply([node("a", cpu=1), pod("first"), pod("second")])
-    proxy.on(BIND, apply_then(loss))
+    applied = asyncio.Event()
+
+    async def lose(*exchange):
+        applied.set()
+        await loss(*exchange)
+
+    async def read_once_applied(*exchange):
+        """On a busy machine the short timeout can end first, and then a second bind is right."""
+        await applied.wait()
+        await rewrite(lambda _: None)(*exchange)
+
+    proxy.on(BIND, apply_then(lose))
+    proxy.on("GET .*/pods/first$", read_once_applied)
     with proxy.lagging():
         scheduler = launch("--pod-max-in-unschedulable-pods-duration=50ms", scale=0.15)
         wait_for(lambda: events(plane, "Scheduled"))
@@ -56,8 +78,8 @@ def test_the_room_is_kept_for_as_long_as_the_server_cannot_say(plane, proxy, lau
     proxy.on(BIND, apply_then(cut))
     balancer = proxy.on("GET .*/pods/first$", answer(404, "default backend - 404"))
     with proxy.lagging():
-        scheduler = launch(scale=0.15)
-        wait_for(lambda: balancer.hits >= 8)
+        scheduler = launch()
+        wait_for(lambda: balancer.hits > TRIES)
         assert scheduler.metric("scheduler_cache_size", type="assumed_pods") == 1
         balancer.lift()
         wait_for(lambda: events(plane, "Scheduled"))
@@ -79,10 +101,10 @@ def test_a_bind_that_was_given_up_on_cannot_land_later(plane, proxy, launch):
 
 def test_a_bind_that_was_accepted_and_lost_is_made_again(plane, proxy, launch):
     plane.apply([node("a", cpu=1), pod("first")])
-    proxy.on(BIND, answer(201, {}), times=1)
-    scheduler = launch(scale=0.07)
+    swallow = proxy.on(BIND, answer(201, {}))
+    scheduler = launch(scale=0.07, until="accepted and then lost")
+    swallow.lift()
     assert node_of(plane, "first") == "a"
-    assert "accepted and then lost" in scheduler.log
     scheduler.assert_sound()
 
 

@@ -3,14 +3,19 @@
 import asyncio
 import gzip
 import json
+import ssl
+from urllib.parse import urlsplit
 
 import pytest
 import uvloop
 
 from bayplan._errors import ApiError
+from bayplan._live.client.connection import Connection, ignore_aborted_handshakes
 from bayplan._live.client.credentials import Credentials
 from bayplan._live.client.kubeconfig import Cluster, Target, User, find_target
 from bayplan._live.client.rest import Client
+from bayplan._live.serving.certificates import self_signed
+from bayplan._pem import load_key_pair
 
 OK = b"HTTP/1.1 200 OK\r\n"
 ZIPPED = gzip.compress(b"hello", mtime=0)
@@ -81,6 +86,32 @@ def test_a_broken_reply_counts_as_none(run, reply):
     with pytest.raises(ApiError, match="no reply from") as raised:
         run(get_twice(reply, hang_up=True))
     assert raised.value.status == 0
+
+
+def test_connecting_can_be_cancelled_at_any_step_without_a_traceback(caplog):
+    serving, trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
+    certificate, key = self_signed()
+    load_key_pair(serving, certificate, key)
+    trusting.load_verify_locations(cadata=certificate.decode())
+
+    async def cancel_at_each_step():
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(ignore_aborted_handshakes)
+        server = await loop.create_server(asyncio.Protocol, "127.0.0.1", 0, ssl=serving)
+        url = urlsplit(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        for steps in range(30):
+            opening = loop.create_task(Connection.open(url, None, trusting, "localhost", 60))
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            if opening.cancel():
+                await asyncio.wait([opening])
+            else:
+                opening.result().close()
+        server.close()
+        loop.call_exception_handler({"message": "another fault"})
+
+    uvloop.run(cancel_at_each_step())
+    assert [record.message for record in caplog.records] == ["another fault"]
 
 
 def test_tls_runs_through_an_http_proxy(run, plane):

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+import socket
 import subprocess
 
 import pytest
@@ -27,6 +28,52 @@ def test_every_flag_of_kube_scheduler_is_known(kubernetes_binaries):
     assert re.fullmatch(r"\d+\.\d+\S*\n", run("--version").stdout)
 
 
+def test_help_shows_long_flags_whole():
+    assert "--pod-max-in-unschedulable-pods-duration DURATION" in run("--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("profile", "election", "warning"),
+    [
+        ("default-scheduler", {}, None),
+        ("default-scheduler", {"leaderElect": False}, "both will place the same pods"),
+        ("default-scheduler", {"resourceName": "mine"}, "both will place the same pods"),
+        ("mine", {}, "only one of the two will schedule"),
+        ("mine", {"resourceName": "mine"}, None),
+    ],
+)
+def test_taking_kube_schedulers_name_or_lease_alone_is_warned_of(
+    tmp_path, profile, election, warning
+):
+    given = configuration(
+        "file.conf", leaderElection=election, profiles=[{"schedulerName": profile}]
+    )
+    (tmp_path / "given").write_text(json.dumps(given))
+    result = run(f"--config={tmp_path / 'given'}", f"--write-config-to={tmp_path / 'written'}")
+    assert result.returncode == 0
+    warnings = [line for line in result.stderr.splitlines() if line.startswith("W")]
+    assert [warning in line for line in warnings] == ([True] if warning else [])
+
+
+def test_the_log_opens_with_the_server_that_the_context_names(plane, tmp_path):
+    document = json.loads(plane.kubeconfig("scheduler").read_text()) | {"current-context": ""}
+    (tmp_path / "kubeconfig").write_text(json.dumps(document))
+    argv = [BAYPLAN, "run", f"--kubeconfig={tmp_path / 'kubeconfig'}", "--context=local"]
+    scheduler = Running(plane, argv).wait_for_log("connected to Kubernetes v1.34")
+    assert scheduler.log.splitlines()[0].endswith(f"starting, with the API server {plane.url}")
+
+
+def test_a_port_in_use_is_one_line_with_advice(plane):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = run(f"--kubeconfig={plane.kubeconfig()}", f"--secure-port={port}")
+    assert result.returncode == 2
+    assert " ".join(result.stderr.split()) == (
+        f"error: cannot listen on 127.0.0.1 port {port}: it is in use, perhaps by kube-scheduler; "
+        "choose another with --secure-port"
+    )
+
+
 @pytest.mark.parametrize(
     ("flag", "cause"),
     [
@@ -36,6 +83,8 @@ def test_every_flag_of_kube_scheduler_is_known(kubernetes_binaries):
         ("--leader-elect-renew-deadline=20s", "leaseDuration must be longer"),
         ("--leader-elect-retry-period=soon", "soon"),
         ("--kubeconfig=missing", "kubeconfig missing: No such file"),
+        ("--tls-cert-file=tls.crt", "give both --tls-cert-file and --tls-private-key-file"),
+        ("--context=", "--context cannot be empty"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_with_the_reason(flag, cause):

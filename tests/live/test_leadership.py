@@ -58,6 +58,7 @@ def test_a_standby_takes_over_with_the_dead_leaders_last_binds(plane, proxy, lau
     leader = launch(leaderElection=QUICK_LEASE)
     plane.apply(pod("second", schedulingGates=[{"name": "hold"}]))
     standby = launch(leaderElection=QUICK_LEASE, until=STANDBY)
+    standby.wait_for_log(f"is held by {holder(plane)}")
     assert standby.get("/readyz") == (200, "ok")
     assert standby.metric("scheduler_pending_pods") == 2  # its cache is warm
     assert standby.metric("leader_election_master_status") == 0
@@ -125,13 +126,13 @@ def test_bayplan_and_kube_scheduler_exclude_each_other(plane, proxy, launch):
     theirs = stock()
     node_of(plane, "one")
     ours = launch(leaderElection=QUICK_LEASE, until=STANDBY)
-    renewals(plane, 20)  # for longer than a lease lasts
+    renewals(plane, 27)  # for longer than a lease lasts
     assert not proxy.seen("^(PUT|POST|PATCH)")
     theirs.stop()
     ours.wait_for_log("scheduling for")
     identity = holder(plane)
     theirs = stock().wait_for_log("attempting to acquire leader lease")
-    renewals(plane, 20)
+    renewals(plane, 27)
     plane.apply(pod("two"))
     node_of(plane, "two")
     assert (holder(plane), len(proxy.seen("/binding"))) == (identity, 1)
@@ -143,8 +144,7 @@ def test_bayplan_and_kube_scheduler_exclude_each_other(plane, proxy, launch):
 def test_a_stuck_loop_fails_livez_and_gives_up_the_lease(plane, launch, tmp_path):
     (tmp_path / "stuck.py").write_text(STUCK)
     plane.apply(node("a"))
-    lease = QUICK_LEASE | {"leaseDuration": "4s", "renewDeadline": "3s"}
-    leader = launch(f"--plugin={tmp_path / 'stuck.py'}", leaderElection=lease, scale=0.05)
+    leader = launch(f"--plugin={tmp_path / 'stuck.py'}", leaderElection=QUICK_LEASE, scale=0.05)
     renewals(plane, 10)  # idle is not stuck
     assert leader.get("/livez") == (200, "ok")
     plane.apply(pod("web"))

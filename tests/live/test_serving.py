@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from bayplan._live.serving.certificates import self_signed
 from tests.live.builders import encoded, node, pod, pods, priority_class, write_kubeconfig
+from tests.live.proxy import answer
 from tests.live.running import BAYPLAN, Running, configuration, node_of
 from tools.controlplane import binary, wait_for
 
@@ -97,6 +98,15 @@ def test_tokens_are_reviewed_and_a_given_certificate_is_served(plane, tmp_path):
     families = scheduler.families(plane.tokens["observer"])
     assert "scheduler_preemption_victims" in families
     assert "scheduler_preemption_attempts" not in families
+
+
+def test_only_the_first_lookup_of_the_client_authority_must_succeed(proxy, launch):
+    strict, lookup = "--authentication-tolerate-lookup-failure=false", "extension-apiserver-auth"
+    proxy.on(lookup, answer(200, {}), times=1)
+    proxy.on(lookup, answer(200, "<html>"))
+    running = launch(strict, scale=0.15, until="cannot look up the authority")
+    assert running.stop() == 0
+    assert launch(strict, until="cannot look up the authority").process.wait(30) == 2
 
 
 def test_stable_and_beta_metrics_have_kube_schedulers_labels_and_buckets(plane):

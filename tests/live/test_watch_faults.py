@@ -4,7 +4,16 @@ import pytest
 
 from tests.live.builders import node, pod, pods
 from tests.live.proxy import answer, rewrite
-from tests.live.running import events, node_of, placements, refused, wait_until_bound
+from tests.live.running import (
+    BAYPLAN,
+    Running,
+    configuration,
+    events,
+    node_of,
+    placements,
+    refused,
+    wait_until_bound,
+)
 from tools.waiting import wait_for
 
 EXPIRED = '{"type":"ERROR","object":{"kind":"Status","reason":"Expired","code":410}}\n'
@@ -127,9 +136,26 @@ def test_a_garbled_watch_loses_nothing(plane, proxy, launch):
     assert "garbled" in scheduler.log
 
 
-def test_a_missing_api_is_no_obstacle(plane, proxy, launch):
+def test_a_missing_api_is_no_obstacle(fresh_plane):
+    plane = fresh_plane(["--runtime-config=resource.k8s.io/v1=false"])
     plane.apply([node("a"), pod("web")])
-    absent = proxy.on("/apis/resource.k8s.io/", answer(404, "404 page not found"))
-    launch(until="the server has no resourceclaims")
+    scheduler = Running(plane, [BAYPLAN, "run"], configuration(plane.kubeconfig("scheduler")))
+    scheduler.wait_for_log("the server has no resourceclaims")
     assert node_of(plane, "web") == "a"
-    assert absent.hits
+
+
+def test_a_load_balancers_404_does_not_make_an_api_absent(plane, proxy, launch):
+    scheduler = launch()
+    outage = proxy.on("", answer(404, "default backend - 404"))
+    proxy.cut_watches()
+    lists = r"/csinodes\?.*limit="
+    wait_for(lambda: len(proxy.seen(lists)) >= 3 or "the server has no" in scheduler.log)
+    outage.lift()
+    assert "the server has no" not in scheduler.log
+
+
+def test_an_outage_is_logged_once_and_not_for_each_kind(proxy, launch):
+    proxy.on("", answer(503, "starting"))
+    scheduler = launch(until="cannot list")
+    wait_for(lambda: len(proxy.seen("/nodes")) >= 3 and len(proxy.seen("/csinodes")) >= 3)
+    assert scheduler.log.count("cannot list") == 1

@@ -165,6 +165,10 @@ def test_it_takes_no_name_but_from_a_run_that_is_dead(plane, launch):
     assert [node["metadata"]["name"] for node in plane.items("Node")] == ["general-0", "real-0"]
 
 
+def test_a_file_without_a_pool_is_named(plane, launch):
+    assert launch(plane, [testing.node("a")], until="there is no NodePool in").wait(30) == 2
+
+
 def test_a_pool_follows_its_script(plane, launch):
     launch(plane, [pool(annotations={"arrival": "200ms", "failure": "1s", "recovery": "4s"})])
     wait_for(lambda: "general-0 has failed" in plane.log("nodes-0"))

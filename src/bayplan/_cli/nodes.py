@@ -1,22 +1,26 @@
 """`bayplan nodes`."""
 
+import logging
 from typing import Annotated
 
 from cyclopts import Parameter
 
+from bayplan._cli.options import PathText
 from bayplan._errors import InputError
 
+log = logging.getLogger(__name__)
+
 _PLAIN = Parameter(negative="", show_default=False)
-_FILES = Parameter(alias="-f", allow_leading_hyphen=True)
+_FILES = Parameter(alias="-f", metavar="PATH", allow_leading_hyphen=True)
 
 
 def nodes(
     *,
-    filename: Annotated[tuple[str, ...], _PLAIN, _FILES] = (),
+    filename: Annotated[tuple[PathText, ...], _PLAIN, _FILES] = (),
     from_host: Annotated[bool, _PLAIN] = False,
     no_taint: Annotated[bool, _PLAIN] = False,
-    kubeconfig: str | None = None,
-    context: str | None = None,
+    kubeconfig: Annotated[PathText | None, Parameter(metavar="FILE")] = None,
+    context: Annotated[str | None, Parameter(metavar="NAME")] = None,
 ) -> int:
     """Give a real API server simulated nodes until interrupted, and then remove them.
 
@@ -42,13 +46,18 @@ def nodes(
 
     if "" in (kubeconfig, context):  # An unset variable must not pick a cluster.
         raise InputError("--kubeconfig and --context cannot be empty")
-    pools = _manifests.load(filename).pools
+    given = _manifests.load(filename)
+    pools = given.pools
     if from_host:
         if (host := host_pool()).name in pools:
             raise InputError(f"--from-host makes a pool named {host.name}: rename the other one")
         pools[host.name] = host
+    if filename and not pools:
+        raise InputError(f"there is no NodePool in {', '.join(filename)}")
     if not any(pool.spec.count for pool in pools.values()):
         raise InputError("there are no nodes to register: give a NodePool with -f, or --from-host")
     logs.configure(0, as_json=False)
+    for warning in given.warnings:
+        log.warning("%s", warning)
     credentials = Credentials(find_target(kubeconfig or "", context or ""))
     return run(list(pools.values()), credentials, tainted=not no_taint)

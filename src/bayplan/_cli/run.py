@@ -32,6 +32,8 @@ def run(*, flags: Flags = _DEFAULTS) -> int:
     configuration = settings.configure(flags)
     for note in (*notes, *settings.notes_on(configuration)):
         log.info("%s", note)
+    if warning := settings.lease_warning(configuration):
+        log.warning("%s", warning)
     if flags.write_config_to:
         _write(configuration, Path(flags.write_config_to))
         return 0

@@ -1,19 +1,18 @@
-"""The life of `bayplan run`: warm the cache, win the lease, schedule, and stop in good order."""
+"""The life of `bayplan run`: warm the cache, win the lease, schedule, and shut down."""
 
 import asyncio
 import contextlib
 import gc
 import logging
-import re
 import signal
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
-from typing import Any
-
-import msgspec
+from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 from bayplan._config import Configuration
-from bayplan._errors import ApiError, InputError
+from bayplan._errors import InputError
+from bayplan._live.client.connection import ignore_aborted_handshakes
 from bayplan._live.client.credentials import Credentials
 from bayplan._live.client.deadlines import Deadlines
 from bayplan._live.client.events import EventRecorder
@@ -21,29 +20,32 @@ from bayplan._live.client.rate_limiter import RateLimiter
 from bayplan._live.client.rest import CONNECTIONS, Client
 from bayplan._live.decision_log import DecisionLog
 from bayplan._live.flags import Flags
+from bayplan._live.heartbeat import Heartbeat
 from bayplan._live.leader_election import LeaderElector
 from bayplan._live.loop import Loop, Sleeper, window_for
 from bayplan._live.serving.metrics import Metrics
 from bayplan._live.serving.metrics_page import MetricsPage, read_state
-from bayplan._live.tasks import Heartbeat, on_own_thread
+from bayplan._live.tasks import first_error, on_own_thread, running
+from bayplan._live.version_check import check_version
 from bayplan._live.world import LiveWorld
 from bayplan._scheduler import Scheduler
 
+if TYPE_CHECKING:
+    from bayplan._live.serving.server import Server
+
 log = logging.getLogger(__name__)
 
-MINOR_VERSION = 34
 # On SIGTERM. With the release of the lease, they add up to 7 s at worst.
 FINISH_BINDS_SECONDS = 3
-ABANDON_BINDS_SECONDS = 1
+VOID_BINDS_SECONDS = 1
 FLUSH_SECONDS = 1
-
-Work = Coroutine[Any, Any, object]
 
 
 def run(flags: Flags, configuration: Configuration, credentials: Credentials) -> int:
-    """The exit status: 0 after SIGTERM or SIGINT, 1 after a fault in bayplan itself."""
+    """The exit status: 0 after SIGTERM or SIGINT, 3 after a fault in bayplan itself."""
 
     async def main() -> None:
+        asyncio.get_running_loop().set_exception_handler(ignore_aborted_handshakes)
         await Daemon(flags, configuration, credentials).run()
 
     try:
@@ -54,13 +56,11 @@ def run(flags: Flags, configuration: Configuration, credentials: Credentials) ->
         with asyncio.Runner(loop_factory=new_event_loop) as runner:
             runner.run(main())
     except ExceptionGroup as errors:
-        cause: Exception = errors
-        while isinstance(cause, ExceptionGroup):
-            cause = cause.exceptions[0]
+        cause = first_error(errors)
         if isinstance(cause, InputError):
             raise cause from None
         log.error("stopping after an internal error", exc_info=cause)
-        return 1
+        return 3
     return 0
 
 
@@ -68,14 +68,14 @@ class Daemon:
     def __init__(
         self, flags: Flags, configuration: Configuration, credentials: Credentials
     ) -> None:
-        self._flags, self._configuration, self._credentials = flags, configuration, credentials
+        self._configuration = configuration
         deadlines = Deadlines.from_environment()
         connection, election = configuration.client_connection, configuration.leader_election
         self._heartbeat = Heartbeat(deadlines.stuck_loop)
         self._elector = (
             LeaderElector(election, credentials, self._heartbeat) if election.leader_elect else None
         )
-        self._elected = asyncio.Event()
+        self._may_campaign, self._elected = asyncio.Event(), asyncio.Event()
         self._synced = False
         # As in kube-scheduler, events have a rate limit of their own.
         self._client, self._event_client = (
@@ -92,9 +92,9 @@ class Daemon:
         world = self._world = LiveWorld(
             configuration, self._client, self._recorder, self._heartbeat, sleeper.wake
         )
-        self._metrics = Metrics() if flags.secure_port else None  # or nobody could read them
+        metrics = Metrics() if flags.secure_port else None  # nobody could read them without a port
         scheduler = self._scheduler = Scheduler(
-            configuration, world, seed=flags.seed, observer=self._metrics or DecisionLog()
+            configuration, world, seed=flags.seed, observer=metrics or DecisionLog()
         )
         scheduler.queue.flush_seconds = flags.pod_max_in_unschedulable_pods_duration
         world.informers.connect(
@@ -102,48 +102,53 @@ class Daemon:
         )
         window = window_for(connection.qps)
         self._loop = Loop(scheduler, self._client, world.now, sleeper, self._heartbeat, window)
+        self._server = self._make_server(flags, credentials, metrics) if metrics else None
 
     async def run(self) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        world, campaign = self._world, asyncio.Event()
+        world = self._world
+        log.info(
+            "bayplan %s starting, with the API server %s", version("bayplan"), self._client.url
+        )
         async with (
             self._client,
             self._event_client,
             contextlib.aclosing(world),
-            _running(self._serve(), self._note_version(), self._hold_lease(campaign)),
-            _running(self._recorder.run(), world.statuses.run(), world.binder.confirm_accepted()),
+            running(self._serve(), check_version(self._client), self._hold_lease()),
+            running(self._recorder.run(), world.statuses.run(), world.binder.confirm_accepted()),
         ):
             try:
-                async with _running(self._lead(campaign)):
+                async with running(self._lead()):
                     await stop.wait()
                     log.info("stopping")
                 await _until(lambda: not self._scheduler.binds_in_flight, FINISH_BINDS_SECONDS)
             finally:
                 await self._scheduler.close()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(world.binder.void_unanswered(), ABANDON_BINDS_SECONDS)
+                    await asyncio.wait_for(world.binder.void_unanswered(), VOID_BINDS_SECONDS)
             await _until(
                 lambda: not (self._recorder.backlog or world.statuses.backlog), FLUSH_SECONDS
             )
 
-    async def _lead(self, campaign: asyncio.Event) -> None:
+    async def _lead(self) -> None:
+        """Stand by until elected, and then schedule until cancelled."""
         informers = self._world.informers
-        async with _running(self._loop.stand_by()):
+        async with running(self._loop.stand_by()):
             if self._elector and not self._configuration.file.delay_cache_until_active:
                 await self._sync()
-                async with _running(informers.follow()):
-                    campaign.set()
+                async with running(informers.follow()):
+                    self._may_campaign.set()
                     await self._elected.wait()
             elif self._elector:
                 self._synced = True  # there is no cache to wait for
-                campaign.set()
+                self._may_campaign.set()
                 await self._elected.wait()
             self._world.leading.set()
             # Even a warm cache may lack the last binds of the leader before.
             await self._sync()
-        async with _running(informers.follow()):
+        async with running(informers.follow()):
             await self._scheduler.start()
             profiles = ", ".join(profile.name for profile in self._configuration.profiles)
             log.info("scheduling for %s on %d nodes", profiles, len(self._scheduler.cluster.nodes))
@@ -152,56 +157,37 @@ class Daemon:
     async def _sync(self) -> None:
         await self._world.informers.sync()
         self._scheduler.drain()
-        gc.freeze()  # most of it will live for long, and need not be looked through again
+        gc.freeze()  # the cache is long-lived, so the collector need not scan it again
         self._synced = True
 
-    async def _hold_lease(self, campaign: asyncio.Event) -> None:
+    async def _hold_lease(self) -> None:
         if elector := self._elector:
-            await campaign.wait()
+            await self._may_campaign.wait()
             loop = asyncio.get_running_loop()
             await on_own_thread(
                 "lease", lambda: elector.hold(lambda: loop.call_soon_threadsafe(self._elected.set))
             )
 
     async def _serve(self) -> None:
-        if self._metrics is None:
-            return
-        from bayplan._live.serving.server import Server
+        if self._server:
+            await on_own_thread("https", self._server.serve)
+
+    def _make_server(self, flags: Flags, credentials: Credentials, metrics: Metrics) -> "Server":
+        from bayplan._live.serving.server import Server  # it imports aiohttp, which takes a while
 
         lease_name = self._configuration.leader_election.resource_name
         clients = self._client, self._event_client
         read = partial(
             read_state, self._scheduler, self._world, self._recorder, clients, lease_name
         )
-        server = Server(
-            self._flags,
-            self._credentials,
+        return Server(
+            flags,
+            credentials,
             live=lambda: "the scheduling loop is stuck" if self._heartbeat.stuck else None,
             ready=lambda: None if self._synced else "the cluster has not been read yet",
-            metrics=MetricsPage(self._metrics.registry, read, self._flags.disabled_metrics).page,
+            metrics=MetricsPage(metrics.registry, read, flags.disabled_metrics).page,
             configuration=self._configuration.document(),
         )
-        await on_own_thread("https", server.serve)
-
-    async def _note_version(self) -> None:
-        failures = 0
-        while True:
-            try:
-                version = msgspec.json.decode(await self._client.request("GET", "/version"))
-                minor = int(re.sub(r"\D", "", version["minor"]))  # some clouds write "34+"
-                break
-            except ApiError as error:
-                if 400 <= error.status < 500:
-                    return
-            except (ValueError, LookupError, TypeError):
-                return
-            await asyncio.sleep(self._client.deadlines.pause(failures := failures + 1))
-        if minor > MINOR_VERSION:
-            log.warning(
-                "the server is Kubernetes 1.%d, and bayplan decides as 1.%d does",
-                minor,
-                MINOR_VERSION,
-            )
 
     def _binds_are_waiting(self) -> bool:
         """Whether binds or evictions wait for the API server or the CPU, not for the rate limit."""
@@ -209,17 +195,8 @@ class Daemon:
         return busy and not self._client.limiter.exhausted
 
 
-@contextlib.asynccontextmanager
-async def _running(*works: Work) -> AsyncIterator[None]:
-    """They run beside the block and end with it. If one fails, so does the block."""
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(work) for work in works]
-        yield
-        for task in tasks:
-            task.cancel()
-
-
 async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    """Wait for the condition, but no longer than this."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             while not condition():

@@ -19,6 +19,18 @@ def _comma_separated(_: object, tokens: Sequence[Token]) -> tuple[str, ...]:
     return tuple(part.strip() for token in tokens for part in token.value.split(",") if part)
 
 
+def _stacked_help(console: Any, options: Any, panel: Any) -> None:
+    """Each flag above its description. Side by side, these long names would break in the middle."""
+    from cyclopts.help import ColumnSpec, DefaultFormatter, DescriptionRenderer, NameRenderer
+    from rich.console import Group as Stack
+    from rich.padding import Padding
+
+    def render(entry: Any) -> Stack:
+        return Stack(NameRenderer()(entry), Padding(DescriptionRenderer()(entry), (0, 0, 0, 4)))
+
+    DefaultFormatter(column_specs=(ColumnSpec(renderer=render),))(console, options, panel)
+
+
 @dataclass(frozen=True)
 class _Noted:
     why: str
@@ -30,10 +42,11 @@ class _Refused:
 
 
 _HIDDEN = Parameter(show=False)
-_SECONDS = Parameter(converter=_duration)
-_LIST = Parameter(converter=_comma_separated)
+_SECONDS = Parameter(converter=_duration, metavar="DURATION")
+_LIST = Parameter(converter=_comma_separated, metavar="LIST")
+_FILE, _NAME = Parameter(metavar="FILE"), Parameter(metavar="NAME")
 _MAIN, _ELECTION, _SERVING, _ACCESS, _LOGS = (
-    Parameter(group=Group(title, sort_key=index))
+    Parameter(group=Group(title, sort_key=index, help_formatter=_stacked_help))
     for index, title in enumerate(
         ["Scheduling", "Leader election", "HTTPS", "Access to HTTPS", "Logs and metrics"]
     )
@@ -48,23 +61,25 @@ _LABELS = _Refused("label values come from a fixed set; drop unwanted ones when 
 @Parameter(name="*", negative=(), allow_repeating=True, show_default=False)
 @dataclass(frozen=True, kw_only=True)
 class Flags:
-    config: Annotated[str, _MAIN] = ""
+    config: Annotated[str, _MAIN, _FILE] = ""
     """A KubeSchedulerConfiguration file."""
-    plugin: Annotated[tuple[str, ...], _MAIN] = ()
-    """A Python file or module with plugins. Repeatable."""
+    plugin: Annotated[tuple[str, ...], _MAIN, _FILE] = ()
+    """A Python file or module with plugins, or FILE:Class for one. May be repeated."""
     seed: Annotated[int | None, _MAIN] = None
     """Seeds the choice among nodes with equal scores."""
-    policy_config_file: Annotated[str, _MAIN] = ""
+    policy_config_file: Annotated[str, _MAIN, _FILE] = ""
     """A legacy Policy file."""
-    policy_configmap: Annotated[str, _MAIN] = ""
+    policy_configmap: Annotated[str, _MAIN, _NAME] = ""
     """A ConfigMap with a legacy Policy under the key policy.cfg."""
-    policy_configmap_namespace: Annotated[str, _MAIN] = "kube-system"
+    policy_configmap_namespace: Annotated[str, _MAIN, _NAME] = "kube-system"
     """The namespace of that ConfigMap (kube-system)."""
-    write_config_to: Annotated[str, _MAIN] = ""
+    write_config_to: Annotated[str, _MAIN, _FILE] = ""
     """Write the effective configuration to this file, and exit."""
-    kubeconfig: Annotated[str, _MAIN] = ""
+    kubeconfig: Annotated[str, _MAIN, _FILE] = ""
     """Used unless the configuration names one. Without either, found as kubectl does."""
-    master: Annotated[str, _MAIN] = ""
+    context: Annotated[str | None, _MAIN, _NAME] = None
+    """Instead of the kubeconfig's current context."""
+    master: Annotated[str, _MAIN, Parameter(metavar="URL")] = ""
     """The API server's address, in place of the kubeconfig's."""
     kube_api_qps: Annotated[float | None, _MAIN] = None
     """Requests a second (50). Ignored with --config."""
@@ -85,31 +100,31 @@ class Flags:
     """How long a leader goes on without a renewal (10s)."""
     leader_elect_retry_period: Annotated[float | None, _ELECTION, _SECONDS] = None
     """The time between renewals, and between tries (2s)."""
-    leader_elect_resource_lock: Annotated[str | None, _ELECTION] = None
+    leader_elect_resource_lock: Annotated[str | None, _ELECTION, _NAME] = None
     """Only leases."""
-    leader_elect_resource_name: Annotated[str | None, _ELECTION] = None
+    leader_elect_resource_name: Annotated[str | None, _ELECTION, _NAME] = None
     """The Lease's name (kube-scheduler)."""
-    leader_elect_resource_namespace: Annotated[str | None, _ELECTION] = None
+    leader_elect_resource_namespace: Annotated[str | None, _ELECTION, _NAME] = None
     """The Lease's namespace (kube-system)."""
 
     secure_port: Annotated[int, _SERVING] = 10259
     """The port for probes and metrics (10259); 0 serves nothing."""
-    bind_address: Annotated[str, _SERVING] = "0.0.0.0"
+    bind_address: Annotated[str, _SERVING, Parameter(metavar="IP")] = "0.0.0.0"
     """The address to listen on (0.0.0.0)."""
-    tls_cert_file: Annotated[str, _SERVING] = ""
+    tls_cert_file: Annotated[str, _SERVING, _FILE] = ""
     """The server's certificate. Without it, one is self-signed."""
-    tls_private_key_file: Annotated[str, _SERVING] = ""
+    tls_private_key_file: Annotated[str, _SERVING, _FILE] = ""
     """That certificate's key."""
-    cert_dir: Annotated[str, _SERVING] = ""
+    cert_dir: Annotated[str, _SERVING, Parameter(metavar="FOLDER")] = ""
     """A folder to keep the self-signed certificate in."""
-    tls_min_version: Annotated[str, _SERVING] = "VersionTLS12"
+    tls_min_version: Annotated[str, _SERVING, _NAME] = "VersionTLS12"
     """VersionTLS12 (the default) or VersionTLS13."""
     tls_cipher_suites: Annotated[tuple[str, ...], _SERVING, _LIST] = ()
     """The TLS 1.2 cipher suites to allow, by their IANA names."""
     permit_port_sharing: Annotated[bool, _SERVING] = False
     """Listen with SO_REUSEPORT."""
 
-    authentication_kubeconfig: Annotated[str, _ACCESS] = ""
+    authentication_kubeconfig: Annotated[str, _ACCESS, _FILE] = ""
     """Whose rights review tokens. The default is the scheduler's own."""
     authentication_token_webhook_cache_ttl: Annotated[float, _ACCESS, _SECONDS] = 10
     """How long a token's review is remembered (10s)."""
@@ -117,9 +132,9 @@ class Flags:
     """Do not fetch the cluster's client certificate authority."""
     authentication_tolerate_lookup_failure: Annotated[bool, _ACCESS] = True
     """Carry on if that authority cannot be fetched (true)."""
-    client_ca_file: Annotated[str, _ACCESS] = ""
+    client_ca_file: Annotated[str, _ACCESS, _FILE] = ""
     """The authority for client certificates, in place of the cluster's."""
-    authorization_kubeconfig: Annotated[str, _ACCESS] = ""
+    authorization_kubeconfig: Annotated[str, _ACCESS, _FILE] = ""
     """Whose rights review access. The default is the scheduler's own."""
     authorization_always_allow_paths: Annotated[tuple[str, ...], _ACCESS, _LIST] = (
         "/healthz",
@@ -183,6 +198,10 @@ class Flags:
             raise InputError(f"--secure-port {self.secure_port} must be from 0 to 65535")
         if self.pod_max_in_unschedulable_pods_duration <= 0:
             raise InputError("--pod-max-in-unschedulable-pods-duration must be positive")
+        if bool(self.tls_cert_file) != bool(self.tls_private_key_file):
+            raise InputError("give both --tls-cert-file and --tls-private-key-file, or neither")
+        if self.context == "":  # An unset variable must not pick a cluster.
+            raise InputError("--context cannot be empty")
         if self.policy_config_file and self.policy_configmap:
             raise InputError("give --policy-config-file or --policy-configmap, not both")
         for version in self.emulated_version:

@@ -21,16 +21,14 @@ import msgspec
 from bayplan._config import LeaderElection
 from bayplan._errors import ApiError
 from bayplan._live.client.credentials import Credentials
-from bayplan._live.client.listing import path_of
+from bayplan._live.client.listing import LEASE, path_of
 from bayplan._live.client.rest import Client
 from bayplan._live.client.timestamps import micro_time
+from bayplan._live.heartbeat import Heartbeat
 from bayplan._live.logs import ThrottledLog
-from bayplan._live.tasks import Heartbeat
-from bayplan._objects import Kind
 
 log = logging.getLogger(__name__)
 
-LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 RELEASE_SECONDS = 2
 
 
@@ -48,7 +46,8 @@ class LeaderElector:
         self._errors = ThrottledLog(log)
         self._record: dict[str, Any] = {}  # as last read or written; empty if there is none
         self._spec: dict[str, Any] = {}  # the last one seen, even if the Lease is gone since
-        self._changed = 0.0
+        self._changed = 0.0  # when `_spec` last changed, by this process's clock
+        self._logged_holder = ""
         self._deadline: float | None = None
 
     @property
@@ -100,6 +99,7 @@ class LeaderElector:
                     if self.held:
                         self._lose(f"it went to {self._spec.get('holderIdentity') or 'nobody'}")
                     if not self._vacant():
+                        self._log_holder()
                         return False
                 sent = time.monotonic()
                 await self._write(client, self._claim())
@@ -110,8 +110,14 @@ class LeaderElector:
             return False
         self._deadline = sent + self._config.renew_deadline
         spare = self._config.lease_duration - self._config.renew_deadline
+        # See _exit_on_alarm. It rings after an orderly exit is due, and before others take over.
         signal.setitimer(signal.ITIMER_REAL, self._time_left() + spare / 2)
         return True
+
+    def _log_holder(self) -> None:
+        if (holder := self._spec["holderIdentity"]) != self._logged_holder:
+            self._logged_holder = holder
+            log.info("standing by: the lease %s is held by %s", self._name, holder)
 
     def _vacant(self) -> bool:
         expires = self._changed + self._spec.get("leaseDurationSeconds", 0)

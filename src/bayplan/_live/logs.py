@@ -8,6 +8,8 @@ import logging
 import sys
 import time
 
+from bayplan._wording import printable
+
 REPEAT_SECONDS = 30
 
 
@@ -31,18 +33,18 @@ def configure(verbosity: int, as_json: bool, split_streams: bool = False) -> Non
 
 
 class ThrottledLog:
-    """For a fault that repeats on every retry: says so at once, then twice a minute."""
+    """For a fault that repeats on every retry: logs it at once, then twice a minute."""
 
     def __init__(self, logger: logging.Logger) -> None:
         self._logger = logger
-        self._said: dict[object, float] = {}
+        self._logged: dict[object, float] = {}
 
     def error(self, message: str, about: object = None) -> None:
         """Messages `about` the same thing count as repeats."""
         now, key = time.monotonic(), message if about is None else about
-        self._said = {k: when for k, when in self._said.items() if now - when < REPEAT_SECONDS}
-        if key not in self._said:
-            self._said[key] = now
+        self._logged = {k: when for k, when in self._logged.items() if now - when < REPEAT_SECONDS}
+        if key not in self._logged:
+            self._logged[key] = now
             self._logger.error("%s", message, stacklevel=2)
 
 
@@ -52,15 +54,9 @@ class _Text(logging.Formatter):
         when = time.strftime("%m%d %H:%M:%S", time.localtime(record.created))
         micros = int(record.created % 1 * 1e6)
         # Indented, so that no text from the cluster can pass for a line of ours.
-        lines = map(_printable, super().format(record).split("\n"))
+        lines = map(printable, super().format(record).split("\n"))
         place = f"{record.process:7} {record.filename}:{record.lineno}"
         return f"{severity}{when}.{micros:06} {place}] " + "\n\t".join(lines)
-
-
-def _printable(line: str) -> str:
-    if line.isprintable():
-        return line
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
 
 
 class _Json(logging.Formatter):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from bayplan._live.client.rest import CONNECTIONS, Client
-from bayplan._live.tasks import Heartbeat
+from bayplan._live.heartbeat import Heartbeat
 from bayplan._scheduler import Scheduler
 
 TURN_SECONDS = 0.004  # of cycles, before the sockets get their turn
@@ -33,7 +33,7 @@ class Sleeper:
 
     def sleep(self, at_most: float) -> asyncio.Future[None]:
         loop, until = asyncio.get_running_loop(), time.monotonic() + at_most
-        # Most sleeps are cut short, so a timer that is early enough serves the next one too.
+        # Most sleeps are cut short. Keeping their timer for the next sleep saves a timer per pod.
         if self._timer is None or until < self._timer_due:
             if self._timer is not None:
                 self._timer.cancel()
@@ -79,7 +79,7 @@ class Loop:
                 scheduler.drain()
                 # Evictions and plugins' writes share the rate limit with binds, so they count too.
                 if max(scheduler.binds_in_flight, client.outstanding) >= self._window:
-                    await self._make_room()
+                    await self._wait_for_writes()
                     break
                 if not await scheduler.step():
                     await self._wait()
@@ -88,7 +88,7 @@ class Loop:
                     await asyncio.sleep(0)
                     break
 
-    async def _make_room(self) -> None:
+    async def _wait_for_writes(self) -> None:
         """Wait a turn rather than for the next reply: cycles are cheaper when run in a row."""
         await asyncio.sleep(2 * TURN_SECONDS)
 

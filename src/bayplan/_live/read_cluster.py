@@ -1,4 +1,4 @@
-"""One read-only look at a whole cluster, for the offline commands."""
+"""Lists a whole cluster once, read-only, for the offline commands."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -11,12 +11,10 @@ from bayplan._errors import ApiError, InputError
 from bayplan._live.client.credentials import Credentials
 from bayplan._live.client.deadlines import Deadlines
 from bayplan._live.client.kubeconfig import Target
-from bayplan._live.client.listing import list_all, list_page
+from bayplan._live.client.listing import UNFINISHED_PODS, list_all, list_page
 from bayplan._live.client.rest import Client
 from bayplan._manifests import NOT_SERVED, SNAPSHOT, Coverage, resource_of
 from bayplan._objects import NODE, POD, Kind
-
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[str, str, bytes]]:
@@ -67,7 +65,7 @@ def _refuse_write() -> None:
 async def _pods(client: Client, token: str) -> tuple[list[msgspec.Raw], str]:
     """A page at a time, since all pods' JSON together can take gigabytes."""
     try:
-        items, token, _ = await list_page(client, POD, {"fieldSelector": _UNFINISHED}, token)
+        items, token, _ = await list_page(client, POD, {"fieldSelector": UNFINISHED_PODS}, token)
     except ApiError as error:
         raise _fatal(client, POD, error) from None
     return items, token

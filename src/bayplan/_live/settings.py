@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from bayplan._config import ClientConnection, Configuration, load_configuration
+from bayplan._config import ClientConnection, Configuration, LeaderElection, load_configuration
 from bayplan._errors import ApiError, InputError
 from bayplan._live.client.credentials import Credentials
 from bayplan._live.client.deadlines import Deadlines
@@ -17,6 +17,7 @@ from bayplan._live.flags import Flags
 from bayplan._objects import Kind
 
 _CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+_DEFAULT_PROFILE = "default-scheduler"
 
 
 def configure(flags: Flags) -> Configuration:
@@ -28,7 +29,8 @@ def configure(flags: Flags) -> Configuration:
 
 
 def credentials_for(flags: Flags, configuration: Configuration) -> Credentials:
-    return Credentials(find_target(configuration.client_connection.kubeconfig, server=flags.master))
+    kubeconfig = configuration.client_connection.kubeconfig
+    return Credentials(find_target(kubeconfig, flags.context or "", flags.master))
 
 
 def notes_on(configuration: Configuration) -> list[str]:
@@ -40,6 +42,27 @@ def notes_on(configuration: Configuration) -> list[str]:
     if connection.content_type not in usual or connection.accept_content_types:
         notes.append("clientConnection's content types have no effect: requests are JSON")
     return notes
+
+
+def lease_warning(configuration: Configuration) -> str | None:
+    """kube-scheduler's lease and its profile name should be taken over together, or not at all."""
+    election, stock = configuration.leader_election, LeaderElection()
+    lease = f"{stock.resource_namespace}/{stock.resource_name}"
+    takes_lease = (
+        election.leader_elect and f"{election.resource_namespace}/{election.resource_name}" == lease
+    )
+    takes_pods = any(profile.name == _DEFAULT_PROFILE for profile in configuration.profiles)
+    if takes_pods and not takes_lease:
+        return (
+            f"the profile {_DEFAULT_PROFILE} runs without the lease {lease}: if kube-scheduler "
+            "is running, both will place the same pods. To run beside it, set another schedulerName"
+        )
+    if takes_lease and not takes_pods:
+        return (
+            f"the lease {lease} is kube-scheduler's, but no profile is named {_DEFAULT_PROFILE}: "
+            "only one of the two will schedule. To run beside it, set leaderElection.resourceName"
+        )
+    return None
 
 
 def _load(flags: Flags, policy: str | dict[str, Any] | None) -> Configuration:

@@ -1,32 +1,27 @@
-"""Work that must go on while the scheduling loop is busy or stuck, and how it can tell."""
+"""Background tasks with an owner, so that none fails unnoticed or outlives its purpose."""
 
 import asyncio
 import contextlib
 import threading
-import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 
-class Heartbeat:
-    """The scheduling loop's sign of life."""
+@contextlib.asynccontextmanager
+async def running(*coroutines: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+    """They run beside the block and are cancelled at its end. If one fails, so does the block."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(each) for each in coroutines]
+        yield
+        for task in tasks:
+            task.cancel()
 
-    def __init__(self, limit: float) -> None:
-        self.interval = limit / 10
-        """How often an idle loop should beat."""
-        self._limit = limit
-        self.beat()
 
-    def beat(self) -> None:
-        self._due = time.monotonic() + self._limit
-
-    def extend(self, seconds: float) -> None:
-        """The loop is about to wait for something that has this timeout of its own."""
-        self._due = max(self._due, time.monotonic() + seconds + self._limit)
-
-    @property
-    def stuck(self) -> bool:
-        return time.monotonic() > self._due
+def first_error(error: BaseException) -> BaseException:
+    """The error itself, out of the groups that task groups have wrapped it in."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
 
 
 async def on_own_thread(name: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:

@@ -8,7 +8,7 @@ import asyncio
 import base64
 import ssl
 from copy import copy
-from typing import cast
+from typing import Any, cast
 from urllib.parse import SplitResult, unquote
 
 import httptools
@@ -172,6 +172,21 @@ class Connection(asyncio.Protocol):
         data = b"".join(self._body)
         self._body.clear()
         return data
+
+
+def ignore_aborted_handshakes(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """An event loop's exception handler.
+
+    If connecting is cancelled or times out just as the TLS handshake ends, uvloop goes on to write
+    to the socket that it has closed, and reports that as fatal. Nothing is wrong.
+    """
+    error = context.get("exception")
+    if not (
+        isinstance(error, RuntimeError)
+        and str(error).endswith("the handler is closed")
+        and context["message"] == "Fatal error on SSL protocol"
+    ):
+        loop.default_exception_handler(context)
 
 
 def _port(url: SplitResult) -> int:

@@ -1,4 +1,4 @@
-"""How long silence is borne. HTTP/1.1 has no ping, so only a deadline finds a dead connection."""
+"""Timeouts and retry pauses. HTTP/1.1 has no ping, so only a timeout finds a dead connection."""
 
 import os
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Kubernetes events: queued, aggregated and written behind the work that matters."""
+"""Kubernetes events: queued, aggregated and written at a lower priority than binds."""
 
 import asyncio
 import logging
@@ -7,25 +7,26 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Self
 
 from bayplan._errors import ApiError
 from bayplan._live.client.rest import MERGE_PATCH, Client, in_doubt
 from bayplan._live.client.timestamps import micro_time
 from bayplan._live.logs import ThrottledLog
+from bayplan._objects import Pod
 
 log = logging.getLogger(__name__)
 
 BACKLOG = 20_000
-CROWDED = 15_000  # from here on, slowing the binds beats losing events
-REMEMBERED = 10_000
+NEARLY_FULL = 15_000  # beyond this backlog events stop waiting for binds, so that none is lost
+SERIES_CACHE_SIZE = 10_000
 WRITERS = 16
 TRIES = 5
 NOTE_BYTES = 1024
 NAME_LENGTH = 253
 QUIET_SECONDS = 6 * 60  # a series ends when it has not repeated for this long
 REFRESH_SECONDS = 30 * 60  # well inside the hour that the server keeps an event
-YIELD_SECONDS = 0.1  # for each event, so that some get out however long the rush lasts
+YIELD_SECONDS = 0.1  # the longest that one event waits for binds, so that events never starve
 
 
 class Reference(NamedTuple):
@@ -34,6 +35,10 @@ class Reference(NamedTuple):
     namespace: str
     name: str
     uid: str
+
+    @classmethod
+    def to_pod(cls, pod: Pod) -> Self:
+        return cls("v1", "Pod", pod.namespace, pod.name, pod.uid)
 
     def document(self) -> dict[str, str]:
         return {
@@ -103,7 +108,7 @@ class EventRecorder:
             series = _Series(event, self._last_ns, now)
             if repeatable:
                 self._recent[event] = series
-                if len(self._recent) > REMEMBERED:
+                if len(self._recent) > SERIES_CACHE_SIZE:
                     self._enqueue(self._recent.popitem(last=False)[1])
         if series.written_count < 2:  # later repeats wait for `sweep`
             self._enqueue(series)
@@ -125,7 +130,7 @@ class EventRecorder:
                     self._ready.clear()
                     await self._ready.wait()
                 for _ in range(10):
-                    if not self._binds_are_waiting() or len(self._backlog) > CROWDED:
+                    if not self._binds_are_waiting() or len(self._backlog) > NEARLY_FULL:
                         break
                     await asyncio.sleep(YIELD_SECONDS / 10)
                 await self._writers.acquire()

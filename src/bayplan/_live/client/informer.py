@@ -16,7 +16,7 @@ import msgspec
 
 from bayplan._errors import ApiError
 from bayplan._live import logs
-from bayplan._live.client.listing import list_all, path_of
+from bayplan._live.client.listing import is_served, list_all, path_of
 from bayplan._live.client.rest import Client, Status
 from bayplan._objects import Kind
 
@@ -75,6 +75,7 @@ class Informer(Generic[T]):
         field_selector: str = "",
         label_selector: str = "",
         on_unreadable: Callable[[Kind[T], bytes, str], T | None] = lambda *_: None,
+        errors: logs.ThrottledLog | None = None,
     ) -> None:
         self.kind = kind
         self.objects: dict[str, T] = {}
@@ -84,10 +85,11 @@ class Informer(Generic[T]):
         self._whole = whole
         self._fields, self._labels = field_selector, label_selector
         self._on_unreadable = on_unreadable
-        self._errors = logs.ThrottledLog(log)
+        self._errors = errors or logs.ThrottledLog(log)
         self._version = ""
         self._absent = False
-        self._ahead: set[str] = set()  # known from a reply that the watch has yet to catch up with
+        # UIDs whose version came in a reply. Older versions from the watch are skipped.
+        self._ahead: set[str] = set()
 
     async def sync(self) -> None:
         """Bring the sink up to the server's state as of this call, or later."""
@@ -96,7 +98,7 @@ class Informer(Generic[T]):
             try:
                 return await self._list()
             except ApiError as error:
-                if error.status == 404 and self.kind.group:
+                if error.status == 404 and await self._is_absent():
                     return self._note_absence()
                 self._log_failure("list", error)
             await asyncio.sleep(self._client.deadlines.pause(failures := failures + 1))
@@ -125,7 +127,7 @@ class Informer(Generic[T]):
                 await self.sync()
 
     def _apply(self, obj: T) -> None:
-        """Take in a version from a reply, without waiting for the watch."""
+        """Apply a version from a reply, without waiting for the watch."""
         uid = obj.metadata.uid
         if uid in self.objects and _is_newer(obj, self.objects[uid]):
             self._ahead.add(uid)
@@ -133,11 +135,11 @@ class Informer(Generic[T]):
             self._sink.put(self.kind, obj)
 
     def apply_reply(self, reply: bytes) -> None:
-        with contextlib.suppress(ValueError):  # the watch will bring it too, and complain
+        with contextlib.suppress(ValueError):  # the watch will bring it too, and log it
             self._apply(self.kind.decode(reply, self._whole))
 
     async def refresh(self, obj: T) -> T | None:
-        """Ask the server about one object, and take in the answer. None if it is gone."""
+        """Ask the server about one object, and apply the answer. None if it is gone."""
         uid, name = obj.metadata.uid, obj.metadata.name
         try:
             reply = await self._client.request(
@@ -158,13 +160,13 @@ class Informer(Generic[T]):
         return current
 
     def redeliver(self, obj: T) -> None:
-        """Have the sink drop all that it assumed about an object."""
+        """Delete an object from the sink and add it again, so the sink drops its assumptions."""
         if obj.metadata.uid in self.objects:
             self.forget(obj.metadata.uid)
             self._put(obj)
 
     def forget(self, uid: str) -> None:
-        """Take in that an object is gone."""
+        """Tell the sink that an object is gone."""
         self._ahead.discard(uid)
         if (old := self.objects.pop(uid, None)) is not None:
             self._sink.delete(self.kind, old)
@@ -243,6 +245,15 @@ class Informer(Generic[T]):
         self.objects[uid] = obj
         self._sink.put(self.kind, obj)
 
+    async def _is_absent(self) -> bool:
+        """After a 404. An absent kind loses all its objects, so the server must confirm it."""
+        if not self.kind.group:
+            return False
+        try:
+            return not await is_served(self._client, self.kind)
+        except ApiError as error:
+            return error.status == 403  # only the API server itself would forbid discovery
+
     def _note_absence(self) -> None:
         if not self._absent:
             log.info("the server has no %s in %s", self.kind.plural, self.kind.api_version)
@@ -253,7 +264,9 @@ class Informer(Generic[T]):
     def _log_failure(self, verb: str, error: ApiError) -> None:
         resource = f"{self.kind.plural}.{self.kind.group}".rstrip(".")
         problem = "missing permission to" if error.status == 403 else "cannot"
-        self._errors.error(f"{problem} {verb} {resource}: {error}", about=error.status)
+        # No reply, refused credentials and a server that is not ready hit every kind alike.
+        about = str(error) if error.status in (0, 401, 503) else (resource, error.status)
+        self._errors.error(f"{problem} {verb} {resource}: {error}", about=about)
 
 
 def _is_newer(obj: _Versioned, than: _Versioned) -> bool:

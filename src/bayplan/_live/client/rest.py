@@ -236,4 +236,6 @@ def _api_error(status: int, body: bytes) -> ApiError:
         message = msgspec.json.decode(body, type=Status).message
     except (msgspec.DecodeError, UnicodeDecodeError):  # flow control and proxies answer in text
         message = body[:200].decode(errors="replace").strip()
+    if status == 401:
+        message = f"the API server refused the credentials ({message or status})"
     return ApiError(status, message or f"HTTP status {status}")

@@ -1,6 +1,14 @@
-"""The two ways that the API writes a time."""
+"""The time of day, and the two ways that the API writes it."""
 
+import time
+from collections.abc import Callable
 from datetime import UTC, datetime
+
+
+def steady_clock() -> Callable[[], float]:
+    """Seconds since the epoch, which do not jump when the system's clock is set."""
+    offset = time.time() - time.monotonic()
+    return lambda: offset + time.monotonic()
 
 
 def micro_time(seconds: float) -> str:

@@ -1,9 +1,8 @@
-"""The life of `bayplan nodes`: make way, register, serve until told to stop, and clean up."""
+"""The life of `bayplan nodes`: register the nodes, serve until told to stop, and remove them."""
 
 import asyncio
 import logging
 import signal
-import time
 from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Network
 from typing import Any
@@ -14,7 +13,9 @@ from bayplan._live.client.deadlines import Deadlines
 from bayplan._live.client.events import EventRecorder
 from bayplan._live.client.informer import Informer
 from bayplan._live.client.rest import Client
+from bayplan._live.client.timestamps import steady_clock
 from bayplan._live.logs import ThrottledLog
+from bayplan._live.tasks import first_error
 from bayplan._manifests import NodePool
 from bayplan._objects import NODE, POD, Kind
 from bayplan._wording import counted
@@ -39,16 +40,15 @@ def run(pools: Sequence[NodePool], credentials: Credentials, *, tainted: bool) -
 
 
 class NodesDaemon:
-    """It is the informers' sink."""
+    """As the informers' sink, it hands each node and pod to the simulated node it concerns."""
 
     def __init__(self, pools: Sequence[NodePool], client: Client, tainted: bool) -> None:
-        epoch = time.time() - time.monotonic()
         self._shared = Shared(
             client,
             Registry(client),
             EventRecorder(client),
             ThrottledLog(log),
-            lambda: epoch + time.monotonic(),
+            steady_clock(),
         )
         self._nodes = {each.name: each for each in self._build(pools, tainted)}
         self._first = {p.node_name(i) for p in pools if not p.script.arrival for i in _indexes(p)}
@@ -67,16 +67,13 @@ class NodesDaemon:
         status = 0
         try:
             await registry.remove_all()
-            log.info("none of its nodes is left on %s", client.url)
+            log.info("removed the simulated nodes from %s", client.url)
         except ApiError as error:
             advice = f"kubectl delete nodes -l {registry.selector}"
-            log.error("cannot remove its nodes (%s); run: %s", error, advice)
+            log.error("cannot remove the simulated nodes (%s); run: %s", error, advice)
             status = 1
-        cause = None if serving.cancelled() else serving.exception()
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        if cause is not None:
-            raise cause
+        if not serving.cancelled() and (failure := serving.exception()):
+            raise first_error(failure)
         return status
 
     def put(self, kind: Kind[Any], obj: Any) -> None:

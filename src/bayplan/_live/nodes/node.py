@@ -10,8 +10,7 @@ from typing import NamedTuple, NoReturn
 import msgspec
 
 from bayplan._errors import ApiError, InputError
-from bayplan._kubelet import Kubelet, News
-from bayplan._kubelet.status import REPORT_SECONDS, StatusReporter, volumes_in_use
+from bayplan._kubelet import REPORT_SECONDS, Kubelet, KubeletEvent, StatusReporter, volumes_in_use
 from bayplan._live.client.events import Event, EventRecorder, Reference
 from bayplan._live.client.listing import path_of
 from bayplan._live.client.rest import STRATEGIC_PATCH, Client
@@ -100,8 +99,8 @@ class SimulatedNode:
     async def _sync(self, kubelet: Kubelet, reporter: StatusReporter) -> float:
         """Bring the model and then the server up to date, and say when to do so again."""
         client, now = self._shared.client, self._shared.now()
-        for news in kubelet.advance(now):
-            self._handle(news)
+        for event in kubelet.advance(now):
+            self._handle(event)
         try:
             await self.pods.reconcile(kubelet, self._node, now)
             await self._report(kubelet, reporter, now)
@@ -111,13 +110,13 @@ class SimulatedNode:
             return self._shared.now() + client.deadlines.longest_pause
         return min(kubelet.due, self._report_due)
 
-    def _handle(self, news: News) -> None:
-        if news.run is not None:
-            self.pods.handle(news, news.run)
-        elif news.what == "reclaiming":
-            self._record("Warning", "EvictionThresholdMet", f"Attempting to reclaim {news.reason}")
+    def _handle(self, event: KubeletEvent) -> None:
+        if event.run is not None:
+            self.pods.handle(event, event.run)
+        elif event.what == "reclaiming":
+            self._record("Warning", "EvictionThresholdMet", f"Attempting to reclaim {event.reason}")
         else:
-            log.info("%s: %s is %s", self.name, news.reason, news.what == "pressure")
+            log.info("%s: %s is %s", self.name, event.reason, event.what == "pressure")
 
     async def _report(self, kubelet: Kubelet, reporter: StatusReporter, now: float) -> None:
         state = kubelet.conditions, volumes_in_use(kubelet)

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from bayplan._kubelet.admission import Rejection
-from bayplan._kubelet.run import Run
-from bayplan._kubelet.status import stamp
+from bayplan._kubelet import PodRun, Rejection
+from bayplan._live.client.timestamps import second_time
 from bayplan._objects import Doc
 from bayplan._objects.podspec import Container
 
@@ -15,22 +14,24 @@ def rejected(rejection: Rejection) -> Doc:
     return {"phase": "Failed", "reason": rejection.reason, "message": rejection.message}
 
 
-def running(run: Run) -> Doc:
+def running(run: PodRun) -> Doc:
     if run.running:
-        return _status(run, "Running", run.started, {"running": {"startedAt": stamp(run.started)}})
+        return _status(
+            run, "Running", run.started, {"running": {"startedAt": second_time(run.started)}}
+        )
     state = {"waiting": {"reason": "CrashLoopBackOff"}}
     return _status(run, "Running", run.crashed or run.started, state)
 
 
-def succeeded(run: Run, now: float) -> Doc:
+def succeeded(run: PodRun, now: float) -> Doc:
     return _status(run, "Succeeded", now, _exited(0, "Completed", run.started, now))
 
 
-def oom_killed(run: Run, now: float) -> Doc:
+def oom_killed(run: PodRun, now: float) -> Doc:
     return _status(run, "Failed", now, _exited(_KILLED, "OOMKilled", run.started, now))
 
 
-def evicted(run: Run, now: float, message: str, for_the_node: bool) -> Doc:
+def evicted(run: PodRun, now: float, message: str, for_the_node: bool) -> Doc:
     """A pod that broke a limit of its own was not disrupted, as a Job's failure policy sees it."""
     status = _status(run, "Failed", now, _exited(_KILLED, "Error", run.started, now))
     if for_the_node:
@@ -39,11 +40,11 @@ def evicted(run: Run, now: float, message: str, for_the_node: bool) -> Doc:
     return status | {"reason": "Evicted", "message": message}
 
 
-def _status(run: Run, phase: str, since: float, state: Doc) -> Doc:
+def _status(run: PodRun, phase: str, since: float, state: Doc) -> Doc:
     spec, ready = run.pod.spec, "running" in state
     common: Doc = {"state": state, "ready": ready, "started": ready, "restartCount": run.restarts}
     if run.crashed is not None and phase == "Running":
-        crash = {"exitCode": _KILLED, "reason": "OOMKilled", "finishedAt": stamp(run.crashed)}
+        crash = {"exitCode": _KILLED, "reason": "OOMKilled", "finishedAt": second_time(run.crashed)}
         common["lastState"] = {"terminated": crash}
     completed = _exited(0, "Completed", run.admitted, run.admitted)
     initialised = {"state": completed, "ready": True, "started": False, "restartCount": 0}
@@ -53,7 +54,7 @@ def _status(run: Run, phase: str, since: float, state: Doc) -> Doc:
 
     return {
         "phase": phase,
-        "startTime": stamp(run.admitted),
+        "startTime": second_time(run.admitted),
         "conditions": [
             _condition("PodReadyToStartContainers", phase == "Running", run.admitted),
             _condition("Initialized", True, run.admitted),
@@ -68,9 +69,9 @@ def _status(run: Run, phase: str, since: float, state: Doc) -> Doc:
 
 
 def _condition(name: str, holds: bool, since: float) -> Doc:
-    return {"type": name, "status": str(holds), "lastTransitionTime": stamp(since)}
+    return {"type": name, "status": str(holds), "lastTransitionTime": second_time(since)}
 
 
 def _exited(code: int, reason: str, started: float, now: float) -> Doc:
-    times = {"startedAt": stamp(started), "finishedAt": stamp(now)}
+    times = {"startedAt": second_time(started), "finishedAt": second_time(now)}
     return {"terminated": {"exitCode": code, "reason": reason, **times}}

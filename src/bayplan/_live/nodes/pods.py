@@ -4,8 +4,7 @@ import asyncio
 import logging
 
 from bayplan._errors import ApiError
-from bayplan._kubelet import Kubelet, News, PodScript
-from bayplan._kubelet.run import Run
+from bayplan._kubelet import Kubelet, KubeletEvent, PodRun, PodScript
 from bayplan._live.client.events import Event, EventRecorder, Reference
 from bayplan._live.client.listing import path_of
 from bayplan._live.client.rest import STRATEGIC_PATCH, Client
@@ -55,14 +54,14 @@ class Pods:
                 else:
                     self._follow(kubelet, uid, pod, now)
 
-    def handle(self, news: News, run: Run) -> None:
-        pod, at = run.pod, news.at
-        if news.what == "finished":
+    def handle(self, event: KubeletEvent, run: PodRun) -> None:
+        pod, at = run.pod, event.at
+        if event.what == "finished":
             self._end(pod, pod_status.succeeded(run, at))
-        elif news.what == "evicted":
-            self._end(pod, pod_status.evicted(run, at, news.message, bool(news.reason)))
-            self._warn(pod, "Evicted", news.message)
-        elif news.what == "oom-killed" and pod.spec.restart_policy == "Never":
+        elif event.what == "evicted":
+            self._end(pod, pod_status.evicted(run, at, event.message, bool(event.reason)))
+            self._warn(pod, "Evicted", event.message)
+        elif event.what == "oom-killed" and pod.spec.restart_policy == "Never":
             self._end(pod, pod_status.oom_killed(run, at))
         else:
             self._statuses[pod.uid] = pod_status.running(run)
@@ -114,7 +113,7 @@ class Pods:
 
     def _warn(self, pod: Pod, reason: str, note: str) -> None:
         log.info("%s on %s: %s: %s", pod.key, pod.node_name, reason, note)
-        regarding = Reference("v1", "Pod", pod.namespace, pod.name, pod.uid)
+        regarding = Reference.to_pod(pod)
         self._recorder.record(Event(regarding, "kubelet", "Warning", reason, reason, note))
 
     async def _write(self, uid: str) -> None:

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from bayplan._errors import ApiError, InputError
-from bayplan._live.client.listing import list_all, path_of
+from bayplan._live.client.listing import LEASE, list_all, path_of
 from bayplan._live.client.rest import MERGE_PATCH, Client
 from bayplan._live.client.timestamps import micro_time
 from bayplan._objects import NODE, RESOURCE_SLICE, Doc, Kind, NodeObject, dig, merged
@@ -17,7 +17,6 @@ from bayplan._wording import some
 
 SIMULATED = "bayplan/simulated"
 RUN = "bayplan/run"
-LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 LEASE_NAMESPACE = "kube-node-lease"
 LEASE_SECONDS = 40
 

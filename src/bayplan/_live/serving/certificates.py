@@ -80,8 +80,6 @@ def self_signed() -> tuple[bytes, bytes]:
 
 
 def _certificate_files(flags: Flags) -> tuple[Path, ...]:
-    if bool(flags.tls_cert_file) != bool(flags.tls_private_key_file):
-        raise InputError("give both --tls-cert-file and --tls-private-key-file, or neither")
     if flags.tls_cert_file:
         return Path(flags.tls_cert_file), Path(flags.tls_private_key_file)
     if not flags.cert_dir:

@@ -1,4 +1,4 @@
-"""The /metrics page: the counts kept as things happen, and a reading of how things stand."""
+"""The /metrics page: counters and histograms, and gauges read from the scheduler's state."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ class MetricsPage:
         self._state: list[Metric] = []
 
     async def page(self) -> bytes:
-        """Only the loop may read its state. While it is stuck, the last reading is served."""
+        """Only the loop may read its state. While it is stuck, the last values are served."""
         with contextlib.suppress(TimeoutError):
             reading = asyncio.run_coroutine_threadsafe(self._read_state(), self._loop)
             await asyncio.wait_for(asyncio.wrap_future(reading), READ_SECONDS)

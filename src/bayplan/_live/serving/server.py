@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import errno
 import ipaddress
 import logging
+import os
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NoReturn
@@ -30,6 +32,10 @@ _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 Probe = Callable[[], str | None]
 """Returns what is wrong, if anything."""
+
+
+class _ConfigMap(msgspec.Struct):
+    data: dict[str, str] = {}
 
 
 class Server:
@@ -59,7 +65,7 @@ class Server:
     async def serve(self) -> NoReturn:
         deadlines = Deadlines.from_environment()
         async with contextlib.AsyncExitStack() as stack:
-            limiter = RateLimiter(qps=200, burst=400)  # strangers can cause these requests
+            limiter = RateLimiter(qps=200, burst=400)  # anonymous callers can cause these requests
             authentication, authorization = [
                 await stack.enter_async_context(Client(each, limiter=limiter, deadlines=deadlines))
                 for each in self._reviewers
@@ -73,9 +79,11 @@ class Server:
             stack.push_async_callback(runner.cleanup)
             await web.SockSite(runner, self._socket, ssl_context=self._tls.context).start()
             log.info("serving HTTPS on %s port %d", *self._socket.getsockname()[:2])
+            required = not self._flags.authentication_tolerate_lookup_failure
+            await self._look_up_client_authority(authentication, required=required)
             while True:
-                await self._look_up_client_authority(authentication)
                 await asyncio.sleep(60 * deadlines.scale)
+                await self._look_up_client_authority(authentication, required=False)
                 try:
                     self._tls.reload()
                 except InputError as error:
@@ -112,18 +120,18 @@ class Server:
         problem = self._live() or (self._ready() if path == "/readyz" else None)
         return web.Response(status=500, text=problem) if problem else web.Response(text="ok")
 
-    async def _look_up_client_authority(self, client: Client) -> None:
+    async def _look_up_client_authority(self, client: Client, *, required: bool) -> None:
         if self._flags.client_ca_file or self._flags.authentication_skip_lookup:
             return
         try:
-            data = msgspec.json.decode(await client.request("GET", _CLIENT_AUTHORITY)).get("data")
-            if authority := (data or {}).get("client-ca-file"):
+            reply = await client.request("GET", _CLIENT_AUTHORITY)
+            if authority := msgspec.json.decode(reply, type=_ConfigMap).data.get("client-ca-file"):
                 self._tls.trust_clients(authority.encode(), "the cluster's client authority")
-        except (ApiError, InputError) as error:
+        except (ApiError, InputError, msgspec.DecodeError) as error:
             if getattr(error, "status", 0) == 404:  # the cluster has none
                 return
             problem = f"cannot look up the authority for client certificates: {error}"
-            if not self._flags.authentication_tolerate_lookup_failure:
+            if required:
                 raise InputError(problem) from None
             self._errors.error(problem)
 
@@ -142,7 +150,12 @@ def _listen(flags: Flags) -> socket.socket:
             reuse_port=flags.permit_port_sharing,
         )
     except OSError as error:
-        raise InputError(f"cannot listen on --secure-port: {error.strerror}") from None
+        problem = f"cannot listen on {address} port {flags.secure_port}"
+        if error.errno == errno.EADDRINUSE:
+            advice = "it is in use, perhaps by kube-scheduler; choose another with --secure-port"
+        else:
+            advice = os.strerror(error.errno or 0)
+        raise InputError(f"{problem}: {advice}") from None
 
 
 def _failure(code: int, reason: str, message: str) -> web.Response:

@@ -1,9 +1,9 @@
-"""Binds pods, and finds out for certain what became of each bind.
+"""Binds pods, and finds out for certain whether each bind was applied.
 
 A pod keeps its room for as long as `bind` runs, so `bind` raises only when no request that it sent
 has been applied or still can be. Each request names the pod's UID and version. One that got no
-verdict may land at any later time, but only while the pod is at that version: changing the pod
-makes it void.
+clear answer may be applied at any later time, but only while the pod is at that version: changing
+the pod makes it void.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ class Binder:
         self._client = client
         self._informers = informers
         self._errors = ThrottledLog(log)
-        self._wanted: set[str] = set()
+        self._wanted: set[str] = set()  # UIDs whose bind is under way and not withdrawn
         self._unanswered: dict[str, Pod] = {}  # at the version that a bind could still land on
         self._accepted: deque[tuple[float, str]] = deque()
 
@@ -51,11 +51,11 @@ class Binder:
         return True
 
     def expect(self, uid: str) -> None:
-        """A bind was accepted, so `confirm_accepted` must see it come true."""
+        """A bind was accepted, so `confirm_accepted` must see the pod bound."""
         self._accepted.append((time.monotonic(), uid))
 
     async def void_unanswered(self) -> None:
-        """After cancelling binds: see to it that none lands behind the next leader's back."""
+        """After cancelling binds: make sure that none is applied once another replica leads."""
         reason = "the scheduler stopped"
         await asyncio.gather(*(self._void(uid, reason) for uid in list(self._unanswered)))
 
@@ -113,7 +113,7 @@ class Binder:
         try:
             await self._client.request("POST", path, binding)
         except ApiError as error:
-            if not in_doubt(error):
+            if not in_doubt(error):  # this one was refused, but an earlier one may still apply
                 self._unanswered.pop(uid, None)
                 if earlier:
                     self._unanswered[uid] = earlier
@@ -125,7 +125,7 @@ class Binder:
         try:
             return await self._informers.pods.refresh(pod)
         except ApiError:
-            raise error from None  # nothing is in doubt, so there is no need to insist
+            raise error from None  # nothing is in doubt, so the GET need not be retried
 
     async def _get_until_answered(self, pod: Pod) -> Pod | None:
         failures = 0
@@ -138,7 +138,10 @@ class Binder:
             await asyncio.sleep(self._client.deadlines.pause(failures := failures + 1))
 
     async def _void(self, uid: str, reason: str) -> bool:
-        """True once it is known that the pod has left, unbound, the version last in doubt."""
+        """Change the pod, so that an unanswered bind can no longer be applied.
+
+        True if that is now certain: the pod is gone, or is unbound and at a later version.
+        """
         if (sent_for := self._unanswered.get(uid)) is None:
             return True
         condition = not_scheduled(f"binding failed: {reason}", fault=True).document(sent_for)

@@ -9,7 +9,7 @@ from bayplan._errors import ApiError
 from bayplan._extender_http import ExtenderCaller
 from bayplan._framework import SchedulingError
 from bayplan._live.client.rest import Client
-from bayplan._live.tasks import Heartbeat
+from bayplan._live.heartbeat import Heartbeat
 from bayplan._live.world.binder import Binder
 from bayplan._live.world.informers import Informers
 from bayplan._scheduler.extender_wire import bind_accepted

@@ -75,13 +75,13 @@ class LiveApi:
         if not self._leading.is_set():
             return
         event = Event(
-            _reference(pod),
+            Reference.to_pod(pod),
             (related or pod).spec.scheduler_name,
             "Warning" if warning else "Normal",
             reason,
             action,
             note,
-            _reference(related) if related else None,
+            Reference.to_pod(related) if related else None,
         )
         self._recorder.record(event, repeatable=reason not in ("Scheduled", "Preempted"))
 
@@ -90,10 +90,6 @@ def _object_path(kind: Kind[Any], namespace: str, name: str, subresource: str = 
     if not name:  # the path would be that of the whole collection
         raise ApiError(400, f"the name of a {kind.kind} must not be empty")
     return path_of(kind, namespace or "default", name, subresource)
-
-
-def _reference(pod: Pod) -> Reference:
-    return Reference("v1", "Pod", pod.namespace, pod.name, pod.uid)
 
 
 def _document(reply: bytes) -> Document:

@@ -26,7 +26,7 @@ class _Update:
     condition: Condition | None = None
     nomination: str | None = None
     unreadable: Pod | None = None
-    """Stands in for a pod that the informers does not hold."""
+    """The readable part of a pod that the informer could not decode, and so does not hold."""
     revision: int = 0
     failures: int = 0
 
@@ -44,7 +44,7 @@ class StatusWriter:
         self._client = client
         self._informers = informers
         self._errors = ThrottledLog(log)
-        self._updates: dict[str, _Update] = {}  # each is in `_due`, or with exactly one writer
+        self._updates: dict[str, _Update] = {}  # each is either in `_due` or being written
         self._due = asyncio.Queue[str]()
 
     @property
@@ -97,7 +97,7 @@ class StatusWriter:
                 self._due.put_nowait(uid)
 
     async def _write(self, uid: str, update: _Update) -> bool:
-        """False if the pod had changed, and the update must be weighed again."""
+        """False if the pod had changed, and the patch must be worked out again."""
         pods = self._informers.pods
         pod = pods.objects.get(uid) or update.unreadable
         if pod is None or pod.node_name or not (changes := update.changes(pod)):

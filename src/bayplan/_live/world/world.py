@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 
 from bayplan._config import Configuration, ExtenderSpec
 from bayplan._live import logs
 from bayplan._live.client.events import EventRecorder
 from bayplan._live.client.rest import Client
-from bayplan._live.tasks import Heartbeat
+from bayplan._live.client.timestamps import steady_clock
+from bayplan._live.heartbeat import Heartbeat
 from bayplan._live.world.binder import Binder
 from bayplan._live.world.conditions import not_scheduled
 from bayplan._live.world.eviction import evict
@@ -37,13 +37,13 @@ class LiveWorld:
         self.binder = Binder(client, self.informers)
         self.statuses = StatusWriter(client, self.informers)
         self.leading = asyncio.Event()
-        """Until it is set, there is nothing to report: that is the leader's job."""
+        """Set once this replica is the leader. Until then it writes no status and no event."""
         self.api = LiveApi(client, self.binder, self.statuses, recorder, self.leading)
         self._errors = logs.ThrottledLog(log)
         self._profiles = {profile.name for profile in configuration.profiles}
         self._client = client
         self._wake = wake
-        self._epoch = time.time() - time.monotonic()
+        self._now = steady_clock()
         self._extenders = None
         if configuration.extenders:
             from bayplan._live.world.extenders import (
@@ -55,7 +55,7 @@ class LiveWorld:
             )
 
     def now(self) -> float:
-        return self._epoch + time.monotonic()
+        return self._now()
 
     def wake(self) -> None:
         self._wake()
