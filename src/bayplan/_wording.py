@@ -24,9 +24,10 @@ def some(names: Sequence[str], limit: int = 3, *, of: int | None = None) -> str:
     return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """`; did you mean web?`, to end an error with. Empty if no known name is close."""
     from difflib import get_close_matches  # Only errors need it, and `--help` imports this module.
 
-    close = get_close_matches(name, list(known), 1)
-    return f"; did you mean {close[0]}?" if close else ""
+    spellings = {each.lower(): each for each in known}
+    close = get_close_matches(name.lower(), spellings, 1, cutoff)
+    return f"; did you mean {spellings[close[0]]}?" if close else ""

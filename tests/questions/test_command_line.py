@@ -1,5 +1,6 @@
 """Exit statuses, usage errors, help and completion."""
 
+import json
 import os
 import signal
 import subprocess
@@ -106,3 +107,12 @@ def test_nodes_are_named_alike_wherever_they_are_named(ask):
     nodes = node("a"), node("b"), node("c")
     assert ask("drain a,node/b", *nodes).json["nodes"] == ["a", "b"]
     assert ask("simulate --remove-nodes a,node/b", *nodes).json["summary"]["nodes"] == 1
+
+
+@pytest.mark.parametrize("command", ["simulate", "explain"])
+def test_json_is_utf_8_in_an_ascii_locale(saved, command):
+    file = saved(node("a") | {"metadata": {"name": "né"}}, pod("p"))
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    argv = [*BAYPLAN, command, "-f", file, "-o", "json"]
+    run = subprocess.run(argv, capture_output=True, env=os.environ | ascii_locale, check=True)
+    assert "né" in str(json.loads(run.stdout))

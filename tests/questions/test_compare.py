@@ -35,7 +35,7 @@ def test_packing_uses_fewer_nodes_and_spreads_less(ask):
     )
     answer = reply.json
     assert (reply.status, column(answer, "nodesUsed")) == (0, {"default": 4, "pack.json": 1})
-    assert [each["cpu"] for each in column(answer, "utilisation").values()] == [0.25, 1]
+    assert [each["cpu"] for each in column(answer, "utilization").values()] == [0.25, 1]
     assert [each["memory"] for each in column(answer, "stranded").values()] == [0, 12 * 2**30]
     assert list(column(answer, "largestNodeShare").values()) == [0.25, 1]
     assert list(column(answer, "largestZoneShare").values()) == [0.5, 1]

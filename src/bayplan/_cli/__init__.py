@@ -66,7 +66,7 @@ def _dispatch(argv: list[str]) -> int:
         return 0
     from cyclopts import CycloptsError
 
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the locale.
     try:
         status: int | None = _app()(

@@ -16,8 +16,7 @@ from bayplan._manifests import (
     coverage_warnings,
     error_context,
 )
-from bayplan._objects import POD, Kind, Pod
-from bayplan._objects.kind import as_struct
+from bayplan._objects import POD, Kind, Pod, as_struct
 
 from .engine import Engine
 from .journal import Journal

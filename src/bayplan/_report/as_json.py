@@ -1,5 +1,6 @@
 """Records as JSON on standard output."""
 
+import io
 import sys
 from collections.abc import Iterable
 
@@ -7,19 +8,26 @@ import msgspec
 
 
 def print_json(value: object) -> None:
-    text = msgspec.json.encode(value)
-    if sys.stdout.isatty():
-        text = msgspec.json.format(text)
-    sys.stdout.write(text.decode() + "\n")
+    encoded = msgspec.json.encode(value)
+    _write((msgspec.json.format(encoded) if sys.stdout.isatty() else encoded) + b"\n")
 
 
 def print_json_items(key: str, items: Iterable[object], **rest: object) -> None:
     """As `print_json({key: items, **rest})`, without holding all the items at once."""
     if sys.stdout.isatty():
-        return print_json({key: list(items), **rest})
-    opening, _, closing = msgspec.json.encode({key: [], **rest}).decode().partition("[]")
-    sys.stdout.write(f"{opening}[")
+        print_json({key: list(items), **rest})
+        return
+    opening, _, closing = msgspec.json.encode({key: [], **rest}).partition(b"[]")
+    _write(opening + b"[")
     for index, item in enumerate(items):
-        sys.stdout.write("," * bool(index) + msgspec.json.encode(item).decode())
-    sys.stdout.write(f"]{closing}\n")
-    return None
+        _write(b"," * bool(index) + msgspec.json.encode(item))
+    _write(b"]" + closing + b"\n")
+
+
+def _write(encoded: bytes) -> None:
+    """JSON is UTF-8, whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.flush()
+        sys.stdout.buffer.write(encoded)
+    else:
+        sys.stdout.write(encoded.decode())

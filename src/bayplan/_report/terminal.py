@@ -1,5 +1,6 @@
 """Printing for people. Whatever a user wrote stays text: never markup, never a control code."""
 
+import io
 import os
 import sys
 import threading
@@ -34,8 +35,8 @@ class _Console(Console):
 def console(*, stderr: bool = False) -> Console:
     """In a pipe it neither colours nor wraps, so that grep finds whole lines."""
     stream = sys.stderr if stderr else sys.stdout
-    if reconfigure := getattr(stream, "reconfigure", None):
-        reconfigure(errors="backslashreplace")
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")  # A label may not fit the locale.
     return _Console(
         stderr=stderr,
         markup=False,
