@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, overload
 import msgspec
 
 from .meta import Named, Object
-from .unstructured import as_struct as as_struct
+from .unstructured import as_struct
 
 T = TypeVar("T")
 Json = bytes | bytearray | memoryview | msgspec.Raw
