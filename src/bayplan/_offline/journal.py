@@ -17,7 +17,7 @@ class Journal:
         """By uid, in the order of each pod's last attempt."""
         self.preemptions: list[PreemptedPod] = []
         self.on_progress: Callable[[int], None] | None = None
-        """Now and then it is told how many pods have been decided."""
+        """Called with the number of pods decided, after every 128."""
         self._broken: dict[str, tuple[str, ...]] = {}
 
     def bound(self, pod: Pod) -> None:

@@ -21,7 +21,7 @@ def stalled_rollouts(given: Scene) -> Iterator[str]:
             api.remove(POD, pod)
         update.old[:] = [pod for pod in update.old if api.find(NODE, pod.node_name)]
         scene.put((POD, pod) for pod in update.old)
-    scene.put((RESOURCE_CLAIM, claim) for claim in claims)  # Some went with the new pods.
+    scene.put((RESOURCE_CLAIM, claim) for claim in claims)  # Removing pods freed some.
     for update in updates:
         if (stuck := _roll(scene, update)) is not None and update.old:
             yield (

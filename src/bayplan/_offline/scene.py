@@ -24,7 +24,7 @@ from .lookup import pods_named
 from .node_selection import NodeSelection
 from .progress import Progress, no_progress
 from .results import Result
-from .whatif import SpareNodes, WhatIf, joined, remove_nodes
+from .whatif import SpareNodes, WhatIf, remove_nodes, with_added
 
 ClusterReader = Callable[[Sequence[Kind[Any]]], Iterable[tuple[str, str, bytes]]]
 """Reads a live cluster: the version, kind and JSON of each object of the kinds asked for."""
@@ -47,7 +47,7 @@ class Scene:
         rivals: Iterable[Configuration] = (),
         progress: Progress = no_progress,
     ) -> None:
-        """`rivals` are the other configurations that `again` will get: they may read more."""
+        """`rivals` are the configurations that `again` will get. What they read is loaded too."""
         self.namespace, self.seed, self.what_if = namespace, seed, what_if
         self.progress = progress
         self.removal = NodeSelection.of(what_if.remove_nodes)
@@ -160,7 +160,7 @@ class Scene:
     def _load_engine(self, *, without_nodes: Collection[str] = (), check: bool = False) -> None:
         engine, counts = self.engine, self.what_if.add_nodes.items()
         added = [each for pool, count in counts for each in self.spare_nodes.take(pool, count)]
-        objects = joined(self.input.objects, added)
+        objects = with_added(self.input.objects, added)
         if check:
             self.removal.check(objects[NODE])
         engine.replacement = self.input.replacement

@@ -47,8 +47,8 @@ class SpareNodes:
         return [each for batch in made[skip : skip + count] for each in batch]
 
 
-def joined(objects: Objects, added: Made) -> Objects:
-    """New daemons queue ahead of other pods, as they exist from their node's first moment."""
+def with_added(objects: Objects, added: Made) -> Objects:
+    """The input with added nodes. Their DaemonSets' pods go first in the queue, as they would."""
     new: defaultdict[Kind[Any], list[Any]] = defaultdict(list)
     for kind, each in added:
         new[kind].append(each)

@@ -52,7 +52,8 @@ def _search(sizer: "_Sizer") -> PoolSize:
     best, step = sizer.trial(count), 1
     tried = {count: best.shortfall}
     while best.shortfall != (0, False) and count < MAX_POOL_NODES // 2:
-        # If spare nodes help nobody now, a roomier start still may: pods are packed differently.
+        # Even if spare nodes helped no leftover pod, try a larger pool once: with more room from
+        # the start, the pods are packed differently.
         count += max(best.missing, step) if best.missing else count + sizer.zones
         trial, step = sizer.trial(count), 2 * step
         tried[count] = trial.shortfall
@@ -115,7 +116,10 @@ class _Sizer:
         return _Trial(size, (len(others), len(others) < len(pending)), missing)
 
     def _missing(self, scene: Scene, added: int, pending: list[Pod]) -> int:
-        """Each leftover is offered a node of its own in every zone: a gang needs them at once."""
+        """A lower bound on the nodes to add, from the pending pods that spare nodes can take.
+
+        Each pod is offered a spare node in every zone, all at once, since a gang needs that.
+        """
         count = min(len(pending) * self.zones, max(_MOST_SPARES, self.zones))
         spares = scene.spare_nodes.take(self._pool, count, skip=added)
         scene.put(

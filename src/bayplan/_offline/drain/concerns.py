@@ -215,7 +215,7 @@ def _replacements(run: DrainRun) -> _Found:
 
 
 def _pending(run: DrainRun) -> _Found:
-    """In files that were written by hand every pod starts pending, and that is no news."""
+    """Only a dump's pending pods are worth a caution: in manifests, every pod starts pending."""
     if any(pod.metadata.resource_version for pod in run.before):
         for pod in run.placed_first:
             yield "PendingPods", "there is room now, which is taken before the drain", pod.key

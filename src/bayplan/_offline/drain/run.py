@@ -29,8 +29,8 @@ class DrainRun:
         """`first` is a run in another order. Its replacement pods are used again."""
         self.scene, self.nodes = scene, nodes
         engine, journal, api = scene.engine, scene.journal, scene.engine.api
-        # Before the cordon, or a pod that fits only on these nodes would pass for one that was
-        # Pending anyway.
+        # Pending pods are placed before the cordon. Otherwise one that fits only on these nodes
+        # would look as if it were Pending with or without the drain.
         scene.settle("Placing pending pods")
         self.before: list[Pod] = list(api.objects[POD].values())
         self.placed_first = [pod for pod in journal.decided.values() if pod.node_name]
@@ -50,7 +50,7 @@ class DrainRun:
         self._made: dict[Pod, Made] = made
         self.successors: dict[Pod, Pod] = {pod: new[-1][1] for pod, new in made.items() if new}
         scene.put(each for new in made.values() for each in new)
-        scene.settle("Placing evicted pods")
+        scene.settle("Placing evicted pods in another order" if first else "Placing evicted pods")
 
         self.moves = {pod: self._move(pod) for pod in self.evicted}
         names = {new.key: old.key for old, new in self.successors.items()}
@@ -68,7 +68,7 @@ class DrainRun:
         return not self.preemptions and all(map(self.has_moved, self.successors))
 
     def fails_in_any_order(self) -> bool:
-        """Whether every node turns some replacement away for what no other pod has a part in."""
+        """Whether some replacement is kept off every node by a rule that ignores other pods."""
         scheduler = self.scene.engine.scheduler
         stuck = {
             pod.metadata.controller: pod

@@ -111,7 +111,7 @@ class Blockers:
             )
 
     def _distance(self, group: Group) -> tuple[int, ...]:
-        """Nodes that the pod itself turns down matter least: a DaemonSet's pod wants only one."""
+        """The sort key. Nodes that the pod's own selector rules out come last."""
         unwanted = any(cause.plugin in self._narrowing for cause in group.causes)
         return unwanted, len(group.causes), -len(group.indexes)
 
@@ -125,7 +125,7 @@ class Blockers:
 
     def _run_filters(self, profile: Profile) -> set[str]:
         """Returns the plugins that answered."""
-        with suppress(PluginError):  # The cycle met it too, and tells.
+        with suppress(PluginError):  # The real cycle reports it.
             if gate := profile.pre_enqueue(self.pod):
                 self.refusals.append(Cause(gate.plugin, gate.reason))
         narrowed: dict[str, Mask] = {}
@@ -141,7 +141,8 @@ class Blockers:
             try:
                 self._record(profile.filter(self.cycle, self.nodes, thorough=True))
                 break
-            except PluginError as error:  # It may count on earlier filters to keep nodes from it.
+            except PluginError as error:
+                # The plugin may rely on earlier filters to keep some nodes from it.
                 self.notes.append(f"{error.plugin} may block more nodes than are shown: {error}")
                 answered.discard(error.plugin)
                 self.cycle._skipped.add(error.plugin)

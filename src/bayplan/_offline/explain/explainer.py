@@ -38,11 +38,13 @@ class Explainer:
         self._in_full = 0
         self._replicas: dict[Hashable, Explanation] = {}
         plugins = (p for profile in scheduler.profiles.values() for p in profile.plugins.values())
+        # Extenders and users' plugins may read anything, even a pod's name.
         self._names_matter = scheduler.extended or not all(map(is_built_in, plugins))
 
     async def explain(self, pod: Pod, *, alone: bool = False) -> Explanation:
         """Unless it is to stand `alone`, a replica refers to an earlier one that fared the same."""
         nominated = self._dry_run.scheduler.nominations.node_of(pod)
+        # Two keys find that replica: an equal spec saves the cycle, an equal result the reasons.
         same_input = pod.uid if self._names_matter or nominated else scheduling_key(pod)
         if not alone and same_input in self._replicas:
             return replace(self._replicas[same_input], name=pod.name)
@@ -61,9 +63,8 @@ class Explainer:
                 table = ScoreTable(found, blockers.profile)
             answer = replace(answer, nodes=self._verdicts(table))
             if pod.metadata.controller:
-                self._replicas[same_input] = self._replicas[same_result] = replace(
-                    answer, same_as=pod.key
-                )
+                reference = replace(answer, same_as=pod.key)
+                self._replicas[same_input] = self._replicas[same_result] = reference
             if not in_full:
                 return answer
             self._in_full += 1

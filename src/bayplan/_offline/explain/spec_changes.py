@@ -94,7 +94,7 @@ def _tolerate_or_untaint(pod: Pod, node: Node, reason: str) -> Iterator[Alternat
             yield from _uncordon(pod, node, reason)
         elif taint.effect == "PreferNoSchedule":
             continue
-        elif taint.key.startswith("node.kubernetes.io/"):  # The node is ill: do not tolerate that.
+        elif taint.key.startswith("node.kubernetes.io/"):  # A fault to repair, not tolerate
             text = f"bring {node.name} back to health, so that it loses the taint {taint}"
             yield [Change(text, taint.key, partial(_untaint, taint), cost=1.5, on_node=True)]
         else:
