@@ -116,6 +116,18 @@ def test_a_request_is_repeated_only_when_the_server_asks(proxy, credentials):
     assert raised.value.status == 0
 
 
+def test_one_timeout_replaces_every_pooled_connection(proxy, credentials):
+    async def after_silence():
+        async with Client(credentials) as client:
+            await asyncio.gather(*(client.request("GET", "/version") for _ in range(4)))
+            proxy.silence()
+            with pytest.raises(ApiError, match="timed out"):
+                await client.request("GET", "/version", timeout=0.1)
+            return json.loads(await client.request("GET", "/version"))
+
+    assert asyncio.run(after_silence())["minor"] == "34"
+
+
 def test_the_limiter_allows_a_burst_and_then_qps_in_order():
     async def take(count):
         limiter, order = RateLimiter(qps=100, burst=5), []

@@ -14,8 +14,6 @@ from bayplan._live.client.connection import Connection, ignore_aborted_handshake
 from bayplan._live.client.credentials import Credentials
 from bayplan._live.client.kubeconfig import Cluster, Target, User, find_target
 from bayplan._live.client.rest import Client
-from bayplan._live.serving.certificates import self_signed
-from bayplan._pem import load_key_pair
 
 OK = b"HTTP/1.1 200 OK\r\n"
 ZIPPED = gzip.compress(b"hello", mtime=0)
@@ -88,26 +86,24 @@ def test_a_broken_reply_counts_as_none(run, reply):
     assert raised.value.status == 0
 
 
-def test_connecting_can_be_cancelled_at_any_step_without_a_traceback(caplog):
-    serving, trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
-    certificate, key = self_signed()
-    load_key_pair(serving, certificate, key)
-    trusting.load_verify_locations(cadata=certificate.decode())
+def test_connecting_can_be_cancelled_at_any_step_without_a_traceback(plane, caplog):
+    url, tls = urlsplit(plane.url), ssl.create_default_context(cafile=plane.ca_file)
 
     async def cancel_at_each_step():
         loop = asyncio.get_running_loop()
         loop.set_exception_handler(ignore_aborted_handshakes)
-        server = await loop.create_server(asyncio.Protocol, "127.0.0.1", 0, ssl=serving)
-        url = urlsplit(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}")
-        for steps in range(30):
-            opening = loop.create_task(Connection.open(url, None, trusting, "localhost", 60))
+        for steps in [*range(5)] * 4:
+            # So many that the server answers the first while the loop is still on the last.
+            tasks = [
+                loop.create_task(Connection.open(url, None, tls, "127.0.0.1", 60))
+                for _ in range(20)
+            ]
             for _ in range(steps):
                 await asyncio.sleep(0)
-            if opening.cancel():
-                await asyncio.wait([opening])
-            else:
-                opening.result().close()
-        server.close()
+            for task in tasks:
+                if not task.cancel():
+                    task.result().close()
+            await asyncio.wait(tasks)
         loop.call_exception_handler({"message": "another fault"})
 
     uvloop.run(cancel_at_each_step())

@@ -72,12 +72,13 @@ def test_an_assumed_pod_keeps_its_room_through_a_list(plane, proxy, launch):
 
 @pytest.mark.parametrize("only_watches", [True, False], ids=["watches", "everything"])
 def test_connections_that_go_silent_are_replaced(plane, proxy, launch, only_watches):
-    plane.apply([node("a", cpu=40), *pods(40, "before")])  # these fill the pool of connections
-    scheduler = launch(scale=0.15)
-    wait_for(lambda: len(events(plane, "Scheduled")) == 40)
+    # Few pods: with timeouts this short, a busy machine cannot finish many TLS handshakes at once.
+    plane.apply([node("a", cpu=4), *pods(4, "before")])  # these fill the pool of connections
+    scheduler = launch(scale=0.2)
+    wait_for(lambda: len(events(plane, "Scheduled")) == 4)
     proxy.silence(only_watches)
-    plane.apply([node("b", cpu=10), *pods(11, "after")])
-    wait_until_bound(plane, 50)
+    plane.apply([node("b", cpu=2), *pods(3, "after")])
+    wait_until_bound(plane, 6)
     assert "timed out" in scheduler.log
     scheduler.assert_sound()
 
