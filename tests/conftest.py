@@ -1,7 +1,9 @@
 """Real control planes for live tests, and the settings of property tests."""
 
 import os
+import sys
 from contextlib import ExitStack
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,12 +23,18 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# On any earlier Python, CEL is a dependency of the tests and they fail without it.
+NO_CEL = sys.version_info >= (3, 15) and find_spec("cel_expr_python") is None
+collect_ignore = ["devices/test_selectors.py"] if NO_CEL else []  # it imports CEL itself
+
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     for item in items:
         if "kubernetes_binaries" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.live)
+        if NO_CEL and ("devices/" in item.nodeid or item.get_closest_marker("cel")):
+            item.add_marker(pytest.mark.skip("CEL has no wheel for this Python"))
 
 
 @pytest.fixture(scope="session")

@@ -159,7 +159,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" fo
         (gzip.compress(YAML.encode(), mtime=0)[:-9], "gzip data is damaged"),
         (YAML.encode("utf-16")[:-1], "not valid UTF-16"),
         pytest.param("a:\n" + "- " * 300, "nested more than 200 levels", id="deep-yaml"),
-        pytest.param('{"a":' * 100_000, "nested too deeply", id="deep-json"),
+        pytest.param(lambda: '{"a":' * 2_000_000, "nested too deeply", id="deep-json"),
         pytest.param(LAUGHS, "aliases make this file", id="aliases"),
         pytest.param(lambda: '{"a": "%s"}' % ("x" * 2**24), "16 MiB at most", id="huge"),
     ],

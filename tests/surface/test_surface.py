@@ -39,6 +39,7 @@ def test_a_stored_snapshot_loads_whole(answer):
     assert result["warnings"] == []
 
 
+@pytest.mark.cel
 def test_a_stored_node_pool_loads_whole(answer):
     result = answer("simulate", "nodepool-1.yaml")
     allocatable = result["nodes"][0]["allocatable"]
