@@ -61,14 +61,14 @@ class Engine:
 
     async def catch_up(self) -> None:
         """Apply every change and let every task go as far as it can, without scheduling."""
-        inbox = self.scheduler.inbox
+        inbox, tasks = self.scheduler.inbox, self.scheduler.tasks
         inbox.drain()
         if not self._started:
             self._started = True
             VolumeController(self.api, self.scheduler.cluster.node).start()
             await self.scheduler.start()
-        while inbox or inbox.busy:
-            await inbox.settle()
+        while inbox or tasks.busy:
+            await tasks.settle()
             inbox.drain()
 
     async def step(self) -> Pod | None:
@@ -121,10 +121,10 @@ class Engine:
         return [f"{attempts} ended in an error; the first was {self._first_fault}"]
 
     async def _empty_queue(self) -> None:
-        scheduler, inbox = self.scheduler, self.scheduler.inbox
+        scheduler, inbox, tasks = self.scheduler, self.scheduler.inbox, self.scheduler.tasks
         await self.catch_up()
         while await scheduler.step():
-            if inbox or inbox.busy:
+            if inbox or tasks.busy:
                 await self.catch_up()
 
     def _unsettled(self) -> bool:
@@ -132,7 +132,7 @@ class Engine:
         return (
             bool(scheduler.binder.attempts)
             or scheduler.queue.backoff_due is not None
-            or scheduler.inbox.waiting
+            or scheduler.tasks.waiting
         )
 
     def _bound(self, pod: Pod) -> None:
