@@ -1,5 +1,6 @@
 """The code in the plugin and library docs runs, and prints what they say."""
 
+import inspect
 import os
 import re
 import shlex
@@ -11,10 +12,12 @@ import pytest
 import yaml
 
 import bayplan
+from bayplan import testing
 from bayplan.testing import Sandbox, node, pod
 from tools.controlplane import binary
 
 ROOT = Path(__file__).parents[2]
+ENV = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
 
 
 def blocks(page, language):
@@ -56,12 +59,63 @@ def test_the_profiles_on_the_batch_page_are_the_defaults(name):
     assert Sandbox(config=yaml.safe_load(text)).plugin(plugin).args == plugin.Args()
 
 
+def test_the_library_page_names_parameters_as_the_code_does():
+    text = (ROOT / "docs/library.md").read_text()
+    public = {
+        "Simulation": bayplan.Simulation,
+        **{name: getattr(testing, name) for name in testing.__all__ if name != "GPU"},
+    }
+    methods = dict(inspect.getmembers(bayplan.Simulation, inspect.isfunction))
+    before, _, after = text.partition("## bayplan.testing")
+    checked = 0
+    for part, functions in ((before, public | methods), (after, public)):
+        for name, listed in re.findall(r"`(\w+)\(([^`()]*)\)(?: -> [^`]*)?`", part):
+            if name in functions and not listed.startswith('"'):
+                actual = [
+                    each for each in inspect.signature(functions[name]).parameters if each != "self"
+                ]
+                named = re.findall(r"(?:^|, )\*?(\w+)", listed)
+                assert named == actual[: len(named)], name
+                checked += 1
+    assert checked >= 18
+
+
+def follow_page(page, folder):
+    """Writes the page's files. Gives each `$` command after the first file, with its output."""
+    started = False
+    for before, text in blocks(page, r"\w+"):
+        if name := re.search(r"`(\S+\.\w+)`:$", before):
+            (folder / name[1]).write_text(text)
+            started = True
+        elif started:
+            yield from re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE)
+
+
+def check_command(command, expected, folder, env, status=0):
+    done = subprocess.run(shlex.split(command), cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == status, f"{command}\n{done.stdout}{done.stderr}"
+    for line in expected.splitlines():
+        assert line in done.stdout, command
+
+
+def test_the_plugin_on_a_trace(tmp_path):
+    commands = list(follow_page("replay.md", tmp_path))
+    assert len(commands) == 2
+    for command, expected in commands:
+        check_command(command, expected, tmp_path, ENV)
+
+
+def test_the_compare_page():
+    ((_, text),) = blocks("compare.md", "console")
+    command, _, expected = text.removeprefix("$ ").partition("\n")
+    check_command(command, expected, ROOT, ENV, status=1)
+
+
 def test_the_tutorial(plane, tmp_path):
     folder, site = tmp_path / "spot", tmp_path / "site"
     folder.mkdir()
-    programs = [Path(sys.executable).parent, Path(binary("kubectl")).parent, os.environ["PATH"]]
-    env = os.environ | {
-        "PATH": os.pathsep.join(map(str, programs)),
+    env = ENV | {
+        "PATH": os.pathsep.join([str(Path(binary("kubectl")).parent), ENV["PATH"]]),
         "KUBECONFIG": str(plane.kubeconfig()),
         "KUBECACHEDIR": str(plane.dir / "kubectl"),
         # pip installs beside this environment, not into it, and builds with what is here.
@@ -70,20 +124,13 @@ def test_the_tutorial(plane, tmp_path):
         "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this as `build_isolation = 0`
     }
     ran = []
-    for before, text in blocks("tutorial.md", r"\w+"):
-        if name := re.search(r"`(\S+)`:$", before):
-            (folder / name[1]).write_text(text)
-            continue
-        for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
-            argv = shlex.split(command)
-            if argv[-1] == "&":
-                in_folder = ["sh", "-c", 'cd "$0" && exec "$@"', str(folder), *argv[:-1]]
-                plane.spawn("tutorial", in_folder, env)
-                continue
-            done = subprocess.run(argv, cwd=folder, env=env, capture_output=True, text=True)
-            assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
-            for line in expected.splitlines():
-                assert line in done.stdout, command
+    for command, expected in follow_page("tutorial.md", folder):
+        argv = shlex.split(command)
+        if argv[-1] == "&":
+            in_folder = ["sh", "-c", 'cd "$0" && exec "$@"', str(folder), *argv[:-1]]
+            plane.spawn("tutorial", in_folder, env)
+        else:
+            check_command(command, expected, folder, env)
             ran.append(argv[0])
     assert set(ran) == {"python", "bayplan", "kubectl"}
     assert plane.get("Pod", "web")["spec"]["nodeName"] == "cheap"

@@ -241,12 +241,30 @@ def test_compare_charts_replays_of_a_table_and_warns_once(run):
     assert err.count("warning: 2 tasks ask for a share") == err.count("ask for a share") == 1
 
 
-def test_the_inputs_in_the_manual_load(run):
-    def block(page, language):
-        text = (EXAMPLES.parent / "docs" / page).read_text()
-        return re.search(f"```{language}\n(.*?)```", text, re.S)[1]
+def test_compare_takes_one_class_of_a_file_in_a_folder(run):
+    variant = f"{EXAMPLES / 'pack_gpus.py'}:PackGpus"
+    status, out, _ = run(variant, "-o", "json", command="compare", cluster=[pool(), pod("p")])
+    assert (status, [each["name"] for each in json.loads(out)["variants"]]) == (
+        0,
+        ["default", variant],
+    )
 
-    nodes = [yaml.safe_load(block("nodes.md", "yaml"))]
-    _, out, _ = run("-o", "json", nodes=nodes, tasks=block("replay.md", "csv"))
-    assert times(out, "finished") == [(1290, "etl-7")]
-    assert json.loads(out)["timeline"][0]["allocatable"]["cpu"] == 14500
+
+def test_the_inputs_and_commands_in_the_manual_work(run):
+    def blocks(page, language):
+        text = (EXAMPLES.parent / "docs" / page).read_text()
+        return re.findall(f"```{language}\n(.*?)```", text, re.S)
+
+    Path("cluster.yaml").write_text(blocks("nodes.md", "yaml")[0])
+    Path("tasks.csv").write_text(blocks("replay.md", "csv")[-1])
+    Path("openb_node_list_all_node.csv").write_text(OPENB_NODES)
+    Path("openb_pod_list_default.csv").write_text(OPENB_TASKS)
+    plain, openb = (
+        run(*text.split()[2:], "-o", "json")[1]
+        for text in blocks("replay.md", "console")
+        if text.startswith("bayplan replay")
+    )
+    assert times(plain, "finished") == [(1290, "etl-7")]
+    assert json.loads(plain)["timeline"][0]["allocatable"]["cpu"] == 14500
+    assert "1290,finished,default/etl-7" in Path("events.csv").read_text()
+    assert times(openb, "finished") == [(100, "x"), (150, "y")]

@@ -13,8 +13,6 @@ from .machine import Machine
 from .pod_run import PodRun
 from .status import REPORT_SECONDS, StatusReporter, machine_status, stamp, volumes_in_use
 
-News = KubeletEvent  # Going: use KubeletEvent.
-
 __all__ = [
     "PRESSURE_TAINTS",
     "REPORT_SECONDS",
@@ -23,7 +21,6 @@ __all__ = [
     "KubeletConfig",
     "KubeletEvent",
     "Machine",
-    "News",
     "NodeScript",
     "PodRun",
     "PodScript",

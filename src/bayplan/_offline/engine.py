@@ -39,7 +39,7 @@ class Engine:
     def __init__(self, configuration: Configuration, seed: int | None, listener: Listener) -> None:
         self.time = START
         self.replacement: Replacement = lambda pod: ()
-        """What a pod's controller would create once the pod is gone."""
+        """What replaces a victim of preemption at once. A replay does that itself, with delays."""
         self._listener = listener
         self._faults = 0
         self._first_fault = ""
@@ -110,8 +110,6 @@ class Engine:
     def cluster_changed(self) -> None:
         """Something has changed from outside that may help the pods that kept failing."""
         self._guard.cluster_changed()
-
-    moved = cluster_changed  # Going: use cluster_changed.
 
     def fault_warnings(self) -> list[str]:
         """A pod that a plugin failed on would otherwise pass for one that does not fit."""

@@ -16,7 +16,7 @@ from .terminal import BAD, CAUTION, FAINT, GOOD, NAME, Rows, bar, console, headi
 _PERIODS = 12
 _SHOWN = 12
 _ROUTINE = ("arrived", "bound", "finished", "unschedulable")
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def print_replay(result: ReplayResult) -> None:
@@ -84,7 +84,7 @@ def duration_text(seconds: float, *, exact: bool = False) -> str:
         return f"{round(seconds, 1):g}s"
     parts: list[str] = []
     left = round(seconds)
-    for unit, size in _UNITS:
+    for unit, size in TIME_UNITS:
         count, left = divmod(left, size)
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from bayplan._offline.replay import ReplayResult
 from bayplan._offline.replay.results import Sample
 
-from ..replay import duration_text, headline, incidents, resources_asked, share
+from ..replay import TIME_UNITS, duration_text, headline, incidents, resources_asked, share
 from .chart import Points, line_chart
 from .document import print_page
 from .markup import Markup, figures, section, table, tag
@@ -82,8 +82,7 @@ def _charts(result: ReplayResult) -> list[Markup]:
 
 def _chart(title: str, series: Mapping[str, Points], end: float) -> Markup:
     """The axis is in a unit in which its round numbers are round times."""
-    units = (("d", 86400), ("h", 3600), ("m", 60), ("s", 0))
-    unit, size = next((unit, size or 1) for unit, size in units if end >= 3 * size)
+    unit, size = next((each for each in TIME_UNITS if end >= 3 * each[1]), TIME_UNITS[-1])
     scaled = {name: [(x / size, y) for x, y in points] for name, points in series.items()}
     return line_chart(title, scaled, x_text=lambda x: f"{x:g}{unit}")
 

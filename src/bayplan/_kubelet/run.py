@@ -1,5 +1,0 @@
-"""Going: import PodRun from the package."""
-
-from .pod_run import PodRun
-
-Run = PodRun
