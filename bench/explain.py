@@ -14,9 +14,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from bayplan._config import load_configuration
-from bayplan._offline.explain import explanations
 from bayplan._offline.scene import Scene
-from bayplan._report.explain import print_explanations
+from bayplan._report.explain import print_text
 from bench.objects import ZONE, apart, pod, spread_over
 from bench.offline import REPORT_PEAK
 from bench.process import BAYPLAN
@@ -52,7 +51,7 @@ def report(nodes: int) -> None:
     for name, what in QUESTIONS.items():
         started = time.perf_counter()
         with redirect_stdout(io.StringIO()):
-            print_explanations(explanations(scene, [name], brief=1))
+            print_text(scene.explanations([name], brief=1))
         row(what, at_most(time.perf_counter() - started, 2, ""))
 
 

@@ -1,11 +1,13 @@
 """What has been released keeps working."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from bayplan._cli import main
+from tests.surface.python_names import MEMBERS
 from tests.surface.surface import RELEASED, surface
 
 # Files as users saved them. Never edit one: a new format gets a new file beside it.
@@ -21,10 +23,19 @@ def test_nothing_has_become_public_by_accident():
     assert added == [], "if these are meant for ever, run: python -m tests.surface.surface"
 
 
+def test_the_manual_names_every_public_member():
+    docs = Path(__file__).parents[2] / "docs"
+    manual = "".join((docs / page).read_text() for page in ("plugins.md", "library.md"))
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", manual))))
+    members = {name for names in MEMBERS.values() for name in names.split()}
+    assert {name for name in members - named if not name.startswith("__")} == set()
+
+
 @pytest.fixture
 def answer(capsys):
     def run(command, *files):
-        status = main([command, "-o", "json", *(f"--filename={STORED / each}" for each in files)])
+        stored = [f"--filename={STORED / each}" for each in files]
+        status = main([*command.split(), "-o", "json", *stored])
         out, err = capsys.readouterr()
         assert status in (0, 1), err
         return json.loads(out)
@@ -34,9 +45,13 @@ def answer(capsys):
 
 def test_a_stored_snapshot_loads_whole(answer):
     result = answer("simulate", "snapshot-1.json")
-    assert [node["requested"]["cpu"] for node in result["nodes"]] == [1500, 1500]
-    assert [(pod["name"], pod["node"]) for pod in result["pods"]] == [("large", None)]
-    assert result["warnings"] == []
+    assert [node["requested"]["cpu"] for node in result["nodes"]] == [2500, 2500, 1500]
+    assert (result["pods"], result["warnings"]) == ([], [])
+    # These need its owners, budgets, volume and claim too.
+    drain = answer("drain a b", "snapshot-1.json")
+    reasons = {each["reason"] for each in drain["blockers"]}
+    assert (reasons, len(drain["staying"])) == ({"Budget", "PinnedVolume", "Unschedulable"}, 2)
+    assert answer("capacity deploy/idle -n shop", "snapshot-1.json")["copies"] == 4
 
 
 @pytest.mark.cel
