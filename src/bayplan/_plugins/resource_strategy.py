@@ -13,6 +13,7 @@ from bayplan._framework import MAX_SCORE, SKIP, Change, Cycle, Plugin, Reject, S
 from bayplan._objects import NODE, Pod
 
 _GPU = "nvidia.com/gpu"
+_KEPT_FOR = "node(s) were kept for pods that use "
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
 
 
@@ -54,27 +55,27 @@ class ResourceStrategy(Plugin):
         if self.args.scarce_policy == "Prefer" or (owner and owner.kind == "DaemonSet"):
             return []
         return [
-            Reject(
-                f"node(s) were kept for pods that use {name}", nodes.allocatable(name) > 0, False
-            )
-            for name in self._unwanted(cycle.pod)
+            Reject(_KEPT_FOR + name, where=nodes.allocatable(name) > 0, resolvable=False)
+            for name in self._scarce_not_requested(cycle.pod)
         ]
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str:
-        name = reason.rpartition(" ")[2]
+        name = reason.removeprefix(_KEPT_FOR)
         return f"has {node.allocatable(name)} {name}, and the pod asks for none"
 
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
         scores = self._mean(cycle.pod, nodes)
         kept = np.zeros(len(nodes), np.bool_)
-        for name in self._unwanted(cycle.pod):
+        for name in self._scarce_not_requested(cycle.pod):
             kept |= nodes.allocatable(name) > 0
-        if kept.any() and not kept.all():  # The fullest other node must still win by far.
+        if (
+            kept.any() and not kept.all()
+        ):  # Lift the others to 50 or more, so that even the worst wins.
             scores = np.where(kept, 0, (MAX_SCORE + scores) / 2)
         whole: Scores = np.floor(scores)
         return whole
 
-    def _unwanted(self, pod: Pod) -> list[str]:
+    def _scarce_not_requested(self, pod: Pod) -> list[str]:
         return [name for name in self.args.scarce if not pod.request(name)]
 
     def _mean(self, pod: Pod, nodes: Nodes) -> Any:
