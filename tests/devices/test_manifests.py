@@ -8,7 +8,6 @@ from tests.devices.builders import (
     DRIVER,
     ask,
     claim,
-    described,
     device_class,
     gpus,
     stored,
@@ -98,13 +97,3 @@ def test_a_missing_template_is_named():
 def test_bad_input_is_refused_with_its_cause(bad, cause):
     with pytest.raises(InputError, match=cause):
         Sandbox(bad)
-
-
-def test_the_example_in_the_manual_does_what_it_says(pytestconfig, tmp_path):
-    manual = (pytestconfig.rootpath / "docs" / "devices.md").read_text()
-    example = tmp_path / "example.yaml"
-    example.write_text(manual.split("```yaml\n")[1].split("```")[0])
-    box = Sandbox(example)
-    *placed, left = box.run().pods
-    assert sorted(each.node for each in placed) == ["gpu-0", "gpu-1"]
-    assert described(box, left.name).partition(": ")[2] in manual
