@@ -49,8 +49,3 @@ def _node_document(node: NodeObject) -> Doc:
         "spec": {"taints": _plain(node.taints), "unschedulable": node.unschedulable},
         "status": {"allocatable": sizes, "images": images},
     }
-
-
-# Until memory.py and devices.py use the new names
-Document = Doc
-merged = merge_patch

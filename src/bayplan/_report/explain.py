@@ -123,6 +123,3 @@ def _list(out: Console, cases: Sequence[Case]) -> None:
         pods = sum(line.pods for line in rest)
         stuck = sum(line.pods for line in rest if not line.first.fits)
         say(out, f"and {pods:,} more, of which {stuck:,} do not fit; -o json has all", indent=2)
-
-
-print_explanations = print_text  # Until bench/explain.py uses the new name

@@ -1,7 +1,5 @@
 """Why a pod goes where it goes, or nowhere, and what would change that."""
 
-from typing import Any
-
 from .blockers import distinct_blockers
 from .dry_run import DryRun
 from .explainer import Explainer
@@ -31,8 +29,3 @@ __all__ = [
     "Preemption",
     "distinct_blockers",
 ]
-
-
-def explanations(scene: Any, *args: Any, **kwargs: Any) -> Any:
-    """Until bench/explain.py calls `Scene.explanations`."""
-    return scene.explanations(*args, **kwargs)
