@@ -135,7 +135,7 @@ REFUSED = [
     ("profiles[1].schedulerName", file(profiles=[{"schedulerName": "a"}, {}])),
     ("profiles[1].schedulerName", two({}, {"schedulerName": "a"})),
     ("profiles[1].plugins.queueSort", two({}, {"plugins": {"queueSort": on("PrioritySort")}})),
-    ("plugins.prefilter: unknown field (did you mean preFilter?)", profile(prefilter={})),
+    ("plugins.prefilter: unknown field; did you mean preFilter?", profile(prefilter={})),
     ("filter.enabled[0]: there is no plugin 'Nobody'", profile(filter=on("Nobody"))),
     ("did you mean NodeAffinity", profile(multiPoint=on("NodeAfinity"))),
     ("no plugin '*'", profile(multiPoint=on("*"))),

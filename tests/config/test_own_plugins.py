@@ -131,7 +131,7 @@ def test_one_class_of_a_file_can_be_picked_and_the_file_runs_once(write):
 
 
 def test_args_under_a_misspelt_name_are_refused_rather_than_left_at_their_defaults():
-    with pytest.raises(InputError, match=r"no plugin 'load' \(did you mean Load\?\)"):
+    with pytest.raises(InputError, match=r"no plugin 'load'; did you mean Load"):
         spec_of(profile(args={"load": {"maxLoad": 5}}), Load)
     unrelated = load_configuration(profile(args={"Other": {}}), plugins=[Load])
     assert "'Other' is not enabled" in unrelated.warnings[0]
@@ -312,7 +312,7 @@ def test_args_are_typed_in_either_spelling():
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ({"maxLaod": 1}, "pluginConfig[0].args.maxLaod: unknown field (did you mean maxLoad?)"),
+        ({"maxLaod": 1}, "pluginConfig[0].args.maxLaod: unknown field; did you mean maxLoad?"),
         ({"x": 1}, "unknown field (known: maxLoad, mode, tiers, byZone) (plugin Load)"),
         ({"maxLoad": "high"}, "args.maxLoad: Expected `int`, got `str`"),
         ({"maxLoad": 101}, "args: maxLoad is a percentage"),

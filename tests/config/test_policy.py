@@ -146,7 +146,7 @@ def test_a_configuration_supplies_the_rest():
 @pytest.mark.parametrize(
     ("document", "cause"),
     [
-        (policy("PodFitsResource"), "predicates[0]: there is no predicate 'PodFitsResource' (did"),
+        (policy("PodFitsResource"), "predicates[0]: there is no predicate 'PodFitsResource'; did"),
         (policy(Cheapest=1), "priorities[0]: there is no priority 'Cheapest'"),
         (policy(ResourceLimitsPriority=1), "ResourceLimitsPriority has no counterpart"),
         (policy(ImageLocalityPriority=0), "priorities[0].weight"),

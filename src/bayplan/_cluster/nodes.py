@@ -181,6 +181,8 @@ class Nodes:
     def pods(self, *, below_priority: int) -> Pods:
         """The pods that really are on these nodes and have a lower priority."""
         table = self._cluster.table()
+        if below_priority <= table.lowest_priority:  # As in any cluster that uses no priorities
+            return Pods(table, np.zeros(0, np.intp), np.zeros(0, np.intp))
         index = np.full(len(self._cluster.nodes) + 1, -1)  # The spare entry answers for row -1.
         index[slice(-1) if self._rows is None else self._rows] = np.arange(len(self))
         node = index.take(table.rows)

@@ -34,6 +34,8 @@ class PodTable:
     def __init__(self) -> None:
         self.pods: list[Pod] = []
         self.slot_of: dict[str, int] = {}
+        self.lowest_priority = 2**63
+        """No pod here has a lower one."""
         self._rows: Rows = np.zeros(16, np.intp)
         self._columns: dict[Hashable, tuple[Ints, int]] = {}
         """Each with the number of slots that are filled in."""
@@ -41,6 +43,8 @@ class PodTable:
     def add(self, pod: Pod, row: int) -> None:
         slot = self.slot_of[pod.uid] = len(self.pods)
         self.pods.append(pod)
+        if pod.priority < self.lowest_priority:
+            self.lowest_priority = pod.priority
         if slot == len(self._rows):
             self._rows = resized(self._rows, 2 * slot)
         self._rows[slot] = row

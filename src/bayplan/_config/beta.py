@@ -21,7 +21,7 @@ from bayplan._config.schema import (
 )
 from bayplan._errors import InputError
 
-V1BETA1, V1BETA2, V1BETA3 = VERSIONS = tuple(f"{GROUP}/v1beta{n}" for n in (1, 2, 3))
+V1BETA1, _, V1BETA3 = VERSIONS = tuple(f"{GROUP}/v1beta{n}" for n in (1, 2, 3))
 
 _LEAST = "NodeResourcesLeastAllocated"
 _STRATEGIES = {

@@ -7,7 +7,6 @@ Args class will not have: unknown fields are refused, keys may be camelCase, and
 import dataclasses
 import re
 from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,6 +14,7 @@ from msgspec import inspect
 
 from bayplan._errors import InputError
 from bayplan._objects.duration import Duration
+from bayplan._wording import did_you_mean
 
 T = TypeVar("T")
 
@@ -47,10 +47,8 @@ def encode(value: Any) -> Any:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A "did you mean" to append to a message, or nothing."""
-    spellings = {name.lower(): name for name in known}
-    close = get_close_matches(word.lower(), spellings, n=1, cutoff=0.75)
-    return f" (did you mean {spellings[close[0]]}?)" if close else ""
+    """Stricter than elsewhere: these names are long, and share prefixes such as Node."""
+    return did_you_mean(word, known, cutoff=0.75)
 
 
 def _tidy(data: object, kind: inspect.Type, path: str) -> object:

@@ -7,6 +7,8 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeGuard
@@ -27,12 +29,14 @@ def from_file(path: Path) -> list[type[Plugin]]:
     except OSError as error:
         raise InputError(f"plugin file {path}: {error.strerror}") from None
     # A private name: the user's queue.py must not replace the standard library's.
-    module = ModuleType(f"_bayplan_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
+    name = f"_bayplan_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    spec = ModuleSpec(name, SourceFileLoader(name, str(path)), origin=str(path))
+    spec.has_location = True
+    module = sys.modules[name] = module_from_spec(spec)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # it may import its neighbours
     with _as_input_error(f"plugin file {path}"):
+        # Not through the loader, whose .pyc could hide an edit made within the same second.
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     return _defined_in(module, str(path))
 

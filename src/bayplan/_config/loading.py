@@ -1,10 +1,10 @@
 """From files to a Configuration: what each document is, and whose fault an error is."""
 
 import json
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from bayplan._config import beta
@@ -14,10 +14,8 @@ from bayplan._config.policy import apply_policy
 from bayplan._config.policy_schema import Policy
 from bayplan._config.registry import PluginSource, Registry
 from bayplan._config.schema import API_VERSION, KIND, File
-from bayplan._documents import open_text, parse_documents
+from bayplan._documents import Source, open_text, parse_documents
 from bayplan._errors import InputError
-
-Source = str | Path | Mapping[str, Any]
 
 POLICY_KEY = "policy.cfg"
 
@@ -62,7 +60,7 @@ def load_configuration(
 def _read(source: Source, role: str) -> _Document:
     if isinstance(source, Mapping):
         return _Document(role, source)
-    text = open_text(source)
+    text = open_text(os.fspath(source))
     return _parse(bytes(text.data), text.source)
 
 

@@ -26,15 +26,19 @@ SKIP: Final = Skip.SKIP
 """This plugin has nothing to do for this pod in the hooks that follow."""
 
 
-class Reject(msgspec.Struct, frozen=True, eq=False, gc=False):
-    """The pod cannot go there, which is no fault. A fault is an exception."""
-
-    reason: str
-    """Joins the pod's FailedScheduling message, after the number of nodes that it holds for."""
+# msgspec makes fields keyword-only a class at a time, so options live in a base class.
+class _RejectOptions(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
     where: Mask | None = None
     """In `filter`, the nodes that are rejected; None for all of them."""
     resolvable: bool | Mask = True
     """Whether evicting pods from the node could help."""
+
+
+class Reject(_RejectOptions, frozen=True):
+    """The pod cannot go there, which is no fault. A fault is an exception."""
+
+    reason: str
+    """Joins the pod's FailedScheduling message, after the number of nodes that it holds for."""
 
 
 Rejects = Reject | Sequence[Reject] | None
@@ -45,11 +49,6 @@ class Only(msgspec.Struct, frozen=True):
 
     names: Collection[str]
 
-    @property
-    def nodes(self) -> Collection[str]:
-        """Going: use `names`."""
-        return self.names
-
 
 class Wait(msgspec.Struct, frozen=True):
     """From `permit`: hold the pod's room until it is allowed or rejected, at most 15 minutes."""
@@ -57,16 +56,20 @@ class Wait(msgspec.Struct, frozen=True):
     seconds: float
 
 
-class Nominate(msgspec.Struct, frozen=True):
-    """From `post_filter`: the node where room is being made for the pod.
+class _NominateOptions(msgspec.Struct, frozen=True, kw_only=True):
+    broken_budgets: Sequence[str] = ()
+    """The disruption budgets that evicting the victims would break, as namespace/name."""
+    reason: str = ""
+
+
+class Nominate(_NominateOptions, frozen=True):
+    """From `post_filter`: the name of the node where room is being made for the pod.
 
     A node of None withdraws the pod's nomination, gives `reason`, and lets the next plugin try.
     """
 
     node: str | None
     victims: Sequence[Pod] = ()
-    broken_budgets: Sequence[str] = ()
-    reason: str = ""
 
 
 class SchedulingError(Exception):

@@ -71,12 +71,16 @@ class WaitingPod(Protocol):
     def reject(self, plugin: str, reason: str) -> None: ...
 
 
-class Candidate(msgspec.Struct, frozen=True):
+class _CandidateOptions(msgspec.Struct, frozen=True, kw_only=True):
+    budget_violations: int = 0
+    """How many victims would break a disruption budget. Extenders give only this count."""
+
+
+class Candidate(_CandidateOptions, frozen=True):
     """A node where evicting these pods, most important first, would make room."""
 
     node: str
     victims: Sequence[Pod]
-    budget_violations: int = 0
 
 
 class Handle(Protocol):
@@ -153,5 +157,5 @@ class Handle(Protocol):
     async def until(self, condition: Callable[[], bool], timeout: float) -> bool:
         """Wait for a condition on the stores or nodes. False if the time ran out first.
 
-        Not for `post_filter`: nothing changes during a cycle.
+        Only for the binding hooks and spawned work: nothing changes during a cycle.
         """

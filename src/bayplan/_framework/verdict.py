@@ -1,7 +1,7 @@
 """What the filters made of some nodes, as a plugin sees it."""
 
 from collections import Counter
-from typing import Any, Protocol
+from typing import Protocol
 
 from bayplan._cluster import Mask, Nodes
 
@@ -25,11 +25,3 @@ class Verdict(Protocol):
 
     def reasons(self) -> Counter[str]:
         """How many nodes each reason holds for."""
-
-    @property
-    def failed(self) -> Mask | None:
-        """Going: use `feasible`."""
-
-    @property
-    def rejections(self) -> list[Any]:
-        """Going: use `rejected_by`."""

@@ -7,11 +7,8 @@ from .scheduler import Scheduler, unsupported
 from .scheduling_cycle import ScheduleResult
 from .world import Failure, World
 
-Finding = ScheduleResult  # Going
-
 __all__ = [
     "Failure",
-    "Finding",
     "Observer",
     "Queue",
     "ScheduleResult",

@@ -70,16 +70,3 @@ class Inbox:
         while self._timers and self._timers[0][2].action is None:
             heappop(self._timers)
         return self._timers[0][0] if self._timers else None
-
-    # Going: use `tasks`
-
-    @property
-    def busy(self) -> bool:
-        return self.tasks.busy
-
-    @property
-    def waiting(self) -> bool:
-        return self.tasks.waiting
-
-    async def settle(self) -> None:
-        await self.tasks.settle()

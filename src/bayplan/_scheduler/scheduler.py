@@ -39,6 +39,7 @@ class Scheduler:
         self.tasks, self.nominations, self.random = core.tasks, core.nominations, core.random
         self.trace = core.trace
         self.extended = bool(configuration.extenders)
+        """Whether any extender is configured."""
         self.profiles: dict[str, Profile] = {}
         self._scheduling = SchedulingCycle(core)
         self.binder = Binder(core, lambda pod: self._events.bound_at_once(pod))
@@ -57,6 +58,7 @@ class Scheduler:
 
     @property
     def whole(self) -> set[Kind[Any]]:
+        """The kinds whose objects must keep every field, for plugins or extenders."""
         return self._events.whole | self._core.extenders.whole
 
     @property
@@ -124,10 +126,6 @@ class Scheduler:
     async def dry_run(self, profile: Profile, pod: Pod) -> ScheduleResult:
         """Where the pod would go, from a look at every node. Nothing changes."""
         return await self._scheduling.run(profile, Cycle(pod, dry_run=True))
-
-    async def judge(self, profile: Profile, cycle: Cycle) -> ScheduleResult:
-        """Going: use `dry_run`."""
-        return await self._scheduling.run(profile, cycle)
 
     def _add_profile(self, spec: ProfileSpec) -> None:
         def handle_for(profile: Profile, plugin: str) -> PluginHandle:

@@ -46,11 +46,6 @@ class ScheduleResult(msgspec.Struct, eq=False, gc=False):
     having rejected it, so that their events wake it too."""
 
     @property
-    def verdict(self) -> Diagnosis:
-        """Going: use `diagnosis`."""
-        return self.diagnosis
-
-    @property
     def best(self) -> Rows:
         """Indexes into `feasible`."""
         if self.totals is None:
