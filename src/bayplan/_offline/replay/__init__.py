@@ -12,6 +12,4 @@ from .loop import Replay
 from .results import ReplayResult
 from .traces import Traces
 
-Outcome = ReplayResult  # Going: use ReplayResult.
-
-__all__ = ["Outcome", "Replay", "ReplayResult", "Traces"]
+__all__ = ["Replay", "ReplayResult", "Traces"]
