@@ -6,6 +6,7 @@ a change only marks the nodes that it touches, and those are counted again when 
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -35,19 +36,13 @@ class NodeUsage(NamedTuple):
     counts: Counter[str]
     """By driver: what pods mount, and what is still attached though none does."""
 
-    def to_attach(self, attachables: Iterable[AttachableVolume]) -> Counter[str]:
-        """By driver: how many of these volumes would have to be attached."""
-        wanted = {
-            attachable.id
-            for attachable in attachables
-            if self.migrated or not attachable.if_migrated
-        }
-        return Counter(volume.driver for volume in wanted - self.mounted)
-
     def exceeded(self, attachables: Iterable[AttachableVolume]) -> dict[str, int]:
+        """The drivers that these volumes would take past their limits, each with how many more
+        it would have to attach."""
+        new = _counted_ids(attachables, self.migrated) - self.mounted
         return {
             driver: more
-            for driver, more in self.to_attach(attachables).items()
+            for driver, more in Counter(volume.driver for volume in new).items()
             if self.counts[driver] + more > self.limits.get(driver, UNLIMITED)
         }
 
@@ -68,10 +63,7 @@ class AttachCounts:
         if (csi_node := self.csi_nodes.get(name)) is None or not (limits := csi_node.limits):
             return None
         migrated = PORTWORX.plugin in csi_node.migrated
-        attachables = (attachable for pod in pods for attachable in self._lookup.of_pod(pod))
-        mounted = {
-            attachable.id for attachable in attachables if migrated or not attachable.if_migrated
-        }
+        mounted = _counted_ids(chain.from_iterable(map(self._lookup.of_pod, pods)), migrated)
         attachments = self._attachments_on.get(name, {}).values()
         attached = mounted.union(filter(None, map(self._lookup.of_attachment, attachments)))
         return NodeUsage(limits, migrated, mounted, Counter(volume.driver for volume in attached))
@@ -96,11 +88,9 @@ class AttachCounts:
     def not_mounted(self, nodes: Nodes, attachable: AttachableVolume) -> Mask:
         """Where the volume would need one more attachment, ignoring any hypothesis."""
         numbers = self._numbers(nodes)
-        not_mounted = (
-            self._migrated.copy() if attachable.if_migrated else np.ones_like(self._migrated)
-        )
-        not_mounted[list(self._mounted_on.get(attachable.id, ()))] = False
-        return not_mounted.take(numbers)
+        mask = self._migrated.copy() if attachable.if_migrated else np.ones_like(self._migrated)
+        mask[list(self._mounted_on.get(attachable.id, ()))] = False
+        return mask.take(numbers)
 
     def _reset(self) -> None:
         self._generation += 1
@@ -114,6 +104,7 @@ class AttachCounts:
         """By namespace and name of a claim, or "" and name of a volume: the nodes to count again
         when it changes."""
         self._counted: dict[str, tuple[set[VolumeId], set[tuple[str, str]]]] = {}
+        """What each node with limits put into the last two, to take it out again."""
 
     def _follow(self) -> None:
         """Begun by the first pod that needs it, so a cluster without volumes pays nothing."""
@@ -200,6 +191,10 @@ class AttachCounts:
             for driver, remaining in self._remaining.items():
                 self._remaining[driver] = np.pad(remaining, more, constant_values=UNLIMITED)
         return number
+
+
+def _counted_ids(attachables: Iterable[AttachableVolume], migrated: bool) -> set[VolumeId]:
+    return {each.id for each in attachables if migrated or not each.if_migrated}
 
 
 def _remove_from(index: dict[K, set[V]], keys: Iterable[K], value: V) -> None:

@@ -14,9 +14,9 @@ from .constraints import Constraint
 
 
 def score_nodes(constraints: tuple[Constraint, ...], pod: Pod, nodes: Nodes) -> Scores:
-    """A matching pod in the node's domain costs log(domains + 2), so that a key with many small
-    domains weighs as much as one with few large ones. maxSkew - 1 is added to soften the
-    differences. The cheapest node scores 100."""
+    """Each matching pod in a node's domain costs log(domains + 2), because counts are smaller
+    where there are more domains. Adding maxSkew - 1 softens the differences between nodes. The
+    cheapest node scores 100."""
     cost: Any = None
     for constraint in constraints:
         rule, key = constraint.rule, constraint.rule.topology_key

@@ -1,5 +1,6 @@
 """For each storage class, as columns: its available volumes, and its CSIStorageCapacities."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, TypeVar
 
@@ -66,9 +67,7 @@ class _SizedObjects(Generic[T]):
         self.slots += self._pending.values()
         self._live = np.append(self._live, np.ones(len(sizes), np.bool_))
         self._size = np.append(self._size, sizes)
-        self._topology = np.append(
-            self._topology, [self._topologies.number(each) for each in selectors]
-        )
+        self._topology = np.append(self._topology, list(map(self._topologies.number, selectors)))
         self._pending = {}
 
 
@@ -150,8 +149,8 @@ class StorageIndex:
     def __init__(
         self, volumes: Store[PersistentVolume], capacities: Store[StorageCapacity]
     ) -> None:
-        self.available: dict[str, AvailableVolumes] = {}
-        self.capacities: dict[str, StorageCapacities] = {}
+        self.available: dict[str, AvailableVolumes] = defaultdict(AvailableVolumes)
+        self.capacities: dict[str, StorageCapacities] = defaultdict(StorageCapacities)
         self._claimed: dict[tuple[str, str], dict[str, PersistentVolume]] = {}
         volumes.follow(self._volume_changed)
         capacities.follow(self._capacity_changed)
@@ -178,20 +177,14 @@ class StorageIndex:
             if not self._claimed[ref.namespace, ref.name]:
                 del self._claimed[ref.namespace, ref.name]
         if new is not None and new.free:
-            if new.class_name not in self.available:
-                self.available[new.class_name] = AvailableVolumes()
             self.available[new.class_name].add(new.metadata.name, new)
         elif new is not None and (ref := new.spec.claim_ref) is not None:
             self._claimed.setdefault((ref.namespace, ref.name), {})[new.metadata.name] = new
 
     def _capacity_changed(self, old: StorageCapacity | None, new: StorageCapacity | None) -> None:
         if old is not None:
-            self.capacities[old.storage_class_name].discard(
-                (old.metadata.namespace, old.metadata.name)
-            )
+            key = old.metadata.namespace, old.metadata.name
+            self.capacities[old.storage_class_name].discard(key)
         if new is not None:
-            if new.storage_class_name not in self.capacities:
-                self.capacities[new.storage_class_name] = StorageCapacities()
-            self.capacities[new.storage_class_name].add(
-                (new.metadata.namespace, new.metadata.name), new
-            )
+            key = new.metadata.namespace, new.metadata.name
+            self.capacities[new.storage_class_name].add(key, new)

@@ -44,20 +44,15 @@ class TopologyIndex:
     def layout(self, nodes: Nodes) -> Layout:
         group_of_node = nodes.remember(self._group, len(self))
         if self._linked < len(self._groups):
-            links = [
-                (group, topology)
-                for topologies, group in self._groups.items()
-                for topology in topologies
-            ]
+            links = [(group, each) for inside, group in self._groups.items() for each in inside]
             self._links = np.array(links, np.int64).reshape(-1, 2).T.copy()
             self._linked = len(self._groups)
         return Layout(group_of_node, len(self._groups), self._links[0], self._links[1])
 
     def _group(self, nodes: Nodes, _topologies: int) -> Ints:
+        """The number of topologies only makes `remember` start afresh when one is added."""
         groups, column = self._groups, []
         for node in nodes:
-            topologies = frozenset(
-                topology for topology, _ in self._terms.matching("", node.labels)
-            )
+            topologies = frozenset(number for number, _ in self._terms.matching("", node.labels))
             column.append(groups.setdefault(topologies, len(groups)))
         return np.array(column, np.int64)
