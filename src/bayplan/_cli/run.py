@@ -41,7 +41,7 @@ def run(*, flags: Flags = _DEFAULTS) -> int:
 
 
 def _write(configuration: "Configuration", path: Path) -> None:
-    from bayplan._cli.config import as_yaml
+    from bayplan._config.printing import as_yaml
 
     try:
         path.write_text(as_yaml(configuration.document()))

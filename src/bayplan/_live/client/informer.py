@@ -16,7 +16,8 @@ import msgspec
 
 from bayplan._errors import ApiError
 from bayplan._live import logs
-from bayplan._live.client.listing import is_served, list_all, path_of
+from bayplan._live.client.discovery import is_served
+from bayplan._live.client.listing import list_all, path_of
 from bayplan._live.client.rest import Client, Status
 from bayplan._objects import Kind
 

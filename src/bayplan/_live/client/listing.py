@@ -29,26 +29,6 @@ class _Page(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
-class _GroupVersion(msgspec.Struct, rename="camel"):
-    group_version: str
-
-
-class _Group(msgspec.Struct):
-    versions: list[_GroupVersion]
-
-
-class _Groups(msgspec.Struct):
-    groups: list[_Group]
-
-
-class _Resource(msgspec.Struct):
-    name: str
-
-
-class _Resources(msgspec.Struct):
-    resources: list[_Resource]
-
-
 _decode_page = msgspec.json.Decoder(_Page).decode
 
 
@@ -56,19 +36,6 @@ def path_of(kind: Kind[Any], namespace: str = "", name: str = "", subresource: s
     root = f"/apis/{kind.api_version}" if kind.group else f"/api/{kind.api_version}"
     scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and kind.namespaced else ""
     return "/".join(filter(None, (root + scope, kind.plural, quote(name, safe=""), subresource)))
-
-
-async def is_served(client: Client, kind: Kind[Any]) -> bool:
-    """By the server's discovery documents. A 404 alone may come from a load balancer."""
-    try:
-        groups = msgspec.json.decode(await client.request("GET", "/apis"), type=_Groups).groups
-        if not any(v.group_version == kind.api_version for each in groups for v in each.versions):
-            return False
-        reply = await client.request("GET", f"/apis/{kind.api_version}")
-        resources = msgspec.json.decode(reply, type=_Resources).resources
-    except msgspec.DecodeError as error:
-        raise ApiError(0, f"the reply is not a discovery document: {error}") from None
-    return any(each.name == kind.plural for each in resources)
 
 
 async def list_all(
