@@ -53,7 +53,7 @@ class Profile:
         spec: ProfileSpec,
         handle_for: Callable[["Profile", str], Handle],
         nominations: Nominations,
-        timing: Timing,
+        timing: Timing | None = None,
     ) -> None:
         self.name = spec.name
         self.percentage = spec.percentage_of_nodes_to_score
@@ -62,7 +62,9 @@ class Profile:
         self._nominations = nominations
         enabled = dict.fromkeys(name for names in spec.points.values() for name in names)
         self.plugins = {name: _create(spec, name, handle_for(self, name)) for name in enabled}
-        self._untimed, self._timed = self._bind(spec, None), self._bind(spec, timing)
+        self._untimed = self._bind(spec, None)
+        self._hooks = self._untimed, self._bind(spec, timing)
+        """Indexed by whether the cycle is timed."""
 
     def has(self, hook: str) -> bool:
         return bool(self._untimed[hook])
@@ -89,7 +91,7 @@ class Profile:
         """The rest still run after a refusal that preemption may resolve: it needs their state."""
         refusal: Refusal | None = None
         narrowing: Narrowing | None = None
-        for name, call, _ in (self._timed if cycle._timed else self._untimed)["pre_filter"]:
+        for name, call, _ in self._hooks[cycle._timed]["pre_filter"]:
             try:
                 answer = call(cycle, nodes)
             except Exception as error:
@@ -153,7 +155,7 @@ class Profile:
 
     def _filter(self, cycle: Cycle, diagnosis: Diagnosis, thorough: bool) -> None:
         nodes, skipped = diagnosis.nodes, cycle._skipped
-        for name, call, plugin in (self._timed if cycle._timed else self._untimed)["filter"]:
+        for name, call, plugin in self._hooks[cycle._timed]["filter"]:
             if name in skipped:
                 continue
             view, at = nodes, None
@@ -172,7 +174,7 @@ class Profile:
     async def post_filter(self, cycle: Cycle, diagnosis: Diagnosis) -> tuple[Nominate | None, str]:
         """What becomes of the pod's nomination (None: nothing), and the end of its message."""
         nominate, reasons = None, []
-        for name, call, _ in (self._timed if cycle._timed else self._untimed)["post_filter"]:
+        for name, call, _ in self._hooks[cycle._timed]["post_filter"]:
             try:
                 answer = await call(cycle, diagnosis)
             except Exception as error:
@@ -191,7 +193,7 @@ class Profile:
 
     def score(self, cycle: Cycle, nodes: Nodes) -> list[tuple[str, Scores]]:
         """Each plugin's scores, before weights."""
-        hooks = self._timed if cycle._timed else self._untimed
+        hooks = self._hooks[cycle._timed]
         skipped, scores, hook = set(), [], "pre_score"
         try:
             for name, call, _ in hooks["pre_score"]:
@@ -220,7 +222,7 @@ class Profile:
 
     def reserve(self, cycle: Cycle, node: Node) -> Refusal | None:
         cycle._skipped = set()  # From here on it names those that skip unreserve and pre_bind.
-        for name, call, _ in (self._timed if cycle._timed else self._untimed)["reserve"]:
+        for name, call, _ in self._hooks[cycle._timed]["reserve"]:
             try:
                 answer = call(cycle, node)
             except Exception as error:
@@ -242,7 +244,7 @@ class Profile:
     def permit(self, cycle: Cycle, node: Node) -> Refusal | dict[str, float]:
         """A refusal, or the plugins that want to wait and for how long."""
         waits = {}
-        for name, call, _ in (self._timed if cycle._timed else self._untimed)["permit"]:
+        for name, call, _ in self._hooks[cycle._timed]["permit"]:
             try:
                 answer = call(cycle, node)
             except Exception as error:
@@ -261,7 +263,7 @@ class Profile:
         return not self._untimed["post_bind"]
 
     async def pre_bind(self, cycle: Cycle, node_name: str) -> Refusal | None:
-        for name, call, _ in (self._timed if cycle._timed else self._untimed)["pre_bind"]:
+        for name, call, _ in self._hooks[cycle._timed]["pre_bind"]:
             try:
                 answer = None if name in cycle._skipped else await call(cycle, node_name)
             except Exception as error:
@@ -271,7 +273,7 @@ class Profile:
         return None
 
     async def bind(self, cycle: Cycle, node_name: str) -> Refusal | None:
-        for name, call, _ in (self._timed if cycle._timed else self._untimed)["bind"]:
+        for name, call, _ in self._hooks[cycle._timed]["bind"]:
             try:
                 answer = await call(cycle, node_name)
             except Exception as error:
@@ -281,7 +283,7 @@ class Profile:
         raise SchedulingError("every Bind plugin skipped the pod; enable DefaultBinder")
 
     async def post_bind(self, cycle: Cycle, node_name: str) -> None:
-        for name, call, _ in (self._timed if cycle._timed else self._untimed)["post_bind"]:
+        for name, call, _ in self._hooks[cycle._timed]["post_bind"]:
             try:
                 await call(cycle, node_name)
             except Exception:

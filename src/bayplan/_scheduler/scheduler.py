@@ -21,7 +21,7 @@ from .handle import PluginHandle
 from .observer import Observer
 from .queued_pod import QueuedPod
 from .scheduling_cycle import ScheduleResult, SchedulingCycle
-from .timing import time_points
+from .timed_profile import TimedProfile
 from .world import Failure, World
 
 
@@ -133,10 +133,12 @@ class Scheduler:
             self._handles.append(handle)
             return handle
 
-        observer = self._core.observer
-        profile = Profile(spec, handle_for, self._core.nominations, observer.ran_plugin)
-        if observer.timed_share:
-            time_points(profile, observer)
+        observer, nominations = self._core.observer, self._core.nominations
+        profile = (
+            TimedProfile(spec, handle_for, nominations, observer)
+            if observer.timed_share
+            else Profile(spec, handle_for, nominations)
+        )
         self._core.extenders.join(profile)
         self.profiles[spec.name] = profile
         for plugin in profile.plugins.values():
