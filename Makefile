@@ -25,12 +25,12 @@ lint: .venv/dev-installed
 bench: .venv/dev-installed
 	$(BIN)/python -m bench $(or $(ARGS),all)
 
-# Moves every pin to its newest release. Run it on Python 3.11. NumPy is pinned for 3.11 alone: its
-# last release for that has no wheels for the newest Python.
+# Moves every pin to its newest release. Run it on Python 3.11. NumPy's last release for that has
+# no wheel for 3.15, so there it is left unpinned.
 constraints: clean $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	$(BIN)/python -m pip freeze --exclude-editable \
-		| sed "/^numpy==/s/$$/; python_version == '3.11'/" > constraints.txt
+		| sed "/^numpy==/s/$$/; python_version < '3.15'/" > constraints.txt
 
 clean:
 	rm -rf .venv

@@ -264,7 +264,8 @@ class Nodes:
         used = np.zeros(len(values), np.bool_)
         used[column] = True
         answers = np.array([rule(values[code]) for code in used.nonzero()[0].tolist()])
-        return cast(NDArray[Any], answers.take((used.cumsum() - 1).take(column), 0))
+        per_node: NDArray[Any] = answers.take((used.cumsum() - 1).take(column), 0)
+        return per_node
 
     def _meets(self, requirement: Requirement) -> Mask:
         if requirement.operator in ("Gt", "Lt"):
