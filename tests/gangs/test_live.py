@@ -29,6 +29,8 @@ def test_gangs_take_turns_and_preempt_only_if_they_can_complete(fresh_plane):
     plane = fresh_plane()
     plane.apply([DEFINITION, *nodes(2, gpu=8)])
     plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    # Before the start, or the scheduler could see members before their group, out of turn.
+    plane.apply([group("a", 10), group("b", 10)])
     profiles = profile({"Coscheduling": {"permitWaitingTimeSeconds": 900}}, plugins=USUAL)
     config = configuration(plane.kubeconfig(), profiles=profiles["profiles"])
     argv = [BAYPLAN, "run", "-v=2", OPEN_METRICS, f"--cert-dir={plane.dir / 'serving'}"]
@@ -38,7 +40,7 @@ def test_gangs_take_turns_and_preempt_only_if_they_can_complete(fresh_plane):
         return Counter(name[0] for name, home in placements(plane).items() if home)
 
     first = members("a", 10)
-    plane.apply([group("a", 10), group("b", 10), *alternately(first, members("b", 10))])
+    plane.apply(alternately(first, members("b", 10)))
     wait_for(lambda: bound() == {"a": 10}, 30, "gang a")
     wait_for(lambda: "there is room for 6" in condition(plane, "b-0").get("message", ""))
     assert scheduler.metric("scheduler_cache_size", type="pods") == 10

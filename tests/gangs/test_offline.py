@@ -237,3 +237,17 @@ def test_gangs_are_whole_or_absent_and_none_that_fits_is_left_out(gangs, sizes, 
     for i, (count, gpu, picky) in enumerate(gangs):
         room = (sim.nodes.free(GPU) // gpu)[:: 1 + picky].sum()
         assert placed[f"g{i}"] == count or (placed[f"g{i}"] == 0 and room < count)
+
+
+def test_groups_of_the_same_second_keep_their_order_if_members_are_seen_first():
+    """Live, PodGroups and pods come through different watches."""
+    sim = cluster(nodes(2, gpu=8))
+    every = alternately(members("a", 10), members("b", 10))
+    groups = [group("a", 10), group("b", 10)]
+    for each in groups:
+        each["metadata"]["creationTimestamp"] = "2020-01-01T00:00:00Z"
+    sim.add(every[:3])
+    drain(sim)
+    sim.add(groups, every[3:])
+    sim.run()
+    assert bound(sim) == {"a": 10}

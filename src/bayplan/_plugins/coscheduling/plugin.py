@@ -41,10 +41,7 @@ class Coscheduling(Plugin):
         gang, group = self._find(pod)
         if gang is None or group is None:
             return -pod.priority, since, next(self._serials)
-        if gang.turn is None:
-            created = group.metadata.creation_timestamp
-            gang.turn = created.timestamp() if created else since, next(self._serials)
-        return -pod.priority, *gang.turn
+        return -pod.priority, *self._turn(gang, group, since)
 
     def wake_key(self, pod: Pod) -> Hashable:
         return gang_key(pod)
@@ -192,6 +189,8 @@ class Coscheduling(Plugin):
             gang.turn = None
             self._give_up(gang, "it was deleted")
             return
+        # Now, so that groups of the same second are in the order in which they were made.
+        self._turn(gang, new, self.handle.now())
         if self._placed(gang) >= new.spec.min_member:
             self._allow(gang)
         self._activate_members(gang)
@@ -238,6 +237,12 @@ class Coscheduling(Plugin):
         if (key := gang_key(pod)) is None:
             return None, None
         return self._gangs.get(key) or Gang(*key), self._groups.get(key[1], key[0])
+
+    def _turn(self, gang: Gang, group: PodGroup, now: float) -> tuple[float, int]:
+        if gang.turn is None:
+            created = group.metadata.creation_timestamp
+            gang.turn = created.timestamp() if created else now, next(self._serials)
+        return gang.turn
 
     def _placed(self, gang: Gang) -> int:
         return int(self.handle.nodes.count(gang.selector).sum())
