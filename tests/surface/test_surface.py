@@ -1,11 +1,13 @@
 """What has been released keeps working."""
 
 import json
+import pkgutil
 import re
 from pathlib import Path
 
 import pytest
 
+import bayplan
 from bayplan._cli import main
 from tests.surface.python_names import MEMBERS
 from tests.surface.surface import RELEASED, surface
@@ -21,6 +23,11 @@ def test_nothing_public_has_gone():
 def test_nothing_has_become_public_by_accident():
     added = sorted(set(surface()) - set(RELEASED.read_text().splitlines()))
     assert added == [], "if these are meant for ever, run: python -m tests.surface.surface"
+
+
+def test_testing_is_the_only_public_submodule():
+    modules = [each.name for each in pkgutil.iter_modules(bayplan.__path__)]
+    assert [name for name in modules if not name.startswith("_")] == ["testing"]
 
 
 def test_the_manual_names_every_public_member():

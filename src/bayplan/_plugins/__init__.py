@@ -19,12 +19,12 @@ from .inter_pod_affinity import InterPodAffinity
 from .inter_pod_affinity.filtering import AFFINITY_NOT_MATCHED, ANTI_AFFINITY_NOT_MATCHED
 from .node_affinity import NODE_AFFINITY_NOT_MATCHED, NodeAffinity
 from .node_name import NodeName
+from .node_ports import NodePorts
 from .node_prefer_avoid_pods import NodePreferAvoidPods
 from .node_resources import NodeResourcesBalancedAllocation, NodeResourcesFit
 from .node_unschedulable import UNSCHEDULABLE_TAINT, NodeUnschedulable
 from .node_volume_limits import NodeVolumeLimits
 from .pod_topology_spread import PodTopologySpread
-from .ports import NodePorts
 from .priority_sort import PrioritySort
 from .resource_strategy import ResourceStrategy
 from .scheduling_gates import SchedulingGates
