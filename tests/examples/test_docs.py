@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,21 +13,15 @@ import yaml
 import bayplan
 from bayplan import testing
 from bayplan.testing import Sandbox, node, pod
+from tests import manual
 from tools.controlplane import binary
 
-ROOT = Path(__file__).parents[2]
-ENV = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
-
-
-def blocks(page, language):
-    """Each block with the paragraph before it."""
-    text = (ROOT / "docs" / page).read_text()
-    return re.findall(rf"([^\n]*)\n\n```{language}\n(.*?)```", text, re.DOTALL)
+ENV = os.environ | {"PATH": manual.PATH}
 
 
 def run_python(page):
     names = {}
-    for _, code in blocks(page, "python"):
+    for code in manual.blocks(page, "python"):
         exec(code, names)
     return names
 
@@ -38,7 +31,8 @@ def test_the_library_page():
 
 
 def test_the_plugins_page():
-    assert blocks("plugins.md", "python")[0][1] in (ROOT / "examples/pack_gpus.py").read_text()
+    example = (manual.ROOT / "examples/pack_gpus.py").read_text()
+    assert manual.blocks("plugins.md", "python")[0] in example
     freeze = {"apiVersion": "example.com/v1", "kind": "Freeze", "spec": {"reason": "audit"}}
     objects = node("n"), pod("web"), freeze | {"metadata": {"name": "winter"}}
     sim = Sandbox(objects, plugins=[run_python("plugins.md")["Freezes"]])
@@ -48,19 +42,19 @@ def test_the_plugins_page():
 
 
 def test_every_public_name_is_in_the_manual():
-    text = "".join((ROOT / "docs" / page).read_text() for page in ("plugins.md", "library.md"))
+    text = manual.read("plugins.md") + manual.read("library.md")
     assert set(bayplan.__all__) - set(re.findall(r"\w+", text)) == set()
 
 
 @pytest.mark.parametrize("name", ["Coscheduling", "ResourceStrategy"])
 def test_the_profiles_on_the_batch_page_are_the_defaults(name):
-    (text,) = [text for _, text in blocks("batch.md", "yaml") if name in text]
+    (text,) = [text for text in manual.blocks("batch.md", "yaml") if name in text]
     plugin = bayplan._plugins.BUILT_IN[name]
     assert Sandbox(config=yaml.safe_load(text)).plugin(plugin).args == plugin.Args()
 
 
 def test_the_library_page_names_parameters_as_the_code_does():
-    text = (ROOT / "docs/library.md").read_text()
+    text = manual.read("library.md")
     public = {
         "Simulation": bayplan.Simulation,
         **{name: getattr(testing, name) for name in testing.__all__ if name != "GPU"},
@@ -80,35 +74,25 @@ def test_the_library_page_names_parameters_as_the_code_does():
     assert checked >= 18
 
 
-def follow_page(page, folder):
-    """Writes the page's files. Gives each `$` command after the first file, with its output."""
-    started = False
-    for before, text in blocks(page, r"\w+"):
-        if name := re.search(r"`(\S+\.\w+)`:$", before):
-            (folder / name[1]).write_text(text)
-            started = True
-        elif started:
-            yield from re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE)
+def follow_page(page, folder, section=None):
+    """Writes the page's files, and gives its commands with their output."""
+    for name, text in manual.files(page, section).items():
+        (folder / name).write_text(text)
+    return manual.transcript(page, section)
 
 
-def check_command(command, expected, folder, env, status=0):
+def check_command(command, expected, folder, env):
     done = subprocess.run(shlex.split(command), cwd=folder, env=env, capture_output=True, text=True)
-    assert done.returncode == status, f"{command}\n{done.stdout}{done.stderr}"
+    assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
     for line in expected.splitlines():
         assert line in done.stdout, command
 
 
 def test_the_plugin_on_a_trace(tmp_path):
-    commands = list(follow_page("replay.md", tmp_path))
+    commands = follow_page("replay.md", tmp_path, "Example: a plugin on a trace")
     assert len(commands) == 2
     for command, expected in commands:
         check_command(command, expected, tmp_path, ENV)
-
-
-def test_the_compare_page():
-    ((_, text),) = blocks("compare.md", "console")
-    command, _, expected = text.removeprefix("$ ").partition("\n")
-    check_command(command, expected, ROOT, ENV, status=1)
 
 
 def test_the_tutorial(plane, tmp_path):

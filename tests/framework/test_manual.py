@@ -2,15 +2,15 @@
 
 import inspect
 import re
-from pathlib import Path
 
 import pytest
 
 import bayplan
 from bayplan import Plugin, PodSelector, Reject
 from bayplan.testing import Sandbox, node, pod, profile
+from tests import manual
 
-MANUAL = (Path(__file__).parents[2] / "docs/plugins.md").read_text()
+MANUAL = manual.read("plugins.md")
 CALLS = set(re.findall(r"`(?:await |async )?(?:\w+\.)?(\w+)\(([^`]*)\)`", MANUAL))
 # Calls of the reader's own functions, and one example.
 NOT_SIGNATURES = {"rule", "keys_of", "on_change", "work", "SchedulingError"}
@@ -36,7 +36,7 @@ def test_every_signature_is_the_real_one():
 
 
 def test_the_example_of_preemption():
-    (code,) = [c for c in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL) if "evict" in c]
+    code = manual.block("plugins.md", "python", "Preemption of your own")
     exec(code, names := {})
     running = [
         pod("high", cpu=4, priority=9, node="a"),

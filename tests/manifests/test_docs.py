@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,14 +14,11 @@ from bayplan._errors import InputError
 from bayplan._manifests import MAX_MADE_PODS, MAX_POOL_NODES, load
 from bayplan._manifests.nodepools.nodepool import PoolSpec
 from bayplan._objects import NODE, nanos
+from tests import manual
 from tests.manifests.builders import container, names, node, pod, workload
 from tools.controlplane import binary
 
-PAGE = (Path(__file__).parents[2] / "docs/input.md").read_text()
-
-
-def block(language):
-    return re.search(f"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+PAGE = manual.read("input.md")
 
 
 def test_the_commands_run(plane, tmp_path):
@@ -32,18 +28,22 @@ def test_the_commands_run(plane, tmp_path):
     (overlay / "web.json").write_text(json.dumps(workload()))
     scaled = "{resources: [web.json], replicas: [{name: web, count: 7}]}"
     (overlay / "kustomization.yaml").write_text(scaled)
-    folders = Path(sys.executable).parent, Path(binary("kubectl")).parent, os.environ["PATH"]
-    environment = {"PATH": os.pathsep.join(map(str, folders)), "HOME": str(tmp_path)}
+    path = os.pathsep.join([str(Path(binary("kubectl")).parent), manual.PATH])
+    environment = {"PATH": path, "HOME": str(tmp_path)}
     environment["KUBECONFIG"] = str(plane.kubeconfig())
     run = subprocess.run(
-        ["sh", "-ec", block("sh")], cwd=tmp_path, env=environment, capture_output=True, text=True
+        ["sh", "-ec", manual.block("input.md", "sh")],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
     )
     assert (run.returncode, run.stderr) == (0, "")
     assert "7 pods placed" in run.stdout
 
 
 def test_the_pool_loads_and_the_table_has_every_field():
-    nodes = load([yaml.safe_load(block("yaml"))]).objects[NODE]
+    nodes = load([yaml.safe_load(manual.block("input.md", "yaml"))]).objects[NODE]
     assert names(nodes) == [f"general-{index}" for index in range(6)]
     table = PAGE.partition("| `spec` field")[2].partition("\n\n")[0]
     assert {*re.findall(r"^\| `(\w+)`", table, re.MULTILINE)} == {*PoolSpec.__struct_fields__}
@@ -61,7 +61,7 @@ def test_the_error_is_what_a_broken_file_gives(tmp_path, monkeypatch):
     Path("app.yaml").write_text("\n" * 13 + yaml.safe_dump(broken))
     with pytest.raises(InputError) as caught:
         load(["app.yaml"])
-    assert str(caught.value) == block("text").strip()
+    assert str(caught.value) == manual.block("input.md", "text").strip()
 
 
 def test_the_limits_are_those_of_the_code():

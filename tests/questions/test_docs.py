@@ -1,16 +1,40 @@
+"""The pages on the offline commands show real output, and name every JSON key."""
+
+import json
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from bayplan.testing import node, pod
+from tests import manual
+from tests.surface.surface import RELEASED
 
 
-@pytest.mark.parametrize("page", ["explain", "drain", "capacity"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "explain.md", "drain.md", "capacity.md", "compare.md"]
+)
 def test_the_examples_print_what_the_page_shows(bayplan, monkeypatch, page):
-    monkeypatch.chdir(ROOT)
-    text = Path("docs", f"{page}.md").read_text()
-    examples = re.findall(r"```console\n\$ bayplan (.*?)\n(.*?)```", text, re.DOTALL)
+    monkeypatch.chdir(manual.ROOT)
+    examples = manual.transcript(page)
     assert examples
     for command, shown in examples:
-        assert bayplan(*command.split()).out.split() == shown.split()
+        assert bayplan(*command.split()[1:]).out.split() == shown.split()
+
+
+@pytest.mark.parametrize(
+    "command", ["simulate", "explain", "drain", "capacity", "compare", "replay"]
+)
+def test_a_commands_page_names_its_json_keys(command):
+    paths = re.findall(rf"^json {command} .*?(\..*)", RELEASED.read_text(), re.MULTILINE)
+    assert paths
+    # The other pages refer to simulate's for the records that they share with it.
+    text = manual.read(f"{command}.md") + manual.read("simulate.md", "JSON")
+    named = re.findall(r"[\w-]+", " ".join(re.findall(r"`+([^`]+)`+", text)))
+    assert set(re.findall(r"[\w-]+", " ".join(paths))) - set(named) == set()
+
+
+def test_the_last_item_of_a_snapshot_says_what_could_not_be_read(bayplan, saved):
+    last = json.loads(manual.block("snapshot.md", "json"))
+    reply = bayplan("simulate", "-f", saved(node("a"), pod("p"), last), "-o", "json")
+    warnings = reply.json["warnings"]
+    assert [each for each in warnings if "poddisruptionbudgets" in each and "forbidden" in each]

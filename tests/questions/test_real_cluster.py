@@ -6,20 +6,19 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from bayplan._live.client import listing
 from bayplan._objects import ZONE
 from bayplan.testing import node, pod
+from tests import manual
 from tests.live.builders import write_kubeconfig
 from tests.live.proxy import Proxy, answer
 from tests.questions import shop
 from tests.questions.builders import budget, copies_by_node, packing_configuration, pool, thing
 from tools.controlplane import ApiError, wait_for
 
-ROOT = Path(__file__).parents[2]
 EVERYTHING = "nodes,ns,pods,deploy,rs,sts,ds,pdb,pv,pvc"
 
 
@@ -249,17 +248,21 @@ OUR_NAMES = {
 
 def manual_commands():
     for page in ("simulate", "snapshot", "html"):
-        text = (ROOT / "docs" / f"{page}.md").read_text()
-        yield from re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
-    readme = (ROOT / "README.md").read_text()
-    yield "\n".join(re.findall(r"\| `(bayplan (?:explain|simulate|drain|capacity).*?)`", readme))
+        yield from manual.blocks(f"{page}.md", "sh")
+    # Those that write to a cluster would change this one.
+    table = re.findall(r"^\| `(bayplan (?!run|nodes).*?)`", manual.read("README.md"), re.MULTILINE)
+    yield "\n".join(table)
 
 
 @pytest.mark.parametrize("script", [*manual_commands()], ids=lambda script: script[:30])
 def test_the_manuals_commands_give_answers(script, dump, tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "examples").symlink_to(manual.ROOT / "examples")
     (tmp_path / "dump.yaml").symlink_to(dump)
     (tmp_path / "release.yaml").write_text(json.dumps(shop.web(4)))
+    for name in ("packed.yaml", "scheduler.yaml"):
+        (tmp_path / name).write_text(manual.block("configuration.md", "yaml"))
+    (tmp_path / "cluster.yaml").write_text(manual.block("input.md", "yaml"))
+    (tmp_path / "tasks.csv").write_text(manual.block("replay.md", "csv", "A CSV of tasks"))
     for theirs, ours in OUR_NAMES.items():
         script = script.replace(theirs, ours)
     prelude = f"""

@@ -9,6 +9,7 @@ import yaml
 from bayplan._cli import main
 from bayplan._offline.replay import Replay
 from bayplan._report.replay import replay_figures
+from tests import manual
 from tests.kubelet.builders import pod, pool
 from tests.replay.helpers import replay
 
@@ -225,9 +226,9 @@ def test_compare_names_the_flag_that_is_amiss(run, flags, message):
 def test_packing_saves_nodes_and_costs_evictions(run, monkeypatch):
     """The documented comparison, to the letter."""
     monkeypatch.chdir(EXAMPLES / "overcommit")
-    manual = (EXAMPLES.parent / "docs" / "replay.md").read_text()
-    command, shown = re.search(r"\$ bayplan compare (.*?)\n(.*?)```", manual, re.S).groups()
-    assert run(*command.split(), command="compare") == (0, shown, "")
+    section = "Example: nodes saved against evictions caused"
+    ((command, shown),) = manual.transcript("replay.md", section)
+    assert run(*command.split()[2:], command="compare") == (0, shown, "")
     rows = {label: cells for label, *cells in (re.split("  +", r) for r in shown.splitlines())}
     assert [float(n) > 15 for n in rows["nodes in use, on average"]] == [True, False]
     assert [int(n) > 0 for n in rows["evictions"]] == [False, True]
@@ -251,18 +252,12 @@ def test_compare_takes_one_class_of_a_file_in_a_folder(run):
 
 
 def test_the_inputs_and_commands_in_the_manual_work(run):
-    def blocks(page, language):
-        text = (EXAMPLES.parent / "docs" / page).read_text()
-        return re.findall(f"```{language}\n(.*?)```", text, re.S)
-
-    Path("cluster.yaml").write_text(blocks("nodes.md", "yaml")[0])
-    Path("tasks.csv").write_text(blocks("replay.md", "csv")[-1])
+    Path("cluster.yaml").write_text(manual.block("nodes.md", "yaml", "Allocatable"))
+    Path("tasks.csv").write_text(manual.block("replay.md", "csv", "A CSV of tasks"))
     Path("openb_node_list_all_node.csv").write_text(OPENB_NODES)
     Path("openb_pod_list_default.csv").write_text(OPENB_TASKS)
     plain, openb = (
-        run(*text.split()[2:], "-o", "json")[1]
-        for text in blocks("replay.md", "console")
-        if text.startswith("bayplan replay")
+        run(*text.split()[2:], "-o", "json")[1] for text in manual.blocks("replay.md", "sh")
     )
     assert times(plain, "finished") == [(1290, "etl-7")]
     assert json.loads(plain)["timeline"][0]["allocatable"]["cpu"] == 14500

@@ -1,22 +1,28 @@
 """The README shows what is true, and the manual's links lead somewhere."""
 
 import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from bayplan._cli import _app, main
+from bayplan._cli import _app
+from tests import manual
+from tests.manual import PAGES, ROOT
 
-ROOT = Path(__file__).parents[2]
-README = (ROOT / "README.md").read_text()
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+README = manual.read("README.md")
 
 
-def test_the_first_screen_is_real_output(capsys, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    command, shown = re.search(r"\$ bayplan (.*?)\n(.*?)```", README, re.DOTALL).groups()
-    assert main(command.split()) == 1
-    assert capsys.readouterr().out.split() == shown.split()
+def test_make_demo():
+    """With this environment in place of the one that make would set up."""
+    ours = f"BIN={Path(sys.executable).parent}", "--assume-old=.venv/installed"
+    command = shlex.split(manual.block("README.md", "sh").splitlines()[0], comments=True)
+    done = subprocess.run([*command, *ours], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "1 of 24 pods stays Pending" in done.stdout
+    assert "What would make it fit" in done.stdout
 
 
 def test_the_commands_in_the_table_parse():
@@ -28,7 +34,7 @@ def test_the_commands_in_the_table_parse():
 
 
 def test_the_plugin_is_the_example():
-    code = re.search(r"```python\n(.*?)```", README, re.DOTALL)[1]
+    code = manual.block("README.md", "python")
     assert code in (ROOT / "examples/pack_gpus.py").read_text()
 
 
