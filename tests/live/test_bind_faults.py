@@ -92,9 +92,7 @@ def test_a_bind_that_was_given_up_on_cannot_land_later(plane, proxy, launch):
     proxy.on(BIND, answer(500, {"message": "etcdserver: request timed out"}))
     scheduler = launch()
     assert node_of(plane, "second") == "a"
-    assert "etcdserver: request timed out" in str(
-        wait_for(lambda: events(plane, "FailedScheduling"))
-    )
+    wait_for(lambda: "etcdserver: request timed out" in str(events(plane, "FailedScheduling")))
     assert {proxy.send(request)["code"] for request in proxy.seen(BIND)} == {409}
     scheduler.assert_sound()
 
