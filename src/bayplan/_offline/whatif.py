@@ -92,7 +92,7 @@ def remove_nodes(
     displaced = [pod for pod in pods if not (stays_with_node(pod) or is_leaving(pod, loaded))]
     lost = []
     for pod in displaced:
-        made = list(engine.replacement(pod))
+        made = loaded.replacement(pod)
         if not made or made[-1][1].node_name in names:
             lost.append(pod.key)
         else:

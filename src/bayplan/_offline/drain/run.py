@@ -46,7 +46,7 @@ class DrainRun:
             api.remove(POD, pod)
         # Dumped pods are the same objects in every run. Those that a run has placed are not.
         known = first._made if first else {}
-        made = {pod: known.get(pod) or list(engine.replacement(pod)) for pod in order(self.evicted)}
+        made = {pod: known.get(pod) or scene.input.replacement(pod) for pod in order(self.evicted)}
         self._made: dict[Pod, Made] = made
         self.successors: dict[Pod, Pod] = {pod: new[-1][1] for pod, new in made.items() if new}
         scene.put(each for new in made.values() for each in new)
