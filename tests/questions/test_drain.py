@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from bayplan._objects import HOSTNAME, ZONE
@@ -251,3 +253,35 @@ def test_other_orders_are_played_only_if_they_could_end_better(ask, monkeypatch,
     answer = ask("drain a", *nodes, *pods).json
     assert [each["reason"] for each in answer["blockers"]] == ["Unschedulable"]
     assert 1 + len(scenes) == runs
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"backoffLimit": None},
+        {"backoffLimitPerIndex": None},
+        {"podFailurePolicy": {"rules": [{"action": "FailJob", "onPodConditions": None}]}},
+    ],
+)
+def test_a_jobs_null_fields_have_their_defaults(ask, spec):
+    job = dumped(workload("Job", "sum", more=spec))
+    pods = [running(f"sum-{n}", "a", kind="Job") for n in range(7)]
+    assert ask("drain a", A, B, job, pods[:6]).status == 0
+    assert [each["reason"] for each in ask("drain a", A, B, job, pods).json["blockers"]] == ["Job"]
+
+
+@pytest.mark.parametrize("spec", [{"backoffLimit": "3"}, {"podFailurePolicy": {"rules": ["x"]}}])
+def test_a_jobs_malformed_failure_rules_are_bad_input(ask, spec):
+    job = dumped(workload("Job", "sum", more=spec))
+    reply = ask("drain a", A, B, job, running("sum-1", "a", kind="Job"))
+    assert reply.status == 2
+    assert f"Job default/sum: spec.{next(iter(spec))}" in reply.err
+
+
+def test_a_provisioned_volume_is_named_as_a_cluster_could_name_it(ask):
+    mode = {"provisioner": "disks.example.com", "volumeBindingMode": "WaitForFirstConsumer"}
+    disks = thing("storage.k8s.io/v1", "StorageClass", "disks", **mode)
+    templates = {"volumeClaimTemplates": [claim("data", storageClassName="disks")]}
+    answer = ask("drain a", A, disks, workload("StatefulSet", "db", 1, templates)).json
+    [message] = [each["message"] for each in answer["blockers"] if each["reason"] == "PinnedVolume"]
+    assert re.match(r"volume pvc-[a-z0-9-]+ of claim data-db-0 ", message)

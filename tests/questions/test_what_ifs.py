@@ -86,3 +86,23 @@ def test_slips_are_errors(ask, flags, error):
     reply = ask(f"simulate {flags}", pool("p", 1), deployment("web", 1))
     assert (reply.status, reply.out) == (2, "")
     assert error in reply.err
+
+
+def test_one_workload_cannot_be_scaled_under_two_spellings(ask):
+    command = "simulate --scale deploy/web=6 --scale default/deployment/web=2"
+    reply = ask(command, pool("p", 1), deployment("web", 1))
+    assert (reply.status, reply.err) == (2, "error: --scale names default/deploy/web twice\n")
+
+
+def test_scaling_a_job_past_its_completions_is_a_warning(ask):
+    objects = pool("p", 1), workload("Job", "sum", more={"completions": 3})
+    assert ask("simulate --scale job/sum=3", *objects).json["warnings"] == []
+    answer = ask("simulate --scale job/sum=9", *objects).json
+    assert len(answer["pods"]) == 3
+    assert "is scaled to 9 but runs 3 at a time" in answer["warnings"][0]
+
+
+@pytest.mark.parametrize("command", ["simulate --add-nodes p=1", "capacity --pool p"])
+def test_a_pool_that_is_only_a_pattern_is_no_cause_for_a_warning(ask, command):
+    reply = ask(command, pool("p", 0), deployment("web", 1))
+    assert (reply.status, reply.json["warnings"]) == (0, [])

@@ -19,7 +19,8 @@ from bayplan._manifests.controllers.pod_factory import owner_reference
 from bayplan._manifests.controllers.pod_facts import daemon_node, is_ready
 from bayplan._manifests.controllers.replacement import MIRROR
 from bayplan._manifests.controllers.rollouts import Rollout
-from bayplan._manifests.controllers.workload import Workload
+from bayplan._manifests.controllers.volume_claims import provisioned_name
+from bayplan._manifests.controllers.workload import DEFAULT_BACKOFF_LIMIT, Workload
 from bayplan._manifests.input import Input
 from bayplan._manifests.limits import MAX_MADE_PODS, MAX_POOL_NODES
 from bayplan._manifests.loading import load
@@ -48,6 +49,7 @@ __all__ = [
     "CLUSTER_KINDS",
     "CRON_JOB",
     "DAEMON_SET",
+    "DEFAULT_BACKOFF_LIMIT",
     "JOB",
     "MAX_MADE_PODS",
     "MAX_POOL_NODES",
@@ -72,5 +74,6 @@ __all__ = [
     "is_ready",
     "load",
     "owner_reference",
+    "provisioned_name",
     "resource_of",
 ]

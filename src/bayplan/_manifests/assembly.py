@@ -1,5 +1,6 @@
 """Turns an inventory into the objects that a cluster would hold, at the start or later."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
@@ -60,8 +61,9 @@ class Assembly:
         for position, made in self._given_pods(inventory):
             keep(made, position)
         self._ownership.assign(pod for _, pod in queue)
-        for name, replicas in scale.items():
-            self.controllers.scale(name, replicas)
+        scaled = Counter(self.controllers.scale(name, count) for name, count in scale.items())
+        if twice := next((workload for workload, times in scaled.items() if times > 1), None):
+            raise InputError(f"--scale names {twice} twice")
         for position, made in self._workload_pods(list(objects[NODE].values())):
             keep(made, position)
         queue.sort(key=lambda placed: placed[0])

@@ -134,7 +134,7 @@ def _pod() -> Doc:
 def _workload() -> Doc:
     spec = _read_by(WorkloadSpec) | {"template": _pod(), "volumeClaimTemplates": _claim()}
     spec |= _keep("strategy updateStrategy podManagementPolicy schedule")
-    spec |= _keep("backoffLimit backoffLimitPerIndex podFailurePolicy")
+    spec |= _keep("podFailurePolicy")
     status = _keep("replicas active succeeded failed currentNumberScheduled")
     status |= _keep("observedGeneration updateRevision")
     return _metadata() | {

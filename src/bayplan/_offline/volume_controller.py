@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from bayplan._cluster import Node, SelectorIndex
+from bayplan._manifests import provisioned_name
 from bayplan._objects import (
     CSI_NODE,
     NODE,
@@ -132,7 +133,7 @@ class VolumeController:
         keys = self._topology_keys(claim, storage_class, driver, node, pool)
         here = tuple(Expression(k, "In", (node.labels[k],)) for k in keys if k in node.labels)
         meta = claim.metadata
-        name = f"pvc-{meta.uid or '/'.join(_key(meta))}"
+        name = provisioned_name(claim)
         spec = VolumeSpec(
             access_modes=claim.spec.access_modes,
             capacity={"storage": claim.size},

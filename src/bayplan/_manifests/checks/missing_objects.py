@@ -41,8 +41,9 @@ def missing_object_warnings(
 
 def _nodes(objects: Objects, pods: list[Pod], inventory: Inventory) -> Iterator[str]:
     nodes = objects[NODE]
-    if not nodes:
-        yield "the input has no Nodes and no NodePool with nodes, so no pod can be placed"
+    # A NodePool with a count of 0 is a pattern, which a question may add nodes to.
+    if not (nodes or inventory[NODE_POOL]):
+        yield "the input has no Nodes and no NodePool, so no pod can be placed"
         return
     hosts = {pod.node_name for pod in pods} - {""}
     if missing := [name for name in hosts if ("", name) not in nodes]:

@@ -128,7 +128,7 @@ class Controllers:
             self._record(workload, batches) if record else [e for batch in batches for e in batch]
         )
 
-    def scale(self, name: str, replicas: int) -> None:
+    def scale(self, name: str, replicas: int) -> Workload:
         """Set the count that `reconcile` will aim for."""
         workload = find_workload(self.ownership.workloads, name, self.inventory.namespace)
         if workload.kind is DAEMON_SET:
@@ -138,6 +138,12 @@ class Controllers:
         if not 0 <= replicas <= MAX_MADE_PODS:
             raise InputError(f"{name} can be scaled to between 0 and {MAX_MADE_PODS:,} pods")
         workload.scaled_to = replicas
+        if workload.replicas < replicas:
+            self.inventory.warnings.add(
+                f"{workload} is scaled to {replicas:,} but runs {workload.replicas:,} at a time: "
+                "a Job runs no more pods than it has completions left, and none while suspended"
+            )
+        return workload
 
     def daemons(self, workload: Workload, nodes: Sequence[NodeObject]) -> Made:
         template = self.template(workload)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
+from uuid import NAMESPACE_OID, uuid5
 
 import msgspec
 
@@ -12,6 +13,7 @@ from bayplan._manifests.reading.decoding import as_stored, decode
 from bayplan._manifests.reading.inventory import Inventory
 from bayplan._manifests.reading.manifest import Key, Manifest
 from bayplan._objects import STORAGE_CLASS, VOLUME, VOLUME_CLAIM, Doc, Kind, ObjectMeta, dig, merged
+from bayplan._objects.names import is_subdomain
 from bayplan._objects.storage import (
     BIND_COMPLETED,
     PersistentVolume,
@@ -117,7 +119,7 @@ class VolumeClaims:
 
     def _provision(self, claim: PersistentVolumeClaim, about: object) -> Doc | None:
         warn, class_name = self._inventory.warnings.add, claim.class_name
-        name = f"pvc-{claim.metadata.uid}".replace("/", "-").replace("#", "-").lower()
+        name = provisioned_name(claim)
         spec: Doc = {
             "accessModes": list(claim.spec.access_modes),
             "capacity": {"storage": claim.size},
@@ -177,3 +179,11 @@ class VolumeClaims:
 
 def _one_of(requirement: object) -> Doc:
     return {**msgspec.to_builtins(requirement), "operator": "In"}
+
+
+def provisioned_name(claim: PersistentVolumeClaim) -> str:
+    """Of the volume made for a claim. A made-up uid is no valid name, so it is hashed into one."""
+    meta = claim.metadata
+    if is_subdomain(meta.uid):
+        return f"pvc-{meta.uid}"
+    return f"pvc-{uuid5(NAMESPACE_OID, f'{meta.namespace}/{meta.name}/{meta.uid}')}"

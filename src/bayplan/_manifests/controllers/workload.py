@@ -26,6 +26,8 @@ from bayplan._objects.meta import Named
 from bayplan._objects.selectors import LabelSelector, compile_selector
 from bayplan._wording import did_you_mean
 
+DEFAULT_BACKOFF_LIMIT = 6
+
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Pods = Annotated[int, msgspec.Meta(ge=0, le=MAX_MADE_PODS)]
 
@@ -43,6 +45,19 @@ class _Strategy(Fields, frozen=True):
     rolling_update: _Rolling = _Rolling()
 
 
+class _OnCondition(Fields, frozen=True):
+    type: str = ""
+
+
+class _FailureRule(Fields, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[_OnCondition, ...] = ()
+
+
+class _FailurePolicy(Fields, frozen=True):
+    rules: tuple[_FailureRule, ...] = ()
+
+
 class WorkloadSpec(Fields, frozen=True):
     """The fields of all the workload kinds together."""
 
@@ -52,6 +67,9 @@ class WorkloadSpec(Fields, frozen=True):
     parallelism: _Pods = 1
     completions: _Count | None = None
     completion_mode: Literal["NonIndexed", "Indexed"] = "NonIndexed"
+    backoff_limit: _Count = DEFAULT_BACKOFF_LIMIT
+    backoff_limit_per_index: _Count | None = None
+    pod_failure_policy: _FailurePolicy = _FailurePolicy()
     manual_selector: bool = False
     suspend: bool = False
     paused: bool = False
@@ -207,8 +225,12 @@ class Workload:
         wanted = spec.parallelism if self.scaled_to is None else self.scaled_to
         if spec.completions is None:
             return wanted
-        done = dig(stored, "status", "succeeded")
-        return max(0, min(wanted, spec.completions - (done if isinstance(done, int) else 0)))
+        return max(0, min(wanted, spec.completions - self.pods_ended("succeeded")))
+
+    def pods_ended(self, how: Literal["succeeded", "failed"]) -> int:
+        """What a Job's status has counted so far."""
+        count = dig((self.running or self).document, "status", how)
+        return count if isinstance(count, int) else 0
 
     def __str__(self) -> str:
         return f"{self.namespace}/{WORKLOADS[self.kind]}/{self.name}"

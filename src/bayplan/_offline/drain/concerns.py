@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import cache, partial
 
 from bayplan._manifests import JOB, WORKLOADS, Workload, is_ready
-from bayplan._objects import NODE, VOLUME, VOLUME_CLAIM, Pod, dig
+from bayplan._objects import NODE, VOLUME, VOLUME_CLAIM, Pod
 from bayplan._objects.quantity import spelt
 from bayplan._offline.explain import Explainer, distinct_blockers
 from bayplan._plugins import named_claims, volume_node_affinity
@@ -17,7 +17,6 @@ from .run import DrainRun
 _Found = Iterator[tuple[Reason, str, str]]
 """Reason, message and pod."""
 _BUILT_IN = {(kind.api_version, kind.kind) for kind in WORKLOADS}
-_DEFAULT_BACKOFF_LIMIT = 6
 _EXPLAINED, _GROUPS = 10, 3
 
 
@@ -131,16 +130,14 @@ def _unreachable(run: DrainRun) -> _Found:
 def _failing_jobs(run: DrainRun) -> _Found:
     """An eviction counts as a failure, unless the Job's podFailurePolicy ignores disruptions."""
     for job, pods in _jobs(run).items():
-        spec = job.document["spec"]
-        if "backoffLimitPerIndex" in spec:
-            fails = spec["backoffLimitPerIndex"] == 0
+        spec = job.spec
+        if spec.backoff_limit_per_index is not None:
+            fails = spec.backoff_limit_per_index == 0
         else:
-            failed = dig((job.running or job).document, "status", "failed") or 0
-            fails = failed + len(pods) > spec.get("backoffLimit", _DEFAULT_BACKOFF_LIMIT)
-        for rule in dig(spec, "podFailurePolicy", "rules") or ():
-            if any(c.get("type") == "DisruptionTarget" for c in rule.get("onPodConditions", ())):
-                action = rule.get("action")
-                fails = fails if action == "Count" else action != "Ignore"
+            fails = job.pods_ended("failed") + len(pods) > spec.backoff_limit
+        for rule in spec.pod_failure_policy.rules:
+            if any(each.type == "DisruptionTarget" for each in rule.on_pod_conditions):
+                fails = fails if rule.action == "Count" else rule.action != "Ignore"
                 break
         for pod in pods if fails else ():
             yield "Job", f"{job} counts an eviction as a failure, and would give up", pod.key

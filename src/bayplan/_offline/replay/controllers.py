@@ -3,12 +3,11 @@
 from collections import Counter
 from typing import NamedTuple
 
-from bayplan._manifests import CRON_JOB, JOB, Input, Made, Workload
-from bayplan._objects import Pod, dig
+from bayplan._manifests import CRON_JOB, DEFAULT_BACKOFF_LIMIT, JOB, Input, Made, Workload
+from bayplan._objects import Pod
 
 from .results import PodEvent
 
-BACKOFF_LIMIT = 6
 _JOB_BACKOFF = 10, 600
 _DAEMON_BACKOFF = 1, 900
 """The first and the longest delay, in seconds."""
@@ -55,8 +54,7 @@ class Controllers:
 
     def _backoff_limit(self, pod: Pod) -> int:
         job = self._job(pod)
-        given = job and dig(job.document, *job.spec_path.split("."), "backoffLimit")
-        return given if isinstance(given, int) else BACKOFF_LIMIT
+        return job.spec.backoff_limit if job else DEFAULT_BACKOFF_LIMIT
 
 
 def _doubled(backoff: tuple[int, int], times: int) -> float:

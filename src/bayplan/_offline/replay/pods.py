@@ -9,13 +9,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bayplan._kubelet import Machine, NodeScript, PodScript
-from bayplan._manifests import Input, Made, daemon_node
+from bayplan._manifests import DEFAULT_BACKOFF_LIMIT, Input, Made, daemon_node
 from bayplan._objects import POD, NodeObject, Pod
 
 from ..engine import START, Engine
 from ..layout import stays_with_node
 from .annotations import pod_script
-from .controllers import BACKOFF_LIMIT, Controllers
+from .controllers import Controllers
 from .node import NodeContext, ReplayNode
 from .recorder import Recorder
 from .results import PodEvent
@@ -121,7 +121,8 @@ class PodLifecycle:
 
     def _pod_started(self, pod: Pod, script: PodScript) -> None:
         # Some pods are killed and replaced for ever, so late replacements do not delay the end.
-        if self._states[pod.uid].generation <= (BACKOFF_LIMIT if script.duration < inf else 0):
+        retries = DEFAULT_BACKOFF_LIMIT if script.duration < inf else 0
+        if self._states[pod.uid].generation <= retries:
             self._extend_script(self._engine.time + script.span)
 
     def _end_pod(self, how: PodEvent, pod: Pod, message: str) -> None:
