@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from .options import DEFAULTS, Offline
+from .options import DEFAULTS, Offline, warn
 
 if TYPE_CHECKING:
     from bayplan._offline.explain import Explanation
@@ -33,14 +33,17 @@ def explain(
     """
     scene = options.load()
     if simulate:
-        scene.settle("Placing pods")
+        later = scene.run().warnings
+        warn(later, said=scene.warnings)
+        scene.warnings = list(later)
     answers = scene.explanations(pods, node=node, brief=_IN_FULL[options.output])
     fits = []
 
     def recording_fits() -> Iterator["Explanation"]:
         with scene.progress("Explaining", None):
             for answer in answers:
-                fits.append(answer.fits)
+                # After a simulation, a pod without a node has been tried in earnest.
+                fits.append(answer.fits and (answer.running_on is not None or not simulate))
                 yield answer
 
     if options.output == "json":

@@ -43,6 +43,10 @@ class _ObjectName(msgspec.Struct):
 _decode_identity = msgspec.json.Decoder(_Identity).decode
 _decode_named = msgspec.json.Decoder(Named).decode
 _BAD_NAME = "the API server allows only a-z, 0-9, and within them - and ., in names and namespaces"
+_NO_GANGS = (
+    "no enabled plugin reads it, so its pods are placed one by one, not all or none; "
+    "--plugin Coscheduling reads those of scheduling.x-k8s.io"
+)
 _NOT_BUILT = (
     "is not built, so its patches, replicas and names are left out: "
     "pipe `kubectl kustomize FOLDER` to `-f -`"
@@ -211,6 +215,8 @@ class Inventory:
         """An object of a kind that is not read, which may all the same stand for pods."""
         if entry.api_version.startswith("kustomize.config.k8s.io/"):
             self.warnings.add(_NOT_BUILT, _ObjectName(entry.place, entry.kind))
+        elif entry.kind == "PodGroup":
+            self.warnings.add(_NO_GANGS, _ObjectName(entry.place, entry.kind))
         elif may_make_pods(entry):
             with error_context(entry.place):
                 document = msgspec.json.decode(entry.json)

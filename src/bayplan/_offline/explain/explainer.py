@@ -56,7 +56,8 @@ class Explainer:
             if not alone and same_result in self._replicas:
                 self._replicas[same_input] = self._replicas[same_result]
                 return replace(self._replicas[same_result], name=pod.name)
-            within_limit = self._brief is None or (not answer.fits and self._in_full < self._brief)
+            stuck = not answer.fits or bool(self._last_failure(pod))
+            within_limit = self._brief is None or (stuck and self._in_full < self._brief)
             in_full = alone or within_limit
             table = None
             if in_full and blockers.profile and isinstance(found, ScheduleResult):
@@ -115,15 +116,17 @@ class Explainer:
         if nominated := scheduler.nominations.node_of(pod):
             notes.append(f"it is nominated for {nominated}; if that fits, no other node is tried")
         if answer.fits and not answer.running_on:
-            entry, condition = (
-                scheduler.queue.entries.get(pod.uid),
-                pod.status.condition(_SCHEDULED),
-            )
-            if entry and entry.message:
-                notes.append(f"its last attempt failed all the same: {entry.message}")
+            condition = pod.status.condition(_SCHEDULED)
+            if failure := self._last_failure(pod):
+                notes.append(f"its last attempt failed all the same: {failure}")
             elif condition and condition.status == "False" and condition.message:
                 notes.append(f"the cluster's own scheduler last said: {condition.message}")
         return notes
+
+    def _last_failure(self, pod: Pod) -> str:
+        """A pod can pass every filter and still fail later, as a gang's member does at Permit."""
+        entry = self._dry_run.scheduler.queue.entries.get(pod.uid)
+        return entry.message if entry else ""
 
 
 def _verdict(table: ScoreTable | None, name: str) -> NodeVerdict:
