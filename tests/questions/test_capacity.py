@@ -65,6 +65,7 @@ def test_a_quota_runs_out_before_the_nodes_do(ask):
     answer = ask("capacity deploy/web", *objects).json
     assert (answer["copies"], answer["copiesWithoutQuota"]) == (3, 6)
     assert "default/team: requests.cpu" in answer["quotaMessage"]
+    assert sorted(copies_by_node(answer).values()) == [1, 2]
 
 
 def test_each_copy_of_a_statefulset_needs_a_volume(ask):
@@ -154,3 +155,10 @@ def test_slips_are_errors(ask, command, error):
     )
     assert (reply.status, reply.out) == (2, "")
     assert error in reply.err
+
+
+def test_no_pool_size_saves_a_pod_that_is_lost_with_its_node(ask):
+    objects = node("old"), pod("bare", node="old"), pool("p", 1), deployment("web", 6, cpu=1)
+    reply = ask("capacity --pool p --remove-nodes old", *objects)
+    assert (reply.status, reply.json["nodeCount"]) == (1, 2)
+    assert [each["name"] for each in reply.json["unschedulable"]] == ["bare"]

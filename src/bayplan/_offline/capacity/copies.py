@@ -85,6 +85,7 @@ def count_copies(given: Scene, named: str) -> Copies:
     copies, quota = _within_quota(scene, pods, claims, placed)
     nodes = Counter(pod.node_name for pod, _ in placed)
     exhausted, ruled_out = _reasons(scene, refused, nodes)
+    allowed = Counter(pod.node_name for pod, _ in placed[:copies])
     warnings = [*scene.all_warnings(), *_shared_disks(scene, refused, len(nodes))]
     if pending:
         warnings.append(
@@ -100,7 +101,7 @@ def count_copies(given: Scene, named: str) -> Copies:
         exhausted,
         ruled_out,
         placement(scene.engine, refused).message,
-        tuple(starmap(NodeCopies, nodes.most_common())),
+        tuple(starmap(NodeCopies, allowed.most_common())),
         tuple(warnings),
     )
 

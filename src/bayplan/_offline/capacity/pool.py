@@ -71,6 +71,11 @@ def _search(sizer: "_Sizer") -> PoolSize:
     return best.size
 
 
+def _lost(key: str) -> Placement:
+    namespace, _, name = key.partition("/")
+    return Placement(namespace, name, None, "its node is removed, and nothing brings it back")
+
+
 class _Sizer:
     def __init__(self, scene: Scene, pool: str) -> None:
         self._scene, self._pool = scene, pool
@@ -108,7 +113,7 @@ class _Sizer:
             self.given,
             dict(allocatable),
             dict(requested),
-            tuple(placement(scene.engine, pod) for pod in pending),
+            (*(placement(scene.engine, pod) for pod in pending), *map(_lost, scene.lost)),
             (*self._scene.all_warnings(), *scene.engine.fault_warnings()),
         )
         missing = self._missing(scene, added, others) if probe and others else 0
