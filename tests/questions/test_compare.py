@@ -68,3 +68,9 @@ def test_a_warning_for_one_variant_names_it(ask):
 )
 def test_slips_are_errors(ask, variants):
     assert ask(f"compare {variants}", node("a")).status == 2
+
+
+def test_a_file_may_have_a_plus_in_its_name(ask):
+    Path("pack.json").rename("cpu+memory.json")
+    answer = ask("compare cpu+memory.json", nodes(2), deployment("web", 2, cpu=1)).json
+    assert [each["result"]["nodesUsed"] for each in answer["variants"]] == [2, 1]

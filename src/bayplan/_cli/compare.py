@@ -1,5 +1,6 @@
 """`bayplan compare`."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -122,7 +123,8 @@ def _configurations(variants: Sequence[str], options: Offline) -> Configurations
         raise InputError("name different things to compare, as in: bayplan compare default a.yaml")
     configurations = {}
     for name in names:
-        parts = [part for part in name.split("+") if part != _BASE]
+        given = [name] if os.path.isfile(name) else name.split("+")  # noqa: PTH113
+        parts = [part for part in given if part != _BASE]
         files = [part for part in parts if _is_configuration(part)]
         if len(files) > 1:
             raise InputError(f"{name!r} has more than one configuration file")
