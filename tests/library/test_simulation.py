@@ -178,3 +178,33 @@ def test_a_sandbox_raises_what_the_scheduler_would_only_log():
     assert sim.result().warnings[0].startswith("1 scheduling attempt ended in an error")
     with pytest.raises(KeyError, match="rack"):
         Sandbox(objects, plugins=[Broken]).step()
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "statefulsets", "sts"])
+def test_a_workload_takes_its_pods_along_however_its_kind_is_spelt(kind):
+    sim = Simulation(node("a"), workload("StatefulSet", "db", 2))
+    sim.run()
+    assert sim.nodes.requested("cpu").tolist() == [2000]
+    sim.remove(kind, "db")
+    assert sim.nodes.requested("cpu").tolist() == [0]
+
+
+def test_a_node_takes_along_the_daemon_that_waits_for_it():
+    sim = Simulation(node("a", cpu=1), workload("DaemonSet", "logs", cpu=2))
+    assert not sim.run().fits
+    sim.remove("Node", "a")
+    assert sim.pending == []
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "Deployment"])
+def test_patching_a_workload_is_refused_since_no_pods_would_follow(kind):
+    sim = Simulation(node("a"), workload(kind, "web", 2))
+    with pytest.raises(InputError, match="remove and add it"):
+        sim.patch(kind, "web", {"spec": {"replicas": 3}})
+
+
+def test_a_patch_cannot_rename():
+    sim = Simulation(node("a"))
+    with pytest.raises(InputError, match=r"cannot change metadata\.name"):
+        sim.patch("Node", "a", {"metadata": {"name": "b"}})
+    assert [each.name for each in sim.nodes] == ["a"]

@@ -113,6 +113,9 @@ class InMemoryApi:
     ) -> Doc:
         old, expected = self._existing(kind, name, namespace), patch.get("metadata") or {}
         _require(kind, old, expected.get("uid"), expected.get("resourceVersion"))
+        for field in ("name", "namespace"):
+            if expected.get(field, current := getattr(old.metadata, field)) != current:
+                raise ApiError(400, f"a patch cannot change metadata.{field}")
         if subresource:
             patch = {subresource: patch.get(subresource, {})}
         return self.write(kind, merge_patch(document_of(kind, old), patch))

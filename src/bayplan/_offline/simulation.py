@@ -11,7 +11,7 @@ from bayplan._config import load_configuration
 from bayplan._documents import Source
 from bayplan._errors import ApiError, InputError
 from bayplan._framework import Plugin
-from bayplan._manifests import Workload
+from bayplan._manifests import WORKLOADS, Workload
 from bayplan._objects import NODE, POD, REPLICA_SET, Kind, Pod
 from bayplan._wording import counted
 
@@ -19,6 +19,7 @@ from .explain import Explanation
 from .journal import pending_pods, placement
 from .results import Placement, Result
 from .scene import Scene
+from .whatif import pods_of
 
 T = TypeVar("T")
 P = TypeVar("P", bound=Plugin)
@@ -83,6 +84,8 @@ class Simulation:
 
     def patch(self, kind: str, name: str, patch: Mapping[str, Any]) -> None:
         """Change an object in place with a JSON merge patch."""
+        if workload := self._workload(kind, name):
+            raise InputError(f"no controller would act on a patch of {workload}: remove and add it")
         known, found = self._find(kind, name)
         meta = found.metadata
         try:
@@ -94,16 +97,16 @@ class Simulation:
     def remove(self, kind: str, name: str) -> None:
         """Delete an object. A node or workload takes its pods along, and none is replaced."""
         loaded, api = self._scene.input, self._engine.api
-        if kind.lower() in {each.kind.kind.lower() for each in loaded.workloads.values()}:
-            namespace, _, short = name.rpartition("/")
-            workload = loaded.workload(f"{namespace or self._scene.namespace}/{kind}/{short}")
+        if workload := self._workload(kind, name):
             gone = list(self._objects_of(workload))
             del loaded.workloads[str(workload)]
         else:
             known, found = self._find(kind, name)
             gone = [(known, found)]
             if known is NODE:
-                gone += [(POD, pod) for pod in api.objects[POD].values() if pod.node_name == name]
+                pods = api.objects[POD].values()
+                ended = [pod for pod in pods if pod.finished and pod.node_name == name]
+                gone += [(POD, pod) for pod in (*pods_of(self._engine, {name}), *ended)]
         for each in gone:
             api.remove(*each)
         self._apply_changes()
@@ -183,6 +186,15 @@ class Simulation:
             if (found := api.find(known, short, home)) is not None:
                 return known, found
         raise InputError(f"there is no {kind} {name}")
+
+    def _workload(self, kind: str, name: str) -> Workload | None:
+        """None if the kind, however it is spelt, is that of no workload in the input."""
+        loaded = self._scene.input
+        kinds = {each.kind for each in loaded.workloads.values()}
+        if not any(kind.lower() in (k.kind.lower(), k.plural, WORKLOADS[k]) for k in kinds):
+            return None
+        namespace, _, short = name.rpartition("/")
+        return loaded.workload(f"{namespace or self._scene.namespace}/{kind}/{short}")
 
     def _objects_of(self, workload: Workload) -> Iterator[tuple[Kind[Any], Any]]:
         """Its pods, its ReplicaSets, and itself if the scheduler reads its kind."""
