@@ -6,6 +6,9 @@ import msgspec
 
 import bayplan
 import bayplan.testing
+from bayplan._objects.demand import Demand
+from bayplan._objects.rules import AffinityTerm, Rules
+from bayplan._objects.taints import Toleration
 
 # Any other member of a public class is private, with or without an underscore.
 MEMBERS = {
@@ -25,6 +28,7 @@ MEMBERS = {
         holding pods remember""",
     "Nominate": "node victims broken_budgets reason",
     "Object": "metadata __getitem__",
+    "ObjectMeta": "controller",
     "Only": "names",
     "Placement": "namespace name node message",
     "Plugin": """name weight Args args handle wakes_on cheap_filter could_help wake_key describe
@@ -44,9 +48,25 @@ MEMBERS = {
     "Verdict": "nodes feasible resolvable rejected_by reasons",
     "Wait": "seconds",
     "WaitingPod": "pod allow reject",
+    "AffinityTerm": "required attracts weight topology_key selects selector",
+    "Demand": "host_ports",
+    "Rules": "required_nodes terms spread",
+    "Toleration": "tolerates",
 }
+# These are reached through a pod, and not exported.
+PARTS = {cls.__name__: cls for cls in (AffinityTerm, Demand, Rules, Toleration)}
 # bayplan makes the instances of the other classes.
-CONSTRUCTED = {"Candidate", "Kind", "Nominate", "Only", "Reject", "Sandbox", "Simulation", "Wait"}
+CONSTRUCTED = {
+    "Candidate",
+    "Kind",
+    "Nominate",
+    "Only",
+    "Reject",
+    "Sandbox",
+    "Simulation",
+    "Taint",
+    "Wait",
+}
 
 
 def python_names():
@@ -58,6 +78,9 @@ def python_names():
                 yield from _parameters(path, value)
             for member in MEMBERS.get(name, "").split():
                 yield from _member(f"{path}.{member}", value, member)
+    for name, cls in PARTS.items():
+        for member in MEMBERS[name].split():
+            yield from _member(f"{name}.{member}", cls, member)
     for part in msgspec.structs.fields(bayplan.Pod):
         if part.name in ("metadata", "spec", "status"):
             yield from _fields(f"bayplan.Pod.{part.name}", msgspec.inspect.type_info(part.type))

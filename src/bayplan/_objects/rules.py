@@ -12,7 +12,7 @@ from .podspec import (
     PreferredNodeTerm,
     TopologySpreadConstraint,
 )
-from .selectors import NOTHING, NodeSelector, Selector, Value, compile_selector
+from .selectors import NOTHING, NodeSelector, PodSelector, Selector, Value, compile_selector
 
 
 class AffinityTerm(Value, frozen=True):
@@ -25,6 +25,11 @@ class AffinityTerm(Value, frozen=True):
     labels: Selector
     namespaces: frozenset[str]
     namespace_labels: Selector
+
+    @property
+    def selector(self) -> PodSelector:
+        """Picks the pods that have the term's labels, in any namespace."""
+        return PodSelector(self.labels)
 
     def selects(self, labels: Labels, namespace: str, namespace_labels: Labels) -> bool:
         return (

@@ -93,8 +93,11 @@ class PodSelector(Value, frozen=True):
     """Whether pods that are being deleted count."""
 
     @staticmethod
-    def of(labels: Labels, namespace: str | None = None) -> PodSelector:
-        return PodSelector(Selector.of(labels), frozenset([namespace]) if namespace else None)
+    def of(
+        labels: Labels, namespace: str | None = None, *, terminating: bool = True
+    ) -> PodSelector:
+        namespaces = frozenset([namespace]) if namespace else None
+        return PodSelector(Selector.of(labels), namespaces, terminating)
 
     def matches(self, pod: Pod) -> bool:
         return (

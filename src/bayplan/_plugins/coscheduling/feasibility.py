@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayplan._cluster import Nodes
-from bayplan._objects import Pod, PodSelector, Taint, amount
+from bayplan._objects import Pod, Taint, amount
 
 from .gang import Gang, PodGroup, Role
 
@@ -50,7 +50,7 @@ def _room(nodes: Nodes, pod: Pod, roles: Mapping[Role, int]) -> int:
     """At most how many of the unbound members fit."""
     # A resource that no node has is either managed by an extender, or the filters will name it.
     uncounted = {resource for resource in pod.requests if not nodes.allocatable(resource).any()}
-    asks = [{r: n for r, n in role.demand.asked.items() if r not in uncounted} for role in roles]
+    asks = [{r: n for r, n in role.requests if r not in uncounted} for role in roles]
     slots = [_pods_per_node(nodes, role, ask) for role, ask in zip(roles, asks, strict=True)]
     counts = [
         min(roles[role], _max_members(nodes, role, s)) for role, s in zip(roles, slots, strict=True)
@@ -70,7 +70,7 @@ def _pods_per_node(nodes: Nodes, role: Role, asks: Mapping[str, int]) -> Any:
     slots = nodes.free("pods")
     for resource, size in asks.items():
         slots = np.minimum(slots, nodes.free(resource) // size)
-    slots = np.clip(slots, 0, 1 if role.demand.host_ports else None)
+    slots = np.clip(slots, 0, 1 if role.has_host_ports else None)
     if role.rules.required_nodes is not None:
         slots *= nodes.matches(role.rules.required_nodes)
     return slots * nodes.remember(_tolerated, role.tolerations)
@@ -97,6 +97,6 @@ def _max_members(nodes: Nodes, role: Role, slots: Any) -> int:
         if not term.attracts:
             unlabelled = int(slots[~nodes.has_label(term.topology_key)].sum())
             most = min(most, int(np.count_nonzero(each)) + unlabelled)
-        elif not nodes.actual.count(PodSelector(term.labels)).any():  # All follow the first pod.
+        elif not nodes.actual.count(term.selector).any():  # All follow the first pod.
             most = min(most, int(each.max(initial=0)))
     return most

@@ -37,7 +37,8 @@ def gang_key(pod: Pod) -> tuple[str, str] | None:
 class Role(NamedTuple):
     """What a member needs of a node. Workers share one."""
 
-    demand: Any
+    requests: frozenset[tuple[str, int]]
+    has_host_ports: bool
     rules: Any
     tolerations: tuple[Any, ...]
     own_terms: tuple[Any, ...]
@@ -50,7 +51,10 @@ class Role(NamedTuple):
             t for t in pod.rules.terms if t.required and t.selects(pod.labels, pod.namespace, {})
         )
         preempts_below = None if pod.spec.preemption_policy == "Never" else pod.priority
-        return Role(pod.demand, pod.rules, pod.spec.tolerations, tuple(own), preempts_below)
+        requests, has_ports = frozenset(pod.requests.items()), bool(pod.demand.host_ports)
+        return Role(
+            requests, has_ports, pod.rules, pod.spec.tolerations, tuple(own), preempts_below
+        )
 
 
 class Gang:
@@ -62,9 +66,7 @@ class Gang:
 
     def __init__(self, namespace: str, name: str) -> None:
         self.namespace, self.name = namespace, name
-        self.selector = msgspec.structs.replace(
-            PodSelector.of({LABEL: name}, namespace), terminating=False
-        )
+        self.selector = PodSelector.of({LABEL: name}, namespace, terminating=False)
         self.members: dict[str, Pod] = {}
         """Bound or not, but neither leaving nor behind a scheduling gate."""
         self.role_of: dict[str, Role] = {}
