@@ -4,29 +4,29 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 from bayplan.testing import Sandbox
+from tests import manual
 from tests.devices.builders import described
 
-ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs" / "devices.md").read_text()
+MANUAL = manual.read("devices.md")
 
 
 def python(*args):
-    return subprocess.run([sys.executable, *args], capture_output=True, text=True, cwd=ROOT)
+    return subprocess.run([sys.executable, *args], capture_output=True, text=True, cwd=manual.ROOT)
 
 
 def test_the_example(tmp_path):
     example = tmp_path / "example.yaml"
-    example.write_text(MANUAL.split("```yaml\n")[1].split("```")[0])
+    example.write_text(manual.block("devices.md", "yaml"))
     run = python("-m", "bayplan", "simulate", "-f", example, "-o", "json")
     assert run.returncode == 1, run.stderr
     *placed, left = json.loads(run.stdout)["pods"]
     assert sorted(each["node"] for each in placed) == ["gpu-0", "gpu-1"]
     box = Sandbox(example)
     box.run()
-    assert f"\n{described(box, left['name']).partition(': ')[2]}\n" in MANUAL
+    shown = manual.block("devices.md", "text").strip()
+    assert described(box, left["name"]).partition(": ")[2] == shown
 
 
 def test_the_benchmark(kubernetes_binaries):

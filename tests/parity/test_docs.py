@@ -4,13 +4,12 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
+from tests import manual
 from tests.live.builders import node, pod
 from tools.parity import casefile
 
-ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs" / "parity.md").read_text()
+MANUAL = manual.read("parity.md")
 CASE = casefile.RECORDED / "quirks" / "named-nodes.json.gz"
 
 
@@ -21,7 +20,9 @@ def run(name, *more, **placeholders):
         r"\[(.*?)\]", lambda m: m[1] if m[1].split()[-1] in placeholders else "", command
     )
     words = [placeholders.get(word, word) for word in command.split()]
-    done = subprocess.run([sys.executable, *words, *more], capture_output=True, text=True, cwd=ROOT)
+    done = subprocess.run(
+        [sys.executable, *words, *more], capture_output=True, text=True, cwd=manual.ROOT
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

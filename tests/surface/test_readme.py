@@ -50,3 +50,21 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize(
+    ("page", "target"),
+    [
+        ("README.md", "."),
+        pytest.param("README.md", "'.[dra]'", marks=pytest.mark.cel),
+        pytest.param("devices.md", "'bayplan[dra]'", marks=pytest.mark.cel),
+    ],
+)
+def test_pip_resolves_the_install_commands(page, target):
+    """A dry run, which needs no index. test_install.py installs the wheel."""
+    (command,) = re.findall(rf"pip install {re.escape(target)}", manual.read(page))
+    offline = "--dry-run", "--no-index", "--no-build-isolation"
+    argv = [sys.executable, "-m", *shlex.split(command), *offline]
+    printed = subprocess.check_output(argv, cwd=ROOT, text=True)
+    assert "numpy" in printed
+    assert ("cel-expr-python" in printed) == ("dra" in target)
