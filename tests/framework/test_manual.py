@@ -9,6 +9,7 @@ import bayplan
 from bayplan import Plugin, PodSelector, Reject
 from bayplan.testing import Sandbox, node, pod, profile
 from tests import manual
+from tests.surface.python_names import PARTS
 
 MANUAL = manual.read("plugins.md")
 CALLS = set(re.findall(r"`(?:await |async )?(?:\w+\.)?(\w+)\(([^`]*)\)`", MANUAL))
@@ -19,7 +20,7 @@ NOT_SIGNATURES = {"rule", "keys_of", "on_change", "work", "SchedulingError"}
 def signatures(name):
     """Of everything public that has this name, written as the manual does."""
     public = [getattr(bayplan, each) for each in bayplan.__all__]
-    for owner in (bayplan, *filter(inspect.isclass, public)):
+    for owner in (bayplan, *filter(inspect.isclass, public), *PARTS.values()):
         if callable(member := getattr(owner, name, None)):
             parameters = [
                 each.replace(annotation=each.empty)

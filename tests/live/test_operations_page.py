@@ -2,16 +2,16 @@
 
 import re
 import shlex
-from pathlib import Path
 
 import yaml
 
+from tests import manual
 from tests.live.builders import node, pod
 from tests.live.running import BAYPLAN, Running, node_of, refused
+from tests.manual import ROOT
 from tools.waiting import wait_for
 
-ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/operations.md").read_text()
+PAGE = manual.read("operations.md")
 
 # Dashboards, alerts and probes depend on these. Add to them, but never remove or rename one.
 ROUTES = ["/livez", "/healthz", "/readyz", "/metrics", "/configz"]
@@ -52,8 +52,7 @@ class Hold(bayplan.Plugin):
 
 def commands(heading, program):
     """The arguments of each command for that program in that section's shell blocks."""
-    section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    blocks = "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL)).replace("\\\n", "")
+    blocks = "".join(manual.blocks("operations.md", "sh", heading)).replace("\\\n", "")
     lines = [shlex.split(line, comments=True) for line in blocks.splitlines()]
     return [words[1:] for words in lines if words[0] == program]
 
@@ -120,7 +119,7 @@ def test_installing_scraping_and_removing(plane, monkeypatch):
 
 
 def test_the_static_pods_command(plane):
-    container = yaml.safe_load(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
+    container = yaml.safe_load(manual.block("operations.md", "yaml"))
     ours = str(plane.kubeconfig("scheduler"))
     program, *flags = [
         w.replace("/etc/kubernetes/scheduler.conf", ours) for w in container["command"]
