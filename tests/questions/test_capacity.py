@@ -162,3 +162,10 @@ def test_no_pool_size_saves_a_pod_that_is_lost_with_its_node(ask):
     reply = ask("capacity --pool p --remove-nodes old", *objects)
     assert (reply.status, reply.json["nodeCount"]) == (1, 2)
     assert [each["name"] for each in reply.json["unschedulable"]] == ["bare"]
+
+
+def test_a_pool_that_helps_no_pod_says_why(ask):
+    answer = ask("capacity --pool p", pool("p", 1), pod("huge", cpu=5)).json
+    [left] = answer["unschedulable"]
+    assert answer["nodeCount"] == 0
+    assert "1 Insufficient cpu" in left["message"]

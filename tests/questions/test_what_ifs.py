@@ -4,7 +4,16 @@ import pytest
 
 from bayplan._objects import ZONE
 from bayplan.testing import node, pod
-from tests.questions.builders import apart, deployment, dumped, over_zones, pool, running, workload
+from tests.questions.builders import (
+    apart,
+    deployment,
+    dumped,
+    over_zones,
+    pool,
+    quota,
+    running,
+    workload,
+)
 
 
 def homes(answer):
@@ -106,3 +115,11 @@ def test_scaling_a_job_past_its_completions_is_a_warning(ask):
 def test_a_pool_that_is_only_a_pattern_is_no_cause_for_a_warning(ask, command):
     reply = ask(command, pool("p", 0), deployment("web", 1))
     assert (reply.status, reply.json["warnings"]) == (0, [])
+
+
+@pytest.mark.parametrize("command", ["simulate --add-nodes p=1", "capacity --pool p"])
+def test_the_daemons_of_added_nodes_count_against_a_quota(ask, command):
+    objects = pool("p", 1), deployment("web", 6, cpu=1), workload("DaemonSet", "logs", cpu=1)
+    assert ask(command, *objects, quota("team", {"pods": "8"})).json["warnings"] == []
+    [warning] = ask(command, *objects, quota("team", {"pods": "7"})).json["warnings"]
+    assert "ResourceQuota default/team: pods would come to 8 of 7" in warning

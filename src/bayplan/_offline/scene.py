@@ -24,7 +24,7 @@ from .lookup import pods_named
 from .node_selection import NodeSelection
 from .progress import Progress, no_progress
 from .results import Result
-from .whatif import SpareNodes, WhatIf, remove_nodes, with_added
+from .whatif import SpareNodes, WhatIf, daemon_quota_warnings, remove_nodes, with_added
 
 ClusterReader = Callable[[Sequence[Kind[Any]]], Iterable[tuple[str, str, bytes]]]
 """Reads a live cluster: the version, kind and JSON of each object of the kinds asked for."""
@@ -174,6 +174,7 @@ class Scene:
             *self._snapshot_warnings(),
             *self.input.warnings,
             *notes,
+            *daemon_quota_warnings(engine, self.input, added),
         ]
 
     def _snapshot_warnings(self) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from bayplan._errors import InputError
 from bayplan._manifests import MAX_POOL_NODES, Input, Made, daemon_node
-from bayplan._objects import HOSTNAME, NODE, POD, STATEFUL_SET, Kind, NodeObject, Pod
+from bayplan._objects import HOSTNAME, NODE, POD, STATEFUL_SET, VOLUME_CLAIM, Kind, NodeObject, Pod
 from bayplan._wording import counted, some
 
 from .engine import Engine
@@ -56,6 +56,17 @@ def with_added(objects: Objects, added: Made) -> Objects:
         kind: [*more, *objects[POD]] if kind is POD else [*objects.get(kind, ()), *more]
         for kind, more in new.items()
     }
+
+
+def daemon_quota_warnings(engine: Engine, loaded: Input, added: Made) -> Iterator[str]:
+    """Quotas were checked as the input was loaded, without the daemons of added nodes."""
+    if not (daemons := {each.uid for kind, each in added if kind is POD}):
+        return
+    pods, claims = engine.api.objects[POD].values(), engine.api.objects[VOLUME_CLAIM].values()
+    old = (pod for pod in pods if pod.uid not in daemons)
+    new = (pod for pod in pods if pod.uid in daemons)
+    for _, why in loaded.quota_overruns(old, new, claims):
+        yield f"with the DaemonSets' pods of the added nodes, {why}"
 
 
 def pods_of(engine: Engine, nodes: Collection[str]) -> list[Pod]:

@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from bayplan._manifests import MAX_POOL_NODES, POOL_LABEL, daemon_node
 from bayplan._objects import NODE, POD, Pod
 from bayplan._offline.journal import pending_pods, placement
@@ -68,7 +70,17 @@ def _search(sizer: "_Sizer") -> PoolSize:
             best = trial
         else:
             too_few = count
-    return best.size
+    return _with_reasons(best.size, sizer)
+
+
+def _with_reasons(size: PoolSize, sizer: "_Sizer") -> PoolSize:
+    """Why the pool does not help a pod shows only if it has nodes."""
+    if size.node_count or not size.unschedulable:
+        return size
+    tried = sizer.trial(sizer.zones, probe=False).size.unschedulable
+    by_name = {(each.namespace, each.name): each for each in tried}
+    left = (by_name.get((each.namespace, each.name), each) for each in size.unschedulable)
+    return replace(size, unschedulable=tuple(left))
 
 
 def _lost(key: str) -> Placement:
@@ -114,7 +126,7 @@ class _Sizer:
             dict(allocatable),
             dict(requested),
             (*(placement(scene.engine, pod) for pod in pending), *map(_lost, scene.lost)),
-            (*self._scene.all_warnings(), *scene.engine.fault_warnings()),
+            scene.all_warnings(),
         )
         missing = self._missing(scene, added, others) if probe and others else 0
         scene.wait.close()
