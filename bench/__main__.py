@@ -178,6 +178,9 @@ def sampling(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 3)
 @app.command
 def scaling(*, nodes: Nodes = 5000, grow: list[Growth] | None = None, repeat: Repeat = 3) -> None:
     """The engine with ten times the nodes, running pods or selectors, one at a time."""
+    growths = grow or get_args(Growth)
+    if "running" in growths and nodes < 300:
+        raise ValueError("--grow running needs 300 nodes: some apps spread 150 pods, one to a node")
     heading(
         "Offline: ten times as much",
         *("grown", "nodes", "running", "apps", "µs a pod", "ratio", "peak MiB", "ratio"),
@@ -185,7 +188,7 @@ def scaling(*, nodes: Nodes = 5000, grow: list[Growth] | None = None, repeat: Re
     base = {"nodes": nodes, "running": 3 * nodes, "apps": nodes // 5}
     before = simulate(mixed_apps(**base, pending=nodes), repeat)
     row("nothing", *base.values(), 1e6 * before.seconds_per_pod, "", before.peak_mib, "")
-    for growth in grow or get_args(Growth):
+    for growth in growths:
         field = "apps" if growth == "selectors" else growth
         sizes = base | {field: 10 * base[field]}
         shrink = 10 if growth == "running" else 1  # the nodes stay as full as they were
@@ -210,15 +213,20 @@ def waiting(*, nodes: Nodes = 5000, repeat: Repeat = 3) -> None:
 @app.command
 def plugins(*, nodes: Nodes = 5000, repeat: Repeat = 15) -> None:
     """What one more plugin costs, in column form and in plain form, scoring every node."""
-    heading("Offline: one more plugin, in CPU time", "added", "µs a pod", "µs a node")
+    heading(
+        "Offline: CPU time with no more plugins, and what each adds",
+        "added",
+        "µs a pod",
+        "µs a node",
+    )
     for name, seconds in added_seconds_per_pod(nodes, repeat).items():
         micros = 1e6 * seconds
         if name == "nothing":
             row(name, micros, "")
         elif "_node" in name:
-            row(name, f"+{micros:,.0f}", f"+{at_most(micros / nodes, 2, '')}")
+            row(name, micros, at_most(micros / nodes, 2, ""))
         else:
-            row(name, f"+{at_most(micros, 30, '')}", "")
+            row(name, at_most(micros, 30, ""), "")
 
 
 @app.command

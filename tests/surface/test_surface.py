@@ -9,6 +9,7 @@ import pytest
 
 import bayplan
 from bayplan._cli import main
+from tests import manual
 from tests.surface.python_names import MEMBERS
 from tests.surface.surface import RELEASED, surface
 
@@ -31,9 +32,8 @@ def test_testing_is_the_only_public_submodule():
 
 
 def test_the_manual_names_every_public_member():
-    docs = Path(__file__).parents[2] / "docs"
-    manual = "".join((docs / page).read_text() for page in ("plugins.md", "library.md"))
-    named = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", manual))))
+    pages = manual.read("plugins.md") + manual.read("library.md")
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", pages))))
     members = {name for names in MEMBERS.values() for name in names.split()}
     assert {name for name in members - named if not name.startswith("__")} == set()
 
