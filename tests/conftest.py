@@ -25,6 +25,7 @@ settings.load_profile("quick")
 
 # On any earlier Python, CEL is a dependency of the tests and they fail without it.
 NO_CEL = sys.version_info >= (3, 15) and find_spec("cel_expr_python") is None
+NO_CEL_REASON = "CEL has no wheel for this Python"
 collect_ignore = ["devices/test_selectors.py"] if NO_CEL else []  # it imports CEL itself
 
 
@@ -33,8 +34,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "kubernetes_binaries" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.live)
-        if NO_CEL and ("devices/" in item.nodeid or item.get_closest_marker("cel")):
-            item.add_marker(pytest.mark.skip("CEL has no wheel for this Python"))
+        if NO_CEL and "devices" in item.location[0]:
+            item.add_marker(pytest.mark.skip(NO_CEL_REASON))
+
+
+@pytest.fixture
+def needs_cel():
+    if NO_CEL:
+        pytest.skip(NO_CEL_REASON)
 
 
 @pytest.fixture(scope="session")

@@ -11,8 +11,10 @@ def case_id(path):
 
 
 @pytest.mark.parametrize("path", casefile.find([casefile.RECORDED]), ids=case_id)
-def test_explain_matches_kube_scheduler(path):
+def test_explain_matches_kube_scheduler(path, request):
     case = casefile.read(path)
     assert case["decisions"]
+    if any(each["kind"] == "DeviceClass" for each in case["cluster"]["items"]):
+        request.getfixturevalue("needs_cel")
     if wrong := check(case):
         pytest.fail(describe(wrong), pytrace=False)

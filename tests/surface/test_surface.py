@@ -61,8 +61,7 @@ def test_a_stored_snapshot_loads_whole(answer):
     assert answer("capacity deploy/idle -n shop", "snapshot-1.json")["copies"] == 4
 
 
-@pytest.mark.cel
-def test_a_stored_node_pool_loads_whole(answer):
+def test_a_stored_node_pool_loads_whole(answer, needs_cel):
     result = answer("simulate", "nodepool-1.yaml")
     allocatable = result["nodes"][0]["allocatable"]
     assert [node["name"] for node in result["nodes"]] == ["gpu-0", "gpu-1"]
