@@ -56,12 +56,14 @@ def test_links_lead_somewhere(page):
     ("page", "target"),
     [
         ("README.md", "."),
-        pytest.param("README.md", "'.[dra]'", marks=pytest.mark.cel),
-        pytest.param("devices.md", "'bayplan[dra]'", marks=pytest.mark.cel),
+        ("README.md", "'.[dra]'"),
+        ("devices.md", "'bayplan[dra]'"),
     ],
 )
-def test_pip_resolves_the_install_commands(page, target):
+def test_pip_resolves_the_install_commands(page, target, request):
     """A dry run, which needs no index. test_install.py installs the wheel."""
+    if "dra" in target:
+        request.getfixturevalue("needs_cel")
     (command,) = re.findall(rf"pip install {re.escape(target)}", manual.read(page))
     offline = "--dry-run", "--no-index", "--no-build-isolation"
     argv = [sys.executable, "-m", *shlex.split(command), *offline]
