@@ -7,7 +7,7 @@ import time
 
 from bayplan._config import load_configuration
 from bayplan._objects import POD
-from bayplan._offline.scene import Scene
+from bayplan._questions.scene import Scene
 from bench.objects import HOST, ZONE, apart, near, pod, spread_over
 from bench.process import configuration
 from bench.workloads import varied

@@ -14,7 +14,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from bayplan._config import load_configuration
-from bayplan._offline.scene import Scene
+from bayplan._questions.scene import Scene
 from bayplan._report.explain import print_text
 from bench.objects import ZONE, apart, pod, spread_over
 from bench.offline import REPORT_PEAK

@@ -83,14 +83,14 @@ if TYPE_CHECKING:
         Taint,
         amount,
     )
-    from bayplan._offline.explain import Explanation
-    from bayplan._offline.results import Placement, Result
-    from bayplan._offline.simulation import Simulation
+    from bayplan._questions.explain import Explanation
+    from bayplan._questions.results import Placement, Result
+    from bayplan._questions.simulation import Simulation
 else:
     # Imported on first use and cheapest first, so that `bayplan --help` does not wait for NumPy.
     _HOMES = (
         *("errors", "objects", "cluster", "framework"),
-        *("offline.results", "offline.explain", "offline.simulation"),
+        *("questions.results", "questions.explain", "questions.simulation"),
     )
 
     def __getattr__(name):

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from bayplan._documents import Source
 from bayplan._objects import HOSTNAME, POD, ZONE, Labels, Pod, Quantity
-from bayplan._offline.explain import Explanation
-from bayplan._offline.simulation import Plugins, Simulation, Sources
+from bayplan._questions.explain import Explanation
+from bayplan._questions.simulation import Plugins, Simulation, Sources
 from bayplan._wording import did_you_mean
 
 __all__ = ["GPU", "Sandbox", "node", "nodes", "pod", "pods", "profile"]

@@ -7,7 +7,7 @@ from itertools import count
 from bayplan._config import load_configuration
 from bayplan._errors import ApiError
 from bayplan._objects import HOSTNAME, NODE, POD
-from bayplan._offline.blocking import Blocking
+from bayplan._questions.blocking import Blocking
 from bayplan._scheduler import Scheduler
 
 _uids = count()

@@ -8,9 +8,9 @@ from bayplan import testing
 from bayplan._config import load_configuration
 from bayplan._framework import Plugin, Reject, Wait
 from bayplan._objects import NODE, POD
-from bayplan._offline.blocking import Blocking
-from bayplan._offline.engine import Engine
-from bayplan._offline.journal import Journal
+from bayplan._questions.blocking import Blocking
+from bayplan._questions.engine import Engine
+from bayplan._questions.journal import Journal
 from tests.engine.rig import node, pod, pod_document
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from bayplan._config import load_configuration
 from bayplan._framework import Cycle
 from bayplan._objects import POD
-from bayplan._offline.journal import pending_pods
-from bayplan._offline.scene import Scene
+from bayplan._questions.journal import pending_pods
+from bayplan._questions.scene import Scene
 from bench.workloads import WORKLOADS
 from tests.engine.rig import configuration
 from tools.parity import casefile

@@ -5,7 +5,7 @@ import json
 from bayplan._cli import main
 from bayplan._config import load_configuration
 from bayplan._objects import HOSTNAME, ZONE
-from bayplan._offline.scene import Scene
+from bayplan._questions.scene import Scene
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 

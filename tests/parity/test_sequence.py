@@ -4,7 +4,7 @@ from collections import Counter
 
 from bayplan._config import load_configuration
 from bayplan._objects import KINDS, POD
-from bayplan._offline.scene import Scene
+from bayplan._questions.scene import Scene
 from tools.parity import sequence
 from tools.parity.record import SERVER_FLAGS
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from bayplan import Simulation
 from bayplan._config import load_configuration
 from bayplan._objects import ZONE
-from bayplan._offline.capacity import size_pool
-from bayplan._offline.scene import Scene
+from bayplan._questions.capacity import size_pool
+from bayplan._questions.scene import Scene
 from bayplan.testing import node, nodes, pod
 from tests.questions.builders import (
     apart,

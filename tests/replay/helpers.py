@@ -1,8 +1,8 @@
 from math import inf
 
 from bayplan._config import load_configuration
-from bayplan._offline.replay import Replay
-from bayplan._offline.scene import Scene
+from bayplan._questions.replay import Replay
+from bayplan._questions.scene import Scene
 from tests.kubelet.builders import pod, pool, workload
 
 

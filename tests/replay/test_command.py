@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from bayplan._cli import main
-from bayplan._offline.replay import Replay
+from bayplan._questions.replay import Replay
 from bayplan._report.replay import replay_figures
 from tests import manual
 from tests.kubelet.builders import pod, pool

@@ -3,7 +3,7 @@
 from bayplan._config import load_configuration
 from bayplan._framework import Cycle
 from bayplan._objects import HOSTNAME, KINDS, POD, ZONE
-from bayplan._offline.scene import Scene
+from bayplan._questions.scene import Scene
 from tests.live import builders
 
 DRIVER = "disk.example.com"

@@ -27,7 +27,7 @@ def capacity(
     """
     if (subject is None) == (pool is None):
         raise InputError("either name a pod or workload to copy, or a NodePool with --pool")
-    from bayplan._offline.capacity import Copies, PoolSize, count_copies, size_pool
+    from bayplan._questions.capacity import Copies, PoolSize, count_copies, size_pool
 
     scene = options.load()
     answer: Copies | PoolSize = (

@@ -13,8 +13,8 @@ from .replay import REPLAY_DEFAULTS, REPLAY_GROUP, ReplayOptions
 
 if TYPE_CHECKING:
     from bayplan._config import Configuration
-    from bayplan._offline.compare import Comparison
-    from bayplan._offline.scene import Scene
+    from bayplan._questions.compare import Comparison
+    from bayplan._questions.scene import Scene
     from bayplan._report.compare import Figures
     from bayplan._report.page import Markup
 
@@ -56,8 +56,8 @@ def compare(
 
 
 def _compare_packing(configurations: Configurations, options: Offline, reschedule: bool) -> bool:
-    from bayplan._offline.packing import Packing, measure_packing
-    from bayplan._offline.replay.traces import is_csv
+    from bayplan._questions.packing import Packing, measure_packing
+    from bayplan._questions.replay.traces import is_csv
     from bayplan._report.compare import packing_figures
     from bayplan._report.page.plan import bay_plan
 
@@ -93,7 +93,7 @@ def _compare_replays(
 def _play_all(
     scene: "Scene", configurations: Configurations, play: Callable[[str, "Scene"], T]
 ) -> "Comparison[T]":
-    from bayplan._offline.compare import play_variants
+    from bayplan._questions.compare import play_variants
 
     said = list(scene.warnings)
     comparison = play_variants(scene, configurations, play)

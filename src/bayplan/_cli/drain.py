@@ -25,8 +25,8 @@ def drain(
     """
     if bool(nodes) == (selector is not None):
         raise InputError("either name the nodes to drain, or pick them with -l SELECTOR")
-    from bayplan._offline.drain import check_drain
-    from bayplan._offline.node_selection import NodeSelection
+    from bayplan._questions.drain import check_drain
+    from bayplan._questions.node_selection import NodeSelection
 
     selection = NodeSelection(nodes, () if selector is None else [selector])
     scene = options.load()

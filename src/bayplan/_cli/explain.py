@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from .options import DEFAULTS, Offline, warn
 
 if TYPE_CHECKING:
-    from bayplan._offline.explain import Explanation
+    from bayplan._questions.explain import Explanation
 
 # How many different pods get reasons and fixes when none is named. JSON has them for all.
 _IN_FULL = {"text": 5, "html": 20, "json": None}

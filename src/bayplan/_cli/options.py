@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Group, Parameter
 
 from bayplan._errors import InputError
-from bayplan._offline.progress import Progress, no_progress
+from bayplan._questions.progress import Progress, no_progress
 
 if TYPE_CHECKING:
     from bayplan._config import Configuration
-    from bayplan._offline.scene import ClusterReader, Scene
+    from bayplan._questions.scene import ClusterReader, Scene
 
 if TYPE_CHECKING:
     PathText = str
@@ -92,8 +92,8 @@ class Offline(Inputs):
 
     def load(self, *configurations: "Configuration") -> "Scene":
         """A scene of the first configuration that can be played again with the others."""
-        from bayplan._offline.scene import Scene
-        from bayplan._offline.whatif import WhatIf
+        from bayplan._questions.scene import Scene
+        from bayplan._questions.whatif import WhatIf
 
         what_if = WhatIf(
             scale=_counts("--scale", self.scale, "deploy/web=50"),

@@ -15,8 +15,8 @@ from .options import DEFAULTS, Offline, PathText, warn
 
 if TYPE_CHECKING:
     from bayplan._config import Configuration
-    from bayplan._offline.replay import ReplayResult
-    from bayplan._offline.scene import Scene
+    from bayplan._questions.replay import ReplayResult
+    from bayplan._questions.scene import Scene
 
 REPLAY_GROUP = Group("Replay", sort_key=0)
 Play = Callable[["Scene"], "ReplayResult"]
@@ -33,7 +33,7 @@ class ReplayOptions:
     def load(self, options: Offline, *configurations: "Configuration") -> tuple["Scene", Play]:
         """As `options.load`, with CSV files too. Also gives the function that replays a scene."""
         from bayplan._kubelet.durations import parse_seconds
-        from bayplan._offline.replay import Replay, Traces
+        from bayplan._questions.replay import Replay, Traces
 
         try:
             until = inf if self.until is None else parse_seconds(self.until)

@@ -5,7 +5,7 @@ from .options import DEFAULTS, Offline, warn
 
 def simulate(*, options: Offline = DEFAULTS) -> int:
     """Place pending pods and workloads in queue order, and say what does not fit."""
-    from bayplan._offline.rollouts import stalled_rollouts
+    from bayplan._questions.rollouts import stalled_rollouts
 
     scene = options.load()
     warn(stalls := list(stalled_rollouts(scene)))

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from bayplan._offline.progress import no_progress
+from bayplan._questions.progress import no_progress
 
 from .options import Inputs, progress, warn
 
@@ -29,7 +29,7 @@ def snapshot(
     output
         The format to print. To save it: bayplan snapshot > cluster.json
     """
-    from bayplan._offline.snapshot import snapshot_lines
+    from bayplan._questions.snapshot import snapshot_lines
 
     configuration, (cluster, _) = inputs.configuration(), inputs.connect()
     warnings: list[str] = []

@@ -10,7 +10,7 @@ from msgspec import inspect
 
 from bayplan._manifests.controllers.workload import WorkloadSpec
 from bayplan._manifests.reading.catalog import CLAIM_TEMPLATE, CLUSTER_KINDS, NODE_POOL, WORKLOADS
-from bayplan._objects import NODE, POD, VOLUME_CLAIM, Doc, Kind, ObjectMeta, merged
+from bayplan._objects import NODE, POD, VOLUME_CLAIM, Doc, Kind, ObjectMeta, merge_patch
 from bayplan._objects.devices import ClaimSpec
 
 Shape = Literal[True] | Mapping[str, "Shape"]
@@ -113,7 +113,7 @@ def _metadata() -> Doc:
 
 
 def _claim() -> Doc:
-    return merged(_read_by(VOLUME_CLAIM.struct), _metadata())
+    return merge_patch(_read_by(VOLUME_CLAIM.struct), _metadata())
 
 
 @cache
@@ -128,7 +128,7 @@ def _pod() -> Doc:
         "initContainers": container,
         "volumes": {"ephemeral": {"volumeClaimTemplate": _claim()}, "hostPath": _keep("path")},
     }
-    return merged(_read_by(POD.struct), _metadata() | {"spec": more})
+    return merge_patch(_read_by(POD.struct), _metadata() | {"spec": more})
 
 
 def _workload() -> Doc:
@@ -154,6 +154,6 @@ def _shapes() -> dict[Kind[Any], Shape]:
         **shapes,
         **dict.fromkeys(WORKLOADS, _workload()),
         POD: _pod(),
-        NODE: merged(shapes[NODE], conditions),
+        NODE: merge_patch(shapes[NODE], conditions),
         CLAIM_TEMPLATE: claim_template,
     }

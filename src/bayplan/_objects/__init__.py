@@ -1,5 +1,6 @@
 """Kubernetes objects, with only the fields that scheduling reads."""
 
+from .documents import document_of
 from .kind import Kind
 from .kinds import (
     CSI_DRIVER,
@@ -30,7 +31,7 @@ from .quantity import Quantity, amount, nanos
 from .rules import AffinityTerm, Spread
 from .selectors import NodeSelector, PodSelector, Requirement, Selector
 from .taints import Taint, Toleration
-from .unstructured import Doc, as_struct, copied, dig, merged, null_labels, without_nulls
+from .unstructured import Doc, as_struct, copied, dig, merge_patch, null_labels, without_nulls
 
 __all__ = [
     "CSI_DRIVER",
@@ -78,7 +79,8 @@ __all__ = [
     "as_struct",
     "copied",
     "dig",
-    "merged",
+    "document_of",
+    "merge_patch",
     "nanos",
     "null_labels",
     "without_nulls",

@@ -20,12 +20,16 @@ def without_nulls(value: Any) -> Any:
     return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
-def merged(base: Mapping[str, Any], patch: Mapping[str, Any]) -> Doc:
-    """Mappings are merged at every depth, and anything else is replaced."""
-    result = dict(base)
+def merge_patch(target: object, patch: Mapping[str, Any]) -> Doc:
+    """A JSON merge patch applied to a copy of `target`. A null in the patch removes the field."""
+    result = dict(target) if isinstance(target, Mapping) else {}
     for key, value in patch.items():
-        both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        result[key] = merged(base[key], value) if both else value
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, Mapping):
+            result[key] = merge_patch(result.get(key), value)
+        else:
+            result[key] = value
     return result
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from bayplan._objects.quantity import spelt
-from bayplan._offline.capacity import Copies, PoolSize
+from bayplan._questions.capacity import Copies, PoolSize
 from bayplan._wording import counted, some
 
 from .page import print_page, section, table, tag

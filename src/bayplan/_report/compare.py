@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from bayplan._objects.quantity import spelt
-from bayplan._offline.compare import Comparison
-from bayplan._offline.packing import Packing
+from bayplan._questions.compare import Comparison
+from bayplan._questions.packing import Packing
 
 from .page import Markup, print_page, section, table, tag
 from .terminal import GOOD, Rows, console

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from bayplan._offline.drain import Concern, Drain, Move
-from bayplan._offline.scene import Scene
+from bayplan._questions.drain import Concern, Drain, Move
+from bayplan._questions.scene import Scene
 from bayplan._wording import counted, some
 
 from .page import print_page, section, table, tag

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 
-from bayplan._offline.explain import Explanation, distinct_blockers
+from bayplan._questions.explain import Explanation, distinct_blockers
 from bayplan._wording import counted
 
 from . import sentences

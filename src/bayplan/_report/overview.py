@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from bayplan._objects import POD, Pod
-from bayplan._offline.explain import Explainer, Explanation
-from bayplan._offline.layout import pool_of, zone_of
-from bayplan._offline.results import PreemptedPod, Result
-from bayplan._offline.scene import Scene
+from bayplan._questions.explain import Explainer, Explanation
+from bayplan._questions.layout import pool_of, zone_of
+from bayplan._questions.results import PreemptedPod, Result
+from bayplan._questions.scene import Scene
 from bayplan._wording import counted, some
 
 from .sentences import names

@@ -6,8 +6,8 @@ from statistics import fmean
 
 from rich.console import Console
 
-from bayplan._offline.replay import ReplayResult
-from bayplan._offline.replay.results import Event, Sample, Summary, Waits
+from bayplan._questions.replay import ReplayResult
+from bayplan._questions.replay.results import Event, Sample, Summary, Waits
 from bayplan._wording import counted
 
 from .compare import Figure

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterable
 from typing import TextIO
 
-from bayplan._offline.replay.results import Event
+from bayplan._questions.replay.results import Event
 from bayplan._wording import printable
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from bayplan._objects.quantity import spelt
-from bayplan._offline.explain import (
+from bayplan._questions.explain import (
     Blocker,
     Comparison,
     Explanation,

@@ -5,9 +5,9 @@ from itertools import chain
 
 from rich.console import Console
 
-from bayplan._offline.explain import Explanation, Fix, distinct_blockers
-from bayplan._offline.results import Result
-from bayplan._offline.scene import Scene
+from bayplan._questions.explain import Explanation, Fix, distinct_blockers
+from bayplan._questions.results import Result
+from bayplan._questions.scene import Scene
 from bayplan._wording import counted, some
 
 from . import sentences

@@ -70,7 +70,7 @@ class Binder:
         core.queue.notify(POD, Change.ADDED, None, pod)
         if not answer:
             return self._proceed(attempt)
-        attempt.stage, attempt.waiting_since = Stage.PERMIT, core.world.now()
+        attempt.stage, attempt.waiting_since = Stage.PERMIT, core.environment.now()
         attempt.waits = {name: self._deadline(attempt, name, s) for name, s in answer.items()}
         self.waiting[pod.uid] = attempt
         return None
@@ -90,7 +90,7 @@ class Binder:
         """Stop an attempt whose bind has not been sent. False if there is no such attempt."""
         if (attempt := self.attempts.get(uid)) is None:
             return False
-        if attempt.stage is Stage.BIND and not self._core.world.withdraw_bind(attempt.pod):
+        if attempt.stage is Stage.BIND and not self._core.environment.withdraw_bind(attempt.pod):
             return False
         if attempt.task is not None:
             self._core.tasks.cancel(attempt.task)
@@ -107,11 +107,11 @@ class Binder:
         del self.waiting[attempt.pod.uid]
         for timer in attempt.waits.values():
             timer.cancel()
-        self._core.observer.waited(result, self._core.world.now() - attempt.waiting_since)
+        self._core.observer.waited(result, self._core.environment.now() - attempt.waiting_since)
 
     def _proceed(self, attempt: Attempt) -> None:
         only_binds = attempt.entry.profile.binds_plainly(attempt.cycle)
-        if only_binds and self._core.world.bind_at_once(attempt.pod):
+        if only_binds and self._core.environment.bind_at_once(attempt.pod):
             self._succeed(attempt)
             self._on_bound(attempt.pod)
             return
@@ -145,18 +145,18 @@ class Binder:
             return self.post(self._undo, attempt, refusal)
         self._succeed(attempt)
         note = f"Successfully assigned {pod.key} to {pod.node_name}"
-        self._core.world.api.record(cycle.pod, "Scheduled", note, action="Binding")
+        self._core.environment.api.record(cycle.pod, "Scheduled", note, action="Binding")
         return await profile.post_bind(cycle, pod.node_name)
 
     def _end_bind_in_flight(self, _: object = None) -> None:
         self.binds_in_flight -= 1
-        self._core.world.wake()
+        self._core.environment.wake()
 
     def _succeed(self, attempt: Attempt) -> None:
         """The pod stays assumed, and in flight, until it is seen bound."""
         self._end(attempt)
         entry, observer = attempt.entry, self._core.observer
-        now = self._core.world.now()
+        now = self._core.environment.now()
         observer.attempted(entry.profile.name, "scheduled", perf_counter() - attempt.started)
         observer.bound(attempt.pod, entry.attempts, now - (entry.first_active or now))
 

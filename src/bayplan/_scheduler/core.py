@@ -10,31 +10,35 @@ from bayplan._config import Configuration
 from bayplan._framework import Change, Nominate, PluginError, SchedulingError
 from bayplan._objects import POD, Pod
 
+from .environment import Environment, Failure
 from .extenders import Extenders
 from .inbox import Inbox
 from .observer import Observer
 from .queue import Queue
 from .queued_pod import QueuedPod
 from .throttle import Throttle
-from .world import Failure, World
 
 log = logging.getLogger("bayplan")
 
 
 class Core:
     def __init__(
-        self, configuration: Configuration, world: World, seed: int | None, observer: Observer
+        self,
+        configuration: Configuration,
+        environment: Environment,
+        seed: int | None,
+        observer: Observer,
     ) -> None:
-        self.world, self.observer = world, observer
+        self.environment, self.observer = environment, observer
         self.random = Random(seed)
-        self.inbox = Inbox(world)
+        self.inbox = Inbox(environment)
         self.tasks = self.inbox.tasks
         self.cluster = Cluster()
         self.nominations = Nominations(self.cluster)
-        self.extenders = Extenders(configuration.extenders, world, self.cluster)
+        self.extenders = Extenders(configuration.extenders, environment, self.cluster)
         backoff = configuration.pod_initial_backoff_seconds, configuration.pod_max_backoff_seconds
-        self.queue = Queue(world.now, backoff, observer, self._report_error)
-        self._tracebacks = Throttle(world)
+        self.queue = Queue(environment.now, backoff, observer, self._report_error)
+        self._tracebacks = Throttle(environment)
 
     def nominate(self, pod: Pod, node_name: str, fulfilled_on: str = "") -> None:
         """Room that was held for the pod on another node may now help other pods."""
@@ -59,7 +63,7 @@ class Core:
         else:
             self.queue.add_unschedulable(entry, rejected_by)
         self.observer.attempted(entry.profile.name, "unschedulable", perf_counter() - started)
-        self.world.report(Failure(entry.pod, message, False, nomination))
+        self.environment.report(Failure(entry.pod, message, False, nomination))
 
     def handle_error(self, entry: QueuedPod, error: SchedulingError, started: float) -> None:
         """Something broke. The pod loses its nomination, and returns after a backoff."""
@@ -80,4 +84,4 @@ class Core:
         self, pod: Pod, error: SchedulingError, nomination: Nominate | None = None
     ) -> None:
         self.trace(pod, error)
-        self.world.report(Failure(pod, str(error), True, nomination))
+        self.environment.report(Failure(pod, str(error), True, nomination))

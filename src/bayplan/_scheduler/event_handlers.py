@@ -1,4 +1,4 @@
-"""Applies what the world says about objects to the cluster, the queue and plugins' stores."""
+"""Applies news of objects to the cluster, the queue and plugins' stores."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -107,7 +107,7 @@ class EventHandlers:
             if entry is not None:
                 self._drop_pod(pod)
                 note = f"skip schedule deleting pod: {pod.key}"
-                api = self._core.world.api
+                api = self._core.environment.api
                 api.record(pod, "FailedScheduling", note, action="Scheduling", warning=True)
         elif entry is not None:
             old, nominated = entry.pod, pod.status.nominated_node_name

@@ -20,8 +20,8 @@ from bayplan._framework.profile import Profile
 from bayplan._objects import NODE, POD, Kind, Pod
 
 from . import extender_wire as wire
+from .environment import Environment
 from .throttle import Throttle
-from .world import World
 
 log = logging.getLogger("bayplan")
 
@@ -34,10 +34,10 @@ _TO_PLUGIN_SCALE = 10  # Extenders score from 0 to 10.
 
 
 class Extender:
-    def __init__(self, spec: ExtenderSpec, name: str, world: World) -> None:
-        self.spec, self.name, self._world = spec, name, world
+    def __init__(self, spec: ExtenderSpec, name: str, environment: Environment) -> None:
+        self.spec, self.name, self._environment = spec, name, environment
         self._managed = frozenset(resource.name for resource in spec.managed_resources)
-        self._warnings = Throttle(world)
+        self._warnings = Throttle(environment)
 
     def wants(self, pod: Pod) -> bool:
         return not self._managed or any(
@@ -116,7 +116,7 @@ class Extender:
         self._warn(verb, error)
 
     async def _call(self, verb: str, request: bytes, reply: type[T]) -> T:
-        body = await self._world.call_extender(self.spec, verb, request)
+        body = await self._environment.call_extender(self.spec, verb, request)
         try:
             return wire.read_reply(body, reply)
         except ValueError as error:
@@ -133,18 +133,20 @@ class Extender:
 class Extenders:
     """They serve every profile, in the order given."""
 
-    def __init__(self, specs: Sequence[ExtenderSpec], world: World, cluster: Cluster) -> None:
+    def __init__(
+        self, specs: Sequence[ExtenderSpec], environment: Environment, cluster: Cluster
+    ) -> None:
         self._cluster = cluster
         every: list[Extender] = []
         for number, spec in enumerate(specs, 1):
             name = f"extender {spec.url_prefix}"
             taken = any(other.name == name for other in every)
-            every.append(Extender(spec, f"{name} #{number}" if taken else name, world))
+            every.append(Extender(spec, f"{name} #{number}" if taken else name, environment))
         self.filters = [each for each in every if each.spec.filter_verb]
         self.scorers = [each for each in every if each.spec.prioritize_verb]
         self.reviewers = [each for each in every if each.spec.preempt_verb]
-        # Offline, a binder would reach for the real world.
-        self.binders = [each for each in every if each.spec.bind_verb and not world.offline]
+        # Offline, a binder would reach for the real environment.
+        self.binders = [each for each in every if each.spec.bind_verb and not environment.offline]
 
     @property
     def whole(self) -> set[Kind[Any]]:

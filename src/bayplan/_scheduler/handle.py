@@ -28,8 +28,8 @@ class PluginHandle:
         self._repeating: list[tuple[float, Callable[[], Awaitable[None]]]] = []
         self._initialized = False
         self.profile = profile.name
-        self.offline = core.world.offline
-        self.api = core.world.api
+        self.offline = core.environment.offline
+        self.api = core.environment.api
         self.random = core.random
         self.nodes = Nodes(core.cluster)
 
@@ -37,7 +37,7 @@ class PluginHandle:
         return self._core.cluster.node(name)
 
     def now(self) -> float:
-        return self._core.world.now()
+        return self._core.environment.now()
 
     def watch(
         self,
@@ -80,7 +80,7 @@ class PluginHandle:
             note = f"Preempted by pod {preemptor.uid} on node {node_name}"
             self.api.record(victim, "Preempted", note, action="Preempting", related=preemptor)
         else:
-            await core.world.evict(victim, preemptor, node_name)
+            await core.environment.evict(victim, preemptor, node_name)
 
     @property
     def reviews_victims(self) -> bool:
@@ -121,7 +121,7 @@ class PluginHandle:
     def _clear_nomination(self, uid: str) -> None:
         if (entry := self._core.queue.entries.get(uid)) and self.nomination(entry.pod):
             self._core.nominate(entry.pod, "")
-            self._core.world.clear_nomination(entry.pod)
+            self._core.environment.clear_nomination(entry.pod)
 
     def _only_at_start(self, method: str) -> None:
         if self._initialized:

@@ -9,8 +9,8 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 from typing import Any
 
+from .environment import Environment
 from .tasks import Tasks
-from .world import World
 
 
 class Timer:
@@ -26,8 +26,8 @@ class Timer:
 class Inbox:
     """Messages, which run in order at the next drain, and timers, which run at a later one."""
 
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
         self._messages: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
         self._timers: list[tuple[float, int, Timer]] = []
         self._tidy_at = 64
@@ -40,12 +40,12 @@ class Inbox:
 
     def post(self, action: Callable[..., None], *args: Any) -> None:
         self._messages.append((action, args))
-        self._world.wake()
+        self._environment.wake()
 
     def drain(self) -> None:
         messages, timers = self._messages, self._timers
         changed = False
-        while messages or (timers and timers[0][0] <= self._world.now()):
+        while messages or (timers and timers[0][0] <= self._environment.now()):
             changed = True
             if messages:
                 action, args = messages.popleft()
@@ -61,8 +61,8 @@ class Inbox:
             heapify(self._timers)
             self._tidy_at = 2 * len(self._timers) + 64
         timer = Timer(action)
-        heappush(self._timers, (self._world.now() + seconds, next(self._tickets), timer))
-        self._world.wake()
+        heappush(self._timers, (self._environment.now() + seconds, next(self._tickets), timer))
+        self._environment.wake()
         return timer
 
     @property

@@ -1,6 +1,6 @@
 """The whole pipeline. Its driver calls `drain` and `step` in turn, and waits when there is no work.
 
-put, delete -> inbox -> event handlers -> queue -> scheduling cycle -> binding cycle -> world
+put, delete -> inbox -> event handlers -> queue -> scheduling cycle -> binding cycle -> environment
 """
 
 from time import perf_counter
@@ -16,25 +16,25 @@ from bayplan._plugins import DefaultBinder
 
 from .binding_cycle import Binder
 from .core import Core
+from .environment import Environment, Failure
 from .event_handlers import EventHandlers
 from .handle import PluginHandle
 from .observer import Observer
 from .queued_pod import QueuedPod
 from .scheduling_cycle import ScheduleResult, SchedulingCycle
 from .timed_profile import TimedProfile
-from .world import Failure, World
 
 
 class Scheduler:
     def __init__(
         self,
         configuration: Configuration,
-        world: World,
+        environment: Environment,
         *,
         seed: int | None = None,
         observer: Observer | None = None,
     ) -> None:
-        self._core = core = Core(configuration, world, seed, observer or Observer())
+        self._core = core = Core(configuration, environment, seed, observer or Observer())
         self.cluster, self.queue, self.inbox = core.cluster, core.queue, core.inbox
         self.tasks, self.nominations, self.random = core.tasks, core.nominations, core.random
         self.trace = core.trace
@@ -47,13 +47,13 @@ class Scheduler:
         self._handles: list[PluginHandle] = []
         self._timing_credit = 0.0
         for spec in configuration.profiles:
-            self._add_profile(_with_default_binder(spec) if world.offline else spec)
+            self._add_profile(_with_default_binder(spec) if environment.offline else spec)
         for handle in self._handles:
             handle._finish_init()
 
     @property
     def kinds(self) -> tuple[Kind[Any], ...]:
-        """What the world must `put` and `delete`."""
+        """What the environment must `put` and `delete`."""
         return tuple(dict.fromkeys((NODE, POD, *self._events.stores)))
 
     @property
@@ -100,7 +100,7 @@ class Scheduler:
         if reason := unsupported(pod):
             entry.message = reason
             core.queue.suspend(entry)
-            return core.world.report(Failure(pod, reason, True))
+            return core.environment.report(Failure(pod, reason, True))
         # Every n-th cycle is timed, which draws nothing from the seeded random source.
         self._timing_credit += observer.timed_share
         if timed := self._timing_credit >= 1:
@@ -156,6 +156,6 @@ def unsupported(pod: Pod) -> str:
 
 
 def _with_default_binder(spec: ProfileSpec) -> ProfileSpec:
-    """A user's binder would reach for the real world."""
+    """A user's binder would reach for the real environment."""
     plugins = {**spec.plugins, DefaultBinder.name: DefaultBinder}
     return replace(spec, points={**spec.points, "bind": (DefaultBinder.name,)}, plugins=plugins)

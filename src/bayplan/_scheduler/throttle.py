@@ -2,16 +2,16 @@
 
 from math import inf
 
-from .world import World
+from .environment import Environment
 
 _REPEAT_SECONDS = 60
 
 
 class Throttle:
-    def __init__(self, world: World) -> None:
-        self._now = world.now
+    def __init__(self, environment: Environment) -> None:
+        self._now = environment.now
         # Virtual minutes pass by the thousand.
-        self._repeat = inf if world.offline else _REPEAT_SECONDS
+        self._repeat = inf if environment.offline else _REPEAT_SECONDS
         self._next: dict[str, float] = {}
 
     def allows(self, subject: str) -> bool:

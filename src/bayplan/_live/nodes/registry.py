@@ -12,7 +12,7 @@ from bayplan._errors import ApiError, InputError
 from bayplan._live.client.listing import LEASE, list_all, path_of
 from bayplan._live.client.rest import MERGE_PATCH, Client
 from bayplan._live.client.timestamps import micro_time
-from bayplan._objects import NODE, RESOURCE_SLICE, Doc, Kind, NodeObject, dig, merged
+from bayplan._objects import NODE, RESOURCE_SLICE, Doc, Kind, NodeObject, dig, merge_patch
 from bayplan._wording import some
 
 SIMULATED = "bayplan/simulated"
@@ -57,7 +57,7 @@ class Registry:
     async def register(self, node: Doc, slices: list[Doc]) -> NodeObject:
         registered = NODE.decode(await self._create(NODE, node))
         for each in slices:
-            await self._create(RESOURCE_SLICE, merged(each, _owned_by(registered)))
+            await self._create(RESOURCE_SLICE, merge_patch(each, _owned_by(registered)))
         return registered
 
     async def renew(self, node: NodeObject, now: float) -> None:
@@ -66,14 +66,14 @@ class Registry:
             "leaseDurationSeconds": LEASE_SECONDS,
             "renewTime": micro_time(now),
         }
-        lease = merged(_owned_by(node) | {"spec": spec}, self._labelled)
+        lease = merge_patch(_owned_by(node) | {"spec": spec}, self._labelled)
         path = path_of(LEASE, LEASE_NAMESPACE, node.name)
         try:
             await self._client.request("PATCH", path, lease, content_type=MERGE_PATCH)
         except ApiError as error:
             if error.status != 404:
                 raise
-            await self._create(LEASE, merged(lease, {"metadata": {"name": node.name}}))
+            await self._create(LEASE, merge_patch(lease, {"metadata": {"name": node.name}}))
 
     async def remove_all(self) -> None:
         await asyncio.gather(*self._creating, return_exceptions=True)
@@ -82,7 +82,7 @@ class Registry:
     async def _create(self, kind: Kind[Any], document: Doc) -> bytes:
         """It is seen through even if cancelled, or the object might appear after the clean-up."""
         self._kinds_made[kind] = None
-        body = merged(document, self._labelled)
+        body = merge_patch(document, self._labelled)
         request = self._client.request("POST", path_of(kind, LEASE_NAMESPACE), body)
         self._creating.add(task := asyncio.create_task(request))
         task.add_done_callback(self._creating.discard)

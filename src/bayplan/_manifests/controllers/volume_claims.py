@@ -12,7 +12,16 @@ from bayplan._errors import InputError
 from bayplan._manifests.reading.decoding import as_stored, decode
 from bayplan._manifests.reading.inventory import Inventory
 from bayplan._manifests.reading.manifest import Key, Manifest
-from bayplan._objects import STORAGE_CLASS, VOLUME, VOLUME_CLAIM, Doc, Kind, ObjectMeta, dig, merged
+from bayplan._objects import (
+    STORAGE_CLASS,
+    VOLUME,
+    VOLUME_CLAIM,
+    Doc,
+    Kind,
+    ObjectMeta,
+    dig,
+    merge_patch,
+)
 from bayplan._objects.names import is_subdomain
 from bayplan._objects.storage import (
     BIND_COMPLETED,
@@ -72,7 +81,7 @@ class VolumeClaims:
 
         That volume is new, or takes the place of the input's unbound one.
         """
-        document = merged({"spec": {}, "status": {"phase": "Pending"}}, document)
+        document = merge_patch({"spec": {}, "status": {"phase": "Pending"}}, document)
         claim = VOLUME_CLAIM.convert(document)
         classless = not claim.class_name and "storageClassName" not in document["spec"]
         if classless and self._default_class:
@@ -87,12 +96,15 @@ class VolumeClaims:
         if volume:
             reference = {"namespace": meta.namespace, "name": meta.name, "uid": meta.uid}
             bound = {"status": {"phase": "Bound"}}
-            yield VOLUME, VOLUME.convert(merged(volume, bound | {"spec": {"claimRef": reference}}))
+            yield (
+                VOLUME,
+                VOLUME.convert(merge_patch(volume, bound | {"spec": {"claimRef": reference}})),
+            )
             binding = {
                 "metadata": {"annotations": {BIND_COMPLETED: "yes"}},
                 "spec": {"volumeName": volume["metadata"]["name"]},
             }
-            document = merged(document, binding | bound)
+            document = merge_patch(document, binding | bound)
         self._made[meta.namespace, meta.name] = document
         yield VOLUME_CLAIM, VOLUME_CLAIM.convert(document)
 

@@ -17,7 +17,7 @@ from bayplan._objects import (
     Doc,
     Kind,
     dig,
-    merged,
+    merge_patch,
 )
 
 NAME_LABEL = "kubernetes.io/metadata.name"
@@ -48,16 +48,16 @@ def as_stored(manifest: Manifest) -> Doc:
     if manifest.running and not manifest.dumped:
         running = manifest.running.document()
         identity = {"metadata": {"uid": running["metadata"]["uid"]}}
-        document = merged(running if kind in _PATCHED else identity, document)
+        document = merge_patch(running if kind in _PATCHED else identity, document)
     own = "/".join(filter(None, (manifest.namespace, kind.kind, manifest.name)))
     document["metadata"].setdefault("uid", own)
     if kind is NAMESPACE:
-        return merged(document, {"metadata": {"labels": {NAME_LABEL: manifest.name}}})
+        return merge_patch(document, {"metadata": {"labels": {NAME_LABEL: manifest.name}}})
     if kind is VOLUME and not manifest.dumped:
-        return merged({"status": {"phase": "Available"}}, document)
+        return merge_patch({"status": {"phase": "Available"}}, document)
     if document.get("apiVersion") == "policy/v1beta1" and dig(document, "spec", "selector") == {}:
         del document["spec"]["selector"]  # There it selects no pod, and in policy/v1 all.
     if kind is REPLICATION_CONTROLLER and not dig(document, "spec", "selector"):
         labels = dig(document, "spec", "template", "metadata", "labels")
-        return merged(document, {"spec": {"selector": labels}})
+        return merge_patch(document, {"spec": {"selector": labels}})
     return document

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from bayplan._offline.explain import Explanation, distinct_blockers
-from bayplan._offline.scene import Scene
+from bayplan._questions.explain import Explanation, distinct_blockers
+from bayplan._questions.scene import Scene
 
 from .. import sentences
 from ..sentences import Case

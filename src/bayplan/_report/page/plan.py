@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import msgspec
 
-from bayplan._offline.layout import pool_of, zone_of
-from bayplan._offline.scene import Scene
+from bayplan._questions.layout import pool_of, zone_of
+from bayplan._questions.scene import Scene
 from bayplan._wording import printable
 
 from ..overview import Owners

@@ -3,8 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 
-from bayplan._offline.replay import ReplayResult
-from bayplan._offline.replay.results import Sample
+from bayplan._questions.replay import ReplayResult
+from bayplan._questions.replay.results import Sample
 
 from ..replay import TIME_UNITS, duration_text, headline, incidents, resources_asked, share
 from .chart import Points, line_chart

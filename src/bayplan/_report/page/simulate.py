@@ -1,7 +1,7 @@
 """`simulate` as a page."""
 
-from bayplan._offline.results import Result
-from bayplan._offline.scene import Scene
+from bayplan._questions.results import Result
+from bayplan._questions.scene import Scene
 from bayplan._wording import counted, some
 
 from ..overview import Overview

@@ -9,10 +9,9 @@ import numpy as np
 
 from bayplan._cluster import Mask, Node
 from bayplan._framework import SchedulingError
-from bayplan._objects import HOSTNAME, NODE, ZONE, NodeObject, Pod
+from bayplan._objects import HOSTNAME, NODE, ZONE, NodeObject, Pod, document_of, merge_patch
 from bayplan._wording import some
 
-from ..documents import document_of, merge_patch
 from ..layout import stays_with_node
 from .blockers import Blockers
 from .dry_run import DryRun

@@ -6,9 +6,7 @@ from itertools import count
 from typing import Any, Literal, Protocol
 
 from bayplan._errors import ApiError
-from bayplan._objects import POD, Doc, Kind, Pod
-
-from .documents import document_of, merge_patch
+from bayplan._objects import POD, Doc, Kind, Pod, document_of, merge_patch
 
 Key = tuple[str, str]
 """Namespace and name."""

@@ -1,12 +1,14 @@
 """Objects as plain data again, for plugins that read and patch them through the API."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from bayplan._objects import Doc, Kind, NodeObject, Object, Pod
-from bayplan._objects.pod import PodFields
+from .kind import Kind
+from .meta import Object
+from .node import NodeObject
+from .pod import Pod, PodFields
+from .unstructured import Doc, merge_patch
 
 
 def document_of(kind: Kind[Any], obj: Any) -> Doc:
@@ -22,19 +24,6 @@ def document_of(kind: Kind[Any], obj: Any) -> Doc:
     else:
         document = _plain(obj.body if isinstance(obj, Object) else obj)
     return {"apiVersion": kind.api_version, "kind": kind.kind} | document
-
-
-def merge_patch(target: Any, patch: Any) -> Any:
-    """A JSON merge patch applied to a copy of `target`."""
-    if not isinstance(patch, Mapping):
-        return patch
-    result = dict(target) if isinstance(target, Mapping) else {}
-    for key, value in patch.items():
-        if value is None:
-            result.pop(key, None)
-        else:
-            result[key] = merge_patch(result.get(key), value)
-    return result
 
 
 def _plain(value: Any) -> Any:

@@ -11,7 +11,7 @@ from bayplan._objects import DISRUPTION_BUDGET, Pod
 from bayplan._objects.groups import PodDisruptionBudget
 from bayplan._objects.podspec import PodStatus
 from bayplan._objects.selectors import compile_selector
-from bayplan._offline.api import Key
+from bayplan._questions.api import Key
 from bayplan._wording import counted
 
 from .records import Concern

@@ -13,12 +13,12 @@ from bayplan._framework import SchedulingError
 from bayplan._manifests import DAEMON_SET, MAX_MADE_PODS, Workload
 from bayplan._objects import POD, VOLUME_CLAIM, Pod
 from bayplan._objects.storage import PersistentVolumeClaim
-from bayplan._offline.journal import pending_pods, placement
-from bayplan._offline.layout import stays_with_node
-from bayplan._offline.lookup import subject_named
-from bayplan._offline.results import Record
-from bayplan._offline.scene import Scene
 from bayplan._plugins import named_claims
+from bayplan._questions.journal import pending_pods, placement
+from bayplan._questions.layout import stays_with_node
+from bayplan._questions.lookup import subject_named
+from bayplan._questions.results import Record
+from bayplan._questions.scene import Scene
 from bayplan._wording import counted, some
 
 from .no_preemption import without_preemption

@@ -4,12 +4,11 @@ from functools import partial
 
 import msgspec
 
-from bayplan._objects import POD, RESOURCE_CLAIM, Pod
+from bayplan._objects import POD, RESOURCE_CLAIM, Pod, document_of, merge_patch
 from bayplan._objects.devices import ResourceClaim
 from bayplan._plugins import resource_claim_names
 
 from .api import InMemoryApi
-from .documents import document_of, merge_patch
 
 
 def start_claim_controller(api: InMemoryApi) -> None:

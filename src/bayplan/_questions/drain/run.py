@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from bayplan._manifests import Made
 from bayplan._objects import NODE, POD, NodeObject, Pod, Taint
-from bayplan._offline.explain import DryRun
-from bayplan._offline.journal import pending_pods, placement
-from bayplan._offline.layout import stays_with_node
-from bayplan._offline.scene import Scene
-from bayplan._offline.whatif import is_leaving, pods_of
+from bayplan._questions.explain import DryRun
+from bayplan._questions.journal import pending_pods, placement
+from bayplan._questions.layout import stays_with_node
+from bayplan._questions.scene import Scene
+from bayplan._questions.whatif import is_leaving, pods_of
 
 from .records import Move
 

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from bayplan._manifests import MAX_POOL_NODES, POOL_LABEL, daemon_node
 from bayplan._objects import NODE, POD, Pod
-from bayplan._offline.journal import pending_pods, placement
-from bayplan._offline.layout import stays_with_node
-from bayplan._offline.results import Placement, Record
-from bayplan._offline.scene import Scene
+from bayplan._questions.journal import pending_pods, placement
+from bayplan._questions.layout import stays_with_node
+from bayplan._questions.results import Placement, Record
+from bayplan._questions.scene import Scene
 
 from .no_preemption import without_preemption
 

@@ -6,9 +6,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from bayplan._cluster import Node
-from bayplan._objects import NODE, Pod
+from bayplan._objects import NODE, Pod, document_of
 
-from ..documents import document_of
 from .blockers import Blockers
 from .cluster_changes import by_adding, by_moving, by_stopping, pods_in_the_way
 from .dry_run import DryRun, edited

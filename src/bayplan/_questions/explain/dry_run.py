@@ -7,10 +7,9 @@ from typing import Any
 from bayplan._cluster import Nodes
 from bayplan._framework import SchedulingError
 from bayplan._framework.profile import Profile
-from bayplan._objects import NODE, POD, Doc, Kind, NodeObject, Pod
+from bayplan._objects import NODE, POD, Doc, Kind, NodeObject, Pod, document_of
 from bayplan._scheduler import Scheduler, ScheduleResult, unsupported
 
-from ..documents import document_of
 from ..journal import no_profile
 
 

@@ -1,4 +1,4 @@
-"""What the scheduler needs from outside. `_live/` and `_offline/` each supply one `World`."""
+"""What the scheduler needs from outside: a real cluster, or one in memory."""
 
 from typing import Protocol
 
@@ -20,7 +20,7 @@ class Failure(msgspec.Struct, frozen=True, eq=False, gc=False):
     """What becomes of the pod's nominatedNodeName. None leaves it as it is."""
 
 
-class World(Protocol):
+class Environment(Protocol):
     @property
     def offline(self) -> bool: ...
 
@@ -34,7 +34,7 @@ class World(Protocol):
         """The scheduler has something to drain, or its next timer has moved up."""
 
     def bind_at_once(self, pod: Pod) -> bool:
-        """Bind a pod to its `node_name` here and now, if this world needs no round trip for it."""
+        """Bind a pod to its `node_name` here and now, if this environment needs no round trip for it."""
 
     def withdraw_bind(self, pod: Pod) -> bool:
         """Whether the pod's `api.bind` had not been sent yet. If so it never is, and it raises."""

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from bayplan._offline.results import PreemptedPod, Record
+from bayplan._questions.results import PreemptedPod, Record
 
 Reason = Literal[
     "Unschedulable",
