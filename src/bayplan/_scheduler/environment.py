@@ -34,7 +34,7 @@ class Environment(Protocol):
         """The scheduler has something to drain, or its next timer has moved up."""
 
     def bind_at_once(self, pod: Pod) -> bool:
-        """Bind a pod to its `node_name` here and now, if this environment needs no round trip for it."""
+        """Bind a pod to its `node_name` here and now, if that needs no round trip."""
 
     def withdraw_bind(self, pod: Pod) -> bool:
         """Whether the pod's `api.bind` had not been sent yet. If so it never is, and it raises."""
