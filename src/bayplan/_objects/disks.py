@@ -1,5 +1,7 @@
 """The in-tree disks that scheduling has rules for. Pods and PersistentVolumes name them alike."""
 
+from typing import NamedTuple
+
 from msgspec import field
 
 from .meta import Fields
@@ -41,3 +43,34 @@ class DiskSources(Fields, frozen=True, kw_only=True):
     iscsi: IscsiDisk | None = None
     portworx_volume: DiskById | None = None
     rbd: RbdImage | None = None
+
+
+class Migration(NamedTuple):
+    """An in-tree volume plugin, and the CSI driver that has taken it over."""
+
+    plugin: str
+    driver: str
+    zone_key: str = ""
+    """The label that stands in for the zone in a volume's node affinity."""
+
+
+EBS = Migration("kubernetes.io/aws-ebs", "ebs.csi.aws.com", "topology.ebs.csi.aws.com/zone")
+GCE = Migration("kubernetes.io/gce-pd", "pd.csi.storage.gke.io", "topology.gke.io/zone")
+AZURE = Migration("kubernetes.io/azure-disk", "disk.csi.azure.com")
+CINDER = Migration(
+    "kubernetes.io/cinder", "cinder.csi.openstack.org", "topology.cinder.csi.openstack.org/zone"
+)
+PORTWORX = Migration("kubernetes.io/portworx-volume", "pxd.portworx.com")
+CSI_MIGRATIONS = {each.plugin: each for each in (EBS, GCE, AZURE, CINDER, PORTWORX)}
+
+
+def migration_of(source: DiskSources) -> Migration | None:
+    if source.aws_elastic_block_store is not None:
+        return EBS
+    if source.gce_persistent_disk is not None:
+        return GCE
+    if source.azure_disk is not None:
+        return AZURE
+    if source.cinder is not None:
+        return CINDER
+    return None if source.portworx_volume is None else PORTWORX

@@ -7,13 +7,22 @@ from typing import Literal
 from .disks import DiskSources
 from .meta import Fields, ObjectMeta
 from .quantity import Quantity, ResourceList, amount, in_nanos
-from .selectors import LabelSelector, NodeSelectorTerms, compile_selector
+from .selectors import (
+    LabelSelector,
+    NodeSelector,
+    NodeSelectorTerms,
+    NodeTerm,
+    Selector,
+    compile_selector,
+)
 
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 _MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
+
+ANY_NODE = NodeSelector((NodeTerm(Selector()),))
 
 AccessMode = Literal["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"]
 VolumeMode = Literal["Filesystem", "Block"]
@@ -141,6 +150,18 @@ class PersistentVolume(Fields, frozen=True):
             and set(claim.spec.access_modes).issubset(self.spec.access_modes)
             and (selector is None or compile_selector(selector).matches(self.metadata.labels))
         )
+
+
+def volume_node_affinity(volume: PersistentVolume) -> NodeSelector:
+    """The nodes from which the volume can be used."""
+    return label_affinity(volume.spec.node_affinity.required)
+
+
+def label_affinity(required: NodeSelectorTerms | None) -> NodeSelector:
+    """Kubernetes holds a volume's affinity against labels alone, so matchFields always pass."""
+    if required is None:
+        return ANY_NODE
+    return NodeSelector(tuple(NodeTerm(term.labels) for term in required.compile().terms))
 
 
 class TopologyRequirement(Fields, frozen=True):

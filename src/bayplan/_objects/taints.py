@@ -15,6 +15,10 @@ class Taint(Fields, frozen=True):
         return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
 
 
+UNSCHEDULABLE_TAINT = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+"""A cordoned node takes the pods that tolerate this."""
+
+
 class Toleration(Fields, frozen=True, cache_hash=True):
     key: str = ""
     operator: str = ""

@@ -11,9 +11,6 @@ from .coscheduling import Coscheduling
 from .default_binder import DefaultBinder
 from .default_preemption import DefaultPreemption
 from .dynamic_resources import DynamicResources
-from .dynamic_resources.claims import resource_claim_names
-from .helpers.csi_translation import CSI_MIGRATIONS
-from .helpers.volume_claims import all_claims, has_claims, named_claims
 from .image_locality import ImageLocality
 from .inter_pod_affinity import InterPodAffinity
 from .inter_pod_affinity.filtering import AFFINITY_NOT_MATCHED, ANTI_AFFINITY_NOT_MATCHED
@@ -22,7 +19,7 @@ from .node_name import NodeName
 from .node_ports import NodePorts
 from .node_prefer_avoid_pods import NodePreferAvoidPods
 from .node_resources import NodeResourcesBalancedAllocation, NodeResourcesFit
-from .node_unschedulable import UNSCHEDULABLE_TAINT, NodeUnschedulable
+from .node_unschedulable import NodeUnschedulable
 from .node_volume_limits import NodeVolumeLimits
 from .pod_topology_spread import PodTopologySpread
 from .priority_sort import PrioritySort
@@ -30,7 +27,6 @@ from .resource_strategy import ResourceStrategy
 from .scheduling_gates import SchedulingGates
 from .taint_toleration import TaintToleration
 from .volume_binding import VolumeBinding
-from .volume_binding.node_affinity import volume_node_affinity
 from .volume_restrictions import VolumeRestrictions
 from .volume_zone import VolumeZone
 
@@ -38,15 +34,8 @@ __all__ = [
     "AFFINITY_NOT_MATCHED",
     "ANTI_AFFINITY_NOT_MATCHED",
     "BUILT_IN",
-    "CSI_MIGRATIONS",
     "NODE_AFFINITY_NOT_MATCHED",
-    "UNSCHEDULABLE_TAINT",
     "DefaultBinder",
-    "all_claims",
-    "has_claims",
-    "named_claims",
-    "resource_claim_names",
-    "volume_node_affinity",
 ]
 
 BUILT_IN: Mapping[str, type[Plugin]] = {

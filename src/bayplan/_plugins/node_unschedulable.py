@@ -4,10 +4,8 @@ import numpy as np
 
 from bayplan._cluster import Mask, Node, Nodes
 from bayplan._framework import Change, Cycle, Event, Plugin, Reject
-from bayplan._objects import NODE, NodeObject, Pod, Taint
-from bayplan._objects.taints import untolerated
-
-UNSCHEDULABLE_TAINT = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+from bayplan._objects import NODE, NodeObject, Pod
+from bayplan._objects.taints import UNSCHEDULABLE_TAINT, untolerated
 
 
 class NodeUnschedulable(Plugin):

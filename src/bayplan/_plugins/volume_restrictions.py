@@ -7,9 +7,9 @@ import numpy as np
 
 from bayplan._cluster import Node, Nodes
 from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Skip
-from bayplan._objects import NODE, POD, VOLUME_CLAIM, Pod
+from bayplan._objects import NODE, POD, VOLUME_CLAIM, Pod, named_claims
 
-from .helpers.volume_claims import claim_not_found, mounts, named_claims
+from .helpers.volume_claims import claim_not_found, mounts
 
 DISK_CONFLICT = "node(s) had no available disk"
 READ_WRITE_ONCE_POD_CONFLICT = (

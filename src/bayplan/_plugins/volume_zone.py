@@ -7,11 +7,20 @@ import numpy as np
 
 from bayplan._cluster import Mask, Node, Nodes
 from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Skip
-from bayplan._objects import NODE, REGION, STORAGE_CLASS, VOLUME, VOLUME_CLAIM, ZONE, Pod
+from bayplan._objects import (
+    NODE,
+    REGION,
+    STORAGE_CLASS,
+    VOLUME,
+    VOLUME_CLAIM,
+    ZONE,
+    Pod,
+    named_claims,
+)
 from bayplan._objects.storage import PersistentVolume
 
 from .helpers.csi_translation import BETA_REGION, BETA_ZONE, ZONE_SEPARATOR
-from .helpers.volume_claims import claim_not_found, mounts, named_claims
+from .helpers.volume_claims import claim_not_found, mounts
 
 # Each label, and the one to read on a node that lacks it.
 _FALLBACK = {BETA_ZONE: ZONE, BETA_REGION: REGION, ZONE: ZONE, REGION: REGION}

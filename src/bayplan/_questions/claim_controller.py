@@ -4,9 +4,15 @@ from functools import partial
 
 import msgspec
 
-from bayplan._objects import POD, RESOURCE_CLAIM, Pod, document_of, merge_patch
+from bayplan._objects import (
+    POD,
+    RESOURCE_CLAIM,
+    Pod,
+    document_of,
+    merge_patch,
+    resource_claim_names,
+)
 from bayplan._objects.devices import ResourceClaim
-from bayplan._plugins import resource_claim_names
 
 from .api import InMemoryApi
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from bayplan._cluster import Node, SelectorIndex
 from bayplan._manifests import provisioned_name
 from bayplan._objects import (
+    CSI_MIGRATIONS,
     CSI_NODE,
     NODE,
     POD,
@@ -22,6 +23,8 @@ from bayplan._objects import (
     NodeObject,
     ObjectMeta,
     Pod,
+    all_claims,
+    has_claims,
 )
 from bayplan._objects.quantity import amount
 from bayplan._objects.selectors import (
@@ -43,7 +46,6 @@ from bayplan._objects.storage import (
     VolumeAttachment,
     VolumeSpec,
 )
-from bayplan._plugins import CSI_MIGRATIONS, all_claims, has_claims
 
 from .api import InMemoryApi, Key
 

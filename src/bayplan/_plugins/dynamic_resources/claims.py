@@ -1,9 +1,7 @@
 """From a pod to its ResourceClaims."""
 
-from collections.abc import Iterator
-
 from bayplan._cluster import Store
-from bayplan._objects import Pod
+from bayplan._objects import Pod, resource_claim_names
 from bayplan._objects.devices import ResourceClaim
 
 MAX_CONSUMERS = 256
@@ -30,18 +28,6 @@ def claims_of(pod: Pod, store: Store[ResourceClaim]) -> list[ResourceClaim]:
             )
         claims[name] = claim
     return list(claims.values())
-
-
-def resource_claim_names(pod: Pod) -> Iterator[tuple[str | None, bool]]:
-    """Each claim's name, None while it has none, and whether it comes from a template."""
-    generated = {s.name: s.resource_claim_name for s in pod.status.resource_claim_statuses}
-    for entry in pod.spec.resource_claims:
-        if entry.resource_claim_name is not None:
-            yield entry.resource_claim_name, False
-        elif entry.name not in generated:
-            yield None, True
-        elif generated[entry.name] is not None:  # Otherwise the pod needs no claim for this entry.
-            yield generated[entry.name], True
 
 
 def is_full(claim: ResourceClaim, pod: Pod) -> bool:

@@ -22,7 +22,15 @@ from bayplan._framework import (
     Skip,
     Verdict,
 )
-from bayplan._objects import DEVICE_CLASS, NODE, RESOURCE_CLAIM, RESOURCE_SLICE, NodeSelector, Pod
+from bayplan._objects import (
+    DEVICE_CLASS,
+    NODE,
+    RESOURCE_CLAIM,
+    RESOURCE_SLICE,
+    NodeSelector,
+    Pod,
+    resource_claim_names,
+)
 from bayplan._objects.devices import Allocation, ResourceClaim
 from bayplan._objects.duration import Duration
 
@@ -30,7 +38,7 @@ from . import alpha_features
 from .allocation_result import allocation_for
 from .allocator import FITS, TIMED_OUT, Allocator
 from .claim_tracker import ClaimTracker
-from .claims import IN_USE, Unschedulable, claims_of, is_full, resource_claim_names
+from .claims import IN_USE, Unschedulable, claims_of, is_full
 from .describe import describe_shortage
 from .inventory import Inventory
 from .requests import DeviceRequests, device_requests

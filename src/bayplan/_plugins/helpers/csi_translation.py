@@ -1,14 +1,13 @@
 """In-tree disks, as the CSI drivers that have taken them over see them."""
 
 import re
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from msgspec.structs import replace
 
 from bayplan._framework import SchedulingError
 from bayplan._objects import REGION, ZONE, Labels
-from bayplan._objects.disks import DiskSources
+from bayplan._objects.disks import DiskSources, Migration
 from bayplan._objects.selectors import Expression, NodeSelectorTerm, NodeSelectorTerms
 from bayplan._objects.storage import PersistentVolume
 
@@ -17,39 +16,11 @@ BETA_REGION = "failure-domain.beta.kubernetes.io/region"
 ZONE_SEPARATOR = "__"
 
 
-class Migration(NamedTuple):
-    plugin: str
-    driver: str
-    zone_key: str = ""
-    """The label that stands in for the zone in a volume's node affinity."""
-
-
-EBS = Migration("kubernetes.io/aws-ebs", "ebs.csi.aws.com", "topology.ebs.csi.aws.com/zone")
-GCE = Migration("kubernetes.io/gce-pd", "pd.csi.storage.gke.io", "topology.gke.io/zone")
-AZURE = Migration("kubernetes.io/azure-disk", "disk.csi.azure.com")
-CINDER = Migration(
-    "kubernetes.io/cinder", "cinder.csi.openstack.org", "topology.cinder.csi.openstack.org/zone"
-)
-PORTWORX = Migration("kubernetes.io/portworx-volume", "pxd.portworx.com")
-CSI_MIGRATIONS = {each.plugin: each for each in (EBS, GCE, AZURE, CINDER, PORTWORX)}
-
 _EBS_URL = re.compile(r"aws://[^/]*/+(vol-[^/?#]*)/*([?#].*)?")
 
 
 class Untranslatable(SchedulingError):
     """No CSI driver could make sense of an in-tree disk."""
-
-
-def migration_of(source: DiskSources) -> Migration | None:
-    if source.aws_elastic_block_store is not None:
-        return EBS
-    if source.gce_persistent_disk is not None:
-        return GCE
-    if source.azure_disk is not None:
-        return AZURE
-    if source.cinder is not None:
-        return CINDER
-    return None if source.portworx_volume is None else PORTWORX
 
 
 def csi_handle(source: DiskSources, labels: Labels) -> str:

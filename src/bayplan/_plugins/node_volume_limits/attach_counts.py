@@ -13,11 +13,10 @@ import numpy as np
 
 from bayplan._cluster import Ints, Mask, Nodes
 from bayplan._framework import Handle
-from bayplan._objects import CSI_NODE, VOLUME_ATTACHMENT, Pod
+from bayplan._objects import CSI_NODE, VOLUME_ATTACHMENT, Pod, all_claims
+from bayplan._objects.disks import PORTWORX
 from bayplan._objects.storage import CsiNode, VolumeAttachment
 
-from ..helpers.csi_translation import PORTWORX
-from ..helpers.volume_claims import all_claims
 from .attachable_volumes import AttachableVolume, VolumeId, VolumeLookup, may_attach
 
 K = TypeVar("K", bound=Hashable)

@@ -4,20 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bayplan._framework import Handle
-from bayplan._objects import STORAGE_CLASS, VOLUME, VOLUME_CLAIM, Labels, Pod
-from bayplan._objects.disks import DiskSources
+from bayplan._objects import CSI_MIGRATIONS, STORAGE_CLASS, VOLUME, VOLUME_CLAIM, Labels, Pod
+from bayplan._objects.disks import PORTWORX, DiskSources, Migration, migration_of
+from bayplan._objects.pod_claims import claim_name
 from bayplan._objects.podspec import Volume
 from bayplan._objects.storage import PersistentVolumeClaim, VolumeAttachment
 
-from ..helpers.csi_translation import (
-    CSI_MIGRATIONS,
-    PORTWORX,
-    Migration,
-    Untranslatable,
-    csi_handle,
-    migration_of,
-)
-from ..helpers.volume_claims import claim_name
+from ..helpers.csi_translation import Untranslatable, csi_handle
 
 
 class VolumeId(NamedTuple):

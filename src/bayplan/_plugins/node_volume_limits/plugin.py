@@ -8,9 +8,11 @@ import numpy as np
 from bayplan._cluster import Mask, Node, Nodes
 from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, SchedulingError, Skip
 from bayplan._objects import CSI_NODE, POD, VOLUME_ATTACHMENT, VOLUME_CLAIM, Pod
+from bayplan._objects.disks import migration_of
+from bayplan._objects.pod_claims import claim_name
 
-from ..helpers.csi_translation import Untranslatable, csi_handle, migration_of
-from ..helpers.volume_claims import claim_name, claim_not_found, mounts, ownership_fault
+from ..helpers.csi_translation import Untranslatable, csi_handle
+from ..helpers.volume_claims import claim_not_found, mounts, ownership_fault
 from .attach_counts import AttachCounts
 from .attachable_volumes import AttachableVolume, VolumeId, VolumeLookup, may_attach
 

@@ -1,10 +1,11 @@
 """For `explain`: which claim keeps a pod off a node, and why."""
 
 from bayplan._cluster import Node, Nodes
+from bayplan._objects import volume_node_affinity
 from bayplan._objects.quantity import spelt
 from bayplan._objects.storage import PersistentVolumeClaim
 
-from .node_affinity import class_topology, volume_node_affinity
+from .node_affinity import class_topology
 from .pod_volumes import NOT_ENOUGH_SPACE, Conflict, VolumeFinder
 
 

@@ -4,16 +4,18 @@ import numpy as np
 
 from bayplan._cluster import Mask, Node, Nodes, Store
 from bayplan._objects import NodeSelector, Requirement, Selector
-from bayplan._objects.selectors import NodeSelectorTerms, NodeTerm
-from bayplan._objects.storage import CsiNode, PersistentVolume, StorageClass
+from bayplan._objects.disks import Migration, migration_of
+from bayplan._objects.selectors import NodeTerm
+from bayplan._objects.storage import (
+    ANY_NODE,
+    CsiNode,
+    PersistentVolume,
+    StorageClass,
+    label_affinity,
+    volume_node_affinity,
+)
 
-from ..helpers.csi_translation import Migration, Untranslatable, csi_affinity, migration_of
-
-ANY_NODE = NodeSelector((NodeTerm(Selector()),))
-
-
-def volume_node_affinity(volume: PersistentVolume) -> NodeSelector:
-    return _by_labels(volume.spec.node_affinity.required)
+from ..helpers.csi_translation import Untranslatable, csi_affinity
 
 
 def class_topology(storage_class: StorageClass) -> NodeSelector:
@@ -58,13 +60,6 @@ class BoundVolumeAffinity:
 
 def _translated(volume: PersistentVolume, migration: Migration) -> NodeSelector:
     try:
-        return _by_labels(csi_affinity(volume, migration))
+        return label_affinity(csi_affinity(volume, migration))
     except Untranslatable as error:
         raise Untranslatable(f"could not translate pv {volume.metadata.name}: {error}") from None
-
-
-def _by_labels(required: NodeSelectorTerms | None) -> NodeSelector:
-    """Kubernetes holds a volume's affinity against labels alone, so matchFields always pass."""
-    if required is None:
-        return ANY_NODE
-    return NodeSelector(tuple(NodeTerm(term.labels) for term in required.compile().terms))

@@ -17,18 +17,14 @@ from bayplan._objects import (
     VOLUME,
     VOLUME_CLAIM,
     Pod,
+    all_claims,
+    has_claims,
 )
+from bayplan._objects.pod_claims import claim_name
 from bayplan._objects.podspec import Volume
 from bayplan._objects.storage import PersistentVolume, PersistentVolumeClaim, StorageCapacity
 
-from ..helpers.volume_claims import (
-    all_claims,
-    claim_name,
-    claim_not_found,
-    has_claims,
-    mounts,
-    ownership_fault,
-)
+from ..helpers.volume_claims import claim_not_found, mounts, ownership_fault
 from .describe import describe_conflict, describe_unbound_immediate
 from .pod_volumes import PodVolumes, VolumeFinder
 from .reservation import Reservation

@@ -11,10 +11,17 @@ import numpy as np
 
 from bayplan._cluster import Ints, Mask, Nodes
 from bayplan._framework import Handle
-from bayplan._objects import CSI_DRIVER, CSI_NODE, STORAGE_CAPACITY, STORAGE_CLASS, VOLUME
+from bayplan._objects import (
+    CSI_DRIVER,
+    CSI_NODE,
+    STORAGE_CAPACITY,
+    STORAGE_CLASS,
+    VOLUME,
+    volume_node_affinity,
+)
 from bayplan._objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 
-from .node_affinity import BoundVolumeAffinity, class_topology, volume_node_affinity
+from .node_affinity import BoundVolumeAffinity, class_topology
 from .storage_index import PROVISION, StorageIndex
 
 NODE_CONFLICT = "node(s) didn't match PersistentVolume's node affinity"

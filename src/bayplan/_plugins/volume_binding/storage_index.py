@@ -7,11 +7,10 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from bayplan._cluster import Ints, Mask, Nodes, Store
-from bayplan._objects import NodeSelector
+from bayplan._objects import NodeSelector, volume_node_affinity
 from bayplan._objects.selectors import NodeTerm, compile_selector
 from bayplan._objects.storage import PersistentVolume, PersistentVolumeClaim, StorageCapacity
 
-from .node_affinity import volume_node_affinity
 from .topology_index import TopologyIndex
 
 T = TypeVar("T")

@@ -11,9 +11,8 @@ from bayplan._cluster import Mask
 from bayplan._errors import InputError
 from bayplan._framework import SchedulingError
 from bayplan._manifests import DAEMON_SET, MAX_MADE_PODS, Workload
-from bayplan._objects import POD, VOLUME_CLAIM, Pod
+from bayplan._objects import POD, VOLUME_CLAIM, Pod, named_claims
 from bayplan._objects.storage import PersistentVolumeClaim
-from bayplan._plugins import named_claims
 from bayplan._questions.journal import pending_pods, placement
 from bayplan._questions.layout import stays_with_node
 from bayplan._questions.lookup import subject_named

@@ -5,9 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import cache, partial
 
 from bayplan._manifests import JOB, WORKLOADS, Workload, is_ready
-from bayplan._objects import NODE, VOLUME, VOLUME_CLAIM, Pod
+from bayplan._objects import NODE, VOLUME, VOLUME_CLAIM, Pod, named_claims, volume_node_affinity
 from bayplan._objects.quantity import spelt
-from bayplan._plugins import named_claims, volume_node_affinity
 from bayplan._questions.explain import Explainer, distinct_blockers
 from bayplan._wording import some
 

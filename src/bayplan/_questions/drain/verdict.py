@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
-from bayplan._objects import DISRUPTION_BUDGET, NODE, Pod
-from bayplan._plugins import all_claims
+from bayplan._objects import DISRUPTION_BUDGET, NODE, Pod, all_claims
 from bayplan._questions.node_selection import NodeSelection
 from bayplan._questions.scene import Scene
 from bayplan._wording import counted

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from bayplan._cluster import Node
-from bayplan._objects import Doc, Pod, Requirement, Taint, nanos
+from bayplan._objects import UNSCHEDULABLE_TAINT, Doc, Pod, Requirement, Taint, nanos
 from bayplan._objects.podspec import PREFERRED, REQUIRED, Affinity, PodAffinityTerm
 from bayplan._objects.quantity import NANO, amount, spelt
 from bayplan._objects.selectors import NodeSelectorTerm, compile_selector
@@ -15,7 +15,6 @@ from bayplan._plugins import (
     AFFINITY_NOT_MATCHED,
     ANTI_AFFINITY_NOT_MATCHED,
     NODE_AFFINITY_NOT_MATCHED,
-    UNSCHEDULABLE_TAINT,
 )
 
 from .blockers import Cause
