@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from bayplan._manifests import CLUSTER_KINDS, load
-from bayplan._manifests.checks.fields import SHAPES, unknown_field_advice
+from bayplan._manifests.field_checks import SHAPES, unknown_field_advice
 from bayplan._objects import DISRUPTION_BUDGET, NAMESPACE, POD, REPLICA_SET, VOLUME_CLAIM, nanos
 from tests.manifests.builders import (
     PREFERRED,

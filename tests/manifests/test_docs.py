@@ -12,7 +12,7 @@ import yaml
 from bayplan._documents import limits
 from bayplan._errors import InputError
 from bayplan._manifests import MAX_MADE_PODS, MAX_POOL_NODES, load
-from bayplan._manifests.nodepools.nodepool import PoolSpec
+from bayplan._manifests.nodepool import PoolSpec
 from bayplan._objects import NODE, nanos
 from tests import manual
 from tests.manifests.builders import container, names, node, pod, workload

@@ -4,7 +4,7 @@ import pytest
 
 from bayplan._errors import InputError
 from bayplan._manifests import load
-from bayplan._manifests.reading.manifest import pods_in
+from bayplan._manifests.manifest import pods_in
 from bayplan._objects import (
     DISRUPTION_BUDGET,
     HOSTNAME,

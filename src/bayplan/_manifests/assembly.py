@@ -8,15 +8,24 @@ from typing import Any
 import msgspec
 
 from bayplan._errors import InputError
-from bayplan._manifests.checks.review import check_cluster, check_manifests
+from bayplan._manifests.admission.quotas import quota_overruns
+from bayplan._manifests.catalog import DAEMON_SET, RESOURCE_QUOTA
 from bayplan._manifests.controllers.disruption import budgets_among
 from bayplan._manifests.controllers.pod_diff import could_have_made
 from bayplan._manifests.controllers.reconcile import Controllers
-from bayplan._manifests.nodepools.node_factory import NodeFactory
-from bayplan._manifests.reading.catalog import DAEMON_SET
-from bayplan._manifests.reading.decoding import as_stored, decode, missing_namespaces
-from bayplan._manifests.reading.inventory import Inventory
-from bayplan._manifests.reading.manifest import Key, Made, Objects, error_context, pods_in
+from bayplan._manifests.field_checks import check_manifests
+from bayplan._manifests.inventory import Inventory, decode
+from bayplan._manifests.manifest import (
+    Key,
+    Made,
+    Objects,
+    as_stored,
+    error_context,
+    missing_namespaces,
+    pods_in,
+)
+from bayplan._manifests.missing_objects import missing_object_warnings
+from bayplan._manifests.nodepool import NodeFactory
 from bayplan._objects import (
     DISRUPTION_BUDGET,
     NAMESPACE,
@@ -174,3 +183,15 @@ class Assembly:
 
 def _in_order(batches: Iterable[_Positioned]) -> Made:
     return [each for _, made in sorted(batches, key=lambda batch: batch[0]) for each in made]
+
+
+def check_cluster(inventory: Inventory, objects: Objects, pods: list[Pod]) -> None:
+    """What can be told only once all objects are made."""
+    if inventory[RESOURCE_QUOTA]:
+        dumped = {pod.uid for pod in inventory.pods.values()}
+        old = [pod for pod in pods if pod.uid in dumped]
+        new = [pod for pod in pods if pod.uid not in dumped]
+        for quota, why in quota_overruns(inventory, old, new, objects[VOLUME_CLAIM].values()):
+            inventory.warnings.add(why, quota)
+    for warning in missing_object_warnings(objects, pods, inventory):
+        inventory.warnings.add(warning)

@@ -7,13 +7,12 @@ from bayplan._documents import Source
 from bayplan._errors import InputError
 from bayplan._manifests.admission.quotas import quota_overruns
 from bayplan._manifests.assembly import Assembly
+from bayplan._manifests.catalog import DAEMON_SET
 from bayplan._manifests.controllers.disruption import budgets_among, recounted
 from bayplan._manifests.controllers.replacement import replacement
 from bayplan._manifests.controllers.rollouts import Rollout, rollouts
 from bayplan._manifests.controllers.workload import Workload, find_workload
-from bayplan._manifests.limits import MAX_MADE_PODS
-from bayplan._manifests.reading.catalog import DAEMON_SET
-from bayplan._manifests.reading.manifest import Made, Objects, error_context
+from bayplan._manifests.manifest import MAX_MADE_PODS, Made, Objects, error_context
 from bayplan._objects import NODE, Kind, Pod
 from bayplan._objects.groups import PodDisruptionBudget
 from bayplan._objects.storage import PersistentVolumeClaim

@@ -9,10 +9,10 @@ from typing import Any
 
 from bayplan._documents import Source
 from bayplan._manifests.assembly import Assembly
+from bayplan._manifests.catalog import Catalog
 from bayplan._manifests.input import Input
-from bayplan._manifests.reading.catalog import Catalog
-from bayplan._manifests.reading.inventory import Inventory
-from bayplan._manifests.reading.warnings import Warnings
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import Warnings
 from bayplan._objects import (
     KINDS,
     Kind,

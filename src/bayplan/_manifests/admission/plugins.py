@@ -6,9 +6,9 @@ from typing import Any
 
 from bayplan._manifests.admission.limitrange import LimitRange, requests_above_limits
 from bayplan._manifests.admission.resources import containers, default_requests
-from bayplan._manifests.reading.catalog import LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
-from bayplan._manifests.reading.inventory import Inventory
-from bayplan._manifests.reading.manifest import error_context
+from bayplan._manifests.catalog import LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import error_context
 from bayplan._objects import PREFERRED, REQUIRED, Doc, Fields, Toleration, as_struct, dig
 from bayplan._objects.quantity import ResourceList, in_nanos
 

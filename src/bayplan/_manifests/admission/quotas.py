@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from bayplan._manifests.admission.resources import containers, pod_total, sizes
-from bayplan._manifests.reading.catalog import RESOURCE_QUOTA
-from bayplan._manifests.reading.inventory import Inventory
-from bayplan._manifests.reading.manifest import Manifest, error_context
+from bayplan._manifests.catalog import RESOURCE_QUOTA
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import Manifest, error_context
 from bayplan._objects import Doc, Fields, Pod, Requirement, as_struct, copied, nanos
 from bayplan._objects.podspec import PodSpec, pod_affinity_terms
 from bayplan._objects.quantity import NANO, ResourceList, from_nanos, in_nanos, spelt

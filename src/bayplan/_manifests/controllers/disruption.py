@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from bayplan._manifests.catalog import DAEMON_SET, JOB
 from bayplan._manifests.controllers.int_or_percent import scaled
 from bayplan._manifests.controllers.ownership import Ownership
 from bayplan._manifests.controllers.pod_facts import is_ready
-from bayplan._manifests.reading.catalog import DAEMON_SET, JOB
-from bayplan._manifests.reading.decoding import as_stored
-from bayplan._manifests.reading.inventory import Inventory
-from bayplan._manifests.reading.manifest import error_context
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import as_stored, error_context
 from bayplan._objects import DISRUPTION_BUDGET, Pod, dig
 from bayplan._objects.groups import BudgetStatus, PodDisruptionBudget
 from bayplan._objects.selectors import compile_selector

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from bayplan._errors import InputError
+from bayplan._manifests.catalog import AUTOSCALER, DAEMON_SET, WORKLOADS
 from bayplan._manifests.controllers.templates import TEMPLATE_HASH
 from bayplan._manifests.controllers.workload import Autoscaling, Workload
-from bayplan._manifests.reading.catalog import AUTOSCALER, DAEMON_SET, WORKLOADS
-from bayplan._manifests.reading.inventory import Inventory
-from bayplan._manifests.reading.manifest import error_context
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import error_context
 from bayplan._objects import REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, Pod, as_struct
 from bayplan._objects.meta import OwnerReference
 

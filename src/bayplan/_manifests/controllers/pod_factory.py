@@ -9,12 +9,12 @@ import msgspec
 
 from bayplan._manifests.admission.plugins import Admission, merge_label_keys
 from bayplan._manifests.admission.validation import check_pod
-from bayplan._manifests.checks.fields import field_warnings
+from bayplan._manifests.catalog import LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
 from bayplan._manifests.controllers.resource_claims import ResourceClaims
 from bayplan._manifests.controllers.volume_claims import VolumeClaims
-from bayplan._manifests.reading.catalog import LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
-from bayplan._manifests.reading.inventory import Inventory
-from bayplan._manifests.reading.manifest import Key, Made, Manifest, error_context
+from bayplan._manifests.field_checks import field_warnings
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import Key, Made, Manifest, error_context
 from bayplan._objects import POD, STORAGE_CLASS, VOLUME, VOLUME_CLAIM, Doc, Kind, Pod, copied, dig
 
 _ALPHABET = "bcdfghjklmnpqrstvwxz2456789"  # as in the API server's names: it spells no words

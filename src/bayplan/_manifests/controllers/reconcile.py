@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from bayplan._errors import InputError
+from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
 from bayplan._manifests.controllers.ownership import Ownership
 from bayplan._manifests.controllers.pod_diff import could_have_made, same_template
 from bayplan._manifests.controllers.pod_factory import PodFactory, owner_reference
@@ -20,10 +21,8 @@ from bayplan._manifests.controllers.templates import (
     pin_to,
 )
 from bayplan._manifests.controllers.workload import Workload, find_workload
-from bayplan._manifests.limits import MAX_MADE_PODS
-from bayplan._manifests.reading.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
-from bayplan._manifests.reading.inventory import Inventory
-from bayplan._manifests.reading.manifest import Made, pods_in
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import MAX_MADE_PODS, Made, pods_in
 from bayplan._objects import REPLICA_SET, STATEFUL_SET, NodeObject, Pod, dig
 
 

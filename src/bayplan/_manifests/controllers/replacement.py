@@ -5,6 +5,7 @@ what has changed since. Where it is unclear which of the two is right, the large
 """
 
 from bayplan._manifests.admission.resources import containers
+from bayplan._manifests.catalog import JOB
 from bayplan._manifests.controllers.pod_facts import ordinal_of
 from bayplan._manifests.controllers.reconcile import Controllers
 from bayplan._manifests.controllers.templates import (
@@ -14,8 +15,7 @@ from bayplan._manifests.controllers.templates import (
     Template,
 )
 from bayplan._manifests.controllers.workload import Workload
-from bayplan._manifests.reading.catalog import JOB
-from bayplan._manifests.reading.manifest import Made
+from bayplan._manifests.manifest import Made
 from bayplan._objects import STATEFUL_SET, Doc, Pod, dig, nanos
 
 MIRROR = "kubernetes.io/config.mirror"

@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from bayplan._manifests.reading.catalog import CLAIM_TEMPLATE
-from bayplan._manifests.reading.inventory import Inventory
-from bayplan._manifests.reading.manifest import Key, Manifest, error_context
+from bayplan._manifests.catalog import CLAIM_TEMPLATE
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import Key, Manifest, error_context
 from bayplan._objects import POD, RESOURCE_CLAIM, Fields, Kind, Labels, ObjectMeta, Pod, as_struct
 from bayplan._objects.devices import ClaimSpec, ResourceClaim
 from bayplan._objects.meta import OwnerReference

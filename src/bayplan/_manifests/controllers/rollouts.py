@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from bayplan._manifests.catalog import DEPLOYMENT
 from bayplan._manifests.controllers.int_or_percent import scaled
 from bayplan._manifests.controllers.reconcile import Controllers
 from bayplan._manifests.controllers.workload import Workload
-from bayplan._manifests.reading.catalog import DEPLOYMENT
-from bayplan._manifests.reading.manifest import error_context
+from bayplan._manifests.manifest import error_context
 from bayplan._objects import Pod, dig
 
 

@@ -9,10 +9,10 @@ import msgspec
 from bayplan._manifests.admission.plugins import merge_label_keys
 from bayplan._manifests.admission.resources import containers
 from bayplan._manifests.admission.validation import check_pod
+from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
 from bayplan._manifests.controllers.pod_factory import PodFactory, digest, owner_reference
 from bayplan._manifests.controllers.workload import Workload
-from bayplan._manifests.reading.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
-from bayplan._manifests.reading.manifest import Made, error_context
+from bayplan._manifests.manifest import Made, error_context
 from bayplan._objects import (
     POD,
     REPLICA_SET,

@@ -9,9 +9,8 @@ from uuid import NAMESPACE_OID, uuid5
 import msgspec
 
 from bayplan._errors import InputError
-from bayplan._manifests.reading.decoding import as_stored, decode
-from bayplan._manifests.reading.inventory import Inventory
-from bayplan._manifests.reading.manifest import Key, Manifest
+from bayplan._manifests.inventory import Inventory, decode
+from bayplan._manifests.manifest import Key, Manifest, as_stored
 from bayplan._objects import (
     STORAGE_CLASS,
     VOLUME,

@@ -8,9 +8,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from bayplan._errors import InputError
-from bayplan._manifests.limits import MAX_MADE_PODS
-from bayplan._manifests.reading.catalog import CRON_JOB, DAEMON_SET, JOB, WORKLOADS
-from bayplan._manifests.reading.manifest import Manifest, error_context
+from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, JOB, WORKLOADS
+from bayplan._manifests.manifest import MAX_MADE_PODS, Manifest, error_context
 from bayplan._objects import (
     REPLICATION_CONTROLLER,
     Doc,

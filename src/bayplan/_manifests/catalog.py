@@ -1,11 +1,21 @@
-"""The kinds that are read besides the engine's own, and how a document's kind is recognised."""
+"""The kinds that bayplan reads, and how a document's kind is recognised."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from bayplan._objects import KINDS, REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, Kind
+from bayplan._documents import Entry
+from bayplan._objects import (
+    KINDS,
+    REPLICA_SET,
+    REPLICATION_CONTROLLER,
+    STATEFUL_SET,
+    Doc,
+    Fields,
+    Kind,
+    dig,
+)
 
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
 DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets")
@@ -119,3 +129,70 @@ class Catalog:
     def canonical(self, kind: Kind[Any]) -> Kind[Any]:
         """A plugin may declare its own Kind for objects that we read too."""
         return self._kinds[kind.api_version, kind.kind]
+
+
+NOT_SERVED = "not served"
+
+
+class Coverage(Fields, frozen=True):
+    """Resources are named as kubectl names them: `pods`, `jobs.batch`."""
+
+    listed: tuple[str, ...]
+    unread: Mapping[str, str] = {}
+    """With the reason: `forbidden` or `not served`."""
+
+
+class Snapshot(Fields, frozen=True):
+    """The last item of a snapshot, which marks it as a whole cluster. Only ever add fields."""
+
+    status: Coverage
+
+
+def resource_of(kind: Kind[Any]) -> str:
+    return f"{kind.plural}.{kind.group}" if kind.group else kind.plural
+
+
+# A quick look for these spares parsing the ConfigMaps and Events of a dump.
+_SIGNS = (b'"containers"', b'"replicas"', b'"instances"', b'"requests"')
+# These install manifests from elsewhere, so they show no sign of pods themselves.
+_INSTALLERS = {
+    ("argoproj.io", "Application"),
+    ("argoproj.io", "ApplicationSet"),
+    ("helm.cattle.io", "HelmChart"),
+    ("helm.toolkit.fluxcd.io", "HelmRelease"),
+    ("kustomize.toolkit.fluxcd.io", "Kustomization"),
+}
+
+
+def may_make_pods(entry: Entry) -> bool:
+    """A quick test of an entry whose kind is not read, before `makes_pods` needs it parsed."""
+    group = _group(entry)
+    if "." not in group or group.endswith(".k8s.io"):
+        return False
+    json = bytes(entry.json)
+    return (group, entry.kind) in _INSTALLERS or any(sign in json for sign in _SIGNS)
+
+
+def makes_pods(entry: Entry, document: Doc) -> bool:
+    """Whether a custom resource has containers, a replica count or resource requests."""
+    if (_group(entry), entry.kind) in _INSTALLERS:
+        return True
+    todo = [document.get("spec"), document.get("objects")]  # OpenShift's Template has `objects`.
+    while todo:
+        value = todo.pop()
+        if isinstance(value, list):
+            todo += value
+        elif isinstance(value, dict):
+            if (
+                isinstance(value.get("containers"), list)
+                or type(value.get("replicas", value.get("instances"))) is int
+                or dig(value, "resources", "requests", "cpu")
+                or dig(value, "resources", "requests", "memory")
+            ):
+                return True
+            todo += value.values()
+    return False
+
+
+def _group(entry: Entry) -> str:
+    return entry.api_version.rpartition("/")[0]

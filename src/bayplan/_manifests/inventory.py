@@ -9,12 +9,25 @@ import msgspec
 
 from bayplan._documents import Entry, Place, Source, read_entries
 from bayplan._errors import InputError
-from bayplan._manifests.reading.catalog import SNAPSHOT, Catalog
-from bayplan._manifests.reading.custom_workloads import makes_pods, may_make_pods
-from bayplan._manifests.reading.manifest import Key, Manifest, error_context
-from bayplan._manifests.reading.snapshot_coverage import Coverage, Snapshot
-from bayplan._manifests.reading.warnings import Warnings
-from bayplan._objects import KINDS, POD, Kind, Pod, as_struct, dig
+from bayplan._manifests.catalog import (
+    SNAPSHOT,
+    Catalog,
+    Coverage,
+    Snapshot,
+    makes_pods,
+    may_make_pods,
+)
+from bayplan._manifests.manifest import Key, Manifest, Warnings, as_stored, error_context
+from bayplan._objects import (
+    DISRUPTION_BUDGET,
+    KINDS,
+    NAMESPACE,
+    POD,
+    Kind,
+    Pod,
+    as_struct,
+    dig,
+)
 from bayplan._objects.meta import Named
 from bayplan._objects.names import is_subdomain
 
@@ -56,7 +69,10 @@ _DUPLICATE = "is given more than once, and only the last counts"
 
 
 class Inventory:
-    """Dumped objects, the bulk of any input, are decoded on arrival, in one pass over a file."""
+    """The objects that were read.
+
+    Dumped objects are the bulk of any input, so they are decoded as they arrive, in one pass.
+    """
 
     def __init__(
         self, catalog: Catalog, namespace: str, whole: Collection[Kind[Any]], warnings: Warnings
@@ -227,3 +243,11 @@ class Inventory:
 
 def _source_of(place: object) -> object:
     return place.text if isinstance(place, Place) else place
+
+
+def decode(manifest: Manifest, kind: Kind[Any], inventory: Inventory) -> Any:
+    """The manifest as the struct that the scheduler reads."""
+    if manifest.decoded and kind in KINDS and kind not in (NAMESPACE, DISRUPTION_BUDGET):
+        return manifest.decoded
+    with error_context(manifest):
+        return kind.convert(as_stored(manifest), kind in inventory.whole)

@@ -10,7 +10,14 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from bayplan._manifests.reading.catalog import CRON_JOB, DAEMON_SET, JOB, NODE_POOL, WORKLOADS
+from bayplan._manifests.catalog import (
+    CRON_JOB,
+    DAEMON_SET,
+    JOB,
+    NODE_POOL,
+    WORKLOADS,
+)
+from bayplan._manifests.inventory import Inventory
 from bayplan._objects import (
     DISRUPTION_BUDGET,
     NODE,
@@ -21,6 +28,7 @@ from bayplan._objects import (
     Doc,
     Kind,
     nanos,
+    null_labels,
 )
 from bayplan._objects.quantity import NANO
 
@@ -184,3 +192,23 @@ def _unit_advice(resource: str, quantity: Any) -> str:
         if text[-1].isdigit():
             return "which is in bytes: did you mean Mi or Gi?"
     return ""
+
+
+def check_manifests(inventory: Inventory) -> None:
+    """Warn of what can be told from each manifest alone."""
+    warn = inventory.warnings.add
+    for kind in SHAPES:
+        for manifest in inventory[kind]:
+            if manifest.dumped:
+                continue
+            if kind is not POD:  # Pods are checked as they are admitted.
+                for warning in field_warnings(kind, manifest.document()):
+                    warn(warning, manifest)
+            if b"null" in bytes(manifest.json):
+                for path in null_labels(manifest.as_written()):
+                    warn(
+                        f'{path} has no value, and is ignored: write "" for an empty one', manifest
+                    )
+    for workload, dumped in inventory.custom_workloads:
+        if not (dumped and inventory.pods):
+            warn("this kind cannot be expanded, so its pods are not counted", workload)

@@ -1,5 +1,8 @@
-"""An object cut down to what scheduling reads. A field is kept only if it is listed here or in a
-struct, so that env values, commands and drivers' parameters stay out whatever they are called."""
+"""Cuts an object down for a snapshot.
+
+A field is kept only if it is listed here or in a struct, so that env values, commands and drivers'
+parameters stay out whatever they are called.
+"""
 
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
@@ -8,8 +11,8 @@ from typing import Any, Literal
 
 from msgspec import inspect
 
+from bayplan._manifests.catalog import CLAIM_TEMPLATE, CLUSTER_KINDS, NODE_POOL, WORKLOADS
 from bayplan._manifests.controllers.workload import WorkloadSpec
-from bayplan._manifests.reading.catalog import CLAIM_TEMPLATE, CLUSTER_KINDS, NODE_POOL, WORKLOADS
 from bayplan._objects import NODE, POD, VOLUME_CLAIM, Doc, Kind, ObjectMeta, merge_patch
 from bayplan._objects.devices import ClaimSpec
 

@@ -1,0 +1,164 @@
+"""One object of the input, still as JSON, and the errors and warnings that name it."""
+
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bayplan._documents import Place
+from bayplan._errors import InputError
+from bayplan._objects import (
+    NAMESPACE,
+    NODE,
+    POD,
+    REPLICATION_CONTROLLER,
+    RESOURCE_CLAIM,
+    VOLUME,
+    VOLUME_CLAIM,
+    Doc,
+    Kind,
+    Pod,
+    dig,
+    merge_patch,
+    without_nulls,
+)
+
+Key = tuple[str, str]
+"""Namespace and name."""
+Objects = Mapping[Kind[Any], Mapping[Key, Any]]
+Made = list[tuple[Kind[Any], Any]]
+"""New objects with their kinds. Each comes after those that it needs: a pod after its claims."""
+
+# How much a short manifest may ask for. Kubernetes supports 5,000 nodes and 150,000 pods.
+MAX_POOL_NODES = 100_000  # over all pools
+MAX_MADE_PODS = 1_000_000  # over all workloads
+
+NAME_LABEL = "kubernetes.io/metadata.name"
+# Controllers write most of these objects, and applying a manifest leaves that in place.
+_PATCHED = (NODE, NAMESPACE, VOLUME, VOLUME_CLAIM, RESOURCE_CLAIM)
+
+
+_MAX_WARNINGS = 100
+
+
+class Manifest(msgspec.Struct, eq=False):
+    kind: Kind[Any]
+    namespace: str
+    name: str
+    json: bytes | memoryview
+    place: object
+    dumped: bool
+    """It has a uid, so an API server has stored it and added all that it would."""
+    position: int = 0
+    """Where it stands among all objects of the input."""
+    running: "Manifest | None" = None
+    """The dumped object that this one is applied over."""
+    decoded: Any = None
+    """A dumped object's struct, made while its JSON was at hand: at least its `metadata`."""
+
+    @property
+    def key(self) -> Key:
+        return self.namespace, self.name
+
+    @property
+    def folder(self) -> Path:
+        """The folder of its file. For any other source, the working directory."""
+        return Path(self.place.text.source).parent if isinstance(self.place, Place) else Path()
+
+    def as_written(self) -> Doc:
+        with error_context(self):
+            document: Doc = msgspec.json.decode(self.json)
+        return document
+
+    def document(self) -> Doc:
+        """A fresh copy without nulls, with its name and namespace filled in."""
+        document = self.as_written()
+        if b"null" in bytes(self.json):
+            with error_context(self):
+                document = without_nulls(document)
+        metadata = document.setdefault("metadata", {})
+        metadata["name"] = self.name
+        if self.kind.namespaced:
+            metadata["namespace"] = self.namespace
+        else:
+            metadata.pop("namespace", None)
+        return document
+
+    def __str__(self) -> str:
+        name = f"{self.namespace}/{self.name}" if self.namespace else self.name
+        return f"{self.place}: {self.kind.kind} {name}".rstrip()
+
+
+@contextmanager
+def error_context(about: object, under: str = "") -> Iterator[None]:
+    """Turn a ValueError that names a field into one that also names the file and the object."""
+    try:
+        yield
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{about}: {under}{error}") from None
+    except RecursionError:
+        raise InputError(f"{about}: nested too deeply") from None
+
+
+def pods_in(made: Made) -> list[Pod]:
+    return [each for kind, each in made if kind is POD]
+
+
+def missing_namespaces(used: Iterable[str], present: Container[Key]) -> Made:
+    """A Namespace object for each name that has none."""
+    return [
+        (NAMESPACE, NAMESPACE.convert({"metadata": {"name": name, "labels": {NAME_LABEL: name}}}))
+        for name in sorted(set(used))
+        if ("", name) not in present
+    ]
+
+
+def as_stored(manifest: Manifest) -> Doc:
+    """The object as the API server would hold it after an apply: with a uid and defaults."""
+    kind = manifest.kind
+    document = manifest.document()
+    if manifest.running and not manifest.dumped:
+        running = manifest.running.document()
+        identity = {"metadata": {"uid": running["metadata"]["uid"]}}
+        document = merge_patch(running if kind in _PATCHED else identity, document)
+    own = "/".join(filter(None, (manifest.namespace, kind.kind, manifest.name)))
+    document["metadata"].setdefault("uid", own)
+    if kind is NAMESPACE:
+        return merge_patch(document, {"metadata": {"labels": {NAME_LABEL: manifest.name}}})
+    if kind is VOLUME and not manifest.dumped:
+        return merge_patch({"status": {"phase": "Available"}}, document)
+    if document.get("apiVersion") == "policy/v1beta1" and dig(document, "spec", "selector") == {}:
+        del document["spec"]["selector"]  # There it selects no pod, and in policy/v1 all.
+    if kind is REPLICATION_CONTROLLER and not dig(document, "spec", "selector"):
+        labels = dig(document, "spec", "template", "metadata", "labels")
+        return merge_patch(document, {"spec": {"selector": labels}})
+    return document
+
+
+class Warnings:
+    """A warning that applies to many objects is said once."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, tuple[object, int]] = {}
+        self.count = 0
+
+    def add(self, text: str, about: object = None) -> None:
+        """`about` is turned into text only if it is shown, as finding its line takes a scan."""
+        self.count += 1
+        first, count = self._seen.get(text, (about, 0))
+        self._seen[text] = first, count + 1
+
+    def lines(self) -> list[str]:
+        lines = []
+        for text, (about, count) in self._seen.items():
+            if about is None:
+                lines.append(text)
+            elif len(lines) < _MAX_WARNINGS:
+                lines.append(f"{about}{f' and {count - 1} more' * (count > 1)}: {text}")
+        if hidden := len(self._seen) - len(lines):
+            lines.append(f"{hidden} more warnings about single objects are not shown")
+        return lines

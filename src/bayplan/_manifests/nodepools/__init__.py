@@ -1,1 +1,0 @@
-"""The NodePool format, and the nodes that a pool stands for."""

@@ -1,1 +1,0 @@
-"""Every object of the input, by kind and name, still as it was given."""
