@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from bayplan import testing
-from tests.kubelet.builders import pod, pool
+from tests.kubelet.builders import pod, pool, workload
 from tests.live.running import BAYPLAN
 from tests.replay.helpers import overgrowth
 from tools.controlplane import wait_for
@@ -146,6 +146,23 @@ def test_the_lives_of_pods_and_the_status_of_their_node(plane, launch):
     assert nodes.wait(30) == 0
     assert [*plane.items("Node"), plane.get("Pod", "theirs")] == theirs
     assert plane.items("ResourceSlice") == []
+
+
+def test_a_deleted_pod_ends_as_on_sigterm_and_fails_its_job(plane, launch):
+    plane.start_controller_manager(["job"])
+    launch(plane, [pool()], "--no-taint")
+    rule = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [143]}}
+    template = pod("task", node="general-0")
+    plane.apply(workload("Job", template, podFailurePolicy={"rules": [rule]}))
+    (running,) = wait_for(
+        lambda: [each for each in plane.items("Pod") if each["status"]["phase"] == "Running"]
+    )
+
+    plane.call("DELETE", plane.path(running))
+    failed = wait_for(lambda: condition(plane.get("Job", "task"), "Failed"))
+    assert failed["reason"] == "PodFailurePolicy"
+    assert "exit code 143" in failed["message"]
+    assert "succeeded" not in plane.get("Job", "task")["status"]
 
 
 def test_it_takes_no_name_but_from_a_run_that_is_dead(plane, launch):

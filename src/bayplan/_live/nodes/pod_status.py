@@ -7,7 +7,7 @@ from bayplan._live.client.timestamps import second_time
 from bayplan._objects import Doc
 from bayplan._objects.podspec import Container
 
-_KILLED = 137
+_KILLED, _TERMINATED = 137, 143  # 128 plus the number of SIGKILL, and of SIGTERM
 
 
 def rejected(rejection: Rejection) -> Doc:
@@ -25,6 +25,13 @@ def running(run: PodRun) -> Doc:
 
 def succeeded(run: PodRun, now: float) -> Doc:
     return _status(run, "Succeeded", now, _exited(0, "Completed", run.started, now))
+
+
+def terminated(run: PodRun, now: float) -> Doc:
+    """The pod was deleted, and its containers do not handle SIGTERM."""
+    if not run.running:
+        return oom_killed(run, run.crashed or now)
+    return _status(run, "Failed", now, _exited(_TERMINATED, "Error", run.started, now))
 
 
 def oom_killed(run: PodRun, now: float) -> Doc:

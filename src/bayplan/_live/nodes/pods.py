@@ -98,7 +98,7 @@ class Pods:
             self._ended.discard(uid)
         elif pod.terminating or pod.finished:
             if (run := kubelet.stop(uid)) and not pod.finished:
-                self._end(pod, pod_status.succeeded(run, now))
+                self._end(pod, pod_status.terminated(run, now))
             if pod.terminating:
                 self._to_delete.add(uid)
         elif (run := kubelet.runs.get(uid)) and run.running:
