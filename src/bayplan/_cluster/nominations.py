@@ -29,6 +29,10 @@ class Nominations:
 
     def put(self, pod: Pod, node_name: str) -> Pod | None:
         """Nominate a pod for a node or, with "", for none. Returns its earlier nomination."""
+        if not (node_name or pod.uid in self.by_uid):
+            return None
+        if self._cluster.undo.is_first(self):
+            self._cluster.undo.add(self._restore, list(self.by_uid.values()))
         self._last = None
         if (old := self.by_uid.pop(pod.uid, None)) is not None:
             self._table.remove(pod.uid)
@@ -69,6 +73,12 @@ class Nominations:
         holds[rows] = True
         pods, signs = Pods(table, slots, rows), np.ones(len(slots), np.int64)
         return holds, PodDelta(pods, signs, size, adds=True)
+
+    def _restore(self, nominated: list[Pod]) -> None:
+        self.by_uid, self._by_node = {}, {}
+        self._rebuild()
+        for pod in nominated:
+            self.put(pod, pod.node_name)
 
     def _rebuild(self) -> None:
         self._table, self._layout, self._last = PodTable(), self._cluster.layout, None

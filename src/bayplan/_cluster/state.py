@@ -19,14 +19,16 @@ from .indexes import PodIndexes
 from .node import Node
 from .pods import PodTable
 from .resources import ResourceColumns
+from .undo import UndoLog
 
 
 class Cluster:
     def __init__(self) -> None:
+        self.undo = UndoLog()
         self.nodes: list[Node] = []
         self.row_of: dict[str, int] = {}
         self.pods: dict[str, Pod] = {}
-        """Every assumed or bound pod, by uid."""
+        """Every assumed or bound pod, by uid. A trial may change their order."""
         self.assumed: set[str] = set()
         self.indexes = PodIndexes()
         self.images: dict[str, tuple[int, Tally]] = {}
@@ -57,14 +59,10 @@ class Cluster:
 
     def put_node(self, new: NodeObject) -> None:
         if (row := self.row_of.get(new.name)) is None:
-            row = self.row_of[new.name] = len(self.nodes)
-            self.nodes.append(Node(new))
-            self._resize()
-            self._update_node_columns(row, None, new)
-            for pod in self._without_node.pop(new.name, {}).values():
-                self._count(pod, row, 1)
+            self.undo.add(self.remove_node, new.name)
+            self._insert_node(Node(new), len(self.nodes))
             return
-        old = self.nodes[row].object
+        self.undo.add(self.put_node, old := self.nodes[row].object)
         self.nodes[row]._set_object(new)
         if not new.schedules_like(old):
             self._update_node_columns(row, old, new)
@@ -73,34 +71,37 @@ class Cluster:
         """Its pods stay known, and count again if the node returns."""
         if (row := self.row_of.get(name)) is None:
             return
+        gone, last = self.nodes[row], len(self.nodes) - 1
+        if self.undo.is_first("row_of"):  # Its order is that of `scan_order`.
+            self.undo.add(setattr, self, "row_of", self.row_of.copy())
+        self.undo.add(self._insert_node, gone, row)
         if pods := self._take_pods_off(row):
             self._without_node[name] = {pod.uid: pod for pod in pods}
-        gone, last = self.nodes[row], len(self.nodes) - 1
         self._update_node_columns(row, gone.object, None)
         del self.row_of[name]
         if row != last:
-            moved, pods = self.nodes[last], self._take_pods_off(last)
-            self.nodes[row], self.row_of[moved.name] = moved, row
-            self._update_node_columns(row, None, moved.object)
-            self._update_node_columns(last, moved.object, None)
-            for pod in pods:
-                self._count(pod, row, 1)
+            self._move_node(last, row)
         self.nodes.pop()
         self._resize()
 
     def assume(self, pod: Pod) -> None:
         """Give a pod its room before the API server knows."""
+        if self.undo.recording:
+            self.undo.add(self.forget, pod.uid)
         self._add(pod)
         self.assumed.add(pod.uid)
 
     def confirm(self, pod: Pod) -> Pod | None:
         """Take a bound pod as the API server has it. Returns what was known of it before."""
-        self.assumed.discard(pod.uid)
         old = self.pods.get(pod.uid)
         if old is None or not _counts_alike(old, pod) or pod.node_name not in self.row_of:
-            self.forget(pod.uid)
+            if old is not None:
+                self.forget(pod.uid)
+            self.undo.add(self.forget, pod.uid)
             self._add(pod)
             return old
+        self.undo.add(self._put_back, old, pod.uid in self.assumed)
+        self.assumed.discard(pod.uid)
         row = self.row_of[pod.node_name]
         self.pods[pod.uid] = self.nodes[row]._pods[pod.uid] = pod
         self.indexes.placed[pod.uid] = pod, row
@@ -111,6 +112,9 @@ class Cluster:
     def forget(self, uid: str) -> Pod | None:
         if (pod := self.pods.pop(uid, None)) is None:
             return None
+        if self.undo.is_first(("pods on", name := pod.node_name)):
+            self.undo.add(self._reorder_pods, name, list(self._pods_on(name)))
+        self.undo.add(self._put_back, pod, uid in self.assumed)
         self.assumed.discard(uid)
         if (row := self.row_of.get(pod.node_name)) is not None:
             self._count(pod, row, -1)
@@ -157,6 +161,42 @@ class Cluster:
             self.topology["scan order"] = order
         return order
 
+    def _insert_node(self, node: Node, row: int) -> None:
+        """The node that had the row becomes the last, which is the inverse of `remove_node`."""
+        self.nodes.append(node)
+        self._resize()
+        if row != (last := len(self.nodes) - 1):
+            self._move_node(row, last)
+        self.nodes[row], self.row_of[node.name] = node, row
+        self._update_node_columns(row, None, node.object)
+        for pod in self._without_node.pop(node.name, {}).values():
+            self._count(pod, row, 1)
+
+    def _move_node(self, source: int, row: int) -> None:
+        moved, pods = self.nodes[source], self._take_pods_off(source)
+        self.nodes[row], self.row_of[moved.name] = moved, row
+        self._update_node_columns(row, None, moved.object)
+        self._update_node_columns(source, moved.object, None)
+        for pod in pods:
+            self._count(pod, row, 1)
+
+    def _put_back(self, pod: Pod, assumed: bool) -> None:
+        self.confirm(pod)
+        if assumed:
+            self.assumed.add(pod.uid)
+
+    def _pods_on(self, name: str) -> dict[str, Pod]:
+        return node._pods if (node := self.node(name)) else self._without_node[name]
+
+    def _reorder_pods(self, name: str, uids: list[str]) -> None:
+        """Their order on the node, and so in the table, breaks ties between victims."""
+        pods = self._pods_on(name)
+        for uid in uids:
+            pod = pods[uid] = pods.pop(uid)
+            if self._table is not None and name in self.row_of:
+                self._table.remove(uid)
+                self._table.add(pod, self.row_of[name])
+
     def _add(self, pod: Pod) -> None:
         self.pods[pod.uid] = pod
         if (row := self.row_of.get(pod.node_name)) is not None:
@@ -200,7 +240,7 @@ class Cluster:
             if image not in has:
                 self.images[image][1].add(row, -1)
                 if not self.images[image][1].total:
-                    del self.images[image]
+                    self.undo.add(self.images.__setitem__, image, self.images.pop(image))
         if new is not None:
             for label, codes in self._codes.items():
                 codes.put(row, _coded(new, label))

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
+from .undo import UndoLog
+
 log = logging.getLogger("bayplan")
 
 T = TypeVar("T")
@@ -12,10 +14,13 @@ T = TypeVar("T")
 class Store(Generic[T]):
     """What the API server last said, overlaid with what plugins assume it is about to say."""
 
-    def __init__(self) -> None:
+    def __init__(self, undo: UndoLog | None = None) -> None:
         self.version = 0
         """Not public. Goes up with every change."""
-        self._objects: dict[str, dict[str, T]] = {}
+        self._undo = undo or UndoLog()
+        self._objects: dict[str, dict[str, T | None]] = {}
+        self._gaps: set[tuple[str, str]] = set()
+        """Where a trial has deleted an object. None keeps its place in the order for it."""
         self._overlaid: dict[tuple[str, str], T] = {}
         self._followers: list[Callable[[T | None, T | None], None]] = []
 
@@ -24,13 +29,13 @@ class Store(Generic[T]):
         return objects.get(name) if objects else None
 
     def within(self, namespace: str) -> Iterator[T]:
-        return iter(list(self._objects.get(namespace, {}).values()))
+        return iter([o for o in self._objects.get(namespace, {}).values() if o is not None])
 
     def __iter__(self) -> Iterator[T]:
-        return iter([each for objects in self._objects.values() for each in objects.values()])
+        return iter([o for some in self._objects.values() for o in some.values() if o is not None])
 
     def __len__(self) -> int:
-        return sum(map(len, self._objects.values()))
+        return sum(map(len, self._objects.values())) - len(self._gaps)
 
     def follow(self, follower: Callable[[T | None, T | None], None]) -> None:
         """Not public. To keep an index: `follower(old, new)` hears of each object now here, and
@@ -44,33 +49,46 @@ class Store(Generic[T]):
         namespace, name = key = _key(changed)
         if (current := self.get(name, namespace)) is None:
             raise LookupError(f"{name} no longer exists")
-        self._overlaid.setdefault(key, current)
-        self._objects[namespace][name] = changed
-        self._changed(current, changed)
+        self._write(key, changed, self._overlaid.get(key, current))
 
     def restore(self, name: str, namespace: str = "") -> None:
-        if (original := self._overlaid.pop((namespace, name), None)) is not None:
-            shown, self._objects[namespace][name] = self._objects[namespace][name], original
-            self._changed(shown, original)
+        if (received := self._overlaid.get((namespace, name))) is not None:
+            self._write((namespace, name), received)
 
-    def _put(self, new: T) -> T | None:
-        """Returns the object that the server had sent before."""
-        namespace, name = key = _key(new)
+    def _received(self, named: T) -> T | None:
+        """What the API server last said of the object of this name."""
+        namespace, name = key = _key(named)
+        return self._overlaid.get(key, self.get(name, namespace))
+
+    def _put(self, new: T) -> None:
+        self._write(_key(new), new)
+
+    def _delete(self, gone: T) -> None:
+        self._write(_key(gone), None, keep_place=self._undo.recording)
+
+    def _write(
+        self,
+        key: tuple[str, str],
+        new: T | None,
+        received: T | None = None,
+        keep_place: bool = False,
+    ) -> None:
+        """Show `new` or nothing. If it is only assumed, `received` is the object under it."""
+        namespace, name = key
         objects = self._objects.get(namespace) or self._objects.setdefault(namespace, {})
-        shown, objects[name] = objects.get(name), new
-        old = self._overlaid.pop(key, shown)
-        self._changed(shown, new)
-        return old
-
-    def _delete(self, gone: T) -> T | None:
-        namespace, name = key = _key(gone)
-        if (old := self.get(name, namespace)) is None or _uid(old) != _uid(gone):
-            return None
-        del self._objects[namespace][name]
-        if not self._objects[namespace]:
-            del self._objects[namespace]
-        self._changed(old, None)
-        return self._overlaid.pop(key, old)
+        old = objects.get(name)
+        self._undo.add(self._write, key, old, self._overlaid.pop(key, None), name in objects)
+        objects[name] = new
+        self._gaps.discard(key)
+        if received is not None:
+            self._overlaid[key] = received
+        if new is None and keep_place:
+            self._gaps.add(key)
+        elif new is None:
+            del objects[name]
+            if not objects:
+                del self._objects[namespace]
+        self._changed(old, new)
 
     def _changed(self, old: T | None, new: T | None) -> None:
         self.version += 1
@@ -83,8 +101,3 @@ class Store(Generic[T]):
 
 def _key(obj: Any) -> tuple[str, str]:
     return obj.metadata.namespace, obj.metadata.name
-
-
-def _uid(obj: Any) -> str:
-    uid: str = obj.metadata.uid
-    return uid

@@ -4,8 +4,10 @@ from .environment import Environment, Failure
 from .observer import Observer
 from .queue import Queue
 from .queued_pod import State
-from .scheduler import Scheduler, unsupported
-from .scheduling_cycle import ScheduleResult
+from .scheduler import Scheduler
+from .scheduling_cycle import ScheduleResult, no_profile, unsupported
+from .timers import Timer, Timers
+from .trial import Trial
 
 __all__ = [
     "Environment",
@@ -15,5 +17,9 @@ __all__ = [
     "ScheduleResult",
     "Scheduler",
     "State",
+    "Timer",
+    "Timers",
+    "Trial",
+    "no_profile",
     "unsupported",
 ]

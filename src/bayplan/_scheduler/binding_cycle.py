@@ -15,8 +15,8 @@ from bayplan._framework.profile import Refusal
 from bayplan._objects import POD, Pod
 
 from .core import Core
-from .inbox import Timer
 from .queued_pod import QueuedPod, State
+from .timers import Timer
 
 
 class Stage(Enum):
@@ -55,12 +55,17 @@ class Binder:
         """By uid: those at Permit, out of all `attempts`."""
         self.binds_in_flight = 0
 
-    def begin(self, entry: QueuedPod, cycle: Cycle, node: Node, started: float) -> None:
+    def begin(
+        self, entry: QueuedPod, cycle: Cycle, node: Node, started: float, *, reserved: bool = False
+    ) -> None:
+        """`reserved` is for a pod that a trial has already assumed and reserved."""
         core, profile, pod = self._core, entry.profile, cycle.pod.on(node.name)
-        core.cluster.assume(pod)
+        if not reserved:
+            core.cluster.assume(pod)
         attempt = self.attempts[pod.uid] = Attempt(self, entry, cycle, pod, started)
         try:
-            answer = profile.reserve(cycle, node) or profile.permit(cycle, node)
+            refusal = None if reserved else profile.reserve(cycle, node)
+            answer = refusal or profile.permit(cycle, node)
         except SchedulingError as error:
             return self._undo(attempt, error)
         if isinstance(answer, Refusal):

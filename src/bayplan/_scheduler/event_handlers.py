@@ -34,29 +34,22 @@ class EventHandlers:
     def watch(self, kind: Kind[Any], owner: str, listener: Listener | None) -> Store[Any]:
         if listener is not None:
             self._listeners.setdefault(kind, []).append((owner, listener))
-        return self.stores.setdefault(kind, Store())
+        return self.stores.setdefault(kind, Store(self._cluster.undo))
 
     def put(self, kind: Kind[Any], new: Any) -> None:
-        if (store := self.stores.get(kind)) is not None:
-            old = store.get(new.metadata.name, new.metadata.namespace)
-            if old is not None and old.metadata.uid != new.metadata.uid:
-                self.delete(kind, old)
-            old = store._put(new)
-            change = _change(old, new)
-            self._call_listeners(kind, change, old, new)
+        if kind in self.stores:
+            old = self.put_in_store(kind, new)
             if kind is not POD and kind is not NODE:
-                self._queue.notify(kind, change, old, new)
+                self._queue.notify(kind, _change(old, new), old, new)
         if kind is POD:
             self._put_pod(new)
         elif kind is NODE:
             self._put_node(new)
 
     def delete(self, kind: Kind[Any], gone: Any) -> None:
-        store = self.stores.get(kind)
-        if store is not None and (old := store._delete(gone)) is not None:
-            self._call_listeners(kind, Change.DELETED, old, None)
-            if kind is not POD and kind is not NODE:
-                self._queue.notify(kind, Change.DELETED, old, None)
+        old = self.delete_from_store(kind, gone)
+        if old is not None and kind is not POD and kind is not NODE:
+            self._queue.notify(kind, Change.DELETED, old, None)
         if kind is POD:
             self._drop_pod(gone)
         elif kind is NODE:
@@ -67,6 +60,43 @@ class EventHandlers:
                 self._cluster.remove_node(gone.name)
                 self._queue.notify(NODE, Change.DELETED, node.object, None)
                 self._wake_nominated(gone.name, NODE)
+
+    def put_in_store(self, kind: Kind[Any], new: Any) -> Any:
+        """Show an object to the plugins that watch its kind. Returns the version before."""
+        if (store := self.stores.get(kind)) is None:
+            return None
+        old = store._received(new)
+        if old is not None and old.metadata.uid != new.metadata.uid:
+            if self._cluster.undo.recording:
+                self.delete_from_store(kind, old)
+            else:
+                self.delete(kind, old)
+            old = None
+        self._cluster.undo.add(self._call_listeners_back, kind, old, new)
+        store._put(new)
+        self._call_listeners(kind, old, new)
+        return old
+
+    def delete_from_store(self, kind: Kind[Any], gone: Any) -> Any:
+        store = self.stores.get(kind)
+        if store is None or (old := store._received(gone)) is None:
+            return None
+        if old.metadata.uid != gone.metadata.uid:
+            return None
+        self._cluster.undo.add(self._call_listeners_back, kind, old, None)
+        store._delete(old)
+        self._call_listeners(kind, old, None)
+        return old
+
+    def tell_queue(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        """For a change that a committed trial has already made to the cluster and the stores."""
+        if kind is POD and new is not None and not (new.node_name or new.finished):
+            return self._put_pod(new)
+        if kind is POD and self._queue.remove(uid := (new or old).uid) is not None:
+            self._cancel(uid, Refusal("", "the pod was bound or deleted"))
+        if kind is POD and new is not None and new.finished:
+            old, new = old or new, None
+        return self._queue.notify(kind, _change(old, new), old, new)
 
     def bound_at_once(self, pod: Pod) -> None:
         """A short cut for `put`, when the pod is known to be just as it was assumed."""
@@ -136,10 +166,19 @@ class EventHandlers:
         for pod in self._core.nominations.on(node_name):
             self._queue.wake(pod.uid, deleted, Change.DELETED)
 
-    def _call_listeners(self, kind: Kind[Any], change: Change, old: Any, new: Any) -> None:
-        for owner, listener in self._listeners.get(kind, ()):
+    def _call_listeners_back(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if kind is POD and old and new and old.node_name != new.node_name:
+            self._call_listeners(kind, new, None)  # Plugins never see a pod lose its node.
+            new = None
+        self._call_listeners(kind, new, old)
+
+    def _call_listeners(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if not (listeners := self._listeners.get(kind)):
+            return
+        event = Event(kind, _change(old, new) or Change.OTHER, old, new)
+        for owner, listener in listeners:
             try:
-                listener(Event(kind, change or Change.OTHER, old, new))
+                listener(event)
             except Exception:
                 log.exception("plugin %s failed on a change to a %s", owner, kind.kind)
 
@@ -155,8 +194,8 @@ def _placed_differently(old: Pod, new: Pod) -> bool:
 
 
 def _change(old: Any, new: Any) -> Change:
-    if old is None:
-        return Change.ADDED
+    if old is None or new is None:
+        return Change.ADDED if old is None else Change.DELETED
     change = Change.LABELS if old.metadata.labels != new.metadata.labels else _NONE
     annotated = old.metadata.annotations != new.metadata.annotations
     if isinstance(new, Pod):

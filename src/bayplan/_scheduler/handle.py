@@ -93,7 +93,10 @@ class PluginHandle:
         if not self._initialized:
             work.close()
             raise RuntimeError("nothing runs yet in __init__: use handle.every, not handle.spawn")
-        self._core.tasks.spawn(work, f"a task of plugin {self._plugin}")
+        if self._core.inbox.holding:
+            self._core.inbox.post(self.spawn, work)
+        else:
+            self._core.tasks.spawn(work, f"a task of plugin {self._plugin}")
 
     def every(self, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
         self._only_at_start("every")

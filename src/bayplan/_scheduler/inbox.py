@@ -4,23 +4,16 @@ That is why a cycle sees one consistent cluster with no copy and no lock.
 """
 
 from collections import deque
-from collections.abc import Callable
-from heapq import heapify, heappop, heappush
-from itertools import count
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from math import inf
 from typing import Any
 
 from .environment import Environment
 from .tasks import Tasks
+from .timers import Timer, Timers
 
-
-class Timer:
-    __slots__ = ("action",)
-
-    def __init__(self, action: Callable[[], None]) -> None:
-        self.action: Callable[[], None] | None = action
-
-    def cancel(self) -> None:
-        self.action = None
+Messages = deque[tuple[Callable[..., None], tuple[Any, ...]]]
 
 
 class Inbox:
@@ -28,10 +21,10 @@ class Inbox:
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
-        self._messages: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
-        self._timers: list[tuple[float, int, Timer]] = []
-        self._tidy_at = 64
-        self._tickets = count()
+        self._messages: Messages = deque()
+        self._timers = Timers()
+        self._held: list[Messages] = []
+        """For each open trial, the messages that run only if it is committed."""
         self.tasks = Tasks(self.after)
         """They run beside the loop, and their waits are checked after each drain."""
 
@@ -43,30 +36,53 @@ class Inbox:
         self._environment.wake()
 
     def drain(self) -> None:
-        messages, timers = self._messages, self._timers
-        changed = False
-        while messages or (timers and timers[0][0] <= self._environment.now()):
-            changed = True
+        if self._held:
+            raise RuntimeError("real changes cannot be applied while a trial is open")
+        messages, changed = self._messages, False
+        while True:
             if messages:
                 action, args = messages.popleft()
                 action(*args)
-            elif (due := heappop(timers)[2].action) is not None:
-                due()
+            elif not self._timers.run_next(self._environment.now()):
+                break
+            changed = True
         if changed:
             self.tasks.check_waits()
 
     def after(self, seconds: float, action: Callable[[], None]) -> Timer:
-        if len(self._timers) >= self._tidy_at:  # Most are cancelled long before they are due.
-            self._timers[:] = [each for each in self._timers if each[2].action is not None]
-            heapify(self._timers)
-            self._tidy_at = 2 * len(self._timers) + 64
-        timer = Timer(action)
-        heappush(self._timers, (self._environment.now() + seconds, next(self._tickets), timer))
         self._environment.wake()
-        return timer
+        return self._timers.at(self._environment.now() + seconds, action)
 
     @property
     def due(self) -> float | None:
-        while self._timers and self._timers[0][2].action is None:
-            heappop(self._timers)
-        return self._timers[0][0] if self._timers else None
+        return due if (due := self._timers.due) < inf else None
+
+    # Trials
+
+    def begin_trial(self) -> None:
+        self._held.append(deque())
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """What is posted in the block belongs to the innermost trial. The block must not await,
+        or it would catch what watches and tasks post meanwhile."""
+        before, self._messages = self._messages, self._held[-1]
+        try:
+            yield
+        finally:
+            self._messages = before
+
+    @property
+    def holding(self) -> bool:
+        return bool(self._held) and self._messages is self._held[-1]
+
+    def end_trial(self, *, keep: bool) -> None:
+        held = self._held.pop()
+        if not keep:
+            for _, args in held:
+                if args and isinstance(args[0], Coroutine):  # Work that a plugin spawned
+                    args[0].close()
+        elif self._held:
+            self._held[-1].extend(held)
+        else:  # First, since the trial did not see what was waiting.
+            self._messages.extendleft(reversed(held))

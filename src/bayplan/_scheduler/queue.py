@@ -85,6 +85,14 @@ class Queue:
                     return entry
         return None
 
+    def take(self, uid: str) -> QueuedPod | None:
+        """As `pop`, for one pod and out of turn."""
+        if (entry := self.entries.get(uid)) is None or entry.state is State.IN_FLIGHT:
+            return None
+        self._move(entry, State.IN_FLIGHT)
+        entry.attempts += 1
+        return entry
+
     def add_unschedulable(self, entry: QueuedPod, rejected_by: Collection[str]) -> None:
         """The pod's cycle found no place for it."""
         entry.since, entry.rejections, entry.errors = self._now(), entry.rejections + 1, 0

@@ -23,24 +23,24 @@ def sample_size(nodes: int, percentage: int) -> int:
 class Sampler:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._start = 0
+        self.start = 0
 
     def sample(self, profile: Profile, diagnosis: Diagnosis) -> Rows | None:
         """Indexes into the diagnosis's nodes, or None if all the feasible ones are wanted."""
         size, total = len(diagnosis.nodes), len(self._cluster.nodes)
         wanted = sample_size(size, profile.percentage) if profile.ranks_nodes else 1
         if wanted >= size:
-            self._start = (self._start + size) % total
+            self.start = (self.start + size) % total
             return None
         # Nodes that PreFilter picked have no particular order upstream either.
         order = self._cluster.scan_order() if size == total else np.arange(size)
-        start = self._start % size
+        start = self.start % size
         if diagnosis.failed is None and start + wanted <= size:
-            self._start = (self._start + wanted) % total
+            self.start = (self.start + wanted) % total
             return order[start : start + wanted]
         order = np.concatenate((order[start:], order[:start]))
         passed = diagnosis.feasible.take(order).nonzero()[0]
         # The search goes on to the next feasible node before it knows that it has enough.
         looked_at = int(passed[wanted]) if len(passed) > wanted else size
-        self._start = (self._start + looked_at) % total
+        self.start = (self.start + looked_at) % total
         return order.take(passed[:wanted])

@@ -21,8 +21,9 @@ from .event_handlers import EventHandlers
 from .handle import PluginHandle
 from .observer import Observer
 from .queued_pod import QueuedPod
-from .scheduling_cycle import ScheduleResult, SchedulingCycle
+from .scheduling_cycle import ScheduleResult, SchedulingCycle, unsupported
 from .timed_profile import TimedProfile
+from .trial import Trial
 
 
 class Scheduler:
@@ -119,9 +120,10 @@ class Scheduler:
             )
         if observer.wants_scores and result.scores:
             observer.scored(pod, result.feasible, result.scores, profile.weights)
-        best = result.best  # Ties are broken at random.
-        node = result.feasible[best.item(int(core.random.random() * len(best)))]
-        return self.binder.begin(entry, cycle, node, started)
+        return self.binder.begin(entry, cycle, result.choose(core.random), started)
+
+    def trial(self) -> Trial:
+        return Trial(self._core, self.profiles, self._events, self._scheduling, self.binder)
 
     async def dry_run(self, profile: Profile, pod: Pod) -> ScheduleResult:
         """Where the pod would go, from a look at every node. Nothing changes."""
@@ -145,14 +147,6 @@ class Scheduler:
             for kind in plugin.wakes_on or ():
                 if kind is not POD and kind is not NODE:
                     self._events.watch(kind, plugin.name, None)
-
-
-def unsupported(pod: Pod) -> str:
-    """Why the pod must stay Pending, if it relies on what this scheduler does not do."""
-    if pod.spec.workload_ref is None and pod.spec.scheduling_group is None:
-        return ""
-    field = "schedulingGroup" if pod.spec.workload_ref is None else "workloadRef"
-    return f"spec.{field} is not supported: bayplan schedules as Kubernetes 1.34 does"
 
 
 def _with_default_binder(spec: ProfileSpec) -> ProfileSpec:

@@ -1,11 +1,12 @@
 """The scheduling cycle up to the choice of a node: PreFilter, Filter, PostFilter and Score."""
 
 from collections.abc import Sequence
+from random import Random
 
 import msgspec
 import numpy as np
 
-from bayplan._cluster import Floats, Nodes
+from bayplan._cluster import Floats, Node, Nodes
 from bayplan._cluster.columns import Rows
 from bayplan._framework import (
     Cycle,
@@ -17,6 +18,7 @@ from bayplan._framework import (
     unavailable,
 )
 from bayplan._framework.profile import Narrowing, Profile, Refusal
+from bayplan._objects import Pod
 
 from .core import Core
 from .extenders import UNEXPLAINED
@@ -53,6 +55,11 @@ class ScheduleResult(msgspec.Struct, eq=False, gc=False):
         best: Rows = (self.totals == self.totals[self.totals.argmax()]).nonzero()[0]
         return best
 
+    def choose(self, random: Random) -> Node:
+        """One of the best nodes. Ties are broken at random."""
+        best = self.best
+        return self.feasible[best.item(int(random.random() * len(best)))]
+
     @property
     def rejected_by(self) -> frozenset[str]:
         narrowers = self.prefilter.plugins if isinstance(self.prefilter, Narrowing) else ()
@@ -64,10 +71,11 @@ class ScheduleResult(msgspec.Struct, eq=False, gc=False):
 class SchedulingCycle:
     def __init__(self, core: Core) -> None:
         self._all_nodes, self._nominations = Nodes(core.cluster), core.nominations
-        self._sampler, self._extenders = Sampler(core.cluster), core.extenders
+        self.sampler, self._extenders = Sampler(core.cluster), core.extenders
 
-    async def run(self, profile: Profile, cycle: Cycle) -> ScheduleResult:
-        """A dry run looks at every node, whatever percentageOfNodesToScore says."""
+    async def run(self, profile: Profile, cycle: Cycle, placing: bool = False) -> ScheduleResult:
+        """A dry run looks at every node, whatever percentageOfNodesToScore says, unless a trial
+        is `placing` the pod. A failure then gets neither PostFilter nor a message."""
         nodes = self._all_nodes
         if not len(nodes):
             message = "no nodes available to schedule pods"
@@ -80,7 +88,7 @@ class SchedulingCycle:
             diagnosis.add(
                 prefilter.plugin, [Reject(prefilter.reason, resolvable=prefilter.resolvable)]
             )
-            return await self._post_filter(profile, cycle, diagnosis, prefilter)
+            return await self._post_filter(profile, cycle, diagnosis, prefilter, placing)
 
         nominated = self._nominations.node_of(cycle.pod)
         if nominated and len(first_choice := nodes.only([nominated])):
@@ -95,14 +103,14 @@ class SchedulingCycle:
         if prefilter is not None:
             nodes = nodes.only(prefilter.nodes | {nominated})
         diagnosis = profile.filter(cycle, nodes)
-        chosen = None if cycle.dry_run else self._sampler.sample(profile, diagnosis)
+        chosen = None if cycle.dry_run and not placing else self.sampler.sample(profile, diagnosis)
         if chosen is None and diagnosis.failed is not None:
             chosen = (~diagnosis.failed).nonzero()[0]
         if self._extenders.filters:
             chosen = await self._extenders.filter(cycle.pod, diagnosis, chosen)
         feasible = nodes if chosen is None else nodes.take(chosen)
         if not len(feasible):
-            return await self._post_filter(profile, cycle, diagnosis, prefilter)
+            return await self._post_filter(profile, cycle, diagnosis, prefilter, placing)
         if len(feasible) == 1:
             return ScheduleResult(diagnosis, feasible, prefilter)
         scores = profile.score(cycle, feasible)
@@ -125,7 +133,10 @@ class SchedulingCycle:
         cycle: Cycle,
         diagnosis: Diagnosis,
         prefilter: Refusal | Narrowing | None,
+        placing: bool,
     ) -> ScheduleResult:
+        if placing:
+            return ScheduleResult(diagnosis, diagnosis.nodes.only(()), prefilter)
         total = len(self._all_nodes)
         if isinstance(prefilter, Refusal):
             message = unavailable(total, prefilter.reason)
@@ -146,3 +157,15 @@ class SchedulingCycle:
             if nomination and nomination.node
             else cycle.find(PostFilterDiagnoses) or (),
         )
+
+
+def unsupported(pod: Pod) -> str:
+    """Why the pod must stay Pending, if it relies on what this scheduler does not do."""
+    if pod.spec.workload_ref is None and pod.spec.scheduling_group is None:
+        return ""
+    field = "schedulingGroup" if pod.spec.workload_ref is None else "workloadRef"
+    return f"spec.{field} is not supported: bayplan schedules as Kubernetes 1.34 does"
+
+
+def no_profile(pod: Pod) -> str:
+    return f"no profile serves schedulerName {pod.spec.scheduler_name!r}: give one with --config"

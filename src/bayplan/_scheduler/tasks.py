@@ -5,17 +5,14 @@ unless it waits in `until`, or has started tasks of its own (as `asyncio.gather`
 waited in `until` and are not finished. It is then taken to be waiting for those children.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar, copy_context
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from .inbox import Timer
+from .timers import Timer
 
 log = logging.getLogger("bayplan")
 

@@ -7,6 +7,7 @@ from math import inf
 from bayplan._kubelet.durations import DAY
 from bayplan._objects import DISRUPTION_BUDGET, NODE, POD, Pod
 from bayplan._scheduler import Failure, Queue
+from bayplan._scheduler.timers import Timers
 
 from ..engine import START, Engine
 from ..journal import pending_pods, placement
@@ -16,7 +17,6 @@ from .annotations import check_workloads, node_scripts
 from .pods import PodLifecycle
 from .recorder import Recorder
 from .results import ReplayResult
-from .timers import Timers
 
 _TIME_TO_SETTLE = DAY
 """How long a replay with no set end goes on after its script, if pods keep being killed."""

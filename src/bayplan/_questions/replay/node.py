@@ -18,11 +18,11 @@ from bayplan._kubelet import (
     PodScript,
 )
 from bayplan._objects import NODE, POD, NodeObject, Pod, Taint
+from bayplan._scheduler.timers import Timer, Timers
 
 from ..engine import START, Engine
 from .recorder import Recorder
 from .results import PodEvent
-from .timers import Timer, Timers
 
 _NODE_MONITOR_GRACE_PERIOD = 50.0
 """How long kube-controller-manager lets a node stay silent."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from bayplan._kubelet import Machine, NodeScript, PodScript
 from bayplan._manifests import DEFAULT_BACKOFF_LIMIT, Input, Made, daemon_node
 from bayplan._objects import POD, NodeObject, Pod
+from bayplan._scheduler.timers import Timers
 
 from ..engine import START, Engine
 from ..layout import stays_with_node
@@ -19,7 +20,6 @@ from .controllers import Controllers
 from .node import NodeContext, ReplayNode
 from .recorder import Recorder
 from .results import PodEvent
-from .timers import Timers
 
 
 class _PodState(NamedTuple):

@@ -1,0 +1,154 @@
+"""Change the cluster, look, and change it back: `with scheduler.trial() as trial`.
+
+- Plugins see a trial's changes as they see real ones, and then see the inverse.
+- The queue sees nothing. What plugins ask of it meanwhile is held, and dropped on rollback.
+- A rollback restores rows, orders and the random state, so no later decision differs.
+- Trials nest. Only the innermost may be used, and the inbox is not drained while one is open.
+"""
+
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any, Self
+
+from bayplan._framework import Cycle, SchedulingError
+from bayplan._framework.profile import Profile
+from bayplan._objects import NODE, POD, Kind, Pod
+
+from .binding_cycle import Binder
+from .core import Core
+from .event_handlers import EventHandlers
+from .scheduling_cycle import ScheduleResult, SchedulingCycle, no_profile, unsupported
+
+
+class Trial:
+    def __init__(
+        self,
+        core: Core,
+        profiles: Mapping[str, Profile],
+        events: EventHandlers,
+        scheduling: SchedulingCycle,
+        binding: Binder,
+    ) -> None:
+        self._core, self._profiles, self._events = core, profiles, events
+        self._scheduling, self._binding = scheduling, binding
+        self._cluster, self._undo = core.cluster, core.cluster.undo
+        self._committed = False
+
+    def __enter__(self) -> Self:
+        random, sampler = self._core.random, self._scheduling.sampler
+        self._undo.begin()
+        self._undo.add(random.setstate, random.getstate())
+        self._undo.add(setattr, sampler, "start", sampler.start)
+        self._core.inbox.begin_trial()
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        keep = self._committed and error is None
+        with self._core.inbox.held():
+            self._undo.end(keep=keep)
+        self._core.inbox.end_trial(keep=keep)
+
+    def commit(self) -> None:
+        """Keep the changes when the block ends. If no trial is around this one, the queue then
+        hears of them, and those of its pods that were placed go on to Permit."""
+        self._committed = True
+
+    def put(self, kind: Kind[Any], new: Any) -> None:
+        """Add or update an object. A pod takes room if it has a node, and otherwise none."""
+        if kind is POD and not new.node_name and new.uid in self._cluster.pods:
+            self.delete(POD, new)  # Plugins never see a pod lose its node.
+        with self._core.inbox.held():
+            old = self._events.put_in_store(kind, new)
+            if kind is NODE:
+                old = node.object if (node := self._cluster.node(new.name)) else None
+                self._cluster.put_node(new)
+            elif kind is POD and new.node_name and not new.finished:
+                self._core.nominations.put(new, "")
+                old = self._cluster.confirm(new)
+            elif kind is POD:
+                old = self._cluster.forget(new.uid)
+            self._core.inbox.post(self._events.tell_queue, kind, old, new)
+
+    def delete(self, kind: Kind[Any], gone: Any) -> None:
+        with self._core.inbox.held():
+            self._events.delete_from_store(kind, gone)
+            if kind is NODE:
+                self._cluster.remove_node(gone.name)
+            elif kind is POD:
+                self._core.nominations.put(gone, "")
+                gone = self._cluster.forget(gone.uid) or gone
+            self._core.inbox.post(self._events.tell_queue, kind, gone, None)
+
+    def hide_node(self, name: str) -> None:
+        """Delete a node with its pods. The last node takes its row until the rollback."""
+        if (node := self._cluster.node(name)) is None:
+            raise LookupError(f"there is no node {name}")
+        for pod in node.pods:
+            self.delete(POD, pod)
+        self.delete(NODE, node.object)
+
+    async def schedule(self, pod: Pod) -> ScheduleResult:
+        """Where the pod would go, from a look at every node, preemption included. Nothing changes.
+
+        Raises `SchedulingError` if the pod would get no cycle, or if its cycle breaks.
+        """
+        state = self._core.random.getstate()
+        try:
+            return await self._scheduling.run(self._profile(pod), Cycle(pod, dry_run=True))
+        except SchedulingError as error:
+            self._core.trace(pod, error)
+            raise
+        finally:
+            self._core.random.setstate(state)
+
+    async def place(self, pod: Pod) -> str | None:
+        """Give the pod the node that the scheduler would give it without preemption, and reserve
+        what it needs there. None if it gets no node: `schedule` says why."""
+        if pod.uid in self._cluster.pods:
+            raise ValueError(f"{pod.key} already has a node: delete it first")
+        # Until Reserve, plugins must change nothing, since only Reserve has an inverse.
+        cycle = Cycle(pod.on("") if pod.node_name else pod, dry_run=True)
+        try:
+            profile = self._profile(pod)
+            found = await self._scheduling.run(profile, cycle, placing=True)
+            if not len(found.feasible):
+                return None
+            node, cycle.dry_run = found.choose(self._core.random), False
+            with self._core.inbox.held():
+                return node.name if self._reserve(profile, cycle, pod.on(node.name)) else None
+        except SchedulingError as error:
+            self._core.trace(pod, error)
+            return None
+
+    def _reserve(self, profile: Profile, cycle: Cycle, placed: Pod) -> bool:
+        cluster, reserved = self._cluster, False
+        cluster.assume(placed)
+        try:
+            reserved = not profile.reserve(cycle, cluster.nodes[cluster.row_of[placed.node_name]])
+        finally:
+            if not reserved:
+                profile.unreserve(cycle, placed.node_name)
+                cluster.forget(placed.uid)
+        if reserved:
+            self._undo.add(profile.unreserve, cycle, placed.node_name)
+            self._core.nominations.put(placed, "")
+            self._events.put_in_store(POD, placed)  # For plugins that count the pods they watch
+            self._core.inbox.post(self._go_on_to_permit, cycle, placed)
+        return reserved
+
+    def _go_on_to_permit(self, cycle: Cycle, placed: Pod) -> None:
+        """After a commit. A pod that the queue does not know just keeps its room."""
+        if self._cluster.pods.get(placed.uid) is not placed:
+            self._profiles[placed.spec.scheduler_name].unreserve(cycle, placed.node_name)
+        elif entry := self._core.queue.take(placed.uid):
+            self._events.put_in_store(POD, entry.pod)
+            node = self._cluster.nodes[self._cluster.row_of[placed.node_name]]
+            self._binding.begin(entry, cycle, node, perf_counter(), reserved=True)
+
+    def _profile(self, pod: Pod) -> Profile:
+        if (profile := self._profiles.get(pod.spec.scheduler_name)) is None:
+            raise SchedulingError(no_profile(pod))
+        gate = profile.pre_enqueue(pod)
+        if reason := gate.reason if gate else unsupported(pod):
+            raise SchedulingError(reason)
+        return profile
