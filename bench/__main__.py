@@ -15,6 +15,8 @@ from cyclopts import App, Parameter, validators
 
 from bench import explain as explaining
 from bench import live
+from bench import release as releases
+from bench import what_if as what_ifs
 from bench.churn import churn_seconds_per_pod
 from bench.devices import GPUS_PER_NODE, gpu_cluster
 from bench.objects import Workload
@@ -22,6 +24,7 @@ from bench.offline import command_seconds, simulate
 from bench.plugins import added_seconds_per_pod
 from bench.process import hardware
 from bench.table import at_least, at_most, heading, row
+from bench.versions import LAST_RELEASE, exported, input_folder
 from bench.workloads import WORKLOADS, mixed_apps, replicas
 from tools.controlplane import ApiError
 
@@ -38,6 +41,11 @@ Names = Annotated[
 Scheduler = Literal["kube-scheduler", "bayplan"]
 Only = Annotated[Scheduler | None, Parameter(help="Run one scheduler, and give no ratios.")]
 Growth = Literal["nodes", "running", "selectors"]
+Release = Annotated[str, Parameter(help="The commit to compare with.")]
+Keep = Annotated[
+    Path | None, Parameter(help="A folder in which to keep generated input, or to find it again.")
+]
+Part = Literal["offline", "live", "explain"]
 
 app = App(
     name="python -m bench",
@@ -60,6 +68,8 @@ def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 
     plugins(nodes=nodes)
     explain(nodes=nodes)
     startup()
+    what_if(nodes=max(nodes // 5, 50), repeat=repeat)
+    release(nodes=nodes, workload=workload, repeat=1)
 
 
 @app.command
@@ -233,6 +243,41 @@ def plugins(*, nodes: Nodes = 5000, repeat: Repeat = 15) -> None:
 def explain(*, nodes: Nodes = 5000) -> None:
     """The time and memory of `bayplan explain` on a dump with 30 pods of 4 KB for each node."""
     explaining.report(nodes)
+
+
+@app.command
+def what_if(
+    *,
+    nodes: Nodes = 1000,
+    question: list[what_ifs.Question] | None = None,
+    repeat: Repeat = 3,
+    release: Release = LAST_RELEASE,
+    keep: Keep = None,
+) -> None:
+    """A drain, a pool's size and a fork on a dump with 30 pods for each node, against a release."""
+    with exported(release) as version, input_folder(keep) as folder:
+        what_ifs.report(version, nodes, question or get_args(what_ifs.Question), repeat, folder)
+
+
+@app.command
+def release(
+    *,
+    nodes: Nodes = 5000,
+    part: list[Part] | None = None,
+    workload: Names = None,
+    repeat: Repeat = 3,
+    release: Release = LAST_RELEASE,
+    keep: Keep = None,
+) -> None:
+    """This tree and a release in turn: the race's workloads offline and live, and `explain`."""
+    parts = part or get_args(Part)
+    with exported(release) as version, input_folder(keep) as folder:
+        if "offline" in parts:
+            releases.compare_offline(version, _chosen(workload, nodes), repeat)
+        if "live" in parts:
+            releases.compare_live(version, _chosen(workload, nodes), repeat)
+        if "explain" in parts:
+            releases.compare_explain(version, nodes, repeat, folder)
 
 
 @app.command

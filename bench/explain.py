@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import io
 import json
 import random
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from pathlib import Path
 
-from bayplan._config import load_configuration
-from bayplan._questions.scene import Scene
-from bayplan._report.explain import print_text
+from bayplan import Simulation
+from bench.dump import PODS_PER_NODE
 from bench.objects import ZONE, apart, pod, spread_over
-from bench.offline import REPORT_PEAK
-from bench.process import BAYPLAN
 from bench.realistic import RUNNING_PER_APP, realistic
 from bench.table import at_most, heading, row
+from bench.versions import THIS_TREE, Run, Version
 from tools.apiclient import Json
 
-PODS_PER_NODE = 30
 POD_BYTES = 4096
 QUESTIONS = {
     "stuck": "fits nowhere, for several reasons",
@@ -40,18 +33,17 @@ def report(nodes: int) -> None:
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
         usual, padded = Path(folder, "usual.json"), Path(folder, "padded.json")
         size = write_dump(usual, nodes, POD_BYTES)
-        seconds, peak = _run(usual)
+        *_, seconds, peak = explain_stuck_pod(usual)
         row(size, usual.stat().st_size / 1e6, at_most(seconds, 15, ""), at_most(peak, 1907, ""), "")
         size = write_dump(padded, nodes, 2 * POD_BYTES)
-        seconds, more = _run(padded)
+        *_, seconds, more = explain_stuck_pod(padded)
         row(size, padded.stat().st_size / 1e6, seconds, more, at_most(more / peak, 1.05))
         print("\nThe second row's extra bytes are all in fields that scheduling does not read.")
         heading("Once it is loaded", "a pod that", "seconds")
-        scene = Scene(load_configuration(None), [usual], seed=0, namespace="team-0")
+        simulation = Simulation(usual, namespace="team-0")
     for name, what in QUESTIONS.items():
         started = time.perf_counter()
-        with redirect_stdout(io.StringIO()):
-            print_text(scene.explanations([name], brief=1))
+        simulation.explain(name)
         row(what, at_most(time.perf_counter() - started, 2, ""))
 
 
@@ -113,13 +105,8 @@ def _compact(each: Json) -> str:
     return json.dumps(each, separators=(",", ":"))
 
 
-def _run(dump: Path) -> tuple[float, float]:
-    argv = [sys.executable, "-c", REPORT_PEAK, BAYPLAN, "explain", "team-0/stuck", "-f", str(dump)]
-    started = time.monotonic()
-    run = subprocess.run(argv, capture_output=True, text=True)
-    seconds = time.monotonic() - started
-    if run.returncode != 1 or "fits on the new node" not in run.stdout:
-        raise RuntimeError(
-            f"explain exited with {run.returncode}:\n{run.stdout}{run.stderr[-2000:]}"
-        )
-    return seconds, int(run.stderr.split()[-1]) / 1024
+def explain_stuck_pod(dump: Path, version: Version = THIS_TREE) -> Run:
+    run = version.bayplan("explain", "team-0/stuck", "-f", dump)
+    if run.status != 1 or "fits on the new node" not in run.output:
+        raise RuntimeError(f"{version.name} explains the stuck pod wrongly:\n{run.output}")
+    return run

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from bench.livecluster import LiveCluster, live_cluster
 from bench.objects import Workload, key
 from bench.process import cpu_seconds, peak_mib
+from bench.versions import Version
 from tools.apiclient import Json
 
 QUIET_SECONDS = 2
@@ -29,7 +30,7 @@ class Race(NamedTuple):
         return self.pods / self.last_seconds
 
 
-def race(workload: Workload, scheduler: str) -> Race:
+def race(workload: Workload, scheduler: str | Version) -> Race:
     """Time runs from the launch; CPU runs on until the scheduler has written its events too."""
     pods = len(workload.pending)
     with live_cluster(workload, workload.pending) as cluster:

@@ -15,9 +15,10 @@ from datetime import UTC, datetime
 from itertools import cycle
 
 from bench.objects import Workload, key
-from bench.process import BAYPLAN, configuration
+from bench.process import configuration
 from bench.realistic import node_conditions
 from bench.validate import validate
+from bench.versions import THIS_TREE, Version
 from tools.apiclient import Json
 from tools.controlplane import ControlPlane, binary, wait_for
 
@@ -47,9 +48,10 @@ class LiveCluster:
             with suppress(OSError):
                 self._watch.sock.shutdown(socket.SHUT_RDWR)
 
-    def launch(self, scheduler: str) -> int:
+    def launch(self, scheduler: str | Version) -> int:
         """Start bayplan on every node, or kube-scheduler on its default sample. Returns the pid."""
-        is_bayplan = scheduler == "bayplan"
+        version = THIS_TREE if scheduler == "bayplan" else scheduler
+        is_bayplan = isinstance(version, Version)
         kubeconfig = str(self.plane.kubeconfig("scheduler"))
         settings = configuration(
             100 if is_bayplan else 0,
@@ -58,7 +60,9 @@ class LiveCluster:
         )
         path = self.plane.dir / "scheduler.json"
         path.write_text(json.dumps(settings))
-        command = [BAYPLAN, "run"] if is_bayplan else [binary(scheduler)]
+        command = (
+            version.python_command("-m", "bayplan", "run") if is_bayplan else [binary(scheduler)]
+        )
         argv = [*command, "--config", str(path), "--secure-port=0"]
         self._scheduler = self.plane.spawn("scheduler", argv)
         return self._scheduler.pid

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -15,30 +14,28 @@ from typing import NamedTuple
 from bench.objects import Workload
 from bench.process import BAYPLAN, configuration
 from bench.validate import validate
-
-# A child's peak memory starts at its parent's, and this process holds whole workloads. So a small
-# process in between starts the command and prints its peak, in KiB, as the last line of stderr.
-REPORT_PEAK = """
-import resource, subprocess, sys
-status = subprocess.call(sys.argv[1:])
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
-sys.exit(status)
-"""
+from bench.versions import THIS_TREE, Run, Version
 
 
 class Simulation(NamedTuple):
     seconds_per_pod: float
+    cpu_seconds: float
     peak_mib: float
 
 
-def simulate(workload: Workload, repeat: int, percentage: int = 100) -> Simulation:
+def simulate(
+    workload: Workload, repeat: int, percentage: int = 100, version: Version = THIS_TREE
+) -> Simulation:
     """The median of `repeat` runs."""
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
         cluster, config = Path(folder, "cluster.json"), Path(folder, "config.json")
         cluster.write_text(json.dumps(workload.as_list()))
         config.write_text(json.dumps(configuration(percentage)))
-        argv = [BAYPLAN, "simulate", "-f", str(cluster), "--config", str(config), "-o", "json"]
-        runs = [_simulate_once(workload, [*argv, "--seed", str(seed)]) for seed in range(repeat)]
+        args = ["simulate", "-f", str(cluster), "--config", str(config), "-o", "json"]
+        runs = [
+            _checked(workload, version.bayplan(*args, "--seed", str(seed)))
+            for seed in range(repeat)
+        ]
     return Simulation(*map(statistics.median, zip(*runs, strict=True)))
 
 
@@ -56,12 +53,9 @@ def command_seconds(args: Sequence[str], status: int, repeat: int) -> float:
     return statistics.median(times[1:])
 
 
-def _simulate_once(workload: Workload, argv: list[str]) -> Simulation:
-    run = subprocess.run([sys.executable, "-c", REPORT_PEAK, *argv], capture_output=True, text=True)
-    if run.returncode not in (0, 1) or not run.stdout:
-        raise RuntimeError(f"bayplan simulate exited with {run.returncode}:\n{run.stderr[-2000:]}")
-    result = json.loads(run.stdout)
+def _checked(workload: Workload, run: Run) -> Simulation:
+    result = json.loads(run.output)
     placed = {f"{pod['namespace']}/{pod['name']}": pod["node"] for pod in result["pods"]}
     validate(workload, placed, result["preempted"])
     seconds = result["summary"]["schedulingSeconds"] / len(workload.pending)
-    return Simulation(seconds, int(run.stderr.split()[-1]) / 1024)
+    return Simulation(seconds, run.cpu_seconds, run.peak_mib)

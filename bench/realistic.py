@@ -22,19 +22,19 @@ PROXY_IMAGE = "registry.example.com/mesh/proxy:1.24"
 
 def realistic(n: int) -> Workload:
     rng, apps = random.Random(1), n // 5
-    workload = Workload([_node(i, apps, rng) for i in range(n)], [], [])
+    workload = Workload([full_node(i, apps, rng) for i in range(n)], [], [])
     workload.heartbeat_seconds = HEARTBEAT_SECONDS
     for number in range(apps):
         namespace = f"team-{number // APPS_PER_NAMESPACE}"
         if number % APPS_PER_NAMESPACE == 0:
-            workload.others.append(_object("v1", "Namespace", namespace, None))
-        template = _template(number, rng)
-        owner = _owner(rng.choice(["ReplicaSet"] * 4 + ["StatefulSet"]), namespace, template)
-        workload.others += [owner, _service(f"app-{number}", namespace)]
-        pods = [_replica(owner, i) for i in range(RUNNING_PER_APP + PENDING_PER_APP)]
+            workload.others.append(api_object("v1", "Namespace", namespace, None))
+        template = pod_template(number, rng)
+        owner = workload_of(rng.choice(["ReplicaSet"] * 4 + ["StatefulSet"]), namespace, template)
+        workload.others += [owner, service(f"app-{number}", namespace)]
+        pods = [replica(owner, i) for i in range(RUNNING_PER_APP + PENDING_PER_APP)]
         for i, each in enumerate(pods[:RUNNING_PER_APP]):
             each["spec"]["nodeName"] = node_name((RUNNING_PER_APP * number + i) % n)
-            each["status"] = _running_status(each)
+            each["status"] = running_status(each)
         workload.running += pods[:RUNNING_PER_APP]
         workload.pending += pods[RUNNING_PER_APP:]
     rng.shuffle(workload.pending)
@@ -64,14 +64,14 @@ def _image(number: int) -> str:
     return f"registry.example.com/apps/app-{number}:1.{number % 20}"
 
 
-def _object(version: str, kind: str, name: str, namespace: str | None, **fields: object) -> Json:
+def api_object(version: str, kind: str, name: str, namespace: str | None, **fields: object) -> Json:
     metadata = {"name": name, "uid": _digest(f"{kind}/{namespace}/{name}", 32)}
     if namespace:
         metadata["namespace"] = namespace
     return {"apiVersion": version, "kind": kind, "metadata": metadata, **fields}
 
 
-def _node(index: int, apps: int, rng: random.Random) -> Json:
+def full_node(index: int, apps: int, rng: random.Random) -> Json:
     cpu = rng.choice([8, 16, 32, 64])
     made = node(index, cpu, 4 * cpu, pool=f"pool-{index % 4}")
     name = made["metadata"]["name"]
@@ -120,7 +120,7 @@ def _node(index: int, apps: int, rng: random.Random) -> Json:
     return made
 
 
-def _template(number: int, rng: random.Random) -> Json:
+def pod_template(number: int, rng: random.Random) -> Json:
     app = f"app-{number}"
     lost_node = [
         {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
@@ -159,7 +159,7 @@ def _template(number: int, rng: random.Random) -> Json:
     return {"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}
 
 
-def _owner(kind: str, namespace: str, template: Json) -> Json:
+def workload_of(kind: str, namespace: str, template: Json) -> Json:
     labels = template["metadata"]["labels"]
     name, selector = labels["app"], {"app": labels["app"]}
     if kind == "ReplicaSet":
@@ -167,20 +167,20 @@ def _owner(kind: str, namespace: str, template: Json) -> Json:
         name += f"-{labels['pod-template-hash']}"
     replicas = RUNNING_PER_APP + PENDING_PER_APP
     spec = {"replicas": replicas, "selector": {"matchLabels": selector}, "template": template}
-    return _object("apps/v1", kind, name, namespace, spec=spec)
+    return api_object("apps/v1", kind, name, namespace, spec=spec)
 
 
-def _service(app: str, namespace: str) -> Json:
+def service(app: str, namespace: str) -> Json:
     spec = {"selector": {"app": app}, "clusterIP": "None", "ports": [{"port": 8080}]}
-    return _object("v1", "Service", app, namespace, spec=spec)
+    return api_object("v1", "Service", app, namespace, spec=spec)
 
 
-def _replica(owner: Json, index: int) -> Json:
+def replica(owner: Json, index: int) -> Json:
     meta, template = owner["metadata"], copy.deepcopy(owner["spec"]["template"])
     suffix = _digest(f"{meta['name']}{index}", 5)
     stateful = owner["kind"] == "StatefulSet"
     name = f"{meta['name']}-{index}" if stateful else f"{meta['name']}-{index:x}{suffix}"
-    made = _object("v1", "Pod", name, meta["namespace"], spec=template["spec"])
+    made = api_object("v1", "Pod", name, meta["namespace"], spec=template["spec"])
     reference = {"apiVersion": "apps/v1", "kind": owner["kind"], "controller": True}
     made["metadata"] |= template["metadata"]
     made["metadata"]["ownerReferences"] = [reference | {"name": meta["name"], "uid": meta["uid"]}]
@@ -202,7 +202,7 @@ def _replica(owner: Json, index: int) -> Json:
     return made
 
 
-def _running_status(running: Json) -> Json:
+def running_status(running: Json) -> Json:
     stages = (
         "PodReadyToStartContainers",
         "Initialized",

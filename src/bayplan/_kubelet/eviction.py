@@ -8,10 +8,11 @@ Skipping is invisible: checking every time gives the same events at the same tim
 from collections.abc import Collection
 from math import ceil, floor, inf
 
+from bayplan._objects.quantity import canonical
+
 from .events import KubeletEvent
 from .machine import Machine, MachineThreshold
 from .pod_run import PodRun
-from .quantities import quantity
 from .signals import Condition
 
 INTERVAL = 10.0
@@ -147,17 +148,17 @@ def _message(victim: PodRun, threshold: MachineThreshold, available: float, now:
     in_bytes = resource in ("memory", "ephemeral-storage")
 
     def spelt(size: float) -> str:
-        return quantity(resource, max(int(size), 0) & ~1023 if in_bytes else max(int(size), 0))
+        return canonical(resource, max(int(size), 0) & ~1023 if in_bytes else max(int(size), 0))
 
     message = (
         f"The node was low on resource: {resource}. "
-        f"Threshold quantity: {quantity(resource, threshold.level)}, "
+        f"Threshold quantity: {canonical(resource, threshold.level)}, "
         f"available: {spelt(available)}. "
     )
     used, request = victim.used(threshold.meter, now), victim.pod.request(resource)
     if in_bytes and len(containers) == 1 and used > request:
         message += (
             f"Container {containers[0].name} was using {spelt(used)}, "
-            f"request is {quantity(resource, request)}, has larger consumption of {resource}. "
+            f"request is {canonical(resource, request)}, has larger consumption of {resource}. "
         )
     return message

@@ -7,11 +7,11 @@ import msgspec
 
 from bayplan._objects import Pod, amount
 from bayplan._objects.podspec import Container
+from bayplan._objects.quantity import canonical
 
 from .annotations import PodScript
 from .curve import Curve
 from .machine import DISK
-from .quantities import quantity
 
 _SYSTEM_CRITICAL = 2_000_000_000
 _MIRROR = "kubernetes.io/config.mirror"
@@ -51,7 +51,7 @@ def storage_limits(pod: Pod, script: PodScript, image_disk: bool) -> Iterator[St
     for volume in pod.spec.volumes:
         used = script.volumes.get(volume.name)
         if used and volume.empty_dir and (limit := amount(DISK, volume.empty_dir.size_limit)):
-            size = quantity(DISK, limit)
+            size = canonical(DISK, limit)
             message = f'Usage of EmptyDir volume "{volume.name}" exceeds the limit "{size}". '
             yield StorageLimit(used, limit, message)
     if (used := script.usage.get("disk")) is None:
@@ -59,12 +59,12 @@ def storage_limits(pod: Pod, script: PodScript, image_disk: bool) -> Iterator[St
     together = sum(_limit(container, DISK) for container in _running(pod))
     if limit := max([together, *(_limit(each, DISK) for each in pod.spec.init_containers)]):
         message = "Pod ephemeral local storage usage exceeds the total limit of containers"
-        yield StorageLimit(used, limit, f"{message} {quantity(DISK, limit)}. ")
+        yield StorageLimit(used, limit, f"{message} {canonical(DISK, limit)}. ")
     # On a disk of their own, writable layers do not count against a container's limit.
     for container in () if image_disk else pod.spec.containers:
         if (used := script.containers.get(container.name)) and (limit := _limit(container, DISK)):
             message = f"Container {container.name} exceeded its local ephemeral storage limit"
-            yield StorageLimit(used, limit, f'{message} "{quantity(DISK, limit)}". ')
+            yield StorageLimit(used, limit, f'{message} "{canonical(DISK, limit)}". ')
 
 
 def _running(pod: Pod) -> list[Container]:

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from bayplan._objects import Doc
+from bayplan._objects.quantity import canonical
 
 from .kubelet import Kubelet
 from .machine import Machine
-from .quantities import quantity
 
 VERSION = "v1.34.0+bayplan"
 REPORT_SECONDS = 300.0
@@ -121,4 +121,4 @@ def stamp(seconds: float) -> str:
 
 
 def _quantities(sizes: Mapping[str, int]) -> dict[str, str]:
-    return {name: quantity(name, size) for name, size in sizes.items()}
+    return {name: canonical(name, size) for name, size in sizes.items()}

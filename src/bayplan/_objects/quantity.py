@@ -15,6 +15,7 @@ _SPELLING = re.compile(r"([+-]?)([0-9]*)(?:\.([0-9]*))?(?:[eE]([+-]?[0-9]{1,9})|
 _POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "": 0} | {s: 3 * i for i, s in enumerate("kMGTPE", 1)}
 _POWERS_OF_TWO = {f"{letter}i": 10 * i for i, letter in enumerate("KMGTPE", 1)}
 _LONGEST = 200
+_MIB = 2**20
 
 
 @lru_cache(maxsize=8192, typed=True)
@@ -77,11 +78,42 @@ def spelt(resource: str, size: int) -> str:
     """An amount in the scheduler's unit, rounded for people: `1.5`, `250m`, `3.2Gi`."""
     if resource == "cpu":
         return f"{size}m" if 0 < abs(size) < 1000 else _trimmed(size / 1000, 3)
-    if resource.endswith(("memory", "storage")) or resource.startswith("hugepages-"):
+    if _is_in_bytes(resource):
         for suffix, power in reversed(_POWERS_OF_TWO.items()):
             if abs(size) >> power:
                 return _trimmed(size / 2**power, 2) + suffix
     return str(size)
+
+
+def canonical(resource: str, size: int) -> str:
+    """An amount in the scheduler's unit, exactly, as Kubernetes prints it: `1500m`, `1536Mi`."""
+    if resource == "cpu":
+        return canonical_nanos(size * NANO // 1000)
+    if size and _is_in_bytes(resource):
+        for suffix, power in reversed(_POWERS_OF_TWO.items()):
+            if size % 2**power == 0:
+                return f"{size >> power}{suffix}"
+    return str(size)
+
+
+def canonical_nanos(size: int) -> str:
+    """Billionths as an exact quantity: `2`, `1500m`, `7n`."""
+    for unit, suffix in ((NANO, ""), (NANO // 1000, "m")):
+        if size % unit == 0:
+            return f"{size // unit}{suffix}"
+    return f"{size}n"
+
+
+def rounded(resource: str, size: int, *, up: bool = False) -> tuple[int, str]:
+    """An amount to suggest for a manifest, in whole MiB, and a quantity that means exactly it."""
+    if resource != "cpu" and size >= _MIB:
+        size = -(-size // _MIB) * _MIB if up else size // _MIB * _MIB
+    short = spelt(resource, size)
+    return size, short if amount(resource, short) == size else canonical(resource, size)
+
+
+def _is_in_bytes(resource: str) -> bool:
+    return resource.endswith(("memory", "storage")) or resource.startswith("hugepages-")
 
 
 def _trimmed(number: float, places: int) -> str:

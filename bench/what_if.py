@@ -1,0 +1,97 @@
+"""What a what-if costs beyond loading its input, in this tree and in a release."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection
+from pathlib import Path
+from statistics import median
+from typing import Literal, NamedTuple
+
+from bench import dump
+from bench.table import at_most, heading, row
+from bench.versions import THIS_TREE, Version
+from tools.apiclient import Json
+
+Question = Literal["drain", "capacity", "fork"]
+
+_TIME_FORK = """
+import sys, time
+from bayplan import Simulation
+started = time.process_time()
+simulation = Simulation(sys.argv[1])
+built = time.process_time()
+if hasattr(simulation, "fork"):
+    fork = simulation.fork()
+    print(built - started, time.process_time() - built)
+else:
+    print()
+"""
+
+
+class _Command(NamedTuple):
+    title: str
+    args: list[str | Path]
+    summary: Callable[[Json], str]
+
+
+def report(
+    release: Version, nodes: int, questions: Collection[Question], repeat: int, folder: Path
+) -> None:
+    cluster, pool = folder / f"cluster-{nodes}.json", folder / "pool.json"
+    if not cluster.exists():
+        text = json.dumps(dump.settled_cluster(nodes).as_list())
+        cluster.write_text(text)
+    pool.write_text(json.dumps(dump.NEW_POOL))
+    commands = {
+        "drain": _Command(
+            "drain 30% of the nodes",
+            ["drain", "-l", dump.THREE_NODES_IN_TEN],
+            lambda answer: f"{len(answer['pods']):,} pods move",
+        ),
+        "capacity": _Command(
+            "size a pool to replace 25% of the nodes",
+            ["capacity", "--pool", "new", "-f", pool, "--remove-nodes", dump.OLD_POOL],
+            lambda answer: f"{answer['nodeCount']:,} nodes",
+        ),
+    }
+    size = f"{nodes:,} nodes and {dump.PODS_PER_NODE * nodes:,} pods"
+    if chosen := [command for name, command in commands.items() if name in questions]:
+        heading(
+            f"What if, on {size}: CPU seconds",
+            *("question", "version", "answer", "loading", "beyond loading", "ratio", "peak MiB"),
+        )
+        for command in chosen:
+            _compare(release, command, cluster, repeat)
+    if "fork" in questions:
+        runs = [THIS_TREE.python("-c", _TIME_FORK, cluster).output.split() for _ in range(repeat)]
+        if all(runs):
+            built, forked = (median(map(float, each)) for each in zip(*runs, strict=True))
+            heading(f"A `Simulation` of {size}: CPU seconds", "building", "`fork()`", "ratio")
+            row(built, forked, at_most(forked / built, 0.2))
+
+
+def _compare(release: Version, command: _Command, cluster: Path, repeat: int) -> None:
+    """The versions take turns. Loading is `simulate`, which finds no pod to place in this input."""
+    flags = "-f", cluster, "-o", "json"
+    runs = {release: [], THIS_TREE: []}
+    for _ in range(repeat):
+        for version, results in runs.items():
+            loading = version.bayplan("simulate", *flags)
+            asked = version.bayplan(*command.args, *flags)
+            if loading.status or json.loads(loading.output)["pods"]:
+                raise RuntimeError(f"{version.name} finds pods to place in the settled cluster")
+            if asked.status:
+                raise RuntimeError(
+                    f"{command.title}: the answer should be yes, but {version.name} says no:\n"
+                    + asked.output[-2000:]
+                )
+            results.append((loading.cpu_seconds, asked))
+    costs = []
+    for version, results in runs.items():
+        loaded = median(seconds for seconds, _ in results)
+        costs.append(median(asked.cpu_seconds for _, asked in results) - loaded)
+        ratio = at_most(costs[1] / costs[0], 0.5) if version is THIS_TREE else ""
+        last = results[-1][1]
+        answer = command.summary(json.loads(last.output))
+        row(command.title, version.name, answer, loaded, costs[-1], ratio, last.peak_mib)
