@@ -66,6 +66,9 @@ def _dispatch(argv: list[str]) -> int:
         return 0
     from cyclopts import CycloptsError
 
+    from .options import printed_warnings
+
+    printed_warnings.clear()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the locale.
     try:

@@ -33,7 +33,7 @@ def capacity(
     answer: Copies | PoolSize = (
         size_pool(scene, pool or "") if subject is None else count_copies(scene, subject)
     )
-    warn(answer.warnings, said=scene.warnings)
+    warn(answer.warnings)
     if options.output == "json":
         from bayplan._report.as_json import print_json
 

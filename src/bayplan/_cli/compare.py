@@ -56,6 +56,7 @@ def compare(
 
 
 def _compare_packing(configurations: Configurations, options: Offline, reschedule: bool) -> bool:
+    from bayplan._questions.bay_plan import bay_plan as plan_of
     from bayplan._questions.packing import Packing, measure_packing
     from bayplan._questions.replay.traces import is_csv
     from bayplan._report.compare import packing_figures
@@ -68,7 +69,7 @@ def _compare_packing(configurations: Configurations, options: Offline, reschedul
     def play(name: str, scene: "Scene") -> Packing:
         packing = measure_packing(scene, reschedule=reschedule)
         if options.output == "html":  # Now, because the scenes are not kept.
-            plans.append(bay_plan(scene, f"Bay plan: {name}"))
+            plans.append(bay_plan(plan_of(scene), f"Bay plan: {name}"))
         return packing
 
     comparison = _play_all(options.load(*configurations.values()), configurations, play)
@@ -95,9 +96,8 @@ def _play_all(
 ) -> "Comparison[T]":
     from bayplan._questions.compare import play_variants
 
-    said = list(scene.warnings)
     comparison = play_variants(scene, configurations, play)
-    warn(comparison.warnings, said=said)
+    warn(comparison.warnings)
     return comparison
 
 

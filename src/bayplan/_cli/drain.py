@@ -31,15 +31,16 @@ def drain(
     selection = NodeSelection(nodes, () if selector is None else [selector])
     scene = options.load()
     answer = check_drain(scene, selection)
-    warn(answer.warnings, said=scene.warnings)
+    warn(answer.warnings)
     if options.output == "json":
         from bayplan._report.as_json import print_json
 
         print_json(answer)
     elif options.output == "html":
+        from bayplan._questions.bay_plan import bay_plan
         from bayplan._report.drain import print_html
 
-        print_html(answer, scene)
+        print_html(answer, bay_plan(scene))
     else:
         from bayplan._report.drain import print_text
 

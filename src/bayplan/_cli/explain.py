@@ -1,14 +1,10 @@
 """`bayplan explain`."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from .options import DEFAULTS, Offline, warn
-
-if TYPE_CHECKING:
-    from bayplan._questions.explain import Explanation
 
 # How many different pods get reasons and fixes when none is named. JSON has them for all.
 _IN_FULL = {"text": 5, "html": 20, "json": None}
@@ -31,31 +27,24 @@ def explain(
     simulate
         First place all the pods that fit, as simulate does.
     """
+    from bayplan._questions.explain.question import Explanations
+
     scene = options.load()
-    if simulate:
-        later = scene.run().warnings
-        warn(later, said=scene.warnings)
-        scene.warnings = list(later)
-    answers = scene.explanations(pods, node=node, brief=_IN_FULL[options.output])
-    fits = []
-
-    def recording_fits() -> Iterator["Explanation"]:
-        with scene.progress("Explaining", None):
-            for answer in answers:
-                # After a simulation, a pod without a node has been tried in earnest.
-                fits.append(answer.fits and (answer.running_on is not None or not simulate))
-                yield answer
-
+    answers = Explanations(
+        scene, pods, node=node, simulate=simulate, brief=_IN_FULL[options.output]
+    )
+    warn(answers.warnings)
     if options.output == "json":
         from bayplan._report.as_json import print_json_items
 
-        print_json_items("pods", recording_fits(), warnings=scene.warnings)
+        print_json_items("pods", answers, warnings=answers.warnings)
     elif options.output == "html":
+        from bayplan._questions.bay_plan import bay_plan
         from bayplan._report.page.explain import print_html
 
-        print_html(scene, recording_fits())
+        print_html(list(answers), bay_plan(scene), answers.warnings)
     else:
         from bayplan._report.explain import print_text
 
-        print_text(recording_fits())
-    return int(not all(fits))
+        print_text(answers)
+    return int(not answers.fits)

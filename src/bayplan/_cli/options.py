@@ -22,6 +22,8 @@ else:
     # Parsed as `str`, which comes first. `Path` makes the shells complete file names.
     PathText = str | Path
 
+printed_warnings: set[str] = set()
+
 _INPUT = Group("Input", sort_key=1)
 _WHAT_IF = Group("What if", sort_key=2)
 _SCHEDULER = Group("Scheduler", sort_key=3)
@@ -130,9 +132,10 @@ def progress() -> Progress:
     return no_progress
 
 
-def warn(warnings: Iterable[str], *, said: Iterable[str] = ()) -> None:
-    known = set(said)
-    if fresh := [warning for warning in warnings if warning not in known]:
+def warn(warnings: Iterable[str]) -> None:
+    """Prints those that this command has not printed yet."""
+    if fresh := [each for each in dict.fromkeys(warnings) if each not in printed_warnings]:
+        printed_warnings.update(fresh)
         from bayplan._report import terminal
 
         terminal.warn(fresh)

@@ -72,9 +72,8 @@ def replay(
     scene, play = replay_options.load(options)
     if events is not None:
         _check_events_file(events, options)
-    said = list(scene.warnings)
     result = play(scene)
-    warn(result.warnings, said=said)
+    warn(result.warnings)
     if events is not None:
         with _open_events_file(events, "w") as file:
             write_events(result.events, file)

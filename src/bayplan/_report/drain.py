@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.drain import Concern, Drain, Move
-from bayplan._questions.scene import Scene
 from bayplan._wording import counted, some
 
 from .page import print_page, section, table, tag
@@ -48,7 +48,7 @@ def print_text(answer: Drain) -> None:
             say(out, (f"and {len(answer.pods) - _ROWS:,} more", FAINT), indent=2)
 
 
-def print_html(answer: Drain, scene: Scene) -> None:
+def print_html(answer: Drain, plan: BayPlan) -> None:
     verdict, counts = _headline(answer)
     sections = [
         tag("p", verdict, class_=f"headline {'good' if answer.safe else 'bad'}"),
@@ -68,7 +68,7 @@ def print_html(answer: Drain, scene: Scene) -> None:
     if moves:
         sections.append(section("Moves", table(["pod", "from", "to"], moves)))
     if all(each.reason != "Order" for each in answer.blockers):  # or it may show another order
-        sections.append(bay_plan(scene, "After the drain"))
+        sections.append(bay_plan(plan, "After the drain"))
     print_page("drain", sections, answer.warnings)
 
 

@@ -5,13 +5,12 @@ from itertools import chain
 
 from rich.console import Console
 
+from bayplan._questions import simulate
 from bayplan._questions.explain import Explanation, Fix, distinct_blockers
-from bayplan._questions.results import Result
-from bayplan._questions.scene import Scene
 from bayplan._wording import counted, some
 
 from . import sentences
-from .overview import Overview, WorkloadRow
+from .overview import Overview, placed, where
 from .terminal import BAD, CAUTION, FAINT, GOOD, NAME, Rows, bar, console, heading, item, say, text
 
 _ROWS = 25
@@ -20,9 +19,9 @@ _GROUPS = 4
 _EXPLAINED = 5
 
 
-def print_text(scene: Scene, result: Result) -> None:
-    out, overview = console(), Overview(scene, result)
-    say(out, (overview.headline, f"{NAME} {GOOD if result.fits else BAD}"))
+def print_text(record: simulate.Overview) -> None:
+    out, overview = console(), Overview(record)
+    say(out, (overview.headline, f"{NAME} {GOOD if record.result.fits else BAD}"))
     for caution in overview.cautions:
         say(out, (caution, CAUTION))
     _workloads(out, overview)
@@ -36,7 +35,7 @@ def _workloads(out: Console, overview: Overview) -> None:
         return
     rows = Rows("workload", ">placed", "where")
     for row in overview.workloads[:_ROWS]:
-        rows.add(row.name, (row.placed, BAD if row.pending else GOOD), row.where)
+        rows.add(row.name, (placed(row), BAD if row.pending else GOOD), where(row))
     out.print()
     rows.print(out)
     if rest := overview.workloads[_ROWS:]:
@@ -55,9 +54,9 @@ def _pools(out: Console, overview: Overview) -> None:
     spare = (out.width - max(names, 6) - 9) // len(resources) - 7
     width = min(spare, _BAR) if spare >= _BAR // 2 else 0
     for pool in overview.pools[:_ROWS]:
-        shares = map(pool.share, resources)
+        shares = map(pool.shares.get, resources)
         cells = ("" if each is None else text(bar(each, width), f" {each:4.0%}") for each in shares)
-        rows.add(pool.name or ("(none)", FAINT), pool.nodes, *cells)
+        rows.add(pool.name or ("(none)", FAINT), pool.node_count, *cells)
     out.print()
     rows.print(out)
     if rest := overview.pools[_ROWS:]:
@@ -78,10 +77,12 @@ def _preemptions(out: Console, overview: Overview) -> None:
 def _pending(out: Console, overview: Overview) -> None:
     """Workloads with the same blockers and fix share a paragraph."""
     stuck = [row for row in overview.workloads if row.pending]
-    stories: dict[tuple[tuple[str, ...], Fix | None], list[WorkloadRow]] = defaultdict(list)
-    for row, answer in zip(stuck, overview.explain(stuck[:_EXPLAINED]), strict=False):
+    stories: dict[tuple[tuple[str, ...], Fix | None], list[simulate.WorkloadPods]] = defaultdict(
+        list
+    )
+    for row, answer in zip(stuck, overview.record.explanations, strict=False):
         # A pod that passes the filters has failed later: at reserve or permit, say.
-        lines = [row.pending[0][1]] if answer.fits else _blockers(answer)
+        lines = [row.pending[0].message] if answer.fits else _blockers(answer)
         stories[tuple(lines), answer.fixes[0] if answer.fixes else None].append(row)
     for (story, fix), rows in stories.items():
         heading(out, f"Pending: {some([row.name for row in rows], _EXPLAINED)}")

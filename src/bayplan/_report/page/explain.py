@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.explain import Explanation, distinct_blockers
-from bayplan._questions.scene import Scene
 
 from .. import sentences
 from ..sentences import Case
@@ -12,7 +12,7 @@ from .markup import Content, Markup, section, table, tag
 from .plan import bay_plan
 
 
-def print_html(scene: Scene, answers: Iterable[Explanation]) -> None:
+def print_html(answers: Iterable[Explanation], plan: BayPlan, warnings: tuple[str, ...]) -> None:
     cases = sentences.cases(answers)
     told = [article(case) for case in cases if case.has_reasons]
     rest = sentences.short_lines(case for case in cases if not case.has_reasons)
@@ -22,9 +22,9 @@ def print_html(scene: Scene, answers: Iterable[Explanation]) -> None:
         None if cases else tag("p", "No pod is Pending.", class_="headline good"),
         section("Why", told) if told else None,
         section("Each judged alone", table(headings, rows)) if rows else None,
-        bay_plan(scene),
+        bay_plan(plan),
     ]
-    print_page("explain", sections, scene.warnings)
+    print_page("explain", sections, warnings)
 
 
 def article(case: Case) -> Markup:

@@ -48,7 +48,7 @@ class Plan {
   constructor(root) {
     const data = JSON.parse(root.querySelector("script").textContent);
     this.resources = data.resources;
-    this.owners = data.owners;
+    this.owners = data.workloads;
     this.labels = data.labels;
     this.nodes = data.nodes.sort((a, b) => byName(a.name, b.name));
     for (const node of this.nodes) {

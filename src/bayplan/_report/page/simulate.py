@@ -1,31 +1,29 @@
 """`simulate` as a page."""
 
-from bayplan._questions.results import Result
-from bayplan._questions.scene import Scene
+from bayplan._questions import simulate
+from bayplan._questions.bay_plan import BayPlan
 from bayplan._wording import counted, some
 
-from ..overview import Overview
+from ..overview import Overview, placed, where
 from ..sentences import Case
 from .document import print_page
 from .explain import article
 from .markup import Content, Markup, section, table, tag
 from .plan import bay_plan
 
-_EXPLAINED = 20
 
-
-def print_html(scene: Scene, result: Result) -> None:
-    overview = Overview(scene, result)
+def print_html(record: simulate.Overview, plan: BayPlan) -> None:
+    overview = Overview(record)
     sections = [
-        tag("p", overview.headline, class_=f"headline {'good' if result.fits else 'bad'}"),
+        tag("p", overview.headline, class_=f"headline {'good' if record.result.fits else 'bad'}"),
         *(tag("p", caution, class_="caution") for caution in overview.cautions),
-        bay_plan(scene),
+        bay_plan(plan),
         _pending(overview),
         _preemptions(overview),
         _workloads(overview),
         _pools(overview),
     ]
-    print_page("simulate", sections, result.warnings)
+    print_page("simulate", sections, record.result.warnings)
 
 
 def _pending(overview: Overview) -> Markup | None:
@@ -33,12 +31,12 @@ def _pending(overview: Overview) -> Markup | None:
     if not stuck:
         return None
     told = []
-    for row, answer in zip(stuck, overview.explain(stuck[:_EXPLAINED]), strict=False):
+    for row, answer in zip(stuck, overview.record.explanations, strict=False):
         if answer.fits:  # It failed after the filters: at reserve or permit, say.
-            told.append(tag("article", tag("h3", answer.key), tag("p", row.pending[0][1])))
+            told.append(tag("article", tag("h3", answer.key), tag("p", row.pending[0].message)))
         else:
             told.append(article(Case(answer, [])))
-    rows = [(pod.key, message) for row in stuck for pod, message in row.pending]
+    rows = [(f"{p.namespace}/{p.name}", p.message) for row in stuck for p in row.pending]
     every = tag(
         "details",
         tag("summary", f"{counted(len(rows), 'Pending pod')}, in kube-scheduler's words"),
@@ -58,7 +56,7 @@ def _preemptions(overview: Overview) -> Markup | None:
 
 def _workloads(overview: Overview) -> Markup | None:
     rows = [
-        (row.name, tag("span", row.placed, class_="bad" if row.pending else "good"), row.where)
+        (row.name, tag("span", placed(row), class_="bad" if row.pending else "good"), where(row))
         for row in overview.workloads
     ]
     return section("Workloads", table(["workload", ">placed", "where"], rows)) if rows else None
@@ -68,7 +66,9 @@ def _pools(overview: Overview) -> Markup | None:
     resources = overview.resources
     rows: list[list[Content]] = []
     for pool in overview.pools:
-        shares = ("" if share is None else f"{share:.0%}" for share in map(pool.share, resources))
-        rows.append([pool.name or "(none)", pool.nodes, *shares])
+        shares = (
+            "" if share is None else f"{share:.0%}" for share in map(pool.shares.get, resources)
+        )
+        rows.append([pool.name or "(none)", pool.node_count, *shares])
     headings = ["pool", ">nodes", *(f">{resource}" for resource in resources)]
     return section("Requested, by pool", table(headings, rows)) if rows else None

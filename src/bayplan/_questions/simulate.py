@@ -1,0 +1,87 @@
+"""`simulate`: place the pending pods, and sum up the result by workload and by pool."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from bayplan._objects import POD, Pod
+
+from .bay_plan import WorkloadNames
+from .explain import Explainer, Explanation
+from .layout import pool_of, zone_of
+from .results import NodeUse, Placement, Record, Result
+from .rollouts import stalled_rollouts
+from .scene import Scene
+
+
+class WorkloadPods(Record, frozen=True):
+    """The pods of one workload that needed a node."""
+
+    name: str
+    by_node: Counter[str]
+    by_zone: Counter[str]
+    pending: list[Placement]
+
+
+class PoolUse(Record, frozen=True):
+    name: str
+    node_count: int
+    shares: Mapping[str, float]
+    """Requested over allocatable, for each resource that the pool has."""
+
+
+class Overview(Record, frozen=True):
+    result: Result
+    workloads: list[WorkloadPods]
+    """Those with Pending pods come first."""
+    explanations: list[Explanation]
+    """For the first Pending pod of each of the first few workloads."""
+    pending_before: int
+    """How many of the Pending pods were Pending in the cluster already."""
+    pools: list[PoolUse]
+    """The largest first."""
+
+
+def simulate(scene: Scene) -> Result:
+    scene.warnings += stalled_rollouts(scene)
+    return scene.run()
+
+
+def overview(scene: Scene, result: Result, explained: int) -> Overview:
+    """`scene` is as `simulate` left it. At most `explained` workloads get an explanation."""
+    api, scheduler, names = scene.engine.api, scene.engine.scheduler, WorkloadNames(scene)
+    labels = {node.name: node.labels for node in scheduler.cluster.nodes}
+    workloads: dict[str, WorkloadPods] = {}
+    pending: dict[str, list[Pod]] = defaultdict(list)
+    for each in result.pods:
+        pod = api.find(POD, each.name, each.namespace)
+        if pod is None or pod.node_name != (each.node or ""):
+            continue  # It was placed, and then preempted.
+        if (name := names.of(pod)) not in workloads:
+            workloads[name] = WorkloadPods(name, Counter(), Counter(), [])
+        if pod.node_name in labels:
+            workloads[name].by_node[pod.node_name] += 1
+            workloads[name].by_zone[zone_of(labels[pod.node_name])] += 1
+        else:
+            workloads[name].pending.append(each)
+            pending[name].append(pod)
+    pools: dict[str, list[NodeUse]] = defaultdict(list)
+    for use in result.nodes:
+        pools[pool_of(labels[use.name])].append(use)
+    explainer = Explainer(scheduler, brief=0)
+    firsts = (pending[name][0] for name in sorted(pending)[:explained])
+    return Overview(
+        result,
+        sorted(workloads.values(), key=lambda each: (not each.pending, each.name)),
+        [scene.wait(explainer.explain(pod, alone=True)) for pod in firsts],
+        sum(bool(pod.metadata.resource_version) for pods in pending.values() for pod in pods),
+        sorted(map(_pool_use, pools, pools.values()), key=lambda p: (-p.node_count, p.name)),
+    )
+
+
+def _pool_use(name: str, nodes: list[NodeUse]) -> PoolUse:
+    allocatable, requested = Counter[str](), Counter[str]()
+    for node in nodes:
+        allocatable.update(node.allocatable)
+        requested.update(node.requested)
+    shares = {each: requested[each] / size for each, size in allocatable.items() if size}
+    return PoolUse(name, len(nodes), shares)
