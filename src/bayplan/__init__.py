@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "CLUSTER",
     "MAX_SCORE",
     "NODE",
     "POD",
@@ -49,7 +50,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from bayplan._cluster import Domains, Node, Nodes, Pods, Store
+    from bayplan._cluster import CLUSTER, Domains, Node, Nodes, Pods, Store
     from bayplan._errors import ApiError, InputError
     from bayplan._framework import (
         MAX_SCORE,

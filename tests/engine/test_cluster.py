@@ -1,9 +1,11 @@
 """What the cluster keeps up to date stays true, and stays bounded, in a long-lived process."""
 
+from random import Random
+
 import pytest
 from msgspec.structs import replace
 
-from bayplan._cluster import Cluster, Nodes
+from bayplan._cluster import CLUSTER, Cluster, Nodes
 from bayplan._objects import ZONE, PodSelector
 from tests.engine.rig import node, pod
 
@@ -20,11 +22,11 @@ def test_an_index_on_tolerations_follows_a_running_pod_that_gains_one():
         return [each.key for each in pod.spec.tolerations]
 
     cluster, nodes = cluster_of(node("n"), pod("p", uid="u", nodeName="n"))
-    assert nodes.holding(tolerated, "k").tolist() == [0]
+    assert nodes.count_by(tolerated, "k").tolist() == [0]
     cluster.confirm(pod("p", uid="u", nodeName="n", tolerations=[{"key": "k"}]))
-    assert nodes.holding(tolerated, "k").tolist() == [1]
+    assert nodes.count_by(tolerated, "k").tolist() == [1]
     cluster.forget("u")
-    assert nodes.holding(tolerated, "k").tolist() == [0]
+    assert nodes.count_by(tolerated, "k").tolist() == [0]
 
 
 @pytest.mark.parametrize(
@@ -37,7 +39,7 @@ def test_an_index_on_tolerations_follows_a_running_pod_that_gains_one():
             lambda cluster: cluster.indexes._by_label,
         ),
         (
-            lambda nodes, key: nodes.holding(lambda pod: pod.labels, key),
+            lambda nodes, key: nodes.count_by(lambda pod: pod.labels, key),
             lambda cluster: cluster.indexes._holding,
         ),
     ],
@@ -86,3 +88,32 @@ def test_an_image_leaves_with_its_last_node_after_that_node_has_changed_rows():
     assert nodes.image("app:1")[1] == 1
     cluster.remove_node("last")
     assert nodes.image("app:1") is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_sums_of_requests_equal_a_recount_as_pods_and_nodes_come_and_go(seed):
+    random, red = Random(seed), PodSelector.of({"team": "red"})
+    cluster, nodes = cluster_of(*(node(f"n{i}", labels={ZONE: "ab"[i % 2]}) for i in range(90)))
+
+    def used(*some):
+        return sum(p.request("cpu") for each in some for p in each.pods if red.matches(p))
+
+    for step in range(400):
+        name, team = f"n{random.randrange(90)}", random.choice(["red", "red", "blue"])
+        fields = {"labels": {"team": team}, "nodeName": name, "priority": step % 2}
+        cluster.confirm(pod(f"p{step}", cpu=random.randint(1, 5), **fields))
+        if step % 5 == 0:
+            cluster.forget(random.choice(list(cluster.pods)))
+        if step % 70 == 0:
+            cluster.remove_node(name)
+        assert nodes.requested_by(red, "cpu").tolist() == [used(each) for each in nodes]
+    assert nodes.names.tolist() == [each.name for each in nodes]
+    view = nodes.take(nodes.names != "n7")
+    view = view.without(view.pods(below_priority=1))
+    for per in (ZONE, CLUSTER):
+        expected = []
+        for changed in view:
+            others = [each for each in nodes if each.name != changed.name]
+            near = [each for each in others if each.labels.get(per) == changed.labels.get(per)]
+            expected.append(used(changed, *near))
+        assert view.requested_by(red, "cpu", per=per).tolist() == expected

@@ -15,6 +15,7 @@ MANUAL = manual.read("plugins.md")
 CALLS = set(re.findall(r"`(?:await |async )?(?:\w+\.)?(\w+)\(([^`]*)\)`", MANUAL))
 # Calls of the reader's own functions, and one example.
 NOT_SIGNATURES = {"rule", "keys_of", "on_change", "work", "SchedulingError"}
+NOT_SIGNATURES |= {"follower", "rule_for_node"}
 
 
 def signatures(name):
@@ -104,3 +105,18 @@ def test_a_hypothesis_answers_without_the_pods_and_leaves_the_nodes_as_they_are(
     assert [each.name for each in without[0].pods] == ["high"]
     assert without.actual.requested("cpu").tolist() == [3000, 0]
     assert nodes.without(lower, lower.priority > 0).requested("cpu").tolist() == [3000, 0]
+
+
+def test_the_example_of_a_quota():
+    exec(manual.block("plugins.md", "python", "A quota"), names := {})
+    jobs = [pod(f"job-{n}", gpu=4, namespace="a") for n in range(3)]
+    big = [node(name, gpu=16) for name in "xy"]
+    sim = Sandbox(big, jobs, pod("other", gpu=8, namespace="b"), plugins=[names["GpuQuota"]])
+    (stuck,) = [each for each in sim.run().pods if not each.node]
+    assert (stuck.name, stuck.namespace) == ("job-2", "a")
+    assert "2 node(s) would exceed the GPU quota" in stuck.message
+    sim.remove("Pod", "a/job-0")
+    assert sim.run().fits
+    sim.add(pod("urgent", gpu=4, namespace="a", priority=5))
+    (victim,) = sim.explain("a/urgent").preemption.victims
+    assert victim.startswith("a/job-")

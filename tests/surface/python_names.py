@@ -20,12 +20,14 @@ MEMBERS = {
     "Event": "kind change old new object",
     "Explanation": "outcome best message preemption nodes fixes",
     "Handle": """profile offline api random nodes node now watch filter nomination nominated
-        clear_nomination waiting activate evict reviews_victims review_victims spawn every until""",
+        clear_nomination waiting activate evict reviews_victims review_victims spawn every until
+        shared""",
     "Node": "name labels annotations taints pods allocatable requested free whole object",
     "NodeObject": "name labels taints unschedulable allocatable metadata schedules_like",
     "Nodes": """__len__ __iter__ __getitem__ hypothetical all actual take only without pick
         allocatable requested free named has_label matches map_label map_taints domains count
-        holding pods remember""",
+        holding pods remember names insufficient image requested_by count_by count_with_term
+        terms_selecting remember_with_pods follow""",
     "Nominate": "node victims broken_budgets reason",
     "Object": "metadata __getitem__",
     "ObjectMeta": "controller",
@@ -33,7 +35,7 @@ MEMBERS = {
     "Placement": "namespace name node message",
     "Plugin": """name weight Args args handle wakes_on cheap_filter could_help wake_key describe
         pre_enqueue sort_key pre_filter filter filter_node post_filter pre_score score score_node
-        normalize_score reserve unreserve permit pre_bind bind post_bind""",
+        normalize_score reserve unreserve permit pre_bind bind post_bind wake_index""",
     "Pod": """name namespace key uid labels annotations priority node_name terminating finished
         request requests metadata spec status rules demand whole""",
     "PodSelector": "of",
@@ -43,7 +45,7 @@ MEMBERS = {
     "Sandbox": "where",
     "Simulation": """run step advance explain add patch remove now nodes pending pod placement
         result plugin close __enter__""",
-    "Store": "__iter__ get within assume restore",
+    "Store": "__iter__ get within assume restore follow",
     "Taint": "key value effect",
     "Verdict": "nodes feasible resolvable rejected_by reasons",
     "Wait": "seconds",

@@ -3,7 +3,7 @@
 from .columns import Floats, Ints, Mask
 from .domains import Domains
 from .node import Node
-from .nodes import Nodes
+from .nodes import CLUSTER, Nodes
 from .nominations import Nominations
 from .pods import Pods
 from .selector_index import SelectorIndex
@@ -11,6 +11,7 @@ from .state import Cluster
 from .store import Store
 
 __all__ = [
+    "CLUSTER",
     "Cluster",
     "Domains",
     "Floats",

@@ -1,28 +1,29 @@
 """Nodes grouped by the value of a label, such as the zone."""
 
-from __future__ import annotations
-
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayplan._objects import PodSelector
 
 from .columns import A, Ints, Mask, Rows, Tally
-
-if TYPE_CHECKING:
-    from .nodes import Nodes
+from .state import Cluster
 
 
 class Domains:
     """The distinct values of a label among some nodes of a view, in no stated order."""
 
     def __init__(
-        self, nodes: Nodes, codes: Rows, distinct: int, among: Mask | None, unlabelled: bool
+        self,
+        cluster: Cluster,
+        rows: Rows | None,
+        codes: Rows,
+        distinct: int,
+        among: Mask | None,
+        unlabelled: bool,
     ) -> None:
         """`codes` has each node's value as one of `distinct` codes, where 0 is for no label."""
-        self._nodes, self._codes, self._among = nodes, codes, among
+        self._cluster, self._rows, self._codes, self._among = cluster, rows, codes, among
         self._present = np.zeros(distinct, np.bool_)
         self._present[codes if among is None else codes[among]] = True
         self._present[0] &= unlabelled
@@ -33,9 +34,10 @@ class Domains:
 
     def count(self, selector: PodSelector) -> Ints:
         """The pods that really are on those nodes and match, per domain."""
-        if self._nodes._rows is not None:
-            return self.sum(self._nodes.count(selector))
-        return self._tally(self._nodes._cluster.indexes.matching(selector))
+        tally = self._cluster.indexes.matching(selector)
+        if self._rows is None:
+            return self._tally(tally)
+        return self.sum(tally.column(len(self._cluster.nodes)).take(self._rows))
 
     def sum(self, values: Ints) -> Ints:
         """From a value per node to a sum per domain."""

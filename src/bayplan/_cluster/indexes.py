@@ -29,6 +29,8 @@ class PodIndexes:
         # Label key, then value, then namespace. The key None files every pod under "".
         self._by_label: dict[str | None, dict[str, dict[str, set[str]]]] = {}
         self._matching: OrderedDict[PodSelector, Tally] = OrderedDict()
+        self._requests: dict[PodSelector, dict[str, Tally]] = {}
+        """For some of the selectors in `_matching`, what their pods request of some resources."""
         self._selectors = SelectorIndex[PodSelector]()
         self._holding: dict[KeysOf, dict[Hashable, Tally]] = {}
         self._terms: dict[Hashable, Tally] = {}
@@ -51,6 +53,9 @@ class PodIndexes:
         for selector in self._selectors.matching(pod.namespace, pod.labels):
             if selector.terminating or not pod.terminating:
                 self._matching[selector].add(row, sign)
+                if self._requests:
+                    for resource, tally in self._requests.get(selector, {}).items():
+                        tally.add(row, sign * pod.demand.held.get(resource, 0))
         for keys_of, tallies in self._holding.items():
             try:
                 for held in keys_of(pod):
@@ -71,14 +76,22 @@ class PodIndexes:
             self._matching.move_to_end(selector)
             return tally
         if len(self._matching) >= self.SELECTOR_LIMIT:
-            self._selectors.discard(self._matching.popitem(last=False)[0])
+            self._selectors.discard(oldest := self._matching.popitem(last=False)[0])
+            self._requests.pop(oldest, None)
         tally = self._matching[selector] = Tally()
         self._selectors.add(selector, selector.labels, selector.namespaces)
-        for uids in self._candidates(selector):
-            for uid in uids:
-                pod, row = self.placed[uid]
-                if selector.matches(pod):
-                    tally.add(row, 1)
+        for _, row in self._selected(selector):
+            tally.add(row, 1)
+        return tally
+
+    def requested_by(self, selector: PodSelector, resource: str) -> Tally:
+        self.matching(selector)  # The sums are kept up to date for as long as the count is.
+        tallies = self._requests.setdefault(selector, {})
+        if (tally := tallies.get(resource)) is None:
+            evict_oldest(tallies)
+            tally = tallies[resource] = Tally()
+            for pod, row in self._selected(selector):
+                tally.add(row, pod.demand.held.get(resource, 0))
         return tally
 
     def holding(self, keys_of: KeysOf) -> dict[Hashable, Tally]:
@@ -92,6 +105,10 @@ class PodIndexes:
                     _add(tallies, held, row, 1)
             self._holding[keys_of] = tallies
         return tallies
+
+    def _selected(self, selector: PodSelector) -> list[tuple[Pod, int]]:
+        placed = (self.placed[uid] for uids in self._candidates(selector) for uid in uids)
+        return [(pod, row) for pod, row in placed if selector.matches(pod)]
 
     def _candidates(self, selector: PodSelector) -> list[set[str]]:
         """The fewest pods among which all that match must be."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from operator import countOf
+from typing import Any, Final, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,42 +22,54 @@ from bayplan._objects.demand import DEFAULTED
 
 from . import derived
 from .columns import A, Ints, Mask, Rows, Tally, read_only
-from .delta import PodDelta
+from .delta import PodDelta, changed_nodes
 from .domains import Domains
 from .indexes import KeysOf, affinity_terms
 from .node import Node
 from .pods import Pods
 from .state import Cluster
 
-K = TypeVar("K", bound=Hashable)
+CLUSTER: Final = "*"
+"""As `per`, in place of a label key: all nodes form one domain."""
+
 _NOWHERE = Tally()
 _DOMAINS_KEPT = 256
 _NOT_POSITIONS = (str, slice)
+# `remember` runs a new rule on a view of under 1/16 of the cluster directly, and keeps nothing.
+_SMALL_VIEW = 16
+# Under 1/3 of the cluster, running a rule on a view beats picking from its answer for all nodes.
+_NARROW_VIEW = 3
 
 
 class Nodes:
     """All nodes, some of them, or some as they would be with pods taken away or added.
 
-    In the last case each node is a hypothesis of its own, so a filter must judge every node
-    alone, never by comparing it with the other nodes of the view.
+    In the last case each node is a hypothesis of its own: a change on one node shows only in that
+    node's answers, even in the counts of its domain. So a filter must judge every node alone.
     """
 
-    __slots__ = ("_cluster", "_rows")
-    hypothetical = False
+    __slots__ = ("_cluster", "_deltas", "_rows")
 
-    def __init__(self, cluster: Cluster, rows: Rows | None = None) -> None:
-        self._cluster, self._rows = cluster, rows
+    def __init__(
+        self, cluster: Cluster, rows: Rows | None = None, deltas: tuple[PodDelta, ...] = ()
+    ) -> None:
+        self._cluster, self._rows, self._deltas = cluster, rows, deltas
 
     def __len__(self) -> int:
         return len(self._cluster.nodes if self._rows is None else self._rows)
 
     def __iter__(self) -> Iterator[Node]:
         nodes = self._cluster.nodes
+        if self._deltas:
+            rows = range(len(nodes)) if self._rows is None else self._rows.tolist()
+            return changed_nodes(nodes, rows, self._deltas)
         return iter(nodes) if self._rows is None else map(nodes.__getitem__, self._rows.tolist())
 
     def __getitem__(self, index: int) -> Node:
         if isinstance(index, _NOT_POSITIONS):
             raise TypeError("nodes[...] takes a position; see nodes.only(names) and nodes.take")
+        if self._deltas:
+            return next(iter(self.take(np.array([range(len(self))[index]]))))
         return self._cluster.nodes[index if self._rows is None else self._rows[index]]
 
     def __repr__(self) -> str:
@@ -65,22 +78,28 @@ class Nodes:
     # Other views
 
     @property
+    def hypothetical(self) -> bool:
+        return bool(self._deltas)
+
+    @property
     def all(self) -> Nodes:
         """Every node of the cluster, as it really is."""
-        return self if self._rows is None and not self.hypothetical else Nodes(self._cluster)
+        return self if self._rows is None and not self._deltas else Nodes(self._cluster)
 
     @property
     def actual(self) -> Nodes:
         """These nodes as they really are."""
-        return self
+        return Nodes(self._cluster, self._rows) if self._deltas else self
 
     def take(self, which: Mask | Rows) -> Nodes:
         """The nodes that a mask, or an array of distinct indexes, picks."""
-        return Nodes(self._cluster, self._narrowed(which))
+        indexes = cast(Rows, which.nonzero()[0] if which.dtype.kind == "b" else which)
+        rows = indexes if self._rows is None else self._rows[indexes]
+        return Nodes(self._cluster, rows, self._deltas)
 
     def only(self, names: Iterable[str]) -> Nodes:
         """Those of these nodes that have one of the names."""
-        if self._rows is not None or self.hypothetical:
+        if self._rows is not None or self._deltas:
             return self.take(self.named(names))
         row_of = self._cluster.row_of
         return self.take(np.array(sorted({row_of[n] for n in names if n in row_of}), np.intp))
@@ -101,21 +120,40 @@ class Nodes:
     # Resources, in millicores for cpu and otherwise in bytes or as a count
 
     def allocatable(self, resource: str) -> Ints:
-        return self.pick(derived.column(self, _allocatable, (resource,)))
+        return self.pick(derived.node_column(self._cluster, Nodes, _allocatable, (resource,)))
 
     def requested(self, resource: str, *, defaults: bool = False) -> Ints:
         """With `defaults`, a container that names no cpu or memory counts as 100m or 200Mi."""
         name = DEFAULTED.get(resource, resource) if defaults else resource
         requested = self._cluster.resource(name).requested
+        for delta in self._deltas:
+            requested = read_only(requested + delta.requested(name))
         return requested if self._rows is None else self.pick(requested)
 
     def free(self, resource: str, *, defaults: bool = False) -> Ints:
         """Allocatable less requested, so below zero on a node that is overbooked."""
         name = DEFAULTED.get(resource, resource) if defaults else resource
         free = self._cluster.resource(name).free
+        for delta in self._deltas:
+            free = read_only(free - delta.requested(name))
         return free if self._rows is None else self.pick(free)
 
+    def insufficient(self, resource: str, amount: int) -> Mask | None:
+        """`free(resource) < amount`, or None if that holds for no node, which is quick to tell."""
+        columns = self._cluster.resource(resource)
+        if not self._deltas:
+            if self._rows is None:
+                return columns.short_of(amount)
+        elif amount <= columns.floor and not any(delta.adds for delta in self._deltas):
+            return None
+        short = self.free(resource) < amount
+        return short if np.count_nonzero(short) else None
+
     # The node objects
+
+    @property
+    def names(self) -> NDArray[np.str_]:
+        return self.pick(derived.node_column(self._cluster, Nodes, _names, ()))
 
     def named(self, names: Iterable[str]) -> Mask:
         row_of = self._cluster.row_of
@@ -142,17 +180,23 @@ class Nodes:
         """`rule` of each node's taints, called once per distinct set."""
         return self._map(None, rule)
 
+    def image(self, name: str) -> tuple[int, int, Ints] | None:
+        """An image's size, how many nodes of the cluster have it, and 1 for each of these nodes
+        that does. None if no node has it."""
+        if (entry := self._cluster.images.get(name)) is None:
+            return None
+        return entry[0], entry[1].total, self._tally(entry[1])
+
     def domains(self, key: str, *, among: Mask | None = None, unlabelled: bool = False) -> Domains:
         """The nodes, or those in `among`, grouped by their value for a label.
 
         With `unlabelled`, nodes without the label count as having the empty value.
         """
-        # Domains are cached under the identity of `among`. That is safe only for a mask that
-        # cannot change, which is to say one that `remember` gave.
+        # Domains are kept for a mask only if it cannot change, as those of `remember` cannot.
         lasting = among is None or (among.base is None and not among.flags.writeable)
         kept = self._cluster.topology if self._rows is None and lasting else {}
         domains: Domains | None = kept.get(name := (key, unlabelled, id(among)))
-        if domains is None:
+        if domains is None or domains._among is not among:  # In a copy, the ids are stale.
             codes = self._cluster.codes(key)
             column = self.pick(codes.column)
             if unlabelled and (empty := codes.code_of.get("")):
@@ -160,7 +204,7 @@ class Nodes:
             if len(kept) >= _DOMAINS_KEPT:
                 kept.clear()
             domains = kept[name] = Domains(
-                self.actual, column, len(codes.code_of), among, unlabelled
+                self._cluster, self._rows, column, len(codes.code_of), among, unlabelled
             )
         return domains
 
@@ -168,15 +212,43 @@ class Nodes:
 
     def count(self, selector: PodSelector, *, per: str | None = None) -> Ints:
         """The pods that match on each node or, with a label key as `per`, in each node's domain."""
-        return self._tally(self._cluster.indexes.matching(selector), per)
+        counts = self._tally(self._cluster.indexes.matching(selector), per)
+        return self._shifted(counts, selector, selector.matches, per) if self._deltas else counts
 
-    def holding(self, keys_of: KeysOf, key: Hashable, *, per: str | None = None) -> Ints:
+    def requested_by(self, selector: PodSelector, resource: str, *, per: str | None = None) -> Ints:
+        """As `count`, but the sum of what those pods request."""
+
+        def request(pod: Pod) -> int:
+            return pod.demand.held.get(resource, 0) if selector.matches(pod) else 0
+
+        sums = self._tally(self._cluster.indexes.requested_by(selector, resource), per)
+        return self._shifted(sums, (selector, resource), request, per)
+
+    def count_by(self, keys_of: KeysOf, key: Hashable, *, per: str | None = None) -> Ints:
         """As `count`, for the pods that have `key` among `keys_of(pod)`.
 
         `keys_of` names an index that is kept from then on, so pass the same function each time.
         It may read the pod's spec, labels and annotations, and nothing else.
         """
-        return self._tally(self._cluster.indexes.holding(keys_of).get(key, _NOWHERE), per)
+        counts = self._tally(self._cluster.indexes.holding(keys_of).get(key, _NOWHERE), per)
+        if not self._deltas:
+            return counts
+        return self._shifted(counts, (keys_of, key), lambda pod: countOf(keys_of(pod), key), per)
+
+    holding = count_by  # Its name in the first release
+
+    def count_with_term(self, term: AffinityTerm, *, per: str | None = None) -> Ints:
+        """As `count`, for the pods that have this affinity or anti-affinity term."""
+        return self.count_by(affinity_terms, term, per=per)
+
+    def terms_selecting(self, pod: Pod, namespace_labels: Labels) -> list[AffinityTerm]:
+        """The affinity and anti-affinity terms of the cluster's placed pods that select `pod`."""
+        terms = self._cluster.indexes.terms.matching(pod.namespace, pod.labels)
+        for delta in self._deltas:
+            terms = list(dict.fromkeys(terms) | delta.added_terms) if delta.adds else terms
+        return terms and [
+            t for t in terms if t.selects(pod.labels, pod.namespace, namespace_labels)
+        ]
 
     def pods(self, *, below_priority: int) -> Pods:
         """The pods that really are on these nodes and have a lower priority."""
@@ -196,62 +268,52 @@ class Nodes:
 
         The rule must judge each node alone, from its object and `args` and nothing else.
         """
-        return derived.remember(self, rule, args)
+        cluster = self._cluster
+        kept = cluster.derived.get((rule, args))
+        if kept is not None and kept[0] == cluster.node_changes.version:
+            return kept[1] if self._rows is None else self.pick(kept[1])  # type: ignore[return-value]
+        if not cluster.reuse or (kept is None and _SMALL_VIEW * len(self) < len(cluster.nodes)):
+            return rule(self.actual, *args)
+        return self.pick(derived.node_column(cluster, Nodes, rule, args))
 
-    # Not public: for the built-in plugins, and free to change
+    def remember_with_pods(
+        self, rule: Callable[..., A], rule_for_node: Callable[..., float], *args: Hashable
+    ) -> A:
+        """As `remember`, for a rule that also reads the pods on the node.
 
-    def short_of(self, resource: str, amount: int) -> Mask | None:
-        """Not public. `free(resource) < amount`, or None if that holds for no node."""
-        if self._rows is None and not self.hypothetical:
-            return self._cluster.resource(resource).short_of(amount)
-        short = self.free(resource) < amount
-        return short if np.count_nonzero(short) else None
-
-    def image(self, name: str) -> tuple[int, int, Ints] | None:
-        """Not public. An image's size, how many nodes of the cluster have it, and 1 for each of
-        these that does. None if no node has it."""
-        if (entry := self._cluster.images.get(name)) is None:
-            return None
-        return entry[0], entry[1].total, self._tally(entry[1])
-
-    def held(self, keys_of: Callable[[Pod], Iterable[K]]) -> Collection[K]:
-        """Not public. Every key for which `holding` may be above zero on some node."""
-        return cast(Collection[K], self._cluster.indexes.holding(keys_of).keys())
-
-    def terms_selecting(self, pod: Pod, namespace_labels: Labels) -> list[AffinityTerm]:
-        """Not public. The affinity terms of placed pods that select `pod`."""
-        terms = self._cluster.indexes.terms.matching(pod.namespace, pod.labels)
-        return terms and [
-            t for t in terms if t.selects(pod.labels, pod.namespace, namespace_labels)
-        ]
-
-    def carrying(self, term: AffinityTerm) -> Ints:
-        """Not public. The pods with this affinity term in each node's topology domain."""
-        return self.holding(affinity_terms, term, per=term.topology_key)
-
-    def reuse(self, rule: Callable[..., A], for_one: Callable[..., float], *args: Hashable) -> A:
-        """Not public. As `remember`, for a rule that also reads the node's own pods.
-
-        `for_one(node, *args)` must give the rule's answer for one node. It patches the few nodes
-        that changed since the last pod with equal `args`.
+        `rule_for_node(node, *args)` must give the rule's answer for one node. It is called for the
+        few nodes that have changed since the last call with equal `args`.
         """
-        return derived.reuse(self, rule, for_one, args)
+        if not self._deltas:
+            cluster = self._cluster
+            if (
+                column := derived.pod_column(cluster, Nodes, rule, rule_for_node, args)
+            ) is not None:
+                return self.pick(column)
+            if _NARROW_VIEW * len(self) >= len(cluster.nodes):
+                return self.pick(rule(self.all, *args))
+        return rule(self, *args)
 
     def follow(self, follower: Callable[[Pod], None]) -> None:
-        """Not public. To keep an index that `holding` cannot: from now on, `follower` hears of
-        every pod that takes or gives up room. It should only take note: columns are changing."""
+        """From now on, `follower(pod)` is called for each pod that takes or gives up room on any
+        node. The columns are then being changed, so it must not read them."""
         self._cluster.indexes.followers.append(follower)
 
     def _with_delta(self, delta: PodDelta) -> Nodes:
-        from .hypothesis import Hypothesis
+        return Nodes(self._cluster, self._rows, (*self._deltas, delta))
 
-        return Hypothesis(self._cluster, self._rows, (delta,))
-
-    def _narrowed(self, which: Mask | Rows) -> Rows:
-        indexes = cast(Rows, which.nonzero()[0] if which.dtype.kind == "b" else which)
-        return indexes if self._rows is None else self._rows[indexes]
+    def _shifted(
+        self, actual: Ints, key: Hashable, value_of: Callable[[Pod], int], per: str | None
+    ) -> Ints:
+        """A sum over the real pods, corrected for the pods that the view adds or takes away."""
+        for delta in self._deltas:
+            shift = self.pick(delta.measured(key, value_of))
+            actual = actual + (shift * self.has_label(per) if per and per != CLUSTER else shift)
+        return read_only(actual)
 
     def _tally(self, tally: Tally, per: str | None = None) -> Ints:
+        if per == CLUSTER:
+            return read_only(np.full(len(self), tally.total))
         size = len(self._cluster.nodes)
         # Where each node is a domain of its own, its count is the domain's.
         if per is not None and tally.total and len(domains := self.all.domains(per)) < size:
@@ -291,3 +353,7 @@ class Nodes:
 
 def _allocatable(nodes: Nodes, resource: str) -> Ints:
     return np.array([node.allocatable(resource) for node in nodes], np.int64)
+
+
+def _names(nodes: Nodes) -> NDArray[np.str_]:
+    return np.array([node.name for node in nodes], np.str_)

@@ -32,23 +32,19 @@ _TOP_BITS = {
 }
 
 
-def comparable_keys(sort_key: Hook) -> Hook:
-    """One key that cannot be compared with the others would jam the whole queue."""
-    is_text: dict[int, bool] = {}
-
-    def checked(pod: Pod, since: float) -> tuple[Any, ...]:
-        answer = sort_key(pod, since)
-        key = answer if isinstance(answer, tuple) else (answer,)
-        # Checked before any type is noted, or a bad key would set the types for all later keys.
-        for part in key:
-            if not (isinstance(part, str) or (isinstance(part, Real) and not isnan(part))):
-                raise wrong_answer(answer, "a tuple of numbers and strings")
-        for place, part in enumerate(key):
-            if is_text.setdefault(place, text := isinstance(part, str)) != text:
-                raise wrong_answer(answer, "the same types as for other pods")
-        return key
-
-    return checked
+def comparable_key(sort_key: Hook, is_text: dict[int, bool], pod: Pod, since: float) -> Any:
+    """One key that cannot be compared with the others would jam the whole queue. `is_text`
+    records, for each place in the keys so far, whether it holds strings or numbers."""
+    answer = sort_key(pod, since)
+    key = answer if isinstance(answer, tuple) else (answer,)
+    # This check comes first, or a bad key would set the types for all later keys.
+    for part in key:
+        if not (isinstance(part, str) or (isinstance(part, Real) and not isnan(part))):
+            raise wrong_answer(answer, "a tuple of numbers and strings")
+    for place, part in enumerate(key):
+        if is_text.setdefault(place, text := isinstance(part, str)) != text:
+            raise wrong_answer(answer, "the same types as for other pods")
+    return key
 
 
 def check_answer(hook: str, answer: Any, arguments: Sequence[Any]) -> Any:

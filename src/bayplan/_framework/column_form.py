@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,20 +17,18 @@ from .points import overrides
 
 
 def column_filter(plugin: Plugin) -> Hook:
-    if not overrides(type(plugin), "filter_node"):
-        return plugin.filter
-    filter_node = plugin.filter_node
+    plain = overrides(type(plugin), "filter_node")
+    return partial(_filter_each, plugin.filter_node) if plain else plugin.filter
 
-    def filter_each(cycle: Cycle, nodes: Nodes) -> list[Reject]:
-        rejected = defaultdict[tuple[str, bool], list[int]](list)
-        for index, node in enumerate(nodes):
-            if (answer := filter_node(cycle, node)) is not None:
-                if type(answer) is not Reject:
-                    raise wrong_answer(answer, "a Reject or None")
-                rejected[answer.reason, bool(answer.resolvable)].append(index)
-        return as_rejects(rejected, len(nodes))
 
-    return filter_each
+def _filter_each(filter_node: Hook, cycle: Cycle, nodes: Nodes) -> list[Reject]:
+    rejected = defaultdict[tuple[str, bool], list[int]](list)
+    for index, node in enumerate(nodes):
+        if (answer := filter_node(cycle, node)) is not None:
+            if type(answer) is not Reject:
+                raise wrong_answer(answer, "a Reject or None")
+            rejected[answer.reason, bool(answer.resolvable)].append(index)
+    return as_rejects(rejected, len(nodes))
 
 
 def as_rejects(rejected: Mapping[tuple[str, bool], list[int]], size: int) -> list[Reject]:
@@ -45,16 +44,15 @@ def as_rejects(rejected: Mapping[tuple[str, bool], list[int]], size: int) -> lis
 def column_score(plugin: Plugin, checked: bool) -> Hook:
     """Score and normalize in one step."""
     plain, normalizes = (overrides(type(plugin), h) for h in ("score_node", "normalize_score"))
-    if not (plain or normalizes or checked):
-        return plugin.score
+    as_it_is = not (plain or normalizes or checked)
+    return plugin.score if as_it_is else partial(_score, plugin, plain, normalizes)
+
+
+def _score(plugin: Plugin, plain: bool, normalizes: bool, cycle: Cycle, nodes: Nodes) -> Scores:
     score_node = plugin.score_node
-
-    def score(cycle: Cycle, nodes: Nodes) -> Scores:
-        scores: Any = [score_node(cycle, n) for n in nodes] if plain else plugin.score(cycle, nodes)
-        scores = as_numbers(scores, len(nodes))
-        if normalizes:
-            scores = np.broadcast_to(scores, len(nodes)).copy()
-            scores = as_numbers(plugin.normalize_score(cycle, scores), len(nodes))
-        return in_range(scores, nodes)
-
-    return score
+    scores: Any = [score_node(cycle, n) for n in nodes] if plain else plugin.score(cycle, nodes)
+    scores = as_numbers(scores, len(nodes))
+    if normalizes:
+        scores = np.broadcast_to(scores, len(nodes)).copy()
+        scores = as_numbers(plugin.normalize_score(cycle, scores), len(nodes))
+    return in_range(scores, nodes)

@@ -119,6 +119,10 @@ class Handle(Protocol):
         `on_change` runs between cycles. With `whole`, pods or nodes keep every field.
         """
 
+    def shared(self, create: Callable[["Handle"], T]) -> T:
+        """State for all profiles together: `create(handle)` is called once for the scheduler,
+        and later calls with the same function give its result."""
+
     def filter(self, cycle: Cycle, nodes: Nodes) -> Verdict:
         """Run the profile's filters on a view, allowing for nominated pods."""
 

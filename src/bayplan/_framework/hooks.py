@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from functools import partial
 from inspect import iscoroutinefunction
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from .answer_checks import Hook, check_answer, comparable_keys
+from .answer_checks import Hook, check_answer, comparable_key
 from .column_form import column_filter, column_score
 from .plugin import Plugin
 
@@ -42,42 +43,47 @@ def bind_hook(plugin: Plugin, hook: str, timing: Timing | None) -> BoundHook:
     elif hook == "score":
         call = column_score(plugin, checked=third_party)
     elif hook == "sort_key" and third_party:
-        call = comparable_keys(call)
+        call = partial(comparable_key, call, {})
     if third_party or timing:
-        call = _watched(plugin.name, hook, call, third_party, timing)
+        timed = _TimedHook(plugin.name, hook, call, third_party, timing)
+        call = timed.call_async if iscoroutinefunction(call) else timed.call
     return BoundHook(plugin.name, call, plugin)
 
 
-def _watched(name: str, hook: str, call: Hook, third_party: bool, timing: Timing | None) -> Hook:
-    warned, debt = -float(_SLOW_REPEAT_SECONDS), 0.0
-    # The binding hooks run beside the loop, where waiting is their job.
-    holds_up_loop = third_party and not hook.endswith("bind")
+class _TimedHook:
+    """Times a hook's calls. For a user's plugin, it checks the answers and warns of slowness."""
 
-    def finish(answer: Any, arguments: tuple[Any, ...], started: float) -> Any:
-        nonlocal warned, debt
-        now = perf_counter()
-        if timing:
-            timing(name, hook, now - started)
-        if (debt := min(debt, _SLOW_DEBT_SECONDS) + now - started - SLOW_SECONDS) < 0:
-            debt = 0.0
-        elif holds_up_loop and debt > _SLOW_DEBT_SECONDS and now - warned > _SLOW_REPEAT_SECONDS:
-            warned, debt = now, 0.0
-            took = 1000 * (now - started)
-            log.warning("plugin %s is slow: %s held up scheduling for %.0f ms", name, hook, took)
-        return check_answer(hook, answer, arguments) if third_party else answer
+    def __init__(
+        self, name: str, hook: str, call: Hook, third_party: bool, timing: Timing | None
+    ) -> None:
+        self._name, self._hook, self._call = name, hook, call
+        self._third_party, self._timing = third_party, timing
+        self._warned, self._debt = -float(_SLOW_REPEAT_SECONDS), 0.0
 
-    def watched(*arguments: Any) -> Any:
+    def call(self, *arguments: Any) -> Any:
         started = perf_counter()
-        return finish(call(*arguments), arguments, started)
+        return self._finish(self._call(*arguments), arguments, started)
 
-    async def watched_async(*arguments: Any) -> Any:
+    async def call_async(self, *arguments: Any) -> Any:
         started = perf_counter()
         try:
-            answer = await call(*arguments)
+            answer = await self._call(*arguments)
         except asyncio.CancelledError as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             raise RuntimeError("something that it awaited was cancelled") from error
-        return finish(answer, arguments, started)
+        return self._finish(answer, arguments, started)
 
-    return watched_async if iscoroutinefunction(call) else watched
+    def _finish(self, answer: Any, arguments: tuple[Any, ...], started: float) -> Any:
+        name, hook, now = self._name, self._hook, perf_counter()
+        if self._timing:
+            self._timing(name, hook, now - started)
+        if not self._third_party:
+            return answer
+        self._debt = max(min(self._debt, _SLOW_DEBT_SECONDS) + now - started - SLOW_SECONDS, 0.0)
+        is_slow = self._debt > _SLOW_DEBT_SECONDS and now - self._warned > _SLOW_REPEAT_SECONDS
+        # The binding hooks run beside the loop, where waiting is their job.
+        if is_slow and not hook.endswith("bind"):
+            self._warned, self._debt, took = now, 0.0, 1000 * (now - started)
+            log.warning("plugin %s is slow: %s held up scheduling for %.0f ms", name, hook, took)
+        return check_answer(hook, answer, arguments)

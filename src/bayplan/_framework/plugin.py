@@ -1,6 +1,7 @@
 """The base class of every plugin. A plugin extends the points whose hooks it overrides."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from bayplan._cluster import Node, Nodes
@@ -57,9 +58,9 @@ class Plugin:
         return pod.uid
 
     def wake_index(self, keys: Sequence[Any]) -> Callable[[Event[Any]], Iterable[Any]]:
-        """Not public. Given the wake keys of many waiting pods, returns a function that quickly
-        finds the keys that an event may concern. `could_help` is asked about no others."""
-        return lambda event: keys
+        """Given the wake keys of many waiting pods, returns a function that quickly finds the
+        keys that an event may concern. `could_help` is asked about no others."""
+        return partial(_every_key, keys)
 
     # Finding a node
 
@@ -122,3 +123,7 @@ class Plugin:
 
     async def post_bind(self, cycle: Cycle, node_name: str) -> None:
         """The pod is bound, and a failure here is only logged."""
+
+
+def _every_key(keys: Sequence[Any], event: Event[Any]) -> Sequence[Any]:
+    return keys

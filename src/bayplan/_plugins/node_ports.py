@@ -32,7 +32,7 @@ class NodePorts(Plugin):
     def filter(self, cycle: Cycle, nodes: Nodes) -> Reject:
         taken = np.zeros(len(nodes), np.bool_)
         for key in _conflicting_ports(cycle.pod):
-            taken |= nodes.holding(_used_ports, key) > 0
+            taken |= nodes.count_by(_used_ports, key) > 0
         return Reject("node(s) didn't have free ports for the requested pod ports", where=taken)
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayplan._cluster import Node, Nodes
+from bayplan._cluster import CLUSTER, Node, Nodes
 from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Skip
 from bayplan._objects import NODE, POD, VOLUME_CLAIM, Pod, named_claims
 
@@ -73,19 +73,16 @@ class VolumeRestrictions(Plugin):
             if "ReadWriteOncePod" in claim.spec.access_modes:
                 exclusive.add(f"{pod.namespace}/{name}")
         state = cycle.save(_State(frozenset(_conflicting_uses(pod)), frozenset(exclusive)))
-        in_use = any(key in nodes.held(_claim_keys) for key in exclusive)
+        in_use = any(nodes.count_by(_claim_keys, key).any() for key in exclusive)
         return None if state.disks or in_use else SKIP
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
         state = cycle.load(_State)
         disk_taken, claim_taken = np.zeros((2, len(nodes)), np.bool_)
         for use in state.disks:
-            disk_taken |= nodes.holding(_disk_uses, use) > 0
+            disk_taken |= nodes.count_by(_disk_uses, use) > 0
         for key in state.claims:
-            # A claim is in use across the cluster, but a hypothesis changes only its own node.
-            users = nodes.all.holding(_claim_keys, key).sum()
-            elsewhere = users - nodes.actual.holding(_claim_keys, key)
-            claim_taken |= elsewhere + nodes.holding(_claim_keys, key) > 0
+            claim_taken |= nodes.count_by(_claim_keys, key, per=CLUSTER) > 0
         return [
             Reject(DISK_CONFLICT, where=disk_taken),
             Reject(READ_WRITE_ONCE_POD_CONFLICT, where=claim_taken & ~disk_taken),
@@ -99,7 +96,7 @@ class VolumeRestrictions(Plugin):
         elif reason == READ_WRITE_ONCE_POD_CONFLICT:
             nodes = self.handle.nodes
             for key in sorted(cycle.load(_State).claims):
-                for holder in nodes.take(nodes.holding(_claim_keys, key) > 0):
+                for holder in nodes.take(nodes.count_by(_claim_keys, key) > 0):
                     user = next(other for other in holder.pods if key in _claim_keys(other))
                     return f"claim {key} is mounted by {user.key} on {holder.name}"
         return None

@@ -38,6 +38,8 @@ class Core:
         self.extenders = Extenders(configuration.extenders, environment, self.cluster)
         backoff = configuration.pod_initial_backoff_seconds, configuration.pod_max_backoff_seconds
         self.queue = Queue(environment.now, backoff, observer, self._report_error)
+        self.plugin_state: dict[object, object] = {}
+        """What `handle.shared` has created, under the function that created it."""
         self._tracebacks = Throttle(environment)
 
     def nominate(self, pod: Pod, node_name: str, fulfilled_on: str = "") -> None:

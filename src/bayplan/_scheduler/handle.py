@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from bayplan._cluster import Node, Nodes, Store
-from bayplan._framework import Candidate, Cycle, Diagnosis, Event, WaitingPod
+from bayplan._framework import Candidate, Cycle, Diagnosis, Event, Handle, WaitingPod
 from bayplan._framework.profile import Profile, Refusal
 from bayplan._objects import Kind, Pod
 
@@ -50,6 +50,11 @@ class PluginHandle:
         if whole:
             self._events.whole.add(kind)
         return self._events.watch(kind, self._plugin, on_change)
+
+    def shared(self, create: Callable[[Handle], T]) -> T:
+        if create not in self._core.plugin_state:
+            self._core.plugin_state[create] = create(self)
+        return cast(T, self._core.plugin_state[create])
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> Diagnosis:
         diagnosis = self._profile.filter(cycle, nodes)

@@ -1,7 +1,6 @@
 """Members wait at Permit until there are enough of them, and let go as soon as there cannot be."""
 
 from collections.abc import Hashable, Iterator
-from itertools import count
 from typing import Annotated, Any
 
 import msgspec
@@ -29,7 +28,7 @@ class Coscheduling(Plugin):
         self._gangs: dict[Hashable, Gang] = {}
         self._resting: set[Gang] = set()
         self._backing_off: set[Gang] = set()
-        self._serials = count()
+        self._serials = 0
         self._groups = self.handle.watch(POD_GROUP, self._on_group)
         self._pods = self.handle.watch(POD, self._on_pod)
         self.handle.watch(NODE, self._on_node)
@@ -40,7 +39,7 @@ class Coscheduling(Plugin):
         """By priority and then age, where members are as old as their gang and so come together."""
         gang, group = self._find(pod)
         if gang is None or group is None:
-            return -pod.priority, since, next(self._serials)
+            return -pod.priority, since, self._next_serial()
         return -pod.priority, *self._turn(gang, group, since)
 
     def wake_key(self, pod: Pod) -> Hashable:
@@ -241,8 +240,12 @@ class Coscheduling(Plugin):
     def _turn(self, gang: Gang, group: PodGroup, now: float) -> tuple[float, int]:
         if gang.turn is None:
             created = group.metadata.creation_timestamp
-            gang.turn = created.timestamp() if created else now, next(self._serials)
+            gang.turn = created.timestamp() if created else now, self._next_serial()
         return gang.turn
+
+    def _next_serial(self) -> int:
+        self._serials += 1
+        return self._serials
 
     def _placed(self, gang: Gang) -> int:
         return int(self.handle.nodes.count(gang.selector).sum())

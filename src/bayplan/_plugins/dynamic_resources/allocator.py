@@ -6,7 +6,6 @@ no other node has had equivalent devices with the same ones free.
 
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -47,21 +46,21 @@ class _SliceView(NamedTuple):
 class Allocator:
     def __init__(self, wanted: DeviceRequests, inventory: Inventory) -> None:
         self.wanted, self._inventory, self._subrequests = wanted, inventory, wanted.subrequests
-        self._selectors = {
-            text: selector(text)
-            for each in self._subrequests
-            for text in each.class_selectors + each.selectors
-        }
+        for each in self._subrequests:
+            for expression in each.class_selectors + each.selectors:
+                selector(expression)  # Without CEL, this fails before any node is looked at.
         self._wants_all = next((s for s in self._subrequests if s.amount == ALL), None)
         self.failures: list[str | Fault] = ["", TIMED_OUT]
         """What each code of `codes` stands for."""
         self._codes = self._stamps = np.zeros(0, np.int64)
-        self._view_of: WeakKeyDictionary[Slice, _SliceView] = WeakKeyDictionary()
+        self._view_of: dict[Slice, _SliceView] = {}
         self._views: dict[tuple[Candidate, ...], _SliceView] = {}
         self._outcomes: dict[Hashable, Outcome] = {}
 
     @property
     def is_oversized(self) -> bool:
+        if len(self._view_of) > 2 * len(self._inventory.slices) + 64:
+            return True  # Most of the slices that it has seen have been replaced.
         return max(len(self._views), len(self._outcomes), len(self.failures)) > _KEPT
 
     def codes(self, nodes: Nodes, check_time: Callable[[], None]) -> Ints:
@@ -161,7 +160,7 @@ class Allocator:
             (subrequest.claim, "", subrequest.selectors),
         ):
             for index, expression in enumerate(expressions):
-                answer = self._selectors[expression].matches(item)
+                answer = selector(expression).matches(item)
                 if answer is False:
                     return False
                 if answer is not True:

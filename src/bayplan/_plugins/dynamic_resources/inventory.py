@@ -25,7 +25,7 @@ class Inventory:
         self._slots: dict[str, int] = {}
         self._spare_slots: list[int] = []
         self._node_slices: dict[str, NodeSlices] = {}
-        self._slices: dict[str, Slice] = {}
+        self.slices: dict[str, Slice] = {}
         self._by_node: dict[str, list[Slice]] = {}
         """Slices that are not local to one node are under ""."""
         self._by_pool: dict[PoolId, list[Slice]] = {}
@@ -60,7 +60,7 @@ class Inventory:
 
     def _put_slice(self, source: ResourceSlice) -> None:
         self._drop_slice(source.metadata.name)
-        slice_ = self._slices[source.metadata.name] = Slice(source)
+        slice_ = self.slices[source.metadata.name] = Slice(source)
         slice_.taken = sum(
             b for name, b in slice_.bits.items() if (slice_.pool, name) in self._holders
         )
@@ -81,7 +81,7 @@ class Inventory:
             self._spare_slots.append(self._slots.pop(event.object.name))
 
     def _drop_slice(self, name: str) -> None:
-        if (slice_ := self._slices.pop(name, None)) is None:
+        if (slice_ := self.slices.pop(name, None)) is None:
             return
         self._by_pool[slice_.pool].remove(slice_)
         if not self._by_pool[slice_.pool]:

@@ -1,15 +1,14 @@
 """DynamicResources at each extension point."""
 
 from collections.abc import Hashable
-from functools import lru_cache, partial
+from functools import partial
 from time import monotonic
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import msgspec
 import numpy as np
 
-from bayplan._cluster import Mask, Node, Nodes, Store
+from bayplan._cluster import Mask, Node, Nodes
 from bayplan._framework import (
     SKIP,
     Change,
@@ -34,6 +33,7 @@ from bayplan._objects import (
 from bayplan._objects.devices import Allocation, ResourceClaim
 from bayplan._objects.duration import Duration
 
+from ..helpers.cache import Cache
 from . import alpha_features
 from .allocation_result import allocation_for
 from .allocator import FITS, TIMED_OUT, Allocator
@@ -49,9 +49,6 @@ from .selectors import NoCel
 NOT_AVAILABLE_ON_NODE = "resourceclaim not available on the node"
 
 _ALLOCATORS_KEPT = 128
-
-_shared_state = WeakKeyDictionary[Store[ResourceClaim], tuple[Inventory, ClaimTracker]]()
-"""The profiles of one scheduler hand out the same devices. They have the same store of claims."""
 
 
 class _State(msgspec.Struct, eq=False):
@@ -92,10 +89,9 @@ class DynamicResources(Plugin):
     def __init__(self) -> None:
         self._claims = self.handle.watch(RESOURCE_CLAIM)
         self._classes = self.handle.watch(DEVICE_CLASS)
-        if self._claims not in _shared_state:
-            _shared_state[self._claims] = _start_tracking(self.handle)
-        self._inventory, self._tracker = _shared_state[self._claims]
-        self._allocator = lru_cache(_ALLOCATORS_KEPT)(partial(Allocator, inventory=self._inventory))
+        # The profiles of one scheduler hand out the same devices.
+        self._inventory, self._tracker = self.handle.shared(_start_tracking)
+        self._allocators = Cache(partial(Allocator, inventory=self._inventory), _ALLOCATORS_KEPT)
 
     def pre_enqueue(self, pod: Pod) -> Reject | None:
         if pod.spec.resource_claims:
@@ -235,10 +231,9 @@ class DynamicResources(Plugin):
         return state
 
     def _allocator_for(self, wanted: DeviceRequests) -> Allocator:
-        if not (allocator := self._allocator(wanted)).is_oversized:
-            return allocator
-        self._allocator.cache_clear()
-        return self._allocator(wanted)
+        if self._allocators[wanted].is_oversized:
+            self._allocators.clear()
+        return self._allocators[wanted]
 
     def _reservation(
         self, pod: Pod, claim: ResourceClaim, new: Allocation | None = None

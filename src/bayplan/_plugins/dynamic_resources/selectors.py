@@ -42,6 +42,6 @@ class Selector:
         return answer
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=1024)
 def selector(expression: str) -> Selector:
     return Selector(expression)

@@ -34,7 +34,7 @@ class SliceDevice(msgspec.Struct, frozen=True, eq=False, gc=False):
 class Slice:
     """One version of one slice."""
 
-    __slots__ = ("__weakref__", "bits", "items", "name", "node_selector", "pool", "spec", "taken")
+    __slots__ = ("bits", "items", "name", "node_selector", "pool", "spec", "taken")
 
     def __init__(self, source: ResourceSlice) -> None:
         self.name, self.spec = source.metadata.name, source.spec

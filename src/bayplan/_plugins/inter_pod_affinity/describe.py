@@ -4,7 +4,6 @@ from functools import reduce
 from operator import and_
 
 from bayplan._cluster import Node, Nodes
-from bayplan._cluster.indexes import affinity_terms
 from bayplan._framework import Cycle
 from bayplan._objects import HOSTNAME, AffinityTerm, Pod
 
@@ -50,8 +49,8 @@ def _example_by_domain(
     terms: Terms, term: AffinityTerm, nodes: Nodes, own: bool
 ) -> dict[str | None, str]:
     """In each domain, one pod that an `own` term selects, or else one pod that has the term."""
-    selector = terms.selector(term)
-    counts = nodes.count(selector) if own else nodes.holding(affinity_terms, term)
+    selector = terms.selectors[term]
+    counts = nodes.count(selector) if own else nodes.count_with_term(term)
     examples: dict[str | None, str] = {}
     for node in nodes.take(counts > 0):
         if (domain := node.labels.get(term.topology_key)) not in examples:

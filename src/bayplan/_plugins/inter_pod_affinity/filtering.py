@@ -24,11 +24,16 @@ def filter_nodes(terms: Terms, cycle: Cycle, nodes: Nodes) -> list[Reject]:
         checks.append((AFFINITY_NOT_MATCHED, ~_satisfies_affinity(terms, pod, affinity, nodes)))
     for term in pod.rules.terms:
         if term.required and not term.attracts:
-            matching = nodes.count(terms.selector(term), per=term.topology_key)
+            matching = nodes.count(terms.selectors[term], per=term.topology_key)
             checks.append((ANTI_AFFINITY_NOT_MATCHED, matching > 0))
     for term in terms.of_existing_pods(pod, nodes):
         if term.required and not term.attracts:
-            checks.append((EXISTING_ANTI_AFFINITY_NOT_MATCHED, nodes.carrying(term) > 0))
+            checks.append(
+                (
+                    EXISTING_ANTI_AFFINITY_NOT_MATCHED,
+                    nodes.count_with_term(term, per=term.topology_key) > 0,
+                )
+            )
 
     rejects: list[Reject] = []
     failed = None
@@ -42,7 +47,7 @@ def filter_nodes(terms: Terms, cycle: Cycle, nodes: Nodes) -> list[Reject]:
 
 def _satisfies_affinity(terms: Terms, pod: Pod, affinity: list[AffinityTerm], nodes: Nodes) -> Mask:
     """Each term's domain must hold a pod that matches all the terms, not only that one."""
-    selectors = [terms.selector(term) for term in affinity]
+    selectors = [terms.selectors[term] for term in affinity]
     listed = [each.namespaces for each in selectors if each.namespaces is not None]
     targets = PodSelector(
         reduce(and_, (each.labels for each in selectors)),

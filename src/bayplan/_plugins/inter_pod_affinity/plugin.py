@@ -16,7 +16,7 @@ from bayplan._objects import (
 from bayplan._objects.selectors import NOTHING
 
 from ..helpers.validation import check_range
-from ..helpers.wake_index import index_by_selector
+from ..helpers.wake_index import WakeIndex
 from .describe import describe_affinity, describe_anti_affinity
 from .filtering import AFFINITY_NOT_MATCHED, ANTI_AFFINITY_NOT_MATCHED, filter_nodes
 from .scoring import normalized_sum
@@ -54,7 +54,7 @@ class InterPodAffinity(Plugin):
         old, new = event.old, event.new
         for term in pod.rules.terms:
             if term.required:
-                matches = self._terms.selector(term).matches
+                matches = self._terms.selectors[term].matches
                 before, after = bool(old and matches(old)), bool(new and matches(new))
                 # A match that leaves can help affinity too: with the last one gone, a pod that
                 # matches its own terms is the first of its group again.
@@ -66,35 +66,18 @@ class InterPodAffinity(Plugin):
         return pod.rules.terms, pod.namespace, frozenset(pod.labels.items())
 
     def wake_index(self, keys: Sequence[Any]) -> Callable[[Event[Any]], Iterable[Any]]:
-        """The waiting pods whose terms select the event's pod, and those that its own
-        anti-affinity may have kept out. The latter are found by their labels."""
-        selecting = index_by_selector(keys, lambda key: [t.labels for t in key[0] if t.required])
-        labelled: dict[tuple[str, str], list[Any]] = {}
-        for key in keys:
-            for label in key[2]:
-                labelled.setdefault(label, []).append(key)
-
-        def repelled(term: AffinityTerm) -> Iterable[Any]:
-            for each in term.labels.requirements:
-                if each.operator == "In":
-                    return [k for value in each.values for k in labelled.get((each.key, value), ())]
-            return keys
-
-        def concerned(event: Event[Any]) -> list[Any]:
-            found = selecting(event)
-            if event.kind is POD and event.new is None:
-                for term in event.object.rules.terms:
-                    found += repelled(term) if term.required and not term.attracts else ()
-            return found
-
-        return concerned
+        return _AffinityWakeIndex(keys)
 
     def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Skip | None:
         for term in cycle.pod.rules.terms:
             if term.required:
                 return None
         for term in self._terms.of_existing_pods(cycle.pod, nodes):
-            if term.required and not term.attracts and nodes.carrying(term).any():
+            if (
+                term.required
+                and not term.attracts
+                and nodes.count_with_term(term, per=term.topology_key).any()
+            ):
                 return None
         return SKIP
 
@@ -112,14 +95,44 @@ class InterPodAffinity(Plugin):
         weighted: list[tuple[int, Ints]] = []
         for term in pod.rules.terms:
             if not term.required:
-                counts = nodes.count(self._terms.selector(term), per=term.topology_key)
+                counts = nodes.count(self._terms.selectors[term], per=term.topology_key)
                 weighted.append((term.weight if term.attracts else -term.weight, counts))
         if not weighted and self.args.ignore_preferred_terms_of_existing_pods:
             return 0
         for term in self._terms.of_existing_pods(pod, nodes):
             if not term.required:
                 weight = term.weight if term.attracts else -term.weight
-                weighted.append((weight, nodes.carrying(term)))
+                weighted.append((weight, nodes.count_with_term(term, per=term.topology_key)))
             elif term.attracts:
-                weighted.append((self.args.hard_pod_affinity_weight, nodes.carrying(term)))
+                weighted.append(
+                    (
+                        self.args.hard_pod_affinity_weight,
+                        nodes.count_with_term(term, per=term.topology_key),
+                    )
+                )
         return normalized_sum(weighted) if weighted else 0
+
+
+class _AffinityWakeIndex(WakeIndex):
+    """Finds the waiting pods whose terms select the event's pod. If that pod has left, it also
+    finds, by their labels, those that its anti-affinity may have kept out."""
+
+    def __init__(self, keys: Sequence[Any]) -> None:
+        super().__init__(keys, lambda key: [term.labels for term in key[0] if term.required])
+        self._labelled: dict[tuple[str, str], list[Any]] = {}
+        for key in keys:
+            for label in key[2]:
+                self._labelled.setdefault(label, []).append(key)
+
+    def __call__(self, event: Event[Any]) -> list[Any]:
+        found = super().__call__(event)
+        if event.kind is POD and event.new is None:
+            for term in event.object.rules.terms:
+                found += self._repelled(term) if term.required and not term.attracts else ()
+        return found
+
+    def _repelled(self, term: AffinityTerm) -> Iterable[Any]:
+        for each in term.labels.requirements:
+            if each.operator == "In":
+                return [k for v in each.values for k in self._labelled.get((each.key, v), ())]
+        return self._keys

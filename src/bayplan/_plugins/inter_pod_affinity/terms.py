@@ -1,19 +1,21 @@
 """Which pods an affinity term selects. That depends on the labels of namespaces too."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from typing import Any
 
 from bayplan._cluster import Nodes
-from bayplan._framework import Handle
+from bayplan._framework import Event, Handle
 from bayplan._objects import NAMESPACE, AffinityTerm, Labels, Pod, PodSelector
 from bayplan._objects.selectors import NOTHING
+
+from ..helpers.cache import Cache
 
 
 class Terms:
     def __init__(self, handle: Handle) -> None:
-        self.selector = lru_cache(4096)(self._resolve)
+        self.selectors = Cache(self._resolve)
         """The existing pods that a term of the incoming pod selects."""
-        self._namespaces = handle.watch(NAMESPACE, lambda _: self.selector.cache_clear())
+        self._namespaces = handle.watch(NAMESPACE, self._namespace_changed)
 
     def of_existing_pods(self, incoming: Pod, nodes: Nodes) -> list[AffinityTerm]:
         """The terms of existing pods that select the incoming pod."""
@@ -29,6 +31,9 @@ class Terms:
             and not term.attracts
             and term.selects(incoming.labels, incoming.namespace, labels)
         ]
+
+    def _namespace_changed(self, event: Event[Any]) -> None:
+        self.selectors.clear()
 
     def _namespace_labels(self, pod: Pod) -> Labels:
         namespace = self._namespaces.get(pod.namespace)

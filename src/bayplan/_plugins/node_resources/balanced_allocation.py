@@ -1,6 +1,5 @@
 """Prefers nodes on which each resource would be about equally full."""
 
-from functools import lru_cache
 from math import sqrt
 from typing import Any
 
@@ -12,6 +11,7 @@ from bayplan._framework import MAX_SCORE, Cycle, Plugin, Scores
 from bayplan._objects import Fields
 from bayplan._objects.demand import Demand
 
+from ..helpers.cache import Cache
 from .resource_allocation import ScoredRequests, scored_requests, usage_with_pod
 from .scoring_strategy import CPU_AND_MEMORY, ResourceSpec
 
@@ -31,11 +31,11 @@ class NodeResourcesBalancedAllocation(Plugin):
     Args = NodeResourcesBalancedAllocationArgs
 
     def __init__(self) -> None:
-        self._scored_requests = lru_cache(1024)(self._list_scored_requests)
+        self._scored_requests = Cache(self._list_scored_requests)
 
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
-        requests = self._scored_requests(cycle.pod.demand)
-        return nodes.reuse(_score, _score_one, requests) if requests else 0
+        requests = self._scored_requests[cycle.pod.demand]
+        return nodes.remember_with_pods(_score, _score_one, requests) if requests else 0
 
     def _list_scored_requests(self, demand: Demand) -> ScoredRequests:
         """Empty for a pod that requests none of them. Such pods change no node's balance, so if

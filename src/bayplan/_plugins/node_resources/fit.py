@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from bayplan._objects import NODE, POD, Fields, Pod
 from bayplan._objects.demand import Demand
 from bayplan._objects.quantity import is_extended, spelt
 
+from ..helpers.cache import Cache
 from ..helpers.validation import check_qualified_name
 from .resource_allocation import ResourceAllocationScorer, ScoredRequests, scored_requests
 from .scoring_strategy import ScoringStrategy
@@ -41,21 +42,21 @@ class NodeResourcesFit(Plugin):
 
     def __init__(self) -> None:
         self._scorer = ResourceAllocationScorer(self.args.scoring_strategy)
-        self._requests = lru_cache(1024)(self._list_requests)
-        self._scored_requests = lru_cache(1024)(self._list_scored_requests)
+        self._requests = Cache(self._list_requests)
+        self._scored_requests = Cache(self._list_scored_requests)
 
     def could_help(self, pod: Pod, event: Event[Any]) -> bool:
         """Whether the node had no room and now has, counting what the pod could preempt."""
         if (node := self._node_of(event)) is None:
             return False
-        requests = self._requests(pod.demand)
+        requests = self._requests[pod.demand]
         for name, amount, _ in requests:
             if amount > _free_after_preemption(node, name, pod.priority):
                 return False
         return any(amount > self._free_before(event, node, name) for name, amount, _ in requests)
 
     def wake_key(self, pod: Pod) -> Hashable:
-        return self._requests(pod.demand), pod.priority
+        return self._requests[pod.demand], pod.priority
 
     def wake_index(self, keys: Sequence[Any]) -> Callable[[Event[Any]], Iterable[Any]]:
         """`could_help` for all waiting pods at once, with a column of requests for each resource.
@@ -66,32 +67,33 @@ class NodeResourcesFit(Plugin):
                 wanted[resource][index] = amount
         spans = [(name, each, int(each.min()), int(each.max())) for name, each in wanted.items()]
         highest = max(priority for _, priority in keys)
+        return partial(self._could_help_each, keys, spans, highest)
 
-        def concerned(event: Event[Any]) -> Iterable[Any]:
-            if (node := self._node_of(event)) is None:
+    def _could_help_each(
+        self, keys: Sequence[Any], spans: list[Any], highest: int, event: Event[Any]
+    ) -> Iterable[Any]:
+        if (node := self._node_of(event)) is None:
+            return ()
+        fit: Any = True
+        were_short: Any = False
+        for resource, amounts, least, most in spans:
+            available = max(_free_after_preemption(node, resource, highest), 0)
+            if available < least:
                 return ()
-            fit: Any = True
-            were_short: Any = False
-            for resource, amounts, least, most in spans:
-                available = max(_free_after_preemption(node, resource, highest), 0)
-                if available < least:
-                    return ()
-                if available < most:
-                    fit = fit & (amounts <= available)
-                if (before := max(self._free_before(event, node, resource), 0)) < most:
-                    were_short = were_short | (amounts > before)
-            if were_short is False:
-                return ()
-            return map(keys.__getitem__, (fit & were_short).nonzero()[0].tolist())
-
-        return concerned
+            if available < most:
+                fit = fit & (amounts <= available)
+            if (before := max(self._free_before(event, node, resource), 0)) < most:
+                were_short = were_short | (amounts > before)
+        if were_short is False:
+            return ()
+        return map(keys.__getitem__, (fit & were_short).nonzero()[0].tolist())
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
         rejects = []
-        for resource, amount, reason in self._requests(cycle.pod.demand):
-            if (short := nodes.short_of(resource, amount)) is not None:
+        for resource, amount, reason in self._requests[cycle.pod.demand]:
+            if (short := nodes.insufficient(resource, amount)) is not None:
                 # No eviction helps on a node that is too small for the pod even when empty.
-                large_enough = reason is TOO_MANY_PODS or nodes.allocatable(resource) >= amount
+                large_enough = resource == "pods" or nodes.allocatable(resource) >= amount
                 rejects.append(Reject(reason, where=short, resolvable=large_enough))
         return rejects
 
@@ -108,8 +110,8 @@ class NodeResourcesFit(Plugin):
         return f"{needs}, {spelt(resource, free)} free of {spelt(resource, allocatable)}"
 
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
-        requests = self._scored_requests(cycle.pod.demand)
-        return nodes.reuse(self._scorer.score, self._scorer.score_one, requests)
+        requests = self._scored_requests[cycle.pod.demand]
+        return nodes.remember_with_pods(self._scorer.score, self._scorer.score_one, requests)
 
     def _node_of(self, event: Event[Any]) -> Node | None:
         return self.handle.node(event.object.name if event.kind is NODE else event.object.node_name)

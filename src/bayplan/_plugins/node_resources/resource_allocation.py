@@ -52,7 +52,7 @@ class ResourceAllocationScorer:
     """NodeResourcesFit's three strategies: the weighted mean of a score for each resource.
 
     A resource that a node lacks is left out of that node's mean. `score` and `score_one` must
-    agree: `Nodes.reuse` calls the second for the few nodes that changed since a like pod.
+    agree: the second is called for the few nodes that changed since an equal pod was scored.
     """
 
     def __init__(self, strategy: ScoringStrategy) -> None:

@@ -115,7 +115,10 @@ class AttachCounts:
         self._attachments.follow(self._attachment_changed)
         self._lookup.claims.follow(self._read_object_changed)
         self._lookup.volumes.follow(self._read_object_changed)
-        self._lookup.classes.follow(lambda old, new: self._stale.update(self._counted))
+        self._lookup.classes.follow(self._class_changed)
+
+    def _class_changed(self, old: Any, new: Any) -> None:
+        self._stale.update(self._counted)
 
     def _pod_moved(self, pod: Pod) -> None:
         for volume in pod.spec.volumes:

@@ -92,7 +92,9 @@ class NodeVolumeLimits(Plugin):
         off it. The nodes that may be near a limit are counted afresh."""
         remaining = np.min([self._counts.remaining(nodes, v.id.driver) for v in attachables], 0)
         # A hypothesis attaches at most what is attached now, and all that its pods mount.
-        unsure = (nodes.holding(_attachable_mounts, ()) + len(attachables) > remaining).nonzero()[0]
+        unsure = (nodes.count_by(_attachable_mounts, ()) + len(attachables) > remaining).nonzero()[
+            0
+        ]
         usages = (self._counts.usage(node.name, node.pods) for node in nodes.take(unsure))
         exceeded = np.zeros(len(nodes), np.bool_)
         exceeded[unsure] = [bool(usage and usage.exceeded(attachables)) for usage in usages]
@@ -118,5 +120,5 @@ class NodeVolumeLimits(Plugin):
 
 
 def _attachable_mounts(pod: Pod) -> Iterator[tuple[()]]:
-    """The same key for each volume, so that `holding` counts them."""
+    """The same key for each volume, so that `count_by` counts them."""
     return (() for volume in pod.spec.volumes if may_attach(volume))

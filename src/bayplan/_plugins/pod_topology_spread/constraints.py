@@ -29,6 +29,7 @@ from bayplan._objects.groups import LabelGroup
 from bayplan._objects.podspec import TopologySpreadConstraint
 from bayplan._objects.selectors import NOTHING, compile_selector
 
+from ..helpers.cache import Cache
 from ..helpers.validation import check_qualified_name, check_range
 from ..taint_toleration import has_untolerated_taint
 
@@ -102,7 +103,7 @@ class Constraints:
             for required in (True, False)
         }
         self.required_by_default = bool(self._defaults[True])
-        self._cached_defaults = lru_cache(4096)(self._default_constraints)
+        self._cached_defaults = Cache(self._default_constraints)
         if defaults:
             self._services_by_selector = SelectorIndex[tuple[str, str]]()
             self._services = handle.watch(SERVICE, self._index)
@@ -123,16 +124,11 @@ class Constraints:
         if not (services or owner):
             return ()
         by = owner and (owner.api_version, owner.kind, owner.name)
-        return self._cached_defaults(required, pod.namespace, tuple(services), by)
+        return self._cached_defaults[required, pod.namespace, tuple(services), by]
 
-    def _default_constraints(
-        self,
-        required: bool,
-        namespace: str,
-        services: tuple[tuple[str, str], ...],
-        owner: tuple[str, str, str] | None,
-    ) -> tuple[Constraint, ...]:
+    def _default_constraints(self, key: tuple[bool, str, Any, Any]) -> tuple[Constraint, ...]:
         """They count the pods that match all of the pod's Services and its controller."""
+        required, namespace, services, owner = key
         labels: dict[str, str] = {}
         for _, name in services:
             if service := self._services.get(name, namespace):
@@ -161,7 +157,7 @@ class Constraints:
 
     def _forget(self, event: Event[Any]) -> None:
         if event.old is None or event.new is None or event.old.spec != event.new.spec:
-            self._cached_defaults.cache_clear()
+            self._cached_defaults.clear()
 
 
 @lru_cache(4096)

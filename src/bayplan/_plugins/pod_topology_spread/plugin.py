@@ -9,7 +9,7 @@ from bayplan._cluster import Node, Nodes
 from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Scores, Skip
 from bayplan._objects import NODE, POD, Pod
 
-from ..helpers.wake_index import index_by_selector
+from ..helpers.wake_index import WakeIndex
 from .constraints import (
     SELECTOR_KINDS,
     Constraints,
@@ -57,9 +57,7 @@ class PodTopologySpread(Plugin):
         return self._constraints.of(pod, required=True)
 
     def wake_index(self, keys: Sequence[Any]) -> Callable[[Event[Any]], Iterable[Any]]:
-        return index_by_selector(
-            keys, lambda constraints: [each.group.labels for each in constraints]
-        )
+        return WakeIndex(keys, lambda constraints: [each.group.labels for each in constraints])
 
     def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Skip | None:
         return None if self._constraints.of(cycle.pod, required=True) else SKIP

@@ -32,13 +32,14 @@ class BoundVolumeAffinity:
     """As `volume_node_affinity`, but translated for nodes that hand in-tree disks to CSI."""
 
     def __init__(self, csi_nodes: Store[CsiNode]) -> None:
-        self._csi_nodes = csi_nodes
+        self._csi_nodes, self._version = csi_nodes, 0
+        csi_nodes.follow(self._csi_node_changed)
 
     def nodes(self, volume: PersistentVolume, nodes: Nodes) -> Mask:
         matched = nodes.matches(volume_node_affinity(volume))
         if (migration := migration_of(volume.spec)) is None:
             return matched
-        migrated = nodes.remember(self._migrated, migration, self._csi_nodes.version)
+        migrated = nodes.remember(self._migrated, migration, self._version)
         if not migrated.any():
             return matched
         return np.where(migrated, nodes.matches(_translated(volume, migration)), matched)
@@ -49,6 +50,9 @@ class BoundVolumeAffinity:
         if migration is not None and self._is_migrated_on(node, migration):
             return _translated(volume, migration)
         return volume_node_affinity(volume)
+
+    def _csi_node_changed(self, old: CsiNode | None, new: CsiNode | None) -> None:
+        self._version += 1  # A new argument makes `remember` work the column out again.
 
     def _migrated(self, nodes: Nodes, migration: Migration, _version: int) -> Mask:
         return np.array([self._is_migrated_on(node, migration) for node in nodes], np.bool_)

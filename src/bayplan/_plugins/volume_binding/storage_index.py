@@ -72,7 +72,7 @@ class _SizedObjects(Generic[T]):
 
 class AvailableVolumes(_SizedObjects[PersistentVolume]):
     def __init__(self) -> None:
-        super().__init__(lambda volume: (volume.size, volume_node_affinity(volume)))
+        super().__init__(_measure_volume)
 
     def _clear(self) -> None:
         super()._clear()
@@ -135,6 +135,10 @@ class StorageCapacities(_SizedObjects[StorageCapacity]):
         np.maximum.at(by_topology, self._topology[self._live], self._size[self._live])
         np.maximum.at(by_group, layout.link_group, by_topology[layout.link_topology])
         return by_group[layout.group_of_node]
+
+
+def _measure_volume(volume: PersistentVolume) -> tuple[int, NodeSelector]:
+    return volume.size, volume_node_affinity(volume)
 
 
 def _measure_capacity(capacity: StorageCapacity) -> tuple[int, NodeSelector]:
