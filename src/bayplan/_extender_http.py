@@ -11,8 +11,7 @@ from bayplan._config import ExtenderSpec
 from bayplan._config.schema import ExtenderTls
 from bayplan._errors import InputError
 from bayplan._framework import SchedulingError
-from bayplan._pem import load_key_pair
-from bayplan._proxy import proxy_for
+from bayplan._network import load_key_pair, proxy_for
 
 # A reply repeats at most the nodes that were sent, so one this much longer is a runaway.
 _REPLY_ALLOWANCE = 64 << 20

@@ -12,7 +12,7 @@ from bayplan._config.schema import ExtenderSpec, ExtenderTls
 from bayplan._errors import InputError
 from bayplan._extender_http import ExtenderCaller
 from bayplan._framework import SchedulingError
-from bayplan._pem import load_key_pair
+from bayplan._network import load_key_pair
 from tools.controlplane import free_port
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from bayplan._kubelet import PodScript
-from bayplan._kubelet.curve import parse_curve
-from bayplan._kubelet.durations import parse_seconds
+from bayplan._kubelet.annotations import parse_curve
 from bayplan._objects import POD
+from bayplan._objects.times import parse_seconds
 from tests.kubelet.builders import GI, pod
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from bayplan._live.client.credentials import Credentials
-from bayplan._live.client.kubeconfig import find_target
+from bayplan._kube.credentials import Credentials
+from bayplan._kube.kubeconfig import find_target
 from tests.live.builders import write_kubeconfig
 from tests.live.proxy import Proxy
 from tests.live.running import BAYPLAN, OPEN_METRICS, Running, configuration

@@ -10,8 +10,8 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from bayplan._live.serving.certificates import self_signed
-from bayplan._pem import load_key_pair
+from bayplan._live.certificates import self_signed
+from bayplan._network import load_key_pair
 
 
 @dataclass

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from bayplan._live.world.binder import TRIES
+from bayplan._live.binder import TRIES
 from tests.live.builders import node, pod
 from tests.live.proxy import answer, apply_then, cut, hang, rewrite
 from tests.live.running import condition, events, node_of, placements, refused

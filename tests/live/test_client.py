@@ -6,13 +6,11 @@ import time
 import pytest
 
 from bayplan._errors import ApiError
-from bayplan._live.client import credentials as credentials_module
-from bayplan._live.client import kubeconfig, listing
-from bayplan._live.client.credentials import Credentials
-from bayplan._live.client.deadlines import Deadlines
-from bayplan._live.client.kubeconfig import find_target
-from bayplan._live.client.rate_limiter import RateLimiter
-from bayplan._live.client.rest import Client
+from bayplan._kube import credentials as credentials_module
+from bayplan._kube import kubeconfig, listing
+from bayplan._kube.client import Client, Deadlines, RateLimiter
+from bayplan._kube.credentials import Credentials
+from bayplan._kube.kubeconfig import find_target
 from bayplan._objects import POD
 from tests.live.builders import node, pods, write_kubeconfig
 from tests.live.proxy import answer, hang

@@ -10,10 +10,10 @@ import pytest
 import uvloop
 
 from bayplan._errors import ApiError
-from bayplan._live.client.connection import Connection, ignore_aborted_handshakes
-from bayplan._live.client.credentials import Credentials
-from bayplan._live.client.kubeconfig import Cluster, Target, User, find_target
-from bayplan._live.client.rest import Client
+from bayplan._kube.client import Client
+from bayplan._kube.connection import Connection, ignore_aborted_handshakes
+from bayplan._kube.credentials import Credentials
+from bayplan._kube.kubeconfig import ClusterEntry, Target, User, find_target
 
 OK = b"HTTP/1.1 200 OK\r\n"
 ZIPPED = gzip.compress(b"hello", mtime=0)
@@ -44,7 +44,7 @@ async def get_twice(reply, hang_up):
         writer.close()
 
     server, address = await listening(serve)
-    target = Target(cluster=Cluster(server=f"http://{address}/k8s/one"), user=User())
+    target = Target(cluster=ClusterEntry(server=f"http://{address}/k8s/one"), user=User())
     async with server, Client(Credentials(target)) as client:
         return [await client.request("GET", "/version") for _ in range(2)], connections
 

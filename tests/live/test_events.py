@@ -3,16 +3,15 @@ import time
 
 import pytest
 
-from bayplan._live.client import events
-from bayplan._live.client.deadlines import Deadlines
-from bayplan._live.client.events import Event, EventRecorder, Reference
-from bayplan._live.client.rest import Client
+from bayplan._kube import events
+from bayplan._kube.client import Client, Deadlines
+from bayplan._kube.events import ApiEvent, EventRecorder, Reference
 from tests.live.proxy import answer, apply_then, cut
 
 
 def failure(name="web", note="no room"):
     pod = Reference("v1", "Pod", "default", name, "uid")
-    return Event(pod, "default-scheduler", "Warning", "FailedScheduling", "Scheduling", note)
+    return ApiEvent(pod, "default-scheduler", "Warning", "FailedScheduling", "Scheduling", note)
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import os
 import pytest
 
 from bayplan._errors import InputError
-from bayplan._live.client import kubeconfig
-from bayplan._live.client.credentials import Credentials
-from bayplan._live.client.kubeconfig import Cluster, Target, User, find_target
+from bayplan._kube import kubeconfig
+from bayplan._kube.credentials import Credentials
+from bayplan._kube.kubeconfig import ClusterEntry, Target, User, find_target
 
 SECRET = "s3cr3t-t0ken"
 
@@ -70,7 +70,7 @@ def test_a_pod_uses_its_service_account_unless_it_has_a_kubeconfig(tmp_path, mon
 def test_proxy_settings(monkeypatch, server, no_proxy, proxy):
     monkeypatch.setenv("HTTPS_PROXY", "proxy.example:3128")
     monkeypatch.setenv("NO_PROXY", no_proxy)
-    assert Target(cluster=Cluster(server=server), user=User()).proxy == proxy
+    assert Target(cluster=ClusterEntry(server=server), user=User()).proxy == proxy
 
 
 def plugin(*command):

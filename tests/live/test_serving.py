@@ -9,7 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from bayplan._live.serving.certificates import self_signed
+from bayplan._live.certificates import self_signed
 from tests.live.builders import encoded, node, pod, pods, priority_class, write_kubeconfig
 from tests.live.proxy import answer
 from tests.live.running import BAYPLAN, Running, configuration, node_of

@@ -1,6 +1,6 @@
 import pytest
 
-from bayplan._live.world.unreadable import decode_partly
+from bayplan._live.informers import decode_partly
 from bayplan._objects import POD
 from tests.live.builders import pod
 

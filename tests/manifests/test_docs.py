@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from bayplan._documents import limits
+from bayplan._documents import text as limits
 from bayplan._errors import InputError
 from bayplan._manifests import MAX_MADE_PODS, MAX_POOL_NODES, load
 from bayplan._manifests.nodepool import PoolSpec

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from bayplan._live.client import listing
+from bayplan._kube import listing
 from bayplan._objects import ZONE
 from bayplan.testing import node, pod
 from tests import manual

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from bayplan._objects.selector_text import parse_selector
+from bayplan._objects.selectors import parse_selector
 from bayplan.testing import node
 from tools.apiclient import ApiError
 

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from bayplan._cli.options import PathText, warn
 from bayplan._config import Configuration, load_configuration
 from bayplan._config.defaults import DEFAULT_PLUGINS
-from bayplan._config.printing import as_yaml
+from bayplan._documents.yaml_format import as_yaml
 
 
 def config(

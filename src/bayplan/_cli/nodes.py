@@ -37,11 +37,11 @@ def nodes(
     context
         Instead of the kubeconfig's current context.
     """
+    from bayplan import _logs as logs
     from bayplan import _manifests
-    from bayplan._live import logs
-    from bayplan._live.client.credentials import Credentials
-    from bayplan._live.client.kubeconfig import find_target
-    from bayplan._live.nodes import run
+    from bayplan._kube.credentials import Credentials
+    from bayplan._kube.kubeconfig import find_target
+    from bayplan._live.nodes.daemon import run
     from bayplan._live.nodes.host import host_pool
 
     if "" in (kubeconfig, context):  # An unset variable must not pick a cluster.

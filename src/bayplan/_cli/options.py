@@ -59,7 +59,7 @@ class Inputs:
             return None, "default"
         if "" in (self.kubeconfig, self.context):  # An unset variable must not pick a cluster.
             raise InputError("--kubeconfig and --context cannot be empty")
-        from bayplan._live.client.kubeconfig import find_target
+        from bayplan._kube.kubeconfig import find_target
 
         try:
             target = find_target(self.kubeconfig or "", self.context or "")
@@ -67,7 +67,7 @@ class Inputs:
             if self.filename or self.cluster or self.kubeconfig or self.context:
                 raise
             raise InputError(f"{error}; to work on files instead, name them with -f") from None
-        from bayplan._live.read_cluster import read_cluster
+        from bayplan._kube.read_cluster import read_cluster
 
         return partial(read_cluster, target), target.namespace
 

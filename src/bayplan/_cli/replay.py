@@ -32,7 +32,7 @@ class ReplayOptions:
 
     def load(self, options: Offline, *configurations: "Configuration") -> tuple["Scene", Play]:
         """As `options.load`, with CSV files too. Also gives the function that replays a scene."""
-        from bayplan._kubelet.durations import parse_seconds
+        from bayplan._objects.times import parse_seconds
         from bayplan._questions.replay import Replay, Traces
 
         try:

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bayplan import _logs as logs
 from bayplan._errors import InputError
-from bayplan._live import logs
 from bayplan._live.flags import Flags
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def run(*, flags: Flags = _DEFAULTS) -> int:
 
 
 def _write(configuration: "Configuration", path: Path) -> None:
-    from bayplan._config.printing import as_yaml
+    from bayplan._documents.yaml_format import as_yaml
 
     try:
         path.write_text(as_yaml(configuration.document()))

@@ -1,25 +1,14 @@
 """KubeSchedulerConfiguration, its older forms and users' plugins, turned into profiles."""
 
-from bayplan._config.configuration import Configuration
-from bayplan._config.defaults import DEFAULT_PLUGINS
-from bayplan._config.loading import load_configuration
-from bayplan._config.schema import (
+from bayplan._objects.times import Duration
+
+from .configuration import Configuration
+from .defaults import DEFAULT_PLUGINS
+from .loading import load_configuration
+from .schema import (
     ClientConnection,
     ExtenderSpec,
     ExtenderTls,
     LeaderElection,
     ManagedResource,
 )
-from bayplan._objects.duration import Duration
-
-__all__ = [
-    "DEFAULT_PLUGINS",
-    "ClientConnection",
-    "Configuration",
-    "Duration",
-    "ExtenderSpec",
-    "ExtenderTls",
-    "LeaderElection",
-    "ManagedResource",
-    "load_configuration",
-]

@@ -5,21 +5,23 @@ from typing import Any
 
 from msgspec import structs
 
-from bayplan._config import node_label
-from bayplan._config.codec import decode
-from bayplan._config.defaults import AVOID_PODS, DEFAULT_PLUGINS, FIT, SUCCESSORS
-from bayplan._config.enabled_plugins import merge
-from bayplan._config.schema import (
+from bayplan._errors import InputError
+from bayplan._objects import PREFERRED, REQUIRED
+
+from .codec import decode
+from .defaults import AVOID_PODS, DEFAULT_PLUGINS, FIT, SUCCESSORS
+from .enabled_plugins import merge
+from .legacy_schema import INEXACT, LabelRules
+from .schema import (
     API_VERSION,
     GROUP,
-    Entry,
     File,
     PluginConfig,
+    PluginEntry,
     Plugins,
     PluginSet,
-    Profile,
+    ProfileSection,
 )
-from bayplan._errors import InputError
 
 V1BETA1, _, V1BETA3 = VERSIONS = tuple(f"{GROUP}/v1beta{n}" for n in (1, 2, 3))
 
@@ -61,13 +63,15 @@ def convert(document: Mapping[str, Any], warnings: list[str]) -> File:
     file = decode(fields, File)
     profiles = tuple(
         _Conversion(profile, version, f"profiles[{index}]", warnings).result()
-        for index, profile in enumerate(file.profiles or (Profile(),))
+        for index, profile in enumerate(file.profiles or (ProfileSection(),))
     )
     return structs.replace(file, profiles=profiles)
 
 
 class _Conversion:
-    def __init__(self, profile: Profile, version: str, path: str, warnings: list[str]) -> None:
+    def __init__(
+        self, profile: ProfileSection, version: str, path: str, warnings: list[str]
+    ) -> None:
         self.profile, self.version, self.path, self.warn = profile, version, path, warnings.append
         self.sets = profile.plugins.by_point()
         self.args: dict[str, dict[str, Any]] = {}
@@ -79,7 +83,7 @@ class _Conversion:
             args.pop("apiVersion", None)
             self.args[entry.name] = args
 
-    def result(self) -> Profile:
+    def result(self) -> ProfileSection:
         if self.version != V1BETA3:
             self._keep_default_order()
             self._keep_default_weights()
@@ -105,18 +109,18 @@ class _Conversion:
     def _keep_default_weights(self) -> None:
         written = self.sets["score"]
         weights = _EARLY_WEIGHTS | {_LEAST if self.version == V1BETA1 else FIT: 1}
-        scorers = merge(tuple(Entry(*item) for item in weights.items()), written)
+        scorers = merge(tuple(PluginEntry(*item) for item in weights.items()), written)
         if self.version == V1BETA1:
             scorers = self._merge_resource_scorers(scorers)
             if not written.enables(AVOID_PODS) and not written.disables(AVOID_PODS):
                 self.warn(f"{AVOID_PODS}, once a default, is off unless it is enabled")
         # Once every default is listed or disabled, today's defaults have no say.
         names = {entry.name for entry in scorers}
-        gone = [Entry(name) for name in (*_EARLY_WEIGHTS, FIT) if name not in names]
+        gone = [PluginEntry(name) for name in (*_EARLY_WEIGHTS, FIT) if name not in names]
         disabled = dict.fromkeys([*written.disabled, *gone])
         self.sets["score"] = PluginSet(tuple(scorers), tuple(disabled))
 
-    def _merge_resource_scorers(self, scorers: list[Entry]) -> list[Entry]:
+    def _merge_resource_scorers(self, scorers: list[PluginEntry]) -> list[PluginEntry]:
         """Three score plugins became strategies of NodeResourcesFit."""
         chosen = [entry.name for entry in scorers if entry.name in (*_STRATEGIES, FIT)]
         if len(chosen) > 1:
@@ -130,12 +134,14 @@ class _Conversion:
             if "shape" in strategy:
                 strategy["requestedToCapacityRatio"] = {"shape": strategy.pop("shape")}
             self.args.setdefault(FIT, {})["scoringStrategy"] = strategy
-        return [Entry(FIT, entry.weight) if entry.name in chosen else entry for entry in scorers]
+        return [
+            PluginEntry(FIT, entry.weight) if entry.name in chosen else entry for entry in scorers
+        ]
 
     def _move_label_rules(self) -> None:
         args = {k: v for k, v in self.args.get("NodeLabel", {}).items() if k != "kind"}
-        rules = decode(args, node_label.LabelRules, f"{self.path}.pluginConfig[NodeLabel].args")
-        used = {"filter": node_label.REQUIRED, "score": node_label.PREFERRED}
+        rules = decode(args, LabelRules, f"{self.path}.pluginConfig[NodeLabel].args")
+        used = {"filter": REQUIRED, "score": PREFERRED}
         affinity = rules.added_affinity()
         for point, key in used.items():
             if key not in affinity or not self.sets[point].enables("NodeLabel"):
@@ -146,12 +152,12 @@ class _Conversion:
                 raise InputError(f"{self.path}: merge NodeLabel's args into NodeAffinity's {key}")
             own["addedAffinity"] = added | {key: affinity[key]}
             if point == "score":
-                self.warn(node_label.INEXACT)
+                self.warn(INEXACT)
 
     def _with_successors(self, point: str) -> PluginSet:
         """Retired plugins give way to their successors, which keep their own place and weight."""
         written = self.sets[point]
-        enabled: list[Entry] = []
+        enabled: list[PluginEntry] = []
         for entry in written.enabled:
             if entry.name in _STRATEGIES or entry.name not in SUCCESSORS:
                 enabled.append(entry)
@@ -160,7 +166,7 @@ class _Conversion:
             self.warn(f"{self.path}: {entry.name} was removed; {successor} does its job")
             listed = successor in [each.name for each in (*written.enabled, *enabled)]
             if not listed and not self._is_default(successor, point):
-                enabled.append(Entry(successor, entry.weight))
+                enabled.append(PluginEntry(successor, entry.weight))
         disabled = (entry for entry in written.disabled if entry.name not in SUCCESSORS)
         return PluginSet(tuple(enabled), tuple(disabled))
 

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import inspect
 
 from bayplan._errors import InputError
-from bayplan._objects.duration import Duration
+from bayplan._objects.times import Duration
 from bayplan._wording import did_you_mean
 
 T = TypeVar("T")

@@ -1,24 +1,30 @@
-"""The effective configuration: every profile resolved and checked against the others."""
+"""The effective configuration: each profile with its plugins' args, checked against the others."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
-from bayplan._config.arguments import ignore_resources, print_args, read_args
-from bayplan._config.codec import encode
-from bayplan._config.enabled_plugins import enabled_plugins, useless_disables
-from bayplan._config.registry import Registry
-from bayplan._config.schema import (
+from bayplan._errors import InputError
+from bayplan._framework import POINTS, ProfileSpec
+
+from .codec import decode, encode, suggestion
+from .defaults import DEFAULT_PLUGINS, FIT, IN_TREE_LIMITS
+from .enabled_plugins import enabled_plugins, useless_disables
+from .registry import PluginRegistry
+from .schema import (
+    API_VERSION,
     DEFAULT_SCHEDULER,
     ClientConnection,
     ExtenderSpec,
     File,
     LeaderElection,
-    Profile,
+    PluginConfig,
+    ProfileSection,
 )
-from bayplan._errors import InputError
-from bayplan._framework import POINTS, ProfileSpec
+
+TYPE_FIELDS = ("apiVersion", "kind")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +57,7 @@ class Configuration:
         document: dict[str, Any] = encode(settings)
         return document | {"profiles": [self._print(spec, written) for spec, written in pairs]}
 
-    def _print(self, spec: ProfileSpec, written: Profile) -> dict[str, Any]:
+    def _print(self, spec: ProfileSpec, written: ProfileSection) -> dict[str, Any]:
         plugins: dict[str, Any] = {"multiPoint": {"disabled": [{"name": "*"}]}}
         for point in POINTS:
             if entries := [
@@ -66,8 +72,8 @@ class Configuration:
         return profile | {"plugins": plugins, "pluginConfig": encode(args)}
 
 
-def resolve(file: File, registry: Registry, warnings: list[str]) -> Configuration:
-    file = structs.replace(file, profiles=_named(file.profiles or (Profile(),)))
+def resolve(file: File, registry: PluginRegistry, warnings: list[str]) -> Configuration:
+    file = structs.replace(file, profiles=_named(file.profiles or (ProfileSection(),)))
     profiles = tuple(
         _resolve_profile(profile, file, registry, f"profiles[{index}]", warnings)
         for index, profile in enumerate(file.profiles)
@@ -85,7 +91,7 @@ def resolve(file: File, registry: Registry, warnings: list[str]) -> Configuratio
     )
 
 
-def _named(profiles: tuple[Profile, ...]) -> tuple[Profile, ...]:
+def _named(profiles: tuple[ProfileSection, ...]) -> tuple[ProfileSection, ...]:
     if len(profiles) == 1 and profiles[0].scheduler_name is None:
         return (structs.replace(profiles[0], scheduler_name=DEFAULT_SCHEDULER),)
     names = [profile.scheduler_name for profile in profiles]
@@ -98,7 +104,7 @@ def _named(profiles: tuple[Profile, ...]) -> tuple[Profile, ...]:
 
 
 def _resolve_profile(
-    profile: Profile, file: File, registry: Registry, path: str, warnings: list[str]
+    profile: ProfileSection, file: File, registry: PluginRegistry, path: str, warnings: list[str]
 ) -> ProfileSpec:
     points, weights = enabled_plugins(profile.plugins, registry, f"{path}.plugins")
     warnings.extend(useless_disables(profile.plugins, registry, f"{path}.plugins"))
@@ -120,7 +126,9 @@ def _resolve_profile(
     )
 
 
-def _check_one_queue(written: tuple[Profile, ...], resolved: tuple[ProfileSpec, ...]) -> None:
+def _check_one_queue(
+    written: tuple[ProfileSection, ...], resolved: tuple[ProfileSpec, ...]
+) -> None:
     """Profiles share a queue. kube-scheduler also wants its order spelt alike in each."""
 
     def sorting(index: int) -> object:
@@ -135,3 +143,87 @@ def _check_one_queue(written: tuple[Profile, ...], resolved: tuple[ProfileSpec, 
                 f"profiles[{index}].plugins.queueSort: must be the same as in profiles[0], "
                 "with the same args, because all profiles share one queue"
             )
+
+
+def read_args(
+    entries: tuple[PluginConfig, ...],
+    running: Collection[str],
+    registry: PluginRegistry,
+    path: str,
+    warnings: list[str],
+) -> dict[str, Any]:
+    """Args for each plugin that takes them and is running, or is a configured default."""
+    args: dict[str, Any] = {}
+    for index, entry in enumerate(entries):
+        where, name = f"{path}[{index}]", entry.name
+        if any(earlier.name == name for earlier in entries[:index]):
+            raise InputError(f"{where}: {name} is configured twice")
+        if name in IN_TREE_LIMITS:
+            raise InputError(f"{where}: {registry.why_unknown(name)}")
+        if name not in running:
+            # kube-scheduler lets this pass, but the user's plugin would run on its default args.
+            own = {*running} - {*DEFAULT_PLUGINS} - {each.name for each in entries}
+            if (slip := suggestion(name, own)) and not registry.knows(name):
+                raise InputError(f"{where}: there is no plugin {name!r}{slip}")
+            hint = "" if name in DEFAULT_PLUGINS else suggestion(name, running)
+            warnings.append(f"{where}: no effect: {name!r} is not enabled{hint}")
+            if name not in DEFAULT_PLUGINS:
+                continue
+        if registry[name].Args is not None:
+            args[name] = _convert(name, entry.args, registry, f"{where}.args")
+        elif entry.args and name in DEFAULT_PLUGINS:
+            warnings.append(f"{where}: no effect: {name} takes no args")
+        elif entry.args and _without_type(entry.args) != {}:
+            raise InputError(f"{where}: {name} takes no args: remove them, or give it `Args`")
+    for name in running:
+        if name not in args and registry[name].Args is not None:
+            args[name] = _convert(name, {}, registry, f"{path}[{name}].args")
+    return args
+
+
+def ignore_resources(args: dict[str, Any], resources: list[str], path: str) -> None:
+    """Resources left to extenders replace NodeResourcesFit's ignoredResources, as upstream."""
+    if FIT not in args:
+        raise InputError(f"{path}: an extender sets ignoredByScheduler, which needs {FIT} enabled")
+    args[FIT] = decode(encode(args[FIT]) | {"ignoredResources": resources}, type(args[FIT]))
+
+
+def print_args(args: Mapping[str, Any], written: tuple[PluginConfig, ...]) -> list[PluginConfig]:
+    """Default plugins' args in full. Others as written: their types are not ours."""
+    defaults = [
+        PluginConfig(name, _type_fields(name) | encode(args[name]))
+        for name in args
+        if name in DEFAULT_PLUGINS
+    ]
+    others = [
+        entry for entry in written if entry.name in args and entry.name not in DEFAULT_PLUGINS
+    ]
+    return sorted(defaults + others, key=lambda entry: entry.name)
+
+
+def _convert(name: str, data: object, registry: PluginRegistry, path: str) -> Any:
+    if name in DEFAULT_PLUGINS and isinstance(data, Mapping):
+        for key, expected in _type_fields(name).items():
+            if data.get(key) not in (None, "", expected):
+                raise InputError(f"{path}.{key}: must be {expected}, not {data[key]!r}")
+    kind = registry[name].Args
+    if not (isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, Struct))):
+        raise InputError(f"{name}.Args must be a dataclass or a msgspec.Struct")
+    try:
+        return decode(_without_type(data), kind, path)
+    except InputError as error:
+        raise InputError(f"{error} (plugin {name})") from None
+    except Exception as error:  # the Args class is the user's code
+        raise InputError(
+            f"{path}: {name}.Args is broken: {type(error).__name__}: {error}"
+        ) from error
+
+
+def _type_fields(name: str) -> dict[str, str]:
+    return {"apiVersion": API_VERSION, "kind": f"{name}Args"}
+
+
+def _without_type(data: object) -> object:
+    if isinstance(data, Mapping):
+        return {key: value for key, value in data.items() if key not in TYPE_FIELDS}
+    return data

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bayplan._config.defaults import DEFAULT_PLUGINS
-from bayplan._config.registry import Registry
-from bayplan._config.schema import Entry, Plugins, PluginSet
 from bayplan._errors import InputError
 from bayplan._framework import POINTS
 
-DEFAULTS = tuple(Entry(name, plugin.weight) for name, plugin in DEFAULT_PLUGINS.items())
+from .defaults import DEFAULT_PLUGINS
+from .registry import PluginRegistry
+from .schema import PluginEntry, Plugins, PluginSet
+
+DEFAULTS = tuple(PluginEntry(name, plugin.weight) for name, plugin in DEFAULT_PLUGINS.items())
 
 
 class EnabledPlugins(NamedTuple):
@@ -17,7 +18,7 @@ class EnabledPlugins(NamedTuple):
     weights: dict[str, int]
 
 
-def enabled_plugins(plugins: Plugins, registry: Registry, path: str) -> EnabledPlugins:
+def enabled_plugins(plugins: Plugins, registry: PluginRegistry, path: str) -> EnabledPlugins:
     sets = plugins.by_point()
     for point, written in sets.items():
         _check_names(written, point, registry, f"{path}.{point}")
@@ -40,7 +41,7 @@ def enabled_plugins(plugins: Plugins, registry: Registry, path: str) -> EnabledP
     )
 
 
-def merge(defaults: tuple[Entry, ...], written: PluginSet) -> list[Entry]:
+def merge(defaults: tuple[PluginEntry, ...], written: PluginSet) -> list[PluginEntry]:
     """A default that is named again keeps its place but not its weight. Others go last."""
     merged = [entry for entry in defaults if not written.disables(entry.name)]
     places = {entry.name: place for place, entry in enumerate(merged)}
@@ -52,7 +53,7 @@ def merge(defaults: tuple[Entry, ...], written: PluginSet) -> list[Entry]:
     return merged
 
 
-def useless_disables(plugins: Plugins, registry: Registry, path: str) -> Iterator[str]:
+def useless_disables(plugins: Plugins, registry: PluginRegistry, path: str) -> Iterator[str]:
     """Warnings for what kube-scheduler lets pass, though it is likely a slip."""
     for point, written in plugins.by_point().items():
         for entry in written.disabled:
@@ -60,7 +61,7 @@ def useless_disables(plugins: Plugins, registry: Registry, path: str) -> Iterato
                 yield f"{path}.{point}.disabled: no effect: {registry.why_unknown(entry.name)}"
 
 
-def _check_names(written: PluginSet, point: str, registry: Registry, path: str) -> None:
+def _check_names(written: PluginSet, point: str, registry: PluginRegistry, path: str) -> None:
     for index, entry in enumerate(written.enabled):
         where, name = f"{path}.enabled[{index}]", entry.name
         if not registry.knows(name):
@@ -75,7 +76,7 @@ def _check_names(written: PluginSet, point: str, registry: Registry, path: str) 
 
 
 def _order(
-    point: str, written: PluginSet, shared: list[Entry], registry: Registry, path: str
+    point: str, written: PluginSet, shared: list[PluginEntry], registry: PluginRegistry, path: str
 ) -> list[str]:
     """First what both the point and multiPoint name, then multiPoint's own, then the point's."""
     named = [entry.name for entry in written.enabled]
@@ -95,7 +96,7 @@ def _order(
     ]
 
 
-def _weights(entries: list[Entry], registry: Registry, path: str) -> dict[str, int]:
+def _weights(entries: list[PluginEntry], registry: PluginRegistry, path: str) -> dict[str, int]:
     """The first mention of each scorer counts, and no weight means 1."""
     weights: dict[str, int] = {}
     for entry in entries:
@@ -107,7 +108,9 @@ def _weights(entries: list[Entry], registry: Registry, path: str) -> dict[str, i
     return weights
 
 
-def _add_requested(enabled: EnabledPlugins, sets: dict[str, PluginSet], registry: Registry) -> None:
+def _add_requested(
+    enabled: EnabledPlugins, sets: dict[str, PluginSet], registry: PluginRegistry
+) -> None:
     """Enable what --plugin loaded, unless the profile names it. A "*" does not count as naming."""
     for name, plugin in registry.requested.items():
         off = {point for point, written in sets.items() if name in _names(written.disabled)}
@@ -125,5 +128,5 @@ def _add_requested(enabled: EnabledPlugins, sets: dict[str, PluginSet], registry
             names.insert(last, name)
 
 
-def _names(entries: tuple[Entry, ...]) -> list[str]:
+def _names(entries: tuple[PluginEntry, ...]) -> list[str]:
     return [entry.name for entry in entries]

@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from bayplan._config import beta
-from bayplan._config.codec import decode
-from bayplan._config.configuration import Configuration, resolve
-from bayplan._config.policy import apply_policy
-from bayplan._config.policy_schema import Policy
-from bayplan._config.registry import PluginSource, Registry
-from bayplan._config.schema import API_VERSION, KIND, File
 from bayplan._documents import Source, open_text, parse_documents
 from bayplan._errors import InputError
+
+from . import beta
+from .codec import decode
+from .configuration import Configuration, resolve
+from .legacy_schema import Policy
+from .policy import apply_policy
+from .registry import PluginRegistry, PluginSource
+from .schema import API_VERSION, KIND, File
 
 POLICY_KEY = "policy.cfg"
 
@@ -38,7 +39,7 @@ def load_configuration(
     a ConfigMap that holds one, or that ConfigMap's data. With `convert`, `source` may also be a
     beta version or a Policy.
     """
-    registry = Registry(plugins)
+    registry = PluginRegistry(plugins)
     warnings: list[str] = []
     config = None if source is None else _read(source, "configuration")
     legacy = None if policy is None else _read(policy, "policy")

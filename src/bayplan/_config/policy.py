@@ -4,12 +4,12 @@ from typing import Any
 
 from msgspec import structs
 
-from bayplan._config import node_label
-from bayplan._config.codec import suggestion
-from bayplan._config.defaults import AVOID_PODS, DEFAULT_PLUGINS, FIT, NO_SUCCESSOR
-from bayplan._config.policy_schema import Policy, Predicate, Priority, Ratio
-from bayplan._config.schema import Entry, File, PluginConfig, Plugins, PluginSet, Profile
 from bayplan._errors import InputError
+
+from .codec import suggestion
+from .defaults import AVOID_PODS, DEFAULT_PLUGINS, FIT, NO_SUCCESSOR
+from .legacy_schema import INEXACT, LabelRules, Policy, Predicate, Priority, Ratio
+from .schema import File, PluginConfig, PluginEntry, Plugins, PluginSet, ProfileSection
 
 # In the order they ran, whatever the order in the file.
 PREDICATES = {
@@ -98,7 +98,7 @@ def apply_policy(file: File, policy: Policy, warnings: list[str]) -> File:
     translation = _Translation(policy, warnings)
     plugins, plugin_config = translation.plugins(), translation.plugin_config()
     profiles = []
-    for index, profile in enumerate(file.profiles or (Profile(),)):
+    for index, profile in enumerate(file.profiles or (ProfileSection(),)):
         if profile.plugins != Plugins() or profile.plugin_config:
             raise InputError(
                 f"profiles[{index}] of the configuration has plugins or pluginConfig, which a "
@@ -136,17 +136,17 @@ class _Translation:
             self.warn("alwaysCheckAllPredicates: no effect: a node reports its first failure only")
 
     def plugins(self) -> Plugins:
-        by_point: dict[str, list[Entry]] = {}
+        by_point: dict[str, list[PluginEntry]] = {}
         filters = [name for key in PREDICATES if key in self.predicates for name in PREDICATES[key]]
         for name in dict.fromkeys([*filters, *ALWAYS]):
             for point in DEFAULT_PLUGINS[name].points.difference(SCORING_POINTS):
-                by_point.setdefault(point, []).append(Entry(name))
+                by_point.setdefault(point, []).append(PluginEntry(name))
         for name, weight in self._weights().items():
             if name in DEFAULT_PLUGINS and "preScore" in DEFAULT_PLUGINS[name].points:
-                by_point.setdefault("preScore", []).append(Entry(name))
-            by_point.setdefault("score", []).append(Entry(name, weight))
+                by_point.setdefault("preScore", []).append(PluginEntry(name))
+            by_point.setdefault("score", []).append(PluginEntry(name, weight))
         sets = {point: PluginSet(tuple(entries)) for point, entries in by_point.items()}
-        return Plugins.of(sets | {"multiPoint": PluginSet(disabled=(Entry("*"),))})
+        return Plugins.of(sets | {"multiPoint": PluginSet(disabled=(PluginEntry("*"),))})
 
     def plugin_config(self) -> tuple[PluginConfig, ...]:
         args: dict[str, Any] = {}
@@ -160,7 +160,7 @@ class _Translation:
             args["PodTopologySpread"] = {"defaultingType": "List"}
         rules = (self.required[True], self.required[False])
         wishes = (self.preferred[True], self.preferred[False])
-        if affinity := node_label.LabelRules(*map(tuple, rules + wishes)).added_affinity():
+        if affinity := LabelRules(*map(tuple, rules + wishes)).added_affinity():
             args["NodeAffinity"] = {"addedAffinity": affinity}
         return tuple(PluginConfig(name, value) for name, value in args.items())
 
@@ -186,7 +186,7 @@ class _Translation:
             self.label_weights.append(priority.weight)
             if len(set(self.label_weights)) > 1:
                 raise InputError(f"{path}.weight: every labelPreference must have the same weight")
-            self.warn(node_label.INEXACT)
+            self.warn(INEXACT)
         elif argument and argument.requested_to_capacity_ratio_arguments:
             if "RequestedToCapacityRatioPriority" in self.priorities:
                 raise InputError(f"{path}: only one requestedToCapacityRatioArguments is allowed")

@@ -3,17 +3,18 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from bayplan._config import discovery
-from bayplan._config.codec import suggestion
-from bayplan._config.defaults import DEFAULT_PLUGINS, NO_SUCCESSOR, SUCCESSORS
 from bayplan._errors import InputError
 from bayplan._framework import Plugin, points_of
 from bayplan._plugins import BUILT_IN
 
+from . import discovery
+from .codec import suggestion
+from .defaults import DEFAULT_PLUGINS, NO_SUCCESSOR, SUCCESSORS
+
 PluginSource = str | Path | type[Plugin]
 
 
-class Registry:
+class PluginRegistry:
     def __init__(self, sources: Iterable[PluginSource] = ()) -> None:
         self._classes = dict(BUILT_IN)
         self.requested: dict[str, type[Plugin]] = {}

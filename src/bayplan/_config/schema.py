@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field, structs
 
-from bayplan._objects.duration import Duration
+from bayplan._objects.times import Duration
 
 GROUP = "kubescheduler.config.k8s.io"
 API_VERSION = f"{GROUP}/v1"
@@ -126,14 +126,14 @@ class ExtenderSpec(Section, frozen=True):
             raise ValueError("weight must be positive when prioritizeVerb is set")
 
 
-class Entry(Section, frozen=True):
+class PluginEntry(Section, frozen=True):
     name: str = ""
     weight: Int32 = 0
 
 
 class PluginSet(Section, frozen=True):
-    enabled: tuple[Entry, ...] = ()
-    disabled: tuple[Entry, ...] = ()
+    enabled: tuple[PluginEntry, ...] = ()
+    disabled: tuple[PluginEntry, ...] = ()
 
     def enables(self, name: str) -> bool:
         return any(entry.name == name for entry in self.enabled)
@@ -171,7 +171,7 @@ class PluginConfig(Section, frozen=True):
     args: Any = None
 
 
-class Profile(Section, frozen=True):
+class ProfileSection(Section, frozen=True):
     scheduler_name: str | None = None
     percentage_of_nodes_to_score: Percentage | None = None
     plugins: Plugins = Plugins()
@@ -190,7 +190,7 @@ class File(Section, frozen=True):
     percentage_of_nodes_to_score: Percentage = 0
     pod_initial_backoff_seconds: Annotated[int, Meta(gt=0, le=2**63 - 1)] = 1
     pod_max_backoff_seconds: Int64 = 10
-    profiles: tuple[Profile, ...] = ()
+    profiles: tuple[ProfileSection, ...] = ()
     extenders: tuple[ExtenderSpec, ...] = ()
 
     def __post_init__(self) -> None:

@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
-from bayplan._documents.text import Text
 from bayplan._errors import InputError
+
+from .text import Text
 
 Json = bytes | memoryview
 Warn = Callable[[str], None]

@@ -1,21 +1,34 @@
-"""From a path to its documents, in whichever format they are."""
+"""From a path to its documents, in whichever format they are, and from lists to their items."""
 
 import io
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bayplan._documents import json_reader
-from bayplan._documents.entries import Document, Entry, Item, Warn, encode
-from bayplan._documents.limits import MIB
-from bayplan._documents.lists import flatten, flatten_json
-from bayplan._documents.text import IN_MEMORY_BYTES, STDIN, Text, files_in, open_text, stream_text
+import msgspec
+
 from bayplan._errors import InputError
+
+from . import json_format
+from .entries import Document, Entry, Head, Item, Place, Warn, decode_head, encode
+from .text import (
+    IN_MEMORY_BYTES,
+    MAX_OBJECT_BYTES,
+    MIB,
+    STDIN,
+    Text,
+    files_in,
+    open_text,
+    stream_text,
+)
 
 T = TypeVar("T")
 Source = str | os.PathLike[str] | Mapping[str, Any]
 """A file, a folder or `-`; or a document that is already parsed."""
+
+_IS_CONTINUED = re.compile(rb'"continue"\s*:\s*"[^"]')  # The token for the next page.
 
 
 class NamedDocument(dict[str, Any]):
@@ -49,16 +62,16 @@ def read_entries(source: Source, warn: Warn, name: str = "object") -> Iterator[E
 
 def _entries_in_files(path: str | Path, warn: Warn) -> Iterator[Entry]:
     def from_yaml(text: Text) -> Iterator[Item | Document]:
-        from bayplan._documents import yaml_reader
+        from . import yaml_format
 
-        return yaml_reader.parts(text, warn)
+        return yaml_format.parts(text, warn)
 
     for file in _files(path):
         text = open_text(file)
         if str(file).lower().removesuffix(".gz").endswith((".csv", ".tsv")):
             raise InputError(f"{file}: only `replay` and `compare --replay` read CSV files")
         empty = True
-        for entry in flatten(_json_or_yaml(text, json_reader.parts, from_yaml), warn):
+        for entry in flatten(_json_or_yaml(text, json_format.parts, from_yaml), warn):
             empty = False
             if entry.kind or file == path or (entry.api_version and b'"spec"' in bytes(entry.json)):
                 yield entry
@@ -83,19 +96,19 @@ def _values(text: Text) -> list[Any]:
         raise InputError(warning.removesuffix(", and only the last counts"))
 
     def from_yaml(text: Text) -> Iterator[Any]:
-        from bayplan._documents import yaml_reader
+        from . import yaml_format
 
-        return yaml_reader.values(text, refuse)
+        return yaml_format.values(text, refuse)
 
     return [
-        value for value in _json_or_yaml(text, json_reader.values, from_yaml) if value is not None
+        value for value in _json_or_yaml(text, json_format.values, from_yaml) if value is not None
     ]
 
 
 def _json_or_yaml(
     text: Text, from_json: Callable[[Text], Iterator[T]], from_yaml: Callable[[Text], Iterator[T]]
 ) -> Iterable[T]:
-    if not json_reader.looks_like_json(text):
+    if not json_format.looks_like_json(text):
         return from_yaml(text)
     if len(text.data) > IN_MEMORY_BYTES:
         return from_json(text)
@@ -106,3 +119,61 @@ def _json_or_yaml(
             return list(from_yaml(text))  # YAML in flow style begins with a brace too
         except InputError:
             raise json_error from None
+
+
+def flatten(parts: Iterable[Item | Document], warn: Warn) -> Iterator[Entry]:
+    """Flatten lists. Items of a typed list, such as a PodList, take its kind and version."""
+    waiting: list[Entry] = []  # for a `kind` that comes after `items`
+    for part in parts:
+        if isinstance(part, Item):
+            entry = _entry(part)
+            if entry.kind.endswith("List"):
+                yield from flatten_json(bytes(entry.json), entry.place, warn)
+            elif not waiting and (entry.kind or _inherit(entry, part.list_so_far)):
+                yield entry
+            else:
+                waiting.append(entry)
+        elif part.is_list:
+            head = _entry(part)
+            if _IS_CONTINUED.search(part.json):
+                warn(f"{part.place}: this is one page of a longer list, so objects may be missing")
+            for entry in waiting:
+                if not entry.kind:
+                    _inherit(entry, {"apiVersion": head.api_version, "kind": head.kind})
+                yield entry
+            waiting.clear()
+        else:
+            yield _entry(part)
+
+
+def _entry(part: Item | Document) -> Entry:
+    if len(part.json) > MAX_OBJECT_BYTES:
+        raise InputError(f"{part.place}: one object may take {MAX_OBJECT_BYTES >> 20} MiB at most")
+    try:
+        head = (part.head if isinstance(part, Item) else None) or decode_head(part.json)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        if part.json[:1] == b"{":
+            raise InputError(f"{part.place}: {error}") from None
+        head = Head()
+    except RecursionError:
+        raise InputError(f"{part.place}: nested too deeply") from None
+    has_uid = bool(head.metadata and head.metadata.uid)
+    return Entry(head.api_version or "", head.kind or "", has_uid, part.json, part.place)
+
+
+def _inherit(entry: Entry, listing: Mapping[str, Any]) -> bool:
+    kind, version = listing.get("kind"), entry.api_version or listing.get("apiVersion")
+    if not (isinstance(kind, str) and isinstance(version, str)):
+        return False
+    entry.kind, entry.api_version = kind.removesuffix("List"), version
+    return True
+
+
+def flatten_json(json: bytes, place: Place | str, warn: Warn) -> Iterator[Entry]:
+    """The objects in JSON that has no lines of its own to point at."""
+    try:
+        for entry in flatten(json_format.parts(Text(json, str(place))), warn):
+            entry.place = place
+            yield entry
+    except RecursionError:
+        raise InputError(f"{place}: nested too deeply") from None

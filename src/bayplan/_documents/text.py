@@ -12,8 +12,17 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from bayplan._documents.limits import MAX_FILE_BYTES, MIB
 from bayplan._errors import InputError
+
+MIB = 1 << 20
+
+MAX_FILE_BYTES = 8192 * MIB  # after decompression
+MAX_OBJECT_BYTES = 16 * MIB  # the API server takes 3 MiB
+MAX_DEPTH = 200
+
+# Aliases may add this much to a YAML file, plus so many times the text that has been read.
+ALIAS_ALLOWANCE = 8 * MIB
+ALIAS_GROWTH = 20
 
 STDIN = "-"
 SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson")

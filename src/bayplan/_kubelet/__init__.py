@@ -3,30 +3,11 @@
 It runs no containers and is always told the time. `bayplan replay` and `bayplan nodes` drive it.
 """
 
-from .admission import PRESSURE_TAINTS, Rejection
-from .annotations import NodeScript, PodScript
-from .config import KubeletConfig
-from .curve import Curve
-from .events import KubeletEvent
-from .kubelet import Kubelet
-from .machine import Machine
-from .pod_run import PodRun
-from .status import REPORT_SECONDS, StatusReporter, machine_status, stamp, volumes_in_use
+from bayplan._objects.times import stamp
 
-__all__ = [
-    "PRESSURE_TAINTS",
-    "REPORT_SECONDS",
-    "Curve",
-    "Kubelet",
-    "KubeletConfig",
-    "KubeletEvent",
-    "Machine",
-    "NodeScript",
-    "PodRun",
-    "PodScript",
-    "Rejection",
-    "StatusReporter",
-    "machine_status",
-    "stamp",
-    "volumes_in_use",
-]
+from .annotations import Curve, NodeScript, PodScript
+from .config import KubeletConfig
+from .kubelet import PRESSURE_TAINTS, Kubelet, Rejection
+from .machine import Machine
+from .pod_run import KubeletEvent, PodRun
+from .status import REPORT_SECONDS, StatusReporter, machine_status, volumes_in_use

@@ -10,10 +10,9 @@ from math import ceil, floor, inf
 
 from bayplan._objects.quantity import canonical
 
-from .events import KubeletEvent
+from .config import Pressure
 from .machine import Machine, MachineThreshold
-from .pod_run import PodRun
-from .signals import Condition
+from .pod_run import KubeletEvent, PodRun
 
 INTERVAL = 10.0
 AFTER_EVICTION = 1.0
@@ -28,7 +27,7 @@ class EvictionManager:
         """The thresholds that are met, and since when."""
         self._past_grace: list[MachineThreshold] = []
         """Those met for longer than their grace period."""
-        self.conditions: dict[Condition, float] = {}
+        self.conditions: dict[Pressure, float] = {}
         """The pressure conditions that hold, and when a threshold of each was last met."""
 
     def synchronize(self, runs: Collection[PodRun], now: float) -> list[KubeletEvent]:

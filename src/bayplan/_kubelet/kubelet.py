@@ -1,20 +1,87 @@
-"""One node's kubelet. Its driver calls `advance` up to the present, and then changes its pods."""
+"""One node's kubelet, and its own check of each pod that is bound to the node.
+
+The caller first calls `advance` up to the present, and then starts or stops pods.
+"""
 
 from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from math import inf
 from operator import attrgetter
+from typing import NamedTuple
 
-from bayplan._objects import NodeObject, Pod
+from bayplan._objects import NodeObject, Pod, Taint
+from bayplan._objects.demand import ANY_ADDRESS
+from bayplan._objects.quantity import is_extended
+from bayplan._objects.taints import untolerated
 
-from .admission import Rejection, failed_predicate, out_of_room, under_pressure
 from .annotations import PodScript
-from .events import KubeletEvent
+from .config import Pressure
 from .eviction import EvictionManager
 from .machine import Machine
-from .pod_run import PodRun
-from .signals import Condition
+from .pod_run import KubeletEvent, PodRun, is_best_effort, is_critical
+
+PRESSURE_TAINTS: dict[str, Taint] = {
+    "MemoryPressure": Taint("node.kubernetes.io/memory-pressure", "NoSchedule"),
+    "DiskPressure": Taint("node.kubernetes.io/disk-pressure", "NoSchedule"),
+    "PIDPressure": Taint("node.kubernetes.io/pid-pressure", "NoSchedule"),
+}
+"""What the node lifecycle controller makes of each condition."""
 
 _due = attrgetter("due")
+
+
+class Rejection(NamedTuple):
+    reason: str
+    cause: str
+
+    @property
+    def message(self) -> str:
+        return f"Pod was rejected: {self.cause}"
+
+
+def under_pressure(pod: Pod, conditions: Collection[Pressure]) -> Rejection | None:
+    if not conditions or is_critical(pod):
+        return None
+    if list(conditions) == ["MemoryPressure"]:
+        tolerates = not untolerated([PRESSURE_TAINTS["MemoryPressure"]], pod.spec.tolerations)
+        if tolerates or not is_best_effort(pod):
+            return None
+    return Rejection("Evicted", f"The node had condition: [{' '.join(conditions)}]. ")
+
+
+def out_of_room(pod: Pod, node: NodeObject, held: Mapping[str, int]) -> Rejection | None:
+    for resource, size in {"pods": 1, **pod.requests}.items():
+        if is_extended(resource) and resource not in node.allocatable:
+            continue  # It belongs to the cluster, and some extender or plugin accounts for it.
+        used, capacity = held.get(resource, 0), node.allocatable.get(resource, 0)
+        if used + size > capacity:
+            amounts = f"requested: {size}, used: {used}, capacity: {capacity}"
+            cause = f"Node didn't have enough resource: {resource}, {amounts}"
+            return Rejection(f"OutOf{resource}", cause)
+    return None
+
+
+def failed_predicate(pod: Pod, node: NodeObject, neighbours: Iterable[Pod]) -> Rejection | None:
+    required = pod.rules.required_nodes
+    if required is not None and not required.matches(node.name, node.labels):
+        return _failed("NodeAffinity", "node(s) didn't match Pod's node affinity/selector")
+    if pod.demand.host_ports and any(_ports_clash(pod, other) for other in neighbours):
+        return _failed("NodePorts", "node(s) didn't have free ports for the requested pod ports")
+    if untolerated((t for t in node.taints if t.effect == "NoExecute"), pod.spec.tolerations):
+        return _failed("TaintToleration", "node(s) had taints that the pod didn't tolerate")
+    return None
+
+
+def _failed(predicate: str, cause: str) -> Rejection:
+    return Rejection(predicate, f"Predicate {predicate} failed: {cause}")
+
+
+def _ports_clash(pod: Pod, other: Pod) -> bool:
+    return any(
+        ours[:2] == theirs[:2] and (ours[2] == theirs[2] or ANY_ADDRESS in (ours[2], theirs[2]))
+        for ours in pod.demand.host_ports
+        for theirs in other.demand.host_ports
+    )
 
 
 class Kubelet:
@@ -29,7 +96,7 @@ class Kubelet:
         """The eviction manager's `due`, kept until the pods change."""
 
     @property
-    def conditions(self) -> list[Condition]:
+    def conditions(self) -> list[Pressure]:
         return list(self._eviction.conditions)
 
     @property

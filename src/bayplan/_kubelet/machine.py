@@ -7,8 +7,7 @@ from functools import cached_property
 import msgspec
 
 from .annotations import Meter
-from .config import UNKNOWN, KubeletConfig
-from .signals import SIGNALS, Condition, Threshold
+from .config import SIGNALS, UNKNOWN, KubeletConfig, Pressure, Threshold
 
 DISK = "ephemeral-storage"
 _DEFAULT_PODS = 110
@@ -21,7 +20,7 @@ class MachineThreshold(msgspec.Struct, frozen=True, eq=False):
 
     meter: Meter
     resource: str
-    condition: Condition
+    condition: Pressure
     room: int
     """What is available with no pod running."""
     level: int

@@ -1,11 +1,11 @@
 """The status that a kubelet reports for its node, and the events that go with changes in it."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from bayplan._objects import Doc
 from bayplan._objects.quantity import canonical
+from bayplan._objects.times import stamp
 
 from .kubelet import Kubelet
 from .machine import Machine
@@ -114,10 +114,6 @@ class StatusReporter:
 
 def volumes_in_use(kubelet: Kubelet) -> list[str]:
     return sorted({volume for run in kubelet.runs.values() for volume in run.volumes})
-
-
-def stamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _quantities(sizes: Mapping[str, int]) -> dict[str, str]:

@@ -3,35 +3,32 @@
 import asyncio
 import contextlib
 import gc
+import itertools
 import logging
+import re
 import signal
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from bayplan._config import Configuration
-from bayplan._errors import InputError
-from bayplan._live.client.connection import ignore_aborted_handshakes
-from bayplan._live.client.credentials import Credentials
-from bayplan._live.client.deadlines import Deadlines
-from bayplan._live.client.events import EventRecorder
-from bayplan._live.client.rate_limiter import RateLimiter
-from bayplan._live.client.rest import CONNECTIONS, Client
-from bayplan._live.decision_log import DecisionLog
-from bayplan._live.flags import Flags
-from bayplan._live.heartbeat import Heartbeat
-from bayplan._live.leader_election import LeaderElector
-from bayplan._live.loop import Loop, Sleeper, window_for
-from bayplan._live.serving.metrics import Metrics
-from bayplan._live.serving.metrics_page import MetricsPage, read_state
-from bayplan._live.tasks import first_error, on_own_thread, running
-from bayplan._live.version_check import check_version
-from bayplan._live.world import LiveWorld
+from bayplan._errors import ApiError, InputError
+from bayplan._kube import CONNECTIONS, Client, Credentials, Deadlines, EventRecorder, RateLimiter
+from bayplan._kube.connection import ignore_aborted_handshakes
 from bayplan._scheduler import Scheduler
 
+from .environment import LiveEnvironment
+from .flags import Flags
+from .leader_election import LeaderElector
+from .loop import Heartbeat, Loop, Sleeper, window_for
+from .metrics import DecisionLog, Metrics, MetricsPage, read_state
+from .tasks import first_error, on_own_thread, running
+
 if TYPE_CHECKING:
-    from bayplan._live.serving.server import Server
+    from .server import Server
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +36,8 @@ log = logging.getLogger(__name__)
 FINISH_BINDS_SECONDS = 3
 VOID_BINDS_SECONDS = 1
 FLUSH_SECONDS = 1
+
+MINOR_VERSION = 34
 
 
 def run(flags: Flags, configuration: Configuration, credentials: Credentials) -> int:
@@ -89,35 +88,41 @@ class Daemon:
         )
         self._recorder = EventRecorder(self._event_client, self._binds_are_waiting)
         sleeper = Sleeper()
-        world = self._world = LiveWorld(
+        environment = self._environment = LiveEnvironment(
             configuration, self._client, self._recorder, self._heartbeat, sleeper.wake
         )
         metrics = Metrics() if flags.secure_port else None  # nobody could read them without a port
         scheduler = self._scheduler = Scheduler(
-            configuration, world, seed=flags.seed, observer=metrics or DecisionLog()
+            configuration, environment, seed=flags.seed, observer=metrics or DecisionLog()
         )
         scheduler.queue.flush_seconds = flags.pod_max_in_unschedulable_pods_duration
-        world.informers.connect(
-            scheduler, scheduler.kinds, scheduler.whole, world.report_unreadable
+        environment.informers.connect(
+            scheduler, scheduler.kinds, scheduler.whole, environment.report_unreadable
         )
         window = window_for(connection.qps)
-        self._loop = Loop(scheduler, self._client, world.now, sleeper, self._heartbeat, window)
+        self._loop = Loop(
+            scheduler, self._client, environment.now, sleeper, self._heartbeat, window
+        )
         self._server = self._make_server(flags, credentials, metrics) if metrics else None
 
     async def run(self) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        world = self._world
+        environment = self._environment
         log.info(
             "bayplan %s starting, with the API server %s", version("bayplan"), self._client.url
         )
         async with (
             self._client,
             self._event_client,
-            contextlib.aclosing(world),
+            contextlib.aclosing(environment),
             running(self._serve(), check_version(self._client), self._hold_lease()),
-            running(self._recorder.run(), world.statuses.run(), world.binder.confirm_accepted()),
+            running(
+                self._recorder.run(),
+                environment.statuses.run(),
+                environment.binder.confirm_accepted(),
+            ),
         ):
             try:
                 async with running(self._lead()):
@@ -127,14 +132,14 @@ class Daemon:
             finally:
                 await self._scheduler.close()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(world.binder.void_unanswered(), VOID_BINDS_SECONDS)
+                    await asyncio.wait_for(environment.binder.void_unanswered(), VOID_BINDS_SECONDS)
             await _until(
-                lambda: not (self._recorder.backlog or world.statuses.backlog), FLUSH_SECONDS
+                lambda: not (self._recorder.backlog or environment.statuses.backlog), FLUSH_SECONDS
             )
 
     async def _lead(self) -> None:
         """Stand by until elected, and then schedule until cancelled."""
-        informers = self._world.informers
+        informers = self._environment.informers
         async with running(self._loop.stand_by()):
             if self._elector and not self._configuration.file.delay_cache_until_active:
                 await self._sync()
@@ -145,7 +150,7 @@ class Daemon:
                 self._synced = True  # there is no cache to wait for
                 self._may_campaign.set()
                 await self._elected.wait()
-            self._world.leading.set()
+            self._environment.leading.set()
             # Even a warm cache may lack the last binds of the leader before.
             await self._sync()
         async with running(informers.follow()):
@@ -155,7 +160,7 @@ class Daemon:
             await self._loop.schedule()
 
     async def _sync(self) -> None:
-        await self._world.informers.sync()
+        await self._environment.informers.sync()
         self._scheduler.drain()
         gc.freeze()  # the cache is long-lived, so the collector need not scan it again
         self._synced = True
@@ -173,12 +178,12 @@ class Daemon:
             await on_own_thread("https", self._server.serve)
 
     def _make_server(self, flags: Flags, credentials: Credentials, metrics: Metrics) -> "Server":
-        from bayplan._live.serving.server import Server  # it imports aiohttp, which takes a while
+        from .server import Server  # it imports aiohttp, which takes a while
 
         lease_name = self._configuration.leader_election.resource_name
         clients = self._client, self._event_client
         read = partial(
-            read_state, self._scheduler, self._world, self._recorder, clients, lease_name
+            read_state, self._scheduler, self._environment, self._recorder, clients, lease_name
         )
         return Server(
             flags,
@@ -201,3 +206,33 @@ async def _until(condition: Callable[[], bool], seconds: float) -> None:
         async with asyncio.timeout(seconds):
             while not condition():
                 await asyncio.sleep(0.01)
+
+
+class _Version(msgspec.Struct, rename="camel"):
+    minor: str
+    git_version: str
+
+
+async def check_version(client: Client) -> None:
+    if (version := await _server_version(client)) is None:
+        return
+    log.info("connected to Kubernetes %s", version.git_version)
+    minor = int(re.sub(r"\D", "", version.minor) or 0)  # some clouds write "34+"
+    if minor > MINOR_VERSION:
+        log.warning(
+            "the server is Kubernetes 1.%d, and bayplan decides as 1.%d does", minor, MINOR_VERSION
+        )
+
+
+async def _server_version(client: Client) -> _Version | None:
+    """None if the server will not say. The informers log why it cannot be reached."""
+    for failures in itertools.count(1):
+        try:
+            return msgspec.json.decode(await client.request("GET", "/version"), type=_Version)
+        except msgspec.DecodeError:
+            break
+        except ApiError as error:
+            if 400 <= error.status < 500:
+                break
+        await asyncio.sleep(client.deadlines.pause(failures))
+    return None

@@ -20,12 +20,11 @@ import msgspec
 
 from bayplan._config import LeaderElection
 from bayplan._errors import ApiError
-from bayplan._live.client.credentials import Credentials
-from bayplan._live.client.listing import LEASE, path_of
-from bayplan._live.client.rest import Client
-from bayplan._live.client.timestamps import micro_time
-from bayplan._live.heartbeat import Heartbeat
-from bayplan._live.logs import ThrottledLog
+from bayplan._kube import LEASE, Client, Credentials, path_of
+from bayplan._logs import ThrottledLog
+from bayplan._objects.times import micro_stamp
+
+from .loop import Heartbeat
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +123,7 @@ class LeaderElector:
         return not self._spec.get("holderIdentity") or time.monotonic() > expires
 
     def _claim(self) -> dict[str, Any]:
-        now = micro_time(time.time())
+        now = micro_stamp(time.time())
         claim = {"renewTime": now, "leaseDurationSeconds": math.ceil(self._config.lease_duration)}
         if self._spec.get("holderIdentity") == self.identity:
             return claim

@@ -5,11 +5,29 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from bayplan._live.client.rest import CONNECTIONS, Client
-from bayplan._live.heartbeat import Heartbeat
+from bayplan._kube import CONNECTIONS, Client
 from bayplan._scheduler import Scheduler
 
 TURN_SECONDS = 0.004  # of cycles, before the sockets get their turn
+
+
+class Heartbeat:
+    def __init__(self, limit: float) -> None:
+        self.interval = limit / 10
+        """How often an idle loop should beat."""
+        self._limit = limit
+        self.beat()
+
+    def beat(self) -> None:
+        self._due = time.monotonic() + self._limit
+
+    def extend(self, seconds: float) -> None:
+        """The loop is about to wait for something that has this timeout of its own."""
+        self._due = max(self._due, time.monotonic() + seconds + self._limit)
+
+    @property
+    def stuck(self) -> bool:
+        return time.monotonic() > self._due
 
 
 def window_for(qps: float) -> int:

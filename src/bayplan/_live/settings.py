@@ -8,13 +8,10 @@ import msgspec
 
 from bayplan._config import ClientConnection, Configuration, LeaderElection, load_configuration
 from bayplan._errors import ApiError, InputError
-from bayplan._live.client.credentials import Credentials
-from bayplan._live.client.deadlines import Deadlines
-from bayplan._live.client.kubeconfig import find_target
-from bayplan._live.client.listing import path_of
-from bayplan._live.client.rest import Client
-from bayplan._live.flags import Flags
+from bayplan._kube import Client, Credentials, Deadlines, find_target, path_of
 from bayplan._objects import Kind
+
+from .flags import Flags
 
 _CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 _DEFAULT_PROFILE = "default-scheduler"

@@ -28,8 +28,7 @@ from bayplan._objects import (
     as_struct,
     dig,
 )
-from bayplan._objects.meta import Named
-from bayplan._objects.names import is_subdomain
+from bayplan._objects.meta import Named, is_subdomain
 
 
 class _Metadata(msgspec.Struct, rename="camel"):

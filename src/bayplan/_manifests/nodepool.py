@@ -31,7 +31,7 @@ from bayplan._objects import (
     null_labels,
     without_nulls,
 )
-from bayplan._objects.names import check_label, is_subdomain
+from bayplan._objects.meta import check_label, is_subdomain
 from bayplan._objects.quantity import (
     NANO,
     Quantity,

@@ -1,8 +1,6 @@
 """Kubernetes objects, with only the fields that scheduling reads."""
 
 from .disks import CSI_MIGRATIONS
-from .documents import document_of
-from .kind import Kind
 from .kinds import (
     CSI_DRIVER,
     CSI_NODE,
@@ -23,6 +21,8 @@ from .kinds import (
     VOLUME,
     VOLUME_ATTACHMENT,
     VOLUME_CLAIM,
+    Kind,
+    document_of,
 )
 from .meta import HOSTNAME, REGION, ZONE, Fields, Labels, Object, ObjectMeta
 from .node import NodeObject
@@ -35,63 +35,3 @@ from .selectors import NodeSelector, PodSelector, Requirement, Selector
 from .storage import volume_node_affinity
 from .taints import UNSCHEDULABLE_TAINT, Taint, Toleration
 from .unstructured import Doc, as_struct, copied, dig, merge_patch, null_labels, without_nulls
-
-__all__ = [
-    "CSI_DRIVER",
-    "CSI_MIGRATIONS",
-    "CSI_NODE",
-    "DEVICE_CLASS",
-    "DISRUPTION_BUDGET",
-    "HOSTNAME",
-    "KINDS",
-    "NAMESPACE",
-    "NODE",
-    "POD",
-    "PREFERRED",
-    "REGION",
-    "REPLICATION_CONTROLLER",
-    "REPLICA_SET",
-    "REQUIRED",
-    "RESOURCE_CLAIM",
-    "RESOURCE_SLICE",
-    "SERVICE",
-    "STATEFUL_SET",
-    "STORAGE_CAPACITY",
-    "STORAGE_CLASS",
-    "UNSCHEDULABLE_TAINT",
-    "VOLUME",
-    "VOLUME_ATTACHMENT",
-    "VOLUME_CLAIM",
-    "ZONE",
-    "AffinityTerm",
-    "Doc",
-    "Fields",
-    "Kind",
-    "Labels",
-    "NodeObject",
-    "NodeSelector",
-    "Object",
-    "ObjectMeta",
-    "Pod",
-    "PodSelector",
-    "Quantity",
-    "Requirement",
-    "Selector",
-    "Spread",
-    "Taint",
-    "Toleration",
-    "all_claims",
-    "amount",
-    "as_struct",
-    "copied",
-    "dig",
-    "document_of",
-    "has_claims",
-    "merge_patch",
-    "named_claims",
-    "nanos",
-    "null_labels",
-    "resource_claim_names",
-    "volume_node_affinity",
-    "without_nulls",
-]

@@ -1,5 +1,6 @@
-"""What every Kubernetes object has."""
+"""What every Kubernetes object has, and what the API server allows in names and labels."""
 
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -11,6 +12,11 @@ Labels = Mapping[str, str]
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 REGION = "topology.kubernetes.io/region"
+
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+_LABEL_RULE = "up to 63 letters, digits, and within them -, _ and ."
 
 
 class Fields(
@@ -78,3 +84,23 @@ class Object(Fields, frozen=True, kw_only=True):
 
     def get(self, field: str, default: Any = None) -> Any:
         return self.body.get(field, default)
+
+
+def is_subdomain(text: str) -> bool:
+    """The form of most objects' names."""
+    return len(text) <= 253 and bool(_SUBDOMAIN.fullmatch(text))
+
+
+def is_label_value(text: str) -> bool:
+    return bool(_LABEL_VALUE.fullmatch(text))
+
+
+def check_label(field: str, key: str, value: str) -> None:
+    """Raises a ValueError that leads with `field`."""
+    domain, slash, name = key.rpartition("/")
+    if not (name and is_label_value(name)) or (slash and not is_subdomain(domain)):
+        raise ValueError(
+            f"{field}: {key!r} is not a valid key: an optional DOMAIN/, then {_LABEL_RULE}"
+        )
+    if not is_label_value(value):
+        raise ValueError(f"{field}: {value!r} is not a valid value: {_LABEL_RULE}")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from bayplan._errors import InputError
 from bayplan._objects import NodeObject, Selector
-from bayplan._objects.selector_text import parse_selector
+from bayplan._objects.selectors import parse_selector
 from bayplan._wording import did_you_mean
 
 

@@ -8,20 +8,16 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from bayplan._errors import ApiError, InputError
-from bayplan._live.client.credentials import Credentials
-from bayplan._live.client.deadlines import Deadlines
-from bayplan._live.client.events import EventRecorder
-from bayplan._live.client.informer import Informer
-from bayplan._live.client.rest import Client
-from bayplan._live.client.timestamps import steady_clock
-from bayplan._live.logs import ThrottledLog
+from bayplan._kube import Client, Credentials, Deadlines, EventRecorder, Informer
 from bayplan._live.tasks import first_error
+from bayplan._logs import ThrottledLog
 from bayplan._manifests import NodePool
 from bayplan._objects import NODE, POD, Kind
+from bayplan._objects.times import steady_clock
 from bayplan._wording import counted
 
 from .node import Shared, SimulatedNode
-from .registry import SIMULATED, Registry
+from .registrar import SIMULATED, Registrar
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +41,7 @@ class NodesDaemon:
     def __init__(self, pools: Sequence[NodePool], client: Client, tainted: bool) -> None:
         self._shared = Shared(
             client,
-            Registry(client),
+            Registrar(client),
             EventRecorder(client),
             ThrottledLog(log),
             steady_clock(),
@@ -55,9 +51,9 @@ class NodesDaemon:
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def run(self) -> int:
-        client, registry = self._shared.client, self._shared.registry
+        client, registrar = self._shared.client, self._shared.registrar
         try:
-            await registry.claim_names(self._nodes)
+            await registrar.claim_names(self._nodes)
         except ApiError as error:
             raise InputError(f"cannot look at the cluster's nodes: {error}") from None
         serving = asyncio.create_task(self._serve())
@@ -66,10 +62,10 @@ class NodesDaemon:
         await asyncio.wait([serving])
         status = 0
         try:
-            await registry.remove_all()
+            await registrar.remove_all()
             log.info("removed the simulated nodes from %s", client.url)
         except ApiError as error:
-            advice = f"kubectl delete nodes -l {registry.selector}"
+            advice = f"kubectl delete nodes -l {registrar.selector}"
             log.error("cannot remove the simulated nodes (%s); run: %s", error, advice)
             status = 1
         if not serving.cancelled() and (failure := serving.exception()):
@@ -101,8 +97,8 @@ class NodesDaemon:
                 yield SimulatedNode(pool, documents, str(next(addresses)), self._shared)
 
     async def _serve(self) -> None:
-        client, registry, recorder, _, now = self._shared
-        nodes = Informer(client, NODE, self, whole=True, label_selector=registry.selector)
+        client, registrar, recorder, _, now = self._shared
+        nodes = Informer(client, NODE, self, whole=True, label_selector=registrar.selector)
         pods = Informer(client, POD, self, field_selector="spec.nodeName!=")
         first = [self._nodes[name] for name in self._first]
         await nodes.sync()

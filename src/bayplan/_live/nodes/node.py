@@ -10,24 +10,22 @@ from typing import NamedTuple, NoReturn
 import msgspec
 
 from bayplan._errors import ApiError, InputError
+from bayplan._kube import STRATEGIC_PATCH, ApiEvent, Client, EventRecorder, Reference, path_of
 from bayplan._kubelet import REPORT_SECONDS, Kubelet, KubeletEvent, StatusReporter, volumes_in_use
-from bayplan._live.client.events import Event, EventRecorder, Reference
-from bayplan._live.client.listing import path_of
-from bayplan._live.client.rest import STRATEGIC_PATCH, Client
-from bayplan._live.logs import ThrottledLog
+from bayplan._logs import ThrottledLog
 from bayplan._manifests import NodePool
 from bayplan._objects import NODE, Doc, Fields, NodeObject
 from bayplan._objects.podspec import Condition
 
-from .pods import Pods
-from .registry import LEASE_SECONDS, Registry, unless_gone
+from .pods import NodePods
+from .registrar import LEASE_SECONDS, Registrar, unless_gone
 
 log = logging.getLogger(__name__)
 
 
 class Shared(NamedTuple):
     client: Client
-    registry: Registry
+    registrar: Registrar
     recorder: EventRecorder
     errors: ThrottledLog
     now: Callable[[], float]
@@ -46,7 +44,7 @@ class SimulatedNode:
         self._pool, self._address, self._shared = pool, address, shared
         self._document, *self._slices = documents
         self.name: str = self._document["metadata"]["name"]
-        self.pods = Pods(shared.client, shared.recorder)
+        self.pods = NodePods(shared.client, shared.recorder)
         self.wake = asyncio.Event()
         self.registered = asyncio.Event()
         self._node: NodeObject
@@ -88,10 +86,10 @@ class SimulatedNode:
             lease.cancel()
 
     async def _register(self, status: Doc) -> None:
-        registry = self._shared.registry
+        registrar = self._shared.registrar
         try:
-            self._node = await registry.register(self._document | {"status": status}, self._slices)
-            await registry.renew(self._node, self._shared.now())
+            self._node = await registrar.register(self._document | {"status": status}, self._slices)
+            await registrar.renew(self._node, self._shared.now())
         except ApiError as error:
             raise InputError(f"cannot register the node {self.name}: {error}") from None
         self.registered.set()
@@ -139,7 +137,7 @@ class SimulatedNode:
         while True:
             await asyncio.sleep(LEASE_SECONDS / 4)
             try:
-                await self._shared.registry.renew(self._node, self._shared.now())
+                await self._shared.registrar.renew(self._node, self._shared.now())
             except ApiError as error:
                 message = f"cannot renew the lease of {self.name}: {error}"
                 self._shared.errors.error(message, about=error.status)
@@ -147,7 +145,7 @@ class SimulatedNode:
     def _record(self, severity: str, reason: str, note: str) -> None:
         # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.
         regarding = Reference("v1", "Node", "", self.name, self.name)
-        self._shared.recorder.record(Event(regarding, "kubelet", severity, reason, reason, note))
+        self._shared.recorder.record(ApiEvent(regarding, "kubelet", severity, reason, reason, note))
 
     async def _sleep_until(self, time: float) -> None:
         if time == inf:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from bayplan._kubelet import PodRun, Rejection
-from bayplan._live.client.timestamps import second_time
 from bayplan._objects import Doc
 from bayplan._objects.podspec import Container
+from bayplan._objects.times import stamp
 
 _KILLED, _TERMINATED = 137, 143  # 128 plus the number of SIGKILL, and of SIGTERM
 
@@ -16,9 +16,7 @@ def rejected(rejection: Rejection) -> Doc:
 
 def running(run: PodRun) -> Doc:
     if run.running:
-        return _status(
-            run, "Running", run.started, {"running": {"startedAt": second_time(run.started)}}
-        )
+        return _status(run, "Running", run.started, {"running": {"startedAt": stamp(run.started)}})
     state = {"waiting": {"reason": "CrashLoopBackOff"}}
     return _status(run, "Running", run.crashed or run.started, state)
 
@@ -51,7 +49,7 @@ def _status(run: PodRun, phase: str, since: float, state: Doc) -> Doc:
     spec, ready = run.pod.spec, "running" in state
     common: Doc = {"state": state, "ready": ready, "started": ready, "restartCount": run.restarts}
     if run.crashed is not None and phase == "Running":
-        crash = {"exitCode": _KILLED, "reason": "OOMKilled", "finishedAt": second_time(run.crashed)}
+        crash = {"exitCode": _KILLED, "reason": "OOMKilled", "finishedAt": stamp(run.crashed)}
         common["lastState"] = {"terminated": crash}
     completed = _exited(0, "Completed", run.admitted, run.admitted)
     initialised = {"state": completed, "ready": True, "started": False, "restartCount": 0}
@@ -61,7 +59,7 @@ def _status(run: PodRun, phase: str, since: float, state: Doc) -> Doc:
 
     return {
         "phase": phase,
-        "startTime": second_time(run.admitted),
+        "startTime": stamp(run.admitted),
         "conditions": [
             _condition("PodReadyToStartContainers", phase == "Running", run.admitted),
             _condition("Initialized", True, run.admitted),
@@ -76,9 +74,9 @@ def _status(run: PodRun, phase: str, since: float, state: Doc) -> Doc:
 
 
 def _condition(name: str, holds: bool, since: float) -> Doc:
-    return {"type": name, "status": str(holds), "lastTransitionTime": second_time(since)}
+    return {"type": name, "status": str(holds), "lastTransitionTime": stamp(since)}
 
 
 def _exited(code: int, reason: str, started: float, now: float) -> Doc:
-    times = {"startedAt": second_time(started), "finishedAt": second_time(now)}
+    times = {"startedAt": stamp(started), "finishedAt": stamp(now)}
     return {"terminated": {"exitCode": code, "reason": reason, **times}}

@@ -2,22 +2,22 @@
 
 import asyncio
 import logging
+from typing import Any
 
 from bayplan._errors import ApiError
+from bayplan._kube import STRATEGIC_PATCH, ApiEvent, Client, EventRecorder, Reference, path_of
 from bayplan._kubelet import Kubelet, KubeletEvent, PodRun, PodScript
-from bayplan._live.client.events import Event, EventRecorder, Reference
-from bayplan._live.client.listing import path_of
-from bayplan._live.client.rest import STRATEGIC_PATCH, Client
-from bayplan._objects import POD, Doc, NodeObject, Pod
+from bayplan._objects import POD, VOLUME, VOLUME_CLAIM, Doc, Kind, NodeObject, Pod
 
 from . import pod_status
-from .registry import delete_now, unless_gone
-from .volumes import attached_volumes
+from .registrar import delete_now, unless_gone
 
 log = logging.getLogger(__name__)
 
+_DRIVER = Kind("storage.k8s.io/v1", "CSIDriver", "csidrivers", namespaced=False)
 
-class Pods:
+
+class NodePods:
     def __init__(self, client: Client, recorder: EventRecorder) -> None:
         self._client, self._recorder = client, recorder
         self._bound: dict[str, Pod] = {}
@@ -114,7 +114,7 @@ class Pods:
     def _warn(self, pod: Pod, reason: str, note: str) -> None:
         log.info("%s on %s: %s: %s", pod.key, pod.node_name, reason, note)
         regarding = Reference.to_pod(pod)
-        self._recorder.record(Event(regarding, "kubelet", "Warning", reason, reason, note))
+        self._recorder.record(ApiEvent(regarding, "kubelet", "Warning", reason, reason, note))
 
     async def _write(self, uid: str) -> None:
         if (pod := self._bound.get(uid)) is not None:
@@ -135,3 +135,28 @@ class Pods:
             if error.status != 422:  # That one would be refused every time.
                 raise
             log.error("cannot write the status of %s: %s", pod.key, error)
+
+
+async def attached_volumes(client: Client, pod: Pod) -> tuple[str, ...]:
+    async def get(kind: Kind[Any], name: str) -> Any:
+        try:
+            return kind.decode(await client.request("GET", path_of(kind, pod.namespace, name)))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    names = []
+    for volume in pod.spec.volumes:
+        source = volume.persistent_volume_claim
+        if source is None and volume.ephemeral is None:
+            continue
+        claim = await get(
+            VOLUME_CLAIM, source.claim_name if source else f"{pod.name}-{volume.name}"
+        )
+        bound = claim and claim.spec.volume_name and await get(VOLUME, claim.spec.volume_name)
+        if bound and (csi := bound.spec.csi):
+            driver = await get(_DRIVER, csi.driver)
+            if driver is None or driver["spec"].get("attachRequired", True):
+                names.append(f"kubernetes.io/csi/{csi.driver}^{csi.volume_handle}")
+    return tuple(names)

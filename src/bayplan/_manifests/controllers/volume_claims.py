@@ -21,7 +21,7 @@ from bayplan._objects import (
     dig,
     merge_patch,
 )
-from bayplan._objects.names import is_subdomain
+from bayplan._objects.meta import is_subdomain
 from bayplan._objects.storage import (
     BIND_COMPLETED,
     PersistentVolume,

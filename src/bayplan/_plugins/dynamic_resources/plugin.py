@@ -31,7 +31,7 @@ from bayplan._objects import (
     resource_claim_names,
 )
 from bayplan._objects.devices import Allocation, ResourceClaim
-from bayplan._objects.duration import Duration
+from bayplan._objects.times import Duration
 
 from ..helpers.cache import Cache
 from . import alpha_features

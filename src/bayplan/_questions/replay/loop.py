@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Callable
 from math import inf
 
-from bayplan._kubelet.durations import DAY
 from bayplan._objects import DISRUPTION_BUDGET, NODE, POD, Pod
+from bayplan._objects.times import DAY
 from bayplan._scheduler import Failure, Queue
 from bayplan._scheduler.timers import Timers
 

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 from bayplan._documents import NamedDocument
 from bayplan._errors import InputError
-from bayplan._kubelet.annotations import ARRIVAL, DURATION, MEMORY_USAGE
-from bayplan._kubelet.curve import parse_curve
-from bayplan._kubelet.durations import parse_seconds
+from bayplan._kubelet.annotations import ARRIVAL, DURATION, MEMORY_USAGE, parse_curve
 from bayplan._manifests import JOB, owner_reference
 from bayplan._objects import HOSTNAME, REQUIRED, Doc, amount
 from bayplan._objects.quantity import is_extended
+from bayplan._objects.times import parse_seconds
 from bayplan._wording import counted, some
 
 from .csv_table import GROUPED, Row, Table

@@ -1,0 +1,319 @@
+"""HTTP to the API server: bytes in and out, within rate limits and deadlines."""
+
+import asyncio
+import gzip
+import os
+import time
+import zlib
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import quote, urlsplit
+
+import msgspec
+
+from bayplan._errors import ApiError, InputError
+
+from .connection import Connection
+from .credentials import Credentials, Identity
+
+SCALE_VARIABLE = "BAYPLAN_DEADLINE_SCALE"
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+CONNECTIONS = 32
+RETRIES = 10
+LONGEST_RETRY_AFTER = 30
+IDLE_SECONDS = 60  # the server closes a connection that has been idle for 90
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    """In seconds. `scale` stretches or shrinks them all."""
+
+    scale: float = 1
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        try:
+            scale = float(os.environ.get(SCALE_VARIABLE) or 1)
+        except ValueError:
+            scale = 0
+        if not 0 < scale <= 100:
+            raise InputError(f"{SCALE_VARIABLE} must be a number above 0 and at most 100")
+        return cls(scale)
+
+    @property
+    def request(self) -> float:
+        """For the next byte of a reply."""
+        return 15 * self.scale
+
+    @property
+    def watch(self) -> int:
+        """The server is asked to end each watch after this, which proves it is still there."""
+        return max(1, round(20 * self.scale))
+
+    @property
+    def watch_silence(self) -> float:
+        return self.watch + 5 * self.scale
+
+    @property
+    def longest_pause(self) -> float:
+        """Between tries at a request that keeps failing."""
+        return 2 * self.scale
+
+    @property
+    def confirmation(self) -> float:
+        """For the watch to show a bind that the server has accepted."""
+        return 30 * self.scale
+
+    @property
+    def stuck_loop(self) -> float:
+        """A loop that makes no progress for this long is no longer live."""
+        return 30 * self.scale
+
+    def pause(self, failures: int) -> float:
+        return min(0.05 * 2.0 ** min(failures, 16), self.longest_pause)
+
+
+class RateLimiter:
+    """A token bucket that serves callers in the order they come. A negative `qps` is no limit."""
+
+    def __init__(self, qps: float = -1, burst: int = 1) -> None:
+        self._qps = qps
+        self._burst = max(burst, 1)
+        self._tokens: float = self._burst
+        self._counted = time.monotonic()
+
+    @property
+    def exhausted(self) -> bool:
+        return self._qps > 0 and self._refill() < 1
+
+    async def acquire(self) -> None:
+        if self._qps > 0:
+            self._tokens = self._refill() - 1  # below zero, it counts the callers ahead
+            if self._tokens < 0:
+                await asyncio.sleep(-self._tokens / self._qps)
+
+    def _refill(self) -> float:
+        now = time.monotonic()
+        self._tokens = min(self._tokens + (now - self._counted) * self._qps, self._burst)
+        self._counted = now
+        return self._tokens
+
+
+class Refusal(msgspec.Struct):
+    """The body of a refusal."""
+
+    code: int = 0
+    message: str = ""
+
+
+class Client:
+    """Belongs to one event loop. Every failure is an ApiError, with status 0 if no reply came.
+
+    `fence` is called just before each write is sent, and raises to stop it.
+    """
+
+    def __init__(
+        self,
+        credentials: Credentials,
+        *,
+        limiter: RateLimiter | None = None,
+        deadlines: Deadlines | None = None,
+        fence: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.limiter = limiter or RateLimiter()
+        self.deadlines = deadlines or Deadlines()
+        self.url = credentials.target.url
+        self.compress = False
+        """Worth it for large lists over a slow link."""
+        self.outstanding = 0
+        """Requests that wait for their turn or for a reply."""
+        self.replies = Counter[tuple[str, int]]()
+        """By method and status."""
+        self._credentials = credentials
+        self.fence = fence
+        self._server = urlsplit(self.url)
+        self._prefix = quote(self._server.path, safe="/%")
+        self._proxy = urlsplit(proxy) if (proxy := credentials.target.proxy) else None
+        self._server_name = credentials.target.cluster.tls_server_name or self._server.hostname
+        self._identity = credentials.current
+        self._slots = asyncio.Semaphore(CONNECTIONS)
+        self._idle: list[tuple[Connection, float]] = []  # the latest to be used is last
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._reset_pool()
+        await asyncio.sleep(0)  # sockets close on the next turn of the loop
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        content_type: str = JSON,
+        timeout: float | None = None,
+        retries: int = RETRIES,
+    ) -> bytes:
+        """Send `body` as JSON to `path`, which is already URL-encoded, and return the reply's body.
+
+        A `body` that is a function is called at the moment of sending. The request is sent again
+        only when the server asks for that, or has refused stale credentials.
+        """
+        timeout, reauthenticated = timeout or self.deadlines.request, False
+        self.outstanding += 1
+        try:
+            while True:
+                await self.limiter.acquire()
+                async with self._slots:
+                    identity = await self._current_identity()
+                    try:
+                        status, pause, reply = await self._exchange(
+                            identity, method, path, body, content_type, timeout
+                        )
+                    except (OSError, EOFError, zlib.error) as error:
+                        self.replies[method, 0] += 1
+                        raise self._no_reply(error) from None
+                self.replies[method, status] += 1
+                if status < 300:
+                    return reply
+                if status == 401 and not reauthenticated:
+                    reauthenticated = True
+                    if await self._reauthenticate(identity):
+                        continue
+                # After a 5xx a write may have been applied, and its caller must hear of that.
+                if pause is None or retries <= 0 or (status >= 500 and method != "GET"):
+                    raise _api_error(status, reply)
+                retries -= 1
+                await asyncio.sleep(pause)
+        finally:
+            self.outstanding -= 1
+
+    async def watch(self, path: str) -> AsyncGenerator[list[bytes], None]:
+        """The lines of a stream, as many at a time as have arrived, on a connection of its own."""
+        identity, timeout = await self._current_identity(), self.deadlines.watch_silence
+        try:
+            with closing(await self._connect(identity, self.deadlines.request)) as connection:
+                connection.send(self._message(identity, "GET", path), timeout)
+                await connection.head()
+                if connection.status >= 300:
+                    if connection.status == 401:
+                        await self._reauthenticate(identity)
+                    refusal = _api_error(connection.status, await connection.read())
+                    await asyncio.sleep(_retry_after(connection) or 0)
+                    raise refusal
+                partial = b""
+                while chunk := await connection.read_some():
+                    *lines, partial = (partial + chunk).split(b"\n")
+                    yield lines
+        except OSError as error:
+            raise self._no_reply(error) from None
+
+    async def _exchange(
+        self,
+        identity: Identity,
+        method: str,
+        path: str,
+        body: Any,
+        content_type: str,
+        timeout: float,
+    ) -> tuple[int, int | None, bytes]:
+        """The status, the Retry-After if there is one, and the body."""
+        pool = self._idle
+        connection = self._take_idle() or await self._connect(identity, timeout)
+        try:
+            if method != "GET":
+                self.fence()
+            headers, data = "Accept-Encoding: gzip\r\n" if self.compress else "", b""
+            if body is not None:
+                data = msgspec.json.encode(body() if callable(body) else body)
+                headers += f"Content-Type: {content_type}\r\nContent-Length: {len(data)}\r\n"
+            connection.send(self._message(identity, method, path, headers) + data, timeout)
+            reply = await connection.read()
+        except BaseException:
+            connection.close()
+            raise
+        if connection.reusable and pool is self._idle:
+            pool.append((connection, time.monotonic()))
+        else:
+            connection.close()
+        if connection.headers.get(b"content-encoding") == b"gzip":
+            reply = gzip.decompress(reply)
+        return connection.status, _retry_after(connection), reply
+
+    def _message(self, identity: Identity, method: str, path: str, headers: str = "") -> bytes:
+        if " " in path or not path.isprintable():
+            raise ApiError(400, f"{path!r} is not a URL path")
+        for name, value in identity.headers:
+            headers += f"{name}: {value}\r\n"
+        return (
+            f"{method} {self._prefix}{path} HTTP/1.1\r\nHost: {self._server.netloc}\r\n"
+            f"Accept: {JSON}\r\nUser-Agent: bayplan\r\n{headers}\r\n"
+        ).encode()
+
+    def _take_idle(self) -> Connection | None:
+        while self._idle:
+            connection, since = self._idle.pop()
+            if connection.reusable and time.monotonic() - since < IDLE_SECONDS:
+                return connection
+            connection.close()
+        return None
+
+    async def _connect(self, identity: Identity, timeout: float) -> Connection:
+        name = self._server_name or ""
+        return await Connection.open(self._server, self._proxy, identity.tls, name, timeout)
+
+    async def _current_identity(self) -> Identity:
+        identity = self._credentials.current
+        if time.time() >= identity.expires:
+            identity = await asyncio.to_thread(self._credentials.refresh, identity)
+        if identity.tls is not self._identity.tls:  # they were opened with the old certificate
+            self._reset_pool()
+        self._identity = identity
+        return identity
+
+    async def _reauthenticate(self, refused: Identity) -> bool:
+        fresh = await asyncio.to_thread(self._credentials.refresh, refused)
+        return (fresh.headers, fresh.tls) != (refused.headers, refused.tls)
+
+    def _no_reply(self, error: Exception) -> ApiError:
+        if isinstance(error, TimeoutError):
+            self._reset_pool()  # whatever silenced one connection may have silenced all
+            return ApiError(0, f"no reply from {self.url}: timed out")
+        return ApiError(0, f"no reply from {self.url}: {str(error) or type(error).__name__}")
+
+    def _reset_pool(self) -> None:
+        """Idle connections close now, and busy ones when their request ends."""
+        for connection, _ in self._idle:
+            connection.close()
+        self._idle = []
+
+
+def in_doubt(error: ApiError) -> bool:
+    """Whether a write that failed like this may have been applied, or may yet be."""
+    return error.status == 0 or error.status >= 500
+
+
+def _retry_after(connection: Connection) -> int | None:
+    if connection.status == 429 or connection.status >= 500:
+        seconds = connection.headers.get(b"retry-after", b"")
+        return min(int(seconds[:9]), LONGEST_RETRY_AFTER) if seconds.isdigit() else None
+    return None
+
+
+def _api_error(status: int, body: bytes) -> ApiError:
+    try:
+        message = msgspec.json.decode(body, type=Refusal).message
+    except (msgspec.DecodeError, UnicodeDecodeError):  # flow control and proxies answer in text
+        message = body[:200].decode(errors="replace").strip()
+    if status == 401:
+        message = f"the API server refused the credentials ({message or status})"
+    return ApiError(status, message or f"HTTP status {status}")

@@ -1,1 +1,0 @@
-"""A Kubernetes API client, with informers and an event recorder. It does no scheduling."""

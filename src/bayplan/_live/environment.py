@@ -1,0 +1,259 @@
+"""The scheduler's `Environment` on a real API server: all that it and its plugins send out."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from bayplan import _logs as logs
+from bayplan._config import Configuration, ExtenderSpec
+from bayplan._errors import ApiError
+from bayplan._framework import SchedulingError
+from bayplan._kube import MERGE_PATCH, ApiEvent, Client, EventRecorder, Reference, in_doubt, path_of
+from bayplan._objects import POD, Kind, Pod
+from bayplan._objects.times import steady_clock
+from bayplan._scheduler import Failure
+from bayplan._scheduler.extender_wire import bind_accepted
+
+from .binder import BindWriter
+from .informers import Informers
+from .loop import Heartbeat
+from .status import StatusWriter, disruption_target, not_scheduled, patch_status
+
+log = logging.getLogger(__name__)
+
+Document = dict[str, Any]
+
+EVICTION_TRIES = 4
+
+
+class LiveEnvironment:
+    offline = False
+
+    def __init__(
+        self,
+        configuration: Configuration,
+        client: Client,
+        recorder: EventRecorder,
+        heartbeat: Heartbeat,
+        wake: Callable[[], None],
+    ) -> None:
+        self.informers = Informers(client)
+        self.binder = BindWriter(client, self.informers)
+        self.statuses = StatusWriter(client, self.informers)
+        self.leading = asyncio.Event()
+        """Set once this replica is the leader. Until then it writes no status and no event."""
+        self.api = LiveApi(client, self.binder, self.statuses, recorder, self.leading)
+        self._errors = logs.ThrottledLog(log)
+        self._profiles = {profile.name for profile in configuration.profiles}
+        self._client = client
+        self._wake = wake
+        self._now = steady_clock()
+        self._extenders = None
+        if configuration.extenders:
+            self._extenders = LiveExtenders(
+                configuration, client, self.informers, self.binder, heartbeat
+            )
+
+    def now(self) -> float:
+        return self._now()
+
+    def wake(self) -> None:
+        self._wake()
+
+    def bind_at_once(self, pod: Pod) -> bool:
+        return False
+
+    def withdraw_bind(self, pod: Pod) -> bool:
+        return self.binder.withdraw(pod)
+
+    def report(self, failure: Failure) -> None:
+        pod = self.informers.pods.objects.get(failure.pod.uid)
+        if pod is None or pod.node_name or not self.leading.is_set():
+            return
+        log.log(logs.level(2), "cannot schedule %s: %s", pod.key, failure.message)
+        if failure.fault:  # one fault often hits every pod, and their messages begin alike
+            self._errors.error(f"{pod.key}: {failure.message}", about=failure.message[:40])
+        nomination = None if failure.nomination is None else failure.nomination.node or ""
+        self.statuses.update(pod, not_scheduled(failure.message, failure.fault), nomination)
+        self._record_failure(pod, failure.message)
+
+    def report_unreadable(self, pod: Pod, cause: str) -> None:
+        if self.leading.is_set() and pod.spec.scheduler_name in self._profiles:
+            message = f"bayplan cannot read this pod: {cause}"
+            self.statuses.update(pod, not_scheduled(message, fault=True), unreadable=True)
+            self._record_failure(pod, message)
+
+    def clear_nomination(self, pod: Pod) -> None:
+        self.statuses.update(pod, nomination="")
+
+    async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
+        if await evict(self._client, self.informers, victim, preemptor.spec.scheduler_name):
+            log.log(
+                logs.level(2), "preempted %s on %s for %s", victim.key, node_name, preemptor.key
+            )
+            note = f"Preempted by pod {preemptor.uid} on node {node_name}"
+            self.api.record(victim, "Preempted", note, action="Preempting", related=preemptor)
+
+    async def call_extender(self, extender: ExtenderSpec, verb: str, body: bytes) -> bytes:
+        assert self._extenders is not None
+        return await self._extenders.call(extender, verb, body)
+
+    async def aclose(self) -> None:
+        if self._extenders is not None:
+            await self._extenders.close()
+
+    def _record_failure(self, pod: Pod, message: str) -> None:
+        self.api.record(pod, "FailedScheduling", message, action="Scheduling", warning=True)
+
+
+class LiveApi:
+    def __init__(
+        self,
+        client: Client,
+        binder: BindWriter,
+        statuses: StatusWriter,
+        recorder: EventRecorder,
+        leading: asyncio.Event,
+    ) -> None:
+        self._leading = leading
+        self._client = client
+        self._binder = binder
+        self._statuses = statuses
+        self._recorder = recorder
+
+    async def get(self, kind: Kind[Any], name: str, namespace: str = "") -> Document:
+        return _document(await self._client.request("GET", _object_path(kind, namespace, name)))
+
+    async def create(self, kind: Kind[Any], body: Mapping[str, Any]) -> Document:
+        path = path_of(kind, body.get("metadata", {}).get("namespace") or "default")
+        document = {"apiVersion": kind.api_version, "kind": kind.kind, **body}
+        return _document(await self._client.request("POST", path, document))
+
+    async def patch(
+        self,
+        kind: Kind[Any],
+        name: str,
+        namespace: str,
+        patch: Mapping[str, Any],
+        *,
+        subresource: Literal["", "status"] = "",
+    ) -> Document:
+        path = _object_path(kind, namespace, name, subresource)
+        return _document(await self._client.request("PATCH", path, patch, content_type=MERGE_PATCH))
+
+    async def delete(
+        self, kind: Kind[Any], name: str, namespace: str = "", *, uid: str = ""
+    ) -> None:
+        options = {"preconditions": {"uid": uid}} if uid else {}
+        await self._client.request("DELETE", _object_path(kind, namespace, name), options)
+
+    async def bind(self, pod: Pod, node_name: str) -> None:
+        self._statuses.withdraw(pod)
+        await self._binder.bind(pod, node_name)
+
+    def record(
+        self,
+        pod: Pod,
+        reason: str,
+        note: str,
+        *,
+        action: str,
+        warning: bool = False,
+        related: Pod | None = None,
+    ) -> None:
+        if not self._leading.is_set():
+            return
+        event = ApiEvent(
+            Reference.to_pod(pod),
+            (related or pod).spec.scheduler_name,
+            "Warning" if warning else "Normal",
+            reason,
+            action,
+            note,
+            Reference.to_pod(related) if related else None,
+        )
+        self._recorder.record(event, repeatable=reason not in ("Scheduled", "Preempted"))
+
+
+def _object_path(kind: Kind[Any], namespace: str, name: str, subresource: str = "") -> str:
+    if not name:  # the path would be that of the whole collection
+        raise ApiError(400, f"the name of a {kind.kind} must not be empty")
+    return path_of(kind, namespace or "default", name, subresource)
+
+
+def _document(reply: bytes) -> Document:
+    try:
+        return msgspec.json.decode(reply, type=Document)
+    except msgspec.DecodeError as error:
+        raise ApiError(0, f"the reply is not an object: {error}") from None
+
+
+class LiveExtenders:
+    def __init__(
+        self,
+        configuration: Configuration,
+        client: Client,
+        informers: Informers,
+        binder: BindWriter,
+        heartbeat: Heartbeat,
+    ) -> None:
+        from bayplan._extender_http import ExtenderCaller  # It imports aiohttp, which is slow.
+
+        self._caller = ExtenderCaller(configuration.extenders)
+        self._client = client
+        self._informers = informers
+        self._binder = binder
+        self._heartbeat = heartbeat
+
+    async def call(self, extender: ExtenderSpec, verb: str, body: bytes) -> bytes:
+        if verb != extender.bind_verb:
+            self._heartbeat.extend(extender.http_timeout)
+            return await self._caller.call(extender, verb, body)
+        self._client.fence()
+        uid = msgspec.json.decode(body).get("PodUID")
+        try:
+            reply = await self._caller.call(extender, verb, body)
+        except SchedulingError:
+            await self._refresh(uid)
+            raise
+        if bind_accepted(reply):
+            self._binder.expect(uid)
+        else:
+            await self._refresh(uid)
+        return reply
+
+    async def close(self) -> None:
+        await self._caller.close()
+
+    async def _refresh(self, uid: str) -> None:
+        """A failed extender may have bound the pod. Learn that before the room is given away."""
+        if pod := self._informers.pods.objects.get(uid):
+            with contextlib.suppress(ApiError):
+                await self._informers.pods.refresh(pod)
+
+
+async def evict(client: Client, informers: Informers, victim: Pod, profile: str) -> bool:
+    """False if the victim had already left. Both requests name its UID, so a namesake is left
+    alone and a repeat is harmless."""
+    condition = disruption_target(profile)
+    marked, tries = condition.holds_for(victim), 0
+    while True:
+        tries += 1
+        try:
+            if not marked:
+                status = {"conditions": [condition.document(victim)]}
+                await patch_status(client, victim, status, if_unchanged=False)
+                marked = True
+            path = path_of(POD, victim.namespace, victim.name)
+            await client.request("DELETE", path, {"preconditions": {"uid": victim.uid}})
+            return True
+        except ApiError as error:
+            if error.status in (404, 409, 422) and await informers.pods.refresh(victim) is None:
+                return marked
+            if tries == EVICTION_TRIES or not (in_doubt(error) or error.status == 409):
+                raise
+        await asyncio.sleep(client.deadlines.pause(tries))

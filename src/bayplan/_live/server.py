@@ -1,0 +1,260 @@
+"""HTTPS for probes, metrics and /configz. It has its own thread, so it can report a stuck loop.
+
+The API server is asked who a caller is, and whether they may read the page.
+"""
+
+import asyncio
+import contextlib
+import errno
+import ipaddress
+import logging
+import os
+import socket
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Generic, NoReturn, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from bayplan._errors import ApiError, InputError
+from bayplan._kube import Client, Credentials, Deadlines, RateLimiter, find_target
+from bayplan._logs import ThrottledLog
+
+from .certificates import ServerTls
+from .flags import Flags
+
+CACHE_SIZE = 1024
+_AUTHENTICATED = "system:authenticated"
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+_PATHS = ("/healthz", "/livez", "/readyz", "/metrics", "/configz")
+_CLIENT_AUTHORITY = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+Probe = Callable[[], str | None]
+"""Returns what is wrong, if anything."""
+
+
+class Caller(msgspec.Struct):
+    username: str = "system:anonymous"
+    uid: str = ""
+    groups: list[str] = msgspec.field(default_factory=lambda: ["system:unauthenticated"])
+    extra: dict[str, list[str]] = {}
+
+
+class _ReviewStatus(msgspec.Struct):
+    authenticated: bool = False
+    user: Caller = msgspec.field(default_factory=Caller)
+    allowed: bool = False
+
+
+class _Review(msgspec.Struct):
+    status: _ReviewStatus
+
+
+class _TtlCache(Generic[T]):
+    def __init__(self) -> None:
+        self._entries: dict[object, tuple[float, T]] = {}
+
+    def get(self, key: object) -> T | None:
+        expires, value = self._entries.get(key, (0, None))
+        return value if time.monotonic() < expires else None
+
+    def put(self, key: object, value: T, seconds: float) -> None:
+        if len(self._entries) >= CACHE_SIZE:
+            self._entries.clear()
+        self._entries[key] = time.monotonic() + seconds, value
+
+
+class DelegatedAuth:
+    """Its methods raise ApiError when the API server cannot say."""
+
+    def __init__(self, flags: Flags, authentication: Client, authorization: Client) -> None:
+        self._flags = flags
+        self._authentication = authentication
+        self._authorization = authorization
+        self._tokens: _TtlCache[_ReviewStatus] = _TtlCache()
+        self._decisions: _TtlCache[bool] = _TtlCache()
+
+    def is_open(self, path: str) -> bool:
+        rules = ["/" + rule.lstrip("/") for rule in self._flags.authorization_always_allow_paths]
+        return any(path == r or (r.endswith("*") and path.startswith(r[:-1])) for r in rules)
+
+    async def identify(self, certificate: dict[str, Any] | None, header: str) -> Caller | None:
+        """From a verified client certificate or an Authorization header. None for a bad token."""
+        subject = [pair for part in (certificate or {}).get("subject", ()) for pair in part]
+        if name := dict(subject).get("commonName"):
+            groups = [value for field, value in subject if field == "organizationName"]
+            return Caller(name, groups=[*groups, _AUTHENTICATED])
+        scheme, _, token = header.strip().partition(" ")
+        if scheme.lower() != "bearer" or not token:
+            return Caller()
+        if not token.isascii():
+            return None
+        status = self._tokens.get(token)
+        if status is None:
+            path = "/apis/authentication.k8s.io/v1/tokenreviews"
+            status = await _review(self._authentication, path, {"token": token})
+            self._tokens.put(token, status, self._flags.authentication_token_webhook_cache_ttl)
+        return status.user if status.authenticated else None
+
+    async def allows(self, caller: Caller, path: str) -> bool:
+        if "system:masters" in caller.groups:  # so an admin gets in while the API server is down
+            return True
+        spec = {
+            "user": caller.username,
+            "uid": caller.uid,
+            "groups": caller.groups,
+            "extra": caller.extra,
+            "nonResourceAttributes": {"verb": "get", "path": path},
+        }
+        key = msgspec.json.encode(spec)
+        allowed = self._decisions.get(key)
+        if allowed is None:
+            reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+            allowed = (await _review(self._authorization, reviews, spec)).allowed
+            seconds = (
+                self._flags.authorization_webhook_cache_authorized_ttl
+                if allowed
+                else self._flags.authorization_webhook_cache_unauthorized_ttl
+            )
+            self._decisions.put(key, allowed, seconds)
+        return allowed
+
+
+async def _review(client: Client, path: str, spec: dict[str, Any]) -> _ReviewStatus:
+    reply = await client.request("POST", path, {"spec": spec}, retries=1)
+    return msgspec.json.decode(reply, type=_Review).status
+
+
+class _ConfigMap(msgspec.Struct):
+    data: dict[str, str] = {}
+
+
+class Server:
+    """Takes its port when made, so a mistake in the flags shows before anything is scheduled."""
+
+    def __init__(
+        self,
+        flags: Flags,
+        credentials: Credentials,
+        *,
+        live: Probe,
+        ready: Probe,
+        metrics: Callable[[], Awaitable[bytes]],
+        configuration: Mapping[str, Any],
+    ) -> None:
+        self._flags = flags
+        self._tls = ServerTls(flags)
+        self._reviewers = [
+            Credentials(find_target(kubeconfig)) if kubeconfig else credentials
+            for kubeconfig in (flags.authentication_kubeconfig, flags.authorization_kubeconfig)
+        ]
+        self._errors = ThrottledLog(log)
+        self._live, self._ready = live, ready
+        self._metrics, self._configuration = metrics, configuration
+        self._socket = _listen(flags)
+
+    async def serve(self) -> NoReturn:
+        deadlines = Deadlines.from_environment()
+        async with contextlib.AsyncExitStack() as stack:
+            limiter = RateLimiter(qps=200, burst=400)  # anonymous callers can cause these requests
+            authentication, authorization = [
+                await stack.enter_async_context(Client(each, limiter=limiter, deadlines=deadlines))
+                for each in self._reviewers
+            ]
+            auth = DelegatedAuth(self._flags, authentication, authorization)
+            # aiohttp would log a malformed request, and with it any token inside.
+            muted = logging.Logger("muted", logging.CRITICAL)
+            server = web.Server(lambda r: self._answer(auth, r), access_log=None, logger=muted)
+            runner = web.ServerRunner(server, shutdown_timeout=0.5)
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            await web.SockSite(runner, self._socket, ssl_context=self._tls.context).start()
+            log.info("serving HTTPS on %s port %d", *self._socket.getsockname()[:2])
+            required = not self._flags.authentication_tolerate_lookup_failure
+            await self._look_up_client_authority(authentication, required=required)
+            while True:
+                await asyncio.sleep(60 * deadlines.scale)
+                await self._look_up_client_authority(authentication, required=False)
+                try:
+                    self._tls.reload()
+                except InputError as error:
+                    log.error("keeping the old serving certificate: %s", error)
+
+    async def _answer(self, auth: DelegatedAuth, request: web.BaseRequest) -> web.Response:
+        if request.path not in _PATHS:
+            return web.Response(status=404, text="404 page not found")
+        if request.method not in ("GET", "HEAD"):
+            return _failure(405, "MethodNotAllowed", "only GET is served")
+        try:
+            if not auth.is_open(request.path):
+                header = request.headers.get("Authorization", "")
+                caller = await auth.identify(request.get_extra_info("peercert"), header)
+                if caller is None:
+                    return _failure(401, "Unauthorized", "Unauthorized")
+                if not await auth.allows(caller, request.path):
+                    message = f'User "{caller.username}" cannot get path "{request.path}"'
+                    return _failure(403, "Forbidden", f"forbidden: {message}")
+            return await self._page(request.path)
+        except ApiError as error:
+            self._errors.error(f"cannot check a caller's rights: {error}", about=error.status)
+            return _failure(500, "InternalError", "the caller's rights could not be checked")
+        except Exception:
+            log.exception("cannot serve %s", request.path)
+            raise
+
+    async def _page(self, path: str) -> web.Response:
+        if path == "/metrics":
+            body = await self._metrics()
+            return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
+        if path == "/configz":
+            return web.json_response({"componentconfig": self._configuration})
+        problem = self._live() or (self._ready() if path == "/readyz" else None)
+        return web.Response(status=500, text=problem) if problem else web.Response(text="ok")
+
+    async def _look_up_client_authority(self, client: Client, *, required: bool) -> None:
+        if self._flags.client_ca_file or self._flags.authentication_skip_lookup:
+            return
+        try:
+            reply = await client.request("GET", _CLIENT_AUTHORITY)
+            if authority := msgspec.json.decode(reply, type=_ConfigMap).data.get("client-ca-file"):
+                self._tls.trust_clients(authority.encode(), "the cluster's client authority")
+        except (ApiError, InputError, msgspec.DecodeError) as error:
+            if getattr(error, "status", 0) == 404:  # the cluster has none
+                return
+            problem = f"cannot look up the authority for client certificates: {error}"
+            if required:
+                raise InputError(problem) from None
+            self._errors.error(problem)
+
+
+def _listen(flags: Flags) -> socket.socket:
+    try:
+        address = ipaddress.ip_address(flags.bind_address or "0.0.0.0")
+    except ValueError:
+        raise InputError(f"--bind-address: {flags.bind_address!r} is not an IP address") from None
+    both = address.is_unspecified and socket.has_dualstack_ipv6()
+    try:
+        return socket.create_server(
+            ("::" if both else str(address), flags.secure_port),
+            family=socket.AF_INET6 if both or address.version == 6 else socket.AF_INET,
+            dualstack_ipv6=both,
+            reuse_port=flags.permit_port_sharing,
+        )
+    except OSError as error:
+        problem = f"cannot listen on {address} port {flags.secure_port}"
+        if error.errno == errno.EADDRINUSE:
+            advice = "it is in use, perhaps by kube-scheduler; choose another with --secure-port"
+        else:
+            advice = os.strerror(error.errno or 0)
+        raise InputError(f"{problem}: {advice}") from None
+
+
+def _failure(code: int, reason: str, message: str) -> web.Response:
+    status = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code}
+    return web.json_response(status | {"reason": reason, "message": message}, status=code)

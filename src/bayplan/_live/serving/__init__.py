@@ -1,1 +1,0 @@
-"""The HTTPS port of `bayplan run`: probes, metrics and /configz."""
