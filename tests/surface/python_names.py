@@ -21,7 +21,7 @@ MEMBERS = {
     "Explanation": "outcome best message preemption nodes fixes",
     "Handle": """profile offline api random nodes node now watch filter nomination nominated
         clear_nomination waiting activate evict reviews_victims review_victims spawn every until
-        shared""",
+        shared dry_run after""",
     "Node": "name labels annotations taints pods allocatable requested free whole object",
     "NodeObject": "name labels taints unschedulable allocatable metadata schedules_like",
     "Nodes": """__len__ __iter__ __getitem__ hypothetical all actual take only without pick
@@ -44,7 +44,7 @@ MEMBERS = {
     "Result": "fits summary pods preempted preemptions nodes warnings",
     "Sandbox": "where",
     "Simulation": """run step advance explain add patch remove now nodes pending pod placement
-        result plugin close __enter__""",
+        result plugin fork close __enter__""",
     "Store": "__iter__ get within assume restore follow",
     "Taint": "key value effect",
     "Verdict": "nodes feasible resolvable rejected_by reasons",

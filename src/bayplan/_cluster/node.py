@@ -62,6 +62,14 @@ class Node:
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"a node is read-only: cannot set {name}")
 
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.object, self._pods, self._requested
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._set_object(state[0])
+        object.__setattr__(self, "_pods", state[1])
+        object.__setattr__(self, "_requested", state[2])
+
     def __repr__(self) -> str:
         return f"<Node {self.name}>"
 

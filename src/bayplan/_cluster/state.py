@@ -53,6 +53,10 @@ class Cluster:
         self._table: PodTable | None = None
         """Built when preemption first asks for pods as columns."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy does without `topology`, whose keys hold the ids of objects."""
+        return vars(self) | {"topology": {}}
+
     def node(self, name: str) -> Node | None:
         row = self.row_of.get(name)
         return None if row is None else self.nodes[row]

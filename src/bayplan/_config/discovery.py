@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
 
 ENTRY_POINT_GROUP = "bayplan.plugins"
+FILE_MODULE_PREFIX = "_bayplan_plugin_"
 
 
 def from_file(path: Path) -> list[type[Plugin]]:
@@ -29,7 +30,7 @@ def from_file(path: Path) -> list[type[Plugin]]:
     except OSError as error:
         raise InputError(f"plugin file {path}: {error.strerror}") from None
     # A private name: the user's queue.py must not replace the standard library's.
-    name = f"_bayplan_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    name = f"{FILE_MODULE_PREFIX}{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     spec = ModuleSpec(name, SourceFileLoader(name, str(path)), origin=str(path))
     spec.has_location = True
     module = sys.modules[name] = module_from_spec(spec)

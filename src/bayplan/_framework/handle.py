@@ -92,6 +92,10 @@ class Handle(Protocol):
     def offline(self) -> bool: ...
 
     @property
+    def dry_run(self) -> bool:
+        """True in `on_change`, `reserve` and `unreserve` for a change that is only being tried."""
+
+    @property
     def api(self) -> Api: ...
 
     @property
@@ -157,6 +161,9 @@ class Handle(Protocol):
 
         Call this in the plugin's `__init__`. A failure is logged, and the next run goes ahead.
         """
+
+    def after(self, seconds: float, action: Callable[[], None]) -> None:
+        """Call `action` between cycles, once this much time has passed. A failure is logged."""
 
     async def until(self, condition: Callable[[], bool], timeout: float) -> bool:
         """Wait for a condition on the stores or nodes. False if the time ran out first.

@@ -44,6 +44,8 @@ _MAX_WARNINGS = 100
 
 
 class Manifest(msgspec.Struct, eq=False):
+    shared_between_forks = True  # It changes only while its input is read.
+
     kind: Kind[Any]
     namespace: str
     name: str

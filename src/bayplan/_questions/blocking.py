@@ -6,6 +6,8 @@ from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from bayplan._errors import InputError
+
 T = TypeVar("T")
 
 
@@ -13,6 +15,12 @@ class Blocking:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self.close = weakref.finalize(self, _close, self._loop)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy gets a loop of its own."""
+        if not self.close.alive:
+            raise InputError("this simulation is closed")
+        return Blocking, ()
 
     def __call__(self, work: Coroutine[Any, Any, T]) -> T:
         return _run(self._loop, work)

@@ -14,6 +14,7 @@ from bayplan._framework import Plugin
 from bayplan._manifests import WORKLOADS, Workload
 from bayplan._objects import NODE, POD, REPLICA_SET, Kind, Pod
 from bayplan._wording import counted
+from bayplan._world.forking import Forkable, forked
 
 from .explain import Explanation
 from .journal import pending_pods, placement
@@ -27,7 +28,7 @@ Sources = Source | Iterable["Sources"]
 Plugins = Iterable[str | os.PathLike[str] | type[Plugin]]
 
 
-class Simulation:
+class Simulation(Forkable):
     """The scheduler on a cluster in memory, with a clock that moves only when it is asked to.
 
     Objects are files, folders, dicts, or lists of those. `config` is a KubeSchedulerConfiguration,
@@ -70,6 +71,10 @@ class Simulation:
     def explain(self, pod: str | Pod) -> Explanation:
         """What the scheduler would do with a pod now, and why. Nothing changes."""
         return self._scene.explain(_name_of(pod))[0]
+
+    def fork(self) -> Self:
+        """An independent copy, which goes on exactly as this simulation would."""
+        return forked(self)
 
     # Changing the cluster. None of these schedules anything.
 

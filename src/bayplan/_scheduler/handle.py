@@ -33,6 +33,10 @@ class PluginHandle:
         self.random = core.random
         self.nodes = Nodes(core.cluster)
 
+    @property
+    def dry_run(self) -> bool:
+        return self._core.inbox.holding
+
     def node(self, name: str) -> Node | None:
         return self._core.cluster.node(name)
 
@@ -98,7 +102,7 @@ class PluginHandle:
         if not self._initialized:
             work.close()
             raise RuntimeError("nothing runs yet in __init__: use handle.every, not handle.spawn")
-        if self._core.inbox.holding:
+        if self.dry_run:
             self._core.inbox.post(self.spawn, work)
         else:
             self._core.tasks.spawn(work, f"a task of plugin {self._plugin}")
@@ -108,6 +112,12 @@ class PluginHandle:
         if not seconds > 0:
             raise ValueError(f"handle.every needs a positive number of seconds, not {seconds!r}")
         self._repeating.append((seconds, work))
+
+    def after(self, seconds: float, action: Callable[[], None]) -> None:
+        if self.dry_run:
+            self._core.inbox.post(self.after, seconds, action)
+        else:
+            self._core.tasks.after(seconds, action, f"a timer of plugin {self._plugin}")
 
     async def until(self, condition: Callable[[], bool], timeout: float) -> bool:
         return await self._core.tasks.until(condition, timeout)

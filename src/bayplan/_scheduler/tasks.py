@@ -36,6 +36,7 @@ class Tasks:
         self._parents: dict[Task, int] = {}
         """For each child, its parent's number."""
         self._waits: dict[Task, _Wait] = {}
+        self._timers_set = 0
         self._settled: asyncio.Future[None] | None = None
 
     def spawn(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
@@ -45,6 +46,19 @@ class Tasks:
         self._known[task] = number
         task.add_done_callback(self._ended)
         return task
+
+    def after(self, seconds: float, action: Callable[[], None], name: str) -> None:
+        """As a task that waits and then calls `action`, except that a fork can copy it."""
+
+        def run() -> None:
+            self._timers_set -= 1
+            try:
+                action()
+            except Exception:
+                log.exception("%s failed", name)
+
+        self._timers_set += 1
+        self._after(seconds, run)
 
     def cancel(self, task: Task) -> None:
         """From now until it has ended, the task counts as one that can go on."""
@@ -88,14 +102,15 @@ class Tasks:
 
     @property
     def waiting(self) -> bool:
-        """Whether any task is in `until`."""
-        return bool(self._waits)
+        """Whether any task is in `until`, or any action of `after` is still to come."""
+        return bool(self._waits or self._timers_set)
 
     async def settle(self) -> None:
         """Let the tasks run until none can go on."""
         while self.busy:
             self._settled = asyncio.get_running_loop().create_future()
             await self._settled
+        self._settled = None
 
     async def close(self) -> None:
         for task in self._known:

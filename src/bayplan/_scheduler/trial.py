@@ -71,7 +71,9 @@ class Trial:
 
     def delete(self, kind: Kind[Any], gone: Any) -> None:
         with self._core.inbox.held():
-            self._events.delete_from_store(kind, gone)
+            # A plugin would give up what it has reserved for a pod that is still being bound.
+            if not (kind is POD and gone.uid in self._binding.attempts):
+                self._events.delete_from_store(kind, gone)
             if kind is NODE:
                 self._cluster.remove_node(gone.name)
             elif kind is POD:

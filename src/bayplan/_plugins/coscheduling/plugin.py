@@ -131,7 +131,7 @@ class Coscheduling(Plugin):
             return ""
         elif not (cycle.dry_run or gang in self._backing_off):
             self._backing_off.add(gang)
-            self.handle.spawn(self._activate_after(gang, left))
+            self.handle.after(left, lambda: self._end_backoff(gang))
         return f"{gang} gave up its room, as {gang.gave_up}"
 
     def _retry_or_give_up(self, gang: Gang, group: PodGroup, placed: int) -> None:
@@ -168,11 +168,11 @@ class Coscheduling(Plugin):
         self.handle.activate(members)
 
     def _activate_members(self, gang: Gang) -> None:
-        gang.resting.clear()
-        self.handle.activate(gang.unbound())
+        if not self.handle.dry_run:
+            gang.resting.clear()
+            self.handle.activate(gang.unbound())
 
-    async def _activate_after(self, gang: Gang, seconds: float) -> None:
-        await self.handle.until(lambda: False, seconds)
+    def _end_backoff(self, gang: Gang) -> None:
         self._backing_off.remove(gang)
         gang.gave_up = ""
         self._activate_members(gang)
@@ -182,7 +182,7 @@ class Coscheduling(Plugin):
     def _on_group(self, event: Event[PodGroup]) -> None:
         old, new, meta = event.old, event.new, event.object.metadata
         gang = self._gangs.get((meta.namespace, meta.name))
-        if gang is None or (old and new and old.spec == new.spec):
+        if gang is None or self.handle.dry_run or (old and new and old.spec == new.spec):
             return
         if new is None:
             gang.turn = None
@@ -212,6 +212,8 @@ class Coscheduling(Plugin):
 
     def _remove_member(self, gang: Gang, pod: Pod) -> None:
         gang.drop(pod.uid)
+        if self.handle.dry_run and gang.turn:  # The member will be back, and the gang goes on.
+            return
         if gang.waiting and (group := self._groups.get(gang.name, gang.namespace)):
             if len(gang.members) < group.spec.min_member:
                 self._give_up(gang, "it lost a member")
@@ -229,7 +231,7 @@ class Coscheduling(Plugin):
     def _stop_resting(self) -> None:
         """Room may have come free. A resting member is not yet waiting for events and would miss
         this one, so its next attempt must be a real one."""
-        while self._resting:
+        while self._resting and not self.handle.dry_run:
             self._resting.pop().resting.clear()
 
     def _find(self, pod: Pod) -> tuple[Gang | None, PodGroup | None]:

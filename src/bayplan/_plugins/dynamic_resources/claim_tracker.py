@@ -60,9 +60,9 @@ class ClaimTracker:
             self._hold(in_flight, allocation)
         return in_flight
 
-    def close(self, in_flight: InFlightClaim) -> None:
+    def close(self, in_flight: InFlightClaim, *, wake: bool) -> None:
         in_flight.writers -= 1
-        self._settle(in_flight)
+        self._settle(in_flight, wake)
 
     def notify(self, pod: Pod, wake: Callable[[Pod], None]) -> None:
         """Wakes the pod if devices that are held now are given back. No watch event shows that."""
@@ -92,7 +92,7 @@ class ClaimTracker:
         self._inventory.count(_devices(in_flight.held), -1)
         in_flight.held = allocation
 
-    def _settle(self, in_flight: InFlightClaim) -> None:
+    def _settle(self, in_flight: InFlightClaim, may_wake: bool = True) -> None:
         if in_flight.writers or (
             in_flight.watched and _version(in_flight.watched) < _version(in_flight.latest)
         ):
@@ -100,7 +100,7 @@ class ClaimTracker:
         del self._in_flight_claims[_key(in_flight.latest)]
         given_back = in_flight.releasing or in_flight.held is not None
         self._hold(in_flight, None)
-        if given_back or not self._in_flight_claims:
+        if may_wake and (given_back or not self._in_flight_claims):
             waiting, self._waiting = self._waiting, {}
             for pod, wake in waiting.values() if given_back else ():
                 wake(pod)

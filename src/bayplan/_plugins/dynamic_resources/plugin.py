@@ -190,7 +190,8 @@ class DynamicResources(Plugin):
             return SKIP
         if (state := cycle.load(_State)) is _NO_CLAIMS:
             return SKIP
-        self._tracker.forget(cycle.pod)
+        if not self.handle.dry_run:
+            self._tracker.forget(cycle.pod)
         picks = state.allocator.picked_devices(node, state.check_time) if state.allocator else []
         if picks is None:
             raise SchedulingError("claim allocation not found for node")

@@ -49,7 +49,7 @@ class Reservation:
 
     def cancel(self, claims: Store[ResourceClaim]) -> None:
         """Give everything back. What was written stays held until it has been undone."""
-        if not self._reserved:
+        if not self._reserved or self._handle.dry_run:
             self._close()
             return
         if not self._open:
@@ -72,7 +72,7 @@ class Reservation:
     def _close(self) -> None:
         if self._open:
             self._open = False
-            self._tracker.close(self._in_flight)
+            self._tracker.close(self._in_flight, wake=not self._handle.dry_run)
 
     async def _roll_back_with_retries(self) -> None:
         try:

@@ -19,6 +19,7 @@ class Selector:
             from . import cel
         except ImportError as error:
             raise NoCel(INSTALL_HINT) from error
+        self._expression = expression
         self._error = cel.CelError
         self._answers: dict[bytes, bool | str] = {}
         self._program: cel.Program | str
@@ -26,6 +27,10 @@ class Selector:
             self._program = cel.Program(expression)
         except cel.CelError as error:
             self._program = str(error)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A compiled program cannot be copied."""
+        return selector, (self._expression,)
 
     def matches(self, item: SliceDevice) -> bool | str:
         """Whether the device is selected, or why that cannot be said."""
