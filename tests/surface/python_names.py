@@ -35,17 +35,19 @@ MEMBERS = {
     "Placement": "namespace name node message",
     "Plugin": """name weight Args args handle wakes_on cheap_filter could_help wake_key describe
         pre_enqueue sort_key pre_filter filter filter_node post_filter pre_score score score_node
-        normalize_score reserve unreserve permit pre_bind bind post_bind wake_index""",
+        normalize_score reserve unreserve permit pre_bind bind post_bind wake_index
+        describe_score suggest_fixes""",
     "Pod": """name namespace key uid labels annotations priority node_name terminating finished
         request requests metadata spec status rules demand whole""",
     "PodSelector": "of",
     "Pods": "__iter__ node priority start_time requested take within",
-    "Reject": "reason where resolvable",
+    "Reject": "reason where resolvable code",
     "Result": "fits summary pods preempted preemptions nodes warnings",
     "Sandbox": "where",
     "Simulation": """run step advance explain add patch remove now nodes pending pod placement
         result plugin fork close __enter__""",
     "Store": "__iter__ get within assume restore follow",
+    "Suggestion": "text edit target topic cost",
     "Taint": "key value effect",
     "Verdict": "nodes feasible resolvable rejected_by reasons",
     "Wait": "seconds",
@@ -66,6 +68,7 @@ CONSTRUCTED = {
     "Reject",
     "Sandbox",
     "Simulation",
+    "Suggestion",
     "Taint",
     "Wait",
 }

@@ -11,6 +11,7 @@ from .answers import (
     SchedulingError,
     Scores,
     Skip,
+    Suggestion,
     Wait,
 )
 from .cycle import Cycle
@@ -42,6 +43,7 @@ __all__ = [
     "SchedulingError",
     "Scores",
     "Skip",
+    "Suggestion",
     "Verdict",
     "Wait",
     "WaitingPod",

@@ -86,13 +86,15 @@ def _rejects(answer: Any, size: int) -> list[Reject]:
         resolvable = (
             _mask(resolvable, "resolvable", size) if np.ndim(resolvable) else bool(resolvable)
         )
-        checked.append(Reject(reject.reason, where=where, resolvable=resolvable))
+        checked.append(Reject(reject.reason, where=where, resolvable=resolvable, code=reject.code))
     return checked
 
 
 def _check_reason(reject: Reject) -> None:
     if not isinstance(reject.reason, str) or not reject.reason:
         raise wrong_answer(reject.reason, "a Reject whose first argument is the reason, as text")
+    if not isinstance(reject.code, str):
+        raise wrong_answer(reject.code, "a Reject whose code is text")
 
 
 def _mask(value: Any, field: str, size: int) -> Any:

@@ -1,8 +1,8 @@
 """What a hook may answer, besides None for "no objection"."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from enum import Enum
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 import msgspec
 import numpy as np
@@ -32,6 +32,8 @@ class _RejectOptions(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=Tr
     """In `filter`, the nodes that are rejected; None for all of them."""
     resolvable: bool | Mask = True
     """Whether evicting pods from the node could help."""
+    code: str = ""
+    """Names the cause for programs, such as `InsufficientResource`, whatever `reason` says."""
 
 
 class Reject(_RejectOptions, frozen=True):
@@ -70,6 +72,23 @@ class Nominate(_NominateOptions, frozen=True):
 
     node: str | None
     victims: Sequence[Pod] = ()
+
+
+class _SuggestionOptions(msgspec.Struct, frozen=True, kw_only=True):
+    target: Literal["pod", "node", "replicas"] = "pod"
+    """What `edit` changes. With "replicas", that is the pod and its running replicas."""
+    topic: str = ""
+    """Suggestions with one topic are alternatives, the mildest first. By default the text."""
+    cost: float = 1
+    """How drastic the change is. Cheaper fixes are listed first."""
+
+
+class Suggestion(_SuggestionOptions, frozen=True):
+    """From `suggest_fixes`: a change that might lift a rejection. `explain` tries it first."""
+
+    text: str
+    edit: Callable[[dict[str, Any]], object]
+    """Changes a copy of the manifest in place."""
 
 
 class SchedulingError(Exception):

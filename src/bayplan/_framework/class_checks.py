@@ -16,11 +16,14 @@ from .events import Change
 _OTHER_SPELLINGS = {"less": "sort_key", "queuesort": "sort_key", "normalize": "normalize_score"}
 _SETTINGS = ("weight", "wakes_on", "cheap_filter")
 _CLOSE = 0.8
+# Plugins older than these hooks may have helpers of such names, so the names are not checked.
+_LATER_HOOKS = ("describe_score", "suggest_fixes")
 
 
 def check_class(cls: type[Any], base: type[Any]) -> None:
     """`base` is `Plugin`, whose methods are the hooks."""
     hooks = {name: each for name, each in vars(base).items() if callable(each) and name[0] != "_"}
+    hooks = {name: each for name, each in hooks.items() if name not in _LATER_HOOKS}
     for name, value in vars(cls).items():
         where = f"plugin {cls.name}: {name}"
         if name.startswith("_") or isinstance(value, type):
@@ -41,6 +44,14 @@ def check_class(cls: type[Any], base: type[Any]) -> None:
         raise InputError(
             f"plugin {cls.name}: wakes_on must be a dict such as {{NODE: Change.ADDED}}, or None."
         )
+
+
+def is_hook(cls: type[Any], base: type[Any], name: str) -> bool:
+    """A method counts as one of the later hooks only if it has that hook's parameter names."""
+    if name not in _LATER_HOOKS:
+        return True
+    given, hook = getattr(cls, name), getattr(base, name)
+    return isfunction(given) and [*signature(given).parameters] == [*signature(hook).parameters]
 
 
 def _check_hook(where: str, given: Callable[..., Any], hook: Callable[..., Any]) -> None:

@@ -22,22 +22,22 @@ def column_filter(plugin: Plugin) -> Hook:
 
 
 def _filter_each(filter_node: Hook, cycle: Cycle, nodes: Nodes) -> list[Reject]:
-    rejected = defaultdict[tuple[str, bool], list[int]](list)
+    rejected = defaultdict[tuple[str, bool, str], list[int]](list)
     for index, node in enumerate(nodes):
         if (answer := filter_node(cycle, node)) is not None:
             if type(answer) is not Reject:
                 raise wrong_answer(answer, "a Reject or None")
-            rejected[answer.reason, bool(answer.resolvable)].append(index)
+            rejected[answer.reason, bool(answer.resolvable), answer.code].append(index)
     return as_rejects(rejected, len(nodes))
 
 
-def as_rejects(rejected: Mapping[tuple[str, bool], list[int]], size: int) -> list[Reject]:
-    """From the indexes of nodes, under their reason and whether it is resolvable."""
+def as_rejects(rejected: Mapping[tuple[str, bool, str], list[int]], size: int) -> list[Reject]:
+    """From the indexes of nodes, under their reason, whether it is resolvable, and its code."""
     rejects = []
-    for (reason, resolvable), indexes in rejected.items():
+    for (reason, resolvable, code), indexes in rejected.items():
         where = np.zeros(size, np.bool_)
         where[indexes] = True
-        rejects.append(Reject(reason, where=where, resolvable=resolvable))
+        rejects.append(Reject(reason, where=where, resolvable=resolvable, code=code))
     return rejects
 
 

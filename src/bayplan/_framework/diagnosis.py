@@ -15,6 +15,7 @@ from .answers import Reject
 class Rejection(msgspec.Struct, frozen=True, eq=False, gc=False):
     plugin: str
     reason: str
+    code: str
     where: Mask
     resolvable: bool | Mask
     earlier: Mask | None
@@ -29,13 +30,15 @@ class Rejection(msgspec.Struct, frozen=True, eq=False, gc=False):
 class Diagnosis:
     """The `Verdict` that plugins get, with the members that only the scheduler uses."""
 
-    __slots__ = ("failed", "nodes", "rejections")
+    __slots__ = ("failed", "nodes", "post_filter", "rejections")
 
     def __init__(self, nodes: Nodes) -> None:
         self.nodes = nodes
         self.rejections: list[Rejection] = []
         self.failed: Mask | None = None
         """The nodes that any plugin rejected; None while there are none."""
+        self.post_filter: tuple[Reject, ...] = ()
+        """The rejections of the PostFilter plugins that were given this diagnosis."""
 
     @property
     def feasible(self) -> Mask:
@@ -76,7 +79,9 @@ class Diagnosis:
                 continue
             if at is not None:
                 where, resolvable = self._widen(where, at), self._widen_if_mask(resolvable, at)
-            self.rejections.append(Rejection(plugin, reject.reason, where, resolvable, earlier))
+            self.rejections.append(
+                Rejection(plugin, reject.reason, reject.code, where, resolvable, earlier)
+            )
             self.failed = where if self.failed is None else self.failed | where
 
     def merge(self, part: "Diagnosis", at: Rows) -> None:
@@ -87,7 +92,9 @@ class Diagnosis:
             if r.earlier is not None:
                 earlier = self._widen(r.earlier, at) | (False if before is None else before)
             resolvable = self._widen_if_mask(r.resolvable, at)
-            self.rejections.append(Rejection(r.plugin, r.reason, where, resolvable, earlier))
+            self.rejections.append(
+                Rejection(r.plugin, r.reason, r.code, where, resolvable, earlier)
+            )
             self.failed = where if self.failed is None else self.failed | where
 
     def _widen(self, mask: Mask, at: Rows) -> Mask:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from bayplan._cluster import Node, Nodes
 from bayplan._objects import Kind, Pod
 
-from .answers import SKIP, Nominate, Only, Reject, Rejects, Scores, Skip, Wait
+from .answers import SKIP, Nominate, Only, Reject, Rejects, Scores, Skip, Suggestion, Wait
 from .class_checks import check_class
 from .cycle import Cycle
 from .events import Change, Event
@@ -76,10 +76,6 @@ class Plugin:
         """`filter` in plain form. It sees only nodes that earlier filters have passed."""
         return None
 
-    def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
-        """For people, in `explain`: the numbers and names behind a reason on one node."""
-        return None
-
     async def post_filter(self, cycle: Cycle, verdict: Verdict) -> Nominate | Reject | None:
         """No node fits. The first plugin to nominate a node, or to reject as unresolvable, is
         the last to run."""
@@ -100,6 +96,20 @@ class Plugin:
     def normalize_score(self, cycle: Cycle, scores: Any) -> Scores:
         """Gets this plugin's scores as an array."""
         return 0
+
+    # For `explain`
+
+    def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
+        """The numbers and names behind a reason on one node."""
+        return None
+
+    def describe_score(self, cycle: Cycle, node: Node) -> str | None:
+        """The facts behind this plugin's score for a node, to follow the node's name."""
+        return None
+
+    def suggest_fixes(self, cycle: Cycle, node: Node, reason: str) -> Iterable[Suggestion]:
+        """Changes to the pod or the node that might lift one of this plugin's rejections."""
+        return ()
 
     # Binding. From here on the pod holds its room.
 

@@ -36,6 +36,7 @@ class Refusal(NamedTuple):
     plugin: str
     reason: str
     resolvable: bool = True
+    code: str = ""
 
 
 class Narrowing(NamedTuple):
@@ -76,7 +77,7 @@ class Profile:
             except Exception as error:
                 raise PluginError(name, "pre_enqueue", error) from error
             if answer is not None:
-                return Refusal(name, answer.reason)
+                return Refusal(name, answer.reason, code=answer.code)
         return None
 
     def sort_key(self, pod: Pod, since: float) -> tuple[Any, ...]:
@@ -106,7 +107,7 @@ class Profile:
                         return Refusal(name, f"{narrowing.reason} simultaneously", False)
                     return Refusal(name, f"node(s) didn't satisfy plugin {name}", False)
             elif answer is not None:
-                refusal = Refusal(name, answer.reason, answer.resolvable)
+                refusal = Refusal(name, answer.reason, answer.resolvable, answer.code)
                 if not answer.resolvable:
                     break
         return refusal or narrowing
@@ -185,8 +186,10 @@ class Profile:
                 if answer.node:
                     return answer, ""
                 nominate = answer
-            elif answer is not None and not answer.resolvable:
-                return None, answer.reason
+            elif answer is not None:
+                diagnosis.post_filter += (answer,)
+                if not answer.resolvable:
+                    return None, answer.reason
             if answer is not None and answer.reason:
                 reasons.append(answer.reason)
         return nominate, ", ".join(reasons)

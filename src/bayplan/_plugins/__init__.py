@@ -13,8 +13,7 @@ from .default_preemption import DefaultPreemption
 from .dynamic_resources import DynamicResources
 from .image_locality import ImageLocality
 from .inter_pod_affinity import InterPodAffinity
-from .inter_pod_affinity.filtering import AFFINITY_NOT_MATCHED, ANTI_AFFINITY_NOT_MATCHED
-from .node_affinity import NODE_AFFINITY_NOT_MATCHED, NodeAffinity
+from .node_affinity import NodeAffinity
 from .node_name import NodeName
 from .node_ports import NodePorts
 from .node_prefer_avoid_pods import NodePreferAvoidPods
@@ -30,13 +29,7 @@ from .volume_binding import VolumeBinding
 from .volume_restrictions import VolumeRestrictions
 from .volume_zone import VolumeZone
 
-__all__ = [
-    "AFFINITY_NOT_MATCHED",
-    "ANTI_AFFINITY_NOT_MATCHED",
-    "BUILT_IN",
-    "NODE_AFFINITY_NOT_MATCHED",
-    "DefaultBinder",
-]
+__all__ = ["BUILT_IN", "DefaultBinder"]
 
 BUILT_IN: Mapping[str, type[Plugin]] = {
     plugin.name: plugin

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayplan._cluster import Nodes
+from bayplan._cluster import Node, Nodes
 from bayplan._framework import Cycle, Plugin, Scores
 
 from .helpers.normalize import percent
@@ -32,3 +32,8 @@ class ImageLocality(Plugin):
         total -= _MIN_BYTES
         np.maximum(total, 0.0, out=total)
         return percent(np.minimum(total, span, out=total), span)
+
+    def describe_score(self, cycle: Cycle, node: Node) -> str:
+        images = set(cycle.pod.demand.images)
+        present = images.intersection(node.object.images)
+        return f"has {len(present)} of the pod's {len(images)} images"

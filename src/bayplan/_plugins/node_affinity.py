@@ -1,10 +1,11 @@
 """A pod's nodeSelector and node affinity, and what the profile adds to them."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from functools import partial
 
 import numpy as np
 
-from bayplan._cluster import Floats, Node, Nodes
+from bayplan._cluster import Floats, Mask, Node, Nodes
 from bayplan._framework import (
     SKIP,
     Change,
@@ -16,8 +17,19 @@ from bayplan._framework import (
     SchedulingError,
     Scores,
     Skip,
+    Suggestion,
 )
-from bayplan._objects import NODE, Fields, NodeObject, NodeSelector, Pod, podspec
+from bayplan._objects import (
+    NODE,
+    REQUIRED,
+    Doc,
+    Fields,
+    NodeObject,
+    NodeSelector,
+    Pod,
+    Requirement,
+    podspec,
+)
 from bayplan._objects.rules import compile_preferences
 from bayplan._objects.selectors import NOTHING, NodeSelectorTerm
 
@@ -26,6 +38,7 @@ from .helpers.validation import check_qualified_name
 
 NODE_AFFINITY_NOT_MATCHED = "node(s) didn't match Pod's node affinity/selector"
 ENFORCED_AFFINITY_NOT_MATCHED = "node(s) didn't match scheduler-enforced node affinity"
+_TERMS_CONFLICT = Reject("pod affinity terms conflict", resolvable=False, code="NodeNameConflict")
 
 Preferences = tuple[tuple[int, NodeSelector], ...]
 
@@ -65,18 +78,18 @@ class NodeAffinity(Plugin):
             return SKIP if self._enforced is None else None
         if (names := _named_nodes(required)) is None:
             return None
-        return Only(names) if names else Reject("pod affinity terms conflict", resolvable=False)
+        return Only(names) if names else _TERMS_CONFLICT
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
         rejects, allowed = [], None
         if self._enforced is not None:
             allowed = nodes.matches(self._enforced)
-            rejects.append(Reject(ENFORCED_AFFINITY_NOT_MATCHED, where=~allowed, resolvable=False))
+            rejects.append(_reject(ENFORCED_AFFINITY_NOT_MATCHED, ~allowed))
         if (required := cycle.pod.rules.required_nodes) is not None:
             unmatched = ~nodes.matches(required)
             if allowed is not None and not cycle.thorough:
                 unmatched &= allowed  # A node gets only its first reason.
-            rejects.append(Reject(NODE_AFFINITY_NOT_MATCHED, where=unmatched, resolvable=False))
+            rejects.append(_reject(NODE_AFFINITY_NOT_MATCHED, unmatched))
         return rejects
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
@@ -98,6 +111,26 @@ class NodeAffinity(Plugin):
                 return f"does not match {','.join(unmet)}, which {whose} requires"
         return f"does not match {selector}, which {whose} requires"
 
+    def suggest_fixes(self, cycle: Cycle, node: Node, reason: str) -> Iterator[Suggestion]:
+        if reason != NODE_AFFINITY_NOT_MATCHED:
+            return
+        spec = cycle.pod.spec
+        for key, value in spec.node_selector.items():
+            if node.labels.get(key) != value:
+                text = f"drop {key}={value} from the pod's nodeSelector"
+                yield Suggestion(text, partial(_drop_selector, key), cost=1.5)
+        required = spec.affinity.node_affinity.required if spec.affinity else None
+        # A term that names another node, as a DaemonSet's may, is not to be widened.
+        terms = [
+            (_unmet(term, node), index)
+            for index, term in enumerate(required.node_selector_terms if required else ())
+            if term.compile().name.matches({"metadata.name": node.name})
+        ]
+        unmet, index = min(terms, key=lambda pair: len(pair[0]), default=([], 0))
+        for each in unmet:
+            text = f"drop {each} from the pod's required node affinity"
+            yield Suggestion(text, partial(_drop_requirement, index, each), cost=1.5)
+
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
         pod = cycle.pod
         if not (pod.rules.preferred_nodes or self._preferred):
@@ -107,6 +140,17 @@ class NodeAffinity(Plugin):
                 raise SchedulingError(f"preferred node affinity: {fault}")
         preferences = self._preferred + pod.rules.preferred_nodes
         return default_normalize(nodes.remember(_preference_sum, preferences))
+
+    def describe_score(self, cycle: Cycle, node: Node) -> str:
+        preferred = cycle.pod.rules.preferred_nodes
+        met = [str(each) for _, each in preferred if each.matches(node.name, node.labels)]
+        return f"meets {' and '.join(met) or 'no preference of the pod'}"
+
+
+def _reject(reason: str, where: Mask) -> Reject:
+    enforced = reason == ENFORCED_AFFINITY_NOT_MATCHED
+    code = "EnforcedNodeAffinityMismatch" if enforced else "NodeAffinityMismatch"
+    return Reject(reason, where=where, resolvable=False, code=code)
 
 
 def _preference_sum(nodes: Nodes, preferences: Preferences) -> Floats:
@@ -135,3 +179,25 @@ def _check_term(term: NodeSelectorTerm) -> None:
     for expression in term.match_fields:
         if expression.operator not in ("In", "NotIn") or len(expression.values) != 1:
             raise ValueError("addedAffinity: matchFields takes In or NotIn, with one value")
+
+
+def _unmet(term: NodeSelectorTerm, node: Node) -> list[Requirement]:
+    every = (Requirement(e.key, e.operator, frozenset(e.values)) for e in term.match_expressions)
+    return [each for each in every if not each.accepts(node.labels.get(each.key))]
+
+
+def _drop_selector(key: str, pod: Doc) -> None:
+    del pod["spec"]["nodeSelector"][key]
+
+
+def _drop_requirement(index: int, unwanted: Requirement, pod: Doc) -> None:
+    affinity = pod["spec"]["affinity"]["nodeAffinity"]
+    term = affinity[REQUIRED]["nodeSelectorTerms"][index]
+    term["matchExpressions"] = [
+        each
+        for each in term["matchExpressions"]
+        if Requirement(each["key"], each["operator"], frozenset(each.get("values") or ()))
+        != unwanted
+    ]
+    if not (term["matchExpressions"] or term.get("matchFields")):  # It would match no node.
+        del affinity[REQUIRED]

@@ -14,5 +14,5 @@ class NodeName(Plugin):
     def filter(self, cycle: Cycle, nodes: Nodes) -> Reject | None:
         if name := cycle.pod.node_name:
             others = ~nodes.named([name])
-            return Reject(NAME_NOT_MATCHED, where=others, resolvable=False)
+            return Reject(NAME_NOT_MATCHED, where=others, resolvable=False, code="NodeNameMismatch")
         return None

@@ -1,13 +1,14 @@
 """Two pods cannot listen on the same port of a node."""
 
 from collections.abc import Hashable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayplan._cluster import Node, Nodes
-from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Skip
-from bayplan._objects import NODE, POD, Pod
+from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Skip, Suggestion
+from bayplan._objects import NODE, POD, Doc, Pod
 from bayplan._objects.demand import ANY_ADDRESS
 
 PortKey = tuple[str, int, str | None]
@@ -33,7 +34,8 @@ class NodePorts(Plugin):
         taken = np.zeros(len(nodes), np.bool_)
         for key in _conflicting_ports(cycle.pod):
             taken |= nodes.count_by(_used_ports, key) > 0
-        return Reject("node(s) didn't have free ports for the requested pod ports", where=taken)
+        reason = "node(s) didn't have free ports for the requested pod ports"
+        return Reject(reason, where=taken, code="HostPortInUse")
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
         conflicting = set(_conflicting_ports(cycle.pod))
@@ -41,6 +43,15 @@ class NodePorts(Plugin):
             for protocol, port, _ in sorted(conflicting.intersection(_used_ports(other)), key=str):
                 return f"host port {port}/{protocol} is taken by {other.key}"
         return None
+
+    def suggest_fixes(self, cycle: Cycle, node: Node, reason: str) -> Iterator[Suggestion]:
+        for _, port, _ in cycle.pod.demand.host_ports:
+            yield Suggestion(f"do without host port {port}", partial(_drop_port, port), cost=2)
+
+
+def _drop_port(port: int, pod: Doc) -> None:
+    for container in (*pod["spec"].get("containers", ()), *pod["spec"].get("initContainers", ())):
+        container["ports"] = [p for p in container.get("ports") or () if p.get("hostPort") != port]
 
 
 def _used_ports(pod: Pod) -> Iterator[PortKey]:

@@ -1,11 +1,15 @@
 """A cordoned node takes only pods that tolerate the cordon's taint."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from bayplan._cluster import Mask, Node, Nodes
-from bayplan._framework import Change, Cycle, Event, Plugin, Reject
+from bayplan._framework import Change, Cycle, Event, Plugin, Reject, Suggestion
 from bayplan._objects import NODE, NodeObject, Pod
 from bayplan._objects.taints import UNSCHEDULABLE_TAINT, untolerated
+
+from .taint_toleration import uncordon
 
 
 class NodeUnschedulable(Plugin):
@@ -23,11 +27,16 @@ class NodeUnschedulable(Plugin):
         if np.count_nonzero(cordoned) and untolerated(
             [UNSCHEDULABLE_TAINT], cycle.pod.spec.tolerations
         ):
-            return Reject("node(s) were unschedulable", where=cordoned, resolvable=False)
+            return Reject(
+                "node(s) were unschedulable", where=cordoned, resolvable=False, code="Cordoned"
+            )
         return None
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str:
         return "is cordoned"
+
+    def suggest_fixes(self, cycle: Cycle, node: Node, reason: str) -> Iterator[Suggestion]:
+        yield uncordon(node)
 
 
 def _cordoned(nodes: Nodes) -> Mask:

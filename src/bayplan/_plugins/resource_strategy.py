@@ -1,6 +1,6 @@
 """A strategy for each resource: pack the GPUs, spread the CPU, and save GPU nodes for GPU pods.
 
-NodeResourcesFit has one strategy for all. This plugin uses only what `bayplan` exports.
+NodeResourcesFit has one strategy for all.
 """
 
 from typing import Annotated, Any, Literal
@@ -55,7 +55,12 @@ class ResourceStrategy(Plugin):
         if self.args.scarce_policy == "Prefer" or (owner and owner.kind == "DaemonSet"):
             return []
         return [
-            Reject(_KEPT_FOR + name, where=nodes.allocatable(name) > 0, resolvable=False)
+            Reject(
+                _KEPT_FOR + name,
+                where=nodes.allocatable(name) > 0,
+                resolvable=False,
+                code="ScarceResource",
+            )
             for name in self._scarce_not_requested(cycle.pod)
         ]
 
@@ -68,9 +73,8 @@ class ResourceStrategy(Plugin):
         kept = np.zeros(len(nodes), np.bool_)
         for name in self._scarce_not_requested(cycle.pod):
             kept |= nodes.allocatable(name) > 0
-        if (
-            kept.any() and not kept.all()
-        ):  # Lift the others to 50 or more, so that even the worst wins.
+        if kept.any() and not kept.all():
+            # The other nodes are lifted to 50 or more, so that even the worst of them wins.
             scores = np.where(kept, 0, (MAX_SCORE + scores) / 2)
         whole: Scores = np.floor(scores)
         return whole

@@ -1,6 +1,9 @@
 """A pod with scheduling gates waits outside the queue until they are removed."""
 
-from bayplan._framework import Plugin, Reject
+from collections.abc import Iterator
+
+from bayplan._cluster import Node
+from bayplan._framework import Cycle, Plugin, Reject, Suggestion
 from bayplan._objects import Pod
 
 
@@ -9,5 +12,13 @@ class SchedulingGates(Plugin):
 
     def pre_enqueue(self, pod: Pod) -> Reject | None:
         if gates := pod.spec.scheduling_gates:
-            return Reject(f"waiting for scheduling gates: [{' '.join(g.name for g in gates)}]")
+            return Reject(
+                f"waiting for scheduling gates: [{' '.join(g.name for g in gates)}]",
+                code="SchedulingGated",
+            )
         return None
+
+    def suggest_fixes(self, cycle: Cycle, node: Node, reason: str) -> Iterator[Suggestion]:
+        gates = ", ".join(gate.name for gate in cycle.pod.spec.scheduling_gates)
+        text = f"remove the scheduling gate {gates}"
+        yield Suggestion(text, lambda pod: pod["spec"].pop("schedulingGates"))

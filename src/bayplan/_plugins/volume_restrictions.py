@@ -69,7 +69,7 @@ class VolumeRestrictions(Plugin):
         exclusive = set()
         for name in named_claims(pod):
             if (claim := self._claims.get(name, pod.namespace)) is None:
-                return Reject(claim_not_found(name), resolvable=False)
+                return Reject(claim_not_found(name), resolvable=False, code="VolumeClaimUnusable")
             if "ReadWriteOncePod" in claim.spec.access_modes:
                 exclusive.add(f"{pod.namespace}/{name}")
         state = cycle.save(_State(frozenset(_conflicting_uses(pod)), frozenset(exclusive)))
@@ -83,9 +83,10 @@ class VolumeRestrictions(Plugin):
             disk_taken |= nodes.count_by(_disk_uses, use) > 0
         for key in state.claims:
             claim_taken |= nodes.count_by(_claim_keys, key, per=CLUSTER) > 0
+        claim_taken &= ~disk_taken
         return [
-            Reject(DISK_CONFLICT, where=disk_taken),
-            Reject(READ_WRITE_ONCE_POD_CONFLICT, where=claim_taken & ~disk_taken),
+            Reject(DISK_CONFLICT, where=disk_taken, code="DiskInUse"),
+            Reject(READ_WRITE_ONCE_POD_CONFLICT, where=claim_taken, code="VolumeClaimInUse"),
         ]
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:

@@ -78,7 +78,8 @@ class VolumeZone(Plugin):
         outside = np.zeros(len(nodes), np.bool_)
         for topology in found:
             outside |= nodes.remember(_outside, topology.key, topology.values)
-        return Reject("node(s) had no available volume zone", where=outside, resolvable=False)
+        reason = "node(s) had no available volume zone"
+        return Reject(reason, where=outside, resolvable=False, code="VolumeZoneMismatch")
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
         if not isinstance(found := self._topologies_of(cycle), Reject):
@@ -112,7 +113,7 @@ class VolumeZone(Plugin):
                 continue
             else:
                 fault = "PersistentVolume had no name"
-            return Reject(fault, resolvable=False)
+            return Reject(fault, resolvable=False, code="VolumeLookupFailed")
         return topologies
 
 

@@ -116,10 +116,10 @@ def group_blocker_lines(blocker: GroupBlocker, group: NodeGroup) -> list[str]:
     reason = plain(blocker.reason)
     if len(blocker.nodes_by_detail) == 1:
         return [blocker.detail or reason]
-    if blocker.nodes_by_detail and blocker.plugin != "NodeResourcesFit":
+    if blocker.nodes_by_detail and not blocker.is_lack_of_room:
         commonest = Counter(blocker.nodes_by_detail).most_common()
         return [f"{detail or reason} ({counted(count, 'node')})" for detail, count in commonest]
-    which = "the closest is" if blocker.plugin == "NodeResourcesFit" else "for example on"
+    which = "the closest is" if blocker.is_lack_of_room else "for example on"
     return [f"{blocker.detail or reason} ({which} {group.nodes[0]})"]
 
 

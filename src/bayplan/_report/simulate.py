@@ -105,7 +105,7 @@ def _blockers(answer: Explanation) -> list[str]:
     for group in answer.node_groups:
         # What else is wrong with a node that the pod does not want can wait for `explain`.
         blockers = distinct_blockers(group)
-        told = [each for each in blockers if each.plugin == "NodeAffinity"]
+        told = [each for each in blockers if each.is_node_affinity]
         lines = (sentences.group_blocker_lines(each, group) for each in told or blockers)
         nodes["; ".join(chain.from_iterable(lines))] += len(group.nodes)
     counts = list(nodes.items())

@@ -56,13 +56,15 @@ class Extender:
             raise self._fault(
                 f'claims a filtered node "{min(unknown)}" which is not found in the input node list'
             )
-        refused: dict[tuple[str, bool], list[int]] = {}
+        refused: dict[tuple[str, bool, str], list[int]] = {}
         for index, name in enumerate(names):
             if name not in passed:
                 final = reply.failed_and_unresolvable_nodes.get(name)
                 reason = reply.failed_nodes.get(name) if final is None else final
                 resolvable = final is None and reason is not None
-                refused.setdefault((reason or UNEXPLAINED, resolvable), []).append(index)
+                refused.setdefault((reason or UNEXPLAINED, resolvable, "Extender"), []).append(
+                    index
+                )
         return np.array([name in passed for name in names]), as_rejects(refused, len(names))
 
     async def score(self, pod: Pod, nodes: Nodes) -> Scores | None:

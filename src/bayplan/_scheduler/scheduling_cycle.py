@@ -86,7 +86,8 @@ class SchedulingCycle:
         if isinstance(prefilter, Refusal):
             diagnosis = Diagnosis(nodes)
             diagnosis.add(
-                prefilter.plugin, [Reject(prefilter.reason, resolvable=prefilter.resolvable)]
+                prefilter.plugin,
+                [Reject(prefilter.reason, resolvable=prefilter.resolvable, code=prefilter.code)],
             )
             return await self._post_filter(profile, cycle, diagnosis, prefilter, placing)
 

@@ -69,9 +69,10 @@ class Coscheduling(Plugin):
             return None
         gang, group = self._find(cycle.pod)
         if gang is None or group is None:
-            return Reject(f"PodGroup {'/'.join(key)} not found", resolvable=False)
+            why = f"PodGroup {'/'.join(key)} not found"
+            return Reject(why, resolvable=False, code="PodGroupNotFound")
         why = self._why_blocked(cycle.pod, gang, group) or self._why_backing_off(cycle, gang)
-        return Reject(why, resolvable=False) if why else None
+        return Reject(why, resolvable=False, code="PodGroupBlocked") if why else None
 
     async def post_filter(self, cycle: Cycle, verdict: Verdict) -> None:
         gang, group = self._find(cycle.pod)
@@ -86,7 +87,7 @@ class Coscheduling(Plugin):
             return None
         gang, group = self._find(cycle.pod)
         if gang is None or group is None:
-            return Reject("PodGroup not found")
+            return Reject("PodGroup not found", code="PodGroupNotFound")
         if (placed := self._placed(gang)) >= group.spec.min_member:
             self._allow(gang)
             return None

@@ -25,6 +25,7 @@ from .victims import (
 )
 
 NOT_HELPFUL = "Preemption is not helpful for scheduling"
+NOT_ELIGIBLE = "preemption: not eligible due to"
 _WATCH_LAG_SECONDS = 60
 
 
@@ -56,38 +57,38 @@ class DefaultPreemption(Plugin):
         if pod.uid not in self._preempting:
             return None
         self._preempting[pod.uid] = True
-        return Reject("waiting for the preemption for this pod to be finished")
+        return Reject(
+            "waiting for the preemption for this pod to be finished", code="AwaitingVictims"
+        )
 
     async def post_filter(self, cycle: Cycle, verdict: Verdict) -> Nominate | Reject:
         pod = cycle.pod
-        if why := self._why_ineligible(pod, verdict):
-            return Reject(f"preemption: not eligible due to {why}.")
+        if pod.spec.preemption_policy == "Never":
+            return Reject(f"{NOT_ELIGIBLE} preemptionPolicy=Never.", code="PreemptionPolicyNever")
+        if self._awaits_victims(pod, verdict):
+            why = "a terminating pod on the nominated node"
+            return Reject(f"{NOT_ELIGIBLE} {why}.", code="AwaitingVictims")
         nodes, total = verdict.nodes.take(verdict.resolvable), len(verdict.nodes.all)
         reasons = Counter({NOT_HELPFUL: total - len(nodes)})
         if not (found := self._find_candidates(cycle, nodes, reasons)):
             return Nominate(None, reason=f"preemption: {unavailable(total, reasons)}")
         if (chosen := await self._select_candidate(pod, found)) is None:
-            return Reject("preemption: no candidate node for preemption")
+            return Reject(
+                "preemption: no candidate node for preemption", code="NoPreemptionCandidate"
+            )
         if not cycle.dry_run:
             self._preempting[pod.uid] = False
             self.handle.spawn(self._prepare_candidate(pod, chosen))
         violated = chain.from_iterable(self._budgets.violated_by(chosen.victims))
         return Nominate(chosen.node, chosen.victims, broken_budgets=list(dict.fromkeys(violated)))
 
-    def _why_ineligible(self, pod: Pod, verdict: Verdict) -> str:
-        if pod.spec.preemption_policy == "Never":
-            return "preemptionPolicy=Never"
+    def _awaits_victims(self, pod: Pod, verdict: Verdict) -> bool:
         node = self.handle.node(self.handle.nomination(pod))
-        if (
+        return (
             node is not None
-            and any(
-                other.priority < pod.priority and _terminating_by_preemption(other)
-                for other in node.pods
-            )
-            and (verdict.resolvable & verdict.nodes.named([node.name])).any()
-        ):
-            return "a terminating pod on the nominated node"
-        return ""
+            and any(p.priority < pod.priority and _terminating_by_preemption(p) for p in node.pods)
+            and bool((verdict.resolvable & verdict.nodes.named([node.name])).any())
+        )
 
     def _find_candidates(
         self, cycle: Cycle, nodes: Nodes, reasons: Counter[str]

@@ -21,7 +21,7 @@ from .slices import NodeSlices, Slice, SliceDevice
 NO_DEVICES = "cannot allocate all claims"
 TIMED_OUT = "timed out trying to allocate devices"
 
-FITS, _TIMED_OUT_CODE = 0, 1
+FITS, _TIMED_OUT_NUMBER = 0, 1
 _KEPT = 20_000
 
 Outcome = tuple[Pick, ...] | str | Fault
@@ -51,8 +51,8 @@ class Allocator:
                 selector(expression)  # Without CEL, this fails before any node is looked at.
         self._wants_all = next((s for s in self._subrequests if s.amount == ALL), None)
         self.failures: list[str | Fault] = ["", TIMED_OUT]
-        """What each code of `codes` stands for."""
-        self._codes = self._stamps = np.zeros(0, np.int64)
+        """What each number from `outcomes` stands for."""
+        self._numbers = self._stamps = np.zeros(0, np.int64)
         self._view_of: dict[Slice, _SliceView] = {}
         self._views: dict[tuple[Candidate, ...], _SliceView] = {}
         self._outcomes: dict[Hashable, Outcome] = {}
@@ -63,12 +63,12 @@ class Allocator:
             return True  # Most of the slices that it has seen have been replaced.
         return max(len(self._views), len(self._outcomes), len(self.failures)) > _KEPT
 
-    def codes(self, nodes: Nodes, check_time: Callable[[], None]) -> Ints:
+    def outcomes(self, nodes: Nodes, check_time: Callable[[], None]) -> Ints:
         """For each node, FITS or an index into `failures`. `check_time` raises TimeoutError."""
         slots = self._inventory.slots(nodes)
         stamps = self._inventory.stamps
         if len(self._stamps) < len(stamps):
-            self._codes, self._stamps = np.zeros_like(stamps), np.zeros_like(stamps)
+            self._numbers, self._stamps = np.zeros_like(stamps), np.zeros_like(stamps)
         actual = nodes.actual
         for index in (self._stamps[slots] != stamps[slots]).nonzero()[0].tolist():
             slot = slots[index]
@@ -76,10 +76,10 @@ class Allocator:
                 outcome = self._outcome(self._inventory.node_slices(actual[index]), check_time)
             except TimeoutError:
                 # The stamp stays behind, so the next pod tries this node again.
-                self._codes[slot] = _TIMED_OUT_CODE
+                self._numbers[slot] = _TIMED_OUT_NUMBER
             else:
-                self._codes[slot], self._stamps[slot] = self._code(outcome), stamps[slot]
-        return self._codes[slots]
+                self._numbers[slot], self._stamps[slot] = self._number(outcome), stamps[slot]
+        return self._numbers[slots]
 
     def picked_devices(
         self, node: Node, check_time: Callable[[], None]
@@ -94,7 +94,7 @@ class Allocator:
         ]
         return [PickedDevice(subrequest, *items[position]) for subrequest, position in outcome]
 
-    def _code(self, outcome: Outcome) -> int:
+    def _number(self, outcome: Outcome) -> int:
         if not isinstance(outcome, str | Fault):
             return FITS
         if outcome not in self.failures:

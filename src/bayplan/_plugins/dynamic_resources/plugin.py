@@ -98,7 +98,7 @@ class DynamicResources(Plugin):
             try:
                 claims_of(pod, self._claims)
             except Unschedulable as reason:
-                return Reject(str(reason), resolvable=False)
+                return Reject(str(reason), resolvable=False, code="ResourceClaimUnusable")
         return None
 
     def could_help(self, pod: Pod, event: Event[Any]) -> bool:
@@ -134,7 +134,7 @@ class DynamicResources(Plugin):
                 return SKIP
             cycle.save(self._prepare(cycle.pod, claims))
         except (Unschedulable, NoCel) as reason:
-            return Reject(str(reason), resolvable=False)
+            return Reject(str(reason), resolvable=False, code="ResourceClaimUnusable")
         return None
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
@@ -142,16 +142,19 @@ class DynamicResources(Plugin):
         state, rejects = cycle.load(_State), []
         fits = np.ones(len(nodes), np.bool_)
         if state.allocator:
-            codes = state.allocator.codes(nodes, state.check_time)
-            fits = codes == FITS
-            for code in np.bincount(codes).nonzero()[0].tolist():
-                if isinstance(failure := state.allocator.failures[code], Fault):
+            outcomes = state.allocator.outcomes(nodes, state.check_time)
+            fits = outcomes == FITS
+            for outcome in np.bincount(outcomes).nonzero()[0].tolist():
+                if isinstance(failure := state.allocator.failures[outcome], Fault):
                     raise SchedulingError(_fault_message(failure, state.unallocated))
-                if code != FITS:
-                    rejects.append(Reject(failure, where=codes == code, resolvable=False))
+                if outcome != FITS:
+                    code = "DeviceSearchTimedOut" if failure == TIMED_OUT else "InsufficientDevices"
+                    where = outcomes == outcome
+                    rejects.append(Reject(failure, where=where, resolvable=False, code=code))
         if state.allocated:
             away = np.any([_unavailable_on(claim, nodes) for claim in state.allocated], axis=0)
-            rejects.append(Reject(NOT_AVAILABLE_ON_NODE, where=away & fits, resolvable=False))
+            where, code = away & fits, "DevicesElsewhere"
+            rejects.append(Reject(NOT_AVAILABLE_ON_NODE, where=where, resolvable=False, code=code))
         return rejects
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
@@ -172,9 +175,9 @@ class DynamicResources(Plugin):
         """Frees one claim that ties the pod to nodes where it does not fit, if nobody uses it."""
         if (state := cycle.find(_State)) is None:
             # PreFilter did not run. "not found" is how kube-scheduler reports the missing state.
-            return Reject("not found", resolvable=False)
+            return Reject("not found", resolvable=False, code="NoClaimFreed")
         if state is _NO_CLAIMS:
-            return Reject("no new claims to deallocate")
+            return Reject("no new claims to deallocate", code="NoClaimFreed")
         blocked = verdict.rejected_by(self.name, NOT_AVAILABLE_ON_NODE)
         for claim in state.allocated:
             unused = all(consumer.uid == cycle.pod.uid for consumer in claim.status.reserved_for)
@@ -182,8 +185,8 @@ class DynamicResources(Plugin):
             if unused and in_the_way and not self._tracker.has_writers(claim):
                 if not cycle.dry_run:
                     await self._reservation(cycle.pod, claim).deallocate()
-                return Reject("deallocation of ResourceClaim completed")
-        return Reject("still not schedulable")
+                return Reject("deallocation of ResourceClaim completed", code="ClaimFreed")
+        return Reject("still not schedulable", code="NoClaimFreed")
 
     def reserve(self, cycle: Cycle, node: Node) -> Skip | None:
         if not cycle.pod.spec.resource_claims:
@@ -212,7 +215,7 @@ class DynamicResources(Plugin):
             for reservation in reservations:
                 await reservation.commit()
         except Unschedulable as reason:
-            return Reject(str(reason))
+            return Reject(str(reason), code="ResourceClaimUnusable")
         return None
 
     def _prepare(self, pod: Pod, claims: list[ResourceClaim]) -> _State:

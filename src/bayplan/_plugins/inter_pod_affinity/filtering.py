@@ -15,6 +15,11 @@ from .terms import Terms
 AFFINITY_NOT_MATCHED = "node(s) didn't match pod affinity rules"
 ANTI_AFFINITY_NOT_MATCHED = "node(s) didn't match pod anti-affinity rules"
 EXISTING_ANTI_AFFINITY_NOT_MATCHED = "node(s) didn't satisfy existing pods anti-affinity rules"
+_CODES = {
+    AFFINITY_NOT_MATCHED: "PodAffinityMismatch",
+    ANTI_AFFINITY_NOT_MATCHED: "PodAntiAffinityMismatch",
+    EXISTING_ANTI_AFFINITY_NOT_MATCHED: "ExistingAntiAffinityMismatch",
+}
 
 
 def filter_nodes(terms: Terms, cycle: Cycle, nodes: Nodes) -> list[Reject]:
@@ -40,7 +45,8 @@ def filter_nodes(terms: Terms, cycle: Cycle, nodes: Nodes) -> list[Reject]:
     for reason, where in checks:  # A node gets only its first reason.
         first = where if failed is None or cycle.thorough else where & ~failed
         # Evicting pods cannot bring a pod that the affinity needs.
-        rejects.append(Reject(reason, where=first, resolvable=reason is not AFFINITY_NOT_MATCHED))
+        resolvable = reason != AFFINITY_NOT_MATCHED
+        rejects.append(Reject(reason, where=first, resolvable=resolvable, code=_CODES[reason]))
         failed = where if failed is None else failed | where
     return rejects
 

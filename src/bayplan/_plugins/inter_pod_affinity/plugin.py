@@ -1,15 +1,19 @@
 """InterPodAffinity at each extension point."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from bayplan._cluster import Ints, Node, Nodes
-from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Scores, Skip
+from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Scores, Skip, Suggestion
 from bayplan._objects import (
     NAMESPACE,
     NODE,
     POD,
+    PREFERRED,
+    REQUIRED,
     AffinityTerm,
+    Doc,
     Fields,
     Pod,
 )
@@ -18,7 +22,12 @@ from bayplan._objects.selectors import NOTHING
 from ..helpers.validation import check_range
 from ..helpers.wake_index import WakeIndex
 from .describe import describe_affinity, describe_anti_affinity
-from .filtering import AFFINITY_NOT_MATCHED, ANTI_AFFINITY_NOT_MATCHED, filter_nodes
+from .filtering import (
+    AFFINITY_NOT_MATCHED,
+    ANTI_AFFINITY_NOT_MATCHED,
+    EXISTING_ANTI_AFFINITY_NOT_MATCHED,
+    filter_nodes,
+)
 from .scoring import normalized_sum
 from .terms import Terms
 
@@ -90,6 +99,25 @@ class InterPodAffinity(Plugin):
         own = reason == ANTI_AFFINITY_NOT_MATCHED
         return describe_anti_affinity(self._terms, cycle, node, self.handle.nodes, own)
 
+    def suggest_fixes(self, cycle: Cycle, node: Node, reason: str) -> Iterator[Suggestion]:
+        attracts = reason == AFFINITY_NOT_MATCHED
+        field, what = "podAntiAffinity", "anti-affinity"
+        if attracts:
+            field, what = "podAffinity", "affinity"
+        # If running pods repel this one, they may be its replicas, which have the same terms.
+        replicas = reason == EXISTING_ANTI_AFFINITY_NOT_MATCHED
+        terms = [t for t in cycle.pod.rules.terms if t.required and t.attracts == attracts]
+        for index, term in reversed(list(enumerate(terms))):  # No edit then shifts a later one.
+            to = f"{str(term.labels) or 'any pod'} by {term.topology_key}"
+            text = f"make the pod's {what} to {to} preferred instead of required"
+            yield Suggestion(
+                text + ", in its running replicas too" * replicas,
+                partial(_make_preferred, field, index),
+                target="replicas" if replicas else "pod",
+                topic=f"{field} {index}",
+                cost=1.5 + replicas,
+            )
+
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
         pod = cycle.pod
         weighted: list[tuple[int, Ints]] = []
@@ -111,6 +139,15 @@ class InterPodAffinity(Plugin):
                     )
                 )
         return normalized_sum(weighted) if weighted else 0
+
+    def describe_score(self, cycle: Cycle, node: Node) -> str:
+        return "weighs the pod's wishes for its neighbours, and theirs for it"
+
+
+def _make_preferred(field: str, index: int, pod: Doc) -> None:
+    rules = pod["spec"]["affinity"][field]
+    preferred = {"weight": 100, "podAffinityTerm": rules[REQUIRED].pop(index)}
+    rules[PREFERRED] = [*(rules.get(PREFERRED) or ()), preferred]
 
 
 class _AffinityWakeIndex(WakeIndex):

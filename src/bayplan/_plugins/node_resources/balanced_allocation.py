@@ -37,6 +37,9 @@ class NodeResourcesBalancedAllocation(Plugin):
         requests = self._scored_requests[cycle.pod.demand]
         return nodes.remember_with_pods(_score, _score_one, requests) if requests else 0
 
+    def describe_score(self, cycle: Cycle, node: Node) -> str:
+        return "favours nodes whose resources would be evenly used"
+
     def _list_scored_requests(self, demand: Demand) -> ScoredRequests:
         """Empty for a pod that requests none of them. Such pods change no node's balance, so if
         they were scored they would all go to the same node."""

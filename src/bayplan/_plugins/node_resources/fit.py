@@ -1,17 +1,17 @@
 """A pod fits where its requests are free, and nodes are scored by how full they would be."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayplan._cluster import Ints, Node, Nodes
-from bayplan._framework import Change, Cycle, Event, Plugin, Reject, Scores
-from bayplan._objects import NODE, POD, Fields, Pod
+from bayplan._framework import Change, Cycle, Event, Plugin, Reject, Scores, Suggestion
+from bayplan._objects import NODE, POD, Doc, Fields, Pod
 from bayplan._objects.demand import Demand
-from bayplan._objects.quantity import is_extended, spelt
+from bayplan._objects.quantity import is_extended, nanos, rounded, spelt
 
 from ..helpers.cache import Cache
 from ..helpers.validation import check_qualified_name
@@ -94,7 +94,8 @@ class NodeResourcesFit(Plugin):
             if (short := nodes.insufficient(resource, amount)) is not None:
                 # No eviction helps on a node that is too small for the pod even when empty.
                 large_enough = resource == "pods" or nodes.allocatable(resource) >= amount
-                rejects.append(Reject(reason, where=short, resolvable=large_enough))
+                code = "TooManyPods" if resource == "pods" else "InsufficientResource"
+                rejects.append(Reject(reason, where=short, resolvable=large_enough, code=code))
         return rejects
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str:
@@ -109,9 +110,32 @@ class NodeResourcesFit(Plugin):
         free = max(node.free(resource), 0)
         return f"{needs}, {spelt(resource, free)} free of {spelt(resource, allocatable)}"
 
+    def suggest_fixes(self, cycle: Cycle, node: Node, reason: str) -> Iterator[Suggestion]:
+        pod, resource = cycle.pod, reason.removeprefix("Insufficient ")
+        asked, overhead = pod.request(resource), nanos(pod.spec.overhead.get(resource, 0))
+        size, quantity = rounded(resource, max(node.free(resource), 0))
+        if not (size < asked and nanos(quantity) > overhead):
+            return
+        before = asked * nanos("1m" if resource == "cpu" else 1) - overhead
+
+        def shrink(manifest: Doc) -> None:
+            spec = manifest["spec"]
+            for part in (spec, *spec.get("containers", ()), *spec.get("initContainers", ())):
+                if resource in (requests := (part.get("resources") or {}).get("requests") or {}):
+                    share = nanos(requests[resource]) * (nanos(quantity) - overhead) // before
+                    requests[resource] = f"{share}n"
+
+        text = f"lower the pod's {resource} request from {spelt(resource, asked)} to {quantity}"
+        yield Suggestion(text, shrink, topic=resource, cost=0.5 + 3 * (1 - size / asked))
+
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
         requests = self._scored_requests[cycle.pod.demand]
         return nodes.remember_with_pods(self._scorer.score, self._scorer.score_one, requests)
+
+    def describe_score(self, cycle: Cycle, node: Node) -> str:
+        used = {r: node.requested(r) + cycle.pod.request(r) for r in ("cpu", "memory")}
+        shares = (f"{100 * size // max(node.allocatable(r), 1)}% {r}" for r, size in used.items())
+        return f"would be at {', '.join(shares)}"
 
     def _node_of(self, event: Event[Any]) -> Node | None:
         return self.handle.node(event.object.name if event.kind is NODE else event.object.node_name)

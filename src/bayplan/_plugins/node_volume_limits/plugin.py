@@ -63,7 +63,8 @@ class NodeVolumeLimits(Plugin):
         if not attachables:
             return None
         exceeded = self._exceeded_hypothetically if nodes.hypothetical else self._exceeded
-        return Reject(MAX_VOLUME_COUNT_EXCEEDED, where=exceeded(attachables, nodes))
+        where = exceeded(attachables, nodes)
+        return Reject(MAX_VOLUME_COUNT_EXCEEDED, where=where, code="TooManyVolumes")
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
         usage = self._counts.usage(node.name, node.pods)
@@ -106,7 +107,7 @@ class NodeVolumeLimits(Plugin):
             if (name := claim_name(pod, volume)) is not None:
                 if (claim := self._lookup.claims.get(name, pod.namespace)) is None:
                     reason = f"looking up PVC {pod.namespace}/{name}: {claim_not_found(name)}"
-                    return Reject(reason, resolvable=False)
+                    return Reject(reason, resolvable=False, code="VolumeLookupFailed")
                 if volume.ephemeral is not None and (fault := ownership_fault(pod, claim)):
                     raise SchedulingError(fault)
             elif migration_of(volume) is not None:

@@ -1,13 +1,14 @@
 """PodTopologySpread at each extension point."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayplan._cluster import Node, Nodes
-from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Scores, Skip
-from bayplan._objects import NODE, POD, Pod
+from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Scores, Skip, Suggestion
+from bayplan._objects import NODE, POD, Doc, Pod
 
 from ..helpers.wake_index import WakeIndex
 from .constraints import (
@@ -70,11 +71,12 @@ class PodTopologySpread(Plugin):
             if cycle.thorough:
                 passing = True
             if np.count_nonzero(labelled) < len(labelled):
-                rejects.append(Reject(MISSING_LABEL, where=passing & ~labelled, resolvable=False))
+                where, code = passing & ~labelled, "TopologyKeyMissing"
+                rejects.append(Reject(MISSING_LABEL, where=where, resolvable=False, code=code))
                 passing = passing & labelled
             exceeded = skew.exceeded(nodes)
             first = exceeded if passing is True else exceeded & passing
-            rejects.append(Reject(CONSTRAINTS_NOT_MATCHED, where=first))
+            rejects.append(Reject(CONSTRAINTS_NOT_MATCHED, where=first, code="MaxSkewExceeded"))
             passing = ~exceeded if passing is True else passing & ~exceeded
         return rejects
 
@@ -85,6 +87,18 @@ class PodTopologySpread(Plugin):
             return f"lacks the label {' and '.join(keys)}, over which the pod is spread"
         told = (skew.describe(node) for skew in skews if skew.rule.topology_key in node.labels)
         return "; ".join(filter(None, told)) or None
+
+    def suggest_fixes(self, cycle: Cycle, node: Node, reason: str) -> Iterator[Suggestion]:
+        for index, each in enumerate(cycle.pod.spec.topology_spread_constraints):
+            if each.when_unsatisfiable == "DoNotSchedule":
+                for field, value, cost in (
+                    ("nodeTaintsPolicy", "Honor", 0.5),
+                    *(("maxSkew", each.max_skew + more, 1.0) for more in (1, 2, 3)),
+                    ("whenUnsatisfiable", "ScheduleAnyway", 1.5),
+                ):
+                    text = f"set {field}: {value} on the pod's spread over {each.topology_key}"
+                    edit = partial(_edit_constraint, index, field, value)
+                    yield Suggestion(text, edit, topic=f"spread {index}", cost=cost)
 
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
         if not (constraints := self._constraints.of(cycle.pod, required=False)):
@@ -97,8 +111,15 @@ class PodTopologySpread(Plugin):
             scores[labelled] = score_nodes(constraints, cycle.pod, nodes.take(labelled))
         return scores
 
+    def describe_score(self, cycle: Cycle, node: Node) -> str:
+        return "favours nodes and zones with fewer pods like this one"
+
     def _skews(self, cycle: Cycle, nodes: Nodes) -> _Skews:
         if (skews := cycle.find(_Skews)) is None:
             constraints = self._constraints.of(cycle.pod, required=True)
             skews = cycle.save(_Skews(Skew(each, cycle.pod, nodes.all) for each in constraints))
         return skews
+
+
+def _edit_constraint(index: int, field: str, value: object, pod: Doc) -> None:
+    pod["spec"]["topologySpreadConstraints"][index][field] = value

@@ -26,7 +26,7 @@ from bayplan._objects.storage import PersistentVolume, PersistentVolumeClaim, St
 
 from ..helpers.volume_claims import claim_not_found, mounts, ownership_fault
 from .describe import describe_conflict, describe_unbound_immediate
-from .pod_volumes import PodVolumes, VolumeFinder
+from .pod_volumes import CODES, PodVolumes, VolumeFinder
 from .reservation import Reservation
 
 UNBOUND_IMMEDIATE = "pod has unbound immediate PersistentVolumeClaims"
@@ -95,10 +95,10 @@ class VolumeBinding(Plugin):
             return SKIP
         for volume in pod.spec.volumes:
             if fault := self._fault(pod, volume):
-                return Reject(fault, resolvable=False)
+                return Reject(fault, resolvable=False, code="VolumeClaimUnusable")
         claims = self._claims_of(pod)
         if any(self._awaits_controller(claim) for claim in claims):
-            return Reject(UNBOUND_IMMEDIATE, resolvable=False)
+            return Reject(UNBOUND_IMMEDIATE, resolvable=False, code="VolumeClaimUnbound")
         cycle.save(self._finder.find(claims, nodes.all))
         return None
 
@@ -107,7 +107,7 @@ class VolumeBinding(Plugin):
         for reason, where, _ in cycle.load(PodVolumes).conflicts:
             blocked[reason] = blocked[reason] | where if reason in blocked else where
         return [
-            Reject(reason, where=nodes.pick(where), resolvable=False)
+            Reject(reason, where=nodes.pick(where), resolvable=False, code=CODES[reason])
             for reason, where in blocked.items()
         ]
 

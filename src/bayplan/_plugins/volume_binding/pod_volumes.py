@@ -28,6 +28,12 @@ NODE_CONFLICT = "node(s) didn't match PersistentVolume's node affinity"
 BIND_CONFLICT = "node(s) didn't find available persistent volumes to bind"
 NOT_ENOUGH_SPACE = "node(s) did not have enough free storage"
 PV_NOT_EXIST = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
+CODES = {
+    NODE_CONFLICT: "VolumeNodeAffinityMismatch",
+    BIND_CONFLICT: "NoVolumeToBind",
+    NOT_ENOUGH_SPACE: "InsufficientStorage",
+    PV_NOT_EXIST: "VolumeNotFound",
+}
 
 
 class Conflict(NamedTuple):

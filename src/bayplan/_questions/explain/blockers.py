@@ -1,33 +1,41 @@
 """Every blocker on every node. A cycle stops at each node's first; here all filters see all."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from bayplan._cluster import Floats, Mask, Node
-from bayplan._framework import Cycle, Diagnosis, Only, PluginError
+from bayplan._framework import Cycle, Diagnosis, Only, Plugin, PluginError, Suggestion
+from bayplan._framework.answer_checks import wrong_answer
+from bayplan._framework.class_checks import is_hook
 from bayplan._framework.profile import Narrowing, Profile
 from bayplan._objects import Pod
 from bayplan._scheduler import ScheduleResult, unsupported
 
 from ..layout import pool_of, zone_of
 from .dry_run import DryRun
-from .records import Blocker, GroupBlocker, NodeGroup
+from .records import NODE_AFFINITY_CODES, Blocker, GroupBlocker, NodeGroup
+
+T = TypeVar("T")
 
 _FEW_DETAILS = 3
-# For plugins that only fail to look a claim up, the earlier ones that say what is wrong with it.
-_CLAIM_READERS = dict.fromkeys(
-    ("NodeVolumeLimits", "VolumeZone"), ("VolumeRestrictions", "VolumeBinding")
-)
+_MOST_SUGGESTIONS = 100
+_CLAIM_FAULT_CODES = ("VolumeClaimUnusable", "VolumeClaimUnbound")
+_ANTI_AFFINITY_CODES = ("PodAntiAffinityMismatch", "ExistingAntiAffinityMismatch")
 
 
 class Cause(NamedTuple):
     plugin: str
     reason: str
+    code: str = ""
+
+    def blocker(self, detail: str = "") -> Blocker:
+        return Blocker(self.plugin, self.reason, detail, self.code)
 
 
 class Group(NamedTuple):
@@ -49,8 +57,8 @@ class Blockers:
         self.unresolvable = np.zeros(len(self.nodes), np.bool_)
         """The nodes with a blocker that no eviction would lift."""
         self.notes: list[str] = []
-        self._narrowing = {"NodeAffinity"}
-        """The plugins through which the pod itself chooses its nodes."""
+        self._narrowing: set[str] = set()
+        """The plugins whose `pre_filter` named the only nodes that the pod may have."""
         answered = self._run_filters(self.profile) if self.profile and len(self.nodes) else set()
         if isinstance(found, ScheduleResult):
             # The real cycle adds what extenders said, and plugins that raised when asked about all.
@@ -88,15 +96,26 @@ class Blockers:
                 return f"{held or cause.reason}, counting the room held for {names}"
         return plain
 
+    def describe_score(self, plugin: str, node: Node) -> str:
+        return self._ask(plugin, "describe_score", _as_text, node) or ""
+
+    def suggestions(self, cause: Cause, node: Node) -> dict[str, list[Suggestion]]:
+        """By topic, the ways in which the plugin thinks that the blocker might be lifted."""
+        return self._ask(cause.plugin, "suggest_fixes", _by_topic, node, cause.reason) or {}
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
     def on_node(self, index: int) -> tuple[Blocker, ...]:
         node = self.nodes[index]
         causes = (cause for cause, where in self.blocked.items() if where[index])
-        return tuple(Blocker(*cause, self.describe(cause, node)) for cause in causes)
+        return tuple(cause.blocker(self.describe(cause, node)) for cause in causes)
 
     def pod_blockers(self) -> tuple[Blocker, ...]:
         if not len(self.nodes):
-            return tuple(Blocker(*cause) for cause in self.refusals)
-        return tuple(Blocker(*c, self._describe(c, self.nodes[0])) for c in self.refusals)
+            return tuple(cause.blocker() for cause in self.refusals)
+        return tuple(c.blocker(self._describe(c, self.nodes[0])) for c in self.refusals)
 
     def node_groups(self) -> Iterator[NodeGroup]:
         every = list(self.nodes)
@@ -112,30 +131,32 @@ class Blockers:
 
     def _distance(self, group: Group) -> tuple[int, ...]:
         """The sort key. Nodes that the pod's own selector rules out come last."""
-        unwanted = any(cause.plugin in self._narrowing for cause in group.causes)
-        return unwanted, len(group.causes), -len(group.indexes)
+        causes = group.causes
+        unwanted = any(c.code in NODE_AFFINITY_CODES or c.plugin in self._narrowing for c in causes)
+        return unwanted, len(causes), -len(group.indexes)
 
     def _group_blocker(self, cause: Cause, nodes: list[Node]) -> GroupBlocker:
         details = Counter[str]()
         for node in nodes:
             details[self.describe(cause, node)] += 1
             if len(details) > _FEW_DETAILS:
-                return GroupBlocker(*cause, next(iter(details)), {})
-        return GroupBlocker(*cause, next(iter(details)), dict(details))
+                break
+        counts = dict(details) if len(details) <= _FEW_DETAILS else {}
+        return GroupBlocker(cause.plugin, cause.reason, next(iter(details)), counts, cause.code)
 
     def _run_filters(self, profile: Profile) -> set[str]:
         """Returns the plugins that answered."""
         with suppress(PluginError):  # The real cycle reports it.
             if gate := profile.pre_enqueue(self.pod):
-                self.refusals.append(Cause(gate.plugin, gate.reason))
+                self.refusals.append(Cause(gate.plugin, gate.reason, gate.code))
         narrowed: dict[str, Mask] = {}
         for plugin, answer in profile.objections(self.cycle, self.nodes):
             if isinstance(answer, Only):
                 narrowed[plugin] = ~self.nodes.named(answer.names)
             elif isinstance(answer, PluginError):
                 self.refusals.append(Cause("", str(answer)))
-            elif not self._repeats_refusal(plugin, answer.reason):
-                self.refusals.append(Cause(plugin, answer.reason))
+            elif not self._repeats_refusal(cause := Cause(plugin, answer.reason, answer.code)):
+                self.refusals.append(cause)
         answered = set(profile.plugins)
         while True:
             try:
@@ -148,29 +169,30 @@ class Blockers:
                 self.cycle._skipped.add(error.plugin)
         for plugin, outside in narrowed.items():
             self.unresolvable |= outside
-            for cause, where in self.blocked.items():
-                if cause.plugin == plugin:
+            for blocked, where in self.blocked.items():
+                if blocked.plugin == plugin:
                     outside &= ~where
             if outside.any():
                 self._narrowing.add(plugin)
-                self.blocked[Cause(plugin, Narrowing(frozenset(), (plugin,)).reason)] = outside
+                reason = Narrowing(frozenset(), (plugin,)).reason
+                self.blocked[Cause(plugin, reason, "ExcludedByPreFilter")] = outside
         return answered
 
     def _record(self, verdict: Diagnosis, skip: Collection[str] = ()) -> None:
         for each in verdict.rejections:
-            if not (each.plugin in skip or self._repeats_refusal(each.plugin, each.reason)):
-                cause, where = Cause(each.plugin, each.reason), self._widened(verdict, each.where)
+            cause = Cause(each.plugin, each.reason, each.code)
+            if not (each.plugin in skip or self._repeats_refusal(cause)):
+                where = self._widened(verdict, each.where)
                 self.blocked[cause] = where | self.blocked.get(cause, False)
                 lasting = each.where & np.logical_not(each.resolvable)
                 self.unresolvable |= self._widened(verdict, lasting)
 
-    def _repeats_refusal(self, plugin: str, reason: str) -> bool:
-        """Four plugins look up the pod's claims, and each has its own words for a faulty one."""
-        if any(reason.endswith(refusal.reason) for refusal in self.refusals):
-            return True
-        is_about_claim = plugin in _CLAIM_READERS and not reason.startswith("node(s) ")
-        return is_about_claim and any(
-            refusal.plugin in _CLAIM_READERS[plugin] for refusal in self.refusals
+    def _repeats_refusal(self, cause: Cause) -> bool:
+        """Several plugins look up the pod's claims, and each has its own words for a faulty one."""
+        return any(
+            cause.reason.endswith(refusal.reason)
+            or (cause.code == "VolumeLookupFailed" and refusal.code in _CLAIM_FAULT_CODES)
+            for refusal in self.refusals
         )
 
     def _widened(self, verdict: Diagnosis, where: Mask) -> Mask:
@@ -185,21 +207,38 @@ class Blockers:
         return room
 
     def _describe(self, cause: Cause, node: Node) -> str:
-        if not self.profile or (plugin := self.profile.plugins.get(cause.plugin)) is None:
-            return ""
+        return self._ask(cause.plugin, "describe", _as_text, node, cause.reason) or ""
+
+    def _ask(self, name: str, hook: str, read: Callable[[Any], T], *arguments: object) -> T | None:
+        """None if the plugin lacks the hook, or if the hook breaks, which a note then says."""
+        plugin = self.profile.plugins.get(name) if self.profile else None
+        if plugin is None or not is_hook(type(plugin), Plugin, hook):
+            return None
         try:
-            return str(plugin.describe(self.cycle, node, cause.reason) or "")
+            return read(getattr(plugin, hook)(self.cycle, *arguments))
         except Exception as error:
-            if (note := str(PluginError(cause.plugin, "describe", error))) not in self.notes:
-                self.notes.append(note)
-            return ""
+            self.note(str(PluginError(name, hook, error)))
+            return None
+
+
+def _as_text(answer: object) -> str:
+    return str(answer or "")
+
+
+def _by_topic(suggestions: Any) -> dict[str, list[Suggestion]]:
+    topics: dict[str, list[Suggestion]] = {}
+    for each in islice(suggestions or (), _MOST_SUGGESTIONS):
+        if not (isinstance(each, Suggestion) and each.target in ("pod", "node", "replicas")):
+            raise wrong_answer(each, "Suggestions whose target is pod, node or replicas")
+        topics.setdefault(each.topic or each.text, []).append(each)
+    return topics
 
 
 def distinct_blockers(group: NodeGroup) -> list[GroupBlocker]:
     """Replicas repel each other, and `a may not share a zone with b` needs no `b ... with a`."""
     distinct: dict[Hashable, GroupBlocker] = {}
     for each in group.blockers:
-        is_mutual = each.plugin == "InterPodAffinity" and each.detail
+        is_mutual = each.code in _ANTI_AFFINITY_CODES and each.detail
         key = frozenset(each.detail.split()) if is_mutual else (each.plugin, each.reason)
         distinct.setdefault(key, each)
     return list(distinct.values())

@@ -10,13 +10,13 @@ import numpy as np
 from bayplan._cluster import Mask, Node
 from bayplan._framework import SchedulingError
 from bayplan._objects import HOSTNAME, NODE, ZONE, NodeObject, Pod, document_of, merge_patch
+from bayplan._objects.quantity import rounded
 from bayplan._wording import some
 
 from ..layout import stays_with_node
 from .blockers import Blockers
 from .dry_run import DryRun
-from .records import Fix
-from .spec_changes import exactly
+from .records import LACK_OF_ROOM_CODES, Fix
 
 _NODES_TRIED = 3
 _ZONES_TRIED = 6
@@ -115,7 +115,7 @@ async def by_adding(dry_run: DryRun, blockers: Blockers) -> Fix | None:
         return None
     models: list[Node] = []
     for causes, indexes in blockers.groups:
-        only_small = all(cause.plugin == "NodeResourcesFit" for cause in causes)
+        only_small = all(cause.code in LACK_OF_ROOM_CODES for cause in causes)
         if resolvable := [index for index in indexes if not blockers.unresolvable[index]]:
             models.append(blockers.nodes[resolvable[0]])
         elif only_small:
@@ -152,7 +152,7 @@ async def _add(dry_run: DryRun, pod: Pod, model: Node, zone: str | None) -> Fix 
 def _enlargements(pod: Pod, model: Node) -> dict[str, str]:
     daemons = [other for other in model.pods if stays_with_node(other)]
     needs = {r: n + sum(other.request(r) for other in daemons) for r, n in pod.requests.items()}
-    return {r: exactly(r, n, up=True)[1] for r, n in needs.items() if n > model.allocatable(r)}
+    return {r: rounded(r, n, up=True)[1] for r, n in needs.items() if n > model.allocatable(r)}
 
 
 def _like(model: Node, zone: str | None, larger: dict[str, str]) -> NodeObject:

@@ -95,8 +95,9 @@ class Explainer:
             ranking=table.top(_RANKED) if table else (),
             comparison=self._compare(answer, blockers, table),
         )
-        notes = (*blockers.notes, *self._notes(answer, blockers.pod))
+        own_notes = self._notes(answer, blockers.pod)
         fixes = None if answer.fits else await find_fixes(self._dry_run, blockers)
+        notes = (*blockers.notes, *own_notes)
         return replace(answer, notes=notes, fixes=fixes)
 
     def _compare(
@@ -109,7 +110,7 @@ class Explainer:
         winner = name if name in answer.best else next(iter(answer.best), None)
         if not (table and winner and verdict.feasible):
             return Comparison(verdict, winner)
-        return Comparison(verdict, winner, tuple(table.differences(blockers.pod, winner, name)))
+        return Comparison(verdict, winner, tuple(table.differences(blockers, winner, name)))
 
     def _notes(self, answer: Explanation, pod: Pod) -> list[str]:
         scheduler, notes = self._dry_run.scheduler, []
@@ -178,10 +179,13 @@ def _no_preemption(found: ScheduleResult | str, blockers: Blockers) -> str:
         return "every node has a blocker that no eviction would lift"
     if pod.spec.preemption_policy == "Never":
         return "the pod's preemptionPolicy is Never"
-    if "a terminating pod on the nominated node" in found.message:
+    answers = {each.code: each.reason for each in found.diagnosis.post_filter}
+    if "AwaitingVictims" in answers:
         return "it has already preempted, and waits for its victims to terminate"
     if found.nomination is None:
-        return found.message.partition("preemption: ")[2] or "no plugin of its profile preempts"
+        if "NoPreemptionCandidate" in answers:
+            return "no candidate node for preemption"
+        return answers.get("", "no plugin of its profile preempts")
     where = f"on the {counted(len(resolvable), 'node')} where evictions could help"
     if not len(resolvable.pods(below_priority=pod.priority)):
         return f"{where}, no pod has a lower priority"

@@ -6,13 +6,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from bayplan._cluster import Node
+from bayplan._framework import Suggestion
 from bayplan._objects import NODE, Pod, document_of
 
 from .blockers import Blockers
 from .cluster_changes import by_adding, by_moving, by_stopping, pods_in_the_way
 from .dry_run import DryRun, edited
 from .records import Fix
-from .spec_changes import Alternatives, Change, suggestions
 
 _OFFERED = 4
 _TRIED = 8
@@ -20,6 +20,9 @@ _TRIED_PER_GROUP = 3
 _LOOKED_AT_PER_GROUP = 200
 _MOST_REPLICAS_EDITED = 500
 _MOVING_COST, _ADDING_COST, _STOPPING_COST = 1.25, 2.5, 3.0
+
+Alternatives = list[Suggestion]
+"""Ways to lift one blocker, the mildest first."""
 
 
 class _Found(NamedTuple):
@@ -33,8 +36,12 @@ async def find_fixes(dry_run: DryRun, blockers: Blockers) -> tuple[Fix, ...]:
         return ()
     found = []
     for node, options in islice(_candidates(blockers), _TRIED):
-        if verified := await _smallest_fix(dry_run, blockers, node, options):
-            found.append(verified)
+        try:
+            if verified := await _smallest_fix(dry_run, blockers, node, options):
+                found.append(verified)
+        except Exception as error:  # A plugin's edit raised, or left an invalid manifest.
+            texts = " and ".join(alternatives[-1].text for alternatives in options)
+            blockers.note(f"could not try to {texts}: {type(error).__name__}: {error}")
     if not blockers.refusals:
         if cleared := await _by_clearing_room(dry_run, blockers):
             found.append(cleared)
@@ -59,11 +66,11 @@ async def _by_clearing_room(dry_run: DryRun, blockers: Blockers) -> _Found | Non
 
 def _candidates(blockers: Blockers) -> Iterator[tuple[Node, list[Alternatives]]]:
     """For the closest nodes, a way round each blocker. Nodes that need the same are tried once."""
-    pod, first = blockers.pod, blockers.nodes[0]
-    anywhere = [suggestions(cause, pod, first) for cause in blockers.refusals]
+    first = blockers.nodes[0]
+    anywhere = [blockers.suggestions(cause, first) for cause in blockers.refusals]
     if not all(anywhere):
         return
-    common = [alternatives for ways in anywhere for alternatives in ways]
+    common = [alternatives for ways in anywhere for alternatives in ways.values()]
     if common:
         yield first, common
     seen = set()
@@ -71,10 +78,8 @@ def _candidates(blockers: Blockers) -> Iterator[tuple[Node, list[Alternatives]]]
         tried = 0
         for index in indexes[:_LOOKED_AT_PER_GROUP]:
             node = blockers.nodes[index]
-            ways = [suggestions(cause, pod, node) for cause in causes]
-            by_topic = {
-                alternatives[-1].topic: alternatives for each in ways for alternatives in each
-            }
+            ways = [blockers.suggestions(cause, node) for cause in causes]
+            by_topic = {topic: each[topic] for each in ways for topic in each}
             if all(ways) and (topics := frozenset(by_topic)) not in seen:
                 seen.add(topics)
                 yield node, [*common, *by_topic.values()]
@@ -87,27 +92,27 @@ async def _smallest_fix(
 ) -> _Found | None:
     """Start with the most drastic change of each kind, then do without it or take a milder one."""
 
-    async def attempt(changes: Sequence[Change | None]) -> _Found | None:
+    async def attempt(changes: Sequence[Suggestion | None]) -> _Found | None:
         made = [change for change in changes if change]
         with ExitStack() as stack:
-            if to_node := [change.edit for change in made if change.on_node]:
+            if to_node := [change.edit for change in made if change.target == "node"]:
                 document = document_of(NODE, node.object)
                 for edit in to_node:
                     edit(document)
                 whole = node.object.raw is not None
                 stack.enter_context(dry_run.with_node(NODE.convert(document, whole)))
-            if to_replicas := [change.edit for change in made if change.on_replicas]:
+            if to_replicas := [change.edit for change in made if change.target == "replicas"]:
                 if not (replicas := _running_replicas(dry_run, blockers.pod)):
                     return None
                 for each in replicas:
                     stack.enter_context(dry_run.with_edits(each, *to_replicas))
-            pod = edited(blockers.pod, *(change.edit for change in made if not change.on_node))
+            pod = edited(blockers.pod, *(change.edit for change in made if change.target != "node"))
             if not made or (placed := await dry_run.place(pod)) is None:
                 return None
         fix = Fix(tuple(change.text for change in made), *placed)
-        return _Found(sum(c.cost for c in made), frozenset(c.topic for c in made), fix)
+        return _Found(sum(c.cost for c in made), frozenset(c.topic or c.text for c in made), fix)
 
-    chosen: list[Change | None] = [alternatives[-1] for alternatives in options]
+    chosen: list[Suggestion | None] = [alternatives[-1] for alternatives in options]
     if (best := await attempt(chosen)) is None:
         return None
     for place, alternatives in enumerate(options):

@@ -5,6 +5,9 @@ from typing import Literal
 
 from ..results import Record
 
+NODE_AFFINITY_CODES = ("NodeAffinityMismatch", "EnforcedNodeAffinityMismatch")
+LACK_OF_ROOM_CODES = ("InsufficientResource", "TooManyPods")
+
 
 class Blocker(Record, frozen=True):
     plugin: str
@@ -12,6 +15,8 @@ class Blocker(Record, frozen=True):
     """As in the FailedScheduling text."""
     detail: str = ""
     """The numbers and names behind the reason, if the plugin tells."""
+    code: str = ""
+    """Names the cause, whatever the release calls it. Empty if the plugin gives none."""
 
 
 class NodeVerdict(Record, frozen=True):
@@ -32,6 +37,16 @@ class GroupBlocker(Record, frozen=True):
     """That of the group's first node, which comes closest."""
     nodes_by_detail: Mapping[str, int]
     """How many nodes each detail holds for. Empty if there are more than a few different ones."""
+    code: str = ""
+
+    @property
+    def is_node_affinity(self) -> bool:
+        """Whether the pod, or its profile, does not want these nodes in the first place."""
+        return self.code in NODE_AFFINITY_CODES
+
+    @property
+    def is_lack_of_room(self) -> bool:
+        return self.code in LACK_OF_ROOM_CODES
 
 
 class NodeGroup(Record, frozen=True):

@@ -1,15 +1,13 @@
 """The score table of a cycle, and why one node beats another."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from bayplan._cluster import Node
 from bayplan._framework.profile import Profile
-from bayplan._objects import Pod
-from bayplan._objects.taints import untolerated
 from bayplan._scheduler import ScheduleResult
 
+from .blockers import Blockers
 from .records import Difference, NodeVerdict
 
 
@@ -33,48 +31,12 @@ class ScoreTable:
         order = np.arange(len(feasible)) if totals is None else np.argsort(-totals, kind="stable")
         return tuple(self.verdict(node.name) for node in feasible.take(order[:count]))
 
-    def differences(self, pod: Pod, winner: str, other: str) -> Iterator[Difference]:
+    def differences(self, blockers: Blockers, winner: str, other: str) -> Iterator[Difference]:
         """The winner's largest leads first."""
         pair = [self._found.feasible[self.index_of[name]] for name in (winner, other)]
         ours, theirs = self.verdict(winner).scores, self.verdict(other).scores
         for plugin in sorted(ours, key=lambda plugin: theirs[plugin] - ours[plugin]):
             if lead := ours[plugin] - theirs[plugin]:
-                tell = _FACTS.get(plugin)
-                facts = [f"{node.name} {tell(pod, node)}" for node in pair if tell]
-                yield Difference(plugin, lead, "; ".join(facts) or _AIMS.get(plugin, ""))
-
-
-def _fullness(pod: Pod, node: Node) -> str:
-    shares = (
-        f"{100 * (node.requested(r) + pod.request(r)) // max(node.allocatable(r), 1)}% {r}"
-        for r in ("cpu", "memory")
-    )
-    return f"would be at {', '.join(shares)}"
-
-
-def _soft_taints(pod: Pod, node: Node) -> str:
-    soft = (taint for taint in node.taints if taint.effect == "PreferNoSchedule")
-    return f"has {', '.join(map(str, untolerated(soft, pod.spec.tolerations))) or 'no such taint'}"
-
-
-def _preferences(pod: Pod, node: Node) -> str:
-    met = [str(s) for _, s in pod.rules.preferred_nodes if s.matches(node.name, node.labels)]
-    return f"meets {' and '.join(met) or 'no preference of the pod'}"
-
-
-def _images(pod: Pod, node: Node) -> str:
-    images = set(pod.demand.images)
-    return f"has {len(images.intersection(node.object.images))} of the pod's {len(images)} images"
-
-
-_FACTS: dict[str, Callable[[Pod, Node], str]] = {
-    "NodeResourcesFit": _fullness,
-    "TaintToleration": _soft_taints,
-    "NodeAffinity": _preferences,
-    "ImageLocality": _images,
-}
-_AIMS = {
-    "NodeResourcesBalancedAllocation": "favours nodes whose resources would be evenly used",
-    "PodTopologySpread": "favours nodes and zones with fewer pods like this one",
-    "InterPodAffinity": "weighs the pod's wishes for its neighbours, and theirs for it",
-}
+                ours_is, theirs_is = (blockers.describe_score(plugin, node) for node in pair)
+                facts = f"{winner} {ours_is}; {other} {theirs_is}"
+                yield Difference(plugin, lead, ours_is if ours_is == theirs_is else facts)
