@@ -1,6 +1,5 @@
 """From a path to its documents, in whichever format they are, and from lists to their items."""
 
-import io
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -19,9 +18,9 @@ from .text import (
     MIB,
     STDIN,
     Text,
+    as_text,
     files_in,
     open_text,
-    stream_text,
 )
 
 T = TypeVar("T")
@@ -49,7 +48,7 @@ def read_documents(path: str | Path) -> list[Any]:
 
 def parse_documents(data: bytes, source: str) -> list[Any]:
     """Like `read_documents`. `source` names the data in errors."""
-    return _values(stream_text(io.BytesIO(data), source))
+    return _values(as_text(data, source))
 
 
 def read_entries(source: Source, warn: Warn, name: str = "object") -> Iterator[Entry]:

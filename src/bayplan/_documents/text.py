@@ -2,13 +2,13 @@
 
 import codecs
 import io
+import json
 import mmap
 import os
 import stat
 import sys
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,17 +29,10 @@ SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
 IN_MEMORY_BYTES = 8 * MIB
 
 _GZIP = b"\x1f\x8b"
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # ahead of UTF-16, whose mark it begins with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 
 
 class Text:
-    """UTF-8 that is read from front to back. Long texts are mapped from disk."""
+    """A file's bytes, to be read from front to back. Long texts are mapped from disk."""
 
     def __init__(self, data: bytes | mmap.mmap, source: str) -> None:
         self.data = data
@@ -53,6 +46,11 @@ class Text:
         if sys.platform != "win32":
             self.data.madvise(mmap.MADV_DONTNEED, 0, offset - offset % mmap.PAGESIZE)
         self._released = offset
+
+    def chunks(self, size: int = MIB) -> Iterator[bytes]:
+        for offset in range(0, len(self.data), size):
+            self.release(offset)
+            yield self.data[offset : offset + size]
 
     def line_at(self, offset: int) -> int:
         pieces = (self.data[at : min(at + MIB, offset)] for at in range(0, offset, MIB))
@@ -92,49 +90,24 @@ def open_text(path: str | Path) -> Text:
     source = "standard input" if path == STDIN else str(path)
     try:
         if path == STDIN:
-            return stream_text(sys.stdin.buffer, source)
+            return as_text(_store(_chunks(sys.stdin.buffer), source), source)
         with Path(path).open("rb") as file:
             status = os.fstat(file.fileno())
             _check_size(status.st_size, source)
-            if stat.S_ISREG(status.st_mode) and status.st_size > IN_MEMORY_BYTES:
-                start = file.peek(4)
-                if not start.startswith(_GZIP) and _encoding(start) is None:
-                    return Text(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), source)
-            return stream_text(file, source)
+            is_large = stat.S_ISREG(status.st_mode) and status.st_size > IN_MEMORY_BYTES
+            return as_text(_mapped(file) if is_large else _store(_chunks(file), source), source)
     except OSError as error:
         raise InputError(f"{source}: {error.strerror or error}") from None
 
 
-def stream_text(stream: BinaryIO, source: str) -> Text:
-    start, chunks = _peek(iter(partial(stream.read, MIB), b""))
-    if start.startswith(_GZIP):
-        start, chunks = _peek(_decompress(_store(chunks, source), source))
-    if encoding := _encoding(start):
-        chunks = _transcode(chunks, encoding, source)
-    return Text(_store(chunks, source), source)
-
-
-def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    first = next(chunks, b"")
-    return first, chain([first], chunks)
-
-
-def _encoding(start: bytes) -> str | None:
-    """The codec for text that begins like this, or None for plain UTF-8."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if start.startswith(mark):
-            return encoding
-    # Both formats begin with ASCII, so zero bytes give away UTF-16 or UTF-32 without a mark.
-    match [byte == 0 for byte in start[:4]]:
-        case [False, True, False, True]:
-            return "utf-16-le"
-        case [True, False, True, False]:
-            return "utf-16-be"
-        case [False, True, True, True]:
-            return "utf-32-le"
-        case [True, True, True, False]:
-            return "utf-32-be"
-    return None
+def as_text(data: bytes | mmap.mmap, source: str) -> Text:
+    """Plain UTF-8 is neither copied nor checked here: the parsers report bad bytes by line."""
+    if data[:2] == _GZIP:
+        data = _store(_decompress(data, source), source)
+    # YAML and JSON tell UTF-8, UTF-16 and UTF-32 apart by the same rule, on the first four bytes.
+    if (encoding := json.detect_encoding(data[:4])) != "utf-8":
+        data = _store(_transcode(data, encoding, source), source)
+    return Text(data, source)
 
 
 def _decompress(data: bytes | mmap.mmap, source: str) -> Iterator[bytes]:
@@ -143,21 +116,25 @@ def _decompress(data: bytes | mmap.mmap, source: str) -> Iterator[bytes]:
 
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(data) if isinstance(data, bytes) else data) as file:
-            yield from iter(partial(file.read, MIB), b"")
+            yield from _chunks(file)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{source}: the gzip data is damaged or cut short ({error})") from None
 
 
-def _transcode(chunks: Iterator[bytes], encoding: str, source: str) -> Iterator[bytes]:
-    if encoding == "utf-8-sig":  # the readers report bad bytes, with their line
-        yield next(chunks).removeprefix(codecs.BOM_UTF8)
-        yield from chunks
-        return
+def _transcode(data: bytes | mmap.mmap, encoding: str, source: str) -> Iterator[bytes]:
     try:
-        for piece in codecs.iterdecode(chunks, encoding):
-            yield piece.encode()
+        yield from map(str.encode, codecs.iterdecode(Text(data, source).chunks(), encoding))
     except UnicodeError as error:
-        raise InputError(f"{source}: this is not valid {encoding.upper()} ({error})") from None
+        name = encoding.upper().removesuffix("-SIG")
+        raise InputError(f"{source}: this is not valid {name} ({error})") from None
+
+
+def _chunks(stream: BinaryIO | io.BufferedIOBase) -> Iterator[bytes]:
+    return iter(partial(stream.read, MIB), b"")
+
+
+def _mapped(file: BinaryIO) -> mmap.mmap:
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _store(chunks: Iterator[bytes], source: str) -> bytes | mmap.mmap:
@@ -178,7 +155,7 @@ def _store(chunks: Iterator[bytes], source: str) -> bytes | mmap.mmap:
             _check_size(file.tell() + len(chunk), source)
             file.write(chunk)
         file.flush()
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return _mapped(file)
 
 
 def _check_size(size: int, source: str) -> None:

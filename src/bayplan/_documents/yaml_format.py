@@ -113,18 +113,15 @@ class _Builder:
     def __init__(self, text: Text, warn: Warn) -> None:
         self.text = text
         self.warn = warn
-        self.offset = 0
+        self.chunks = text.chunks(1 << 14)
         self.anchors: dict[str, tuple[Any, int]] = {}  # the value, and its length written out
         self.aliased = 0
         loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
         self.next_event = loader(self).get_event
 
-    def read(self, size: int = 1 << 14) -> bytes:
-        """The parser pulls its input through here."""
-        self.text.release(self.offset)
-        chunk = self.text.data[self.offset : self.offset + size]
-        self.offset += len(chunk)
-        return chunk
+    def read(self, _size: int) -> bytes:
+        """The parser pulls its input through here. It takes chunks of any size."""
+        return next(self.chunks, b"")
 
     def documents(self) -> Iterator[_Event]:
         """The first event of each document. The caller reads the rest."""

@@ -13,6 +13,7 @@ from bayplan._errors import InputError
 T = TypeVar("T")
 
 _SEPARATORS = ",;\t|"
+_ENCODINGS = ("ascii", "utf-8", "cp1252")  # open_text has turned UTF-16 and UTF-32 into UTF-8.
 _HEADER_WITHIN = 50
 _GAPS = re.compile(r"[\s_-]+")
 _DECIMAL_COMMA = re.compile(r"(?<![0-9,.])([0-9]+),([0-9]+)(?![0-9,.=])")
@@ -54,7 +55,7 @@ class Row(NamedTuple):
 class Table:
     def __init__(self, path: str, layouts: Sequence[Collection[str]]) -> None:
         """Its header is the first row that has all the columns of one of `layouts`."""
-        self._path, self._text = path, _decoded(bytes(open_text(path).data))
+        self._path, self._text = path, _decoded(bytes(open_text(path).data), path)
         candidates = [
             (len(set(layout) & {*header}) / len(layout), -line, separator, index, header)
             for separator in _SEPARATORS
@@ -110,11 +111,15 @@ class Table:
                 raise InputError(f"{self._path}, line {reader.line_num}: {error}") from None
 
 
-def _decoded(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:  # Excel's plain "CSV" on Windows
-        return data.decode("cp1252", errors="replace")
+def _decoded(data: bytes, path: str) -> str:
+    """Besides Unicode, there is Windows-1252, in which Excel on Windows saves a plain "CSV"."""
+    import chardet  # Only a replay of CSV files should pay for this import.
+
+    whole = data + b"\n"  # Or a last "é" could pass for UTF-8 that was cut short.
+    found = chardet.detect(whole, max_bytes=len(whole), include_encodings=_ENCODINGS)
+    if not found["encoding"]:
+        raise InputError(f"{path}: this is not a text file; save the sheet as CSV")
+    return data.decode(found["encoding"], errors="replace")
 
 
 def _column(heading: str) -> str:
