@@ -2,20 +2,19 @@
 nothing of the blocker, so they work for users' plugins too."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from itertools import islice, product
 
 import numpy as np
 
 from bayplan._cluster import Mask, Node
 from bayplan._framework import SchedulingError
-from bayplan._objects import HOSTNAME, NODE, ZONE, NodeObject, Pod, document_of, merge_patch
+from bayplan._objects import HOSTNAME, NODE, POD, ZONE, NodeObject, Pod, document_of, merge_patch
 from bayplan._objects.quantity import rounded
 from bayplan._wording import some
 
 from ..layout import stays_with_node
 from .blockers import Blockers
-from .dry_run import DryRun
+from .dry_run import DryRun, copy_on
 from .records import LACK_OF_ROOM_CODES, Fix
 
 _NODES_TRIED = 3
@@ -79,17 +78,18 @@ def _movable(pod: Pod) -> bool:
 async def by_moving(dry_run: DryRun, pod: Pod, others: list[Pod]) -> Fix | None:
     """Each of the others must find a node, once the pod has taken their room."""
     changes = []
-    with ExitStack() as stack:
+    with dry_run.scheduler.trial() as trial:
         for other in others:
-            stack.enter_context(dry_run.without(other))
+            trial.delete(POD, other)
         if (placed := await dry_run.place(pod)) is None:
             return None
-        with dry_run.with_copy(pod, placed[1]):
-            for other in others:
-                if (home := await dry_run.place(other)) is None:
-                    return None
-                stack.enter_context(dry_run.with_copy(other, home[1]))
-                changes.append(f"move {other.key} from {other.node_name} to {home[1]}")
+        trial.put(POD, stand_in := copy_on(placed[1], pod))
+        for other in others:
+            if (home := await dry_run.place(other)) is None:
+                return None
+            trial.put(POD, copy_on(home[1], other))
+            changes.append(f"move {other.key} from {other.node_name} to {home[1]}")
+        trial.delete(POD, stand_in)
         # They may be in the way again from their new nodes, by affinity or spread.
         placed = await dry_run.place(pod)
     return Fix(tuple(changes), *placed) if placed else None
@@ -101,9 +101,9 @@ async def by_stopping(dry_run: DryRun, pod: Pod, others: list[Pod]) -> Fix | Non
     for other in others:
         if other.priority > pod.priority or (owner and other.metadata.controller == owner):
             return None
-    with ExitStack() as stack:
+    with dry_run.scheduler.trial() as trial:
         for other in others:
-            stack.enter_context(dry_run.without(other))
+            trial.delete(POD, other)
         placed = await dry_run.place(pod)
     changes = tuple(f"stop {other.key} on {other.node_name}" for other in others)
     return Fix(changes, *placed) if placed else None
@@ -135,10 +135,10 @@ async def by_adding(dry_run: DryRun, blockers: Blockers) -> Fix | None:
 
 async def _add(dry_run: DryRun, pod: Pod, model: Node, zone: str | None) -> Fix | None:
     larger = _enlargements(pod, model)
-    with ExitStack() as stack:
-        stack.enter_context(dry_run.with_node(_like(model, zone, larger)))
+    with dry_run.scheduler.trial() as trial:
+        trial.put(NODE, _like(model, zone, larger))
         for daemon in filter(stays_with_node, model.pods):
-            stack.enter_context(dry_run.with_copy(daemon, _NEW_NODE))
+            trial.put(POD, copy_on(_NEW_NODE, daemon))
         if (placed := await dry_run.place(pod)) is None:
             return None
     unlike = [f"in zone {zone}"] if zone != model.labels.get(ZONE) else []

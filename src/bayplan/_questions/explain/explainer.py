@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from bayplan._framework.hooks import is_built_in
-from bayplan._objects import Pod
+from bayplan._objects import POD, Pod
 from bayplan._scheduler import Scheduler, ScheduleResult
 from bayplan._wording import counted
 
@@ -48,7 +48,9 @@ class Explainer:
         same_input = pod.uid if self._names_matter or nominated else scheduling_key(pod)
         if not alone and same_input in self._replicas:
             return replace(self._replicas[same_input], name=pod.name)
-        with self._dry_run.without(pod):
+        with self._dry_run.scheduler.trial() as trial:
+            if pod.uid in self._dry_run.scheduler.cluster.pods:
+                trial.delete(POD, pod)
             found = await self._dry_run.cycle(pod.on(""))
             blockers = Blockers(self._dry_run, pod.on(""), found)
             answer = _outline(pod, found, blockers)

@@ -1,17 +1,16 @@
 """The smallest changes that make a pod fit. None is offered until the engine has run with it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from itertools import islice
 from typing import NamedTuple
 
 from bayplan._cluster import Node
 from bayplan._framework import Suggestion
-from bayplan._objects import NODE, Pod, document_of
+from bayplan._objects import NODE, POD, Pod, document_of
 
 from .blockers import Blockers
 from .cluster_changes import by_adding, by_moving, by_stopping, pods_in_the_way
-from .dry_run import DryRun, edited
+from .dry_run import DryRun, copy_on, edited
 from .records import Fix
 
 _OFFERED = 4
@@ -94,18 +93,19 @@ async def _smallest_fix(
 
     async def attempt(changes: Sequence[Suggestion | None]) -> _Found | None:
         made = [change for change in changes if change]
-        with ExitStack() as stack:
+        with dry_run.scheduler.trial() as trial:
             if to_node := [change.edit for change in made if change.target == "node"]:
                 document = document_of(NODE, node.object)
                 for edit in to_node:
                     edit(document)
                 whole = node.object.raw is not None
-                stack.enter_context(dry_run.with_node(NODE.convert(document, whole)))
+                trial.put(NODE, NODE.convert(document, whole))
             if to_replicas := [change.edit for change in made if change.target == "replicas"]:
                 if not (replicas := _running_replicas(dry_run, blockers.pod)):
                     return None
                 for each in replicas:
-                    stack.enter_context(dry_run.with_edits(each, *to_replicas))
+                    trial.delete(POD, each)
+                    trial.put(POD, copy_on(each.node_name, each, *to_replicas))
             pod = edited(blockers.pod, *(change.edit for change in made if change.target != "node"))
             if not made or (placed := await dry_run.place(pod)) is None:
                 return None
