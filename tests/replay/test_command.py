@@ -98,7 +98,6 @@ def test_as_spreadsheets_save_it(run, saved):
     ("tasks", "message"),
     [
         ("", "tasks.csv: this file is empty"),
-        (b"PK\x03\x04\x14\x00\x06\x00\x08\x00", "not a text file; save the sheet as CSV"),
         ("a,b\n1,2\n", "no row names the columns"),
         (TASKS.replace("duration", "length"), "line 1: the header lacks duration"),
         (TASKS.replace("gpu", "CPU"), "has cpu more than once"),

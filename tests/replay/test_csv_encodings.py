@@ -1,7 +1,10 @@
 """A CSV file's text comes out the same in every encoding that a spreadsheet saves."""
 
+import zipfile
+
 import pytest
 
+from bayplan import InputError
 from bayplan._questions.replay.csv_table import Table
 
 ENCODINGS = ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "utf-32-le"]
@@ -15,3 +18,10 @@ def test_the_last_cell_is_read_as_it_was_typed(tmp_path, encoding, name, rows_be
     (path := tmp_path / "tasks.csv").write_bytes(text.encode(encoding))
     *_, last = Table(str(path), [("cpu", "name")]).rows()
     assert last.text("name") == name
+
+
+def test_a_workbook_is_refused_with_advice(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "tasks.csv", "w") as workbook:
+        workbook.writestr("xl/workbook.xml", "cpu,name")
+    with pytest.raises(InputError, match="not a text file; save the sheet as CSV"):
+        Table(str(path), [("cpu", "name")])

@@ -119,7 +119,7 @@ class _Builder:
         loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
         self.next_event = loader(self).get_event
 
-    def read(self, _size: int) -> bytes:
+    def read(self, size: int = 0) -> bytes:
         """The parser pulls its input through here. It takes chunks of any size."""
         return next(self.chunks, b"")
 
