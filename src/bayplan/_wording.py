@@ -1,4 +1,4 @@
-"""Small phrases for people, shared by the terminal, the page and the explanations."""
+"""Small phrases that messages and reports share."""
 
 from collections.abc import Iterable, Sequence
 
@@ -22,6 +22,11 @@ def some(names: Sequence[str], limit: int = 3, *, of: int | None = None) -> str:
     if total > len(shown):
         shown.append(f"{total - len(shown):,} more")
     return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def some_names(names: Sequence[str]) -> str:
+    """As `some`, but long names leave room for only one."""
+    return some(names, 3 if sum(map(len, names[:3])) < 60 else 1)
 
 
 def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:

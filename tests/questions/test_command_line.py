@@ -26,7 +26,7 @@ def test_a_bug_is_not_taken_for_an_answer(ask, monkeypatch):
     assert err.splitlines()[-1].startswith("error: bayplan failed, so there is no answer")
 
 
-@pytest.mark.parametrize("output", ["text", "json", "html"])
+@pytest.mark.parametrize("output", ["text", "json", "markdown", "html"])
 def test_a_closed_pipe_is_not_taken_for_an_answer(saved, output):
     reader, writer = os.pipe()
     os.close(reader)

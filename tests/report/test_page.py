@@ -7,7 +7,8 @@ import re
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from bayplan._report.page import line_chart, render, section, table
+from bayplan._report import blocks as b
+from bayplan._report.page import page as render
 from bayplan.testing import node, pod, pods, profile
 from tests.explain.builders import run, workload
 from tools import browser
@@ -75,8 +76,9 @@ def test_nodes_stand_by_pool_and_zone_and_show_their_pods(report):
     )
     fill = page.locator(".node i").first.evaluate("fill => fill.style.backgroundImage")
     assert re.findall(r"transparent 0 ([\d.]+)%", fill) == ["25.00", "75.00"]
-    expect(page.locator("article")).to_contain_text("needs 2 cpu, 1 free of 4")
-    expect(page.locator("article li").first).to_have_text("Uncordon b: fits on b")
+    page.get_by_text("All the reasons and fixes").click()
+    expect(page.locator("article").get_by_text("needs 2 cpu, 1 free of 4")).to_be_visible()
+    expect(page.locator("article ol li").first).to_have_text("Uncordon b: fits on b")
 
     page.get_by_label("Filled by").select_option("memory")
     expect(page.locator(".cell").first).to_contain_text("memory 25%")
@@ -122,9 +124,10 @@ def test_a_comparison_has_a_plan_for_each_variant(report, tmp_path):
 
 
 def test_tables_fold_and_charts_draw(visit):
-    rows = [(HOSTILE, number) for number in range(1000, 1100)]
-    chart = line_chart(HOSTILE, {HOSTILE: [(0, 0), (60, 7)], "none": []})
-    page = visit(render("test", [section(HOSTILE, table(["name", ">n"], rows), chart)], [HOSTILE]))
+    table = b.table_of(["name", ">n"], lambda number: (HOSTILE, f"{number:,}"))
+    chart = b.Chart(HOSTILE, {HOSTILE: [(0, 0), (60, 7)], "none": []})
+    section = b.Section(HOSTILE, [*b.shortened(range(1000, 1100), 25, table), chart])
+    page = visit(render("test", [section], [HOSTILE]))
     expect(page.locator("tbody tr:visible")).to_have_count(25)
     page.get_by_text("75 more").click()
     expect(page.locator("tbody tr:visible").last).to_have_text(f"{HOSTILE}1,099")
@@ -133,7 +136,7 @@ def test_tables_fold_and_charts_draw(visit):
 
 
 def test_a_name_is_not_broken_at_its_hyphen(visit):
-    page = visit(render("t", [table(["node", "why"], [("general-11", "word " * 400)])]))
+    page = visit(render("t", [b.Table(["node", "why"], [("general-11", "word " * 400)])], []))
     lines = """cell => {
         const range = new Range();
         range.selectNodeContents(cell);

@@ -1,6 +1,8 @@
 """Colour only on a terminal, and users' text never acts on it."""
 
 import io
+import json
+import re
 import sys
 import threading
 from pathlib import Path
@@ -9,8 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayplan._cli import main
+from bayplan._cli import main, options
+from bayplan._report import blocks as b
 from bayplan._report import terminal
+from bayplan._report.text import print_text
 from bayplan._wording import printable, some
 from bayplan.testing import node, pod
 from tests.explain.builders import run
@@ -35,19 +39,19 @@ def plain_environment(monkeypatch):
 
 def printed(monkeypatch, stream, *parts):
     monkeypatch.setattr(sys, "stdout", stream)
-    terminal.item(terminal.console(), "1.", *parts)
+    print_text([b.Section("", [b.List([b.Item(parts)], numbered=True)])])
     return stream.getvalue()
 
 
 def test_a_terminal_gets_colour_unless_it_asks_for_none(monkeypatch):
-    assert "\x1b[31mno" in printed(monkeypatch, Screen(), ("no", terminal.BAD))
+    assert "\x1b[31mno" in printed(monkeypatch, Screen(), b.Span("no", "bad"))
     monkeypatch.setenv("NO_COLOR", "1")
-    assert printed(monkeypatch, Screen(), ("no", "bold red")) == "  1. no\n"
+    assert printed(monkeypatch, Screen(), b.Span("no", "bad", strong=True)) == "  1. no\n"
 
 
 def test_a_pipe_gets_whole_plain_lines_and_a_terminal_a_hanging_indent(monkeypatch):
     words = "word " * 11 + "end"
-    assert printed(monkeypatch, io.StringIO(), (words, terminal.BAD)) == f"  1. {words}\n"
+    assert printed(monkeypatch, io.StringIO(), b.Span(words, "bad")) == f"  1. {words}\n"
     assert printed(monkeypatch, Screen(), words).splitlines()[1] == "     word word word word end"
 
 
@@ -62,16 +66,17 @@ def test_a_terminal_shows_progress(monkeypatch):
 def test_a_pipe_shows_none(monkeypatch):
     monkeypatch.setattr(sys, "stderr", err := io.StringIO())
     threads = threading.active_count()
-    with terminal.progress("Placing", 10) as advance:
+    with options.progress()("Placing", 10) as advance:
         advance(5)
         assert threading.active_count() <= threads
     assert not err.getvalue()
 
 
-def test_an_ascii_stream_loses_nothing(monkeypatch):
+def test_an_ascii_stream_loses_nothing(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
-    terminal.say(terminal.console(), "é", terminal.bar(0.5, 4))
-    assert out.buffer.getvalue() == b"\\xe9##..\n"
+    (path := tmp_path / "node.json").write_text(json.dumps(node("a", labels={"bayplan/pool": "é"})))
+    main(["simulate", "-f", str(path)])
+    assert re.search(rb"\\xe9 +1  \.{10} +0%", out.buffer.getvalue())
 
 
 @pytest.mark.parametrize("command", ["explain", "simulate"])

@@ -6,7 +6,7 @@ from cyclopts import Parameter
 
 from bayplan._errors import InputError
 
-from .options import DEFAULTS, Offline, warn
+from .options import DEFAULTS, Offline
 
 
 def capacity(
@@ -27,19 +27,13 @@ def capacity(
     """
     if (subject is None) == (pool is None):
         raise InputError("either name a pod or workload to copy, or a NodePool with --pool")
-    from bayplan._questions.capacity import Copies, PoolSize, count_copies, size_pool
+    from bayplan._questions.capacity import count_copies, size_pool
+    from bayplan._report.capacity import copies_report, pool_report
 
-    scene = options.load()
-    answer: Copies | PoolSize = (
-        size_pool(scene, pool or "") if subject is None else count_copies(scene, subject)
-    )
-    warn(answer.warnings)
-    if options.output == "json":
-        from bayplan._report.as_json import print_json
-
-        print_json(answer)
-    else:
-        from bayplan._report import capacity as report
-
-        (report.print_html if options.output == "html" else report.print_text)(answer)
-    return int(not answer.fits)
+    if subject is None:
+        size = size_pool(options.load(), pool or "")
+        options.show("capacity", size, lambda: pool_report(size))
+        return int(not size.fits)
+    copies = count_copies(options.load(), subject)
+    options.show("capacity", copies, lambda: copies_report(copies))
+    return int(not copies.fits)

@@ -1,24 +1,20 @@
 """`bayplan compare`."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from bayplan._errors import InputError
 
-from .options import DEFAULTS, Offline, PathText, warn
+from .options import DEFAULTS, Offline, PathText
 from .replay import REPLAY_DEFAULTS, REPLAY_GROUP, ReplayOptions
 
 if TYPE_CHECKING:
     from bayplan._config import Configuration
-    from bayplan._questions.compare import Comparison
     from bayplan._questions.scene import Scene
-    from bayplan._report.compare import Figures
-    from bayplan._report.page import Markup
 
-T = TypeVar("T")
 Configurations = dict[str, "Configuration"]
 
 _BASE = "default"
@@ -56,63 +52,36 @@ def compare(
 
 
 def _compare_packing(configurations: Configurations, options: Offline, reschedule: bool) -> bool:
-    from bayplan._questions.bay_plan import bay_plan as plan_of
+    from bayplan._questions.compare import play_variants
     from bayplan._questions.packing import Packing, measure_packing
     from bayplan._questions.replay.traces import is_csv
-    from bayplan._report.compare import packing_figures
-    from bayplan._report.page.plan import bay_plan
+    from bayplan._report.compare import packing_report
 
     if table := next(filter(is_csv, options.filename), None):
         raise InputError(f"{table}: a CSV file is read only with --replay")
-    plans: list[Markup] = []
+    plans = {}
 
     def play(name: str, scene: "Scene") -> Packing:
         packing = measure_packing(scene, reschedule=reschedule)
-        if options.output == "html":  # Now, because the scenes are not kept.
-            plans.append(bay_plan(plan_of(scene), f"Bay plan: {name}"))
+        if plan := options.plan(scene):  # Now, because the scenes are not kept.
+            plans[name] = plan
         return packing
 
-    comparison = _play_all(options.load(*configurations.values()), configurations, play)
-    _print(comparison, packing_figures, plans, options.output)
+    comparison = play_variants(options.load(*configurations.values()), configurations, play)
+    options.show("compare", comparison, lambda: packing_report(comparison, plans))
     return all(variant.result.fits for variant in comparison.variants)
 
 
 def _compare_replays(
     configurations: Configurations, options: Offline, replay_options: ReplayOptions
 ) -> bool:
-    from bayplan._report.page.replay import comparison_charts
-    from bayplan._report.replay import replay_figures
+    from bayplan._questions.compare import play_variants
+    from bayplan._report.replay import replays_report
 
     first, play = replay_options.load(options, *configurations.values())
-    comparison = _play_all(first, configurations, lambda _, scene: play(scene))
-    results = {variant.name: variant.result for variant in comparison.variants}
-    charts = [comparison_charts(results)] if options.output == "html" else []
-    _print(comparison, replay_figures, charts, options.output)
-    return all(result.fits for result in results.values())
-
-
-def _play_all(
-    scene: "Scene", configurations: Configurations, play: Callable[[str, "Scene"], T]
-) -> "Comparison[T]":
-    from bayplan._questions.compare import play_variants
-
-    comparison = play_variants(scene, configurations, play)
-    warn(comparison.warnings)
-    return comparison
-
-
-def _print(
-    comparison: "Comparison[T]", figures: "Figures[T]", sections: list["Markup"], output: str
-) -> None:
-    from bayplan._report.as_json import print_json
-    from bayplan._report.compare import print_html, print_text
-
-    if output == "json":
-        print_json(comparison)
-    elif output == "html":
-        print_html(comparison, figures, *sections)
-    else:
-        print_text(comparison, figures)
+    comparison = play_variants(first, configurations, lambda _, scene: play(scene))
+    options.show("compare", comparison, lambda: replays_report(comparison))
+    return all(variant.result.fits for variant in comparison.variants)
 
 
 def _configurations(variants: Sequence[str], options: Offline) -> Configurations:

@@ -6,7 +6,7 @@ from cyclopts import Parameter
 
 from bayplan._errors import InputError
 
-from .options import DEFAULTS, Offline, warn
+from .options import DEFAULTS, Offline
 
 
 def drain(
@@ -27,22 +27,10 @@ def drain(
         raise InputError("either name the nodes to drain, or pick them with -l SELECTOR")
     from bayplan._questions.drain import check_drain
     from bayplan._questions.node_selection import NodeSelection
+    from bayplan._report.drain import drain_report
 
     selection = NodeSelection(nodes, () if selector is None else [selector])
     scene = options.load()
     answer = check_drain(scene, selection)
-    warn(answer.warnings)
-    if options.output == "json":
-        from bayplan._report.as_json import print_json
-
-        print_json(answer)
-    elif options.output == "html":
-        from bayplan._questions.bay_plan import bay_plan
-        from bayplan._report.drain import print_html
-
-        print_html(answer, bay_plan(scene))
-    else:
-        from bayplan._report.drain import print_text
-
-        print_text(answer)
+    options.show("drain", answer, lambda: drain_report(answer, options.plan(scene)))
     return int(not answer.safe)

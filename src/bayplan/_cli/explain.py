@@ -4,10 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from .options import DEFAULTS, Offline, warn
-
-# How many different pods get reasons and fixes when none is named. JSON has them for all.
-_IN_FULL = {"text": 5, "html": 20, "json": None}
+from .options import DEFAULTS, Offline
 
 
 def explain(
@@ -28,23 +25,10 @@ def explain(
         First place all the pods that fit, as simulate does.
     """
     from bayplan._questions.explain.question import Explanations
+    from bayplan._report.explain import explain_report
 
     scene = options.load()
-    answers = Explanations(
-        scene, pods, node=node, simulate=simulate, brief=_IN_FULL[options.output]
-    )
-    warn(answers.warnings)
-    if options.output == "json":
-        from bayplan._report.as_json import print_json_items
-
-        print_json_items("pods", answers, warnings=answers.warnings)
-    elif options.output == "html":
-        from bayplan._questions.bay_plan import bay_plan
-        from bayplan._report.page.explain import print_html
-
-        print_html(list(answers), bay_plan(scene), answers.warnings)
-    else:
-        from bayplan._report.explain import print_text
-
-        print_text(answers)
+    brief = None if options.output == "json" else options.explained
+    answers = Explanations(scene, pods, node=node, simulate=simulate, brief=brief)
+    options.show("explain", answers, lambda: explain_report(answers, options.plan(scene)))
     return int(not answers.fits)

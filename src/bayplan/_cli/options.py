@@ -1,11 +1,11 @@
 """The flags that every offline command takes. Heavy modules are imported only past `--help`."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Protocol
 
 from cyclopts import Group, Parameter
 
@@ -14,9 +14,10 @@ from bayplan._questions.progress import Progress, no_progress
 
 if TYPE_CHECKING:
     from bayplan._config import Configuration
+    from bayplan._questions.bay_plan import BayPlan
     from bayplan._questions.scene import ClusterReader, Scene
+    from bayplan._report.blocks import Blocks
 
-if TYPE_CHECKING:
     PathText = str
 else:
     # Parsed as `str`, which comes first. `Path` makes the shells complete file names.
@@ -27,6 +28,11 @@ printed_warnings: set[str] = set()
 _INPUT = Group("Input", sort_key=1)
 _WHAT_IF = Group("What if", sort_key=2)
 _SCHEDULER = Group("Scheduler", sort_key=3)
+
+
+class _Answer(Protocol):
+    @property
+    def warnings(self) -> Sequence[str]: ...
 
 
 @Parameter(name="*", negative="", show_default=False)
@@ -88,7 +94,8 @@ class Offline(Inputs):
     call_extenders: Annotated[bool, Parameter(group=_SCHEDULER)] = False
     """Send pods and nodes to the configuration's extenders. They are never asked to bind."""
     output: Annotated[
-        Literal["text", "json", "html"], Parameter(alias="-o", metavar="FORMAT", show_default=True)
+        Literal["text", "json", "markdown", "html"],
+        Parameter(alias="-o", metavar="FORMAT", show_default=True),
     ] = "text"
     """The format to print."""
 
@@ -119,6 +126,37 @@ class Offline(Inputs):
         if not self.filename and _is_piped_into():
             warn(["standard input was not read: to lay it over the cluster, add --cluster -f -"])
         return scene
+
+    @property
+    def explained(self) -> int:
+        """How many Pending pods get their reasons and fixes in a report."""
+        return 20 if self.output == "html" else 5
+
+    def plan(self, scene: "Scene") -> "BayPlan | None":
+        """The bay plan, if the format can draw it."""
+        from bayplan._questions.bay_plan import bay_plan
+
+        return bay_plan(scene) if self.output == "html" else None
+
+    def show(self, command: str, answer: _Answer, report: Callable[[], "Blocks"]) -> None:
+        """Prints the answer in the chosen format. JSON needs no report, so none is made."""
+        from bayplan._report import data
+
+        warn(answer.warnings)
+        if self.output == "json":
+            data.print_json(answer)
+        elif self.output == "markdown":
+            from bayplan._report.markdown import markdown
+
+            data.write_utf8(markdown(report(), answer.warnings).encode())
+        elif self.output == "html":
+            from bayplan._report.page import page
+
+            print(page(command, report(), answer.warnings))
+        else:
+            from bayplan._report.text import print_text
+
+            print_text(report())
 
 
 DEFAULTS = Offline()

@@ -11,7 +11,7 @@ from cyclopts import Group, Parameter
 
 from bayplan._errors import InputError
 
-from .options import DEFAULTS, Offline, PathText, warn
+from .options import DEFAULTS, Offline, PathText
 
 if TYPE_CHECKING:
     from bayplan._config import Configuration
@@ -66,27 +66,17 @@ def replay(
     events
         Write every event to this CSV file.
     """
-    from bayplan._report.replay import print_replay
-    from bayplan._report.replay_events import write_events
+    from bayplan._report.data import write_events
+    from bayplan._report.replay import replay_report
 
     scene, play = replay_options.load(options)
     if events is not None:
         _check_events_file(events, options)
     result = play(scene)
-    warn(result.warnings)
     if events is not None:
         with _open_events_file(events, "w") as file:
             write_events(result.events, file)
-    if options.output == "json":
-        from bayplan._report.as_json import print_json
-
-        print_json(result)
-    elif options.output == "html":
-        from bayplan._report.page.replay import print_replay_page
-
-        print_replay_page(result)
-    else:
-        print_replay(result)
+    options.show("replay", result, lambda: replay_report(result))
     return int(not result.fits)
 
 

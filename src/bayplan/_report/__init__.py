@@ -1,1 +1,5 @@
-"""Results as terminal text, JSON and HTML."""
+"""Records as output.
+
+A command's module here turns its record into `blocks`. `text`, `markdown` and `page` print any
+blocks and know nothing of commands, so all three say the same. `data` writes JSON and CSV.
+"""

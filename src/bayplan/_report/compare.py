@@ -1,14 +1,14 @@
-"""A comparison as a table: a column for each variant, and a row for each figure."""
+"""The report of `compare`: a column for each variant, and a row for each figure."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 from bayplan._objects.quantity import spelt
+from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.compare import Comparison
 from bayplan._questions.packing import Packing
 
-from .page import Markup, print_page, section, table, tag
-from .terminal import GOOD, Rows, console
+from .blocks import Blocks, Plan, Span, Table, Text
 
 T = TypeVar("T")
 
@@ -20,10 +20,24 @@ class Figure(NamedTuple):
     """The highest in a row is marked as the best, unless all are the same."""
 
 
-Figures = Callable[[T], Iterable[Figure]]
+def packing_report(comparison: Comparison[Packing], plans: Mapping[str, BayPlan]) -> Blocks:
+    yield side_by_side(comparison, _packing_figures)
+    yield from (Plan(f"Bay plan: {name}", plan) for name, plan in plans.items())
 
 
-def packing_figures(result: Packing) -> Iterator[Figure]:
+def side_by_side(comparison: Comparison[T], figures: Callable[[T], Iterable[Figure]]) -> Table:
+    columns = [{f.label: f for f in figures(variant.result)} for variant in comparison.variants]
+    rows: list[tuple[Text, ...]] = []
+    for label in {label: None for column in columns for label in column}:
+        row = [column.get(label, Figure(label, "-")) for column in columns]
+        merits = {figure.merit for figure in row if figure.merit is not None}
+        best = {max(merits)} if len(merits) > 1 else set()
+        cells = (Span(f.text, "good", strong=True) if f.merit in best else f.text for f in row)
+        rows.append((label, *cells))
+    return Table(["", *(f">{variant.name}" for variant in comparison.variants)], rows)
+
+
+def _packing_figures(result: Packing) -> Iterator[Figure]:
     yield Figure("pods placed", f"{result.scheduled:,}", result.scheduled)
     yield Figure("pods left Pending", f"{result.unschedulable:,}", -result.unschedulable)
     yield Figure("pods preempted", f"{result.preempted:,}", -result.preempted)
@@ -37,34 +51,3 @@ def packing_figures(result: Packing) -> Iterator[Figure]:
     for place, most in (("node", result.largest_node_share), ("zone", result.largest_zone_share)):
         if most is not None:
             yield Figure(f"replicas in the fullest {place}", f"{most:.1%}", -round(most, 3))
-
-
-def print_text(comparison: Comparison[T], figures: Figures[T]) -> None:
-    rows = Rows(*_headings(comparison), indent=0)
-    for label, cells in _rows(comparison, figures):
-        rows.add(label, *((text, GOOD if best else "") for text, best in cells))
-    rows.print(console())
-
-
-def print_html(comparison: Comparison[T], figures: Figures[T], *more: Markup) -> None:
-    rows = [
-        (label, *(tag("b", text, class_="good") if best else text for text, best in cells))
-        for label, cells in _rows(comparison, figures)
-    ]
-    side_by_side = section("Side by side", table(_headings(comparison), rows))
-    print_page("compare", [side_by_side, *more], comparison.warnings)
-
-
-def _headings(comparison: Comparison[T]) -> list[str]:
-    return ["", *(f">{variant.name}" for variant in comparison.variants)]
-
-
-def _rows(
-    comparison: Comparison[T], figures: Figures[T]
-) -> Iterator[tuple[str, list[tuple[str, bool]]]]:
-    columns = [{f.label: f for f in figures(variant.result)} for variant in comparison.variants]
-    for label in {label: None for column in columns for label in column}:
-        row = [column.get(label, Figure(label, "-")) for column in columns]
-        merits = {figure.merit for figure in row if figure.merit is not None}
-        top = max(merits) if len(merits) > 1 else None
-        yield label, [(figure.text, top is not None and figure.merit == top) for figure in row]

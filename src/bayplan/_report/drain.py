@@ -1,16 +1,16 @@
-"""`drain` in the terminal and as a page."""
+"""The report of `drain`."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.drain import Concern, Drain, Move
 from bayplan._wording import counted, some
 
-from .page import print_page, section, table, tag
-from .page.plan import bay_plan
-from .terminal import BAD, CAUTION, FAINT, GOOD, NAME, Rows, console, heading, item, say
+from . import blocks as b
 
 _ROWS = 25
+_OF_EACH_REASON = 5
 _TITLES = {
     "Unschedulable": "No node",
     "PinnedVolume": "Pinned volume",
@@ -21,84 +21,54 @@ _TITLES = {
 }
 
 
-def print_text(answer: Drain) -> None:
-    out = console()
-    verdict, counts = _headline(answer)
-    say(out, (verdict, f"{NAME} {GOOD if answer.safe else BAD}"), " ", counts)
-    for title, concerns, mark in (
-        ("In the way", answer.blockers, ("x", BAD)),
-        ("Worth knowing", answer.cautions, ("!", CAUTION)),
-    ):
-        if concerns:
-            heading(out, title)
-        for concern in _foremost(concerns):
-            item(out, mark, (f"{_title(concern)}: ", NAME), concern.message)
-            if concern.pods:
-                say(out, (some(concern.pods), FAINT), indent=4)
-        if rest := len(concerns) - len(_foremost(concerns)):
-            say(out, (f"and {rest:,} more like these: see -o json or -o html", FAINT), indent=2)
-    if answer.pods:
-        heading(out, "Moves")
-        rows = Rows("pod", "from", "to")
-        for move, moved in _stuck_first(answer)[:_ROWS]:
-            target = (move.node or "nowhere", GOOD if moved else BAD)
-            rows.add(f"{move.namespace}/{move.name}", move.from_node, target)
-        rows.print(out)
-        if len(answer.pods) > _ROWS:
-            say(out, (f"and {len(answer.pods) - _ROWS:,} more", FAINT), indent=2)
-
-
-def print_html(answer: Drain, plan: BayPlan) -> None:
-    verdict, counts = _headline(answer)
-    sections = [
-        tag("p", verdict, class_=f"headline {'good' if answer.safe else 'bad'}"),
-        tag("p", counts),
-    ]
-    for title, concerns in (("In the way", answer.blockers), ("Worth knowing", answer.cautions)):
-        if rows := [(_title(each), each.message, some(each.pods, 20)) for each in concerns]:
-            sections.append(section(title, table(["what", "why", "pods"], rows)))
-    moves = [
-        (
-            f"{move.namespace}/{move.name}",
-            move.from_node,
-            tag("span", move.node or "nowhere", class_="good" if moved else "bad"),
-        )
-        for move, moved in _stuck_first(answer)
-    ]
-    if moves:
-        sections.append(section("Moves", table(["pod", "from", "to"], moves)))
-    if all(each.reason != "Order" for each in answer.blockers):  # or it may show another order
-        sections.append(bay_plan(plan, "After the drain"))
-    print_page("drain", sections, answer.warnings)
-
-
-def _headline(answer: Drain) -> tuple[str, str]:
-    moved = sum(elsewhere for _, elsewhere in _stuck_first(answer))
-    counts = f"{moved:,} of {counted(len(answer.pods), 'pod')} can be placed elsewhere"
-    if not answer.pods:
-        counts = "No pod has to move"
-    if answer.staying:
-        stay = counted(len(answer.staying), "DaemonSet or static pod")
-        counts += f"; {stay} would stay"
-    return (
-        f"Draining {some(answer.nodes)} is {'safe' if answer.safe else 'not safe'}.",
-        f"{counts}.",
-    )
-
-
-def _foremost(concerns: Iterable[Concern]) -> list[Concern]:
-    """A few of each reason, so that many of one cannot hide another."""
-    by_reason: dict[str, list[Concern]] = {}
-    for concern in concerns:
-        by_reason.setdefault(concern.reason, []).append(concern)
-    return [concern for alike in by_reason.values() for concern in alike[:5]]
-
-
-def _title(concern: Concern) -> str:
-    return _TITLES.get(concern.reason, concern.reason)
-
-
-def _stuck_first(answer: Drain) -> list[tuple[Move, bool]]:
-    """Each with whether the pod gets another node."""
+def drain_report(answer: Drain, plan: BayPlan | None) -> b.Blocks:
     nowhere = {None, *answer.nodes}
-    return sorted(((move, move.node not in nowhere) for move in answer.pods), key=lambda m: m[1])
+
+    def moved(move: Move) -> bool:
+        return move.node not in nowhere
+
+    def row(move: Move) -> tuple[b.Text, ...]:
+        target = b.judged(move.node or "nowhere", moved(move))
+        return f"{move.namespace}/{move.name}", move.from_node, target
+
+    placed = f"{sum(map(moved, answer.pods)):,} of {counted(len(answer.pods), 'pod')}"
+    counts = f"{placed} can be placed elsewhere" if answer.pods else "No pod has to move"
+    if answer.staying:
+        counts += f"; {counted(len(answer.staying), 'DaemonSet or static pod')} would stay"
+    verdict = f"Draining {some(answer.nodes)} is {'safe' if answer.safe else 'not safe'}."
+    yield b.Headline(verdict, answer.safe, f"{counts}.")
+    if answer.blockers:
+        yield b.Section("In the way", _concerns(answer.blockers, "x"))
+    if answer.cautions:
+        yield b.Section("Worth knowing", _concerns(answer.cautions, "!"))
+    if answer.pods:
+        table = b.table_of(("pod", "from", "to"), row)
+        yield b.Section("Moves", b.shortened(sorted(answer.pods, key=moved), _ROWS, table))
+    # If the order of arrival matters, the plan may be of another order than the moves.
+    if plan and all(each.reason != "Order" for each in answer.blockers):
+        yield b.Plan("After the drain", plan)
+
+
+def _concerns(concerns: Iterable[Concern], mark: str) -> b.Blocks:
+    """A few of each reason come first, so that many of one cannot hide another."""
+
+    def item(concern: Concern) -> b.Item:
+        title = _TITLES.get(concern.reason, concern.reason)
+        few, every = some(concern.pods), some(concern.pods, len(concern.pods))
+        pods: b.Block = b.Paragraph(b.Span(few, "faint"))
+        if few != every:
+            pods = b.Folded(b.Span(few, "faint"), [b.Paragraph(every)])
+        return b.Item((b.strong(f"{title}:"), " ", concern.message), mark, under=[pods] * bool(few))
+
+    by_reason = defaultdict(list)
+    for concern in concerns:
+        by_reason[concern.reason].append(concern)
+    first = [each for alike in by_reason.values() for each in alike[:_OF_EACH_REASON]]
+    rest = [each for alike in by_reason.values() for each in alike[_OF_EACH_REASON:]]
+    return b.shortened(
+        first + rest,
+        len(first),
+        lambda listed: b.List(map(item, listed)),
+        lambda _: "more like these",
+        advice=": see -o json or -o html",
+    )

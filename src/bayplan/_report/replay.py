@@ -1,147 +1,183 @@
-"""`replay` in the terminal."""
+"""The reports of `replay` and `compare --replay`."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import ceil
+from operator import attrgetter
 from statistics import fmean
 
-from rich.console import Console
-
+from bayplan._questions.compare import Comparison
 from bayplan._questions.replay import ReplayResult
-from bayplan._questions.replay.results import Event, Sample, Summary, Waits
+from bayplan._questions.replay.results import Event, Sample, Summary
+from bayplan._questions.results import Placement
 from bayplan._wording import counted
 
-from .compare import Figure
-from .terminal import BAD, CAUTION, FAINT, GOOD, NAME, Rows, bar, console, heading, item, say, text
+from . import blocks as b
+from .compare import Figure, side_by_side
 
 _PERIODS = 12
-_SHOWN = 12
+_ROWS = 12
+_MOST_INCIDENTS = 2000  # More would make the page slow.
 _ROUTINE = ("arrived", "bound", "finished", "unschedulable")
-TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+_STOPS = ("evicted", "preempted", "oom-killed", "rejected", "lost")
+_TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
-def print_replay(result: ReplayResult) -> None:
-    out, summary = console(), result.summary
-    say(out, (headline(summary), f"{NAME} {GOOD if result.fits else BAD}"))
-    if disrupted := ", ".join(counted(n, *nouns) for n, nouns in _disruptions(summary) if n):
-        say(out, (disrupted, CAUTION))
-    if summary.waits:
-        waits = _waits(summary.waits).items()
-        say(out, "Waits: ", ", ".join(f"{name} {duration_text(each)}" for name, each in waits))
+def replay_report(result: ReplayResult) -> b.Blocks:
+    summary = result.summary
+    size = f"{counted(summary.pods, 'pod')} on {counted(summary.nodes, 'node')}"
+    ends = f"{summary.finished:,} finished, {summary.pending:,} Pending at the end"
+    yield b.Headline(f"{size} over {_duration(summary.seconds)}: {ends}", result.fits)
+    if disrupted := ", ".join(counted(*each) for each in _disruptions(summary) if each[0]):
+        yield b.Paragraph(b.Span(disrupted, "caution"))
+    if waits := _waits(summary):
+        yield b.Figures("Waits", {name: _duration(each) for name, each in waits.items()})
     in_use = f"{summary.mean_nodes_used:,.1f} on average, {summary.peak_nodes_used:,} at most"
-    say(out, f"Nodes in use: {in_use}")
+    yield b.Paragraph(f"Nodes in use: {in_use}")
+    resources = [name for name, mean in summary.utilization.items() if mean]
+    yield from _charts(result, resources)
     if summary.peak_nodes_used:
-        _timeline(out, result)
-    if notable := incidents(result):
-        heading(out, "Incidents")
-        rows = Rows(">at", "what", "pod", "node", "")
-        for each in notable[:_SHOWN]:
-            gist = each.message.partition(". Threshold")[0].removeprefix("The node was ")
-            rows.add(
-                duration_text(each.time, exact=True),
-                each.event,
-                each.pod or "",
-                each.node or "",
-                gist,
-            )
-        rows.print(out)
-        _rest(out, notable, "; --events FILE saves them all")
+        yield b.Section("", [_timeline(result.timeline, resources)])
+    if incidents := [each for each in result.events if each.event not in _ROUTINE]:
+        yield b.Section("Incidents", _incidents(incidents))
     if result.pending:
-        heading(out, "Pending at the end")
-        for pod in result.pending[:_SHOWN]:
-            item(out, ("x", BAD), (f"{pod.namespace}/{pod.name}", NAME), ": ", pod.message)
-        _rest(out, result.pending)
+        yield b.Section("Pending at the end", b.shortened(result.pending, _ROWS, _pending))
+
+
+def replays_report(comparison: Comparison[ReplayResult]) -> b.Blocks:
+    yield side_by_side(comparison, replay_figures)
+    end = max(variant.result.summary.seconds for variant in comparison.variants)
+    charts: dict[str, Callable[[ReplayResult], b.Points]] = {
+        "Nodes in use": lambda result: _steps(result, attrgetter("nodes_used")),
+        "Pending pods": lambda result: _steps(result, attrgetter("pods_pending")),
+        "Evictions so far": lambda result: _so_far(result, "evicted"),
+        "Preemptions so far": lambda result: _so_far(result, "preempted"),
+    }
+    for title, points in charts.items():
+        yield _chart(title, {each.name: points(each.result) for each in comparison.variants}, end)
 
 
 def replay_figures(result: ReplayResult) -> Iterator[Figure]:
-    """For `compare`."""
     summary = result.summary
-    yield Figure("time replayed", duration_text(summary.seconds))
+    yield Figure("time replayed", _duration(summary.seconds))
     yield Figure("pods finished", f"{summary.finished:,}", summary.finished)
     yield Figure("pods left Pending", f"{summary.pending:,}", -summary.pending)
     mean, peak = round(summary.mean_nodes_used, 1), summary.peak_nodes_used
     yield Figure("nodes in use, on average", f"{mean:,}", -mean)
     yield Figure("nodes in use, at most", f"{peak:,}", -peak)
-    for count, (noun, plural) in _disruptions(summary):
-        yield Figure(plural or f"{noun}s", f"{count:,}", -count)
-    for name, wait in _waits(summary.waits).items() if summary.waits else ():
+    for count, _, plural in _disruptions(summary):
+        yield Figure(plural, f"{count:,}", -count)
+    for name, wait in _waits(summary).items():
         # Leaving pods Pending shortens the others' waits, so that does not count as better.
-        yield Figure(f"{name} wait", duration_text(wait), None if summary.pending else -wait)
+        yield Figure(f"{name} wait", _duration(wait), None if summary.pending else -wait)
 
 
-def headline(summary: Summary) -> str:
-    pods, nodes = counted(summary.pods, "pod"), counted(summary.nodes, "node")
-    ends = f"{summary.finished:,} finished, {summary.pending:,} Pending at the end"
-    return f"{pods} on {nodes} over {duration_text(summary.seconds)}: {ends}"
-
-
-def incidents(result: ReplayResult) -> list[Event]:
-    return [each for each in result.events if each.event not in _ROUTINE]
-
-
-def duration_text(seconds: float, *, exact: bool = False) -> str:
+def _duration(seconds: float, *, exact: bool = False) -> str:
     """`45s`, `1m30s`, `3d4h`: the two largest units, unless `exact`."""
     if seconds < 60:
         return f"{round(seconds, 1):g}s"
     parts: list[str] = []
     left = round(seconds)
-    for unit, size in TIME_UNITS:
+    for unit, size in _TIME_UNITS:
         count, left = divmod(left, size)
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
     return "".join(parts if exact else parts[:2])
 
 
-def share(samples: Sequence[Sample], resource: str, *, used: bool = False) -> float:
-    """Of what is allocatable: how much is requested or, of memory, used."""
-    taken = sum(each.memory_used if used else each.requested[resource] for each in samples)
-    return taken / (sum(each.allocatable.get(resource, 0) for each in samples) or 1)
+def _waits(summary: Summary) -> dict[str, float]:
+    if (w := summary.waits) is None:
+        return {}
+    return {"mean": w.mean, "median": w.p50, "p90": w.p90, "p99": w.p99, "longest": w.max}
 
 
-def resources_asked(result: ReplayResult) -> list[str]:
-    return [name for name, mean in result.summary.utilization.items() if mean]
-
-
-def _waits(waits: Waits) -> dict[str, float]:
-    return {
-        "mean": waits.mean,
-        "median": waits.p50,
-        "p90": waits.p90,
-        "p99": waits.p99,
-        "longest": waits.max,
-    }
-
-
-def _disruptions(summary: Summary) -> list[tuple[int, tuple[str, str]]]:
+def _disruptions(summary: Summary) -> list[tuple[int, str, str]]:
     return [
-        (summary.evicted, ("eviction", "")),
-        (summary.preempted, ("preemption", "")),
-        (summary.oom_killed, ("OOM kill", "")),
-        (summary.rejected, ("pod rejected by a kubelet", "pods rejected by kubelets")),
-        (summary.lost, ("pod lost with its node", "pods lost with their nodes")),
-        (summary.failed_jobs, ("failed Job", "failed Jobs")),
+        (summary.evicted, "eviction", "evictions"),
+        (summary.preempted, "preemption", "preemptions"),
+        (summary.oom_killed, "OOM kill", "OOM kills"),
+        (summary.rejected, "pod rejected by a kubelet", "pods rejected by kubelets"),
+        (summary.lost, "pod lost with its node", "pods lost with their nodes"),
+        (summary.failed_jobs, "failed Job", "failed Jobs"),
     ]
 
 
-def _timeline(out: Console, result: ReplayResult) -> None:
-    resources, timeline = resources_asked(result), result.timeline
-    requested = (f"{name} requested" for name in resources)
-    rows = Rows(">from", ">nodes used", ">pods", ">pending", *requested, "memory used")
+def _shares(samples: Sequence[Sample], resources: Sequence[str]) -> dict[str, float]:
+    """How much of what is allocatable is requested, and how much of the memory is used."""
+
+    def share(taken: Iterator[int], resource: str) -> float:
+        return sum(taken) / (sum(each.allocatable.get(resource, 0) for each in samples) or 1)
+
+    shares = {f"{r} requested": share((s.requested[r] for s in samples), r) for r in resources}
+    return shares | {"memory used": share((each.memory_used for each in samples), "memory")}
+
+
+def _timeline(timeline: Sequence[Sample], resources: Sequence[str]) -> b.Table:
+    def row(period: Sequence[Sample]) -> tuple[b.Text, ...]:
+        counts = map(attrgetter, ("nodes_used", "pods_bound", "pods_pending"))
+        return (
+            _duration(period[0].time),
+            *(f"{fmean(map(count, period)):,.1f}" for count in counts),
+            *(b.Bar(share, f"{share:6.1%}", 6) for share in _shares(period, resources).values()),
+        )
+
     size = ceil(len(timeline) / _PERIODS)
-    for samples in (timeline[start : start + size] for start in range(0, len(timeline), size)):
-        counts = zip(
-            *((each.nodes_used, each.pods_bound, each.pods_pending) for each in samples),
-            strict=True,
-        )
-        shares = [*(share(samples, n) for n in resources), share(samples, "memory", used=True)]
-        rows.add(
-            duration_text(samples[0].time),
-            *(f"{fmean(values):,.1f}" for values in counts),
-            *(text(bar(each, 6), f" {each:6.1%}") for each in shares),
-        )
-    out.print()
-    rows.print(out)
+    periods = (timeline[start : start + size] for start in range(0, len(timeline), size))
+    headings = ">from", ">nodes used", ">pods", ">pending", *_shares([], resources)
+    return b.Table(headings, map(row, periods))
 
 
-def _rest(out: Console, rows: Sequence[object], advice: str = "") -> None:
-    if len(rows) > _SHOWN:
-        say(out, (f"and {len(rows) - _SHOWN:,} more{advice}", FAINT), indent=2)
+def _incidents(incidents: Sequence[Event]) -> b.Blocks:
+    def row(event: Event) -> tuple[b.Text, ...]:
+        gist = event.message.partition(". Threshold")[0].removeprefix("The node was ")
+        why = gist if gist == event.message else b.Folded(gist, [b.Paragraph(event.message)])
+        when = _duration(event.time, exact=True)
+        return when, event.event, event.pod or "", event.node or "", why
+
+    table = b.table_of((">at", "what", "pod", "node", ""), row)
+    yield table(incidents[:_ROWS])
+    if rest := incidents[_ROWS:]:
+        listed: list[b.Block] = [table(rest[:_MOST_INCIDENTS])]
+        if unlisted := len(rest[_MOST_INCIDENTS:]):
+            listed.append(b.Paragraph(f"and {unlisted:,} more, which only --events FILE lists"))
+        summary = b.Span(f"and {len(rest):,} more", "faint")
+        yield b.Folded(summary, listed, advice="; --events FILE saves them all")
+
+
+def _pending(pods: Sequence[Placement]) -> b.List:
+    return b.List(b.Item((b.strong(f"{p.namespace}/{p.name}"), ": ", p.message), "x") for p in pods)
+
+
+def _charts(result: ReplayResult, resources: Sequence[str]) -> Iterator[b.Chart]:
+    def percent(name: str) -> b.Points:
+        return _steps(result, lambda sample: 100 * _shares([sample], resources)[name])
+
+    def counts(fields: Mapping[str, str]) -> dict[str, b.Points]:
+        return {name: _steps(result, attrgetter(field)) for name, field in fields.items()}
+
+    happened, end = {each.event for each in result.events}, result.summary.seconds
+    yield _chart("Percent of allocatable", {n: percent(n) for n in _shares([], resources)}, end)
+    yield _chart("Nodes", counts({"up": "nodes_up", "in use": "nodes_used"}), end)
+    yield _chart("Pods", counts({"bound": "pods_bound", "pending": "pods_pending"}), end)
+    if stops := [how for how in _STOPS if how in happened]:
+        yield _chart("Pods stopped so far", {how: _so_far(result, how) for how in stops}, end)
+
+
+def _chart(title: str, series: Mapping[str, b.Points], end: float) -> b.Chart:
+    """Time is in the largest unit of which the replay lasts three, so that ticks are round."""
+    unit, size = next((each for each in _TIME_UNITS if end >= 3 * each[1]), _TIME_UNITS[-1])
+    scaled = {name: [(x / size, y) for x, y in points] for name, points in series.items()}
+    return b.Chart(title, scaled, unit)
+
+
+def _steps(result: ReplayResult, value: Callable[[Sample], float]) -> b.Points:
+    """A line that is level from the start of each sample to its end."""
+    ends = [*(sample.time for sample in result.timeline[1:]), result.summary.seconds]
+    slices = zip(result.timeline, ends, strict=True)
+    return [(time, value(sample)) for sample, end in slices for time in (sample.time, end)]
+
+
+def _so_far(result: ReplayResult, event: str) -> b.Points:
+    times = [each.time for each in result.events if each.event == event]
+    width = result.summary.seconds / len(result.timeline) + 0.001  # Times are rounded.
+    return _steps(result, lambda sample: bisect_right(times, sample.time + width))

@@ -1,117 +1,155 @@
-"""`simulate` in the terminal."""
+"""The report of `simulate`."""
 
+import shlex
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from rich.console import Console
-
-from bayplan._questions import simulate
+from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.explain import Explanation, Fix, distinct_blockers
-from bayplan._wording import counted, some
+from bayplan._questions.results import PreemptedPod, Result
+from bayplan._questions.simulate import Overview, PoolUse, WorkloadPods
+from bayplan._wording import counted, some, some_names
 
-from . import sentences
-from .overview import Overview, placed, where
-from .terminal import BAD, CAUTION, FAINT, GOOD, NAME, Rows, bar, console, heading, item, say, text
+from . import blocks as b
+from .explain import article, blocker_line, fix_line, group_blocker_lines
 
 _ROWS = 25
-_BAR = 10
 _GROUPS = 4
-_EXPLAINED = 5
+_NAMED = 5
 
 
-def print_text(record: simulate.Overview) -> None:
-    out, overview = console(), Overview(record)
-    say(out, (overview.headline, f"{NAME} {GOOD if record.result.fits else BAD}"))
-    for caution in overview.cautions:
-        say(out, (caution, CAUTION))
-    _workloads(out, overview)
-    _pools(out, overview)
-    _preemptions(out, overview)
-    _pending(out, overview)
+def simulate_report(overview: Overview, plan: BayPlan | None) -> b.Blocks:
+    result = overview.result
+    yield b.Headline(_headline(result), result.fits)
+    yield from (b.Paragraph(b.Span(caution, "caution")) for caution in _cautions(overview))
+    if plan:
+        yield b.Plan("Bay plan", plan)
+    if overview.workloads:
+        table = b.table_of(("workload", ">placed", "where"), _workload_row)
+        yield b.Section("", b.shortened(overview.workloads, _ROWS, table, _more_workloads))
+    if overview.pools:
+        yield b.Section("", _pools(overview.pools))
+    if result.preemptions:
+        yield b.Section("Preemption", _preemptions(result.preemptions))
+    if stuck := [each for each in overview.workloads if each.pending]:
+        yield from _pending(stuck, overview.explanations)
 
 
-def _workloads(out: Console, overview: Overview) -> None:
-    if not overview.workloads:
-        return
-    rows = Rows("workload", ">placed", "where")
-    for row in overview.workloads[:_ROWS]:
-        rows.add(row.name, (placed(row), BAD if row.pending else GOOD), where(row))
-    out.print()
-    rows.print(out)
-    if rest := overview.workloads[_ROWS:]:
-        stuck = sum(bool(row.pending) for row in rest)
-        state = f"{stuck:,} with Pending pods" if stuck else "all placed"
-        say(out, (f"and {len(rest):,} more, {state}", FAINT), indent=2)
+def _headline(result: Result) -> str:
+    summary = result.summary
+    total, nodes = summary.scheduled + summary.unschedulable, counted(summary.nodes, "node")
+    if not total:
+        return f"No pod needs a node. The cluster has {nodes}."
+    if not summary.unschedulable:
+        text = f"{counted(total, 'pod')} placed in a cluster of {nodes}."
+        text = f"Everything fits: {text}" if result.fits else text
+    else:
+        verb = "stays" if summary.unschedulable == 1 else "stay"
+        text = (
+            f"{summary.unschedulable:,} of {counted(total, 'pod')} {verb} Pending, "
+            f"with {summary.scheduled:,} placed in a cluster of {nodes}."
+        )
+    if summary.preempted:
+        text += f" Preemption evicted {counted(summary.preempted, 'pod')}."
+    return text
 
 
-def _pools(out: Console, overview: Overview) -> None:
-    if not overview.pools:
-        return
-    resources = overview.resources
-    rows = Rows("pool", ">nodes", f"{resources[0]} requested", *resources[1:])
-    # A bar that wraps is noise, so bars take only what the other columns leave.
-    names = max(len(pool.name) for pool in overview.pools[:_ROWS])
-    spare = (out.width - max(names, 6) - 9) // len(resources) - 7
-    width = min(spare, _BAR) if spare >= _BAR // 2 else 0
-    for pool in overview.pools[:_ROWS]:
-        shares = map(pool.shares.get, resources)
-        cells = ("" if each is None else text(bar(each, width), f" {each:4.0%}") for each in shares)
-        rows.add(pool.name or ("(none)", FAINT), pool.node_count, *cells)
-    out.print()
-    rows.print(out)
-    if rest := overview.pools[_ROWS:]:
-        say(out, (f"and {len(rest):,} smaller pools", FAINT), indent=2)
+def _cautions(overview: Overview) -> Iterator[str]:
+    result, before = overview.result, overview.pending_before
+    if budgets := list({name: None for e in result.preemptions for name in e.broken_budgets}):
+        yield f"Preemption broke {counted(len(budgets), 'PodDisruptionBudget')}: {some(budgets)}."
+    if before and (before < result.summary.unschedulable or result.summary.scheduled):
+        were = "was" if before == 1 else "were"
+        yield f"{before:,} of the Pending pods {were} Pending in the cluster already."
+    if lost := result.lost:
+        yield f"Nothing brings back {counted(len(lost), 'pod')} of the removed nodes: {some(lost)}."
 
 
-def _preemptions(out: Console, overview: Overview) -> None:
-    if not (preemptions := overview.preemptions):
-        return
-    heading(out, "Preemption")
-    for by, node, victims, budgets in preemptions[:_ROWS]:
-        broke = f", which broke the budget {some(budgets)}" if budgets else ""
-        item(out, "-", f"{by} evicted {victims} from {node}", (broke, CAUTION))
-    if rest := preemptions[_ROWS:]:
-        say(out, (f"and {len(rest):,} more", FAINT), indent=2)
+def _workload_row(workload: WorkloadPods) -> tuple[b.Text, ...]:
+    placed, where = workload.by_node.total(), "".join(workload.by_node)
+    if len(workload.by_node) > 1:
+        zones = [f"{count:,} in {zone}" for zone, count in sorted(workload.by_zone.items()) if zone]
+        where = counted(len(workload.by_node), "node") + (f"; {some(zones, 4)}" if zones else "")
+    count = f"{placed:,} of {placed + len(workload.pending):,}"
+    return workload.name, b.judged(count, not workload.pending), where
 
 
-def _pending(out: Console, overview: Overview) -> None:
-    """Workloads with the same blockers and fix share a paragraph."""
-    stuck = [row for row in overview.workloads if row.pending]
-    stories: dict[tuple[tuple[str, ...], Fix | None], list[simulate.WorkloadPods]] = defaultdict(
-        list
-    )
-    for row, answer in zip(stuck, overview.record.explanations, strict=False):
-        # A pod that passes the filters has failed later: at reserve or permit, say.
-        lines = [row.pending[0].message] if answer.fits else _blockers(answer)
-        stories[tuple(lines), answer.fixes[0] if answer.fixes else None].append(row)
-    for (story, fix), rows in stories.items():
-        heading(out, f"Pending: {some([row.name for row in rows], _EXPLAINED)}")
-        for line in story:
-            item(out, ("x", BAD), line)
+def _more_workloads(rest: Sequence[WorkloadPods]) -> str:
+    stuck = sum(bool(each.pending) for each in rest)
+    return f"more, {stuck:,} with Pending pods" if stuck else "more, all placed"
+
+
+def _pools(pools: Sequence[PoolUse]) -> b.Blocks:
+    """The columns are cpu, memory, and the two fullest of the other resources."""
+    fullest: dict[str, float] = defaultdict(float)
+    for pool in pools:
+        for name in pool.shares.keys() - {"cpu", "memory"}:
+            fullest[name] = max(fullest[name], pool.shares[name])
+    others = sorted((n for n in fullest if fullest[n]), key=lambda n: (-fullest[n], n))[:2]
+
+    def row(pool: PoolUse) -> tuple[b.Text, ...]:
+        shares = map(pool.shares.get, ("cpu", "memory", *others))
+        bars = ("" if share is None else b.Bar(share, f"{share:4.0%}") for share in shares)
+        return pool.name or b.Span("(none)", "faint"), f"{pool.node_count:,}", *bars
+
+    table = b.table_of(("pool", ">nodes", "cpu requested", "memory", *others), row)
+    return b.shortened(pools, _ROWS, table, lambda _: "smaller pools")
+
+
+def _preemptions(victims: Sequence[PreemptedPod]) -> b.Blocks:
+    """One line for each preemptor and node. Those that broke a budget come first."""
+
+    def item(gone: list[PreemptedPod]) -> b.Item:
+        first, names = gone[0], some_names([each.victim for each in gone])
+        budgets = some(first.broken_budgets)
+        broke = b.Span(budgets and f", which broke the budget {budgets}", "caution")
+        return b.Item((f"{first.preemptor} evicted {names} from {first.node}", broke), "-")
+
+    together = defaultdict(list)
+    for each in victims:
+        together[each.preemptor, each.node].append(each)
+    ordered = sorted(together.values(), key=lambda gone: not gone[0].broken_budgets)
+    return b.shortened(ordered, _ROWS, lambda listed: b.List(map(item, listed)))
+
+
+def _pending(stuck: Sequence[WorkloadPods], answers: Sequence[Explanation]) -> b.Blocks:
+    """Workloads with the same blockers and the same first fix share a section."""
+    alike: dict[tuple[tuple[str, ...], Fix | None], list[WorkloadPods]] = defaultdict(list)
+    for workload, answer in zip(stuck, answers, strict=False):
+        # A pod that passes the filters has failed later: at Reserve or Permit, say.
+        lines = (workload.pending[0].message,) if answer.fits else _blockers(answer)
+        alike[lines, answer.fixes[0] if answer.fixes else None].append(workload)
+    for (lines, fix), workloads in alike.items():
+        items = [b.Item(line, "x") for line in lines]
         if fix:
-            changes, outcome = sentences.fix_line(fix)
-            several = sum(len(row.pending) for row in rows) > 1
-            item(out, (">", GOOD), changes, ": ", ("the next pod " * several + outcome, GOOD))
-    if rest := stuck[_EXPLAINED:]:
-        heading(out, f"Also Pending: {some([row.name for row in rest], _EXPLAINED)}")
-    if stuck:
-        out.print()
-        say(out, ("For more, with the same input:", FAINT))
-        out.print(text((f"  bayplan explain --simulate {stuck[0].name}", FAINT)), soft_wrap=True)
+            several = sum(len(each.pending) for each in workloads) > 1
+            items.append(b.Item(fix_line(fix, "the next pod " * several), ">"))
+        names = some([each.name for each in workloads], len(workloads))
+        yield b.Section(f"Pending: {names}", [b.List(items)])
+    if rest := stuck[len(answers) :]:
+        yield b.Section(f"Also Pending: {some([each.name for each in rest], _NAMED)}")
+    rows = ((f"{pod.namespace}/{pod.name}", pod.message) for each in stuck for pod in each.pending)
+    messages = b.Section("In kube-scheduler's words", [b.Table(("pod", "message"), rows)])
+    yield b.Folded(
+        "All the reasons and fixes, and every Pending pod",
+        [*(article(answer) for answer in answers if not answer.fits), messages],
+        command=f"bayplan explain --simulate {shlex.quote(stuck[0].name)}",
+    )
 
 
-def _blockers(answer: Explanation) -> list[str]:
+def _blockers(answer: Explanation) -> tuple[str, ...]:
     nodes = Counter[str]()
     for group in answer.node_groups:
-        # What else is wrong with a node that the pod does not want can wait for `explain`.
+        # If the pod does not ask for a node, what else is wrong with it can wait for `explain`.
         blockers = distinct_blockers(group)
-        told = [each for each in blockers if each.is_node_affinity]
-        lines = (sentences.group_blocker_lines(each, group) for each in told or blockers)
+        unwanted = [each for each in blockers if each.is_node_affinity]
+        lines = (group_blocker_lines(each, group) for each in unwanted or blockers)
         nodes["; ".join(chain.from_iterable(lines))] += len(group.nodes)
     counts = list(nodes.items())
     if rest := sum(count for _, count in counts[_GROUPS:]):
         counts[_GROUPS:] = [("other reasons", rest)]
-    return [
-        *map(sentences.blocker_line, answer.pod_blockers),
+    return (
+        *map(blocker_line, answer.pod_blockers),
         *(f"{counted(count, 'node')}: {why}" for why, count in counts),
-    ] or ["there are no nodes"]
+    ) or ("there are no nodes",)

@@ -1,29 +1,18 @@
 """Line charts as inline SVG."""
 
-from collections.abc import Callable, Mapping, Sequence
 from math import ceil, floor, log10
 
+from ..blocks import Chart
 from .markup import Markup, tag
-
-Points = Sequence[tuple[float, float]]
 
 _WIDTH, _HEIGHT = 560, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 20, 10, 24
 _COLOURS = 6
 
 
-def _plain(value: float) -> str:
-    return f"{value:,.10g}"
-
-
-def line_chart(
-    title: str,
-    series: Mapping[str, Points],
-    *,
-    x_text: Callable[[float], str] = _plain,
-    y_text: Callable[[float], str] = _plain,
-) -> Markup:
-    """One line for each name. Both axes start at zero."""
+def line_chart(chart: Chart) -> Markup:
+    """Both axes start at zero."""
+    title, series, unit = chart.title, chart.series, chart.x_unit
     every = [point for points in series.values() for point in points]
     xs, ys = (_ticks(max((point[axis] for point in every), default=0)) for axis in (0, 1))
 
@@ -33,10 +22,11 @@ def line_chart(
     def top(y: float) -> float:
         return round(_HEIGHT - _BOTTOM - (_HEIGHT - _TOP - _BOTTOM) * y / ys[-1], 1)
 
-    marks = [tag("text", x_text(x), x=left(x), y=_HEIGHT - 6, text_anchor="middle") for x in xs]
+    base = _HEIGHT - 6
+    marks = [tag("text", f"{x:g}{unit}", x=left(x), y=base, text_anchor="middle") for x in xs]
     for y in ys:
         marks.append(tag("line", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=top(y), y2=top(y)))
-        marks.append(tag("text", y_text(y), x=_LEFT - 6, y=top(y) + 4, text_anchor="end"))
+        marks.append(tag("text", f"{y:,.10g}", x=_LEFT - 6, y=top(y) + 4, text_anchor="end"))
     legend = []
     for index, (name, points) in enumerate(series.items()):
         colour = f"series-{index % _COLOURS}"

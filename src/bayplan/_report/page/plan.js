@@ -1,5 +1,6 @@
 "use strict";
-// Draws each bay plan from the data that plan.py wrote into it. Names only ever become text nodes.
+// Draws each bay plan from the data in its first element: see bay_plan.py.
+// Names only ever become text nodes.
 
 const COLOURS = ["#2f7ed8", "#e07b1a", "#2a9d6a", "#c2509a", "#7d63d1", "#c9a400", "#19a5b8", "#d1493f"];
 const LABELLED_UP_TO = 120;
@@ -46,15 +47,15 @@ function grouped(items, keyOf) {
 
 class Plan {
   constructor(root) {
-    const data = JSON.parse(root.querySelector("script").textContent);
+    const data = JSON.parse(root.firstElementChild.textContent);
     this.resources = data.resources;
-    this.owners = data.workloads;
+    this.workloads = data.workloads;
     this.labels = data.labels;
     this.nodes = data.nodes.sort((a, b) => byName(a.name, b.name));
     for (const node of this.nodes) {
       node.pods = node.pods
-        .map(([name, owner, size, isNew]) => ({ name, owner, size: data.sizes[size], isNew }))
-        .sort((a, b) => a.isNew - b.isNew || a.owner - b.owner);
+        .map(([name, workload, size, isNew]) => ({ name, workload, size: data.sizes[size], isNew }))
+        .sort((a, b) => a.isNew - b.isNew || a.workload - b.workload);
       node.requested = this.resources.map((_, index) => sum(node.pods, (pod) => pod.size[index]));
     }
     this.anyNew = this.nodes.some((node) => node.pods.some((pod) => pod.isNew));
@@ -124,13 +125,13 @@ class Plan {
     const resource = this.resources[index];
     const query = this.search.value.trim().toLowerCase();
     const has = (text) => text.toLowerCase().includes(query);
-    const [owners, labels] = [this.owners.map(has), this.labels.map(has)];
-    const sought = (pod) => owners[pod.owner] || has(pod.name);
+    const [workloads, labels] = [this.workloads.map(has), this.labels.map(has)];
+    const sought = (pod) => workloads[pod.workload] || has(pod.name);
     const colours = this.palette(index);
     this.colourOf = (pod) => {
       if (query) return sought(pod) ? "var(--accent)" : "var(--settled)";
       if (this.anyNew && !pod.isNew) return "var(--settled)";
-      return colours.get(pod.owner) ?? (this.anyNew ? "var(--faint)" : "var(--settled)");
+      return colours.get(pod.workload) ?? (this.anyNew ? "var(--faint)" : "var(--settled)");
     };
     let matches = 0;
     for (const node of this.nodes) {
@@ -153,7 +154,7 @@ class Plan {
     if (this.shown) this.show(this.shown);
   }
 
-  // Without names, nodes read best as a slope: the fullest first, and the barred ones apart.
+  // Without names, nodes read best as a slope: the fullest first, and the tainted and cordoned ones apart.
   rank(node, index) {
     const fullness = Math.min(node.requested[index] / (node.allocatable[index] || 1), 1);
     return (node.mark ? 1000 : 0) - Math.round(999 * fullness);
@@ -164,16 +165,16 @@ class Plan {
     const taken = new Map();
     for (const node of this.nodes) {
       for (const pod of node.pods) {
-        if (pod.isNew || !this.anyNew) taken.set(pod.owner, (taken.get(pod.owner) ?? 0) + pod.size[index]);
+        if (pod.isNew || !this.anyNew) taken.set(pod.workload, (taken.get(pod.workload) ?? 0) + pod.size[index]);
       }
     }
     this.uncoloured = taken.size > COLOURS.length;
     const largest = [...taken].sort((a, b) => b[1] - a[1]).slice(0, COLOURS.length);
-    return new Map(largest.map(([owner], place) => [owner, COLOURS[place]]));
+    return new Map(largest.map(([workload], place) => [workload, COLOURS[place]]));
   }
 
   drawLegend(colours) {
-    const entries = [...colours].map(([owner, colour]) => [this.owners[owner], colour]);
+    const entries = [...colours].map(([workload, colour]) => [this.workloads[workload], colour]);
     if (!colours.size) entries.push(...(this.search.value.trim() ? [["pods found", "var(--accent)"]] : []));
     else if (this.anyNew) {
       if (this.uncoloured) entries.push(["others just placed", "var(--faint)"]);
@@ -228,7 +229,7 @@ class Plan {
     const row = (cell, first, valueOf) =>
       element("tr", {}, element(cell, {}, first), columns.map((i) => element(cell, { className: "number" }, valueOf(i))));
     const pods = node.pods.map((pod) => {
-      const name = `${this.owners[pod.owner].split("/")[0]}/${pod.name}`;
+      const name = `${this.workloads[pod.workload].split("/")[0]}/${pod.name}`;
       return row("td", this.key(name, this.colourOf(pod)), (i) => spelt(this.resources[i], pod.size[i]));
     });
     const lines = (texts, className) => texts.map((text) => element("div", { className }, text));

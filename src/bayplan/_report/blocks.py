@@ -1,0 +1,136 @@
+"""What a report is made of. Every `str` in a block is plain text, whatever it holds."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Literal, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+from bayplan._questions.bay_plan import BayPlan
+
+T = TypeVar("T")
+
+Text: TypeAlias = "str | Span | Bar | Folded | tuple[Text, ...]"
+Block: TypeAlias = (
+    "Headline | Paragraph | Figures | List | Table | Section | Article | Folded | Chart | Plan"
+)
+Blocks = Iterable[Block]
+Points = Sequence[tuple[float, float]]
+
+
+class Span(Struct):
+    text: str
+    tone: Literal["", "good", "bad", "caution", "faint"] = ""
+    strong: bool = False
+
+
+class Bar(Struct):
+    """How full something is, from 0 to 1. Without room for a bar, only the label shows."""
+
+    share: float
+    label: str
+    width: int = 10
+
+
+class Headline(Struct):
+    text: str
+    good: bool
+    more: str = ""
+
+
+class Paragraph(Struct):
+    text: Text
+
+
+class Figures(Struct):
+    title: str
+    values: Mapping[str, str]
+
+
+class Item(Struct):
+    text: Text
+    mark: str = ""
+    """`x` for a blocker, `!` for a caution, `>` for a fix, or `-`."""
+    aside: str = ""
+    under: Blocks = ()
+
+
+class List(Struct):
+    items: Iterable[Item]
+    numbered: bool = False
+
+
+class Table(Struct):
+    headings: Sequence[str]
+    """One that begins with `>` makes its column right-aligned."""
+    rows: Iterable[Sequence[Text]]
+
+
+class Section(Struct):
+    """Without a title, it only sets its blocks apart."""
+
+    title: str
+    blocks: Blocks = ()
+    aside: str = ""
+
+
+class Article(Struct):
+    """All that is said of one pod. It holds sections of its own."""
+
+    title: Text
+    blocks: Blocks
+
+
+class Folded(Struct):
+    """The page opens `blocks` on a click. Text and Markdown print the summary and never read them.
+
+    They add `advice` on where to find the rest, or else print only a `command` that gives it.
+    """
+
+    summary: Text
+    blocks: Blocks
+    mark: str = ""
+    advice: str = ""
+    command: str = ""
+
+
+class Chart(Struct):
+    """A picture, which only the page has: one line for each name."""
+
+    title: str
+    series: Mapping[str, Points]
+    x_unit: str = ""
+
+
+class Plan(Struct):
+    """A picture, which only the page has."""
+
+    title: str
+    plan: BayPlan
+
+
+def judged(text: str, good: bool) -> Span:
+    return Span(text, "good" if good else "bad")
+
+
+def strong(text: str) -> Span:
+    return Span(text, strong=True)
+
+
+def shortened(
+    items: Sequence[T],
+    limit: int,
+    block: Callable[[Sequence[T]], Block],
+    more: Callable[[Sequence[T]], str] = lambda rest: "more",
+    advice: str = "",
+) -> Iterator[Block]:
+    """A block of the first items, and the rest folded under "and 7 more"."""
+    yield block(items[:limit])
+    if rest := items[limit:]:
+        yield Folded(Span(f"and {len(rest):,} {more(rest)}", "faint"), [block(rest)], advice=advice)
+
+
+def table_of(
+    headings: Sequence[str], row: Callable[[T], Sequence[Text]]
+) -> Callable[[Sequence[T]], Table]:
+    """For `shortened`. A row is made only if it is printed."""
+    return lambda items: Table(headings, map(row, items))

@@ -1,0 +1,53 @@
+"""Records for programs to read: JSON on standard output, and a replay's events as CSV."""
+
+import csv
+import io
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, TextIO
+
+import msgspec
+
+from bayplan._questions.explain.question import Explanations
+from bayplan._wording import printable
+
+if TYPE_CHECKING:
+    from bayplan._questions.replay.results import Event
+
+
+def print_json(record: object) -> None:
+    """It is indented only for a terminal."""
+    encode, indented = msgspec.json.encode, sys.stdout.isatty()
+    if not isinstance(record, Explanations):
+        write_utf8((msgspec.json.format(encode(record)) if indented else encode(record)) + b"\n")
+    elif indented:
+        print_json({"pods": list(record), "warnings": record.warnings})
+    else:  # One pod at a time, so that they are never all in memory.
+        write_utf8(b'{"pods":[')
+        for index, answer in enumerate(record):
+            write_utf8(b"," * bool(index) + encode(answer))
+        write_utf8(b'],"warnings":' + encode(record.warnings) + b"}\n")
+
+
+def write_utf8(encoded: bytes) -> None:
+    """Whatever the locale. A caller in the same process may have set a stream without bytes."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.flush()
+        sys.stdout.buffer.write(encoded)
+    else:
+        sys.stdout.write(encoded.decode())
+
+
+def write_events(events: Iterable["Event"], file: TextIO) -> None:
+    writer = csv.writer(file)
+    writer.writerow(["time", "event", "pod", "node", "message"])
+    for each in events:
+        time = f"{each.time:.3f}".rstrip("0").rstrip(".")
+        texts = (each.pod or "", each.node or "", each.message)
+        writer.writerow([time, each.event, *map(_never_a_formula, texts)])
+
+
+def _never_a_formula(cell: str) -> str:
+    """A leading quote keeps a spreadsheet from running the cell."""
+    is_formula = cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{printable(cell)}" if is_formula else printable(cell)
