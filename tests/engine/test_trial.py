@@ -43,6 +43,12 @@ class Seats(Plugin):
             self.seated[event.new.uid] = event.new.node_name, event.new.labels.get("app")
 
 
+@pytest.fixture(autouse=True)
+def no_plugin_fails(caplog):
+    yield
+    assert not [each for each in caplog.get_records("call") if each.exc_info]
+
+
 def scheduler_of(sim):
     return sim._engine.scheduler
 

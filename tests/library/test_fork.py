@@ -13,7 +13,8 @@ import pytest
 import bayplan
 from bayplan import POD, InputError, Plugin, Reject, Simulation
 from bayplan.testing import Sandbox, node, nodes, pod, pods, profile
-from tests.gangs.builders import USUAL, group, members
+from tests.devices import builders as devices
+from tests.gangs.builders import LABEL, USUAL, group, members
 from tests.volumes import builders as volumes
 
 COPIES = {
@@ -192,3 +193,18 @@ def test_what_cannot_be_copied_is_named(copied):
         pass
     with pytest.raises(InputError, match="closed"):
         copied(closed)
+
+
+def test_devices_that_wait_at_permit_are_held_in_the_copy(copied):
+    pytest.importorskip("cel_expr_python")
+    gang = group("g", 2), members("g", 1, "late", gpu=0)
+    first = devices.user("first", "one")
+    first["metadata"]["labels"] = {LABEL: "g"}
+    wanted = devices.ask(1, f"device.driver == '{devices.DRIVER}'")
+    offer = devices.device_class(), devices.gpus("a", 1), devices.claim("one", wanted)
+    sim = Sandbox(node("a"), offer, first, gang, config=profile(plugins=USUAL))
+    sim.step()
+    for each in (copied(sim), sim):
+        each.add(devices.claim("two"), devices.user("rival", "two", priority=5))
+        each.run()
+        assert each.where() == {"first": "a", "late-0": "a", "rival": None}

@@ -2,19 +2,18 @@
 
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 
 from bayplan._objects import AffinityTerm, Pod, PodSelector
 from bayplan._objects.selectors import NOTHING
 
 from .columns import Tally, evict_oldest
+from .node import Node
 from .selector_index import SelectorIndex
 
 log = logging.getLogger("bayplan")
 
 KeysOf = Callable[[Pod], Iterable[Hashable]]
-Placements = dict[str, tuple[Pod, int]]
-"""Each pod with its row, by uid."""
 
 
 def affinity_terms(pod: Pod) -> tuple[AffinityTerm, ...]:
@@ -24,8 +23,9 @@ def affinity_terms(pod: Pod) -> tuple[AffinityTerm, ...]:
 class PodIndexes:
     SELECTOR_LIMIT = 4096
 
-    def __init__(self) -> None:
-        self.placed: Placements = {}
+    def __init__(self, nodes: list[Node], row_of: dict[str, int], pods: dict[str, Pod]) -> None:
+        """The arguments are the cluster's own, which it keeps up to date."""
+        self._nodes, self._row_of, self._pods = nodes, row_of, pods
         # Label key, then value, then namespace. The key None files every pod under "".
         self._by_label: dict[str | None, dict[str, dict[str, set[str]]]] = {}
         self._matching: OrderedDict[PodSelector, Tally] = OrderedDict()
@@ -39,10 +39,6 @@ class PodIndexes:
 
     def count(self, pod: Pod, row: int, sign: int) -> None:
         """Add a pod (+1) or take it away (-1)."""
-        if sign > 0:
-            self.placed[pod.uid] = pod, row
-        else:
-            del self.placed[pod.uid]
         for follower in self.followers:
             try:
                 follower(pod)
@@ -100,15 +96,18 @@ class PodIndexes:
         if (tallies := self._holding.get(keys_of)) is None:
             evict_oldest(self._holding)  # A plugin may pass a new lambda for every pod.
             tallies = {}
-            for pod, row in self.placed.values():
+            for pod, row in self._placed():
                 for held in keys_of(pod):
                     _add(tallies, held, row, 1)
             self._holding[keys_of] = tallies
         return tallies
 
     def _selected(self, selector: PodSelector) -> list[tuple[Pod, int]]:
-        placed = (self.placed[uid] for uids in self._candidates(selector) for uid in uids)
-        return [(pod, row) for pod, row in placed if selector.matches(pod)]
+        pods = (self._pods[uid] for uids in self._candidates(selector) for uid in uids)
+        return [(pod, self._row_of[pod.node_name]) for pod in pods if selector.matches(pod)]
+
+    def _placed(self) -> Iterator[tuple[Pod, int]]:
+        return ((pod, row) for row, node in enumerate(self._nodes) for pod in node._pods.values())
 
     def _candidates(self, selector: PodSelector) -> list[set[str]]:
         """The fewest pods among which all that match must be."""
@@ -125,7 +124,7 @@ class PodIndexes:
         if key not in self._by_label:
             evict_oldest(self._by_label)
             self._by_label[key] = {}
-            for pod, _ in self.placed.values():
+            for pod, _ in self._placed():
                 self._index_label(key, pod, 1)
         return [
             spaces[namespace]

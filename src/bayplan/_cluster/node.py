@@ -62,13 +62,15 @@ class Node:
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"a node is read-only: cannot set {name}")
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self.object, self._pods, self._requested
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Node, (self.object, self.pods)
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._set_object(state[0])
-        object.__setattr__(self, "_pods", state[1])
-        object.__setattr__(self, "_requested", state[2])
+    def __deepcopy__(self, memo: dict[int, Any]) -> Node:
+        """For a fork, which need not count the pods again."""
+        made = Node(self.object)
+        made._pods.update(self._pods)
+        made._requested.update(self._requested)
+        return made
 
     def __repr__(self) -> str:
         return f"<Node {self.name}>"

@@ -15,7 +15,7 @@ class Nominations:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self.by_uid: dict[str, Pod] = {}
-        """Each pod as it would be on its node."""
+        """The nominated pods, each with `node_name` set to its nominated node."""
         self._by_node: dict[str, dict[str, Pod]] = {}
         self._table, self._layout = PodTable(), cluster.layout
         self._last: tuple[Pod, Mask, PodDelta] | None = None

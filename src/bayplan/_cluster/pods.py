@@ -35,10 +35,10 @@ class PodTable:
         self.pods: list[Pod] = []
         self.slot_of: dict[str, int] = {}
         self.lowest_priority = 2**63
-        """No pod here has a lower one."""
+        """No pod in the table has a lower priority."""
         self._rows: Rows = np.zeros(16, np.intp)
         self._columns: dict[Hashable, tuple[Ints, int]] = {}
-        """Each with the number of slots that are filled in."""
+        """Each column, with the number of slots for which it has been worked out."""
 
     def add(self, pod: Pod, row: int) -> None:
         slot = self.slot_of[pod.uid] = len(self.pods)

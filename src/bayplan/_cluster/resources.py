@@ -16,7 +16,7 @@ _DRAWS_ON = {column: resource for resource, column in DEFAULTED.items()}
 class ResourceColumns:
     __slots__ = ("_free", "_held", "_requested", "_resource", "floor", "free", "requested")
     floor: int
-    """No node has less than this free."""
+    """A lower bound on `free`, so that a small request needs no comparison with each node."""
     free: Ints
     requested: Ints
 

@@ -3,6 +3,7 @@
 Nodes fill rows 0 to n-1 with no gaps: when one leaves, the last takes its row. A pod is known
 from the moment it is assumed or seen bound, and counts in the columns while its node has a row.
 Columns are built when first read and then kept up to date, so what nobody reads costs nothing.
+During a trial, each write adds its inverse to `undo`.
 """
 
 from collections.abc import Hashable
@@ -30,7 +31,7 @@ class Cluster:
         self.pods: dict[str, Pod] = {}
         """Every assumed or bound pod, by uid. A trial may change their order."""
         self.assumed: set[str] = set()
-        self.indexes = PodIndexes()
+        self.indexes = PodIndexes(self.nodes, self.row_of, self.pods)
         self.images: dict[str, tuple[int, Tally]] = {}
         """The size first reported for each image, and the rows that have it."""
         self.layout = 0
@@ -40,14 +41,15 @@ class Cluster:
         self.any_changes = ChangeLog()
         """The rows whose node object or pods changed."""
         self.derived: dict[Hashable, tuple[int, NDArray[Any]]] = {}
-        """Columns that views worked out, each with the change-log version it is true for."""
+        """The columns of `Nodes.remember`, each with the version of `node_changes` it reflects."""
         self.reused: dict[Hashable, tuple[int, Any, Any]] = {}
-        """As `derived`, for rules that read pods too: version, column and its read-only view."""
+        """As `derived`, for rules that also read pods: a version, a column, its read-only view."""
         self.topology: dict[Hashable, Any] = {}
-        """Whatever holds until a node joins, leaves or is relabelled."""
+        """A cache that is emptied when a node joins, leaves or is relabelled."""
         self.reuse = True
         """Tests turn this off, to show that `derived` and `reused` change no placement."""
         self._without_node: dict[str, dict[str, Pod]] = {}
+        """Pods whose node has not arrived or has left, by the node's name and then by uid."""
         self._resources: dict[str, ResourceColumns] = {}
         self._codes: dict[str | None, Codes] = {}
         self._table: PodTable | None = None
@@ -76,8 +78,8 @@ class Cluster:
         if (row := self.row_of.get(name)) is None:
             return
         gone, last = self.nodes[row], len(self.nodes) - 1
-        if self.undo.is_first("row_of"):  # Its order is that of `scan_order`.
-            self.undo.add(setattr, self, "row_of", self.row_of.copy())
+        if self.undo.is_first("nodes"):
+            self.undo.add(self._reorder_nodes, self.row_of.copy())
         self.undo.add(self._insert_node, gone, row)
         if pods := self._take_pods_off(row):
             self._without_node[name] = {pod.uid: pod for pod in pods}
@@ -90,8 +92,6 @@ class Cluster:
 
     def assume(self, pod: Pod) -> None:
         """Give a pod its room before the API server knows."""
-        if self.undo.recording:
-            self.undo.add(self.forget, pod.uid)
         self._add(pod)
         self.assumed.add(pod.uid)
 
@@ -101,14 +101,11 @@ class Cluster:
         if old is None or not _counts_alike(old, pod) or pod.node_name not in self.row_of:
             if old is not None:
                 self.forget(pod.uid)
-            self.undo.add(self.forget, pod.uid)
             self._add(pod)
             return old
         self.undo.add(self._put_back, old, pod.uid in self.assumed)
         self.assumed.discard(pod.uid)
-        row = self.row_of[pod.node_name]
-        self.pods[pod.uid] = self.nodes[row]._pods[pod.uid] = pod
-        self.indexes.placed[pod.uid] = pod, row
+        self.pods[pod.uid] = self.nodes[self.row_of[pod.node_name]]._pods[pod.uid] = pod
         if self._table is not None:
             self._table.pods[self._table.slot_of[pod.uid]] = pod
         return old
@@ -189,6 +186,11 @@ class Cluster:
         if assumed:
             self.assumed.add(pod.uid)
 
+    def _reorder_nodes(self, row_of: dict[str, int]) -> None:
+        """The order in which nodes joined is the order in which `scan_order` takes them."""
+        self.row_of.clear()
+        self.row_of.update(row_of)
+
     def _pods_on(self, name: str) -> dict[str, Pod]:
         return node._pods if (node := self.node(name)) else self._without_node[name]
 
@@ -202,6 +204,8 @@ class Cluster:
                 self._table.add(pod, self.row_of[name])
 
     def _add(self, pod: Pod) -> None:
+        if self.undo.recording:
+            self.undo.add(self.forget, pod.uid)
         self.pods[pod.uid] = pod
         if (row := self.row_of.get(pod.node_name)) is not None:
             self._count(pod, row, 1)

@@ -8,18 +8,3 @@ from .scheduler import Scheduler
 from .scheduling_cycle import ScheduleResult, no_profile, unsupported
 from .timers import Timer, Timers
 from .trial import Trial
-
-__all__ = [
-    "Environment",
-    "Failure",
-    "Observer",
-    "Queue",
-    "ScheduleResult",
-    "Scheduler",
-    "State",
-    "Timer",
-    "Timers",
-    "Trial",
-    "no_profile",
-    "unsupported",
-]

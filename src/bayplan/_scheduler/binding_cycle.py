@@ -30,8 +30,10 @@ class Stage(Enum):
 class Attempt:
     """A pod that holds room. To plugins, while it is at Permit, this is the `WaitingPod`."""
 
-    def __init__(self, binder: "Binder", entry: QueuedPod, cycle: Cycle, pod: Pod, started: float):
-        self._binder, self.entry, self.cycle, self.started = binder, entry, cycle, started
+    def __init__(
+        self, binding: "BindingCycle", entry: QueuedPod, cycle: Cycle, pod: Pod, started: float
+    ):
+        self._binding, self.entry, self.cycle, self.started = binding, entry, cycle, started
         self.pod = pod
         self.stage = Stage.RESERVE
         self.cancelled = False
@@ -40,13 +42,13 @@ class Attempt:
         self.waiting_since: float
 
     def allow(self, plugin: str) -> None:
-        self._binder.post(self._binder.allow, self, plugin)
+        self._binding.post(self._binding.allow, self, plugin)
 
     def reject(self, plugin: str, reason: str) -> None:
-        self._binder.post(self._binder.reject_waiting, self, Refusal(plugin, reason))
+        self._binding.post(self._binding.reject_waiting, self, Refusal(plugin, reason))
 
 
-class Binder:
+class BindingCycle:
     def __init__(self, core: Core, on_bound: Callable[[Pod], None]) -> None:
         self._core, self._on_bound = core, on_bound
         self.post = core.inbox.post
@@ -121,8 +123,8 @@ class Binder:
             self._on_bound(attempt.pod)
             return
         attempt.stage = Stage.PRE_BIND
-        # A pod with nothing to wait for counts as a bind from now, or the loop could run far ahead
-        # before the tasks start. Others count once past PreBind, which may take minutes.
+        # The live loop pauses while too many binds are in flight. A pod with no PreBind counts at
+        # once, since its task starts only later. Others count after PreBind, which may be slow.
         self.binds_in_flight += only_binds
         attempt.task = self._core.tasks.spawn(self._bind(attempt, only_binds), "binding")
         if only_binds:

@@ -10,13 +10,12 @@ from bayplan._config import Configuration
 from bayplan._framework import Change, Nominate, PluginError, SchedulingError
 from bayplan._objects import POD, Pod
 
-from .environment import Environment, Failure
+from .environment import Environment, Failure, Throttle
 from .extenders import Extenders
 from .inbox import Inbox
 from .observer import Observer
 from .queue import Queue
 from .queued_pod import QueuedPod
-from .throttle import Throttle
 
 log = logging.getLogger("bayplan")
 
@@ -43,7 +42,8 @@ class Core:
         self._tracebacks = Throttle(environment)
 
     def nominate(self, pod: Pod, node_name: str, fulfilled_on: str = "") -> None:
-        """Room that was held for the pod on another node may now help other pods."""
+        """Nominate the pod for a node or, with "", for none. That frees the room held for it
+        before, which wakes other pods unless it has just been placed there (`fulfilled_on`)."""
         old = self.nominations.put(pod, node_name)
         if old is not None and old.node_name not in (node_name, fulfilled_on):
             self.queue.notify(POD, Change.DELETED, old, None)
@@ -75,8 +75,8 @@ class Core:
         self.observer.attempted(entry.profile.name, "error", perf_counter() - started)
         self._report_error(entry.pod, error, Nominate(None))
 
-    def trace(self, pod: Pod, error: SchedulingError) -> None:
-        """Log the traceback, if the error is a bug in a plugin."""
+    def log_traceback(self, pod: Pod, error: SchedulingError) -> None:
+        """Only an error that is a bug in a plugin has a traceback worth showing."""
         if not isinstance(error, PluginError) or error.expected:
             return
         if self._tracebacks.allows(error.plugin):
@@ -85,5 +85,5 @@ class Core:
     def _report_error(
         self, pod: Pod, error: SchedulingError, nomination: Nominate | None = None
     ) -> None:
-        self.trace(pod, error)
+        self.log_traceback(pod, error)
         self.environment.report(Failure(pod, str(error), True, nomination))

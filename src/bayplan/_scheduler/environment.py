@@ -1,5 +1,6 @@
 """What the scheduler needs from outside: a real cluster, or one in memory."""
 
+from math import inf
 from typing import Protocol
 
 import msgspec
@@ -50,3 +51,19 @@ class Environment(Protocol):
 
     async def call_extender(self, extender: ExtenderSpec, verb: str, body: bytes) -> bytes:
         """POST JSON and return the reply's body. Any failure is a `SchedulingError`."""
+
+
+class Throttle:
+    """Keeps a fault that every pod runs into from filling the log."""
+
+    def __init__(self, environment: Environment) -> None:
+        self._now = environment.now
+        self._seconds = inf if environment.offline else 60  # Virtual minutes pass by the thousand.
+        self._next: dict[str, float] = {}
+
+    def allows(self, subject: str) -> bool:
+        """True the first time, and then once a minute. Offline, only the first time."""
+        if (now := self._now()) < self._next.get(subject, now):
+            return False
+        self._next[subject] = now + self._seconds
+        return True

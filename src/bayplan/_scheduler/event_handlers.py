@@ -162,7 +162,8 @@ class EventHandlers:
             self._wake_nominated(old.node_name, POD)
 
     def _wake_nominated(self, node_name: str, deleted: Kind[Any]) -> None:
-        """Even if they no longer fit there: once no victim is left, they may preempt elsewhere."""
+        """Wake the pods nominated for a node, even if they no longer fit there: once their
+        victims are gone, they may preempt elsewhere."""
         for pod in self._core.nominations.on(node_name):
             self._queue.wake(pod.uid, deleted, Change.DELETED)
 

@@ -20,8 +20,7 @@ from bayplan._framework.profile import Profile
 from bayplan._objects import NODE, POD, Kind, Pod
 
 from . import extender_wire as wire
-from .environment import Environment
-from .throttle import Throttle
+from .environment import Environment, Throttle
 
 log = logging.getLogger("bayplan")
 
@@ -147,7 +146,7 @@ class Extenders:
         self.filters = [each for each in every if each.spec.filter_verb]
         self.scorers = [each for each in every if each.spec.prioritize_verb]
         self.reviewers = [each for each in every if each.spec.preempt_verb]
-        # Offline, a binder would reach for the real environment.
+        # Offline, no extender binds, since it would write to a real cluster.
         self.binders = [each for each in every if each.spec.bind_verb and not environment.offline]
 
     @property

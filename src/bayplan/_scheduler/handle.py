@@ -9,7 +9,7 @@ from bayplan._framework import Candidate, Cycle, Diagnosis, Event, Handle, Waiti
 from bayplan._framework.profile import Profile, Refusal
 from bayplan._objects import Kind, Pod
 
-from .binding_cycle import Binder
+from .binding_cycle import BindingCycle
 from .core import Core
 from .event_handlers import EventHandlers
 from .scheduling_cycle import PostFilterDiagnoses
@@ -21,9 +21,14 @@ T = TypeVar("T")
 
 class PluginHandle:
     def __init__(
-        self, core: Core, events: EventHandlers, binder: Binder, profile: Profile, plugin: str
+        self,
+        core: Core,
+        events: EventHandlers,
+        binding: BindingCycle,
+        profile: Profile,
+        plugin: str,
     ) -> None:
-        self._core, self._events, self._binder = core, events, binder
+        self._core, self._events, self._binding = core, events, binding
         self._profile, self._plugin = profile, plugin
         self._repeating: list[tuple[float, Callable[[], Awaitable[None]]]] = []
         self._initialized = False
@@ -75,7 +80,7 @@ class PluginHandle:
         self._core.inbox.post(self._clear_nomination, pod.uid)
 
     def waiting(self) -> Collection[WaitingPod]:
-        return list(self._binder.waiting.values())
+        return list(self._binding.waiting.values())
 
     def activate(self, pods: Iterable[Pod], *, after_backoff: bool = False) -> None:
         for pod in pods:
@@ -85,7 +90,7 @@ class PluginHandle:
         core = self._core
         if victim.uid not in core.cluster.pods:
             return  # It has left, or lost its reservation, since it was chosen.
-        if self._binder.cancel(victim.uid, Refusal(self._plugin, "preempted")):
+        if self._binding.cancel(victim.uid, Refusal(self._plugin, "preempted")):
             note = f"Preempted by pod {preemptor.uid} on node {node_name}"
             self.api.record(victim, "Preempted", note, action="Preempting", related=preemptor)
         else:

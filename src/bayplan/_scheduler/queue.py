@@ -7,7 +7,7 @@ Every such pod has one entry, in exactly one state, until it is seen bound or de
     UNSCHEDULABLE  waits for a change that could help with a plugin that rejected it
     GATED          as UNSCHEDULABLE, but a PreEnqueue plugin did the rejecting
     IN_FLIGHT      in a cycle, or holding room on a node
-    SUSPENDED      no attempt can succeed: it needs what we lack or, offline, it keeps failing
+    SUSPENDED      is not tried: it needs an unsupported feature or, offline, keeps failing
 
 - Every way into ACTIVE or BACKOFF passes PreEnqueue.
 - A pod that fails in its cycle is back in the queue before the next change is applied, so it

@@ -53,6 +53,6 @@ class QueuedPod:
         self.rejected_by: Collection[str] = ()
         """The plugins whose wake-up events the pod waits for."""
         self.ticket = -1
-        """Names the one heap item that stands for this entry. Others are stale."""
+        """The number of this entry's current heap item. Its items with other numbers are stale."""
         self.wake_keys: list[tuple[Plugin | None, Hashable]] | None = None
         """Where `Wakeups` has filed the pod, while it is UNSCHEDULABLE or GATED."""

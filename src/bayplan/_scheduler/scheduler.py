@@ -14,7 +14,7 @@ from bayplan._framework.profile import Profile
 from bayplan._objects import NODE, POD, Kind, Pod
 from bayplan._plugins import DefaultBinder
 
-from .binding_cycle import Binder
+from .binding_cycle import BindingCycle
 from .core import Core
 from .environment import Environment, Failure
 from .event_handlers import EventHandlers
@@ -38,12 +38,11 @@ class Scheduler:
         self._core = core = Core(configuration, environment, seed, observer or Observer())
         self.cluster, self.queue, self.inbox = core.cluster, core.queue, core.inbox
         self.tasks, self.nominations, self.random = core.tasks, core.nominations, core.random
-        self.trace = core.trace
         self.extended = bool(configuration.extenders)
         """Whether any extender is configured."""
         self.profiles: dict[str, Profile] = {}
         self._scheduling = SchedulingCycle(core)
-        self.binder = Binder(core, lambda pod: self._events.bound_at_once(pod))
+        self.binder = BindingCycle(core, lambda pod: self._events.bound_at_once(pod))
         self._events = EventHandlers(core, self.profiles, self.binder.cancel)
         self._handles: list[PluginHandle] = []
         self._timing_credit = 0.0
@@ -150,6 +149,6 @@ class Scheduler:
 
 
 def _with_default_binder(spec: ProfileSpec) -> ProfileSpec:
-    """A user's binder would reach for the real environment."""
+    """Offline, a user's Bind plugin is replaced, since it would write to a real cluster."""
     plugins = {**spec.plugins, DefaultBinder.name: DefaultBinder}
     return replace(spec, points={**spec.points, "bind": (DefaultBinder.name,)}, plugins=plugins)

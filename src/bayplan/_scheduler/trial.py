@@ -14,7 +14,7 @@ from bayplan._framework import Cycle, SchedulingError
 from bayplan._framework.profile import Profile
 from bayplan._objects import NODE, POD, Kind, Pod
 
-from .binding_cycle import Binder
+from .binding_cycle import BindingCycle
 from .core import Core
 from .event_handlers import EventHandlers
 from .scheduling_cycle import ScheduleResult, SchedulingCycle, no_profile, unsupported
@@ -27,7 +27,7 @@ class Trial:
         profiles: Mapping[str, Profile],
         events: EventHandlers,
         scheduling: SchedulingCycle,
-        binding: Binder,
+        binding: BindingCycle,
     ) -> None:
         self._core, self._profiles, self._events = core, profiles, events
         self._scheduling, self._binding = scheduling, binding
@@ -98,7 +98,7 @@ class Trial:
         try:
             return await self._scheduling.run(self._profile(pod), Cycle(pod, dry_run=True))
         except SchedulingError as error:
-            self._core.trace(pod, error)
+            self._core.log_traceback(pod, error)
             raise
         finally:
             self._core.random.setstate(state)
@@ -119,7 +119,7 @@ class Trial:
             with self._core.inbox.held():
                 return node.name if self._reserve(profile, cycle, pod.on(node.name)) else None
         except SchedulingError as error:
-            self._core.trace(pod, error)
+            self._core.log_traceback(pod, error)
             return None
 
     def _reserve(self, profile: Profile, cycle: Cycle, placed: Pod) -> bool:
