@@ -62,7 +62,9 @@ def test_every_rejection_has_a_code_and_the_manual_lists_just_those():
     assert [ast.unparse(c) for c in calls if "code" not in (k.arg for k in c.keywords)] == []
     given = [k.value for call in calls for k in call.keywords if k.arg == "code"]
     for each in nodes:
-        if isinstance(each, ast.Assign) and re.search("code$|CODES", ast.unparse(each.targets[0])):
+        if isinstance(each, ast.Assign) and re.search(
+            r"\bcode\b|CODES", ast.unparse(each.targets[0])
+        ):
             given.append(each.value)
     codes = {text for value in given for text in strings(ast.walk(value)) if text[0].isupper()}
     table = manual.read("plugins.md", "Explaining").split("| From | Codes |")[1]
