@@ -1,6 +1,7 @@
 """The Kubernetes scheduler in Python.
 
-These names and those of `bayplan.testing` are the public API. Every other module is private.
+These names and those of `bayplan.objects` and `bayplan.testing` are the public API. Every other
+module is private.
 """
 
 from importlib import import_module
@@ -48,6 +49,7 @@ __all__ = [
     "Wait",
     "WaitingPod",
     "amount",
+    "unavailable",
 ]
 
 if TYPE_CHECKING:
@@ -73,6 +75,7 @@ if TYPE_CHECKING:
         Verdict,
         Wait,
         WaitingPod,
+        unavailable,
     )
     from bayplan._objects import (
         NODE,

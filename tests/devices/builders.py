@@ -4,7 +4,7 @@ import msgspec
 
 from bayplan import Cycle
 from bayplan._objects import RESOURCE_CLAIM
-from bayplan._plugins.dynamic_resources import DynamicResources
+from bayplan._plugins.dynamic_resources.plugin import DynamicResources
 from tests.live.builders import pod
 
 API = "resource.k8s.io/v1"

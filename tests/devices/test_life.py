@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from bayplan import Plugin, Reject, Wait
 from bayplan._objects import RESOURCE_CLAIM
-from bayplan._plugins.dynamic_resources import DynamicResources
+from bayplan._plugins.dynamic_resources.plugin import DynamicResources
 from bayplan.testing import Sandbox, profile
 from tests.devices.builders import (
     allocated,

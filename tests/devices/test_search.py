@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from bayplan._objects.devices import Attribute
 from bayplan._plugins.dynamic_resources.requests import ALL, DeviceRequests, SubRequest
-from bayplan._plugins.dynamic_resources.search import Candidate, Search
+from bayplan._plugins.dynamic_resources.search import CandidateDevice, Search
 
 VALUES = [None, Attribute(number=0), Attribute(number=1), Attribute(flag=True)]
 
@@ -26,7 +26,7 @@ def problems(draw):
         claim += draw(st.booleans())
     selected = st.tuples(*[st.sampled_from([True, True, False])] * number)
     values = st.tuples(*[st.sampled_from(VALUES)] * 3)
-    kinds = draw(st.lists(st.builds(Candidate, selected, values, st.just("")), min_size=1))
+    kinds = draw(st.lists(st.builds(CandidateDevice, selected, values, st.just("")), min_size=1))
     candidates = draw(st.lists(st.sampled_from(kinds), min_size=2, max_size=6))
     taken = [draw(st.integers(0, 4)) == 4 for _ in candidates]
     return DeviceRequests(tuple(requests), ("a", "b", "c")), candidates, taken

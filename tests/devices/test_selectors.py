@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from bayplan._objects.devices import Device
-from bayplan._plugins.dynamic_resources.cel import CelError, Program
+from bayplan._plugins.dynamic_resources.cel.program import CelError, Program
 from bayplan.testing import Sandbox
 from tests.devices import expressions
 from tests.devices.builders import DRIVER, ask, asking, device, device_class, gpus

@@ -16,6 +16,7 @@ OTHERS = [
     for path in sorted(SOURCE.rglob("*.py"))
     if path.relative_to(SOURCE).parts[0] not in ("_plugins", "_config", "_kubelet")
 ]
+REJECT = ("Reject", "bp.Reject")
 SEARCHES = {"startswith", "endswith", "partition", "rpartition", "removeprefix", "split", "find"}
 
 
@@ -57,7 +58,7 @@ def test_no_other_code_looks_for_words_of_a_plugins_message():
 
 def test_every_rejection_has_a_code_and_the_manual_lists_just_those():
     nodes = walk(*PLUGINS)
-    calls = [n for n in nodes if isinstance(n, ast.Call) and getattr(n.func, "id", "") == "Reject"]
+    calls = [n for n in nodes if isinstance(n, ast.Call) and ast.unparse(n.func) in REJECT]
     assert len(calls) > 30
     assert [ast.unparse(c) for c in calls if "code" not in (k.arg for k in c.keywords)] == []
     given = [k.value for call in calls for k in call.keywords if k.arg == "code"]

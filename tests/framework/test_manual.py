@@ -9,7 +9,7 @@ import bayplan
 from bayplan import Plugin, PodSelector, Reject
 from bayplan.testing import Sandbox, node, pod, profile
 from tests import manual
-from tests.surface.python_names import PARTS
+from tests.surface.python_names import OBJECTS, PARTS
 
 MANUAL = manual.read("plugins.md")
 CALLS = set(re.findall(r"`(?:await |async )?(?:\w+\.)?(\w+)\(([^`]*)\)`", MANUAL))
@@ -21,7 +21,8 @@ NOT_SIGNATURES |= {"follower", "rule_for_node"}
 def signatures(name):
     """Of everything public that has this name, written as the manual does."""
     public = [getattr(bayplan, each) for each in bayplan.__all__]
-    for owner in (bayplan, *filter(inspect.isclass, public), *PARTS.values()):
+    public += [getattr(bayplan.objects, each) for each in OBJECTS]
+    for owner in (bayplan, bayplan.objects, *filter(inspect.isclass, public), *PARTS.values()):
         if callable(member := getattr(owner, name, None)):
             parameters = [
                 each.replace(annotation=each.empty)

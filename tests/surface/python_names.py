@@ -5,6 +5,7 @@ import inspect
 import msgspec
 
 import bayplan
+import bayplan.objects
 import bayplan.testing
 from bayplan._objects.demand import Demand
 from bayplan._objects.rules import AffinityTerm, Rules
@@ -56,8 +57,13 @@ MEMBERS = {
     "Demand": "host_ports",
     "Rules": "required_nodes terms spread",
     "Toleration": "tolerates",
+    "NodeSelector": "terms matches",
+    "Requirement": "accepts",
+    "Selector": "requirements matches",
+    "SelectorIndex": "add discard matching",
 }
-# These are reached through a pod, and not exported.
+OBJECTS = [name for name in vars(bayplan.objects) if not name.startswith("_")]
+# These are reached through a pod.
 PARTS = {cls.__name__: cls for cls in (AffinityTerm, Demand, Rules, Toleration)}
 # bayplan makes the instances of the other classes.
 CONSTRUCTED = {
@@ -75,12 +81,15 @@ CONSTRUCTED = {
 
 
 def python_names():
-    for module in (bayplan, bayplan.testing):
-        for name in module.__all__:
+    for module in (bayplan, bayplan.testing, bayplan.objects):
+        for name in getattr(module, "__all__", OBJECTS):
             path, value = f"{module.__name__}.{name}", getattr(module, name)
             yield path
             if inspect.isfunction(value) or name in CONSTRUCTED:
                 yield from _parameters(path, value)
+            if module is bayplan.objects and isinstance(value, bayplan.Kind):
+                fields = _fields(path, msgspec.inspect.type_info(value.struct))
+                yield from (each for each in fields if ".metadata." not in each)
             for member in MEMBERS.get(name, "").split():
                 yield from _member(f"{path}.{member}", value, member)
     for name, cls in PARTS.items():

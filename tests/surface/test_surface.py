@@ -10,7 +10,7 @@ import pytest
 import bayplan
 from bayplan._cli import main
 from tests import manual
-from tests.surface.python_names import MEMBERS
+from tests.surface.python_names import MEMBERS, OBJECTS
 from tests.surface.surface import RELEASED, surface
 
 # Files as users saved them. Never edit one: a new format gets a new file beside it.
@@ -26,15 +26,15 @@ def test_nothing_has_become_public_by_accident():
     assert added == [], "if these are meant for ever, run: python -m tests.surface.surface"
 
 
-def test_testing_is_the_only_public_submodule():
+def test_objects_and_testing_are_the_only_public_submodules():
     modules = [each.name for each in pkgutil.iter_modules(bayplan.__path__)]
-    assert [name for name in modules if not name.startswith("_")] == ["testing"]
+    assert [name for name in modules if not name.startswith("_")] == ["objects", "testing"]
 
 
 def test_the_manual_names_every_public_member():
     pages = manual.read("plugins.md") + manual.read("library.md")
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", pages))))
-    members = {name for names in MEMBERS.values() for name in names.split()}
+    members = {name for names in MEMBERS.values() for name in names.split()} | set(OBJECTS)
     assert {name for name in members - named if not name.startswith("__")} == set()
 
 

@@ -9,18 +9,3 @@ from .pods import Pods
 from .selector_index import SelectorIndex
 from .state import Cluster
 from .store import Store
-
-__all__ = [
-    "CLUSTER",
-    "Cluster",
-    "Domains",
-    "Floats",
-    "Ints",
-    "Mask",
-    "Node",
-    "Nodes",
-    "Nominations",
-    "Pods",
-    "SelectorIndex",
-    "Store",
-]

@@ -15,8 +15,6 @@ class Store(Generic[T]):
     """What the API server last said, overlaid with what plugins assume it is about to say."""
 
     def __init__(self, undo: UndoLog | None = None) -> None:
-        self.version = 0
-        """Not public. Goes up with every change."""
         self._undo = undo or UndoLog()
         self._objects: dict[str, dict[str, T | None]] = {}
         self._gaps: set[tuple[str, str]] = set()
@@ -38,7 +36,7 @@ class Store(Generic[T]):
         return sum(map(len, self._objects.values())) - len(self._gaps)
 
     def follow(self, follower: Callable[[T | None, T | None], None]) -> None:
-        """Not public. To keep an index: `follower(old, new)` hears of each object now here, and
+        """To keep an index: `follower(old, new)` hears of each object now here, and
         then of every change to what the store shows, assumptions included."""
         self._followers.append(follower)
         for each in self:
@@ -91,7 +89,6 @@ class Store(Generic[T]):
         self._changed(old, new)
 
     def _changed(self, old: T | None, new: T | None) -> None:
-        self.version += 1
         for follower in self._followers:
             try:
                 follower(old, new)

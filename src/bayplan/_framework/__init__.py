@@ -14,39 +14,6 @@ from .answers import (
     Suggestion,
     Wait,
 )
-from .cycle import Cycle
-from .diagnosis import Diagnosis, unavailable
-from .events import Change, Event
-from .handle import Api, Candidate, Handle, WaitingPod
-from .plugin import Plugin
-from .points import POINTS, ProfileSpec, points_of
-from .verdict import Verdict
-
-__all__ = [
-    "MAX_SCORE",
-    "POINTS",
-    "SKIP",
-    "Api",
-    "Candidate",
-    "Change",
-    "Cycle",
-    "Diagnosis",
-    "Event",
-    "Handle",
-    "Nominate",
-    "Only",
-    "Plugin",
-    "PluginError",
-    "ProfileSpec",
-    "Reject",
-    "Rejects",
-    "SchedulingError",
-    "Scores",
-    "Skip",
-    "Suggestion",
-    "Verdict",
-    "Wait",
-    "WaitingPod",
-    "points_of",
-    "unavailable",
-]
+from .cycle import Cycle, Diagnosis, Verdict, unavailable
+from .handle import Api, Candidate, Change, Event, Handle, WaitingPod
+from .plugin import POINTS, Plugin, ProfileSpec, points_of

@@ -11,7 +11,7 @@ from typing import Any
 from bayplan._errors import InputError
 from bayplan._objects import Kind
 
-from .events import Change
+from .handle import Change
 
 _OTHER_SPELLINGS = {"less": "sort_key", "queuesort": "sort_key", "normalize": "normalize_score"}
 _SETTINGS = ("weight", "wakes_on", "cheap_filter")

@@ -1,20 +1,46 @@
-"""How a plugin reaches the scheduler and the cluster: `self.handle`."""
+"""How a plugin reaches the scheduler and the cluster, and hears of changes: `self.handle`."""
 
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from enum import IntFlag
 from random import Random
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import msgspec
 
 from bayplan._cluster import Node, Nodes, Store
 from bayplan._objects import Kind, Pod
 
-from .cycle import Cycle
-from .events import Event
-from .verdict import Verdict
+from .cycle import Cycle, Verdict
 
 T = TypeVar("T")
 Document = dict[str, Any]
+
+
+class Change(IntFlag):
+    ADDED = 1
+    DELETED = 2
+    LABELS = 4
+    TAINTS = 8
+    """A node's taints, or whether it is cordoned."""
+    RESOURCES = 16
+    """A node's allocatable, or what a pod requests."""
+    OTHER = 32
+    UPDATED = LABELS | TAINTS | RESOURCES | OTHER
+    ANY = ADDED | DELETED | UPDATED
+
+
+class Event(msgspec.Struct, Generic[T], frozen=True, eq=False, gc=False):
+    kind: Kind[Any]
+    change: Change
+    old: T | None
+    new: T | None
+
+    @property
+    def object(self) -> T:
+        """The object as it is now, or as it was before it was deleted."""
+        found = self.old if self.new is None else self.new
+        assert found is not None
+        return found
 
 
 class Api(Protocol):

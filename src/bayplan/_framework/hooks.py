@@ -1,16 +1,22 @@
-"""A plugin's hook, ready to be called."""
+"""Makes a plugin's hook ready to be called: on all nodes at once, timed, and checked."""
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import partial
 from inspect import iscoroutinefunction
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from .answer_checks import Hook, check_answer, comparable_key
-from .column_form import column_filter, column_score
-from .plugin import Plugin
+import numpy as np
+
+from bayplan._cluster import Nodes
+
+from .answer_checks import Hook, as_numbers, check_answer, comparable_key, in_range, wrong_answer
+from .answers import Reject, Scores
+from .cycle import Cycle
+from .plugin import Plugin, overrides
 
 log = logging.getLogger("bayplan")
 
@@ -87,3 +93,45 @@ class _TimedHook:
             self._warned, self._debt, took = now, 0.0, 1000 * (now - started)
             log.warning("plugin %s is slow: %s held up scheduling for %.0f ms", name, hook, took)
         return check_answer(hook, answer, arguments)
+
+
+def column_filter(plugin: Plugin) -> Hook:
+    plain = overrides(type(plugin), "filter_node")
+    return partial(_filter_each, plugin.filter_node) if plain else plugin.filter
+
+
+def _filter_each(filter_node: Hook, cycle: Cycle, nodes: Nodes) -> list[Reject]:
+    rejected = defaultdict[tuple[str, bool, str], list[int]](list)
+    for index, node in enumerate(nodes):
+        if (answer := filter_node(cycle, node)) is not None:
+            if type(answer) is not Reject:
+                raise wrong_answer(answer, "a Reject or None")
+            rejected[answer.reason, bool(answer.resolvable), answer.code].append(index)
+    return as_rejects(rejected, len(nodes))
+
+
+def as_rejects(rejected: Mapping[tuple[str, bool, str], list[int]], size: int) -> list[Reject]:
+    """From the indexes of nodes, under their reason, whether it is resolvable, and its code."""
+    rejects = []
+    for (reason, resolvable, code), indexes in rejected.items():
+        where = np.zeros(size, np.bool_)
+        where[indexes] = True
+        rejects.append(Reject(reason, where=where, resolvable=resolvable, code=code))
+    return rejects
+
+
+def column_score(plugin: Plugin, checked: bool) -> Hook:
+    """Score and normalize in one step."""
+    plain, normalizes = (overrides(type(plugin), h) for h in ("score_node", "normalize_score"))
+    as_it_is = not (plain or normalizes or checked)
+    return plugin.score if as_it_is else partial(_score, plugin, plain, normalizes)
+
+
+def _score(plugin: Plugin, plain: bool, normalizes: bool, cycle: Cycle, nodes: Nodes) -> Scores:
+    score_node = plugin.score_node
+    scores: Any = [score_node(cycle, n) for n in nodes] if plain else plugin.score(cycle, nodes)
+    scores = as_numbers(scores, len(nodes))
+    if normalizes:
+        scores = np.broadcast_to(scores, len(nodes)).copy()
+        scores = as_numbers(plugin.normalize_score(cycle, scores), len(nodes))
+    return in_range(scores, nodes)

@@ -1,18 +1,18 @@
-"""The base class of every plugin. A plugin extends the points whose hooks it overrides."""
+"""The base class of every plugin, and the extension points whose hooks a plugin overrides."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
+
+import msgspec
 
 from bayplan._cluster import Node, Nodes
 from bayplan._objects import Kind, Pod
 
 from .answers import SKIP, Nominate, Only, Reject, Rejects, Scores, Skip, Suggestion, Wait
 from .class_checks import check_class
-from .cycle import Cycle
-from .events import Change, Event
-from .handle import Handle
-from .verdict import Verdict
+from .cycle import Cycle, Verdict
+from .handle import Change, Event, Handle
 
 
 class Plugin:
@@ -137,3 +137,48 @@ class Plugin:
 
 def _every_key(keys: Sequence[Any], event: Event[Any]) -> Sequence[Any]:
     return keys
+
+
+HOOKS_AT: Mapping[str, tuple[str, ...]] = {
+    "preEnqueue": ("pre_enqueue",),
+    "queueSort": ("sort_key",),
+    "preFilter": ("pre_filter",),
+    "filter": ("filter",),
+    "postFilter": ("post_filter",),
+    "preScore": ("pre_score",),
+    "score": ("score",),
+    "reserve": ("reserve", "unreserve"),
+    "permit": ("permit",),
+    "preBind": ("pre_bind",),
+    "bind": ("bind",),
+    "postBind": ("post_bind",),
+}
+POINTS = tuple(HOOKS_AT)
+
+
+class ProfileSpec(msgspec.Struct, frozen=True):
+    """A profile, as the configuration describes it."""
+
+    name: str
+    percentage_of_nodes_to_score: int
+    points: Mapping[str, tuple[str, ...]]
+    weights: Mapping[str, int]
+    plugins: Mapping[str, type[Plugin]]
+    args: Mapping[str, Any]
+
+
+def overrides(plugin: type[Plugin], hook: str) -> bool:
+    return getattr(plugin, hook) is not getattr(Plugin, hook)
+
+
+def extends(plugin: type[Plugin], hook: str) -> bool:
+    """Whether the plugin has the hook, in either form."""
+    return overrides(plugin, hook) or (
+        hook in ("filter", "score") and overrides(plugin, f"{hook}_node")
+    )
+
+
+def points_of(plugin: type[Plugin]) -> frozenset[str]:
+    return frozenset(
+        point for point, hooks in HOOKS_AT.items() if any(extends(plugin, h) for h in hooks)
+    )

@@ -15,12 +15,10 @@ from bayplan._errors import InputError
 from bayplan._objects import Pod
 
 from .answers import SKIP, Nominate, Only, PluginError, Reject, SchedulingError, Scores, Wait
-from .cycle import Cycle
-from .diagnosis import Diagnosis
+from .cycle import Cycle, Diagnosis
 from .handle import Handle
 from .hooks import BoundHook, Timing, bind_hook
-from .plugin import Plugin
-from .points import HOOKS_AT, ProfileSpec, extends
+from .plugin import HOOKS_AT, Plugin, ProfileSpec, extends
 
 log = logging.getLogger("bayplan")
 

@@ -5,31 +5,30 @@ Other layers import only from here.
 
 from collections.abc import Mapping
 
-from bayplan._framework import Plugin
+from bayplan import Plugin
 
-from .coscheduling import Coscheduling
+from .coscheduling.plugin import Coscheduling
 from .default_binder import DefaultBinder
 from .default_preemption import DefaultPreemption
-from .dynamic_resources import DynamicResources
+from .dynamic_resources.plugin import DynamicResources
 from .image_locality import ImageLocality
 from .inter_pod_affinity import InterPodAffinity
 from .node_affinity import NodeAffinity
 from .node_name import NodeName
 from .node_ports import NodePorts
 from .node_prefer_avoid_pods import NodePreferAvoidPods
-from .node_resources import NodeResourcesBalancedAllocation, NodeResourcesFit
+from .node_resources.balanced_allocation import NodeResourcesBalancedAllocation
+from .node_resources.fit import NodeResourcesFit
 from .node_unschedulable import NodeUnschedulable
-from .node_volume_limits import NodeVolumeLimits
-from .pod_topology_spread import PodTopologySpread
+from .node_volume_limits.plugin import NodeVolumeLimits
+from .pod_topology_spread.plugin import PodTopologySpread
 from .priority_sort import PrioritySort
 from .resource_strategy import ResourceStrategy
 from .scheduling_gates import SchedulingGates
 from .taint_toleration import TaintToleration
-from .volume_binding import VolumeBinding
+from .volume_binding.plugin import VolumeBinding
 from .volume_restrictions import VolumeRestrictions
 from .volume_zone import VolumeZone
-
-__all__ = ["BUILT_IN", "DefaultBinder"]
 
 BUILT_IN: Mapping[str, type[Plugin]] = {
     plugin.name: plugin

@@ -1,6 +1,6 @@
 """Binds a pod through the API server."""
 
-from bayplan._framework import Cycle, Plugin
+from bayplan import Cycle, Plugin
 
 
 class DefaultBinder(Plugin):

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bayplan._cluster import Node, Nodes
-from bayplan._framework import Cycle, Plugin, Scores
+from bayplan import Cycle, Node, Nodes, Plugin, Scores
 
-from .helpers.normalize import percent
+from .helpers import percent
 
 _MIN_BYTES = 23 * 2**20
 _MAX_BYTES_PER_CONTAINER = 1000 * 2**20

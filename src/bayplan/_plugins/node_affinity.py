@@ -5,46 +5,22 @@ from functools import partial
 
 import numpy as np
 
-from bayplan._cluster import Floats, Mask, Node, Nodes
-from bayplan._framework import (
-    SKIP,
-    Change,
-    Cycle,
-    Event,
-    Only,
-    Plugin,
-    Reject,
-    SchedulingError,
-    Scores,
-    Skip,
-    Suggestion,
-)
-from bayplan._objects import (
-    NODE,
-    REQUIRED,
-    Doc,
-    Fields,
-    NodeObject,
-    NodeSelector,
-    Pod,
-    Requirement,
-    podspec,
-)
-from bayplan._objects.rules import compile_preferences
-from bayplan._objects.selectors import NOTHING, NodeSelectorTerm
+import bayplan as bp
+import bayplan.objects as k8s
 
-from .helpers.normalize import default_normalize
-from .helpers.validation import check_qualified_name
+from .helpers import Doc, Floats, Mask, check_qualified_name, default_normalize
 
 NODE_AFFINITY_NOT_MATCHED = "node(s) didn't match Pod's node affinity/selector"
 ENFORCED_AFFINITY_NOT_MATCHED = "node(s) didn't match scheduler-enforced node affinity"
-_TERMS_CONFLICT = Reject("pod affinity terms conflict", resolvable=False, code="NodeNameConflict")
+_TERMS_CONFLICT = bp.Reject(
+    "pod affinity terms conflict", resolvable=False, code="NodeNameConflict"
+)
 
-Preferences = tuple[tuple[int, NodeSelector], ...]
+Preferences = tuple[tuple[int, k8s.NodeSelector], ...]
 
 
-class NodeAffinityArgs(Fields, frozen=True):
-    added_affinity: podspec.NodeAffinity | None = None
+class NodeAffinityArgs(k8s.Fields, frozen=True):
+    added_affinity: k8s.NodeAffinity | None = None
 
     def __post_init__(self) -> None:
         if (added := self.added_affinity) is not None:
@@ -53,34 +29,34 @@ class NodeAffinityArgs(Fields, frozen=True):
                 _check_term(term)
 
 
-class NodeAffinity(Plugin):
+class NodeAffinity(bp.Plugin):
     Args = NodeAffinityArgs
-    wakes_on = {NODE: Change.ADDED | Change.LABELS}
+    wakes_on = {bp.NODE: bp.Change.ADDED | bp.Change.LABELS}
     cheap_filter = True
 
     def __init__(self) -> None:
-        added = self.args.added_affinity or podspec.NodeAffinity()
+        added = self.args.added_affinity or k8s.NodeAffinity()
         self._enforced = added.required.compile() if added.required else None
-        self._preferred = compile_preferences(added.preferred)
+        self._preferred = k8s.compile_preferences(added.preferred)
 
-    def could_help(self, pod: Pod, event: Event[NodeObject]) -> bool:
-        def matches(node: NodeObject) -> bool:
+    def could_help(self, pod: bp.Pod, event: bp.Event[bp.NodeObject]) -> bool:
+        def matches(node: bp.NodeObject) -> bool:
             selectors = (self._enforced, pod.rules.required_nodes)
             return all(s.matches(node.name, node.labels) for s in selectors if s is not None)
 
         return matches(event.object) and not (event.old and matches(event.old))
 
-    def wake_key(self, pod: Pod) -> Hashable:
+    def wake_key(self, pod: bp.Pod) -> Hashable:
         return pod.rules.required_nodes
 
-    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Reject | Only | Skip | None:
+    def pre_filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject | bp.Only | bp.Skip | None:
         if (required := cycle.pod.rules.required_nodes) is None:
-            return SKIP if self._enforced is None else None
+            return bp.SKIP if self._enforced is None else None
         if (names := _named_nodes(required)) is None:
             return None
-        return Only(names) if names else _TERMS_CONFLICT
+        return bp.Only(names) if names else _TERMS_CONFLICT
 
-    def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
+    def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> list[bp.Reject]:
         rejects, allowed = [], None
         if self._enforced is not None:
             allowed = nodes.matches(self._enforced)
@@ -92,18 +68,18 @@ class NodeAffinity(Plugin):
             rejects.append(_reject(NODE_AFFINITY_NOT_MATCHED, unmatched))
         return rejects
 
-    def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
+    def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
         enforced = reason == ENFORCED_AFFINITY_NOT_MATCHED
         selector = self._enforced if enforced else cycle.pod.rules.required_nodes
         if selector is None or not (enforced or reason == NODE_AFFINITY_NOT_MATCHED):
             return None
         whose = "the scheduler profile" if enforced else "the pod"
         terms = tuple(
-            t for t in selector.terms if not t.labels.requirements >= NOTHING.requirements
+            t for t in selector.terms if not t.labels.requirements >= k8s.NOTHING.requirements
         )
         if not terms:
             return f"{whose} requires only empty or invalid terms, which match no node"
-        selector = NodeSelector(terms)
+        selector = k8s.NodeSelector(terms)
         if len(selector.terms) == 1:
             requirements = selector.terms[0].labels.requirements
             unmet = sorted(str(r) for r in requirements if not r.accepts(node.labels.get(r.key)))
@@ -111,14 +87,14 @@ class NodeAffinity(Plugin):
                 return f"does not match {','.join(unmet)}, which {whose} requires"
         return f"does not match {selector}, which {whose} requires"
 
-    def suggest_fixes(self, cycle: Cycle, node: Node, reason: str) -> Iterator[Suggestion]:
+    def suggest_fixes(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> Iterator[bp.Suggestion]:
         if reason != NODE_AFFINITY_NOT_MATCHED:
             return
         spec = cycle.pod.spec
         for key, value in spec.node_selector.items():
             if node.labels.get(key) != value:
                 text = f"drop {key}={value} from the pod's nodeSelector"
-                yield Suggestion(text, partial(_drop_selector, key), cost=1.5)
+                yield bp.Suggestion(text, partial(_drop_selector, key), cost=1.5)
         required = spec.affinity.node_affinity.required if spec.affinity else None
         # A term that names another node, as a DaemonSet's may, is not to be widened.
         terms = [
@@ -129,38 +105,38 @@ class NodeAffinity(Plugin):
         unmet, index = min(terms, key=lambda pair: len(pair[0]), default=([], 0))
         for each in unmet:
             text = f"drop {each} from the pod's required node affinity"
-            yield Suggestion(text, partial(_drop_requirement, index, each), cost=1.5)
+            yield bp.Suggestion(text, partial(_drop_requirement, index, each), cost=1.5)
 
-    def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
+    def score(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Scores:
         pod = cycle.pod
         if not (pod.rules.preferred_nodes or self._preferred):
             return 0
         for term in pod.spec.affinity.node_affinity.preferred if pod.spec.affinity else ():
             if term.weight and (fault := term.preference.fault):
-                raise SchedulingError(f"preferred node affinity: {fault}")
+                raise bp.SchedulingError(f"preferred node affinity: {fault}")
         preferences = self._preferred + pod.rules.preferred_nodes
         return default_normalize(nodes.remember(_preference_sum, preferences))
 
-    def describe_score(self, cycle: Cycle, node: Node) -> str:
+    def describe_score(self, cycle: bp.Cycle, node: bp.Node) -> str:
         preferred = cycle.pod.rules.preferred_nodes
         met = [str(each) for _, each in preferred if each.matches(node.name, node.labels)]
         return f"meets {' and '.join(met) or 'no preference of the pod'}"
 
 
-def _reject(reason: str, where: Mask) -> Reject:
+def _reject(reason: str, where: Mask) -> bp.Reject:
     enforced = reason == ENFORCED_AFFINITY_NOT_MATCHED
     code = "EnforcedNodeAffinityMismatch" if enforced else "NodeAffinityMismatch"
-    return Reject(reason, where=where, resolvable=False, code=code)
+    return bp.Reject(reason, where=where, resolvable=False, code=code)
 
 
-def _preference_sum(nodes: Nodes, preferences: Preferences) -> Floats:
+def _preference_sum(nodes: bp.Nodes, preferences: Preferences) -> Floats:
     total = np.zeros(len(nodes))
     for weight, selector in preferences:
         total += weight * nodes.matches(selector)
     return total
 
 
-def _named_nodes(selector: NodeSelector) -> set[str] | None:
+def _named_nodes(selector: k8s.NodeSelector) -> set[str] | None:
     """The nodes that the selector names, as a DaemonSet's does; None if others may match."""
     names: set[str] = set()
     for term in selector.terms:
@@ -171,7 +147,7 @@ def _named_nodes(selector: NodeSelector) -> set[str] | None:
     return names if selector.terms else None
 
 
-def _check_term(term: NodeSelectorTerm) -> None:
+def _check_term(term: k8s.NodeSelectorTerm) -> None:
     if term.fault:
         raise ValueError(f"addedAffinity: {term.fault}")
     for expression in term.match_expressions:
@@ -181,8 +157,10 @@ def _check_term(term: NodeSelectorTerm) -> None:
             raise ValueError("addedAffinity: matchFields takes In or NotIn, with one value")
 
 
-def _unmet(term: NodeSelectorTerm, node: Node) -> list[Requirement]:
-    every = (Requirement(e.key, e.operator, frozenset(e.values)) for e in term.match_expressions)
+def _unmet(term: k8s.NodeSelectorTerm, node: bp.Node) -> list[k8s.Requirement]:
+    every = (
+        k8s.Requirement(e.key, e.operator, frozenset(e.values)) for e in term.match_expressions
+    )
     return [each for each in every if not each.accepts(node.labels.get(each.key))]
 
 
@@ -190,14 +168,14 @@ def _drop_selector(key: str, pod: Doc) -> None:
     del pod["spec"]["nodeSelector"][key]
 
 
-def _drop_requirement(index: int, unwanted: Requirement, pod: Doc) -> None:
+def _drop_requirement(index: int, unwanted: k8s.Requirement, pod: Doc) -> None:
     affinity = pod["spec"]["affinity"]["nodeAffinity"]
-    term = affinity[REQUIRED]["nodeSelectorTerms"][index]
+    term = affinity[k8s.REQUIRED]["nodeSelectorTerms"][index]
     term["matchExpressions"] = [
         each
         for each in term["matchExpressions"]
-        if Requirement(each["key"], each["operator"], frozenset(each.get("values") or ()))
+        if k8s.Requirement(each["key"], each["operator"], frozenset(each.get("values") or ()))
         != unwanted
     ]
     if not (term["matchExpressions"] or term.get("matchFields")):  # It would match no node.
-        del affinity[REQUIRED]
+        del affinity[k8s.REQUIRED]

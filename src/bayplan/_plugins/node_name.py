@@ -1,8 +1,6 @@
 """A pod that names a node fits only there."""
 
-from bayplan._cluster import Nodes
-from bayplan._framework import Change, Cycle, Plugin, Reject
-from bayplan._objects import NODE
+from bayplan import NODE, Change, Cycle, Nodes, Plugin, Reject
 
 NAME_NOT_MATCHED = "node(s) didn't match the requested node name"
 

@@ -6,47 +6,48 @@ from typing import Any
 
 import numpy as np
 
-from bayplan._cluster import Node, Nodes
-from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Skip, Suggestion
-from bayplan._objects import NODE, POD, Doc, Pod
-from bayplan._objects.demand import ANY_ADDRESS
+import bayplan as bp
+
+from .helpers import Doc
+
+ANY_ADDRESS = "0.0.0.0"
 
 PortKey = tuple[str, int, str | None]
 """Protocol, port and address. The address None stands for "on some address"."""
 
 
-class NodePorts(Plugin):
-    wakes_on = {POD: Change.DELETED, NODE: Change.ADDED}
+class NodePorts(bp.Plugin):
+    wakes_on = {bp.POD: bp.Change.DELETED, bp.NODE: bp.Change.ADDED}
     cheap_filter = True
 
-    def could_help(self, pod: Pod, event: Event[Any]) -> bool:
-        if event.kind is NODE:
+    def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
+        if event.kind is bp.NODE:
             return True
         return not set(_conflicting_ports(pod)).isdisjoint(_used_ports(event.object))
 
-    def wake_key(self, pod: Pod) -> Hashable:
+    def wake_key(self, pod: bp.Pod) -> Hashable:
         return pod.demand.host_ports
 
-    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Skip | None:
-        return None if cycle.pod.demand.host_ports else SKIP
+    def pre_filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Skip | None:
+        return None if cycle.pod.demand.host_ports else bp.SKIP
 
-    def filter(self, cycle: Cycle, nodes: Nodes) -> Reject:
+    def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject:
         taken = np.zeros(len(nodes), np.bool_)
         for key in _conflicting_ports(cycle.pod):
             taken |= nodes.count_by(_used_ports, key) > 0
         reason = "node(s) didn't have free ports for the requested pod ports"
-        return Reject(reason, where=taken, code="HostPortInUse")
+        return bp.Reject(reason, where=taken, code="HostPortInUse")
 
-    def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
+    def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
         conflicting = set(_conflicting_ports(cycle.pod))
         for other in node.pods:
             for protocol, port, _ in sorted(conflicting.intersection(_used_ports(other)), key=str):
                 return f"host port {port}/{protocol} is taken by {other.key}"
         return None
 
-    def suggest_fixes(self, cycle: Cycle, node: Node, reason: str) -> Iterator[Suggestion]:
+    def suggest_fixes(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> Iterator[bp.Suggestion]:
         for _, port, _ in cycle.pod.demand.host_ports:
-            yield Suggestion(f"do without host port {port}", partial(_drop_port, port), cost=2)
+            yield bp.Suggestion(f"do without host port {port}", partial(_drop_port, port), cost=2)
 
 
 def _drop_port(port: int, pod: Doc) -> None:
@@ -54,14 +55,14 @@ def _drop_port(port: int, pod: Doc) -> None:
         container["ports"] = [p for p in container.get("ports") or () if p.get("hostPort") != port]
 
 
-def _used_ports(pod: Pod) -> Iterator[PortKey]:
+def _used_ports(pod: bp.Pod) -> Iterator[PortKey]:
     """The keys under which a placed pod is indexed."""
     for protocol, port, address in pod.demand.host_ports:
         yield protocol, port, address
         yield protocol, port, None
 
 
-def _conflicting_ports(pod: Pod) -> Iterator[PortKey]:
+def _conflicting_ports(pod: bp.Pod) -> Iterator[PortKey]:
     """The keys that no pod on the node may use. A port on 0.0.0.0 conflicts on every address."""
     for protocol, port, address in pod.demand.host_ports:
         if address == ANY_ADDRESS:

@@ -7,8 +7,9 @@ import json
 
 import numpy as np
 
-from bayplan._cluster import Mask, Node, Nodes
-from bayplan._framework import MAX_SCORE, Cycle, Plugin, Scores
+from bayplan import MAX_SCORE, Cycle, Node, Nodes, Plugin, Scores
+
+from .helpers import Mask
 
 ANNOTATION = "scheduler.alpha.kubernetes.io/preferAvoidPods"
 

@@ -4,40 +4,39 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayplan._cluster import Mask, Node, Nodes
-from bayplan._framework import Change, Cycle, Event, Plugin, Reject, Suggestion
-from bayplan._objects import NODE, NodeObject, Pod
-from bayplan._objects.taints import UNSCHEDULABLE_TAINT, untolerated
+import bayplan as bp
+from bayplan.objects import UNSCHEDULABLE_TAINT, untolerated
 
+from .helpers import Mask
 from .taint_toleration import uncordon
 
 
-class NodeUnschedulable(Plugin):
-    wakes_on = {NODE: Change.ADDED | Change.TAINTS}
+class NodeUnschedulable(bp.Plugin):
+    wakes_on = {bp.NODE: bp.Change.ADDED | bp.Change.TAINTS}
     cheap_filter = True
 
-    def could_help(self, pod: Pod, event: Event[NodeObject]) -> bool:
+    def could_help(self, pod: bp.Pod, event: bp.Event[bp.NodeObject]) -> bool:
         return not event.object.unschedulable and (event.old is None or event.old.unschedulable)
 
-    def wake_key(self, pod: Pod) -> None:
+    def wake_key(self, pod: bp.Pod) -> None:
         return None
 
-    def filter(self, cycle: Cycle, nodes: Nodes) -> Reject | None:
+    def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject | None:
         cordoned = nodes.remember(_cordoned)
         if np.count_nonzero(cordoned) and untolerated(
             [UNSCHEDULABLE_TAINT], cycle.pod.spec.tolerations
         ):
-            return Reject(
+            return bp.Reject(
                 "node(s) were unschedulable", where=cordoned, resolvable=False, code="Cordoned"
             )
         return None
 
-    def describe(self, cycle: Cycle, node: Node, reason: str) -> str:
+    def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str:
         return "is cordoned"
 
-    def suggest_fixes(self, cycle: Cycle, node: Node, reason: str) -> Iterator[Suggestion]:
+    def suggest_fixes(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> Iterator[bp.Suggestion]:
         yield uncordon(node)
 
 
-def _cordoned(nodes: Nodes) -> Mask:
+def _cordoned(nodes: bp.Nodes) -> Mask:
     return np.array([node.object.unschedulable for node in nodes], np.bool_)

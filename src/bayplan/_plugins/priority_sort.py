@@ -1,7 +1,6 @@
 """Higher priority first, then first come, first served."""
 
-from bayplan._framework import Plugin
-from bayplan._objects import Pod
+from bayplan import Plugin, Pod
 
 
 class PrioritySort(Plugin):

@@ -8,9 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from bayplan._cluster import Node, Nodes
-from bayplan._framework import MAX_SCORE, SKIP, Change, Cycle, Plugin, Reject, Scores, Skip
-from bayplan._objects import NODE, Pod
+import bayplan as bp
 
 _GPU = "nvidia.com/gpu"
 _KEPT_FOR = "node(s) were kept for pods that use "
@@ -40,22 +38,22 @@ class ResourceStrategyArgs(msgspec.Struct, frozen=True):
                 raise ValueError(f"resources: {name} is listed twice")
 
 
-class ResourceStrategy(Plugin):
+class ResourceStrategy(bp.Plugin):
     Args = ResourceStrategyArgs
     weight = 5
-    wakes_on = {NODE: Change.ADDED | Change.RESOURCES}
+    wakes_on = {bp.NODE: bp.Change.ADDED | bp.Change.RESOURCES}
     cheap_filter = True
 
-    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Skip | None:
-        return None if self.args.scarce_policy == "Require" else SKIP
+    def pre_filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Skip | None:
+        return None if self.args.scarce_policy == "Require" else bp.SKIP
 
-    def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
+    def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> list[bp.Reject]:
         owner = cycle.pod.metadata.controller
         # A daemon, such as the one that offers the resource, has no other node to go to.
         if self.args.scarce_policy == "Prefer" or (owner and owner.kind == "DaemonSet"):
             return []
         return [
-            Reject(
+            bp.Reject(
                 _KEPT_FOR + name,
                 where=nodes.allocatable(name) > 0,
                 resolvable=False,
@@ -64,25 +62,25 @@ class ResourceStrategy(Plugin):
             for name in self._scarce_not_requested(cycle.pod)
         ]
 
-    def describe(self, cycle: Cycle, node: Node, reason: str) -> str:
+    def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str:
         name = reason.removeprefix(_KEPT_FOR)
         return f"has {node.allocatable(name)} {name}, and the pod asks for none"
 
-    def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
+    def score(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Scores:
         scores = self._mean(cycle.pod, nodes)
         kept = np.zeros(len(nodes), np.bool_)
         for name in self._scarce_not_requested(cycle.pod):
             kept |= nodes.allocatable(name) > 0
         if kept.any() and not kept.all():
             # The other nodes are lifted to 50 or more, so that even the worst of them wins.
-            scores = np.where(kept, 0, (MAX_SCORE + scores) / 2)
-        whole: Scores = np.floor(scores)
+            scores = np.where(kept, 0, (bp.MAX_SCORE + scores) / 2)
+        whole: bp.Scores = np.floor(scores)
         return whole
 
-    def _scarce_not_requested(self, pod: Pod) -> list[str]:
+    def _scarce_not_requested(self, pod: bp.Pod) -> list[str]:
         return [name for name in self.args.scarce if not pod.request(name)]
 
-    def _mean(self, pod: Pod, nodes: Nodes) -> Any:
+    def _mean(self, pod: bp.Pod, nodes: bp.Nodes) -> Any:
         """Over cpu, memory, and the other resources that the pod asks for and the node has."""
         total, weights = np.zeros(len(nodes)), np.zeros(len(nodes))
         for each in self.args.resources:
@@ -90,6 +88,6 @@ class ResourceStrategy(Plugin):
                 size = nodes.allocatable(each.name)
                 left = np.maximum(nodes.free(each.name, defaults=True) - asked, 0)
                 part = left if each.type == "LeastAllocated" else size - left
-                total += part * float(MAX_SCORE * each.weight) / np.maximum(size, 1)
+                total += part * float(bp.MAX_SCORE * each.weight) / np.maximum(size, 1)
                 weights += each.weight * (size > 0)
         return total / np.maximum(weights, 1)

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from bayplan._cluster import Node
-from bayplan._framework import Cycle, Plugin, Reject, Suggestion
-from bayplan._objects import Pod
+from bayplan import Cycle, Node, Plugin, Pod, Reject, Suggestion
 
 
 class SchedulingGates(Plugin):

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayplan._cluster import CLUSTER, Node, Nodes
-from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Skip
-from bayplan._objects import NODE, POD, VOLUME_CLAIM, Pod, named_claims
+import bayplan as bp
+from bayplan.objects import VOLUME_CLAIM, named_claims
 
-from .helpers.volume_claims import claim_not_found, mounts
+from .volume_helpers import claim_not_found, mounts
 
 DISK_CONFLICT = "node(s) had no available disk"
 READ_WRITE_ONCE_POD_CONFLICT = (
@@ -31,29 +30,29 @@ class _State(NamedTuple):
     """The pod's ReadWriteOncePod claims."""
 
 
-class VolumeRestrictions(Plugin):
+class VolumeRestrictions(bp.Plugin):
     wakes_on = {
-        POD: Change.DELETED,
-        NODE: Change.ADDED,
-        VOLUME_CLAIM: Change.ADDED | Change.UPDATED,
+        bp.POD: bp.Change.DELETED,
+        bp.NODE: bp.Change.ADDED,
+        VOLUME_CLAIM: bp.Change.ADDED | bp.Change.UPDATED,
     }
     cheap_filter = True
 
     def __init__(self) -> None:
         self._claims = self.handle.watch(VOLUME_CLAIM)
 
-    def could_help(self, pod: Pod, event: Event[Any]) -> bool:
+    def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         if event.kind is VOLUME_CLAIM:
             return mounts(pod, event.object)
-        if event.kind is POD:
+        if event.kind is bp.POD:
             wanted = {*_conflicting_uses(pod), *_claim_keys(pod)}
             return not wanted.isdisjoint([*_disk_uses(event.object), *_claim_keys(event.object)])
         return True
 
-    def wake_key(self, pod: Pod) -> Hashable:
+    def wake_key(self, pod: bp.Pod) -> Hashable:
         return *_conflicting_uses(pod), *_claim_keys(pod)
 
-    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Reject | Skip | None:
+    def pre_filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject | bp.Skip | None:
         pod = cycle.pod
         for volume in pod.spec.volumes:
             if (
@@ -65,31 +64,33 @@ class VolumeRestrictions(Plugin):
             ):
                 break
         else:
-            return SKIP
+            return bp.SKIP
         exclusive = set()
         for name in named_claims(pod):
             if (claim := self._claims.get(name, pod.namespace)) is None:
-                return Reject(claim_not_found(name), resolvable=False, code="VolumeClaimUnusable")
+                return bp.Reject(
+                    claim_not_found(name), resolvable=False, code="VolumeClaimUnusable"
+                )
             if "ReadWriteOncePod" in claim.spec.access_modes:
                 exclusive.add(f"{pod.namespace}/{name}")
         state = cycle.save(_State(frozenset(_conflicting_uses(pod)), frozenset(exclusive)))
         in_use = any(nodes.count_by(_claim_keys, key).any() for key in exclusive)
-        return None if state.disks or in_use else SKIP
+        return None if state.disks or in_use else bp.SKIP
 
-    def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
+    def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> list[bp.Reject]:
         state = cycle.load(_State)
         disk_taken, claim_taken = np.zeros((2, len(nodes)), np.bool_)
         for use in state.disks:
             disk_taken |= nodes.count_by(_disk_uses, use) > 0
         for key in state.claims:
-            claim_taken |= nodes.count_by(_claim_keys, key, per=CLUSTER) > 0
+            claim_taken |= nodes.count_by(_claim_keys, key, per=bp.CLUSTER) > 0
         claim_taken &= ~disk_taken
         return [
-            Reject(DISK_CONFLICT, where=disk_taken, code="DiskInUse"),
-            Reject(READ_WRITE_ONCE_POD_CONFLICT, where=claim_taken, code="VolumeClaimInUse"),
+            bp.Reject(DISK_CONFLICT, where=disk_taken, code="DiskInUse"),
+            bp.Reject(READ_WRITE_ONCE_POD_CONFLICT, where=claim_taken, code="VolumeClaimInUse"),
         ]
 
-    def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
+    def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
         if reason == DISK_CONFLICT:
             for other in node.pods:
                 for use in sorted(cycle.load(_State).disks.intersection(_disk_uses(other))):
@@ -103,11 +104,11 @@ class VolumeRestrictions(Plugin):
         return None
 
 
-def _claim_keys(pod: Pod) -> list[str]:
+def _claim_keys(pod: bp.Pod) -> list[str]:
     return [f"{pod.namespace}/{name}" for name in named_claims(pod)]
 
 
-def _disks(pod: Pod) -> Iterator[tuple[str, bool]]:
+def _disks(pod: bp.Pod) -> Iterator[tuple[str, bool]]:
     """Each disk written into the pod's spec, and whether the pod needs it to itself."""
     for volume in pod.spec.volumes:
         if ebs := volume.aws_elastic_block_store:
@@ -124,13 +125,13 @@ def _disks(pod: Pod) -> Iterator[tuple[str, bool]]:
                 )
 
 
-def _disk_uses(pod: Pod) -> Iterator[_DiskUse]:
+def _disk_uses(pod: bp.Pod) -> Iterator[_DiskUse]:
     for disk, writes in _disks(pod):
         yield _DiskUse(disk, False)
         if writes:
             yield _DiskUse(disk, True)
 
 
-def _conflicting_uses(pod: Pod) -> Iterator[_DiskUse]:
+def _conflicting_uses(pod: bp.Pod) -> Iterator[_DiskUse]:
     """A writer clashes with any use, and a reader with writers."""
     return (_DiskUse(disk, not writes) for disk, writes in _disks(pod))

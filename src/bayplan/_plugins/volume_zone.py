@@ -5,25 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayplan._cluster import Mask, Node, Nodes
-from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, Skip
-from bayplan._objects import (
-    NODE,
-    REGION,
-    STORAGE_CLASS,
-    VOLUME,
-    VOLUME_CLAIM,
-    ZONE,
-    Pod,
-    named_claims,
-)
-from bayplan._objects.storage import PersistentVolume
+import bayplan.objects as k8s
+from bayplan import NODE, SKIP, Change, Cycle, Event, Node, Nodes, Plugin, Pod, Reject, Skip
 
-from .helpers.csi_translation import BETA_REGION, BETA_ZONE, ZONE_SEPARATOR
-from .helpers.volume_claims import claim_not_found, mounts
+from .helpers import Mask
+from .volume_helpers import BETA_REGION, BETA_ZONE, ZONE_SEPARATOR, claim_not_found, mounts
 
 # Each label, and the one to read on a node that lacks it.
-_FALLBACK = {BETA_ZONE: ZONE, BETA_REGION: REGION, ZONE: ZONE, REGION: REGION}
+_FALLBACK = {
+    BETA_ZONE: k8s.ZONE,
+    BETA_REGION: k8s.REGION,
+    k8s.ZONE: k8s.ZONE,
+    k8s.REGION: k8s.REGION,
+}
 
 
 class _Topology(NamedTuple):
@@ -39,34 +33,36 @@ class _Topologies(list[_Topology]):
 class VolumeZone(Plugin):
     wakes_on = {
         NODE: Change.ADDED | Change.LABELS,
-        VOLUME_CLAIM: Change.ADDED | Change.UPDATED,
-        VOLUME: Change.ADDED | Change.UPDATED,
-        STORAGE_CLASS: Change.ADDED | Change.UPDATED,
+        k8s.VOLUME_CLAIM: Change.ADDED | Change.UPDATED,
+        k8s.VOLUME: Change.ADDED | Change.UPDATED,
+        k8s.STORAGE_CLASS: Change.ADDED | Change.UPDATED,
     }
     cheap_filter = True
 
     def __init__(self) -> None:
-        self._claims = self.handle.watch(VOLUME_CLAIM)
-        self._volumes = self.handle.watch(VOLUME)
-        self._classes = self.handle.watch(STORAGE_CLASS)
+        self._claims = self.handle.watch(k8s.VOLUME_CLAIM)
+        self._volumes = self.handle.watch(k8s.VOLUME)
+        self._classes = self.handle.watch(k8s.STORAGE_CLASS)
 
     def could_help(self, pod: Pod, event: Event[Any]) -> bool:
         if event.kind is NODE:
             return True
-        if event.kind is VOLUME_CLAIM:
+        if event.kind is k8s.VOLUME_CLAIM:
             return mounts(pod, event.object)
         name = event.object.metadata.name
-        claims = [c for each in named_claims(pod) if (c := self._claims.get(each, pod.namespace))]
-        if event.kind is STORAGE_CLASS:
+        claims = [
+            c for each in k8s.named_claims(pod) if (c := self._claims.get(each, pod.namespace))
+        ]
+        if event.kind is k8s.STORAGE_CLASS:
             return event.object.waits and any(claim.class_name == name for claim in claims)
         moved = event.old is None or list(_topologies(event.old)) != list(_topologies(event.object))
         return moved and any(claim.spec.volume_name == name for claim in claims)
 
     def wake_key(self, pod: Pod) -> Hashable:
-        return pod.namespace, *named_claims(pod)
+        return pod.namespace, *k8s.named_claims(pod)
 
     def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Reject | Skip | None:
-        if not (names := named_claims(cycle.pod)):
+        if not (names := k8s.named_claims(cycle.pod)):
             return SKIP
         if isinstance(found := self._look_up(names, cycle.pod.namespace), Reject):
             return found
@@ -92,7 +88,7 @@ class VolumeZone(Plugin):
     def _topologies_of(self, cycle: Cycle) -> _Topologies | Reject:
         """A profile may enable the filter without the pre-filter."""
         return cycle.find(_Topologies) or self._look_up(
-            named_claims(cycle.pod), cycle.pod.namespace
+            k8s.named_claims(cycle.pod), cycle.pod.namespace
         )
 
     def _look_up(self, names: list[str], namespace: str) -> _Topologies | Reject:
@@ -117,7 +113,7 @@ class VolumeZone(Plugin):
         return topologies
 
 
-def _topologies(volume: PersistentVolume) -> Iterator[_Topology]:
+def _topologies(volume: k8s.PersistentVolume) -> Iterator[_Topology]:
     for key in _FALLBACK:
         values = frozenset(volume.metadata.labels.get(key, "").split(ZONE_SEPARATOR))
         if "" not in values:  # Otherwise the label is missing or malformed, and is ignored.

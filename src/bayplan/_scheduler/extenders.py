@@ -15,7 +15,7 @@ from bayplan._cluster import Cluster, Mask, Nodes
 from bayplan._cluster.columns import Rows
 from bayplan._config import ExtenderSpec
 from bayplan._framework import Candidate, Diagnosis, Reject, SchedulingError, Scores
-from bayplan._framework.column_form import as_rejects
+from bayplan._framework.hooks import as_rejects
 from bayplan._framework.profile import Profile
 from bayplan._objects import NODE, POD, Kind, Pod
 

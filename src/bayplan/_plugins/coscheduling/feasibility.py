@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bayplan._cluster import Nodes
-from bayplan._objects import Pod, Taint, amount
+from bayplan import Nodes, Pod, Taint, amount
 
 from .gang import Gang, PodGroup, Role
 

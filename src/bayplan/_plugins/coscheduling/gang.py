@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from bayplan._objects import Kind, ObjectMeta, Pod, PodSelector, amount
+from bayplan import Kind, ObjectMeta, Pod, PodSelector, amount
 
 LABEL = "scheduling.x-k8s.io/pod-group"
 

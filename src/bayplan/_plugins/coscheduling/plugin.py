@@ -5,9 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from bayplan._cluster import Node, Nodes
-from bayplan._framework import Change, Cycle, Event, Plugin, Reject, Verdict, Wait, WaitingPod
-from bayplan._objects import NODE, POD, NodeObject, Pod
+import bayplan as bp
 
 from .feasibility import why_it_cannot_fit
 from .gang import POD_GROUP, Gang, PodGroup, gang_key
@@ -21,7 +19,7 @@ class CoschedulingArgs(msgspec.Struct, frozen=True):
     pod_group_reject_percentage: Annotated[int, msgspec.Meta(ge=0, le=100)] = 10
 
 
-class Coscheduling(Plugin):
+class Coscheduling(bp.Plugin):
     Args = CoschedulingArgs
 
     def __init__(self) -> None:
@@ -30,32 +28,32 @@ class Coscheduling(Plugin):
         self._backing_off: set[Gang] = set()
         self._serials = 0
         self._groups = self.handle.watch(POD_GROUP, self._on_group)
-        self._pods = self.handle.watch(POD, self._on_pod)
-        self.handle.watch(NODE, self._on_node)
+        self._pods = self.handle.watch(bp.POD, self._on_pod)
+        self.handle.watch(bp.NODE, self._on_node)
 
     # The queue
 
-    def sort_key(self, pod: Pod, since: float) -> tuple[int, float, int]:
+    def sort_key(self, pod: bp.Pod, since: float) -> tuple[int, float, int]:
         """By priority and then age, where members are as old as their gang and so come together."""
         gang, group = self._find(pod)
         if gang is None or group is None:
             return -pod.priority, since, self._next_serial()
         return -pod.priority, *self._turn(gang, group, since)
 
-    def wake_key(self, pod: Pod) -> Hashable:
+    def wake_key(self, pod: bp.Pod) -> Hashable:
         return gang_key(pod)
 
-    def could_help(self, pod: Pod, event: Event[Any]) -> bool:
+    def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         gang, group = self._find(pod)
         if gang is None or group is None:
             return False
-        if event.kind is POD:
-            other: Pod = event.object
+        if event.kind is bp.POD:
+            other: bp.Pod = event.object
             # Members that give up their room look like deleted pods. If that woke gangs that
             # failed without them in the way, those would wake each other for ever.
             if gang.gave_up and self._is_pending_member(other) and other.uid not in gang.rivals:
                 return False
-            if event.change is Change.ADDED and not any(
+            if event.change is bp.Change.ADDED and not any(
                 role.rules.terms or role.rules.spread for role in gang.roles(pod)
             ):
                 return False
@@ -63,18 +61,18 @@ class Coscheduling(Plugin):
 
     # Finding a node
 
-    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Reject | None:
+    def pre_filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject | None:
         """Its refusals are unresolvable, which keeps the pod from preempting in vain."""
         if (key := gang_key(cycle.pod)) is None:
             return None
         gang, group = self._find(cycle.pod)
         if gang is None or group is None:
             why = f"PodGroup {'/'.join(key)} not found"
-            return Reject(why, resolvable=False, code="PodGroupNotFound")
+            return bp.Reject(why, resolvable=False, code="PodGroupNotFound")
         why = self._why_blocked(cycle.pod, gang, group) or self._why_backing_off(cycle, gang)
-        return Reject(why, resolvable=False, code="PodGroupBlocked") if why else None
+        return bp.Reject(why, resolvable=False, code="PodGroupBlocked") if why else None
 
-    async def post_filter(self, cycle: Cycle, verdict: Verdict) -> None:
+    async def post_filter(self, cycle: bp.Cycle, verdict: bp.Verdict) -> None:
         gang, group = self._find(cycle.pod)
         if gang and group and gang.waiting and not (cycle.dry_run or self._awaits_room(cycle.pod)):
             gang.stuck[cycle.pod.uid] = placed = self._placed(gang)
@@ -82,12 +80,12 @@ class Coscheduling(Plugin):
 
     # Binding
 
-    def permit(self, cycle: Cycle, node: Node) -> Reject | Wait | None:
+    def permit(self, cycle: bp.Cycle, node: bp.Node) -> bp.Reject | bp.Wait | None:
         if gang_key(cycle.pod) is None:
             return None
         gang, group = self._find(cycle.pod)
         if gang is None or group is None:
-            return Reject("PodGroup not found", code="PodGroupNotFound")
+            return bp.Reject("PodGroup not found", code="PodGroupNotFound")
         if (placed := self._placed(gang)) >= group.spec.min_member:
             self._allow(gang)
             return None
@@ -100,9 +98,9 @@ class Coscheduling(Plugin):
         gang.set_waiting([cycle.pod.uid], True)
         gang.stuck.pop(cycle.pod.uid, None)
         self._retry_or_give_up(gang, group, placed)
-        return Wait(max(round(gang.deadline - now, 3), 0))
+        return bp.Wait(max(round(gang.deadline - now, 3), 0))
 
-    def unreserve(self, cycle: Cycle, node_name: str) -> None:
+    def unreserve(self, cycle: bp.Cycle, node_name: str) -> None:
         """A member that was preempted, or that another plugin refused, may yet come back."""
         gang, _ = self._find(cycle.pod)
         if gang is not None and cycle.pod.uid in gang.waiting:
@@ -112,7 +110,7 @@ class Coscheduling(Plugin):
 
     # Gathering
 
-    def _why_blocked(self, pod: Pod, gang: Gang, group: PodGroup) -> str:
+    def _why_blocked(self, pod: bp.Pod, gang: Gang, group: PodGroup) -> str:
         least = group.spec.min_member
         if (wanted := least - self._placed(gang)) <= 0:
             return ""
@@ -121,7 +119,7 @@ class Coscheduling(Plugin):
             return f"{gang} has {size} of the {least} pods that it needs"
         return why_it_cannot_fit(self.handle.nodes, pod, gang, group, wanted)
 
-    def _why_backing_off(self, cycle: Cycle, gang: Gang) -> str:
+    def _why_backing_off(self, cycle: bp.Cycle, gang: Gang) -> str:
         if not gang.gave_up:
             return ""
         left = gang.gave_up_at + self.args.pod_group_backoff_seconds - self.handle.now()
@@ -180,7 +178,7 @@ class Coscheduling(Plugin):
 
     # The cluster
 
-    def _on_group(self, event: Event[PodGroup]) -> None:
+    def _on_group(self, event: bp.Event[PodGroup]) -> None:
         old, new, meta = event.old, event.new, event.object.metadata
         gang = self._gangs.get((meta.namespace, meta.name))
         if gang is None or self.handle.dry_run or (old and new and old.spec == new.spec):
@@ -195,7 +193,7 @@ class Coscheduling(Plugin):
             self._allow(gang)
         self._activate_members(gang)
 
-    def _on_pod(self, event: Event[Pod]) -> None:
+    def _on_pod(self, event: bp.Event[bp.Pod]) -> None:
         old, new = event.old, event.new
         if old and old.node_name and (new is None or new.finished):
             self._stop_resting()
@@ -211,7 +209,7 @@ class Coscheduling(Plugin):
         if joins and group and (gang.resting or len(gang.members) == group.spec.min_member):
             self._activate_members(gang)
 
-    def _remove_member(self, gang: Gang, pod: Pod) -> None:
+    def _remove_member(self, gang: Gang, pod: bp.Pod) -> None:
         gang.drop(pod.uid)
         if self.handle.dry_run and gang.turn:  # The member will be back, and the gang goes on.
             return
@@ -225,7 +223,7 @@ class Coscheduling(Plugin):
             del self._gangs[gang.namespace, gang.name]
             self._resting.discard(gang)
 
-    def _on_node(self, event: Event[NodeObject]) -> None:
+    def _on_node(self, event: bp.Event[bp.NodeObject]) -> None:
         if event.new and not (event.old and event.new.schedules_like(event.old)):
             self._stop_resting()
 
@@ -235,7 +233,7 @@ class Coscheduling(Plugin):
         while self._resting and not self.handle.dry_run:
             self._resting.pop().resting.clear()
 
-    def _find(self, pod: Pod) -> tuple[Gang | None, PodGroup | None]:
+    def _find(self, pod: bp.Pod) -> tuple[Gang | None, PodGroup | None]:
         if (key := gang_key(pod)) is None:
             return None, None
         return self._gangs.get(key) or Gang(*key), self._groups.get(key[1], key[0])
@@ -253,18 +251,18 @@ class Coscheduling(Plugin):
     def _placed(self, gang: Gang) -> int:
         return int(self.handle.nodes.count(gang.selector).sum())
 
-    def _waiting(self, gang: Gang) -> Iterator[WaitingPod]:
+    def _waiting(self, gang: Gang) -> Iterator[bp.WaitingPod]:
         every = self.handle.waiting() if gang.waiting else ()
         return (each for each in every if each.pod.uid in gang.waiting)
 
-    def _is_pending_member(self, pod: Pod) -> bool:
+    def _is_pending_member(self, pod: bp.Pod) -> bool:
         current = self._pods.get(pod.name, pod.namespace)
         return bool(gang_key(pod) and current and current.uid == pod.uid and not current.node_name)
 
-    def _awaits_room(self, pod: Pod) -> bool:
+    def _awaits_room(self, pod: bp.Pod) -> bool:
         node = self.handle.node(self.handle.nomination(pod))
         return node is not None and any(other.terminating for other in node.pods)
 
 
-def _is_out(pod: Pod) -> bool:
+def _is_out(pod: bp.Pod) -> bool:
     return pod.finished or pod.terminating or bool(pod.spec.scheduling_gates)

@@ -4,19 +4,30 @@ A node is looked at again only when its stamp in the inventory has changed. It i
 no other node has had equivalent devices with the same ones free.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from bayplan._cluster import Ints, Node, Nodes
+import bayplan.objects as k8s
+from bayplan import Node, Nodes, Store
 
-from . import alpha_features
-from .inventory import Inventory
+from ..helpers import Ints
+from .inventory import (
+    Inventory,
+    NodeSlices,
+    Slice,
+    SliceDevice,
+    unsupported,
+)
 from .requests import ALL, DeviceRequests, SubRequest
-from .search import Aborted, Candidate, Fault, Pick, Search
-from .selectors import selector
-from .slices import NodeSlices, Slice, SliceDevice
+from .search import Aborted, CandidateDevice, Fault, Pick, Search
+
+INSTALL_HINT = "device selectors need CEL: pip install 'bayplan[dra]'"
+
+_ANSWERS_KEPT = 100_000
 
 NO_DEVICES = "cannot allocate all claims"
 TIMED_OUT = "timed out trying to allocate devices"
@@ -26,6 +37,44 @@ _KEPT = 20_000
 
 Outcome = tuple[Pick, ...] | str | Fault
 """The devices to take, the reason why there are none, or a fault."""
+
+
+class NoCel(Exception):
+    """The extra `dra` is not installed."""
+
+
+class CompiledSelector:
+    def __init__(self, expression: str) -> None:
+        try:
+            from .cel import program as cel
+        except ImportError as error:
+            raise NoCel(INSTALL_HINT) from error
+        self._error = cel.CelError
+        self._answers: dict[bytes, bool | str] = {}
+        self._program: cel.Program | str
+        try:
+            self._program = cel.Program(expression)
+        except cel.CelError as error:
+            self._program = str(error)
+
+    def matches(self, item: SliceDevice) -> bool | str:
+        """Whether the device is selected, or why that cannot be said."""
+        if isinstance(self._program, str):
+            return self._program
+        if (answer := self._answers.get(item.fingerprint)) is None:
+            try:
+                answer = self._program.accepts(item.driver, item.device)
+            except self._error as error:
+                answer = str(error)
+            if len(self._answers) >= _ANSWERS_KEPT:
+                self._answers.clear()
+            self._answers[item.fingerprint] = answer
+        return answer
+
+
+@lru_cache(maxsize=1024)
+def selector(expression: str) -> CompiledSelector:
+    return CompiledSelector(expression)
 
 
 class PickedDevice(NamedTuple):
@@ -38,7 +87,7 @@ class _SliceView(NamedTuple):
     """A slice as these requests see it. Slices that they cannot tell apart share one."""
 
     number: int
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[CandidateDevice, ...]
     selectable: int
     """A bit for each device that some subrequest may select."""
 
@@ -54,7 +103,7 @@ class Allocator:
         """What each number from `outcomes` stands for."""
         self._numbers = self._stamps = np.zeros(0, np.int64)
         self._view_of: dict[Slice, _SliceView] = {}
-        self._views: dict[tuple[Candidate, ...], _SliceView] = {}
+        self._views: dict[tuple[CandidateDevice, ...], _SliceView] = {}
         self._outcomes: dict[Hashable, Outcome] = {}
 
     @property
@@ -119,7 +168,7 @@ class Allocator:
     def _search(
         self,
         node_slices: NodeSlices,
-        candidates: list[Candidate],
+        candidates: list[CandidateDevice],
         taken: list[bool],
         check_time: Callable[[], None],
     ) -> Outcome:
@@ -135,7 +184,7 @@ class Allocator:
             return picks
         for candidate in candidates:
             if candidate.alpha_feature and any(candidate.selected):
-                return alpha_features.reason("a matching device", candidate.alpha_feature)
+                return unsupported("a matching device", candidate.alpha_feature)
         return NO_DEVICES
 
     def _view(self, slice_: Slice, check_time: Callable[[], None]) -> _SliceView:
@@ -147,12 +196,12 @@ class Allocator:
         self._view_of[slice_] = view
         return view
 
-    def _candidate(self, item: SliceDevice) -> Candidate:
+    def _candidate(self, item: SliceDevice) -> CandidateDevice:
         selected = tuple(self._selects(subrequest, item) for subrequest in self._subrequests)
         if item.alpha_feature:  # It is never handed out, so it should fail nobody.
             selected = tuple(answer is True for answer in selected)
         values = tuple(item.attribute(a) if any(selected) else None for a in self.wanted.attributes)
-        return Candidate(selected, values, item.alpha_feature)
+        return CandidateDevice(selected, values, item.alpha_feature)
 
     def _selects(self, subrequest: SubRequest, item: SliceDevice) -> bool | Fault:
         for claim, owner, expressions in (
@@ -178,3 +227,50 @@ def _all_devices_fault(subrequest: SubRequest, node_slices: NodeSlices) -> Fault
         return None
     text = f"asks for all devices, but resource pool {'/'.join(pool)} is currently {state}"
     return Fault(subrequest.claim, f", request {subrequest.name}: {text}")
+
+
+def allocation_for(
+    claim: k8s.ResourceClaim, picks: Sequence[PickedDevice], classes: Store[k8s.DeviceClass]
+) -> k8s.Allocation:
+    results = tuple(
+        k8s.AllocatedDevice(subrequest.name, *slice_.pool, item.device.name, subrequest.admin)
+        for subrequest, slice_, item in picks
+    )
+    devices = k8s.AllocatedDevices(results, _configuration(claim, picks, classes))
+    return k8s.Allocation(devices, _node_selector([picked.source.spec for picked in picks]))
+
+
+def _configuration(
+    claim: k8s.ResourceClaim, picks: Sequence[PickedDevice], classes: Store[k8s.DeviceClass]
+) -> tuple[k8s.Configuration, ...]:
+    """Classes' settings come first, because a driver lets later ones win."""
+    chosen = {each.subrequest.name: classes.get(each.subrequest.class_name) for each in picks}
+    settings = [
+        k8s.Configuration(entry.opaque, (), "FromClass")
+        for found in chosen.values()
+        if found
+        for entry in found.spec.config
+    ]
+    names = {*chosen, *(name.partition("/")[0] for name in chosen)}
+    for entry in claim.spec.devices.config:
+        if not entry.requests or not names.isdisjoint(entry.requests):
+            settings.append(replace(entry, source="FromClaim"))
+    return tuple(settings)
+
+
+def _node_selector(slices: Sequence[k8s.SliceSpec]) -> k8s.NodeSelectorTerms | None:
+    """The nodes that reach every one of the slices; None for all nodes."""
+    for spec in slices:
+        if spec.node_name:
+            named = k8s.Expression("metadata.name", "In", (spec.node_name,))
+            return k8s.NodeSelectorTerms((k8s.NodeSelectorTerm(match_fields=(named,)),))
+    terms = [spec.node_selector.node_selector_terms[0] for spec in slices if spec.node_selector]
+    labels = _distinct(term.match_expressions for term in terms)
+    fields = _distinct(term.match_fields for term in terms)
+    return (
+        k8s.NodeSelectorTerms((k8s.NodeSelectorTerm(labels, fields),)) if labels or fields else None
+    )
+
+
+def _distinct(groups: Iterable[Iterable[k8s.Expression]]) -> tuple[k8s.Expression, ...]:
+    return tuple(dict.fromkeys(expression for group in groups for expression in group))

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from bayplan._objects.devices import ResourceClaim
+from bayplan.objects import ResourceClaim
 
+from .allocator import selector
+from .inventory import NodeSlices, SliceDevice
 from .requests import ALL, DeviceRequests, SubRequest
-from .selectors import selector
-from .slices import NodeSlices, SliceDevice
 
 _Device = tuple[SliceDevice, bool]
 """With whether it is taken."""

@@ -1,21 +1,42 @@
-"""What a pod's unallocated claims request, less their names, so that replicas compare equal."""
+"""A pod's ResourceClaims, and what they request without their names, so that replicas are equal."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bayplan._cluster import Store
-from bayplan._objects.devices import (
-    Ask,
-    DeviceClass,
-    DeviceSelector,
-    Request,
-    ResourceClaim,
-)
+import bayplan.objects as k8s
+from bayplan import Pod, Store
 
-from .claims import Unschedulable
+MAX_CONSUMERS = 256
+IN_USE = "resourceclaim in use"
 
 ALL = 0
 _MODES = ("ExactCount", "All", "")
+
+
+class Unschedulable(Exception):
+    """As its claims stand, the pod fits no node. The message is the reason."""
+
+
+def claims_of(pod: Pod, store: Store[k8s.ResourceClaim]) -> list[k8s.ResourceClaim]:
+    """A claim that the pod names twice is listed once."""
+    claims = {}
+    for name, generated in k8s.resource_claim_names(pod):
+        if name is None:
+            raise Unschedulable(f'pod "{pod.key}": ResourceClaim not created yet')
+        if (claim := store.get(name, pod.namespace)) is None:
+            raise Unschedulable(f'could not find ResourceClaim "{pod.namespace}/{name}"')
+        if claim.metadata.deletion_timestamp:
+            raise Unschedulable(f'resourceclaim "{name}" is being deleted')
+        if generated and not ((owner := claim.metadata.controller) and owner.uid == pod.uid):
+            raise Unschedulable(
+                f"ResourceClaim {claim.key} was not created for pod {pod.key} (pod is not owner)"
+            )
+        claims[name] = claim
+    return list(claims.values())
+
+
+def is_full(claim: k8s.ResourceClaim, pod: Pod) -> bool:
+    return len(claim.status.reserved_for) >= MAX_CONSUMERS and not claim.is_reserved_for(pod.uid)
 
 
 class SubRequest(NamedTuple):
@@ -48,7 +69,9 @@ class DeviceRequests(NamedTuple):
         return [subrequest for request in self.requests for subrequest in request]
 
 
-def device_requests(claims: Sequence[ResourceClaim], classes: Store[DeviceClass]) -> DeviceRequests:
+def device_requests(
+    claims: Sequence[k8s.ResourceClaim], classes: Store[k8s.DeviceClass]
+) -> DeviceRequests:
     requests: list[tuple[SubRequest, ...]] = []
     attributes: list[str] = []
     number = 0
@@ -87,7 +110,7 @@ def device_requests(claims: Sequence[ResourceClaim], classes: Store[DeviceClass]
     return DeviceRequests(tuple(requests), tuple(attributes))
 
 
-def _named_subrequests(claim: ResourceClaim, request: Request) -> list[tuple[str, Ask]]:
+def _named_subrequests(claim: k8s.ResourceClaim, request: k8s.Request) -> list[tuple[str, k8s.Ask]]:
     if request.exactly:
         asks = [(request.name, request.exactly)]
     else:
@@ -99,7 +122,7 @@ def _named_subrequests(claim: ResourceClaim, request: Request) -> list[tuple[str
     return asks
 
 
-def _expressions(selectors: Sequence[DeviceSelector], request: str) -> tuple[str, ...]:
+def _expressions(selectors: Sequence[k8s.DeviceSelector], request: str) -> tuple[str, ...]:
     expressions = tuple(each.cel.expression for each in selectors if each.cel)
     if len(expressions) < len(selectors):
         raise Unschedulable(f"request {request}: unknown selector type")

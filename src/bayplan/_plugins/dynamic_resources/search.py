@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from bayplan._objects.devices import Attribute
+from bayplan.objects import Attribute
 
 from .requests import ALL, DeviceRequests, SubRequest
 
@@ -24,7 +24,7 @@ class Fault(NamedTuple):
     text: str
 
 
-class Candidate(NamedTuple):
+class CandidateDevice(NamedTuple):
     """A device, reduced to what these requests can tell about it."""
 
     selected: tuple[bool | Fault, ...]
@@ -48,7 +48,7 @@ class Search:
     def __init__(
         self,
         wanted: DeviceRequests,
-        candidates: Sequence[Candidate],
+        candidates: Sequence[CandidateDevice],
         taken: Sequence[bool],
         at_dead_end: Fault | None,
         check_time: Callable[[], None],
@@ -64,7 +64,7 @@ class Search:
             or any(candidates[at].selected[subrequest.number] is not True for at in eligible)
             for subrequest, eligible in zip(wanted.subrequests, self._eligible, strict=True)
         )
-        classes: dict[tuple[Candidate, bool], int] = {}
+        classes: dict[tuple[CandidateDevice, bool], int] = {}
         self._equivalence = [
             classes.setdefault(p, len(classes)) for p in zip(candidates, taken, strict=True)
         ]

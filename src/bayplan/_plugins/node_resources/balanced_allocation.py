@@ -6,14 +6,11 @@ from typing import Any
 import numpy as np
 from msgspec.structs import force_setattr
 
-from bayplan._cluster import Floats, Mask, Node, Nodes
-from bayplan._framework import MAX_SCORE, Cycle, Plugin, Scores
-from bayplan._objects import Fields
-from bayplan._objects.demand import Demand
+from bayplan import MAX_SCORE, Cycle, Node, Nodes, Plugin, Scores
+from bayplan.objects import Demand, Fields
 
-from ..helpers.cache import Cache
-from .resource_allocation import ScoredRequests, scored_requests, usage_with_pod
-from .scoring_strategy import CPU_AND_MEMORY, ResourceSpec
+from ..helpers import Cache, Floats, Mask
+from .scoring import CPU_AND_MEMORY, ResourceSpec, ScoredRequests, scored_requests, usage_with_pod
 
 
 class NodeResourcesBalancedAllocationArgs(Fields, frozen=True):

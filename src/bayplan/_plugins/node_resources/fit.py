@@ -7,16 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bayplan._cluster import Ints, Node, Nodes
-from bayplan._framework import Change, Cycle, Event, Plugin, Reject, Scores, Suggestion
-from bayplan._objects import NODE, POD, Doc, Fields, Pod
-from bayplan._objects.demand import Demand
-from bayplan._objects.quantity import is_extended, nanos, rounded, spelt
+import bayplan as bp
+from bayplan.objects import Demand, Fields, is_extended, nanos, rounded, spelt
 
-from ..helpers.cache import Cache
-from ..helpers.validation import check_qualified_name
-from .resource_allocation import ResourceAllocationScorer, ScoredRequests, scored_requests
-from .scoring_strategy import ScoringStrategy
+from ..helpers import Cache, Doc, Ints, check_qualified_name
+from .scoring import ResourceAllocationScorer, ScoredRequests, ScoringStrategy, scored_requests
 
 TOO_MANY_PODS = "Too many pods"
 
@@ -35,9 +30,12 @@ class NodeResourcesFitArgs(Fields, frozen=True):
             check_qualified_name("ignoredResourceGroups", group)
 
 
-class NodeResourcesFit(Plugin):
+class NodeResourcesFit(bp.Plugin):
     Args = NodeResourcesFitArgs
-    wakes_on = {POD: Change.DELETED | Change.RESOURCES, NODE: Change.ADDED | Change.RESOURCES}
+    wakes_on = {
+        bp.POD: bp.Change.DELETED | bp.Change.RESOURCES,
+        bp.NODE: bp.Change.ADDED | bp.Change.RESOURCES,
+    }
     cheap_filter = True
 
     def __init__(self) -> None:
@@ -45,7 +43,7 @@ class NodeResourcesFit(Plugin):
         self._requests = Cache(self._list_requests)
         self._scored_requests = Cache(self._list_scored_requests)
 
-    def could_help(self, pod: Pod, event: Event[Any]) -> bool:
+    def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         """Whether the node had no room and now has, counting what the pod could preempt."""
         if (node := self._node_of(event)) is None:
             return False
@@ -55,10 +53,10 @@ class NodeResourcesFit(Plugin):
                 return False
         return any(amount > self._free_before(event, node, name) for name, amount, _ in requests)
 
-    def wake_key(self, pod: Pod) -> Hashable:
+    def wake_key(self, pod: bp.Pod) -> Hashable:
         return self._requests[pod.demand], pod.priority
 
-    def wake_index(self, keys: Sequence[Any]) -> Callable[[Event[Any]], Iterable[Any]]:
+    def wake_index(self, keys: Sequence[Any]) -> Callable[[bp.Event[Any]], Iterable[Any]]:
         """`could_help` for all waiting pods at once, with a column of requests for each resource.
         It takes every pod to have the highest priority among them, so it may name too many."""
         wanted: dict[str, Ints] = defaultdict(lambda: np.zeros(len(keys), np.int64))
@@ -70,7 +68,7 @@ class NodeResourcesFit(Plugin):
         return partial(self._could_help_each, keys, spans, highest)
 
     def _could_help_each(
-        self, keys: Sequence[Any], spans: list[Any], highest: int, event: Event[Any]
+        self, keys: Sequence[Any], spans: list[Any], highest: int, event: bp.Event[Any]
     ) -> Iterable[Any]:
         if (node := self._node_of(event)) is None:
             return ()
@@ -88,17 +86,17 @@ class NodeResourcesFit(Plugin):
             return ()
         return map(keys.__getitem__, (fit & were_short).nonzero()[0].tolist())
 
-    def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
+    def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> list[bp.Reject]:
         rejects = []
         for resource, amount, reason in self._requests[cycle.pod.demand]:
             if (short := nodes.insufficient(resource, amount)) is not None:
                 # No eviction helps on a node that is too small for the pod even when empty.
                 large_enough = resource == "pods" or nodes.allocatable(resource) >= amount
                 code = "TooManyPods" if resource == "pods" else "InsufficientResource"
-                rejects.append(Reject(reason, where=short, resolvable=large_enough, code=code))
+                rejects.append(bp.Reject(reason, where=short, resolvable=large_enough, code=code))
         return rejects
 
-    def describe(self, cycle: Cycle, node: Node, reason: str) -> str:
+    def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str:
         if reason == TOO_MANY_PODS:
             return f"already runs {node.requested('pods')} of {node.allocatable('pods')} pods"
         resource = reason.removeprefix("Insufficient ")
@@ -110,7 +108,7 @@ class NodeResourcesFit(Plugin):
         free = max(node.free(resource), 0)
         return f"{needs}, {spelt(resource, free)} free of {spelt(resource, allocatable)}"
 
-    def suggest_fixes(self, cycle: Cycle, node: Node, reason: str) -> Iterator[Suggestion]:
+    def suggest_fixes(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> Iterator[bp.Suggestion]:
         pod, resource = cycle.pod, reason.removeprefix("Insufficient ")
         asked, overhead = pod.request(resource), nanos(pod.spec.overhead.get(resource, 0))
         size, quantity = rounded(resource, max(node.free(resource), 0))
@@ -126,23 +124,25 @@ class NodeResourcesFit(Plugin):
                     requests[resource] = f"{share}n"
 
         text = f"lower the pod's {resource} request from {spelt(resource, asked)} to {quantity}"
-        yield Suggestion(text, shrink, topic=resource, cost=0.5 + 3 * (1 - size / asked))
+        yield bp.Suggestion(text, shrink, topic=resource, cost=0.5 + 3 * (1 - size / asked))
 
-    def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
+    def score(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Scores:
         requests = self._scored_requests[cycle.pod.demand]
         return nodes.remember_with_pods(self._scorer.score, self._scorer.score_one, requests)
 
-    def describe_score(self, cycle: Cycle, node: Node) -> str:
+    def describe_score(self, cycle: bp.Cycle, node: bp.Node) -> str:
         used = {r: node.requested(r) + cycle.pod.request(r) for r in ("cpu", "memory")}
         shares = (f"{100 * size // max(node.allocatable(r), 1)}% {r}" for r, size in used.items())
         return f"would be at {', '.join(shares)}"
 
-    def _node_of(self, event: Event[Any]) -> Node | None:
-        return self.handle.node(event.object.name if event.kind is NODE else event.object.node_name)
+    def _node_of(self, event: bp.Event[Any]) -> bp.Node | None:
+        return self.handle.node(
+            event.object.name if event.kind is bp.NODE else event.object.node_name
+        )
 
-    def _free_before(self, event: Event[Any], node: Node, resource: str) -> int:
+    def _free_before(self, event: bp.Event[Any], node: bp.Node, resource: str) -> int:
         """A lower bound on what a waiting pod found free before the event."""
-        if event.kind is NODE:
+        if event.kind is bp.NODE:
             return 0
         others = [event.old, *self.handle.nominated(node.name)]
         return node.free(resource) - sum(p.demand.held.get(resource, 0) for p in others if p)
@@ -168,6 +168,6 @@ class NodeResourcesFit(Plugin):
         )
 
 
-def _free_after_preemption(node: Node, resource: str, priority: int) -> int:
+def _free_after_preemption(node: bp.Node, resource: str, priority: int) -> int:
     preemptible = [p.demand.held.get(resource, 0) for p in node.pods if p.priority < priority]
     return node.free(resource) + sum(preemptible)

@@ -1,5 +1,1 @@
 """A node attaches no more volumes of a CSI driver than its CSINode allows."""
-
-from .plugin import NodeVolumeLimits
-
-__all__ = ["NodeVolumeLimits"]

@@ -5,24 +5,93 @@ a change only marks the nodes that it touches, and those are counted again when 
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from bayplan._cluster import Ints, Mask, Nodes
-from bayplan._framework import Handle
-from bayplan._objects import CSI_NODE, VOLUME_ATTACHMENT, Pod, all_claims
-from bayplan._objects.disks import PORTWORX
-from bayplan._objects.storage import CsiNode, VolumeAttachment
+import bayplan.objects as k8s
+from bayplan import Handle, Nodes, Pod
 
-from .attachable_volumes import AttachableVolume, VolumeId, VolumeLookup, may_attach
+from ..helpers import Ints, Labels, Mask
+from ..volume_helpers import Untranslatable, csi_handle
+
+PORTWORX = k8s.CSI_MIGRATIONS["kubernetes.io/portworx-volume"]
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
 
 UNLIMITED = 2**40
+
+
+class VolumeId(NamedTuple):
+    driver: str
+    handle: str | tuple[str, str]
+    """A claim's namespace and name stand in for a volume that does not exist yet."""
+
+
+class AttachableVolume(NamedTuple):
+    id: VolumeId
+    if_migrated: bool = False
+    """An in-tree Portworx disk, which counts only on nodes that say they hand those to CSI."""
+
+
+def may_attach(volume: k8s.Volume) -> bool:
+    return (
+        volume.persistent_volume_claim is not None
+        or volume.ephemeral is not None
+        or k8s.migration_of(volume) is not None
+    )
+
+
+class VolumeLookup:
+    def __init__(self, handle: Handle) -> None:
+        self.claims = handle.watch(k8s.VOLUME_CLAIM)
+        self.volumes = handle.watch(k8s.VOLUME)
+        self.classes = handle.watch(k8s.STORAGE_CLASS)
+
+    def of_pod(self, pod: Pod) -> Iterator[AttachableVolume]:
+        """Leaves out what cannot be looked up, such as the volume of a claim that is gone."""
+        for volume in pod.spec.volumes:
+            if (name := k8s.claim_name(pod, volume)) is None:
+                attachable = _in_tree(volume, {})
+            else:
+                claim = self.claims.get(name, pod.namespace)
+                attachable = None if claim is None else self._of_claim(claim)
+            if attachable is not None:
+                yield attachable
+
+    def of_attachment(self, attachment: k8s.VolumeAttachment) -> VolumeId | None:
+        volume = self.volumes.get(attachment.spec.source.persistent_volume_name)
+        if volume is None or volume.spec.csi is None:
+            return None
+        return VolumeId(attachment.spec.attacher, volume.spec.csi.volume_handle)
+
+    def _of_claim(self, claim: k8s.PersistentVolumeClaim) -> AttachableVolume | None:
+        if (volume := self.volumes.get(claim.spec.volume_name)) is not None:
+            if (csi := volume.spec.csi) is not None:
+                return AttachableVolume(VolumeId(csi.driver, csi.volume_handle))
+            return _in_tree(volume.spec, volume.metadata.labels)
+        if (storage_class := self.classes.get(claim.class_name)) is None:
+            return None
+        stand_in = claim.metadata.namespace, claim.metadata.name
+        if (migration := k8s.CSI_MIGRATIONS.get(storage_class.provisioner)) is not None:
+            return _migrated(migration, stand_in)
+        return AttachableVolume(VolumeId(storage_class.provisioner, stand_in))
+
+
+def _in_tree(source: k8s.DiskSources, labels: Labels) -> AttachableVolume | None:
+    if (migration := k8s.migration_of(source)) is None:
+        return None
+    try:
+        return _migrated(migration, csi_handle(source, labels))
+    except Untranslatable:
+        return None
+
+
+def _migrated(migration: k8s.Migration, handle: str | tuple[str, str]) -> AttachableVolume:
+    return AttachableVolume(VolumeId(migration.driver, handle), migration is PORTWORX)
 
 
 class NodeUsage(NamedTuple):
@@ -49,9 +118,9 @@ class NodeUsage(NamedTuple):
 class AttachCounts:
     def __init__(self, handle: Handle, lookup: VolumeLookup) -> None:
         self._handle, self._lookup = handle, lookup
-        self.csi_nodes = handle.watch(CSI_NODE)
-        self._attachments = handle.watch(VOLUME_ATTACHMENT)
-        self._attachments_on: dict[str, dict[str, VolumeAttachment]] = {}
+        self.csi_nodes = handle.watch(k8s.CSI_NODE)
+        self._attachments = handle.watch(k8s.VOLUME_ATTACHMENT)
+        self._attachments_on: dict[str, dict[str, k8s.VolumeAttachment]] = {}
         self._following = False
         self._generation = 0
         self._reset()
@@ -126,11 +195,11 @@ class AttachCounts:
                 self._mark(pod.node_name)
                 return
 
-    def _csi_node_changed(self, old: CsiNode | None, new: CsiNode | None) -> None:
+    def _csi_node_changed(self, old: k8s.CsiNode | None, new: k8s.CsiNode | None) -> None:
         self._stale.update(each.metadata.name for each in (old, new) if each)
 
     def _attachment_changed(
-        self, old: VolumeAttachment | None, new: VolumeAttachment | None
+        self, old: k8s.VolumeAttachment | None, new: k8s.VolumeAttachment | None
     ) -> None:
         if old is not None:
             del self._attachments_on[old.spec.node_name][old.metadata.name]
@@ -172,7 +241,7 @@ class AttachCounts:
             self._readers.setdefault(key, set()).add(name)
 
     def _objects_read(self, node_name: str, pods: Iterable[Pod]) -> set[tuple[str, str]]:
-        claims = {(pod.namespace, name) for pod in pods for name in all_claims(pod)}
+        claims = {(pod.namespace, name) for pod in pods for name in k8s.all_claims(pod)}
         found = (self._lookup.claims.get(name, namespace) for namespace, name in claims)
         attachments = self._attachments_on.get(node_name, {}).values()
         volumes = [claim.spec.volume_name for claim in found if claim]

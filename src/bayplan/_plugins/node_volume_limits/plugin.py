@@ -5,36 +5,32 @@ from typing import Any
 
 import numpy as np
 
-from bayplan._cluster import Mask, Node, Nodes
-from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, SchedulingError, Skip
-from bayplan._objects import CSI_NODE, POD, VOLUME_ATTACHMENT, VOLUME_CLAIM, Pod
-from bayplan._objects.disks import migration_of
-from bayplan._objects.pod_claims import claim_name
+import bayplan as bp
+from bayplan.objects import CSI_NODE, VOLUME_ATTACHMENT, VOLUME_CLAIM, claim_name, migration_of
 
-from ..helpers.csi_translation import Untranslatable, csi_handle
-from ..helpers.volume_claims import claim_not_found, mounts, ownership_fault
-from .attach_counts import AttachCounts
-from .attachable_volumes import AttachableVolume, VolumeId, VolumeLookup, may_attach
+from ..helpers import Mask
+from ..volume_helpers import Untranslatable, claim_not_found, csi_handle, mounts, ownership_fault
+from .attach_counts import AttachableVolume, AttachCounts, VolumeId, VolumeLookup, may_attach
 
 MAX_VOLUME_COUNT_EXCEEDED = "node(s) exceed max volume count"
 
 
-class NodeVolumeLimits(Plugin):
+class NodeVolumeLimits(bp.Plugin):
     wakes_on = {
-        POD: Change.DELETED,
-        CSI_NODE: Change.ANY,
-        VOLUME_ATTACHMENT: Change.DELETED,
-        VOLUME_CLAIM: Change.ADDED | Change.UPDATED,
+        bp.POD: bp.Change.DELETED,
+        CSI_NODE: bp.Change.ANY,
+        VOLUME_ATTACHMENT: bp.Change.DELETED,
+        VOLUME_CLAIM: bp.Change.ADDED | bp.Change.UPDATED,
     }
 
     def __init__(self) -> None:
         self._lookup = VolumeLookup(self.handle)
         self._counts = AttachCounts(self.handle, self._lookup)
 
-    def could_help(self, pod: Pod, event: Event[Any]) -> bool:
+    def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         if event.kind is VOLUME_CLAIM:
             return mounts(pod, event.object)
-        if event.kind is POD:
+        if event.kind is bp.POD:
             return any(map(may_attach, event.object.spec.volumes))
         drivers = {attachable.id.driver for attachable in self._lookup.of_pod(pod)}
         if event.kind is VOLUME_ATTACHMENT:
@@ -44,16 +40,16 @@ class NodeVolumeLimits(Plugin):
         old, new = event.old.limits, event.new.limits
         return any(old.get(driver) != new.get(driver) for driver in drivers)
 
-    def wake_key(self, pod: Pod) -> Hashable:
+    def wake_key(self, pod: bp.Pod) -> Hashable:
         return pod.namespace, *(claim_name(pod, v) or migration_of(v) for v in pod.spec.volumes)
 
-    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Skip | None:
+    def pre_filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Skip | None:
         for volume in cycle.pod.spec.volumes:
             if may_attach(volume):
                 return None
-        return SKIP
+        return bp.SKIP
 
-    def filter(self, cycle: Cycle, nodes: Nodes) -> Reject | None:
+    def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject | None:
         if missing := self._check_own_volumes(cycle.pod, nodes):
             return missing
         self._counts.recount()
@@ -64,9 +60,9 @@ class NodeVolumeLimits(Plugin):
             return None
         exceeded = self._exceeded_hypothetically if nodes.hypothetical else self._exceeded
         where = exceeded(attachables, nodes)
-        return Reject(MAX_VOLUME_COUNT_EXCEEDED, where=where, code="TooManyVolumes")
+        return bp.Reject(MAX_VOLUME_COUNT_EXCEEDED, where=where, code="TooManyVolumes")
 
-    def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
+    def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
         usage = self._counts.usage(node.name, node.pods)
         if reason != MAX_VOLUME_COUNT_EXCEEDED or usage is None:
             return None
@@ -77,7 +73,7 @@ class NodeVolumeLimits(Plugin):
         ]
         return "; ".join(sentences) or None
 
-    def _exceeded(self, attachables: set[AttachableVolume], nodes: Nodes) -> Mask:
+    def _exceeded(self, attachables: set[AttachableVolume], nodes: bp.Nodes) -> Mask:
         not_mounted: dict[VolumeId, Mask] = {}
         for attachable in attachables:
             where = self._counts.not_mounted(nodes, attachable)
@@ -88,7 +84,7 @@ class NodeVolumeLimits(Plugin):
             exceeded |= (more > 0) & (more > self._counts.remaining(nodes, driver))
         return exceeded
 
-    def _exceeded_hypothetically(self, attachables: set[AttachableVolume], nodes: Nodes) -> Mask:
+    def _exceeded_hypothetically(self, attachables: set[AttachableVolume], nodes: bp.Nodes) -> Mask:
         """Pods may share a volume, so a pod's volumes cannot simply be added to a count or taken
         off it. The nodes that may be near a limit are counted afresh."""
         remaining = np.min([self._counts.remaining(nodes, v.id.driver) for v in attachables], 0)
@@ -101,25 +97,25 @@ class NodeVolumeLimits(Plugin):
         exceeded[unsure] = [bool(usage and usage.exceeded(attachables)) for usage in usages]
         return exceeded
 
-    def _check_own_volumes(self, pod: Pod, nodes: Nodes) -> Reject | None:
+    def _check_own_volumes(self, pod: bp.Pod, nodes: bp.Nodes) -> bp.Reject | None:
         """A volume that cannot be looked up fails its own pod. For placed pods it is left out."""
         for volume in pod.spec.volumes:
             if (name := claim_name(pod, volume)) is not None:
                 if (claim := self._lookup.claims.get(name, pod.namespace)) is None:
                     reason = f"looking up PVC {pod.namespace}/{name}: {claim_not_found(name)}"
-                    return Reject(reason, resolvable=False, code="VolumeLookupFailed")
+                    return bp.Reject(reason, resolvable=False, code="VolumeLookupFailed")
                 if volume.ephemeral is not None and (fault := ownership_fault(pod, claim)):
-                    raise SchedulingError(fault)
+                    raise bp.SchedulingError(fault)
             elif migration_of(volume) is not None:
                 try:
                     csi_handle(volume, {})
                 except Untranslatable as error:
                     if any(self._counts.csi_nodes.get(node.name) for node in nodes):
                         fault = f"converting volume({volume.name}) from inline to csi: {error}"
-                        raise SchedulingError(fault) from None
+                        raise bp.SchedulingError(fault) from None
         return None
 
 
-def _attachable_mounts(pod: Pod) -> Iterator[tuple[()]]:
+def _attachable_mounts(pod: bp.Pod) -> Iterator[tuple[()]]:
     """The same key for each volume, so that `count_by` counts them."""
     return (() for volume in pod.spec.volumes if may_attach(volume))

@@ -7,41 +7,26 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from msgspec.structs import force_setattr, replace
 
-from bayplan._cluster import Mask, Nodes, SelectorIndex
-from bayplan._framework import Event, Handle
-from bayplan._objects import (
-    HOSTNAME,
-    REPLICA_SET,
-    REPLICATION_CONTROLLER,
-    SERVICE,
-    STATEFUL_SET,
-    ZONE,
-    Fields,
-    Kind,
-    NodeSelector,
-    Pod,
-    PodSelector,
-    Selector,
-    Spread,
-    Toleration,
-)
-from bayplan._objects.groups import LabelGroup
-from bayplan._objects.podspec import TopologySpreadConstraint
-from bayplan._objects.selectors import NOTHING, compile_selector
+import bayplan.objects as k8s
+from bayplan import Event, Handle, Kind, Nodes, Pod, PodSelector
 
-from ..helpers.cache import Cache
-from ..helpers.validation import check_qualified_name, check_range
+from ..helpers import Cache, Mask, check_qualified_name, check_range
 from ..taint_toleration import has_untolerated_taint
 
-SELECTOR_KINDS: tuple[Kind[Any], ...] = (SERVICE, REPLICATION_CONTROLLER, REPLICA_SET, STATEFUL_SET)
+SELECTOR_KINDS: tuple[Kind[Any], ...] = (
+    k8s.SERVICE,
+    k8s.REPLICATION_CONTROLLER,
+    k8s.REPLICA_SET,
+    k8s.STATEFUL_SET,
+)
 _SYSTEM_DEFAULTS = (
-    TopologySpreadConstraint(3, HOSTNAME, "ScheduleAnyway"),
-    TopologySpreadConstraint(5, ZONE, "ScheduleAnyway"),
+    k8s.TopologySpreadConstraint(3, k8s.HOSTNAME, "ScheduleAnyway"),
+    k8s.TopologySpreadConstraint(5, k8s.ZONE, "ScheduleAnyway"),
 )
 
 
-class PodTopologySpreadArgs(Fields, frozen=True):
-    default_constraints: tuple[TopologySpreadConstraint, ...] = ()
+class PodTopologySpreadArgs(k8s.Fields, frozen=True):
+    default_constraints: tuple[k8s.TopologySpreadConstraint, ...] = ()
     defaulting_type: Literal["", "System", "List"] = "System"
 
     def __post_init__(self) -> None:
@@ -60,8 +45,10 @@ class PodTopologySpreadArgs(Fields, frozen=True):
             seen.add(pair)
 
 
-class Constraint(NamedTuple):
-    rule: Spread
+class GroupConstraint(NamedTuple):
+    """A topology spread constraint, with the group of pods that it spreads."""
+
+    rule: k8s.Spread
     group: PodSelector
     """The pods that count. An empty selector counts none."""
     keys: tuple[str, ...]
@@ -79,8 +66,8 @@ class Constraint(NamedTuple):
 def eligible_nodes(
     nodes: Nodes,
     keys: tuple[str, ...],
-    selector: NodeSelector | None = None,
-    tolerations: tuple[Toleration, ...] | None = None,
+    selector: k8s.NodeSelector | None = None,
+    tolerations: tuple[k8s.Toleration, ...] | None = None,
 ) -> Mask:
     counted = np.ones(len(nodes), np.bool_)
     for key in keys:
@@ -96,7 +83,8 @@ class Constraints:
     def __init__(self, args: PodTopologySpreadArgs, handle: Handle) -> None:
         self._system = args.defaulting_type == "System"
         defaults = [
-            Spread.of(c) for c in (_SYSTEM_DEFAULTS if self._system else args.default_constraints)
+            k8s.Spread.of(c)
+            for c in (_SYSTEM_DEFAULTS if self._system else args.default_constraints)
         ]
         self._defaults = {
             required: tuple(rule for rule in defaults if rule.required == required)
@@ -105,15 +93,15 @@ class Constraints:
         self.required_by_default = bool(self._defaults[True])
         self._cached_defaults = Cache(self._default_constraints)
         if defaults:
-            self._services_by_selector = SelectorIndex[tuple[str, str]]()
-            self._services = handle.watch(SERVICE, self._index)
+            self._services_by_selector = k8s.SelectorIndex[tuple[str, str]]()
+            self._services = handle.watch(k8s.SERVICE, self._index)
             self._owners: dict[Hashable, Any] = {
                 (kind.api_version, kind.kind): handle.watch(kind, self._forget)
                 for kind in SELECTOR_KINDS
-                if kind is not SERVICE
+                if kind is not k8s.SERVICE
             }
 
-    def of(self, pod: Pod, required: bool) -> tuple[Constraint, ...]:
+    def of(self, pod: Pod, required: bool) -> tuple[GroupConstraint, ...]:
         if rules := pod.rules.spread:
             keyed = [(k, pod.labels.get(k)) for rule in rules for k in rule.match_label_keys]
             return _own_constraints(rules, required, pod.namespace, tuple(keyed))
@@ -126,32 +114,32 @@ class Constraints:
         by = owner and (owner.api_version, owner.kind, owner.name)
         return self._cached_defaults[required, pod.namespace, tuple(services), by]
 
-    def _default_constraints(self, key: tuple[bool, str, Any, Any]) -> tuple[Constraint, ...]:
+    def _default_constraints(self, key: tuple[bool, str, Any, Any]) -> tuple[GroupConstraint, ...]:
         """They count the pods that match all of the pod's Services and its controller."""
         required, namespace, services, owner = key
         labels: dict[str, str] = {}
         for _, name in services:
             if service := self._services.get(name, namespace):
                 labels |= service.spec.selector or {}
-        selector = Selector()
+        selector = k8s.Selector()
         if owner and (store := self._owners.get(owner[:2])) is not None:
             group = store.get(owner[2], namespace)
-            if isinstance(group, LabelGroup):
+            if isinstance(group, k8s.LabelGroup):
                 labels |= group.spec.selector or {}
             elif group is not None and group.spec.selector is not None:
-                selector = compile_selector(group.spec.selector)
-        selector &= Selector.of(labels)
+                selector = k8s.compile_selector(group.spec.selector)
+        selector &= k8s.Selector.of(labels)
         if not selector.requirements:
             return ()
         rules = [replace(rule, labels=selector) for rule in self._defaults[required]]
         return _constraints(rules, namespace, require_all_keys=not self._system)
 
-    def _index(self, event: Event[LabelGroup]) -> None:
+    def _index(self, event: Event[k8s.LabelGroup]) -> None:
         meta = event.object.metadata
         self._services_by_selector.discard(key := (meta.namespace, meta.name))
         if event.new is not None and event.new.spec.selector:
             self._services_by_selector.add(
-                key, Selector.of(event.new.spec.selector), [meta.namespace]
+                key, k8s.Selector.of(event.new.spec.selector), [meta.namespace]
             )
         self._forget(event)
 
@@ -162,29 +150,29 @@ class Constraints:
 
 @lru_cache(4096)
 def _own_constraints(
-    rules: tuple[Spread, ...],
+    rules: tuple[k8s.Spread, ...],
     required: bool,
     namespace: str,
     keyed: tuple[tuple[str, str | None], ...],
-) -> tuple[Constraint, ...]:
+) -> tuple[GroupConstraint, ...]:
     """`keyed` holds the pod's value for each of the rules' matchLabelKeys."""
     chosen = []
     for rule in rules:
         if rule.required == required:
             same = {k: v for k, v in keyed if v is not None and k in rule.match_label_keys}
-            chosen.append(replace(rule, labels=rule.labels & Selector.of(same)))
+            chosen.append(replace(rule, labels=rule.labels & k8s.Selector.of(same)))
     return _constraints(chosen, namespace, require_all_keys=True)
 
 
 def _constraints(
-    rules: list[Spread], namespace: str, require_all_keys: bool
-) -> tuple[Constraint, ...]:
+    rules: list[k8s.Spread], namespace: str, require_all_keys: bool
+) -> tuple[GroupConstraint, ...]:
     keys = tuple(rule.topology_key for rule in rules) if require_all_keys else ()
     home = frozenset([namespace])
     return tuple(
-        Constraint(
+        GroupConstraint(
             rule,
-            PodSelector(rule.labels if rule.labels.requirements else NOTHING, home, False),
+            PodSelector(rule.labels if rule.labels.requirements else k8s.NOTHING, home, False),
             keys,
         )
         for rule in rules

@@ -1,5 +1,1 @@
 """A pod goes where its bound volumes are, and where its other claims can be given one."""
-
-from .plugin import VolumeBinding
-
-__all__ = ["VolumeBinding"]

@@ -5,33 +5,17 @@ from typing import Any
 
 import msgspec
 
-from bayplan._cluster import Mask, Node, Nodes
-from bayplan._framework import SKIP, Change, Cycle, Event, Plugin, Reject, SchedulingError, Skip
-from bayplan._objects import (
-    CSI_DRIVER,
-    CSI_NODE,
-    NODE,
-    POD,
-    STORAGE_CAPACITY,
-    STORAGE_CLASS,
-    VOLUME,
-    VOLUME_CLAIM,
-    Pod,
-    all_claims,
-    has_claims,
-)
-from bayplan._objects.pod_claims import claim_name
-from bayplan._objects.podspec import Volume
-from bayplan._objects.storage import PersistentVolume, PersistentVolumeClaim, StorageCapacity
+import bayplan as bp
+import bayplan.objects as k8s
 
-from ..helpers.volume_claims import claim_not_found, mounts, ownership_fault
-from .describe import describe_conflict, describe_unbound_immediate
-from .pod_volumes import CODES, PodVolumes, VolumeFinder
-from .reservation import Reservation
+from ..helpers import Mask
+from ..volume_helpers import claim_not_found, mounts, ownership_fault
+from .pod_volumes import CODES, NOT_ENOUGH_SPACE, Conflict, PodVolumes, VolumeFinder, class_topology
+from .reservation import VolumeReservation
 
 UNBOUND_IMMEDIATE = "pod has unbound immediate PersistentVolumeClaims"
 
-_WRITTEN = Change.ADDED | Change.UPDATED
+_WRITTEN = bp.Change.ADDED | bp.Change.UPDATED
 
 
 class VolumeBindingArgs(msgspec.Struct, frozen=True, rename="camel"):
@@ -45,73 +29,73 @@ class VolumeBindingArgs(msgspec.Struct, frozen=True, rename="camel"):
             raise ValueError("shape: needs StorageCapacityScoring, an alpha feature that is off")
 
 
-class _Reservations(list[Reservation]):
+class _Reservations(list[VolumeReservation]):
     """The cycle's state from Reserve on: one for each unbound claim."""
 
 
-class VolumeBinding(Plugin):
+class VolumeBinding(bp.Plugin):
     Args = VolumeBindingArgs
     wakes_on = {
-        NODE: Change.ADDED | Change.LABELS,
-        POD: Change.DELETED,
-        VOLUME_CLAIM: _WRITTEN,
-        VOLUME: Change.ANY,
-        STORAGE_CLASS: _WRITTEN,
-        STORAGE_CAPACITY: _WRITTEN,
-        CSI_NODE: Change.ANY,
-        CSI_DRIVER: Change.UPDATED | Change.DELETED,
+        bp.NODE: bp.Change.ADDED | bp.Change.LABELS,
+        bp.POD: bp.Change.DELETED,
+        k8s.VOLUME_CLAIM: _WRITTEN,
+        k8s.VOLUME: bp.Change.ANY,
+        k8s.STORAGE_CLASS: _WRITTEN,
+        k8s.STORAGE_CAPACITY: _WRITTEN,
+        k8s.CSI_NODE: bp.Change.ANY,
+        k8s.CSI_DRIVER: bp.Change.UPDATED | bp.Change.DELETED,
     }
     cheap_filter = True
 
     def __init__(self) -> None:
-        self._claims = self.handle.watch(VOLUME_CLAIM)
+        self._claims = self.handle.watch(k8s.VOLUME_CLAIM)
         self._finder = VolumeFinder(self.handle)
 
-    def could_help(self, pod: Pod, event: Event[Any]) -> bool:
+    def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         old: Any = event.old
         new: Any = event.new
-        if event.kind is POD:  # It may have had a volume reserved.
+        if event.kind is bp.POD:  # It may have had a volume reserved.
             return any(not claim.bound for claim in self._claims_of(event.object))
-        if event.kind is VOLUME_CLAIM:
+        if event.kind is k8s.VOLUME_CLAIM:
             return mounts(pod, new)
-        if event.kind is VOLUME:
+        if event.kind is k8s.VOLUME:
             return any(_could_serve(event, claim) for claim in self._claims_of(pod))
-        if event.kind is STORAGE_CLASS:
+        if event.kind is k8s.STORAGE_CLASS:
             return any(claim.class_name == new.metadata.name for claim in self._claims_of(pod))
-        if event.kind is STORAGE_CAPACITY:
+        if event.kind is k8s.STORAGE_CAPACITY:
             return any(_capacity_grew(old, new, claim) for claim in self._claims_of(pod))
-        if event.kind is CSI_NODE:
+        if event.kind is k8s.CSI_NODE:
             return bool((old and old.migrated) != (new and new.migrated))
-        if event.kind is CSI_DRIVER:
+        if event.kind is k8s.CSI_DRIVER:
             return bool(old.spec.storage_capacity and not (new and new.spec.storage_capacity))
         return True
 
-    def wake_key(self, pod: Pod) -> Hashable:
-        return pod.namespace, *all_claims(pod)
+    def wake_key(self, pod: bp.Pod) -> Hashable:
+        return pod.namespace, *k8s.all_claims(pod)
 
-    def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Reject | Skip | None:
+    def pre_filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject | bp.Skip | None:
         pod = cycle.pod
-        if not has_claims(pod):
-            return SKIP
+        if not k8s.has_claims(pod):
+            return bp.SKIP
         for volume in pod.spec.volumes:
             if fault := self._fault(pod, volume):
-                return Reject(fault, resolvable=False, code="VolumeClaimUnusable")
+                return bp.Reject(fault, resolvable=False, code="VolumeClaimUnusable")
         claims = self._claims_of(pod)
         if any(self._awaits_controller(claim) for claim in claims):
-            return Reject(UNBOUND_IMMEDIATE, resolvable=False, code="VolumeClaimUnbound")
+            return bp.Reject(UNBOUND_IMMEDIATE, resolvable=False, code="VolumeClaimUnbound")
         cycle.save(self._finder.find(claims, nodes.all))
         return None
 
-    def filter(self, cycle: Cycle, nodes: Nodes) -> list[Reject]:
+    def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> list[bp.Reject]:
         blocked: dict[str, Mask] = {}
         for reason, where, _ in cycle.load(PodVolumes).conflicts:
             blocked[reason] = blocked[reason] | where if reason in blocked else where
         return [
-            Reject(reason, where=nodes.pick(where), resolvable=False, code=CODES[reason])
+            bp.Reject(reason, where=nodes.pick(where), resolvable=False, code=CODES[reason])
             for reason, where in blocked.items()
         ]
 
-    def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
+    def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
         if reason == UNBOUND_IMMEDIATE:
             stuck = filter(self._awaits_controller, self._claims_of(cycle.pod))
             return "; ".join(describe_unbound_immediate(self._finder, claim) for claim in stuck)
@@ -121,44 +105,44 @@ class VolumeBinding(Plugin):
                 return describe_conflict(self._finder, conflict, self.handle.nodes, index)
         return None
 
-    def reserve(self, cycle: Cycle, node: Node) -> Skip | None:
+    def reserve(self, cycle: bp.Cycle, node: bp.Node) -> bp.Skip | None:
         if (pod_volumes := cycle.find(PodVolumes)) is None or not pod_volumes.bindings:
-            return SKIP
+            return bp.SKIP
         made, volumes = cycle.save(_Reservations()), self._finder.volumes
         for claim, volume in pod_volumes.at(self._index(node)):
-            made.append(Reservation(claim, volume, node.name, self._claims, volumes))
+            made.append(VolumeReservation(claim, volume, node.name, self._claims, volumes))
         return None
 
-    def unreserve(self, cycle: Cycle, node_name: str) -> None:
+    def unreserve(self, cycle: bp.Cycle, node_name: str) -> None:
         for reservation in cycle.find(_Reservations) or ():
             reservation.revert()
 
-    async def pre_bind(self, cycle: Cycle, node_name: str) -> None:
+    async def pre_bind(self, cycle: bp.Cycle, node_name: str) -> None:
         reservations = cycle.find(_Reservations) or ()
         for reservation in reservations:
             await reservation.write(self.handle.api)
 
         def unbound() -> list[str]:
             if (node := self.handle.node(node_name)) is None:
-                raise SchedulingError(f'node "{node_name}" was deleted')
+                raise bp.SchedulingError(f'node "{node_name}" was deleted')
             affinity = self._finder.affinity
             return [r.claim.metadata.name for r in reservations if not r.is_bound(node, affinity)]
 
         seconds = self.args.bind_timeout_seconds
         try:
             if not await self.handle.until(lambda: not unbound(), seconds) and (late := unbound()):
-                raise SchedulingError(
+                raise bp.SchedulingError(
                     f"context deadline exceeded: no volume for {', '.join(late)} after {seconds}s"
                 )
-        except SchedulingError as error:
-            raise SchedulingError(f"binding volumes: {error}") from None
+        except bp.SchedulingError as error:
+            raise bp.SchedulingError(f"binding volumes: {error}") from None
 
-    def _claims_of(self, pod: Pod) -> list[PersistentVolumeClaim]:
-        return [c for name in all_claims(pod) if (c := self._claims.get(name, pod.namespace))]
+    def _claims_of(self, pod: bp.Pod) -> list[k8s.PersistentVolumeClaim]:
+        return [c for name in k8s.all_claims(pod) if (c := self._claims.get(name, pod.namespace))]
 
-    def _fault(self, pod: Pod, volume: Volume) -> str:
+    def _fault(self, pod: bp.Pod, volume: k8s.Volume) -> str:
         """Why no node could mount this volume."""
-        if (name := claim_name(pod, volume)) is None:
+        if (name := k8s.claim_name(pod, volume)) is None:
             return ""
         claim, what = self._claims.get(name, pod.namespace), f'persistentvolumeclaim "{name}"'
         if claim is None:
@@ -171,19 +155,19 @@ class VolumeBinding(Plugin):
             return f"{what} is being deleted"
         return "" if volume.ephemeral is None else ownership_fault(pod, claim)
 
-    def _awaits_controller(self, claim: PersistentVolumeClaim) -> bool:
+    def _awaits_controller(self, claim: k8s.PersistentVolumeClaim) -> bool:
         """Whether the claim is unbound, and binding it is not up to the scheduler."""
         if claim.spec.volume_name:
             return not claim.bound
         storage_class = self._finder.classes.get(claim.class_name)
         return storage_class is None or not storage_class.waits
 
-    def _index(self, node: Node) -> int:
+    def _index(self, node: bp.Node) -> int:
         """The node's entry in the columns of `PodVolumes`."""
         return int(self.handle.nodes.named([node.name]).argmax())
 
 
-def _could_serve(event: Event[PersistentVolume], claim: PersistentVolumeClaim) -> bool:
+def _could_serve(event: bp.Event[k8s.PersistentVolume], claim: k8s.PersistentVolumeClaim) -> bool:
     if claim.spec.volume_name:
         return claim.spec.volume_name == event.object.metadata.name
     if any(volume and volume.names(claim) for volume in (event.old, event.new)):
@@ -193,8 +177,49 @@ def _could_serve(event: Event[PersistentVolume], claim: PersistentVolumeClaim) -
 
 
 def _capacity_grew(
-    old: StorageCapacity | None, new: StorageCapacity, claim: PersistentVolumeClaim
+    old: k8s.StorageCapacity | None, new: k8s.StorageCapacity, claim: k8s.PersistentVolumeClaim
 ) -> bool:
     if claim.bound or new.storage_class_name != claim.class_name:
         return False
     return (-1 if old is None else old.largest_volume) < claim.size <= new.largest_volume
+
+
+def describe_unbound_immediate(finder: VolumeFinder, claim: k8s.PersistentVolumeClaim) -> str:
+    who = f"claim {claim.metadata.name}"
+    if claim.spec.volume_name:
+        return f"{who} asks for volume {claim.spec.volume_name}, but is not bound to it"
+    if not claim.class_name:
+        return f"{who} has no volume and no storage class"
+    if finder.classes.get(claim.class_name) is None:
+        return f"{who} names class {claim.class_name}, which does not exist"
+    return f"{who} has no volume yet, and class {claim.class_name} does not wait for a pod"
+
+
+def describe_conflict(finder: VolumeFinder, conflict: Conflict, nodes: bp.Nodes, index: int) -> str:
+    """On the node `nodes[index]`."""
+    claim, node = conflict.claim, nodes[index]
+    if claim.bound:
+        return _describe_bound(finder, claim, node)
+    who, size = f"claim {claim.metadata.name}", k8s.spelt("storage", claim.size)
+    storage_class, of_class = finder.class_of(claim), f"class {claim.class_name}"
+    if conflict.reason == NOT_ENOUGH_SPACE:
+        largest = finder.largest_volume(claim, nodes)
+        assert largest is not None
+        room = "none" if largest[index] < 0 else k8s.spelt("storage", int(largest[index]))
+        return f"{who} needs {size}, and {of_class} has room for {room} here"
+    if claim.selected_node not in (None, node.name):
+        return f"{who} is already being provisioned for node {claim.selected_node}"
+    for volume in finder.storage.prebound(claim):
+        if not (affinity := k8s.volume_node_affinity(volume)).matches(node.name, node.labels):
+            return f"volume {volume.metadata.name} is set aside for {who}, and needs {affinity}"
+    no_match = f"no free volume of {of_class} here suits {who} ({size})"
+    if storage_class.provisions:
+        return f"{no_match}, and the class provisions only where {class_topology(storage_class)}"
+    return f"{no_match}, and the class provisions none"
+
+
+def _describe_bound(finder: VolumeFinder, claim: k8s.PersistentVolumeClaim, node: bp.Node) -> str:
+    bound = f"claim {claim.metadata.name} is bound to volume {claim.spec.volume_name}"
+    if (volume := finder.volumes.get(claim.spec.volume_name)) is None:
+        return f"{bound}, which does not exist"
+    return f"{bound}, which needs {finder.affinity.selector(volume, node)}"

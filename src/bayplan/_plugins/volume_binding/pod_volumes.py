@@ -9,19 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayplan._cluster import Ints, Mask, Nodes
-from bayplan._framework import Handle
-from bayplan._objects import (
-    CSI_DRIVER,
-    CSI_NODE,
-    STORAGE_CAPACITY,
-    STORAGE_CLASS,
-    VOLUME,
-    volume_node_affinity,
-)
-from bayplan._objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+import bayplan.objects as k8s
+from bayplan import Handle, Node, Nodes, Store
 
-from .node_affinity import BoundVolumeAffinity, class_topology
+from ..helpers import Ints, Mask
+from ..volume_helpers import Untranslatable, csi_affinity
 from .storage_index import PROVISION, StorageIndex
 
 NODE_CONFLICT = "node(s) didn't match PersistentVolume's node affinity"
@@ -36,17 +28,70 @@ CODES = {
 }
 
 
+def class_topology(storage_class: k8s.StorageClass) -> k8s.NodeSelector:
+    if not storage_class.allowed_topologies:
+        return k8s.NodeSelector.of({})
+    terms = (
+        frozenset(
+            k8s.Requirement(e.key, "In", frozenset(e.values)) for e in t.match_label_expressions
+        )
+        for t in storage_class.allowed_topologies
+    )
+    return k8s.NodeSelector(tuple(k8s.NodeTerm(k8s.Selector(term)) for term in terms if term))
+
+
+class BoundVolumeAffinity:
+    """As `volume_node_affinity`, but translated for nodes that hand in-tree disks to CSI."""
+
+    def __init__(self, csi_nodes: Store[k8s.CsiNode]) -> None:
+        self._csi_nodes, self._version = csi_nodes, 0
+        csi_nodes.follow(self._csi_node_changed)
+
+    def nodes(self, volume: k8s.PersistentVolume, nodes: Nodes) -> Mask:
+        matched = nodes.matches(k8s.volume_node_affinity(volume))
+        if (migration := k8s.migration_of(volume.spec)) is None:
+            return matched
+        migrated = nodes.remember(self._migrated, migration, self._version)
+        if not migrated.any():
+            return matched
+        return np.where(migrated, nodes.matches(_translated(volume, migration)), matched)
+
+    def selector(self, volume: k8s.PersistentVolume, node: Node) -> k8s.NodeSelector:
+        """What this one node must match."""
+        migration = k8s.migration_of(volume.spec)
+        if migration is not None and self._is_migrated_on(node, migration):
+            return _translated(volume, migration)
+        return k8s.volume_node_affinity(volume)
+
+    def _csi_node_changed(self, old: k8s.CsiNode | None, new: k8s.CsiNode | None) -> None:
+        self._version += 1  # A new argument makes `remember` work the column out again.
+
+    def _migrated(self, nodes: Nodes, migration: k8s.Migration, _version: int) -> Mask:
+        return np.array([self._is_migrated_on(node, migration) for node in nodes], np.bool_)
+
+    def _is_migrated_on(self, node: Node, migration: k8s.Migration) -> bool:
+        csi_node = self._csi_nodes.get(node.name)
+        return csi_node is not None and migration.plugin in csi_node.migrated
+
+
+def _translated(volume: k8s.PersistentVolume, migration: k8s.Migration) -> k8s.NodeSelector:
+    try:
+        return k8s.label_affinity(csi_affinity(volume, migration))
+    except Untranslatable as error:
+        raise Untranslatable(f"could not translate pv {volume.metadata.name}: {error}") from None
+
+
 class Conflict(NamedTuple):
     reason: str
     where: Mask
-    claim: PersistentVolumeClaim
+    claim: k8s.PersistentVolumeClaim
 
 
 class ClaimBinding(NamedTuple):
     """An unbound claim's volume on each node: an index into `volumes`, or PROVISION."""
 
-    claim: PersistentVolumeClaim
-    volumes: Sequence[PersistentVolume]
+    claim: k8s.PersistentVolumeClaim
+    volumes: Sequence[k8s.PersistentVolume]
     choice: Ints
 
 
@@ -57,7 +102,9 @@ class PodVolumes:
         self.conflicts: list[Conflict] = []
         self.bindings: list[ClaimBinding] = []
 
-    def at(self, index: int) -> Iterator[tuple[PersistentVolumeClaim, PersistentVolume | None]]:
+    def at(
+        self, index: int
+    ) -> Iterator[tuple[k8s.PersistentVolumeClaim, k8s.PersistentVolume | None]]:
         """Each unbound claim once, though a pod may mount it twice."""
         seen = set()
         for claim, volumes, choice in self.bindings:
@@ -72,7 +119,7 @@ class _FirstConflicts:
     def __init__(self, conflicts: list[Conflict], nodes: Nodes) -> None:
         self._conflicts, self._passing = conflicts, np.ones(len(nodes), np.bool_)
 
-    def add(self, reason: str, claim: PersistentVolumeClaim, where: Mask | bool = True) -> None:
+    def add(self, reason: str, claim: k8s.PersistentVolumeClaim, where: Mask | bool = True) -> None:
         if (first := where & self._passing).any():
             self._conflicts.append(Conflict(reason, first, claim))
             self._passing = self._passing & ~first
@@ -80,13 +127,13 @@ class _FirstConflicts:
 
 class VolumeFinder:
     def __init__(self, handle: Handle) -> None:
-        self.volumes = handle.watch(VOLUME)
-        self.classes = handle.watch(STORAGE_CLASS)
-        self.affinity = BoundVolumeAffinity(handle.watch(CSI_NODE))
-        self._drivers = handle.watch(CSI_DRIVER)
-        self.storage = StorageIndex(self.volumes, handle.watch(STORAGE_CAPACITY))
+        self.volumes = handle.watch(k8s.VOLUME)
+        self.classes = handle.watch(k8s.STORAGE_CLASS)
+        self.affinity = BoundVolumeAffinity(handle.watch(k8s.CSI_NODE))
+        self._drivers = handle.watch(k8s.CSI_DRIVER)
+        self.storage = StorageIndex(self.volumes, handle.watch(k8s.STORAGE_CAPACITY))
 
-    def find(self, claims: Sequence[PersistentVolumeClaim], nodes: Nodes) -> PodVolumes:
+    def find(self, claims: Sequence[k8s.PersistentVolumeClaim], nodes: Nodes) -> PodVolumes:
         """Each claim must be bound, or of a WaitForFirstConsumer class. As in kube-scheduler, a
         node gets at most two reasons: its first conflict among the bound claims, and its first
         among the unbound ones."""
@@ -97,12 +144,12 @@ class VolumeFinder:
             found.bindings = self._bind(unbound, nodes, _FirstConflicts(found.conflicts, nodes))
         return found
 
-    def class_of(self, claim: PersistentVolumeClaim) -> StorageClass:
+    def class_of(self, claim: k8s.PersistentVolumeClaim) -> k8s.StorageClass:
         storage_class = self.classes.get(claim.class_name)
         assert storage_class is not None
         return storage_class
 
-    def largest_volume(self, claim: PersistentVolumeClaim, nodes: Nodes) -> Ints | None:
+    def largest_volume(self, claim: k8s.PersistentVolumeClaim, nodes: Nodes) -> Ints | None:
         """By CSIStorageCapacity. None if the driver publishes none, or the claim has no size."""
         driver = self._drivers.get(self.class_of(claim).provisioner)
         if not (driver and driver.spec.storage_capacity):
@@ -113,7 +160,7 @@ class VolumeFinder:
         return capacities.largest_volume(nodes) if capacities else np.full(len(nodes), -1)
 
     def _check_bound(
-        self, claims: Sequence[PersistentVolumeClaim], nodes: Nodes, conflicts: _FirstConflicts
+        self, claims: Sequence[k8s.PersistentVolumeClaim], nodes: Nodes, conflicts: _FirstConflicts
     ) -> None:
         for claim in claims:
             if (volume := self.volumes.get(claim.spec.volume_name)) is None:
@@ -122,7 +169,7 @@ class VolumeFinder:
                 conflicts.add(NODE_CONFLICT, claim, ~self.affinity.nodes(volume, nodes))
 
     def _bind(
-        self, claims: Sequence[PersistentVolumeClaim], nodes: Nodes, conflicts: _FirstConflicts
+        self, claims: Sequence[k8s.PersistentVolumeClaim], nodes: Nodes, conflicts: _FirstConflicts
     ) -> list[ClaimBinding]:
         """An existing volume for each claim where there is one. Elsewhere, checks that the claim's
         class can provision one."""
@@ -145,7 +192,9 @@ class VolumeFinder:
                 conflicts.add(NOT_ENOUGH_SPACE, claim, unmatched & (largest < claim.size))
         return bindings
 
-    def _match(self, claims: Sequence[PersistentVolumeClaim], nodes: Nodes) -> list[ClaimBinding]:
+    def _match(
+        self, claims: Sequence[k8s.PersistentVolumeClaim], nodes: Nodes
+    ) -> list[ClaimBinding]:
         """A volume whose claimRef names a claim is that claim's only choice."""
         bindings = [ClaimBinding(claim, (), np.full(len(nodes), PROVISION)) for claim in claims]
         by_class: dict[str, list[int]] = {}
@@ -154,7 +203,9 @@ class VolumeFinder:
             prebound = [v for v in self.storage.prebound(claim) if v.metadata.name not in used]
             if prebound:
                 used.add(prebound[0].metadata.name)
-                choice = np.where(nodes.matches(volume_node_affinity(prebound[0])), 0, PROVISION)
+                choice = np.where(
+                    nodes.matches(k8s.volume_node_affinity(prebound[0])), 0, PROVISION
+                )
                 bindings[position] = ClaimBinding(claim, prebound, choice)
             else:
                 by_class.setdefault(claim.class_name, []).append(position)

@@ -8,43 +8,35 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from bayplan._cluster import Node, Store
-from bayplan._errors import ApiError
-from bayplan._framework import Api, SchedulingError
-from bayplan._objects import VOLUME, VOLUME_CLAIM, Kind, Labels, ObjectMeta
-from bayplan._objects.storage import (
-    BOUND_BY_CONTROLLER,
-    SELECTED_NODE,
-    ClaimRef,
-    PersistentVolume,
-    PersistentVolumeClaim,
-)
+import bayplan.objects as k8s
+from bayplan import Api, ApiError, Kind, Node, ObjectMeta, SchedulingError, Store
 
-from .node_affinity import BoundVolumeAffinity
+from ..helpers import Labels
+from .pod_volumes import BoundVolumeAffinity
 
 _CONFLICT = 409
 
 
-class Reservation:
+class VolumeReservation:
     """Made at Reserve, which shows the choice to later pods at once."""
 
     def __init__(
         self,
-        claim: PersistentVolumeClaim,
-        volume: PersistentVolume | None,
+        claim: k8s.PersistentVolumeClaim,
+        volume: k8s.PersistentVolume | None,
         node_name: str,
-        claims: Store[PersistentVolumeClaim],
-        volumes: Store[PersistentVolume],
+        claims: Store[k8s.PersistentVolumeClaim],
+        volumes: Store[k8s.PersistentVolume],
     ) -> None:
         self.claim, self._volume, self._node_name = claim, volume, node_name
         self._claims, self._volumes = claims, volumes
-        self._kind: Kind[Any] = VOLUME_CLAIM if volume is None else VOLUME
+        self._kind: Kind[Any] = k8s.VOLUME_CLAIM if volume is None else k8s.VOLUME
         self._store: Store[Any] = claims if volume is None else volumes
         self._assumed: Any
         if volume is None:
             self._assumed = replace(claim, metadata=_annotated(claim.metadata, self._annotations()))
         else:
-            ref = ClaimRef(claim.metadata.namespace, claim.metadata.name, claim.metadata.uid)
+            ref = k8s.ClaimRef(claim.metadata.namespace, claim.metadata.name, claim.metadata.uid)
             self._assumed = replace(
                 volume,
                 metadata=_annotated(volume.metadata, self._annotations()),
@@ -100,22 +92,22 @@ class Reservation:
             raise SchedulingError(f'ClaimRef got reset for pv "{volume.metadata.name}"')
         return False
 
-    def _shows_choice(self, current: PersistentVolume | PersistentVolumeClaim) -> bool:
-        if isinstance(current, PersistentVolume):
+    def _shows_choice(self, current: k8s.PersistentVolume | k8s.PersistentVolumeClaim) -> bool:
+        if isinstance(current, k8s.PersistentVolume):
             return current.names(self.claim)
         return current.selected_node == self._node_name
 
     def _annotations(self) -> Labels:
         if self._volume is None:
-            return {SELECTED_NODE: self._node_name}
+            return {k8s.SELECTED_NODE: self._node_name}
         # The mark lets the controller undo the choice, which it must not do to a user's own.
-        return {} if self._volume.names(self.claim) else {BOUND_BY_CONTROLLER: "yes"}
+        return {} if self._volume.names(self.claim) else {k8s.BOUND_BY_CONTROLLER: "yes"}
 
 
-def claim_reference(claim: PersistentVolumeClaim) -> dict[str, str]:
+def claim_reference(claim: k8s.PersistentVolumeClaim) -> dict[str, str]:
     meta = claim.metadata
     names = {"namespace": meta.namespace, "name": meta.name, "uid": meta.uid}
-    return {"apiVersion": VOLUME_CLAIM.api_version, "kind": VOLUME_CLAIM.kind, **names}
+    return {"apiVersion": k8s.VOLUME_CLAIM.api_version, "kind": k8s.VOLUME_CLAIM.kind, **names}
 
 
 def _annotated(meta: ObjectMeta, annotations: Labels) -> ObjectMeta:

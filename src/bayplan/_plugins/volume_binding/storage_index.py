@@ -2,22 +2,72 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from bayplan._cluster import Ints, Mask, Nodes, Store
-from bayplan._objects import NodeSelector, volume_node_affinity
-from bayplan._objects.selectors import NodeTerm, compile_selector
-from bayplan._objects.storage import PersistentVolume, PersistentVolumeClaim, StorageCapacity
+import bayplan.objects as k8s
+from bayplan import Nodes, Store
 
-from .topology_index import TopologyIndex
+from ..helpers import Ints, Mask
 
 T = TypeVar("T")
 
 PROVISION = np.iinfo(np.int64).max
 """In a column of slots: no available volume will do. It sorts after every real slot."""
 _REMEMBERED_CLAIMS = 64
+
+
+class Layout(NamedTuple):
+    group_of_node: Ints
+    groups: int
+    link_group: Ints
+    link_topology: Ints
+    """With `link_group`: one entry for each topology that each group lies in."""
+
+
+class TopologyIndex:
+    """Finds which of thousands of node selectors match each node, without a column for each.
+
+    Local disks and storage capacities come with a selector per node. Each distinct selector is a
+    *topology*, and nodes that lie in the same topologies form a *group*. A result is worked out
+    for each topology, carried along the links to the groups, and read off by each node's group.
+    """
+
+    def __init__(self) -> None:
+        self._numbers: dict[k8s.NodeSelector, int] = {}
+        self._terms = k8s.SelectorIndex[tuple[int, int]]()
+        self._groups: dict[frozenset[int], int] = {}
+        self._links: Ints = np.zeros((2, 0), np.int64)
+        self._linked = 0
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def number(self, selector: k8s.NodeSelector) -> int:
+        """The topology's number. Only the selector's labels count, not its matchFields."""
+        if (topology := self._numbers.get(selector)) is None:
+            topology = self._numbers[selector] = len(self._numbers)
+            for index, term in enumerate(selector.terms):
+                self._terms.add((topology, index), term.labels, None)
+            self._groups, self._linked = {}, -1
+        return topology
+
+    def layout(self, nodes: Nodes) -> Layout:
+        group_of_node = nodes.remember(self._group, len(self))
+        if self._linked < len(self._groups):
+            links = [(group, each) for inside, group in self._groups.items() for each in inside]
+            self._links = np.array(links, np.int64).reshape(-1, 2).T.copy()
+            self._linked = len(self._groups)
+        return Layout(group_of_node, len(self._groups), self._links[0], self._links[1])
+
+    def _group(self, nodes: Nodes, _topologies: int) -> Ints:
+        """The number of topologies only makes `remember` start afresh when one is added."""
+        groups, column = self._groups, []
+        for node in nodes:
+            topologies = frozenset(number for number, _ in self._terms.matching("", node.labels))
+            column.append(groups.setdefault(topologies, len(groups)))
+        return np.array(column, np.int64)
 
 
 class _SizedObjects(Generic[T]):
@@ -27,7 +77,7 @@ class _SizedObjects(Generic[T]):
     and the columns are rebuilt once most slots are dead.
     """
 
-    def __init__(self, measure: Callable[[T], tuple[int, NodeSelector]]) -> None:
+    def __init__(self, measure: Callable[[T], tuple[int, k8s.NodeSelector]]) -> None:
         self._measure = measure
         self._pending: dict[Hashable, T] = {}
         self._slot_of: dict[Hashable, int] = {}
@@ -70,7 +120,7 @@ class _SizedObjects(Generic[T]):
         self._pending = {}
 
 
-class AvailableVolumes(_SizedObjects[PersistentVolume]):
+class AvailableVolumes(_SizedObjects[k8s.PersistentVolume]):
     def __init__(self) -> None:
         super().__init__(_measure_volume)
 
@@ -79,7 +129,7 @@ class AvailableVolumes(_SizedObjects[PersistentVolume]):
         self._by_size: Ints = np.zeros(0, np.int64)
         self._suitable: dict[Hashable, Mask] = {}
 
-    def smallest(self, claims: Sequence[PersistentVolumeClaim], nodes: Nodes) -> list[Ints]:
+    def smallest(self, claims: Sequence[k8s.PersistentVolumeClaim], nodes: Nodes) -> list[Ints]:
         """For each claim in turn, the slot of the smallest volume that suits it on each node and
         that no earlier claim took there."""
         self._apply_changes()
@@ -104,7 +154,7 @@ class AvailableVolumes(_SizedObjects[PersistentVolume]):
         slot_of_rank = np.append(self._by_size, PROVISION)
         return [slot_of_rank.take(choice, mode="clip")[layout.group_of_node] for choice in taken]
 
-    def _suits(self, claim: PersistentVolumeClaim) -> Mask:
+    def _suits(self, claim: k8s.PersistentVolumeClaim) -> Mask:
         """For each slot. Kept for the latest kinds of claim, and extended as slots are added."""
         spec = claim.spec
         criteria = (
@@ -112,7 +162,7 @@ class AvailableVolumes(_SizedObjects[PersistentVolume]):
             spec.access_modes,
             spec.volume_mode,
             spec.volume_attributes_class_name,
-            spec.selector and compile_selector(spec.selector),
+            spec.selector and k8s.compile_selector(spec.selector),
         )
         known = self._suitable.pop(criteria, np.zeros(0, np.bool_))
         if len(known) < len(self.slots):
@@ -123,7 +173,7 @@ class AvailableVolumes(_SizedObjects[PersistentVolume]):
         return known
 
 
-class StorageCapacities(_SizedObjects[StorageCapacity]):
+class StorageCapacities(_SizedObjects[k8s.StorageCapacity]):
     def __init__(self) -> None:
         super().__init__(_measure_capacity)
 
@@ -137,28 +187,28 @@ class StorageCapacities(_SizedObjects[StorageCapacity]):
         return by_group[layout.group_of_node]
 
 
-def _measure_volume(volume: PersistentVolume) -> tuple[int, NodeSelector]:
-    return volume.size, volume_node_affinity(volume)
+def _measure_volume(volume: k8s.PersistentVolume) -> tuple[int, k8s.NodeSelector]:
+    return volume.size, k8s.volume_node_affinity(volume)
 
 
-def _measure_capacity(capacity: StorageCapacity) -> tuple[int, NodeSelector]:
-    term = NodeTerm(compile_selector(capacity.node_topology))
-    return capacity.largest_volume, NodeSelector((term,))
+def _measure_capacity(capacity: k8s.StorageCapacity) -> tuple[int, k8s.NodeSelector]:
+    term = k8s.NodeTerm(k8s.compile_selector(capacity.node_topology))
+    return capacity.largest_volume, k8s.NodeSelector((term,))
 
 
 class StorageIndex:
     """Follows the stores, so that a volume is gone as soon as any profile has assumed it."""
 
     def __init__(
-        self, volumes: Store[PersistentVolume], capacities: Store[StorageCapacity]
+        self, volumes: Store[k8s.PersistentVolume], capacities: Store[k8s.StorageCapacity]
     ) -> None:
         self.available: dict[str, AvailableVolumes] = defaultdict(AvailableVolumes)
         self.capacities: dict[str, StorageCapacities] = defaultdict(StorageCapacities)
-        self._claimed: dict[tuple[str, str], dict[str, PersistentVolume]] = {}
+        self._claimed: dict[tuple[str, str], dict[str, k8s.PersistentVolume]] = {}
         volumes.follow(self._volume_changed)
         capacities.follow(self._capacity_changed)
 
-    def prebound(self, claim: PersistentVolumeClaim) -> list[PersistentVolume]:
+    def prebound(self, claim: k8s.PersistentVolumeClaim) -> list[k8s.PersistentVolume]:
         """The volumes whose claimRef names the claim and that could serve it, smallest first."""
         named = self._claimed.get((claim.metadata.namespace, claim.metadata.name), {}).values()
         return sorted(
@@ -172,7 +222,9 @@ class StorageIndex:
             key=lambda volume: volume.size,
         )
 
-    def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+    def _volume_changed(
+        self, old: k8s.PersistentVolume | None, new: k8s.PersistentVolume | None
+    ) -> None:
         if old is not None and old.free:
             self.available[old.class_name].discard(old.metadata.name)
         elif old is not None and (ref := old.spec.claim_ref) is not None:
@@ -184,7 +236,9 @@ class StorageIndex:
         elif new is not None and (ref := new.spec.claim_ref) is not None:
             self._claimed.setdefault((ref.namespace, ref.name), {})[new.metadata.name] = new
 
-    def _capacity_changed(self, old: StorageCapacity | None, new: StorageCapacity | None) -> None:
+    def _capacity_changed(
+        self, old: k8s.StorageCapacity | None, new: k8s.StorageCapacity | None
+    ) -> None:
         if old is not None:
             key = old.metadata.namespace, old.metadata.name
             self.capacities[old.storage_class_name].discard(key)

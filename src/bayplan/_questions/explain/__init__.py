@@ -14,18 +14,3 @@ from .records import (
     NodeVerdict,
     Preemption,
 )
-
-__all__ = [
-    "Blocker",
-    "Comparison",
-    "Difference",
-    "DryRun",
-    "Explainer",
-    "Explanation",
-    "Fix",
-    "GroupBlocker",
-    "NodeGroup",
-    "NodeVerdict",
-    "Preemption",
-    "distinct_blockers",
-]

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from bayplan._framework.hooks import is_built_in
 from bayplan._objects import POD, Pod
+from bayplan._objects.podspec import Volume
 from bayplan._scheduler import Scheduler, ScheduleResult
 from bayplan._wording import counted
 
@@ -17,7 +18,6 @@ from .blockers import Blockers
 from .dry_run import DryRun
 from .fixes import find_fixes
 from .records import Comparison, Explanation, NodeVerdict, Preemption
-from .replicas import replica_key, scheduling_key
 from .scores import ScoreTable
 
 _RANKED = 3
@@ -192,3 +192,21 @@ def _no_preemption(found: ScheduleResult | str, blockers: Blockers) -> str:
     if not len(resolvable.pods(below_priority=pod.priority)):
         return f"{where}, no pod has a lower priority"
     return f"{where}, evicting all pods of lower priority is not enough"
+
+
+def replica_key(pod: Pod) -> Hashable:
+    """Equal for replicas of one template. They may still differ in labels and volumes."""
+    owner = pod.metadata.controller or pod.uid
+    return pod.namespace, owner, pod.node_name, pod.priority, frozenset(pod.requests.items())
+
+
+def scheduling_key(pod: Pod) -> Hashable:
+    """Equal for pods that no built-in plugin can tell apart, unless one is nominated."""
+    spec = pod.spec
+    # A volume with no field that we read is left out: each pod's token has a name of its own.
+    volumes = tuple(v for v in spec.volumes if v != Volume(name=v.name))
+    if spec.resource_claims or any(volume.ephemeral is not None for volume in volumes):
+        return pod.uid
+    meta = pod.metadata
+    placed_by = msgspec.structs.replace(spec, volumes=volumes), meta.labels, meta.annotations
+    return replica_key(pod), msgspec.msgpack.encode(placed_by)

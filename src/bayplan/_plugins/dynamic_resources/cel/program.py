@@ -1,16 +1,95 @@
-"""One selector expression, compiled, and the `device` that it sees."""
+"""Compiles a selector expression as Kubernetes does, and runs it on a device."""
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from cel_expr_python import cel
 
-from bayplan._objects.devices import Attribute, Device
+from bayplan.objects import Attribute, Device
 
-from .environment import CelError, compile_expression, plain_message
-from .quantity import parse_quantity
-from .semver import parse_semver
+from .comparable import (
+    COMPARISON_FUNCTIONS,
+    QUANTITY_FUNCTIONS,
+    SEMVER_FUNCTIONS,
+    parse_quantity,
+    parse_semver,
+)
+from .network import IP_FUNCTIONS, URL_FUNCTIONS
+from .text import FORMAT_FUNCTIONS, LIST_FUNCTIONS, REGEX_FUNCTIONS
+from .values import DYN, STRING
+
+_EXTENSIONS = """
+extensions:
+  - {name: bindings}
+  - {name: lists}
+  - {name: optional}
+  - {name: sets}
+  - {name: strings, version: 2}
+  - {name: two-var-comprehensions}
+"""
+_FUNCTIONS = COMPARISON_FUNCTIONS + FORMAT_FUNCTIONS + IP_FUNCTIONS + QUANTITY_FUNCTIONS
+_FUNCTIONS += REGEX_FUNCTIONS + SEMVER_FUNCTIONS + URL_FUNCTIONS
+
+# Every way to make an optional, except `x.?field` that goes straight into orValue or hasValue.
+# It errs on the side of matching: it also looks into strings and comments.
+_LOOSE_OPTIONAL = re.compile(
+    r"(?:[.\[]|//.*)\s*\?(?!\w+(?:\.\??\w+)*\.(?:orValue|hasValue)\()"
+    r"|\boptional\b|\b(?:first|last)\s*(?:\(|//)"
+)
+# Kubernetes allows `1 < 1.5` and optional.unwrap. So does the library, except in its type checker.
+_ONLY_THE_CHECKER_OBJECTS = re.compile(
+    r"no matching overload for '_[<>]=?_' applied to '\((int|uint|double)"
+    r"|undeclared reference to '(optional|unwrapOpt)'"
+)
+_LIST_METHOD = re.compile("'({})'".format("|".join(each.name[1:] for each in LIST_FUNCTIONS)))
+_STATUS_CODE = re.compile(r"^[A-Z_]+: (ERROR: )?| \[[A-Z_]+\]$")
+
+
+class CelError(Exception):
+    """An expression cannot be compiled, or failed on a device."""
+
+
+def compile_expression(expression: str) -> cel.Expression:
+    """The library crashes the process if it has to pass an optional to Python. Only the list
+    methods take values of any type, so an expression that could give them one goes without them.
+    """
+    list_methods = not _LOOSE_OPTIONAL.search(expression)
+    environment = _environment(list_methods)
+    try:
+        try:
+            return environment.compile(expression)
+        except RuntimeError as error:
+            if not _ONLY_THE_CHECKER_OBJECTS.search(str(error)):
+                raise
+            return environment.compile(expression, disable_check=True)
+    except RuntimeError as error:
+        message = plain_message(str(error))
+        if not list_methods and (method := _LIST_METHOD.search(message)):
+            message += f"; {method[1]}() of a list is not supported beside optional values"
+        raise CelError(f"CEL compile error: {message}") from None
+
+
+def plain_message(message: str) -> str:
+    """The first line of one of the library's errors, without its status code."""
+    return _STATUS_CODE.sub("", message.partition("\n")[0])
+
+
+@cache
+def _environment(list_methods: bool) -> cel.Env:
+    overloads: dict[str, list[cel.Overload]] = {}
+    signatures = _FUNCTIONS + LIST_FUNCTIONS if list_methods else _FUNCTIONS
+    for number, (name, parameters, returns, call) in enumerate(signatures):
+        overload = cel.Overload(f"kubernetes_{number}", returns, parameters, name[0] == ".", call)
+        overloads.setdefault(name.lstrip("."), []).append(overload)
+    functions = [cel.FunctionDecl(name, some) for name, some in overloads.items()]
+    return cel.NewEnv(
+        config=cel.NewEnvConfigFromYaml(_EXTENSIONS),
+        variables=dict.fromkeys(("device", "padded"), cel.Type.Map(STRING, DYN)),
+        extensions=[cel.CelExtension("kubernetes", functions)],
+    )
+
 
 _LITERAL = r"""[rR](?:"{3}.*?"{3}|'{3}.*?'{3}|"[^"]*"|'[^']*')|("{3}|'{3}|"|')(?:\\.|[^\\])*?\1"""
 _LOOKUP = r"\bdevice\s*\.\s*(attributes|capacity)(?=\s*(?:\[|\.\s*\??\s*\w+\b(?!\s*\()))"
@@ -18,7 +97,7 @@ _TOKEN = re.compile(rf"//[^\n]*|{_LITERAL}|{_LOOKUP}", re.DOTALL)
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
 _MAPS = ("attributes", "capacity")
 
-Domains = dict[str, dict[str, Any]]
+ByDomain = dict[str, dict[str, Any]]
 
 
 class Program:
@@ -85,13 +164,13 @@ def _value(attribute: Attribute) -> int | str | bytes:
     raise ValueError("unsupported attribute value")
 
 
-def _by_domain(values: Mapping[str, Any], driver: str) -> Domains:
-    domains: Domains = {}
+def _by_domain(values: Mapping[str, Any], driver: str) -> ByDomain:
+    domains: ByDomain = {}
     for qualified, value in values.items():
         domain, _, name = qualified.rpartition("/")
         domains.setdefault(domain or driver, {})[name] = value
     return domains
 
 
-def _padded(domains: Domains, names: Iterable[str]) -> Domains:
+def _padded(domains: ByDomain, names: Iterable[str]) -> ByDomain:
     return {name: {} for name in names} | domains

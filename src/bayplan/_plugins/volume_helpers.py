@@ -1,15 +1,14 @@
-"""In-tree disks, as the CSI drivers that have taken them over see them."""
+"""What the volume plugins share: faults in claims, and in-tree disks as CSI drivers see them."""
 
 import re
 from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from bayplan._framework import SchedulingError
-from bayplan._objects import REGION, ZONE, Labels
-from bayplan._objects.disks import DiskSources, Migration
-from bayplan._objects.selectors import Expression, NodeSelectorTerm, NodeSelectorTerms
-from bayplan._objects.storage import PersistentVolume
+import bayplan.objects as k8s
+from bayplan import Pod, SchedulingError
+
+from .helpers import Labels
 
 BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
 BETA_REGION = "failure-domain.beta.kubernetes.io/region"
@@ -23,7 +22,7 @@ class Untranslatable(SchedulingError):
     """No CSI driver could make sense of an in-tree disk."""
 
 
-def csi_handle(source: DiskSources, labels: Labels) -> str:
+def csi_handle(source: k8s.DiskSources, labels: Labels) -> str:
     """The driver's name for a disk that has a migration."""
     if (gce := source.gce_persistent_disk) is not None:
         return f"projects/UNSPECIFIED/{_gce_location(labels)}/disks/{gce.pd_name}"
@@ -40,7 +39,9 @@ def csi_handle(source: DiskSources, labels: Labels) -> str:
     return unquote(url[1])
 
 
-def csi_affinity(volume: PersistentVolume, migration: Migration) -> NodeSelectorTerms | None:
+def csi_affinity(
+    volume: k8s.PersistentVolume, migration: k8s.Migration
+) -> k8s.NodeSelectorTerms | None:
     """The volume's node affinity, with its zones under the driver's own label."""
     required, labels = volume.spec.node_affinity.required, volume.metadata.labels
     csi_handle(volume.spec, labels)  # Raises for a disk that the driver would refuse.
@@ -49,32 +50,49 @@ def csi_affinity(volume: PersistentVolume, migration: Migration) -> NodeSelector
     terms = required.node_selector_terms if required else ()
     expressions = [each for term in terms for each in term.match_expressions]
     # The affinity, or else the labels, say which generation of the well-known labels is meant.
-    seen = {each.key for each in expressions} & {ZONE, BETA_ZONE} or labels.keys()
-    zone = BETA_ZONE if BETA_ZONE in seen and ZONE not in seen else ZONE
+    seen = {each.key for each in expressions} & {k8s.ZONE, BETA_ZONE} or labels.keys()
+    zone = BETA_ZONE if BETA_ZONE in seen and k8s.ZONE not in seen else k8s.ZONE
 
     valued = {each.key for each in expressions if each.values}
-    wanted = {zone: migration.zone_key} | ({BETA_REGION: REGION} if zone == BETA_ZONE else {})
+    wanted = {zone: migration.zone_key} | ({BETA_REGION: k8s.REGION} if zone == BETA_ZONE else {})
     renamed = {old: new for old, new in wanted.items() if old in valued}
-    added: tuple[Expression, ...] = ()
+    added: tuple[k8s.Expression, ...] = ()
     zones = tuple(filter(None, labels.get(zone, "").split(ZONE_SEPARATOR)))
     if zones and zone not in valued:
         added, terms = (
-            (Expression(migration.zone_key, "In", zones),),
-            terms or (NodeSelectorTerm(),),
+            (k8s.Expression(migration.zone_key, "In", zones),),
+            terms or (k8s.NodeSelectorTerm(),),
         )
 
-    def translate(term: NodeSelectorTerm) -> NodeSelectorTerm:
+    def translate(term: k8s.NodeSelectorTerm) -> k8s.NodeSelectorTerm:
         kept = (replace(e, key=renamed.get(e.key, e.key)) for e in term.match_expressions)
         return replace(term, match_expressions=(*kept, *added))
 
-    return NodeSelectorTerms(tuple(map(translate, terms))) if terms else required
+    return k8s.NodeSelectorTerms(tuple(map(translate, terms))) if terms else required
 
 
 def _gce_location(labels: Labels) -> str:
-    zones = (labels.get(BETA_ZONE) or labels.get(ZONE, "")).split(ZONE_SEPARATOR)
+    zones = (labels.get(BETA_ZONE) or labels.get(k8s.ZONE, "")).split(ZONE_SEPARATOR)
     if len(zones) == 1:
         return f"zones/{zones[0] or 'UNSPECIFIED'}"
     regions = {zone.rpartition("-")[0] for zone in zones}
     if len(regions) > 1 or any(zone.count("-") != 2 for zone in zones):
         raise Untranslatable(f"zones {', '.join(zones)} are not those of one GCE region")
     return f"regions/{regions.pop()}"
+
+
+def mounts(pod: Pod, claim: k8s.PersistentVolumeClaim) -> bool:
+    return claim.metadata.namespace == pod.namespace and claim.metadata.name in k8s.all_claims(pod)
+
+
+def ownership_fault(pod: Pod, claim: k8s.PersistentVolumeClaim) -> str:
+    """Why an ephemeral volume may not use the claim that has its name, if it may not."""
+    owner = claim.metadata.controller
+    if owner is not None and owner.uid == pod.uid:
+        return ""
+    name = f"{pod.namespace}/{claim.metadata.name}"
+    return f"PVC {name} was not created for pod {pod.key} (pod is not owner)"
+
+
+def claim_not_found(name: str) -> str:
+    return f'persistentvolumeclaim "{name}" not found'
