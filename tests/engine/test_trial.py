@@ -161,7 +161,7 @@ def answer(trial, document):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_rolled_back_cluster_equals_an_untouched_one_and_decides_the_same(seed):
-    size = 130 if seed % 4 == 0 else 7  # Above 100 nodes, only some are scored.
+    size = 260 if seed % 4 == 0 else 7  # Above 100 nodes, only some are scored.
     (tried, objects), (untouched, _), random = start(seed, size), start(seed, size), Random(seed)
     for sim in (tried, untouched):
         sim.add(pod("huge", cpu=99, priority=1))
@@ -195,7 +195,7 @@ def test_a_trial_answers_as_a_cluster_that_was_built_that_way(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_trial_places_pods_where_the_scheduler_does(seed):
-    size = 130 if seed % 4 == 0 else 5
+    size = 260 if seed % 4 == 0 else 5
     (sim, _), arriving = start(seed, size), newcomers(Random(seed), preemption_policy="Never")
     with scheduler_of(sim).trial() as trial:
         tried = {each["metadata"]["name"]: place(trial, each) for each in arriving}

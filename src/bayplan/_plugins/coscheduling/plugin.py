@@ -211,7 +211,7 @@ class Coscheduling(bp.Plugin):
 
     def _remove_member(self, gang: Gang, pod: bp.Pod) -> None:
         gang.drop(pod.uid)
-        if self.handle.dry_run and gang.turn:  # The member will be back, and the gang goes on.
+        if self.handle.dry_run and (gang.members or gang.turn):  # The member will be back.
             return
         if gang.waiting and (group := self._groups.get(gang.name, gang.namespace)):
             if len(gang.members) < group.spec.min_member:
