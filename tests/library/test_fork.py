@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -77,6 +78,10 @@ def test_a_copy_goes_on_as_the_original_would_and_neither_affects_the_other(copi
 
 def test_a_plugin_is_copied_with_its_callbacks_and_arrays(copied):
     class Counting(Plugin):
+        @dataclass
+        class Args:
+            period: int = 1
+
         def __init__(self):
             self.table = np.zeros((2, 2), np.int64)
             self.column = self.table[:, 1]
@@ -87,7 +92,7 @@ def test_a_plugin_is_copied_with_its_callbacks_and_arrays(copied):
                 ticks += 1
 
             self.ticks = lambda: ticks
-            self.handle.every(10, tick)
+            self.handle.every(self.args.period, tick)
             self.handle.watch(POD, self.events.append)
             self.handle.watch(POD, lambda event, names=self.names: names.append(event.object.name))
 
@@ -98,7 +103,9 @@ def test_a_plugin_is_copied_with_its_callbacks_and_arrays(copied):
         plugin = sim.plugin(Counting)
         return plugin.column.tolist(), len(plugin.events), plugin.names, plugin.ticks()
 
-    sim = Sandbox(node("a"), pod("p"), plugins=[Counting])
+    sim = Sandbox(
+        node("a"), pod("p"), plugins=[Counting], config=profile({"Counting": {"period": 10}})
+    )
     sim.advance(15)
     other = copied(sim)
     other.add(pod("q"))
@@ -110,6 +117,7 @@ def test_a_plugin_is_copied_with_its_callbacks_and_arrays(copied):
 PLUGIN_FILE = """
 import msgspec
 from bayplan import Change, Kind, Plugin, Reject
+from limit_words import full
 
 PERMIT = Kind("example.com/v1", "Permit", "permits", namespaced=False)
 
@@ -135,7 +143,7 @@ class Limit(Plugin):
         return event.kind is PERMIT
 
     def pre_filter(self, cycle, nodes):
-        return None if self.args.allows(self.placed - len(self.permits)) else Reject("full")
+        return None if self.args.allows(self.placed - len(self.permits)) else Reject(full())
 
     def reserve(self, cycle, node):
         self.placed += 1
@@ -150,6 +158,7 @@ placed = [each.node for each in sim.run().pods]
 def test_a_pickle_goes_on_in_another_process_without_its_files(tmp_path):
     plugin, cluster = tmp_path / "limit.py", tmp_path / "cluster.json"
     plugin.write_text(PLUGIN_FILE)
+    (tmp_path / "limit_words.py").write_text("def full(): return 'full'")
     objects = {"apiVersion": "v1", "kind": "List", "items": [*nodes(20), *pods(4, cpu=1)]}
     cluster.write_bytes(msgspec.json.encode(objects))
     sim = Simulation(cluster, plugins=[plugin])

@@ -13,8 +13,9 @@ T = TypeVar("T")
 
 class Blocking:
     def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self.close = weakref.finalize(self, _close, self._loop)
+        self._loops: list[asyncio.AbstractEventLoop] = []
+        """At most one, made when first needed, so that forks that are only kept open no files."""
+        self.close = weakref.finalize(self, _close, self._loops)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy gets a loop of its own."""
@@ -23,7 +24,9 @@ class Blocking:
         return Blocking, ()
 
     def __call__(self, work: Coroutine[Any, Any, T]) -> T:
-        return _run(self._loop, work)
+        if not self._loops:
+            self._loops.append(asyncio.new_event_loop())
+        return _run(self._loops[0], work)
 
 
 def _run(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
@@ -37,9 +40,10 @@ def _run(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
     return loop.run_until_complete(work)
 
 
-def _close(loop: asyncio.AbstractEventLoop) -> None:
-    if tasks := asyncio.all_tasks(loop):
-        for task in tasks:
-            task.cancel()
-        _run(loop, asyncio.wait(tasks))
-    loop.close()
+def _close(loops: list[asyncio.AbstractEventLoop]) -> None:
+    for loop in loops:
+        if tasks := asyncio.all_tasks(loop):
+            for task in tasks:
+                task.cancel()
+            _run(loop, asyncio.wait(tasks))
+        loop.close()

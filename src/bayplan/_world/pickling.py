@@ -5,6 +5,7 @@ import io
 import pickle
 import sys
 from inspect import Parameter, signature
+from pathlib import Path
 from types import CellType, FunctionType
 from typing import Any
 from uuid import uuid4
@@ -25,20 +26,28 @@ _by_token = WeakValueDictionary[str, Any]()
 
 def reduce_whole(obj: object) -> tuple[Any, ...]:
     try:
-        _Pickler(data := io.BytesIO()).dump(obj)
+        (pickler := _Pickler(data := io.BytesIO())).dump(obj)
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(f"the simulation cannot be pickled: {error}") from error
-    return pickle.loads, (data.getvalue(),)
+    return _load, (data.getvalue(), pickler.plugin_folders)
+
+
+def _load(data: bytes, plugin_folders: list[str]) -> Any:
+    """A plugin's file may import its neighbours, here as when it was first loaded."""
+    sys.path += [folder for folder in plugin_folders if folder not in sys.path]
+    return pickle.loads(data)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, protocol=5)
+        self.plugin_folders: list[str] = []
         self._constants: dict[int, tuple[Any, str]] = {}
         """By id, the module and name of each Kind and sentinel that can be imported."""
         for home, module in list(sys.modules.items()):
             if home.startswith(FILE_MODULE_PREFIX):
                 cloudpickle.register_pickle_by_value(module)
+                self.plugin_folders.append(str(Path(module.__file__ or "").parent))
             elif not _is_private(home):
                 for name, value in list(getattr(module, "__dict__", {}).items()):
                     if type(value) is object or issubclass(type(value), Kind):
@@ -62,6 +71,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(obj, FunctionType):
             # cloudpickle would give each closure its own copy of a variable that they share.
             return parts[0], (*parts[1][:-1], obj.__closure__), *parts[2:]
+        parts[2][0].pop("__msgspec_cache__", None)  # msgspec leaves one on a dataclass it reads.
         return *parts[:2], (parts[5], parts[2]), None, None, _fill_class_once
 
 
