@@ -3,15 +3,13 @@
 import ssl
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 
 import aiohttp
 
-from bayplan._config import ExtenderSpec
-from bayplan._config.schema import ExtenderTls
+from bayplan._config import ExtenderSpec, ExtenderTls
 from bayplan._errors import InputError
 from bayplan._framework import SchedulingError
-from bayplan._network import load_key_pair, proxy_for
+from bayplan._network import client_tls, proxy_for, read_credential
 
 # A reply repeats at most the nodes that were sent, so one this much longer is a runaway.
 _REPLY_ALLOWANCE = 64 << 20
@@ -88,26 +86,16 @@ def _tls_context(spec: ExtenderSpec) -> ssl.SSLContext:
     tls = spec.tls_config or ExtenderTls()
     try:
         authority = _pem(tls.ca_data, tls.ca_file)
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        # As in kube-scheduler, enableHTTPS without an authority verifies nothing.
-        if tls.insecure or (spec.enable_https and not authority):
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        elif authority:
-            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-            context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
-        else:
-            context.load_default_certs()
-        certificate, key = _pem(tls.cert_data, tls.cert_file), _pem(tls.key_data, tls.key_file)
-        if certificate and key:
-            load_key_pair(context, certificate, key)
+        pair = _pem(tls.cert_data, tls.cert_file), _pem(tls.key_data, tls.key_file)
+        # As in kube-scheduler, enableHTTPS without an authority verifies nothing, and a
+        # certificate without its key is ignored.
+        insecure = tls.insecure or (spec.enable_https and not authority)
+        return client_tls(authority, *(pair if all(pair) else (b"", b"")), verify=not insecure)
     except (OSError, ValueError) as error:
         raise InputError(f"extender {spec.url_prefix}: cannot use tlsConfig: {error}") from None
-    return context
 
 
 def _pem(data: bytes | None, path: str) -> bytes:
-    if data or not path:
-        return data or b""
-    if not (content := Path(path).read_bytes()):
+    if not (content := data or read_credential(path)) and path:
         raise ValueError(f"{path} is empty")
     return content

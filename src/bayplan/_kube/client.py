@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Callable
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlsplit
 
 import msgspec
@@ -20,6 +20,8 @@ from .connection import Connection
 from .credentials import Credentials, Identity
 
 SCALE_VARIABLE = "BAYPLAN_DEADLINE_SCALE"
+
+T = TypeVar("T")
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -33,7 +35,10 @@ IDLE_SECONDS = 60  # the server closes a connection that has been idle for 90
 
 @dataclass(frozen=True)
 class Deadlines:
-    """In seconds. `scale` stretches or shrinks them all."""
+    """Timeouts and pauses in seconds, all multiplied by `scale`.
+
+    HTTP/1.1 has no ping, so only a timeout finds a dead connection.
+    """
 
     scale: float = 1
 
@@ -49,7 +54,7 @@ class Deadlines:
 
     @property
     def request(self) -> float:
-        """For the next byte of a reply."""
+        """The longest wait for the next byte of a reply."""
         return 15 * self.scale
 
     @property
@@ -63,12 +68,12 @@ class Deadlines:
 
     @property
     def longest_pause(self) -> float:
-        """Between tries at a request that keeps failing."""
+        """The longest pause between tries of a request that keeps failing."""
         return 2 * self.scale
 
     @property
     def confirmation(self) -> float:
-        """For the watch to show a bind that the server has accepted."""
+        """How long the watch may take to show a bind that the server has accepted."""
         return 30 * self.scale
 
     @property
@@ -95,7 +100,7 @@ class RateLimiter:
 
     async def acquire(self) -> None:
         if self._qps > 0:
-            self._tokens = self._refill() - 1  # below zero, it counts the callers ahead
+            self._tokens = self._refill() - 1  # Below zero, this is the number of waiting callers.
             if self._tokens < 0:
                 await asyncio.sleep(-self._tokens / self._qps)
 
@@ -128,14 +133,14 @@ class Client:
         fence: Callable[[], None] = lambda: None,
     ) -> None:
         self.limiter = limiter or RateLimiter()
-        self.deadlines = deadlines or Deadlines()
+        self.deadlines = deadlines or Deadlines.from_environment()
         self.url = credentials.target.url
         self.compress = False
-        """Worth it for large lists over a slow link."""
+        """Whether to ask for gzip, which pays for large lists over a slow link."""
         self.outstanding = 0
-        """Requests that wait for their turn or for a reply."""
+        """How many requests wait for their turn or for a reply."""
         self.replies = Counter[tuple[str, int]]()
-        """By method and status."""
+        """How many replies came, by method and status."""
         self._credentials = credentials
         self.fence = fence
         self._server = urlsplit(self.url)
@@ -196,6 +201,18 @@ class Client:
                 await asyncio.sleep(pause)
         finally:
             self.outstanding -= 1
+
+    async def call(
+        self, shape: type[T], method: str, path: str, body: Any = None, **options: Any
+    ) -> T:
+        """As `request`, with the reply decoded. One of another shape counts as no reply."""
+        try:
+            return msgspec.json.decode(
+                await self.request(method, path, body, **options), type=shape
+            )
+        except msgspec.DecodeError as error:
+            asked = f"{method} {path.partition('?')[0]}"
+            raise ApiError(0, f"cannot read the reply to {asked}: {error}") from None
 
     async def watch(self, path: str) -> AsyncGenerator[list[bytes], None]:
         """The lines of a stream, as many at a time as have arrived, on a connection of its own."""
@@ -275,7 +292,7 @@ class Client:
         identity = self._credentials.current
         if time.time() >= identity.expires:
             identity = await asyncio.to_thread(self._credentials.refresh, identity)
-        if identity.tls is not self._identity.tls:  # they were opened with the old certificate
+        if identity.tls is not self._identity.tls:  # Open connections have the old certificate.
             self._reset_pool()
         self._identity = identity
         return identity
@@ -286,7 +303,7 @@ class Client:
 
     def _no_reply(self, error: Exception) -> ApiError:
         if isinstance(error, TimeoutError):
-            self._reset_pool()  # whatever silenced one connection may have silenced all
+            self._reset_pool()  # If one connection is dead, the idle ones may be too.
             return ApiError(0, f"no reply from {self.url}: timed out")
         return ApiError(0, f"no reply from {self.url}: {str(error) or type(error).__name__}")
 

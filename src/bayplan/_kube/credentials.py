@@ -11,14 +11,13 @@ import threading
 import time
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
 
 from bayplan._errors import InputError
-from bayplan._network import load_key_pair
+from bayplan._network import client_tls, read_credential
 
 from .kubeconfig import Exec, Target
 
@@ -74,10 +73,12 @@ class Credentials:
 
     def _load(self) -> Identity:
         cluster, user = self.target.cluster, self.target.user
-        authority = cluster.certificate_authority_data or _read(cluster.certificate_authority)
-        certificate = user.client_certificate_data or _read(user.client_certificate)
-        key = user.client_key_data or _read(user.client_key)
-        token = _read(user.token_file).decode(errors="replace").strip() or user.token
+        authority = cluster.certificate_authority_data or read_credential(
+            cluster.certificate_authority
+        )
+        certificate = user.client_certificate_data or read_credential(user.client_certificate)
+        key = user.client_key_data or read_credential(user.client_key)
+        token = read_credential(user.token_file).decode(errors="replace").strip() or user.token
         expires = time.time() + REREAD_SECONDS
         if user.auth_provider and not token:
             token = user.auth_provider.config.get("id-token", "")
@@ -115,28 +116,12 @@ class Credentials:
         return tuple((name, value) for name, value in headers if value)
 
     def _context(self, authority: bytes, certificate: bytes, key: bytes) -> ssl.SSLContext:
-        """The same context while its files are the same, since connections are pooled by it."""
-        if self._tls and self._tls[0] == (authority, certificate, key):
-            return self._tls[1]
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # any given certificate is a root
-        try:
-            if self.target.cluster.insecure_skip_tls_verify:
-                context.check_hostname = False
-                context.verify_mode = ssl.CERT_NONE
-            elif authority:
-                context.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
-            else:
-                context.load_default_certs()
-        except (ssl.SSLError, ValueError):
-            raise InputError("the cluster's certificate authority is not valid PEM") from None
-        if certificate or key:
-            try:
-                load_key_pair(context, certificate, key)
-            except ssl.SSLError:
-                raise InputError("the client certificate and key are not a PEM pair") from None
-        self._tls = (authority, certificate, key), context
-        return context
+        """A new context closes the client's connections, so make one only if a file changed."""
+        pems = authority, certificate, key
+        if self._tls is None or self._tls[0] != pems:
+            verify = not self.target.cluster.insecure_skip_tls_verify
+            self._tls = pems, client_tls(*pems, verify=verify)
+        return self._tls[1]
 
     def _run(self, plugin: Exec, authority: bytes) -> _Issued:
         name = f"credential plugin {plugin.command}"
@@ -186,10 +171,3 @@ class Credentials:
             "config": extensions.get("client.authentication.k8s.io/exec"),
         }
         return {key: value for key, value in info.items() if value}
-
-
-def _read(path: str) -> bytes:
-    try:
-        return Path(path).read_bytes() if path else b""
-    except OSError as error:
-        raise InputError(f"cannot read the credentials in {path}: {error.strerror}") from None

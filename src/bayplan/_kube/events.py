@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Self
 
+import msgspec
+
 from bayplan._errors import ApiError
 from bayplan._logs import ThrottledLog
 from bayplan._objects import Pod
@@ -30,7 +32,9 @@ REFRESH_SECONDS = 30 * 60  # well inside the hour that the server keeps an event
 YIELD_SECONDS = 0.1  # the longest that one event waits for binds, so that events never starve
 
 
-class Reference(NamedTuple):
+class Reference(msgspec.Struct, frozen=True, rename="camel", gc=False):
+    """The API's ObjectReference."""
+
     api_version: str
     kind: str
     namespace: str
@@ -40,15 +44,6 @@ class Reference(NamedTuple):
     @classmethod
     def to_pod(cls, pod: Pod) -> Self:
         return cls("v1", "Pod", pod.namespace, pod.name, pod.uid)
-
-    def document(self) -> dict[str, str]:
-        return {
-            "apiVersion": self.api_version,
-            "kind": self.kind,
-            "namespace": self.namespace,
-            "name": self.name,
-            "uid": self.uid,
-        }
 
 
 class ApiEvent(NamedTuple):
@@ -76,13 +71,13 @@ class _Series:
 
 
 class EventRecorder:
-    """`binds_are_waiting` tells when binds need the API server and the CPU more than events do."""
+    """Writes events, and counts repeats as a series. It slows down while `binds_are_waiting`."""
 
     def __init__(
         self, client: Client, binds_are_waiting: Callable[[], bool] = lambda: False
     ) -> None:
         self.dropped = 0
-        self._client = client
+        self.client = client
         self._binds_are_waiting = binds_are_waiting
         self._host = socket.gethostname()
         self._errors = ThrottledLog(log)
@@ -164,7 +159,7 @@ class EventRecorder:
             series.failures += 1
             again = in_doubt(error) and series.failures < TRIES
             if again:
-                await asyncio.sleep(self._client.deadlines.longest_pause)
+                await asyncio.sleep(self.client.deadlines.longest_pause)
             else:
                 self.dropped += 1
                 self._errors.error(f"cannot write an event: {error}", about=error.status)
@@ -182,14 +177,14 @@ class EventRecorder:
         try:
             if series.written_count:
                 patch = {"series": document["series"]}
-                await self._client.request(
+                await self.client.request(
                     "PATCH", f"{path}/{metadata['name']}", patch, content_type=MERGE_PATCH
                 )
             else:
-                await self._client.request("POST", path, document)
+                await self.client.request("POST", path, document)
         except ApiError as error:
             if error.status == 404 and series.written_count:  # it has expired
-                await self._client.request("POST", path, document)
+                await self.client.request("POST", path, document)
             elif error.status != 409:  # an earlier try got through
                 raise
 
@@ -205,10 +200,10 @@ class EventRecorder:
             "reason": event.reason,
             "action": event.action,
             "note": _shortened(event.note),
-            "regarding": event.regarding.document(),
+            "regarding": event.regarding,
         }
         if event.related:
-            document["related"] = event.related.document()
+            document["related"] = event.related
         if series.count > 1:
             last = micro_stamp(series.last)
             document["series"] = {"count": series.count, "lastObservedTime": last}

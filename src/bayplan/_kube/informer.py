@@ -1,7 +1,7 @@
-"""A sink kept in step with one kind of object: list, watch, and list again when that is lost.
+"""Keeps a sink in step with one kind of object: it lists, watches, and lists again if it must.
 
 The sink sees each object's versions in order, and a deletion for every object that it was given.
-A list reaches it whole, with the deletions that it implies first, and nothing in between.
+After a list, the sink gets all deletions and then all changed objects, without a pause between.
 """
 
 import asyncio
@@ -89,7 +89,7 @@ class Informer(Generic[T]):
         self._errors = errors or logs.ThrottledLog(log)
         self._version = ""
         self._absent = False
-        # UIDs whose version came in a reply. Older versions from the watch are skipped.
+        # UIDs of objects that a reply showed at a newer version than the watch has reached.
         self._ahead: set[str] = set()
 
     async def sync(self) -> None:

@@ -1,4 +1,4 @@
-"""Where a kind is served, whether it is, and all of its objects, a page at a time."""
+"""Requests about objects of any kind: their paths, lists, status patches and discovery."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -7,9 +7,9 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from bayplan._errors import ApiError
-from bayplan._objects import Kind
+from bayplan._objects import Doc, Kind, ObjectMeta
 
-from .client import Client
+from .client import STRATEGIC_PATCH, Client
 
 PAGE = 1000
 RESTARTS = 3
@@ -30,13 +30,37 @@ class _Page(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
-_decode_page = msgspec.json.Decoder(_Page).decode
+class _Group(msgspec.Struct):
+    versions: list[Doc]
+
+
+class _Groups(msgspec.Struct):
+    groups: list[_Group]
+
+
+class _Resources(msgspec.Struct):
+    resources: list[Doc]
 
 
 def path_of(kind: Kind[Any], namespace: str = "", name: str = "", subresource: str = "") -> str:
     root = f"/apis/{kind.api_version}" if kind.group else f"/api/{kind.api_version}"
     scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and kind.namespaced else ""
     return "/".join(filter(None, (root + scope, kind.plural, quote(name, safe=""), subresource)))
+
+
+async def patch_status(
+    client: Client, kind: Kind[Any], of: ObjectMeta, status: Doc, *, if_unchanged: bool = False
+) -> bytes:
+    """The server answers 422 or 409 if another object has the name by now.
+
+    With `if_unchanged`, it answers 409 as well if the object has a newer version.
+    """
+    metadata = {"uid": of.uid} | ({"resourceVersion": of.resource_version} if if_unchanged else {})
+    path, patch = (
+        path_of(kind, of.namespace, of.name, "status"),
+        {"metadata": metadata, "status": status},
+    )
+    return await client.request("PATCH", path, patch, content_type=STRATEGIC_PATCH)
 
 
 async def list_all(
@@ -49,7 +73,7 @@ async def list_all(
 ) -> tuple[list[T], str]:
     """What `keep` makes of each item's JSON, and the resourceVersion that all of them are from.
 
-    Items have no `kind` or `apiVersion`. One that is kept as it is holds its whole page in memory.
+    Items have no `kind` or `apiVersion`. A `Raw` that is kept holds its whole page in memory.
     """
     selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
     kept: list[T] = []
@@ -73,41 +97,14 @@ async def list_page(
 ) -> tuple[list[msgspec.Raw], str, str]:
     """The items, the token for the next page if there is one, and the resourceVersion."""
     query = {k: v for k, v in (selectors | {"limit": PAGE, "continue": token}).items() if v}
-    try:
-        page = _decode_page(await client.request("GET", f"{path_of(kind)}?{urlencode(query)}"))
-    except msgspec.DecodeError as error:
-        raise ApiError(0, f"the reply is not a list of {kind.plural}: {error}") from None
+    page = await client.call(_Page, "GET", f"{path_of(kind)}?{urlencode(query)}")
     return page.items or [], page.metadata.token, page.metadata.resource_version
 
 
-class _GroupVersion(msgspec.Struct, rename="camel"):
-    group_version: str
-
-
-class _Group(msgspec.Struct):
-    versions: list[_GroupVersion]
-
-
-class _Groups(msgspec.Struct):
-    groups: list[_Group]
-
-
-class _Resource(msgspec.Struct):
-    name: str
-
-
-class _Resources(msgspec.Struct):
-    resources: list[_Resource]
-
-
 async def is_served(client: Client, kind: Kind[Any]) -> bool:
-    """For a kind outside the core group."""
-    try:
-        groups = msgspec.json.decode(await client.request("GET", "/apis"), type=_Groups).groups
-        if not any(v.group_version == kind.api_version for each in groups for v in each.versions):
-            return False
-        reply = await client.request("GET", f"/apis/{kind.api_version}")
-        resources = msgspec.json.decode(reply, type=_Resources).resources
-    except msgspec.DecodeError as error:
-        raise ApiError(0, f"the reply is not a discovery document: {error}") from None
-    return any(each.name == kind.plural for each in resources)
+    """Ask discovery about a kind outside the core group. A 404 may come from a load balancer."""
+    groups = (await client.call(_Groups, "GET", "/apis")).groups
+    if not any(v.get("groupVersion") == kind.api_version for g in groups for v in g.versions):
+        return False
+    served = await client.call(_Resources, "GET", f"/apis/{kind.api_version}")
+    return any(each.get("name") == kind.plural for each in served.resources)

@@ -11,7 +11,7 @@ from bayplan._errors import ApiError, InputError
 from bayplan._manifests import NOT_SERVED, SNAPSHOT, Coverage, resource_of
 from bayplan._objects import NODE, POD, Kind
 
-from .client import Client, Deadlines
+from .client import Client
 from .credentials import Credentials
 from .kubeconfig import Target
 from .listing import UNFINISHED_PODS, list_all, list_page
@@ -25,8 +25,9 @@ def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[s
     """
     listed, unread = [resource_of(POD)], {}
     others = list({(k.api_version, k.kind): k for k in kinds if k.kind != POD.kind}.values())
+    client = Client(Credentials(target), fence=_refuse_write)
+    client.compress = True
     with asyncio.Runner() as runner:
-        client = runner.run(_connect(target))
         try:
             # Pods come first, so that whatever one refers to exists by the time that is listed.
             token = ""
@@ -48,14 +49,6 @@ def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[s
     metadata = {"name": "cluster", "creationTimestamp": datetime.now(UTC).replace(microsecond=0)}
     record = {"metadata": metadata, "status": Coverage(tuple(listed), unread)}
     yield SNAPSHOT.api_version, SNAPSHOT.kind, msgspec.json.encode(record)
-
-
-async def _connect(target: Target) -> Client:
-    client = Client(
-        Credentials(target), deadlines=Deadlines.from_environment(), fence=_refuse_write
-    )
-    client.compress = True
-    return client
 
 
 def _refuse_write() -> None:

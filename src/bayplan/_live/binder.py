@@ -1,9 +1,9 @@
 """Binds pods, and finds out for certain whether each bind was applied.
 
-A pod keeps its room for as long as `bind` runs, so `bind` raises only when no request that it sent
-has been applied or still can be. Each request names the pod's UID and version. One that got no
-clear answer may be applied at any later time, but only while the pod is at that version: changing
-the pod makes it void.
+The scheduler keeps a pod's resources reserved while `bind` runs, and frees them if it raises. So it
+raises only when none of its requests has been applied or still can be. A request without a clear
+answer may be applied at any later time. But it names the pod's UID and resourceVersion, so changing
+the pod voids it.
 """
 
 import asyncio
@@ -15,13 +15,13 @@ from collections import deque
 from typing import Any, NoReturn
 
 from bayplan._errors import ApiError
-from bayplan._kube import Client, in_doubt
+from bayplan._kube import Client, in_doubt, patch_status
 from bayplan._logs import ThrottledLog
-from bayplan._objects import Pod
+from bayplan._objects import POD, Pod
 from bayplan._objects.times import stamp
 
 from .informers import Informers
-from .status import not_scheduled, patch_status
+from .status import not_scheduled
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,8 @@ class BindWriter:
         self._informers = informers
         self._errors = ThrottledLog(log)
         self._wanted: set[str] = set()  # UIDs whose bind is under way and not withdrawn
-        self._unanswered: dict[str, Pod] = {}  # at the version that a bind could still land on
+        # Pods with a bind request in doubt, each at the version that the request names.
+        self._unanswered: dict[str, Pod] = {}
         self._accepted: deque[tuple[float, str]] = deque()
 
     async def bind(self, pod: Pod, node_name: str) -> None:
@@ -56,7 +57,7 @@ class BindWriter:
         self._accepted.append((time.monotonic(), uid))
 
     async def void_unanswered(self) -> None:
-        """After cancelling binds: make sure that none is applied once another replica leads."""
+        """Make sure that no cancelled bind is applied later, when another replica leads."""
         reason = "the scheduler stopped"
         await asyncio.gather(*(self._void(uid, reason) for uid in list(self._unanswered)))
 
@@ -150,7 +151,8 @@ class BindWriter:
         pods = self._informers.pods
         with contextlib.suppress(ApiError):
             status = {"conditions": [condition]}
-            pods.apply_reply(await patch_status(self._client, sent_for, status, if_unchanged=True))
+            reply = patch_status(self._client, POD, sent_for.metadata, status, if_unchanged=True)
+            pods.apply_reply(await reply)
         latest = pods.objects.get(uid)
         return latest is None or (
             not latest.node_name

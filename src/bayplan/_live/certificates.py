@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from bayplan._errors import InputError
-from bayplan._network import load_key_pair
+from bayplan._network import load_key_pair, read_credential, trust
 
 from .flags import Flags
 
@@ -34,11 +34,11 @@ class ServerTls:
         else:
             load_key_pair(self.context, *self_signed())
         if flags.client_ca_file:
-            self.trust_clients(_read(Path(flags.client_ca_file)), "--client-ca-file")
+            self.trust_clients(read_credential(flags.client_ca_file), "--client-ca-file")
 
     def reload(self) -> None:
-        """Take up a certificate that was renewed on disk."""
-        pair = tuple(map(_read, self._files))
+        """Read the certificate again, in case it was renewed on disk."""
+        pair = tuple(map(read_credential, self._files))
         if pair != self._loaded:
             try:
                 # A half-written pair must not spoil the context in use.
@@ -50,11 +50,7 @@ class ServerTls:
             self._loaded = pair
 
     def trust_clients(self, authority: bytes, source: str) -> None:
-        try:
-            self.context.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
-        except (ssl.SSLError, ValueError):
-            raise InputError(f"{source} holds no certificate in PEM") from None
-        self.context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        trust(self.context, authority, source)
         self.context.verify_mode = ssl.CERT_OPTIONAL
 
 
@@ -120,10 +116,3 @@ def _openssl_name(suite: str) -> str:
     """TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA is ECDHE-RSA-AES128-SHA."""
     name = re.sub(r"^TLS_(RSA_)?|WITH_|CBC_|(?<=AES)_|(?<=POLY1305)_SHA256", "", suite)
     return name.replace("_", "-")
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None

@@ -23,16 +23,16 @@ from bayplan._scheduler import Scheduler
 from .environment import LiveEnvironment
 from .flags import Flags
 from .leader_election import LeaderElector
-from .loop import Heartbeat, Loop, Sleeper, window_for
+from .loop import Loop
 from .metrics import DecisionLog, Metrics, MetricsPage, read_state
-from .tasks import first_error, on_own_thread, running
+from .tasks import Heartbeat, first_error, on_own_thread, running
 
 if TYPE_CHECKING:
     from .server import Server
 
 log = logging.getLogger(__name__)
 
-# On SIGTERM. With the release of the lease, they add up to 7 s at worst.
+# The steps of a shutdown. With the release of the lease, they take 7 s at most.
 FINISH_BINDS_SECONDS = 3
 VOID_BINDS_SECONDS = 1
 FLUSH_SECONDS = 1
@@ -68,29 +68,22 @@ class Daemon:
         self, flags: Flags, configuration: Configuration, credentials: Credentials
     ) -> None:
         self._configuration = configuration
-        deadlines = Deadlines.from_environment()
         connection, election = configuration.client_connection, configuration.leader_election
-        self._heartbeat = Heartbeat(deadlines.stuck_loop)
+        self._heartbeat = Heartbeat(Deadlines.from_environment().stuck_loop)
         self._elector = (
             LeaderElector(election, credentials, self._heartbeat) if election.leader_elect else None
         )
         self._may_campaign, self._elected = asyncio.Event(), asyncio.Event()
         self._synced = False
+        fence = self._elector.fence if self._elector else lambda: None
         # As in kube-scheduler, events have a rate limit of their own.
-        self._client, self._event_client = (
-            Client(
-                credentials,
-                limiter=RateLimiter(connection.qps, connection.burst),
-                deadlines=deadlines,
-                fence=self._elector.fence if self._elector else lambda: None,
-            )
+        self._client, event_client = (
+            Client(credentials, limiter=RateLimiter(connection.qps, connection.burst), fence=fence)
             for _ in range(2)
         )
-        self._recorder = EventRecorder(self._event_client, self._binds_are_waiting)
-        sleeper = Sleeper()
-        environment = self._environment = LiveEnvironment(
-            configuration, self._client, self._recorder, self._heartbeat, sleeper.wake
-        )
+        recorder = EventRecorder(event_client, self._binds_are_waiting)
+        environment = LiveEnvironment(configuration, self._client, recorder, self._heartbeat)
+        self._environment = environment
         metrics = Metrics() if flags.secure_port else None  # nobody could read them without a port
         scheduler = self._scheduler = Scheduler(
             configuration, environment, seed=flags.seed, observer=metrics or DecisionLog()
@@ -99,10 +92,7 @@ class Daemon:
         environment.informers.connect(
             scheduler, scheduler.kinds, scheduler.whole, environment.report_unreadable
         )
-        window = window_for(connection.qps)
-        self._loop = Loop(
-            scheduler, self._client, environment.now, sleeper, self._heartbeat, window
-        )
+        self._loop = Loop(scheduler, environment, connection.qps)
         self._server = self._make_server(flags, credentials, metrics) if metrics else None
 
     async def run(self) -> None:
@@ -115,14 +105,9 @@ class Daemon:
         )
         async with (
             self._client,
-            self._event_client,
-            contextlib.aclosing(environment),
+            environment.recorder.client,
             running(self._serve(), check_version(self._client), self._hold_lease()),
-            running(
-                self._recorder.run(),
-                environment.statuses.run(),
-                environment.binder.confirm_accepted(),
-            ),
+            running(environment.run()),
         ):
             try:
                 async with running(self._lead()):
@@ -134,23 +119,23 @@ class Daemon:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(environment.binder.void_unanswered(), VOID_BINDS_SECONDS)
             await _until(
-                lambda: not (self._recorder.backlog or environment.statuses.backlog), FLUSH_SECONDS
+                lambda: not (environment.recorder.backlog or environment.statuses.backlog),
+                FLUSH_SECONDS,
             )
 
     async def _lead(self) -> None:
         """Stand by until elected, and then schedule until cancelled."""
         informers = self._environment.informers
         async with running(self._loop.stand_by()):
-            if self._elector and not self._configuration.file.delay_cache_until_active:
-                await self._sync()
-                async with running(informers.follow()):
+            if self._elector:
+                async with contextlib.AsyncExitStack() as standing_by:
+                    if not self._configuration.file.delay_cache_until_active:
+                        await self._sync()
+                        await standing_by.enter_async_context(running(informers.follow()))
+                    self._synced = True
                     self._may_campaign.set()
                     await self._elected.wait()
-            elif self._elector:
-                self._synced = True  # there is no cache to wait for
-                self._may_campaign.set()
-                await self._elected.wait()
-            self._environment.leading.set()
+            self._environment.leading = True
             # Even a warm cache may lack the last binds of the leader before.
             await self._sync()
         async with running(informers.follow()):
@@ -180,11 +165,8 @@ class Daemon:
     def _make_server(self, flags: Flags, credentials: Credentials, metrics: Metrics) -> "Server":
         from .server import Server  # it imports aiohttp, which takes a while
 
-        lease_name = self._configuration.leader_election.resource_name
-        clients = self._client, self._event_client
-        read = partial(
-            read_state, self._scheduler, self._environment, self._recorder, clients, lease_name
-        )
+        lease = self._configuration.leader_election.resource_name
+        read = partial(read_state, self._scheduler, self._environment, lease)
         return Server(
             flags,
             credentials,
@@ -214,25 +196,18 @@ class _Version(msgspec.Struct, rename="camel"):
 
 
 async def check_version(client: Client) -> None:
-    if (version := await _server_version(client)) is None:
-        return
-    log.info("connected to Kubernetes %s", version.git_version)
-    minor = int(re.sub(r"\D", "", version.minor) or 0)  # some clouds write "34+"
+    """Log the server's release, and warn if it is later than the one that bayplan follows."""
+    for failures in itertools.count(1):
+        try:
+            server = await client.call(_Version, "GET", "/version")
+            break
+        except ApiError as error:  # The informers log why the server cannot be reached.
+            if 400 <= error.status < 500:
+                return
+        await asyncio.sleep(client.deadlines.pause(failures))
+    log.info("connected to Kubernetes %s", server.git_version)
+    minor = int(re.sub(r"\D", "", server.minor) or 0)  # some clouds write "34+"
     if minor > MINOR_VERSION:
         log.warning(
             "the server is Kubernetes 1.%d, and bayplan decides as 1.%d does", minor, MINOR_VERSION
         )
-
-
-async def _server_version(client: Client) -> _Version | None:
-    """None if the server will not say. The informers log why it cannot be reached."""
-    for failures in itertools.count(1):
-        try:
-            return msgspec.json.decode(await client.request("GET", "/version"), type=_Version)
-        except msgspec.DecodeError:
-            break
-        except ApiError as error:
-            if 400 <= error.status < 500:
-                break
-        await asyncio.sleep(client.deadlines.pause(failures))
-    return None

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -12,20 +12,27 @@ from bayplan import _logs as logs
 from bayplan._config import Configuration, ExtenderSpec
 from bayplan._errors import ApiError
 from bayplan._framework import SchedulingError
-from bayplan._kube import MERGE_PATCH, ApiEvent, Client, EventRecorder, Reference, in_doubt, path_of
-from bayplan._objects import POD, Kind, Pod
+from bayplan._kube import (
+    MERGE_PATCH,
+    ApiEvent,
+    Client,
+    EventRecorder,
+    Reference,
+    in_doubt,
+    patch_status,
+    path_of,
+)
+from bayplan._objects import POD, Doc, Kind, Pod
 from bayplan._objects.times import steady_clock
 from bayplan._scheduler import Failure
 from bayplan._scheduler.extender_wire import bind_accepted
 
 from .binder import BindWriter
 from .informers import Informers
-from .loop import Heartbeat
-from .status import StatusWriter, disruption_target, not_scheduled, patch_status
+from .status import StatusWriter, disruption_target, not_scheduled
+from .tasks import Heartbeat, Sleeper, together
 
 log = logging.getLogger(__name__)
-
-Document = dict[str, Any]
 
 EVICTION_TRIES = 4
 
@@ -39,30 +46,30 @@ class LiveEnvironment:
         client: Client,
         recorder: EventRecorder,
         heartbeat: Heartbeat,
-        wake: Callable[[], None],
     ) -> None:
+        self.client, self.recorder, self.heartbeat = client, recorder, heartbeat
         self.informers = Informers(client)
         self.binder = BindWriter(client, self.informers)
         self.statuses = StatusWriter(client, self.informers)
-        self.leading = asyncio.Event()
-        """Set once this replica is the leader. Until then it writes no status and no event."""
-        self.api = LiveApi(client, self.binder, self.statuses, recorder, self.leading)
+        self.leading = False
+        """Until this replica is the leader, it writes no status and no event."""
+        self.api, self.sleeper = LiveApi(self), Sleeper()
+        self.now, self.wake = steady_clock(), self.sleeper.wake
         self._errors = logs.ThrottledLog(log)
         self._profiles = {profile.name for profile in configuration.profiles}
-        self._client = client
-        self._wake = wake
-        self._now = steady_clock()
         self._extenders = None
         if configuration.extenders:
-            self._extenders = LiveExtenders(
-                configuration, client, self.informers, self.binder, heartbeat
-            )
+            from bayplan._extender_http import ExtenderCaller  # It imports aiohttp, which is slow.
 
-    def now(self) -> float:
-        return self._now()
+            self._extenders = ExtenderCaller(configuration.extenders)
 
-    def wake(self) -> None:
-        self._wake()
+    async def run(self) -> None:
+        """Write events and statuses, and check on accepted binds, until cancelled."""
+        try:
+            await together(self.recorder.run(), self.statuses.run(), self.binder.confirm_accepted())
+        finally:
+            if self._extenders:
+                await self._extenders.close()
 
     def bind_at_once(self, pod: Pod) -> bool:
         return False
@@ -72,7 +79,7 @@ class LiveEnvironment:
 
     def report(self, failure: Failure) -> None:
         pod = self.informers.pods.objects.get(failure.pod.uid)
-        if pod is None or pod.node_name or not self.leading.is_set():
+        if pod is None or pod.node_name or not self.leading:
             return
         log.log(logs.level(2), "cannot schedule %s: %s", pod.key, failure.message)
         if failure.fault:  # one fault often hits every pod, and their messages begin alike
@@ -82,7 +89,7 @@ class LiveEnvironment:
         self._record_failure(pod, failure.message)
 
     def report_unreadable(self, pod: Pod, cause: str) -> None:
-        if self.leading.is_set() and pod.spec.scheduler_name in self._profiles:
+        if self.leading and pod.spec.scheduler_name in self._profiles:
             message = f"bayplan cannot read this pod: {cause}"
             self.statuses.update(pod, not_scheduled(message, fault=True), unreadable=True)
             self._record_failure(pod, message)
@@ -91,7 +98,7 @@ class LiveEnvironment:
         self.statuses.update(pod, nomination="")
 
     async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
-        if await evict(self._client, self.informers, victim, preemptor.spec.scheduler_name):
+        if await _evict(self.client, self.informers, victim, preemptor.spec.scheduler_name):
             log.log(
                 logs.level(2), "preempted %s on %s for %s", victim.key, node_name, preemptor.key
             )
@@ -100,38 +107,45 @@ class LiveEnvironment:
 
     async def call_extender(self, extender: ExtenderSpec, verb: str, body: bytes) -> bytes:
         assert self._extenders is not None
-        return await self._extenders.call(extender, verb, body)
+        if verb != extender.bind_verb:
+            self.heartbeat.extend(extender.http_timeout)
+            return await self._extenders.call(extender, verb, body)
+        self.client.fence()  # Only the leader may bind, also through an extender.
+        uid = msgspec.json.decode(body).get("PodUID")
+        try:
+            reply = await self._extenders.call(extender, verb, body)
+        except SchedulingError:
+            await self._refresh(uid)
+            raise
+        if bind_accepted(reply):
+            self.binder.expect(uid)
+        else:
+            await self._refresh(uid)
+        return reply
 
-    async def aclose(self) -> None:
-        if self._extenders is not None:
-            await self._extenders.close()
+    async def _refresh(self, uid: str) -> None:
+        """An extender that failed may have bound the pod. Find out before its room is freed."""
+        if pod := self.informers.pods.objects.get(uid):
+            with contextlib.suppress(ApiError):
+                await self.informers.pods.refresh(pod)
 
     def _record_failure(self, pod: Pod, message: str) -> None:
         self.api.record(pod, "FailedScheduling", message, action="Scheduling", warning=True)
 
 
 class LiveApi:
-    def __init__(
-        self,
-        client: Client,
-        binder: BindWriter,
-        statuses: StatusWriter,
-        recorder: EventRecorder,
-        leading: asyncio.Event,
-    ) -> None:
-        self._leading = leading
-        self._client = client
-        self._binder = binder
-        self._statuses = statuses
-        self._recorder = recorder
+    """The API server, as plugins see it."""
 
-    async def get(self, kind: Kind[Any], name: str, namespace: str = "") -> Document:
-        return _document(await self._client.request("GET", _object_path(kind, namespace, name)))
+    def __init__(self, environment: LiveEnvironment) -> None:
+        self._environment, self._client = environment, environment.client
 
-    async def create(self, kind: Kind[Any], body: Mapping[str, Any]) -> Document:
+    async def get(self, kind: Kind[Any], name: str, namespace: str = "") -> Doc:
+        return await self._client.call(Doc, "GET", _object_path(kind, namespace, name))
+
+    async def create(self, kind: Kind[Any], body: Mapping[str, Any]) -> Doc:
         path = path_of(kind, body.get("metadata", {}).get("namespace") or "default")
         document = {"apiVersion": kind.api_version, "kind": kind.kind, **body}
-        return _document(await self._client.request("POST", path, document))
+        return await self._client.call(Doc, "POST", path, document)
 
     async def patch(
         self,
@@ -141,9 +155,9 @@ class LiveApi:
         patch: Mapping[str, Any],
         *,
         subresource: Literal["", "status"] = "",
-    ) -> Document:
+    ) -> Doc:
         path = _object_path(kind, namespace, name, subresource)
-        return _document(await self._client.request("PATCH", path, patch, content_type=MERGE_PATCH))
+        return await self._client.call(Doc, "PATCH", path, patch, content_type=MERGE_PATCH)
 
     async def delete(
         self, kind: Kind[Any], name: str, namespace: str = "", *, uid: str = ""
@@ -152,8 +166,8 @@ class LiveApi:
         await self._client.request("DELETE", _object_path(kind, namespace, name), options)
 
     async def bind(self, pod: Pod, node_name: str) -> None:
-        self._statuses.withdraw(pod)
-        await self._binder.bind(pod, node_name)
+        self._environment.statuses.withdraw(pod)
+        await self._environment.binder.bind(pod, node_name)
 
     def record(
         self,
@@ -165,7 +179,7 @@ class LiveApi:
         warning: bool = False,
         related: Pod | None = None,
     ) -> None:
-        if not self._leading.is_set():
+        if not self._environment.leading:
             return
         event = ApiEvent(
             Reference.to_pod(pod),
@@ -176,7 +190,9 @@ class LiveApi:
             note,
             Reference.to_pod(related) if related else None,
         )
-        self._recorder.record(event, repeatable=reason not in ("Scheduled", "Preempted"))
+        self._environment.recorder.record(
+            event, repeatable=reason not in ("Scheduled", "Preempted")
+        )
 
 
 def _object_path(kind: Kind[Any], namespace: str, name: str, subresource: str = "") -> str:
@@ -185,60 +201,11 @@ def _object_path(kind: Kind[Any], namespace: str, name: str, subresource: str = 
     return path_of(kind, namespace or "default", name, subresource)
 
 
-def _document(reply: bytes) -> Document:
-    try:
-        return msgspec.json.decode(reply, type=Document)
-    except msgspec.DecodeError as error:
-        raise ApiError(0, f"the reply is not an object: {error}") from None
+async def _evict(client: Client, informers: Informers, victim: Pod, profile: str) -> bool:
+    """Mark the victim and delete it. Returns False if it had already left.
 
-
-class LiveExtenders:
-    def __init__(
-        self,
-        configuration: Configuration,
-        client: Client,
-        informers: Informers,
-        binder: BindWriter,
-        heartbeat: Heartbeat,
-    ) -> None:
-        from bayplan._extender_http import ExtenderCaller  # It imports aiohttp, which is slow.
-
-        self._caller = ExtenderCaller(configuration.extenders)
-        self._client = client
-        self._informers = informers
-        self._binder = binder
-        self._heartbeat = heartbeat
-
-    async def call(self, extender: ExtenderSpec, verb: str, body: bytes) -> bytes:
-        if verb != extender.bind_verb:
-            self._heartbeat.extend(extender.http_timeout)
-            return await self._caller.call(extender, verb, body)
-        self._client.fence()
-        uid = msgspec.json.decode(body).get("PodUID")
-        try:
-            reply = await self._caller.call(extender, verb, body)
-        except SchedulingError:
-            await self._refresh(uid)
-            raise
-        if bind_accepted(reply):
-            self._binder.expect(uid)
-        else:
-            await self._refresh(uid)
-        return reply
-
-    async def close(self) -> None:
-        await self._caller.close()
-
-    async def _refresh(self, uid: str) -> None:
-        """A failed extender may have bound the pod. Learn that before the room is given away."""
-        if pod := self._informers.pods.objects.get(uid):
-            with contextlib.suppress(ApiError):
-                await self._informers.pods.refresh(pod)
-
-
-async def evict(client: Client, informers: Informers, victim: Pod, profile: str) -> bool:
-    """False if the victim had already left. Both requests name its UID, so a namesake is left
-    alone and a repeat is harmless."""
+    Both requests name its UID, so a repeat is harmless, even if another pod has the name by then.
+    """
     condition = disruption_target(profile)
     marked, tries = condition.holds_for(victim), 0
     while True:
@@ -246,7 +213,7 @@ async def evict(client: Client, informers: Informers, victim: Pod, profile: str)
         try:
             if not marked:
                 status = {"conditions": [condition.document(victim)]}
-                await patch_status(client, victim, status, if_unchanged=False)
+                await patch_status(client, POD, victim.metadata, status)
                 marked = True
             path = path_of(POD, victim.namespace, victim.name)
             await client.request("DELETE", path, {"preconditions": {"uid": victim.uid}})

@@ -3,7 +3,6 @@
 An object that cannot be decoded is read in part, so that the resources it holds stay counted.
 """
 
-import asyncio
 import logging
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
@@ -13,6 +12,8 @@ import msgspec
 from bayplan._kube import UNFINISHED_PODS, Client, Informer, Sink
 from bayplan._logs import ThrottledLog
 from bayplan._objects import POD, RESOURCE_CLAIM, VOLUME_ATTACHMENT, Kind, Pod
+
+from .tasks import together
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ _MORE_MEMORY_THAN_ANY_NODE = "1Pi"
 
 
 class Informers:
-    """It is made before the scheduler, whose plugins decide the kinds, and connected after."""
+    """The scheduler's plugins decide which kinds to watch, so `connect` comes after it is built."""
 
     pods: Informer[Pod]
 
@@ -67,14 +68,10 @@ class Informers:
 
     async def sync(self) -> None:
         """List every kind. It must not run at the same time as `follow`."""
-        async with asyncio.TaskGroup() as tasks:
-            for informer in self._informers.values():
-                tasks.create_task(informer.sync())
+        await together(*(informer.sync() for informer in self._informers.values()))
 
     async def follow(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for informer in self._informers.values():
-                tasks.create_task(informer.follow())
+        await together(*(informer.follow() for informer in self._informers.values()))
 
 
 def holds_resources(kind: Kind[Any], document: dict[str, Any]) -> bool:

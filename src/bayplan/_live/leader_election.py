@@ -16,15 +16,14 @@ import uuid
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-import msgspec
-
 from bayplan._config import LeaderElection
 from bayplan._errors import ApiError
 from bayplan._kube import LEASE, Client, Credentials, path_of
 from bayplan._logs import ThrottledLog
+from bayplan._objects import Doc
 from bayplan._objects.times import micro_stamp
 
-from .loop import Heartbeat
+from .tasks import Heartbeat
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +53,7 @@ class LeaderElector:
         return self._deadline is not None
 
     def fence(self) -> None:
-        """Called before each write, from any thread. It returns only to a leader."""
+        """Call this before each write, from any thread. It returns only if the lease is held."""
         if self._deadline is None:
             raise ApiError(403, f"this replica does not hold the lease {self._name}")
         if time.monotonic() >= self._deadline:
@@ -169,11 +168,7 @@ class LeaderElector:
     async def _call(self, client: Client, method: str, path: str, body: Any = None) -> None:
         # A third of the deadline leaves time for another try, on a new connection.
         timeout = self._config.renew_deadline / 3
-        reply = await client.request(method, path, body, timeout=timeout, retries=0)
-        try:
-            self._record = msgspec.json.decode(reply, type=dict[str, Any])
-        except msgspec.DecodeError as error:
-            raise ApiError(0, f"the reply is not a Lease: {error}") from None
+        self._record = await client.call(Doc, method, path, body, timeout=timeout, retries=0)
         if self._record.get("spec", {}) != self._spec:
             self._spec, self._changed = self._record.get("spec", {}), time.monotonic()
 

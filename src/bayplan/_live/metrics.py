@@ -22,7 +22,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from bayplan import _logs as logs
 from bayplan._cluster import Nodes
 from bayplan._framework import Scores
-from bayplan._kube import Client, EventRecorder
+from bayplan._kube import Client
 from bayplan._objects import Pod
 from bayplan._scheduler import Observer, Scheduler
 
@@ -30,12 +30,14 @@ from .environment import LiveEnvironment
 
 log = logging.getLogger(__name__)
 
-_MOST_ATTEMPTS = 15  # as a label, so that there is a limit to the series
+_MOST_ATTEMPTS = 15  # Higher counts share one label, which limits the number of series.
 
 READ_SECONDS = 1
 
 
 class DecisionLog(Observer):
+    """Logs the scheduler's decisions, as far as -v asks for them."""
+
     def __init__(self) -> None:
         self.wants_scores = log.isEnabledFor(logs.level(10))
 
@@ -151,7 +153,7 @@ class Metrics(DecisionLog):
     def ran_plugin(self, plugin: str, hook: str, seconds: float) -> None:
         self._plugin_seconds(plugin, _point_of(hook)).observe(seconds)
 
-    # Each returns a function from label values to a series. `labels` costs more than `observe`.
+    # These return a function from label values to a series, cached because `labels` is slow.
 
     def _counter(self, name: str, about: str, *labels: str) -> Callable[..., Counter]:
         family = Counter(name, about, labels, "scheduler", registry=self.registry)
@@ -174,7 +176,7 @@ def _point_of(hook: str) -> str:
 
 
 class MetricsPage:
-    """Made on the scheduling loop, and served from another thread."""
+    """The /metrics page. It is made on the scheduling loop, and served from another thread."""
 
     def __init__(
         self,
@@ -183,9 +185,7 @@ class MetricsPage:
         disabled: Collection[str],
     ) -> None:
         ProcessCollector(registry=registry)
-        self._registry = registry
-        self._read = read
-        self._disabled = disabled
+        self._registry, self._read, self._disabled = registry, read, disabled
         self._loop = asyncio.get_running_loop()
         self._state: list[Metric] = []
 
@@ -211,13 +211,9 @@ class MetricsPage:
         self._state = list(self._read())
 
 
-def read_state(
-    scheduler: Scheduler,
-    environment: LiveEnvironment,
-    recorder: EventRecorder,
-    clients: Collection[Client],
-    lease_name: str,
-) -> Iterator[Metric]:
+def read_state(scheduler: Scheduler, environment: LiveEnvironment, lease: str) -> Iterator[Metric]:
+    """The metrics that are read off the scheduler when asked for, and not counted as it works."""
+    recorder = environment.recorder
     cluster = scheduler.cluster
     sizes = {"nodes": cluster.nodes, "pods": cluster.pods, "assumed_pods": cluster.assumed}
     yield _gauge(
@@ -242,7 +238,7 @@ def read_state(
         "leader_election_master_status",
         "1 on the replica that schedules.",
         ["name"],
-        {(lease_name,): environment.leading.is_set()},
+        {(lease,): environment.leading},
     )
     yield GaugeMetricFamily(
         "bayplan_binds_in_flight", "Binds with no outcome yet.", scheduler.binds_in_flight
@@ -254,18 +250,17 @@ def read_state(
     )
     yield GaugeMetricFamily("bayplan_event_backlog", "Events yet to be written.", recorder.backlog)
     yield CounterMetricFamily("bayplan_events_dropped", "Events given up on.", recorder.dropped)
-    yield _requests(clients)
+    yield _requests(environment.client, recorder.client)
 
 
-def _requests(clients: Collection[Client]) -> Metric:
+def _requests(client: Client, event_client: Client) -> Metric:
     family = CounterMetricFamily(
         "rest_client_requests",
         "Requests to the API server, apart from watches and the lease.",
         labels=["code", "host", "method"],
     )
-    for method, status in {key for client in clients for key in client.replies}:
-        count = sum(client.replies[method, status] for client in clients)
-        host = next(iter(clients)).url.partition("://")[2]
+    host = client.url.partition("://")[2]
+    for (method, status), count in (client.replies + event_client.replies).items():
         family.add_metric([str(status or "<error>"), host, method], count)
     return family
 

@@ -12,14 +12,15 @@ import os
 import socket
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import msgspec
 from aiohttp import web
 
 from bayplan._errors import ApiError, InputError
-from bayplan._kube import Client, Credentials, Deadlines, RateLimiter, find_target
+from bayplan._kube import Client, Credentials, RateLimiter, find_target
 from bayplan._logs import ThrottledLog
+from bayplan._objects import Doc, dig
 
 from .certificates import ServerTls
 from .flags import Flags
@@ -27,7 +28,6 @@ from .flags import Flags
 CACHE_SIZE = 1024
 _AUTHENTICATED = "system:authenticated"
 
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -56,18 +56,25 @@ class _Review(msgspec.Struct):
     status: _ReviewStatus
 
 
-class _TtlCache(Generic[T]):
-    def __init__(self) -> None:
-        self._entries: dict[object, tuple[float, T]] = {}
+class _Reviews:
+    """Asks the API server for one kind of review, and caches each answer for some seconds."""
 
-    def get(self, key: object) -> T | None:
-        expires, value = self._entries.get(key, (0, None))
-        return value if time.monotonic() < expires else None
+    def __init__(self, client: Client, resource: str) -> None:
+        self._client, self._path = client, f"/apis/{resource}"
+        self._cache: dict[bytes, tuple[float, _ReviewStatus]] = {}
 
-    def put(self, key: object, value: T, seconds: float) -> None:
-        if len(self._entries) >= CACHE_SIZE:
-            self._entries.clear()
-        self._entries[key] = time.monotonic() + seconds, value
+    async def ask(self, spec: Doc, if_allowed: float, otherwise: float) -> _ReviewStatus:
+        expires, status = self._cache.get(key := msgspec.json.encode(spec), (0, None))
+        if status is None or time.monotonic() >= expires:
+            review = await self._client.call(_Review, "POST", self._path, {"spec": spec}, retries=1)
+            status = review.status
+            if len(self._cache) >= CACHE_SIZE:
+                self._cache.clear()
+            self._cache[key] = (
+                time.monotonic() + (if_allowed if status.allowed else otherwise),
+                status,
+            )
+        return status
 
 
 class DelegatedAuth:
@@ -75,10 +82,10 @@ class DelegatedAuth:
 
     def __init__(self, flags: Flags, authentication: Client, authorization: Client) -> None:
         self._flags = flags
-        self._authentication = authentication
-        self._authorization = authorization
-        self._tokens: _TtlCache[_ReviewStatus] = _TtlCache()
-        self._decisions: _TtlCache[bool] = _TtlCache()
+        self._authentication = _Reviews(authentication, "authentication.k8s.io/v1/tokenreviews")
+        self._authorization = _Reviews(
+            authorization, "authorization.k8s.io/v1/subjectaccessreviews"
+        )
 
     def is_open(self, path: str) -> bool:
         rules = ["/" + rule.lstrip("/") for rule in self._flags.authorization_always_allow_paths]
@@ -95,11 +102,8 @@ class DelegatedAuth:
             return Caller()
         if not token.isascii():
             return None
-        status = self._tokens.get(token)
-        if status is None:
-            path = "/apis/authentication.k8s.io/v1/tokenreviews"
-            status = await _review(self._authentication, path, {"token": token})
-            self._tokens.put(token, status, self._flags.authentication_token_webhook_cache_ttl)
+        seconds = self._flags.authentication_token_webhook_cache_ttl
+        status = await self._authentication.ask({"token": token}, seconds, seconds)
         return status.user if status.authenticated else None
 
     async def allows(self, caller: Caller, path: str) -> bool:
@@ -112,31 +116,13 @@ class DelegatedAuth:
             "extra": caller.extra,
             "nonResourceAttributes": {"verb": "get", "path": path},
         }
-        key = msgspec.json.encode(spec)
-        allowed = self._decisions.get(key)
-        if allowed is None:
-            reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-            allowed = (await _review(self._authorization, reviews, spec)).allowed
-            seconds = (
-                self._flags.authorization_webhook_cache_authorized_ttl
-                if allowed
-                else self._flags.authorization_webhook_cache_unauthorized_ttl
-            )
-            self._decisions.put(key, allowed, seconds)
-        return allowed
-
-
-async def _review(client: Client, path: str, spec: dict[str, Any]) -> _ReviewStatus:
-    reply = await client.request("POST", path, {"spec": spec}, retries=1)
-    return msgspec.json.decode(reply, type=_Review).status
-
-
-class _ConfigMap(msgspec.Struct):
-    data: dict[str, str] = {}
+        if_allowed = self._flags.authorization_webhook_cache_authorized_ttl
+        otherwise = self._flags.authorization_webhook_cache_unauthorized_ttl
+        return (await self._authorization.ask(spec, if_allowed, otherwise)).allowed
 
 
 class Server:
-    """Takes its port when made, so a mistake in the flags shows before anything is scheduled."""
+    """It listens from the start, so that a bad flag shows before anything is scheduled."""
 
     def __init__(
         self,
@@ -160,11 +146,10 @@ class Server:
         self._socket = _listen(flags)
 
     async def serve(self) -> NoReturn:
-        deadlines = Deadlines.from_environment()
         async with contextlib.AsyncExitStack() as stack:
             limiter = RateLimiter(qps=200, burst=400)  # anonymous callers can cause these requests
             authentication, authorization = [
-                await stack.enter_async_context(Client(each, limiter=limiter, deadlines=deadlines))
+                await stack.enter_async_context(Client(each, limiter=limiter))
                 for each in self._reviewers
             ]
             auth = DelegatedAuth(self._flags, authentication, authorization)
@@ -179,7 +164,7 @@ class Server:
             required = not self._flags.authentication_tolerate_lookup_failure
             await self._look_up_client_authority(authentication, required=required)
             while True:
-                await asyncio.sleep(60 * deadlines.scale)
+                await asyncio.sleep(60 * authentication.deadlines.scale)
                 await self._look_up_client_authority(authentication, required=False)
                 try:
                     self._tls.reload()
@@ -221,10 +206,10 @@ class Server:
         if self._flags.client_ca_file or self._flags.authentication_skip_lookup:
             return
         try:
-            reply = await client.request("GET", _CLIENT_AUTHORITY)
-            if authority := msgspec.json.decode(reply, type=_ConfigMap).data.get("client-ca-file"):
+            config_map = await client.call(Doc, "GET", _CLIENT_AUTHORITY)
+            if authority := dig(config_map, "data", "client-ca-file"):
                 self._tls.trust_clients(authority.encode(), "the cluster's client authority")
-        except (ApiError, InputError, msgspec.DecodeError) as error:
+        except (ApiError, InputError) as error:
             if getattr(error, "status", 0) == 404:  # the cluster has none
                 return
             problem = f"cannot look up the authority for client certificates: {error}"

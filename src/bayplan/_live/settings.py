@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 
 from bayplan._config import ClientConnection, Configuration, LeaderElection, load_configuration
+from bayplan._config.schema import DEFAULT_SCHEDULER
 from bayplan._errors import ApiError, InputError
-from bayplan._kube import Client, Credentials, Deadlines, find_target, path_of
-from bayplan._objects import Kind
+from bayplan._kube import Client, Credentials, find_target, path_of
+from bayplan._objects import Doc, Kind
 
 from .flags import Flags
 
 _CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
-_DEFAULT_PROFILE = "default-scheduler"
 
 
 def configure(flags: Flags) -> Configuration:
@@ -31,7 +31,7 @@ def credentials_for(flags: Flags, configuration: Configuration) -> Credentials:
 
 
 def notes_on(configuration: Configuration) -> list[str]:
-    """What the file says that has no effect."""
+    """A note on each setting in the file that has no effect."""
     notes, connection = list(configuration.warnings), configuration.client_connection
     if configuration.file.parallelism != type(configuration.file)().parallelism:
         notes.append("parallelism has no effect: each plugin works on all nodes at once")
@@ -48,15 +48,15 @@ def lease_warning(configuration: Configuration) -> str | None:
     takes_lease = (
         election.leader_elect and f"{election.resource_namespace}/{election.resource_name}" == lease
     )
-    takes_pods = any(profile.name == _DEFAULT_PROFILE for profile in configuration.profiles)
+    takes_pods = any(profile.name == DEFAULT_SCHEDULER for profile in configuration.profiles)
     if takes_pods and not takes_lease:
         return (
-            f"the profile {_DEFAULT_PROFILE} runs without the lease {lease}: if kube-scheduler "
+            f"the profile {DEFAULT_SCHEDULER} runs without the lease {lease}: if kube-scheduler "
             "is running, both will place the same pods. To run beside it, set another schedulerName"
         )
     if takes_lease and not takes_pods:
         return (
-            f"the lease {lease} is kube-scheduler's, but no profile is named {_DEFAULT_PROFILE}: "
+            f"the lease {lease} is kube-scheduler's, but no profile is named {DEFAULT_SCHEDULER}: "
             "only one of the two will schedule. To run beside it, set leaderElection.resourceName"
         )
     return None
@@ -92,16 +92,15 @@ def _load(flags: Flags, policy: str | dict[str, Any] | None) -> Configuration:
 
 
 def _overlaid(section: msgspec.Struct, values: dict[str, Any]) -> Any:
-    """Made anew, so that its checks run."""
+    """A new section with these values, so that its checks run. None leaves a value as it is."""
     given = {name: value for name, value in values.items() if value is not None}
     return type(section)(**msgspec.structs.asdict(section) | given)
 
 
-async def _fetch_policy(flags: Flags, credentials: Credentials) -> dict[str, Any]:
+async def _fetch_policy(flags: Flags, credentials: Credentials) -> Doc:
     namespace, name = flags.policy_configmap_namespace, flags.policy_configmap
-    async with Client(credentials, deadlines=Deadlines.from_environment()) as client:
+    async with Client(credentials) as client:
         try:
-            reply = await client.request("GET", path_of(_CONFIG_MAP, namespace, name))
-            return msgspec.json.decode(reply, type=dict[str, Any])
-        except (ApiError, msgspec.DecodeError) as error:
+            return await client.call(Doc, "GET", path_of(_CONFIG_MAP, namespace, name))
+        except ApiError as error:
             raise InputError(f"--policy-configmap {namespace}/{name}: {error}") from None

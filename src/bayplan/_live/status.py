@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 from bayplan._errors import ApiError
-from bayplan._kube import STRATEGIC_PATCH, Client, in_doubt, path_of
+from bayplan._kube import Client, in_doubt, patch_status
 from bayplan._logs import ThrottledLog
 from bayplan._objects import POD, Pod
 from bayplan._objects.times import stamp
 
 from .informers import Informers
+from .tasks import together
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,8 @@ WRITERS = 8  # few, so that a bind never waits for its turn behind thousands of 
 
 
 class WantedCondition(NamedTuple):
+    """A condition that the scheduler wants a pod to have."""
+
     type: str
     status: str
     reason: str
@@ -54,18 +57,6 @@ def not_scheduled(message: str, fault: bool) -> WantedCondition:
 def disruption_target(profile: str) -> WantedCondition:
     message = f"{profile}: preempting to accommodate a higher priority pod"
     return WantedCondition("DisruptionTarget", "True", "PreemptionByScheduler", message)
-
-
-async def patch_status(
-    client: Client, pod: Pod, status: dict[str, Any], *, if_unchanged: bool
-) -> bytes:
-    """A namesake is refused with 422 or 409. With `if_unchanged`, so is a newer version."""
-    metadata = {"uid": pod.uid}
-    if if_unchanged:
-        metadata["resourceVersion"] = pod.metadata.resource_version
-    path = path_of(POD, pod.namespace, pod.name, "status")
-    patch = {"metadata": metadata, "status": status}
-    return await client.request("PATCH", path, patch, content_type=STRATEGIC_PATCH)
 
 
 @dataclass(slots=True)
@@ -121,9 +112,7 @@ class StatusWriter:
             update.condition = update.nomination = None
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for _ in range(WRITERS):
-                tasks.create_task(self._work())
+        await together(*(self._work() for _ in range(WRITERS)))
 
     async def _work(self) -> NoReturn:
         while True:
@@ -150,7 +139,7 @@ class StatusWriter:
         if pod is None or pod.node_name or not (changes := update.changes(pod)):
             return True
         try:
-            reply = await patch_status(self._client, pod, changes, if_unchanged=True)
+            reply = await patch_status(self._client, POD, pod.metadata, changes, if_unchanged=True)
         except ApiError as error:
             if error.status not in (404, 409):
                 raise

@@ -8,7 +8,7 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from bayplan._errors import ApiError, InputError
-from bayplan._kube import Client, Credentials, Deadlines, EventRecorder, Informer
+from bayplan._kube import Client, Credentials, EventRecorder, Informer
 from bayplan._live.tasks import first_error
 from bayplan._logs import ThrottledLog
 from bayplan._manifests import NodePool
@@ -29,22 +29,18 @@ def run(pools: Sequence[NodePool], credentials: Credentials, *, tainted: bool) -
     """The exit status: 0 after SIGTERM, SIGINT or SIGHUP, 1 if nodes had to be left behind."""
 
     async def main() -> int:
-        async with Client(credentials, deadlines=Deadlines.from_environment()) as client:
+        async with Client(credentials) as client:
             return await NodesDaemon(pools, client, tainted).run()
 
     return asyncio.run(main())
 
 
 class NodesDaemon:
-    """As the informers' sink, it hands each node and pod to the simulated node it concerns."""
+    """Receives the informers' nodes and pods, and hands each to its simulated node."""
 
     def __init__(self, pools: Sequence[NodePool], client: Client, tainted: bool) -> None:
         self._shared = Shared(
-            client,
-            Registrar(client),
-            EventRecorder(client),
-            ThrottledLog(log),
-            steady_clock(),
+            client, Registrar(client), EventRecorder(client), ThrottledLog(log), steady_clock()
         )
         self._nodes = {each.name: each for each in self._build(pools, tainted)}
         self._first = {p.node_name(i) for p in pools if not p.script.arrival for i in _indexes(p)}

@@ -10,12 +10,11 @@ from typing import NamedTuple, NoReturn
 import msgspec
 
 from bayplan._errors import ApiError, InputError
-from bayplan._kube import STRATEGIC_PATCH, ApiEvent, Client, EventRecorder, Reference, path_of
+from bayplan._kube import ApiEvent, Client, EventRecorder, Reference, patch_status
 from bayplan._kubelet import REPORT_SECONDS, Kubelet, KubeletEvent, StatusReporter, volumes_in_use
 from bayplan._logs import ThrottledLog
 from bayplan._manifests import NodePool
-from bayplan._objects import NODE, Doc, Fields, NodeObject
-from bayplan._objects.podspec import Condition
+from bayplan._objects import NODE, Doc, NodeObject, dig
 
 from .pods import NodePods
 from .registrar import LEASE_SECONDS, Registrar, unless_gone
@@ -24,19 +23,13 @@ log = logging.getLogger(__name__)
 
 
 class Shared(NamedTuple):
+    """What all the simulated nodes of one run have in common."""
+
     client: Client
     registrar: Registrar
     recorder: EventRecorder
     errors: ThrottledLog
     now: Callable[[], float]
-
-
-class _Conditions(Fields, frozen=True):
-    conditions: tuple[Condition, ...] = ()
-
-
-class _Reported(Fields, frozen=True):
-    status: _Conditions = _Conditions()
 
 
 class SimulatedNode:
@@ -54,9 +47,9 @@ class SimulatedNode:
     def update(self, node: NodeObject) -> None:
         """The watch has brought a new version of the node."""
         self._node = node
-        status = msgspec.json.decode(node.raw or b"{}", type=_Reported).status
-        if any(each.status == "Unknown" for each in status.conditions):
-            self._report_due = 0  # The node controller has given up on us.
+        conditions = dig(msgspec.json.decode(node.raw or b"{}"), "status", "conditions") or ()
+        if any(each.get("status") == "Unknown" for each in conditions):
+            self._report_due = 0  # The node controller takes this node for lost.
         self.wake.set()
 
     async def run(self, start: float) -> None:
@@ -120,14 +113,8 @@ class SimulatedNode:
         state = kubelet.conditions, volumes_in_use(kubelet)
         if state != self._reported or now >= self._report_due:
             status = reporter.status(kubelet, now)
-            patch = {"metadata": {"uid": self._node.metadata.uid}, "status": status}
             with unless_gone():
-                await self._shared.client.request(
-                    "PATCH",
-                    path_of(NODE, "", self.name, "status"),
-                    patch,
-                    content_type=STRATEGIC_PATCH,
-                )
+                await patch_status(self._shared.client, NODE, self._node.metadata, status)
             self._reported, self._report_due = state, now + REPORT_SECONDS
         reporter.cordoned(self._node.unschedulable)
         for reason, note in reporter.take_events():

@@ -5,9 +5,9 @@ import logging
 from typing import Any
 
 from bayplan._errors import ApiError
-from bayplan._kube import STRATEGIC_PATCH, ApiEvent, Client, EventRecorder, Reference, path_of
+from bayplan._kube import ApiEvent, Client, EventRecorder, Reference, patch_status, path_of
 from bayplan._kubelet import Kubelet, KubeletEvent, PodRun, PodScript
-from bayplan._objects import POD, VOLUME, VOLUME_CLAIM, Doc, Kind, NodeObject, Pod
+from bayplan._objects import POD, VOLUME, VOLUME_CLAIM, Doc, Kind, NodeObject, Pod, all_claims
 
 from . import pod_status
 from .registrar import delete_now, unless_gone
@@ -126,11 +126,9 @@ class NodePods:
         self._to_delete.discard(uid)
 
     async def _patch(self, pod: Pod, status: Doc) -> None:
-        path = path_of(POD, pod.namespace, pod.name, "status")
-        patch = {"metadata": {"uid": pod.uid}, "status": status}
         try:
             with unless_gone():
-                await self._client.request("PATCH", path, patch, content_type=STRATEGIC_PATCH)
+                await patch_status(self._client, POD, pod.metadata, status)
         except ApiError as error:
             if error.status != 422:  # That one would be refused every time.
                 raise
@@ -138,6 +136,8 @@ class NodePods:
 
 
 async def attached_volumes(client: Client, pod: Pod) -> tuple[str, ...]:
+    """The volumes that a kubelet would list as in use: those that have to be attached."""
+
     async def get(kind: Kind[Any], name: str) -> Any:
         try:
             return kind.decode(await client.request("GET", path_of(kind, pod.namespace, name)))
@@ -147,13 +147,8 @@ async def attached_volumes(client: Client, pod: Pod) -> tuple[str, ...]:
             return None
 
     names = []
-    for volume in pod.spec.volumes:
-        source = volume.persistent_volume_claim
-        if source is None and volume.ephemeral is None:
-            continue
-        claim = await get(
-            VOLUME_CLAIM, source.claim_name if source else f"{pod.name}-{volume.name}"
-        )
+    for name in all_claims(pod):
+        claim = await get(VOLUME_CLAIM, name)
         bound = claim and claim.spec.volume_name and await get(VOLUME, claim.spec.volume_name)
         if bound and (csi := bound.spec.csi):
             driver = await get(_DRIVER, csi.driver)

@@ -79,7 +79,7 @@ class Registrar:
         await self._remove(self.selector, self._kinds_made)
 
     async def _create(self, kind: Kind[Any], document: Doc) -> bytes:
-        """It is seen through even if cancelled, or the object might appear after the clean-up."""
+        """A cancelled request still finishes, or its object could appear after the clean-up."""
         self._kinds_made[kind] = None
         body = merge_patch(document, self._labelled)
         request = self._client.request("POST", path_of(kind, LEASE_NAMESPACE), body)
@@ -94,7 +94,7 @@ class Registrar:
 
 
 async def delete_now(client: Client, kind: Kind[Any], obj: Any) -> None:
-    """That very object, and not one that has its name since."""
+    """Delete this object without a grace period, but not a later one of the same name."""
     meta = obj.metadata
     options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}}
     with unless_gone():
@@ -103,6 +103,7 @@ async def delete_now(client: Client, kind: Kind[Any], obj: Any) -> None:
 
 @contextlib.contextmanager
 def unless_gone() -> Iterator[None]:
+    """Ignore the errors that say an object was deleted, or replaced by one of the same name."""
     try:
         yield
     except ApiError as error:
