@@ -14,6 +14,7 @@ from typing import Annotated, Literal, get_args
 from cyclopts import App, Parameter, validators
 
 from bench import explain as explaining
+from bench import http_client as clients
 from bench import live
 from bench import release as releases
 from bench import what_if as what_ifs
@@ -62,6 +63,7 @@ def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 
     race(nodes=nodes, workload=workload, repeat=repeat)
     devices(nodes=nodes // 10)
     latency(nodes=nodes)
+    http_client()
     sampling(nodes=nodes, workload=workload, repeat=repeat)
     scaling(nodes=nodes, repeat=repeat)
     waiting(nodes=nodes, repeat=repeat)
@@ -165,6 +167,18 @@ def latency(
         row(scheduler, *results[-1])
     if not only:
         row("ratio", *(at_least(theirs / ours, 1) for theirs, ours in zip(*results, strict=True)))
+
+
+@app.command
+def http_client(
+    *, pods: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 500, repeat: Repeat = 5
+) -> None:
+    """A pod's binding and event, through bayplan's own HTTP client and through aiohttp."""
+    heading("Live: a pod's binding and event", "HTTP client", "CPU ms a pod")
+    seconds = clients.cpu_seconds_per_pod(pods, repeat)
+    for client, each in seconds.items():
+        row(client, 1e3 * each)
+    row("ratio", at_least(seconds[clients.AIOHTTP] / seconds[clients.OWN], 1.5))
 
 
 @app.command

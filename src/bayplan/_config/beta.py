@@ -96,7 +96,7 @@ class _Conversion:
         return structs.replace(self.profile, plugins=plugins, plugin_config=tuple(kept))
 
     def _keep_default_order(self) -> None:
-        """Defaults were per point: naming one left it in place, and multiPoint only added."""
+        """In these versions, naming a default plugin did not move it, so drop such mentions."""
         for point, written in self.sets.items():
             if point == "multiPoint":
                 self.sets[point] = PluginSet(
@@ -114,7 +114,7 @@ class _Conversion:
             scorers = self._merge_resource_scorers(scorers)
             if not written.enables(AVOID_PODS) and not written.disables(AVOID_PODS):
                 self.warn(f"{AVOID_PODS}, once a default, is off unless it is enabled")
-        # Once every default is listed or disabled, today's defaults have no say.
+        # List or disable every default scorer, so that v1's default weights do not apply.
         names = {entry.name for entry in scorers}
         gone = [PluginEntry(name) for name in (*_EARLY_WEIGHTS, FIT) if name not in names]
         disabled = dict.fromkeys([*written.disabled, *gone])

@@ -1,7 +1,7 @@
 """Plain data to typed values and back, as strictly as Kubernetes reads its own configuration.
 
-msgspec does the conversion. This adds what it leaves to each type to opt into, because a user's
-Args class will not have: unknown fields are refused, keys may be camelCase, and null means absent.
+msgspec does the conversion, and this module adds three rules: unknown fields are refused, keys may
+be camelCase, and null means absent. A user's Args class gets them without opting in.
 """
 
 import dataclasses
@@ -34,7 +34,7 @@ def decode(data: object, kind: type[T], path: str = "") -> T:
 
 
 def encode(value: Any) -> Any:
-    """The inverse of `decode`. Fields that are empty, and so by default, are left out."""
+    """The inverse of `decode`. An empty field is left out if its default is empty too."""
     if isinstance(value, msgspec.Struct):
         fields = ((f, getattr(value, f.name)) for f in msgspec.structs.fields(value))
         return {_camel(f.encode_name): encode(v) for f, v in fields if not _is_blank(v, f.default)}
@@ -47,7 +47,7 @@ def encode(value: Any) -> Any:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """Stricter than elsewhere: these names are long, and share prefixes such as Node."""
+    """A "did you mean" for close matches only, since these names share prefixes such as Node."""
     return did_you_mean(word, known, cutoff=0.75)
 
 

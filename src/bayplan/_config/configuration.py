@@ -33,7 +33,7 @@ class Configuration:
 
     profiles: tuple[ProfileSpec, ...]
     extenders: tuple[ExtenderSpec, ...]
-    """In calling order: the ignorable ones last."""
+    """In the order in which they are called, with the ignorable ones last."""
     pod_initial_backoff_seconds: int
     pod_max_backoff_seconds: int
     client_connection: ClientConnection
@@ -41,7 +41,7 @@ class Configuration:
     warnings: tuple[str, ...]
     """What was accepted but has no effect, or was translated inexactly."""
     file: File
-    """As written, with the settings that only kube-scheduler uses."""
+    """The file as it was written, with the settings that only kube-scheduler uses."""
 
     def document(self) -> dict[str, Any]:
         """A v1 file that means the same, with the plugins at each point spelt out."""
@@ -189,7 +189,7 @@ def ignore_resources(args: dict[str, Any], resources: list[str], path: str) -> N
 
 
 def print_args(args: Mapping[str, Any], written: tuple[PluginConfig, ...]) -> list[PluginConfig]:
-    """Default plugins' args in full. Others as written: their types are not ours."""
+    """Default plugins' args are printed in full, and users' plugins' args as they were written."""
     defaults = [
         PluginConfig(name, _type_fields(name) | encode(args[name]))
         for name in args

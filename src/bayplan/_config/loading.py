@@ -35,7 +35,7 @@ def load_configuration(
 ) -> Configuration:
     """Read and check a KubeSchedulerConfiguration, given as a path or as parsed data.
 
-    `plugins` are enabled in every profile that has no say about them. `policy` is a legacy Policy,
+    `plugins` are enabled in every profile that does not mention them. `policy` is a legacy Policy,
     a ConfigMap that holds one, or that ConfigMap's data. With `convert`, `source` may also be a
     beta version or a Policy.
     """

@@ -82,7 +82,7 @@ STRATEGIES = {
     "RequestedToCapacityRatioPriority": "RequestedToCapacityRatio",
 }
 
-# A Policy has no word for these, and pods are placed wrongly or not at all without them.
+# A Policy cannot name these, and pods are placed wrongly or not at all without them.
 ALWAYS = (
     "SchedulingGates",
     "PrioritySort",

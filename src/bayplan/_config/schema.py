@@ -1,11 +1,12 @@
 """The fields of KubeSchedulerConfiguration v1, with their defaults and limits."""
 
-import re
 from collections import Counter
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field, structs
 
+from bayplan._objects.meta import is_label_value, is_subdomain
+from bayplan._objects.quantity import is_extended
 from bayplan._objects.times import Duration
 
 GROUP = "kubescheduler.config.k8s.io"
@@ -18,11 +19,6 @@ Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Positive = Annotated[int, Meta(gt=0, lt=2**31)]
 Percentage = Annotated[int, Meta(ge=0, le=100)]
 
-_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_PREFIXED_NAME = re.compile(
-    rf"(?=[^/]{{1,244}}/){_DNS_LABEL}(\.{_DNS_LABEL})*/[A-Za-z0-9]([-\w.]{{0,61}}[A-Za-z0-9])?",
-    re.ASCII,
-)
 # Renewals are retried after up to this many retry periods.
 _RETRY_JITTER = 1.2
 
@@ -99,8 +95,10 @@ class ManagedResource(Section, frozen=True):
     ignored_by_scheduler: bool = False
 
     def __post_init__(self) -> None:
-        reserved = "kubernetes.io/" in self.name or self.name.startswith("requests.")
-        if reserved or not _PREFIXED_NAME.fullmatch(self.name):
+        domain, _, name = self.name.partition("/")
+        # A quota calls it requests.NAME, which must be a valid name too.
+        valid = name and is_label_value(name) and is_subdomain(f"requests.{domain}")
+        if not (valid and is_extended(self.name)):
             raise ValueError(f"name {self.name!r} is not an extended resource like example.com/gpu")
 
 

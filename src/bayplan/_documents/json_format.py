@@ -44,7 +44,7 @@ def parts(text: Text) -> Iterator[Item | Document]:
 
 
 class _Cursor:
-    """Walks the outer two levels of a document, and lets msgspec step over all within."""
+    """Reads the outer two levels of a document itself, and has msgspec skip what is inside."""
 
     def __init__(self, text: Text) -> None:
         self.text = text
@@ -124,9 +124,10 @@ class _Cursor:
             previous_end = self.at
 
     def similar_items(self, previous_end: int, head: dict[str, Any]) -> Iterator[Item]:
-        """Spare a pass over each item by guessing that the next one opens as this one does.
+        """Find where each item ends without parsing it, which saves one pass over a large list.
 
-        A guess is right if all before it is one whole value, which decoding its head proves.
+        Items of one list begin alike, so look for the bytes that joined the last item to this one.
+        If the text up to there decodes as one value, it is the item. If not, the caller takes over.
         """
         text, data = self.text, self.text.data
         opening_end = data.find(b'"metadata"', self.at, self.at + _LONGEST_OPENING)

@@ -31,7 +31,7 @@ _IS_CONTINUED = re.compile(rb'"continue"\s*:\s*"[^"]')  # The token for the next
 
 
 class NamedDocument(dict[str, Any]):
-    """A parsed document that messages call by `name`, not by its number."""
+    """A parsed document with a `name` for error messages, which otherwise give its number."""
 
     def __init__(self, name: str, document: Mapping[str, Any]) -> None:
         super().__init__(document)
@@ -52,7 +52,7 @@ def parse_documents(data: bytes, source: str) -> list[Any]:
 
 
 def read_entries(source: Source, warn: Warn, name: str = "object") -> Iterator[Entry]:
-    """The Kubernetes objects in a source, with lists flattened. `name` stands for a parsed one."""
+    """The Kubernetes objects in a source, with lists flattened. Errors call a dict `name`."""
     if isinstance(source, Mapping):
         name = source.name if isinstance(source, NamedDocument) else name
         return flatten_json(encode(dict(source), name), name, warn)
@@ -169,7 +169,7 @@ def _inherit(entry: Entry, listing: Mapping[str, Any]) -> bool:
 
 
 def flatten_json(json: bytes, place: Place | str, warn: Warn) -> Iterator[Entry]:
-    """The objects in JSON that has no lines of its own to point at."""
+    """The objects in JSON that is not a file's own text, so that all get the same `place`."""
     try:
         for entry in flatten(json_format.parts(Text(json, str(place))), warn):
             entry.place = place

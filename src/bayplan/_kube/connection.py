@@ -1,7 +1,7 @@
 """One HTTP/1.1 connection: a request out, then its reply in, parsed by llhttp.
 
-A scheduled pod costs two requests. aiohttp's client spends more CPU on them than the scheduler
-spends on the decision, and has no way to check the lease between connecting and writing.
+aiohttp's client is not used here. It takes more CPU for a bind and its event, as
+`python -m bench http-client` shows, and it cannot check the lease between connecting and writing.
 """
 
 import asyncio
@@ -109,7 +109,7 @@ class Connection(asyncio.Protocol):
         if self.status and not (delimited or error or self._error):
             self._complete = True
         self._fail(ConnectionError(str(error or "") or "the server closed the connection"))
-        # No cycle is left, so the TLS buffers go now. An idle process seldom collects garbage.
+        # Break the reference cycles now: an idle process seldom collects the TLS buffers.
         del self._parser, self._transport
 
     # From the parser

@@ -109,6 +109,8 @@ def _size(text: str) -> int:
 
 
 class PodScript(msgspec.Struct, frozen=True, eq=False, gc=False):
+    """When a pod arrives, how long it runs, and what it uses meanwhile."""
+
     arrival: float
     duration: float
     usage: Mapping[Meter, Curve]
@@ -171,7 +173,7 @@ def _with_usage(pod: Pod, given: Labels, arrival: float, duration: float) -> Pod
 
 
 class NodeScript(msgspec.Struct, frozen=True):
-    """Times since the start."""
+    """When a node arrives, fails and recovers, in seconds since the start."""
 
     arrival: float = 0
     failure: float = inf

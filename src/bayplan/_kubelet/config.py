@@ -73,7 +73,7 @@ class Level(msgspec.Struct, frozen=True):
 
 
 class Threshold(msgspec.Struct, frozen=True):
-    """It is met while less than `level` is available."""
+    """An eviction threshold. It is met while less than `level` is available."""
 
     signal: str
     level: Level
@@ -108,7 +108,7 @@ class KubeletConfig(msgspec.Struct, frozen=True):
     """0 if it was not set."""
     pods_per_core: int = 0
     reserved: Mapping[str, int] = {}
-    """For Kubernetes and the system together."""
+    """kubeReserved and systemReserved, added up."""
     thresholds: tuple[Threshold, ...] = ()
     transition_seconds: float = _DEFAULT_TRANSITION
     isolates_storage: bool = True
@@ -143,7 +143,7 @@ class KubeletConfig(msgspec.Struct, frozen=True):
 UNKNOWN = KubeletConfig(
     thresholds=(Threshold("memory.available", Level()), Threshold("nodefs.available", Level()))
 )
-"""For a node known only by its size. Pods may have all of it, and are evicted if they take more."""
+"""For a node of which only the size is known. Pods are evicted if they use more than all of it."""
 
 
 def _modelled(given: Mapping[str, Any]) -> Mapping[str, Any]:

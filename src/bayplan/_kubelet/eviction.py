@@ -31,7 +31,7 @@ class EvictionManager:
         """The pressure conditions that hold, and when a threshold of each was last met."""
 
     def synchronize(self, runs: Collection[PodRun], now: float) -> list[KubeletEvent]:
-        """One pass. The caller stops the pods that it evicts."""
+        """Check the signals once. The caller stops the pods that are evicted."""
         if now > self._next_check + _EPSILON:  # The skipped checks saw what the last one did.
             self.conditions.update((threshold.condition, now - INTERVAL) for threshold in self._met)
         self._met = {

@@ -101,7 +101,7 @@ class Kubelet:
 
     @property
     def due(self) -> float:
-        """Until then nothing happens unless pods come or go. It may be never."""
+        """When the next thing happens, unless pods come or go first. It may be infinity."""
         if self._next_check is None:
             self._next_check = self._eviction.due(self.runs.values(), self._now)
         return min(self._next_check, min(map(_due, self.runs.values()), default=inf))
@@ -120,14 +120,14 @@ class Kubelet:
         return run
 
     def stop(self, uid: str) -> PodRun | None:
-        """Containers exit the moment they are asked to."""
+        """Stop a pod. In this model its containers exit the moment they are asked to."""
         if (run := self.runs.pop(uid, None)) is not None:
             self._held.subtract(run.pod.demand.held)
             self._next_check = None
         return run
 
     def advance(self, now: float) -> list[KubeletEvent]:
-        """All that happens up to and including `now`, in order."""
+        """Move the clock to `now`, and return what has happened on the way, in order."""
         events: list[KubeletEvent] = []
         while (due := self.due) <= now:
             is_eviction_check = due == self._next_check

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from bayplan._objects import Pod, amount
-from bayplan._objects.podspec import Container
+from bayplan._objects.podspec import Container, running_containers
 from bayplan._objects.quantity import canonical
 
 from .annotations import ZERO, Curve, Meter, PodScript
@@ -41,15 +41,15 @@ def is_best_effort(pod: Pod) -> bool:
 
 
 def memory_limit(pod: Pod) -> float:
-    """The pod's own, or its containers' together if each of them has one."""
+    """The pod-level limit, or the sum of the containers' limits if each of them has one."""
     if pod.spec.resources and (own := pod.spec.resources.limits.get("memory")):
         return amount("memory", own) or inf
-    limits = [_limit(container, "memory") for container in _running(pod)]
+    limits = [_limit(container, "memory") for container in running_containers(pod.spec)]
     return sum(limits) if limits and all(limits) else inf
 
 
 def storage_limits(pod: Pod, script: PodScript, image_disk: bool) -> Iterator[StorageLimit]:
-    """In the order that the kubelet checks them."""
+    """The pod's limits on disk use, in the order that the kubelet checks them."""
     for volume in pod.spec.volumes:
         used = script.volumes.get(volume.name)
         if used and volume.empty_dir and (limit := amount(DISK, volume.empty_dir.size_limit)):
@@ -58,7 +58,7 @@ def storage_limits(pod: Pod, script: PodScript, image_disk: bool) -> Iterator[St
             yield StorageLimit(used, limit, message)
     if (used := script.usage.get("disk")) is None:
         return
-    together = sum(_limit(container, DISK) for container in _running(pod))
+    together = sum(_limit(container, DISK) for container in running_containers(pod.spec))
     if limit := max([together, *(_limit(each, DISK) for each in pod.spec.init_containers)]):
         message = "Pod ephemeral local storage usage exceeds the total limit of containers"
         yield StorageLimit(used, limit, f"{message} {canonical(DISK, limit)}. ")
@@ -67,11 +67,6 @@ def storage_limits(pod: Pod, script: PodScript, image_disk: bool) -> Iterator[St
         if (used := script.containers.get(container.name)) and (limit := _limit(container, DISK)):
             message = f"Container {container.name} exceeded its local ephemeral storage limit"
             yield StorageLimit(used, limit, f'{message} "{canonical(DISK, limit)}". ')
-
-
-def _running(pod: Pod) -> list[Container]:
-    sidecars = (each for each in pod.spec.init_containers if each.restart_policy == "Always")
-    return [*pod.spec.containers, *sidecars]
 
 
 def _limit(container: Container, resource: str) -> int:

@@ -37,7 +37,7 @@ class NodeEvent(NamedTuple):
 
 
 def machine_status(machine: Machine) -> Doc:
-    """The part that the scheduler reads."""
+    """The part of a node's status that the scheduler reads."""
     images = sorted(machine.images.items(), key=lambda image: (-image[1], image[0]))
     if machine.config.max_images >= 0:
         del images[machine.config.max_images :]

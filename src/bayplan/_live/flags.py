@@ -1,4 +1,4 @@
-"""kube-scheduler's command line. Each flag is honoured, noted as unable to matter, or refused."""
+"""kube-scheduler's command line. Each flag works, is noted as having no effect, or is refused."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields

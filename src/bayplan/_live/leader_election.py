@@ -108,7 +108,7 @@ class LeaderElector:
             return False
         self._deadline = sent + self._config.renew_deadline
         spare = self._config.lease_duration - self._config.renew_deadline
-        # See _exit_on_alarm. It rings after an orderly exit is due, and before others take over.
+        # The alarm (see _exit_on_alarm) rings after the deadline, but before another can take over.
         signal.setitimer(signal.ITIMER_REAL, self._time_left() + spare / 2)
         return True
 

@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 import msgspec
 
-from .podspec import Container, PodSpec, PodStatus
+from .podspec import Container, PodSpec, PodStatus, is_sidecar, running_containers
 from .quantity import NANO, from_nanos, in_nanos, is_scalar
 
 Sizes = dict[str, int]
@@ -20,8 +20,8 @@ class Demand(msgspec.Struct, frozen=True, eq=False):
     asked: Mapping[str, int]
     """What the spec asks for, without zeros. A node must have this much free."""
     held: Mapping[str, int]
-    """What the pod counts for once placed: more during a resize, one of `pods`, and the
-    `DEFAULTED` amounts."""
+    """What the pod takes of its node once it is placed. During a resize that can be more than it
+    asks for. It also has 1 for `pods`, and the `DEFAULTED` amounts that scoring reads."""
     scored: Mapping[str, int]
     """What NodeResourcesFit scores the pod by while placing it: with defaults and, as upstream,
     blind to pod-level requests."""
@@ -39,7 +39,7 @@ def measure(spec: PodSpec, status: PodStatus) -> Demand:
     if status.container_statuses or status.init_container_statuses:
         main = [_resized(c, r, status) for c, r in zip(spec.containers, main, strict=True)]
         init = [
-            _resized(c, r, status) if _is_sidecar(c) else r
+            _resized(c, r, status) if is_sidecar(c) else r
             for c, r in zip(spec.init_containers, init, strict=True)
         ]
         held = _total(spec, main, init, pod_level, {})
@@ -48,14 +48,13 @@ def measure(spec: PodSpec, status: PodStatus) -> Demand:
         defaults = {name: size for name, size in _DEFAULTS.items() if name not in held}
         placed = _total(spec, main, init, pod_level, defaults)
     defaulted = {column: placed.get(name, 0) for name, column in DEFAULTED.items()}
-    running = (*filter(_is_sidecar, spec.init_containers), *spec.containers)
     return Demand(
         asked=MappingProxyType({name: size for name, size in asked.items() if size}),
         held=MappingProxyType({k: v for k, v in held.items() if v} | defaulted | {"pods": 1}),
         scored=MappingProxyType(scored),
         host_ports=tuple(
             (port.protocol or "TCP", port.host_port, port.host_ip or ANY_ADDRESS)
-            for container in running
+            for container in running_containers(spec)
             for port in container.ports
             if port.host_port > 0
         ),
@@ -68,10 +67,6 @@ def _requests(containers: tuple[Container, ...], field: str) -> list[Sizes]:
         in_nanos(container.resources.requests, f"{field}[{index}].resources.requests")
         for index, container in enumerate(containers)
     ]
-
-
-def _is_sidecar(container: Container) -> bool:
-    return container.restart_policy == "Always"
 
 
 def _resized(container: Container, wanted: Sizes, status: PodStatus) -> Sizes:
@@ -96,7 +91,7 @@ def _total(
     for container, requests in zip(spec.init_containers, init, strict=True):
         together = _sum(running, defaults | requests)
         peak = _larger(peak, together)
-        if _is_sidecar(container):
+        if is_sidecar(container):
             running = together
     for requests in main:
         running = _sum(running, defaults | requests)

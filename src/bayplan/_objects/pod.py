@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -14,7 +14,9 @@ from .meta import Fields, Labels, ObjectMeta
 from .podspec import PodSpec, PodStatus
 from .rules import Rules, compile_rules
 
-_SHARED_LIMIT = 4096
+T = TypeVar("T")
+
+_CACHE_SIZE = 4096
 _NO_RULES = Rules()
 _demands: dict[bytes, Demand] = {}
 _rules: dict[bytes, Rules] = {}
@@ -112,15 +114,15 @@ def build_pod(fields: PodFields, raw: bytes | None) -> Pod:
         raw=raw,
     )
     if owner and not shared:
-        if len(_pod_by_owner) >= _SHARED_LIMIT:
-            _pod_by_owner.clear()
-        _pod_by_owner[owner] = pod
+        _cache(_pod_by_owner, owner, pod)
     return pod
 
 
 def _sharing_parts(sibling: Pod, fields: PodFields) -> tuple[ObjectMeta, PodSpec, PodStatus] | None:
-    """The same fields made of a sibling's parts, if it asks for the same. It saves most of a pod's
-    memory, and comparing is quicker than a fingerprint."""
+    """The pod's fields, built from the sibling's own objects. None if the two pods differ.
+
+    Sharing saves most of a pod's memory, and comparing is quicker than a fingerprint.
+    """
     meta, spec, status, model = fields.metadata, fields.spec, fields.status, sibling.metadata
     affinity = sibling.spec.affinity if spec.affinity == sibling.spec.affinity else spec.affinity
     new_spec = replace(
@@ -151,11 +153,7 @@ def _shared_demand(spec: PodSpec, status: PodStatus) -> Demand:
     key = _fingerprint(
         (spec.containers, spec.init_containers, spec.resources, spec.overhead, resize)
     )
-    if (demand := _demands.get(key)) is None:
-        if len(_demands) >= _SHARED_LIMIT:
-            _demands.clear()
-        demand = _demands[key] = measure(spec, status)
-    return demand
+    return _demands.get(key) or _cache(_demands, key, measure(spec, status))
 
 
 def _shared_rules(spec: PodSpec, namespace: str) -> Rules:
@@ -164,8 +162,11 @@ def _shared_rules(spec: PodSpec, namespace: str) -> Rules:
     key = _fingerprint(
         (namespace, spec.affinity, spec.node_selector, spec.topology_spread_constraints)
     )
-    if (rules := _rules.get(key)) is None:
-        if len(_rules) >= _SHARED_LIMIT:
-            _rules.clear()
-        rules = _rules[key] = compile_rules(spec, namespace)
-    return rules
+    return _rules.get(key) or _cache(_rules, key, compile_rules(spec, namespace))
+
+
+def _cache(cache: dict[Any, T], key: object, value: T) -> T:
+    if len(cache) >= _CACHE_SIZE:
+        cache.clear()
+    cache[key] = value
+    return value

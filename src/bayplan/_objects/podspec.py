@@ -97,7 +97,7 @@ class EmptyDir(Fields, frozen=True):
 
 
 class HostPath(Fields, frozen=True):
-    """Only a drain cares, as the data stays behind."""
+    """A drain warns of such a volume, because its data stays on the node."""
 
 
 class Volume(DiskSources, frozen=True):
@@ -173,8 +173,17 @@ class PodStatus(Fields, frozen=True):
         return None
 
 
+def is_sidecar(init_container: Container) -> bool:
+    return init_container.restart_policy == "Always"
+
+
+def running_containers(spec: PodSpec) -> tuple[Container, ...]:
+    """The containers that run once the pod has started: its sidecars and the ordinary ones."""
+    return (*filter(is_sidecar, spec.init_containers), *spec.containers)
+
+
 def pod_affinity_terms(spec: PodSpec) -> Iterator[PodAffinityTerm]:
-    """Of affinity and anti-affinity, required and preferred."""
+    """All terms of affinity and anti-affinity, required and preferred."""
     if spec.affinity:
         for side in (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity):
             yield from side.required

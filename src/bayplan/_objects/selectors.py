@@ -4,44 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 import msgspec
 
 from .meta import Fields, Labels, is_label_value
 
-if TYPE_CHECKING:
-    from .pod import Pod
-
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
-
-_KEY = r"(?P<key>(?:[a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9](?:[-\w.]*[A-Za-z0-9])?)"
-_VALUE = r"(?:[A-Za-z0-9](?:[-\w.]*[A-Za-z0-9])?)?"
-_FORMS = [
-    re.compile(form, re.ASCII)
-    for form in (
-        rf"(?P<sign>!?)\s*{_KEY}(?P<values>)",
-        rf"{_KEY}\s*(?P<sign>==?|!=)\s*(?P<values>{_VALUE})",
-        rf"{_KEY}\s*(?P<sign>[<>])\s*(?P<values>[0-9]{{1,18}})",
-        rf"{_KEY}\s+(?P<sign>in|notin)\s*\((?P<values>[^()]*)\)",
-    )
-]
-_OPERATORS = {
-    "": "Exists",
-    "!": "DoesNotExist",
-    "=": "In",
-    "==": "In",
-    "in": "In",
-    "!=": "NotIn",
-    "notin": "NotIn",
-    ">": "Gt",
-    "<": "Lt",
-}
-_OUTER_COMMA = re.compile(r",(?![^()]*\))")
 
 
 class Value(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
-    """Compared by content and cheap to hash, so fit to be a cache key."""
+    """A struct that compares by content and is cheap to hash, so it can be a cache key."""
 
 
 def _integer(text: str | None) -> int | None:
@@ -104,6 +77,17 @@ class Selector(Value, frozen=True):
 NOTHING = Selector(frozenset([Requirement("", "In")]))
 
 
+class _Selectable(Protocol):
+    """What a selector reads of a `Pod`. That class cannot be imported, as it holds selectors."""
+
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def labels(self) -> Labels: ...
+    @property
+    def terminating(self) -> bool: ...
+
+
 class PodSelector(Value, frozen=True):
     """Picks pods by label, in some namespaces or (None) in all.
 
@@ -122,7 +106,7 @@ class PodSelector(Value, frozen=True):
         namespaces = frozenset([namespace]) if namespace else None
         return PodSelector(Selector.of(labels), namespaces, terminating)
 
-    def matches(self, pod: Pod) -> bool:
+    def matches(self, pod: _Selectable) -> bool:
         return (
             (self.namespaces is None or pod.namespace in self.namespaces)
             and (self.terminating or not pod.terminating)
@@ -224,8 +208,34 @@ class NodeSelectorTerms(Fields, frozen=True):
         return NodeSelector(tuple(term.compile() for term in self.node_selector_terms))
 
 
+# Selectors as they are written on a command line.
+_KEY = r"(?P<key>(?:[a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9](?:[-\w.]*[A-Za-z0-9])?)"
+_VALUE = r"(?:[A-Za-z0-9](?:[-\w.]*[A-Za-z0-9])?)?"
+_FORMS = [
+    re.compile(form, re.ASCII)
+    for form in (
+        rf"(?P<sign>!?)\s*{_KEY}(?P<values>)",
+        rf"{_KEY}\s*(?P<sign>==?|!=)\s*(?P<values>{_VALUE})",
+        rf"{_KEY}\s*(?P<sign>[<>])\s*(?P<values>[0-9]{{1,18}})",
+        rf"{_KEY}\s+(?P<sign>in|notin)\s*\((?P<values>[^()]*)\)",
+    )
+]
+_OPERATORS = {
+    "": "Exists",
+    "!": "DoesNotExist",
+    "=": "In",
+    "==": "In",
+    "in": "In",
+    "!=": "NotIn",
+    "notin": "NotIn",
+    ">": "Gt",
+    "<": "Lt",
+}
+_OUTER_COMMA = re.compile(r",(?![^()]*\))")
+
+
 def parse_selector(text: str) -> Selector:
-    """As kubectl's `-l`, but an empty one is a ValueError: it is most likely an unset variable."""
+    """Read kubectl's `-l`. Empty text is a ValueError, as it is most likely an unset variable."""
     return Selector(frozenset(_requirement(part.strip()) for part in _OUTER_COMMA.split(text)))
 
 

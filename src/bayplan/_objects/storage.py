@@ -134,7 +134,7 @@ class PersistentVolume(Fields, frozen=True):
         )
 
     def can_hold(self, claim: PersistentVolumeClaim) -> bool:
-        """What even a volume that is set aside for the claim must meet."""
+        """The checks that apply even to a volume that is set aside for the claim."""
         return (
             self.size >= claim.size
             and self.spec.volume_mode == claim.spec.volume_mode
@@ -143,7 +143,7 @@ class PersistentVolume(Fields, frozen=True):
         )
 
     def suits(self, claim: PersistentVolumeClaim) -> bool:
-        """What a free volume of the claim's class must meet."""
+        """Whether a free volume of the claim's class may be bound to the claim."""
         selector = claim.spec.selector
         return (
             self.can_hold(claim)
