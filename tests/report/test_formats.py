@@ -1,5 +1,6 @@
 """Text, Markdown and HTML say the same, and users' text stays text in Markdown."""
 
+import json
 import re
 from html.parser import HTMLParser
 from pathlib import Path
@@ -9,6 +10,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from bayplan._questions.explain import Explainer
 from bayplan._report import blocks as b
 from bayplan._report.markdown import markdown
 from bayplan._wording import printable
@@ -114,6 +116,19 @@ def test_a_list_that_is_cut_says_so_and_the_page_has_the_rest(capsys, tmp_path, 
     assert listed + cut == on_the_page >= 30
 
 
+def test_explain_writes_each_pod_as_json_before_it_judges_the_next(capsys, tmp_path, monkeypatch):
+    written, explain = [], Explainer.explain
+
+    def note_the_output(*args, **kwargs):
+        written.append(capsys.readouterr().out)
+        return explain(*args, **kwargs)
+
+    monkeypatch.setattr(Explainer, "explain", note_the_output)
+    written.append(run(capsys, tmp_path, [node("a"), *pods(3)], "explain", "-o", "json")[1])
+    assert [part.count('"outcome"') for part in written] == [0, 1, 1, 1]
+    assert len(json.loads("".join(written))["pods"]) == 3
+
+
 MARKUP = [*"|`<>[]()*_~&;\\#-+=.!:@$1a \n", "<b>", "&lt;", "```", "---", "1. ", "    ", "**"]
 
 
@@ -138,7 +153,6 @@ def test_users_text_stays_text_in_markdown(text):
 def test_what_github_would_act_on_is_code_or_no_link():
     live = ["@team", "(org/repo#12)", "gh-3", ":tada:", "$x$"]
     written = markdown([b.Paragraph(" and ".join([*live, "https://a.test www.a.test"]))], ())
-    assert [
-        text for text, inside in Reading(GFM.render(written)).pieces if "code" in inside
-    ] == live
+    code = [text for text, inside in Reading(GFM.render(written)).pieces if "code" in inside]
+    assert code == ["@", "team", *live[1:]]
     assert written.endswith("https\\://a.test www\\.a.test\n")

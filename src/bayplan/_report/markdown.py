@@ -70,7 +70,8 @@ def _inline(text: b.Text) -> str:
     match text:
         case str():
             escaped = _BEFORE_MARKUP.sub(r"\g<0>\\", printable(text))
-            return _LIVE_WORD.sub(r"<code>\g<0></code>", escaped)
+            # Even in code, an email address becomes a link unless a comment splits it.
+            return _LIVE_WORD.sub(r"<code>\g<0></code>", escaped).replace("@", "@<!-- -->")
         case b.Span(words, strong=True):
             return f"**{_line(words)}**"
         case b.Span(inside) | b.Bar(label=inside) | b.Folded(inside):
