@@ -78,6 +78,17 @@ def test_helpers_that_are_older_than_the_hooks_of_their_names_stay_helpers():
     assert (answer.fixes, answer.notes) == ((), ())
 
 
+def test_a_later_hook_does_not_hide_the_helper_of_a_mixin():
+    class Helpers:
+        def describe_score(self, score):
+            return f"{score} points"
+
+    class Old(Plugin, Helpers):
+        pass
+
+    assert Old().describe_score(3) == "3 points"
+
+
 def test_a_plugin_gives_the_facts_behind_its_score():
     class Fans(Plugin):
         def score_node(self, cycle, node):

@@ -46,12 +46,22 @@ def check_class(cls: type[Any], base: type[Any]) -> None:
         )
 
 
+def uncover_helpers(cls: type[Any], base: type[Any]) -> None:
+    """A later hook of `base` must not hide the helper of a mixin that is listed after `base`."""
+    for name in _LATER_HOOKS:
+        own = (vars(each)[name] for each in cls.__mro__ if each is not base and name in vars(each))
+        if getattr(cls, name) is getattr(base, name) and (helper := next(own, None)) is not None:
+            setattr(cls, name, helper)
+
+
 def is_hook(cls: type[Any], base: type[Any], name: str) -> bool:
     """A method counts as one of the later hooks only if it has that hook's parameter names."""
     if name not in _LATER_HOOKS:
         return True
     given, hook = getattr(cls, name), getattr(base, name)
-    return isfunction(given) and [*signature(given).parameters] == [*signature(hook).parameters]
+    if given is hook or not isfunction(given):
+        return False
+    return [*signature(given).parameters] == [*signature(hook).parameters]
 
 
 def _check_hook(where: str, given: Callable[..., Any], hook: Callable[..., Any]) -> None:

@@ -45,7 +45,9 @@ class Cycle:
         return state
 
 
-class Rejection(msgspec.Struct, frozen=True, eq=False, gc=False):
+class RejectedNodes(msgspec.Struct, frozen=True, eq=False, gc=False):
+    """The nodes that one plugin rejected for one reason."""
+
     plugin: str
     reason: str
     code: str
@@ -69,7 +71,7 @@ class Verdict:
     def __init__(self, nodes: Nodes) -> None:
         self.nodes = nodes
         """Those that were filtered. Each mask has an entry for each of them."""
-        self.rejections: list[Rejection] = []
+        self.rejections: list[RejectedNodes] = []
         self.failed: Mask | None = None
         """The nodes that any plugin rejected; None while there are none."""
         self.post_filter: tuple[Reject, ...] = ()
@@ -124,7 +126,7 @@ class Diagnosis(Verdict):
             if at is not None:
                 where, resolvable = self._widen(where, at), self._widen_if_mask(resolvable, at)
             self.rejections.append(
-                Rejection(plugin, reject.reason, reject.code, where, resolvable, earlier)
+                RejectedNodes(plugin, reject.reason, reject.code, where, resolvable, earlier)
             )
             self.failed = where if self.failed is None else self.failed | where
 
@@ -137,7 +139,7 @@ class Diagnosis(Verdict):
                 earlier = self._widen(r.earlier, at) | (False if before is None else before)
             resolvable = self._widen_if_mask(r.resolvable, at)
             self.rejections.append(
-                Rejection(r.plugin, r.reason, r.code, where, resolvable, earlier)
+                RejectedNodes(r.plugin, r.reason, r.code, where, resolvable, earlier)
             )
             self.failed = where if self.failed is None else self.failed | where
 

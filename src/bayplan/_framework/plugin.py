@@ -10,7 +10,7 @@ from bayplan._cluster import Node, Nodes
 from bayplan._objects import Kind, Pod
 
 from .answers import SKIP, Nominate, Only, Reject, Rejects, Scores, Skip, Suggestion, Wait
-from .class_checks import check_class
+from .class_checks import check_class, uncover_helpers
 from .cycle import Cycle, Verdict
 from .handle import Change, Event, Handle
 
@@ -38,6 +38,7 @@ class Plugin:
         super().__init_subclass__(**options)
         cls.name = vars(cls).get("name", cls.__name__)
         check_class(cls, Plugin)
+        uncover_helpers(cls, Plugin)
 
     # The queue
 

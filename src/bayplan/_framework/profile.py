@@ -87,7 +87,7 @@ class Profile:
         return key
 
     def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Refusal | Narrowing | None:
-        """The rest still run after a refusal that preemption may resolve: it needs their state."""
+        """After a resolvable refusal the other plugins still run: preemption needs their state."""
         refusal: Refusal | None = None
         narrowing: Narrowing | None = None
         for name, call, _ in self._hooks[cycle._timed]["pre_filter"]:
@@ -132,19 +132,19 @@ class Profile:
         without them. When `thorough`, every plugin sees every node."""
         diagnosis, cycle.thorough = Diagnosis(nodes), thorough
         if not (
-            self._nominations.by_uid and (held := self._nominations.ahead_of(cycle.pod, nodes))
+            self._nominations.by_uid and (ahead := self._nominations.ahead_of(cycle.pod, nodes))
         ):
             self._filter(cycle, diagnosis, thorough)
             return diagnosis
-        holds, with_nominated = held
-        if thorough or _FEW_NOMINATED * np.count_nonzero(holds) < len(nodes):
-            self._filter_part(cycle, diagnosis, with_nominated, holds)
+        has_nominated, with_nominated = ahead
+        if thorough or _FEW_NOMINATED * np.count_nonzero(has_nominated) < len(nodes):
+            self._filter_part(cycle, diagnosis, with_nominated, has_nominated)
             self._filter(cycle, diagnosis, thorough)
-        else:  # The same answer the other way round, which often saves the second pass.
+        else:  # This order gives the same answer, and often leaves no node for the second pass.
             diagnosis.nodes = with_nominated
             self._filter(cycle, diagnosis, thorough)
             diagnosis.nodes = nodes
-            self._filter_part(cycle, diagnosis, nodes, holds & diagnosis.feasible)
+            self._filter_part(cycle, diagnosis, nodes, has_nominated & diagnosis.feasible)
         return diagnosis
 
     def _filter_part(self, cycle: Cycle, diagnosis: Diagnosis, nodes: Nodes, which: Mask) -> None:
@@ -222,7 +222,7 @@ class Profile:
         return np.zeros(size) if varying is None else varying, constant
 
     def reserve(self, cycle: Cycle, node: Node) -> Refusal | None:
-        cycle._skipped = set()  # From here on it names those that skip unreserve and pre_bind.
+        cycle._skipped = set()  # It now names the plugins that skip unreserve and pre_bind.
         for name, call, _ in self._hooks[cycle._timed]["reserve"]:
             try:
                 answer = call(cycle, node)

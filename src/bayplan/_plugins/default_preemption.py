@@ -78,7 +78,7 @@ class Candidates(NamedTuple):
 RunFilters = Callable[[bp.Nodes], bp.Verdict]
 
 
-def fits_without_lower_priority(
+def _fits_without_lower_priority(
     nodes: bp.Nodes, priority: int, run_filters: RunFilters, reasons: Counter[str]
 ) -> Mask:
     """Where the pod would fit once every pod of lower priority is gone. The other nodes' reasons
@@ -94,12 +94,12 @@ def fits_without_lower_priority(
     return possible
 
 
-def select_victims(
+def _select_victims(
     nodes: bp.Nodes, priority: int, run_filters: RunFilters, budgets: DisruptionBudgets
 ) -> Candidates | None:
-    """For nodes that passed `fits_without_lower_priority`. All pods of lower priority are taken
-    away, and each is reprieved if the pod still fits with it back: first those whose eviction
-    would violate a budget, then the others, each from the most important down.
+    """The nodes must have passed `_fits_without_lower_priority`. All pods of lower priority are
+    taken away, and each is reprieved if the pod still fits with it back: first those whose
+    eviction would violate a budget, then the others, each from the most important down.
 
     Round k tries the k-th pod of every node at once.
     """
@@ -129,7 +129,7 @@ def select_victims(
     return Candidates(nodes.take(useful), candidates.victims.within(useful), violations[useful])
 
 
-def ranking_of(candidates: Sequence[bp.Candidate]) -> Ints:
+def _ranking_of(candidates: Sequence[bp.Candidate]) -> Ints:
     """As `Candidates.ranking`, for candidates that extenders may have changed."""
     victims = [(i, p.priority, _started(p)) for i, c in enumerate(candidates) for p in c.victims]
     node, priority, started = np.array(victims, np.int64).reshape(-1, 3).T
@@ -141,7 +141,7 @@ def _started(pod: bp.Pod) -> int:
     return int(pod.status.start_time.timestamp()) if pod.status.start_time else 2**62
 
 
-def pick_one(ranking: Ints) -> int:
+def _pick_one(ranking: Ints) -> int:
     """The index of the best node."""
     return int(np.lexsort(ranking[::-1])[0])
 
@@ -155,7 +155,7 @@ def _ranking(violations: Ints, node: Any, priority: Ints, started: Ints) -> Ints
     broken[:] = violations
     top_priority[:] = -(2**32)
     np.maximum.at(top_priority, node, priority)
-    # Shifted above zero, or each further victim of negative priority would improve the node.
+    # Priorities are shifted above zero, or a victim of negative priority would improve the node.
     np.add.at(priority_sum, node, priority + 2**31)
     victims[:] = np.bincount(node, minlength=len(violations))
     top = priority == top_priority[node]
@@ -232,11 +232,11 @@ class DefaultPreemption(bp.Plugin):
     def _find_candidates(
         self, cycle: bp.Cycle, nodes: bp.Nodes, reasons: Counter[str]
     ) -> list[Candidates]:
-        """Batch after batch, until one has a candidate that violates no budget."""
+        """Searches batch after batch of nodes, until one has a candidate that breaks no budget."""
         priority, run_filters = cycle.pod.priority, partial(self.handle.filter, cycle)
         found: list[Candidates] = []
         for some in self._batches(nodes, priority, run_filters, reasons):
-            if (candidates := select_victims(some, priority, run_filters, self._budgets)) is None:
+            if (candidates := _select_victims(some, priority, run_filters, self._budgets)) is None:
                 reasons[NO_VICTIMS] += len(some)
                 continue
             found.append(candidates)
@@ -260,7 +260,7 @@ class DefaultPreemption(bp.Plugin):
             while done < size and len(possible) < enough:
                 # A filter call costs far more than a node in it, so take more than may be needed.
                 some = order[done : done + max(2 * enough, 8 * done)]
-                passed = fits_without_lower_priority(
+                passed = _fits_without_lower_priority(
                     nodes.take(some), priority, run_filters, reasons
                 )
                 possible, done = np.concatenate((possible, some[passed])), done + len(some)
@@ -273,10 +273,10 @@ class DefaultPreemption(bp.Plugin):
             every = [each.candidate(i) for each in found for i in range(len(each.nodes))]
             kept = await self.handle.review_victims(pod, every)
         else:
-            kept = [each.candidate(pick_one(each.ranking())) for each in found]
+            kept = [each.candidate(_pick_one(each.ranking())) for each in found]
         if len(kept) < 2:
             return kept[0] if kept else None
-        return kept[pick_one(ranking_of(kept))]
+        return kept[_pick_one(_ranking_of(kept))]
 
     async def _prepare_candidate(self, pod: bp.Pod, chosen: bp.Candidate) -> None:
         handle, failed = self.handle, True

@@ -22,53 +22,16 @@ _CODES = {
 }
 
 
-class Terms:
-    """Tells which pods an affinity term selects, which depends on the labels of namespaces too."""
-
-    def __init__(self, handle: bp.Handle) -> None:
-        self.selectors = Cache(self._resolve)
-        """The existing pods that a term of the incoming pod selects."""
-        self._namespaces = handle.watch(NAMESPACE, self._namespace_changed)
-
-    def of_existing_pods(self, incoming: bp.Pod, nodes: bp.Nodes) -> list[AffinityTerm]:
-        """The terms of existing pods that select the incoming pod."""
-        return nodes.terms_selecting(incoming, self._namespace_labels(incoming))
-
-    def repelling(self, terms: Iterable[AffinityTerm], incoming: bp.Pod) -> list[AffinityTerm]:
-        """Those that are required anti-affinity terms and select the incoming pod."""
-        labels = self._namespace_labels(incoming)
-        return [
-            term
-            for term in terms
-            if term.required
-            and not term.attracts
-            and term.selects(incoming.labels, incoming.namespace, labels)
-        ]
-
-    def _namespace_changed(self, event: bp.Event[Any]) -> None:
-        self.selectors.clear()
-
-    def _namespace_labels(self, pod: bp.Pod) -> Labels:
-        namespace = self._namespaces.get(pod.namespace)
-        return namespace.metadata.labels if namespace else {}
-
-    def _resolve(self, term: AffinityTerm) -> bp.PodSelector:
-        by_label = term.namespace_labels
-        if by_label == NOTHING:
-            return bp.PodSelector(term.labels, term.namespaces)
-        # kube-scheduler also tries the selector on each pod's namespace as if that had no labels.
-        if by_label.matches({}):
-            return bp.PodSelector(term.labels, None)
-        chosen = (n.metadata.name for n in self._namespaces if by_label.matches(n.metadata.labels))
-        return bp.PodSelector(term.labels, term.namespaces.union(chosen))
-
-
 class InterPodAffinityArgs(Fields, frozen=True):
     hard_pod_affinity_weight: int = 1
     ignore_preferred_terms_of_existing_pods: bool = False
 
     def __post_init__(self) -> None:
         check_range("hardPodAffinityWeight", self.hard_pod_affinity_weight, 0, 100)
+
+
+class _Examples(dict[tuple[AffinityTerm, bool], dict[str | None, str]]):
+    """What `_example_by_domain` gave, kept for the cycle because each node asks."""
 
 
 class InterPodAffinity(bp.Plugin):
@@ -81,7 +44,9 @@ class InterPodAffinity(bp.Plugin):
     cheap_filter = True
 
     def __init__(self) -> None:
-        self._terms = Terms(self.handle)
+        self._namespaces = self.handle.watch(NAMESPACE, self._namespace_changed)
+        self._selectors = Cache(self._resolve)
+        """For a term of the incoming pod, the existing pods that it selects."""
 
     def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         if event.kind is NAMESPACE:
@@ -94,13 +59,16 @@ class InterPodAffinity(bp.Plugin):
         old, new = event.old, event.new
         for term in pod.rules.terms:
             if term.required:
-                matches = self._terms.selectors[term].matches
+                matches = self._selectors[term].matches
                 before, after = bool(old and matches(old)), bool(new and matches(new))
                 # A match that leaves can help affinity too: with the last one gone, a pod that
                 # matches its own terms is the first of its group again.
                 if before != after and (before or term.attracts):
                     return True
-        return new is None and bool(self._terms.repelling(event.object.rules.terms, pod))
+        theirs = filter(_repels, event.object.rules.terms if new is None else ())
+        return any(
+            t.selects(pod.labels, pod.namespace, self._namespace_labels(pod)) for t in theirs
+        )
 
     def wake_key(self, pod: bp.Pod) -> Hashable:
         return pod.rules.terms, pod.namespace, frozenset(pod.labels.items())
@@ -112,23 +80,49 @@ class InterPodAffinity(bp.Plugin):
         for term in cycle.pod.rules.terms:
             if term.required:
                 return None
-        for term in self._terms.of_existing_pods(cycle.pod, nodes):
-            if (
-                term.required
-                and not term.attracts
-                and nodes.count_with_term(term, per=term.topology_key).any()
-            ):
+        for term in self._existing_terms(cycle.pod, nodes):
+            if _repels(term) and nodes.count_with_term(term, per=term.topology_key).any():
                 return None
         return bp.SKIP
 
     def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> list[bp.Reject]:
-        return filter_nodes(self._terms, cycle, nodes)
+        pod = cycle.pod
+        checks: list[tuple[str, Mask]] = []
+        if affinity := [term for term in pod.rules.terms if term.required and term.attracts]:
+            checks.append((AFFINITY_NOT_MATCHED, ~self._satisfies(pod, affinity, nodes)))
+        for term in filter(_repels, pod.rules.terms):
+            matching = nodes.count(self._selectors[term], per=term.topology_key)
+            checks.append((ANTI_AFFINITY_NOT_MATCHED, matching > 0))
+        for term in filter(_repels, self._existing_terms(pod, nodes)):
+            repelling = nodes.count_with_term(term, per=term.topology_key)
+            checks.append((EXISTING_ANTI_AFFINITY_NOT_MATCHED, repelling > 0))
+
+        rejects, failed = [], None
+        for reason, where in checks:  # A node gets only its first reason.
+            first = where if failed is None or cycle.thorough else where & ~failed
+            # Evicting pods cannot bring a pod that the affinity needs.
+            resolvable, code = reason != AFFINITY_NOT_MATCHED, _CODES[reason]
+            rejects.append(bp.Reject(reason, where=first, resolvable=resolvable, code=code))
+            failed = where if failed is None else failed | where
+        return rejects
 
     def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
+        pod, examples = cycle.pod, cycle.find(_Examples) or cycle.save(_Examples())
         if reason == AFFINITY_NOT_MATCHED:
-            return describe_affinity(cycle.pod, node)
-        own = reason == ANTI_AFFINITY_NOT_MATCHED
-        return describe_anti_affinity(self._terms, cycle, node, self.handle.nodes, own)
+            return _describe_affinity(pod, node)
+        own = reason == ANTI_AFFINITY_NOT_MATCHED  # Otherwise existing pods' terms are in the way.
+        terms = pod.rules.terms if own else self._existing_terms(pod, self.handle.nodes)
+        conflicts = []
+        for term in filter(_repels, terms):
+            if (value := node.labels.get(key := term.topology_key)) is None:
+                continue
+            if (term, own) not in examples:
+                examples[term, own] = self._example_by_domain(term, own)
+            if other := examples[term, own].get(value):
+                first, second = ("the pod", other) if own else (other, "the pod")
+                domain = "node" if key == HOSTNAME else key.rpartition("/")[2]
+                conflicts.append(f"{first} may not share a {domain} with {second}")
+        return "; ".join(dict.fromkeys(conflicts)) or None
 
     def suggest_fixes(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> Iterator[bp.Suggestion]:
         attracts = reason == AFFINITY_NOT_MATCHED
@@ -154,25 +148,88 @@ class InterPodAffinity(bp.Plugin):
         weighted: list[tuple[int, Ints]] = []
         for term in pod.rules.terms:
             if not term.required:
-                counts = nodes.count(self._terms.selectors[term], per=term.topology_key)
+                counts = nodes.count(self._selectors[term], per=term.topology_key)
                 weighted.append((term.weight if term.attracts else -term.weight, counts))
         if not weighted and self.args.ignore_preferred_terms_of_existing_pods:
             return 0
-        for term in self._terms.of_existing_pods(pod, nodes):
-            if not term.required:
-                weight = term.weight if term.attracts else -term.weight
-                weighted.append((weight, nodes.count_with_term(term, per=term.topology_key)))
-            elif term.attracts:
-                weighted.append(
-                    (
-                        self.args.hard_pod_affinity_weight,
-                        nodes.count_with_term(term, per=term.topology_key),
-                    )
-                )
-        return normalized_sum(weighted) if weighted else 0
+        for term in self._existing_terms(pod, nodes):
+            if not _repels(term):
+                weight = self.args.hard_pod_affinity_weight if term.required else term.weight
+                counts = nodes.count_with_term(term, per=term.topology_key)
+                weighted.append((weight if term.attracts else -weight, counts))
+        return _normalized_sum(weighted) if weighted else 0
 
     def describe_score(self, cycle: bp.Cycle, node: bp.Node) -> str:
         return "weighs the pod's wishes for its neighbours, and theirs for it"
+
+    def _satisfies(self, pod: bp.Pod, affinity: list[AffinityTerm], nodes: bp.Nodes) -> Mask:
+        """Each term's domain must hold a pod that matches all the terms, not only that one."""
+        selectors = [self._selectors[term] for term in affinity]
+        listed = [each.namespaces for each in selectors if each.namespaces is not None]
+        targets = bp.PodSelector(
+            reduce(and_, (each.labels for each in selectors)),
+            frozenset.intersection(*listed) if listed else None,
+        )
+        keys = {term.topology_key for term in affinity}
+        satisfied: Mask = np.logical_and.reduce([nodes.count(targets, per=key) > 0 for key in keys])
+        if targets.matches(pod):
+            # The first pod of a group with affinity to itself may go to any node that has the keys.
+            all_nodes = nodes.all
+            counted = np.logical_or.reduce([all_nodes.has_label(key) for key in keys])
+            existing: Any = all_nodes.count(targets) @ counted
+            if nodes.hypothetical:
+                existing = existing + nodes.count(targets) - nodes.actual.count(targets)
+            satisfied |= np.logical_and.reduce([nodes.has_label(key) for key in keys]) & (
+                existing == 0
+            )
+        return satisfied
+
+    def _example_by_domain(self, term: AffinityTerm, own: bool) -> dict[str | None, str]:
+        """In each domain, one pod that an `own` term selects, or else one pod that has the term."""
+        nodes, selector = self.handle.nodes, self._selectors[term]
+        counts = nodes.count(selector) if own else nodes.count_with_term(term)
+        examples: dict[str | None, str] = {}
+        for node in nodes.take(counts > 0):
+            if (domain := node.labels.get(term.topology_key)) not in examples:
+                for other in node.pods:
+                    if selector.matches(other) if own else term in other.rules.terms:
+                        examples[domain] = other.key
+                        break
+        return examples
+
+    def _existing_terms(self, incoming: bp.Pod, nodes: bp.Nodes) -> list[AffinityTerm]:
+        """The terms of existing pods that select the incoming pod."""
+        return nodes.terms_selecting(incoming, self._namespace_labels(incoming))
+
+    def _namespace_changed(self, event: bp.Event[Any]) -> None:
+        self._selectors.clear()
+
+    def _namespace_labels(self, pod: bp.Pod) -> Labels:
+        namespace = self._namespaces.get(pod.namespace)
+        return namespace.metadata.labels if namespace else {}
+
+    def _resolve(self, term: AffinityTerm) -> bp.PodSelector:
+        by_label = term.namespace_labels
+        if by_label == NOTHING:
+            return bp.PodSelector(term.labels, term.namespaces)
+        # kube-scheduler also tries the selector on each pod's namespace as if that had no labels.
+        if by_label.matches({}):
+            return bp.PodSelector(term.labels, None)
+        chosen = (n.metadata.name for n in self._namespaces if by_label.matches(n.metadata.labels))
+        return bp.PodSelector(term.labels, term.namespaces.union(chosen))
+
+
+def _repels(term: AffinityTerm) -> bool:
+    return term.required and not term.attracts
+
+
+def _describe_affinity(pod: bp.Pod, node: bp.Node) -> str:
+    own = [term for term in pod.rules.terms if term.required and term.attracts]
+    if missing := [term.topology_key for term in own if term.topology_key not in node.labels]:
+        return f"lacks the label {missing[0]}, which the pod's affinity needs"
+    wanted = reduce(and_, (term.labels for term in own))
+    keys = " and ".join(dict.fromkeys(term.topology_key for term in own))
+    return f"has no pod matching {wanted or 'anything'} in its {keys}, as the pod requires"
 
 
 def _make_preferred(field: str, index: int, pod: Doc) -> None:
@@ -196,7 +253,7 @@ class _AffinityWakeIndex(WakeIndex):
         found = super().__call__(event)
         if event.kind is bp.POD and event.new is None:
             for term in event.object.rules.terms:
-                found += self._repelled(term) if term.required and not term.attracts else ()
+                found += self._repelled(term) if _repels(term) else ()
         return found
 
     def _repelled(self, term: AffinityTerm) -> Iterable[Any]:
@@ -206,59 +263,7 @@ class _AffinityWakeIndex(WakeIndex):
         return self._keys
 
 
-def filter_nodes(terms: Terms, cycle: bp.Cycle, nodes: bp.Nodes) -> list[bp.Reject]:
-    pod = cycle.pod
-    checks: list[tuple[str, Mask]] = []
-    if affinity := [term for term in pod.rules.terms if term.required and term.attracts]:
-        checks.append((AFFINITY_NOT_MATCHED, ~_satisfies_affinity(terms, pod, affinity, nodes)))
-    for term in pod.rules.terms:
-        if term.required and not term.attracts:
-            matching = nodes.count(terms.selectors[term], per=term.topology_key)
-            checks.append((ANTI_AFFINITY_NOT_MATCHED, matching > 0))
-    for term in terms.of_existing_pods(pod, nodes):
-        if term.required and not term.attracts:
-            checks.append(
-                (
-                    EXISTING_ANTI_AFFINITY_NOT_MATCHED,
-                    nodes.count_with_term(term, per=term.topology_key) > 0,
-                )
-            )
-
-    rejects: list[bp.Reject] = []
-    failed = None
-    for reason, where in checks:  # A node gets only its first reason.
-        first = where if failed is None or cycle.thorough else where & ~failed
-        # Evicting pods cannot bring a pod that the affinity needs.
-        resolvable = reason != AFFINITY_NOT_MATCHED
-        rejects.append(bp.Reject(reason, where=first, resolvable=resolvable, code=_CODES[reason]))
-        failed = where if failed is None else failed | where
-    return rejects
-
-
-def _satisfies_affinity(
-    terms: Terms, pod: bp.Pod, affinity: list[AffinityTerm], nodes: bp.Nodes
-) -> Mask:
-    """Each term's domain must hold a pod that matches all the terms, not only that one."""
-    selectors = [terms.selectors[term] for term in affinity]
-    listed = [each.namespaces for each in selectors if each.namespaces is not None]
-    targets = bp.PodSelector(
-        reduce(and_, (each.labels for each in selectors)),
-        frozenset.intersection(*listed) if listed else None,
-    )
-    keys = {term.topology_key for term in affinity}
-    satisfied: Mask = np.logical_and.reduce([nodes.count(targets, per=key) > 0 for key in keys])
-    if targets.matches(pod):
-        # The first pod of a group with affinity to itself may go to any node that has the keys.
-        all_nodes = nodes.all
-        counted = np.logical_or.reduce([all_nodes.has_label(key) for key in keys])
-        existing: Any = all_nodes.count(targets) @ counted
-        if nodes.hypothetical:
-            existing = existing + nodes.count(targets) - nodes.actual.count(targets)
-        satisfied |= np.logical_and.reduce([nodes.has_label(key) for key in keys]) & (existing == 0)
-    return satisfied
-
-
-def normalized_sum(weighted_counts: list[tuple[int, Ints]]) -> bp.Scores:
+def _normalized_sum(weighted_counts: list[tuple[int, Ints]]) -> bp.Scores:
     """A node scores a term's weight for each pod in its domain that the term concerns. The lowest
     sum becomes 0 and the highest 100."""
     total: Any = None
@@ -274,54 +279,3 @@ def normalized_sum(weighted_counts: list[tuple[int, Ints]]) -> bp.Scores:
     scores *= float(bp.MAX_SCORE)
     floored: bp.Scores = np.floor(scores, out=scores)
     return floored
-
-
-class _Examples(dict[tuple[AffinityTerm, bool], dict[str | None, str]]):
-    """What `_example_by_domain` gave, kept for the cycle because each node asks."""
-
-
-def describe_affinity(pod: bp.Pod, node: bp.Node) -> str:
-    own = [term for term in pod.rules.terms if term.required and term.attracts]
-    if missing := [term.topology_key for term in own if term.topology_key not in node.labels]:
-        return f"lacks the label {missing[0]}, which the pod's affinity needs"
-    wanted = reduce(and_, (term.labels for term in own))
-    keys = " and ".join(dict.fromkeys(term.topology_key for term in own))
-    return f"has no pod matching {wanted or 'anything'} in its {keys}, as the pod requires"
-
-
-def describe_anti_affinity(
-    terms: Terms, cycle: bp.Cycle, node: bp.Node, all_nodes: bp.Nodes, own: bool
-) -> str | None:
-    """`own` says whose terms are in the way: the incoming pod's, or existing pods'."""
-    pod, examples = cycle.pod, cycle.find(_Examples) or cycle.save(_Examples())
-    if own:
-        repelling = [term for term in pod.rules.terms if term.required and not term.attracts]
-    else:
-        repelling = terms.repelling(terms.of_existing_pods(pod, all_nodes), pod)
-    conflicts = []
-    for term in repelling:
-        if (value := node.labels.get(key := term.topology_key)) is None:
-            continue
-        if (term, own) not in examples:
-            examples[term, own] = _example_by_domain(terms, term, all_nodes, own)
-        if other := examples[term, own].get(value):
-            first, second = ("the pod", other) if own else (other, "the pod")
-            domain = "node" if key == HOSTNAME else key.rpartition("/")[2]
-            conflicts.append(f"{first} may not share a {domain} with {second}")
-    return "; ".join(dict.fromkeys(conflicts)) or None
-
-
-def _example_by_domain(
-    terms: Terms, term: AffinityTerm, nodes: bp.Nodes, own: bool
-) -> dict[str | None, str]:
-    """In each domain, one pod that an `own` term selects, or else one pod that has the term."""
-    selector = terms.selectors[term]
-    counts = nodes.count(selector) if own else nodes.count_with_term(term)
-    examples: dict[str | None, str] = {}
-    for node in nodes.take(counts > 0):
-        if (domain := node.labels.get(term.topology_key)) not in examples:
-            for other in node.pods:
-                if selector.matches(other) if own else term in other.rules.terms:
-                    examples[domain] = other.key
-                    break
-    return examples

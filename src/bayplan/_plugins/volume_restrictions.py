@@ -20,7 +20,7 @@ READ_WRITE_ONCE_POD_CONFLICT = (
 class _DiskUse(NamedTuple):
     disk: str
     writes: bool
-    """False stands for any use at all."""
+    """A pod that writes is indexed under both values, so False matches every user of the disk."""
 
 
 class _State(NamedTuple):

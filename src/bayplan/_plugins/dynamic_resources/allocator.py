@@ -16,7 +16,7 @@ from bayplan import Node, Nodes, Store
 
 from ..helpers import Ints
 from .inventory import (
-    Inventory,
+    DeviceInventory,
     NodeSlices,
     Slice,
     SliceDevice,
@@ -93,7 +93,7 @@ class _SliceView(NamedTuple):
 
 
 class Allocator:
-    def __init__(self, wanted: DeviceRequests, inventory: Inventory) -> None:
+    def __init__(self, wanted: DeviceRequests, inventory: DeviceInventory) -> None:
         self.wanted, self._inventory, self._subrequests = wanted, inventory, wanted.subrequests
         for each in self._subrequests:
             for expression in each.class_selectors + each.selectors:

@@ -135,7 +135,7 @@ class NodeSlices(NamedTuple):
         return NodeSlices(tuple(slices), incomplete, invalid)
 
 
-class Inventory:
+class DeviceInventory:
     def __init__(self) -> None:
         self.stamps: Ints = np.ones(64, np.int64)
         self._slots: dict[str, int] = {}
@@ -166,12 +166,12 @@ class Inventory:
         """Each device gains (1) or loses (-1) a claim. It stays taken while no slice lists it."""
         for device in devices:
             self._holders[device] += sign
-            if not (held := self._holders[device]):
+            if not (in_use := self._holders[device]):
                 del self._holders[device]
             pool, name = device
             for slice_ in self._by_pool.get(pool, ()):
                 if bit := slice_.bits.get(name):
-                    slice_.taken = slice_.taken | bit if held else slice_.taken & ~bit
+                    slice_.taken = slice_.taken | bit if in_use else slice_.taken & ~bit
                     self._stamp(slice_.spec.node_name)
 
     def _put_slice(self, source: ResourceSlice) -> None:

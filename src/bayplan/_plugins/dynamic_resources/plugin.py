@@ -15,7 +15,7 @@ from ..helpers import Cache, Mask
 from .allocator import FITS, TIMED_OUT, Allocator, NoCel, allocation_for
 from .describe import describe_shortage
 from .inventory import (
-    Inventory,
+    DeviceInventory,
     alpha_feature_of_claim,
     unsupported,
     warn_of_class,
@@ -231,8 +231,8 @@ class DynamicResources(bp.Plugin):
         self.handle.activate([pod], after_backoff=True)
 
 
-def _start_tracking(handle: bp.Handle) -> tuple[Inventory, ClaimTracker]:
-    inventory = Inventory()
+def _start_tracking(handle: bp.Handle) -> tuple[DeviceInventory, ClaimTracker]:
+    inventory = DeviceInventory()
     tracker = ClaimTracker(inventory)
     handle.watch(bp.NODE, inventory.node_changed)
     handle.watch(k8s.RESOURCE_SLICE, inventory.slice_changed)

@@ -10,7 +10,7 @@ import msgspec
 from bayplan import POD, ApiError, Event, Handle, Pod, SchedulingError, Store
 from bayplan.objects import CLAIM_FINALIZER, RESOURCE_CLAIM, Allocation, Consumer, ResourceClaim
 
-from .inventory import DeviceId, Inventory
+from .inventory import DeviceId, DeviceInventory
 from .requests import IN_USE, Unschedulable, is_full
 
 _ATTEMPTS = 5
@@ -23,14 +23,14 @@ _UNALLOCATED = {"allocation": None, "reservedFor": None, "devices": None}
 class InFlightClaim:
     """A claim that this scheduler is changing, or whose change the watch has yet to show."""
 
-    __slots__ = ("held", "latest", "lock", "releasing", "watched", "writers")
+    __slots__ = ("latest", "lock", "pending_allocation", "releasing", "watched", "writers")
 
     def __init__(self, claim: ResourceClaim) -> None:
         self.latest = claim
         """The newest version heard of, from the watch or in a reply."""
         self.watched: ResourceClaim | None = claim
         """None once the claim is deleted."""
-        self.held: Allocation | None = None
+        self.pending_allocation: Allocation | None = None
         """The allocation made at Reserve, until the watch shows it or it is given back."""
         self.releasing = False
         """A reservation or allocation is being taken back, so the watch's copy is not to be
@@ -51,14 +51,16 @@ class ClaimTracker:
     it is never free between a write and its event, nor after a write that got no reply.
     """
 
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(self, inventory: DeviceInventory) -> None:
         self._inventory = inventory
         self._in_flight_claims: dict[tuple[str, str], InFlightClaim] = {}
         self._waiting: dict[str, tuple[Pod, Callable[[Pod], None]]] = {}
 
     def has_pending_allocation(self, claim: ResourceClaim) -> bool:
         in_flight = self._in_flight_claims.get(_key(claim))
-        return in_flight is not None and (in_flight.held is not None or in_flight.releasing)
+        return in_flight is not None and (
+            in_flight.pending_allocation is not None or in_flight.releasing
+        )
 
     def has_writers(self, claim: ResourceClaim) -> bool:
         return _key(claim) in self._in_flight_claims
@@ -95,14 +97,14 @@ class ClaimTracker:
         in_flight.watched = new if new and _key(new) == _key(old) else None
         if in_flight.watched:
             in_flight.observe(in_flight.watched)
-            if after and after == in_flight.held:
+            if after and after == in_flight.pending_allocation:
                 self._hold(in_flight, None)
         self._settle(in_flight)
 
     def _hold(self, in_flight: InFlightClaim, allocation: Allocation | None) -> None:
         self._inventory.count(_devices(allocation), 1)
-        self._inventory.count(_devices(in_flight.held), -1)
-        in_flight.held = allocation
+        self._inventory.count(_devices(in_flight.pending_allocation), -1)
+        in_flight.pending_allocation = allocation
 
     def _settle(self, in_flight: InFlightClaim, may_wake: bool = True) -> None:
         if in_flight.writers or (
@@ -110,7 +112,7 @@ class ClaimTracker:
         ):
             return
         del self._in_flight_claims[_key(in_flight.latest)]
-        given_back = in_flight.releasing or in_flight.held is not None
+        given_back = in_flight.releasing or in_flight.pending_allocation is not None
         self._hold(in_flight, None)
         if may_wake and (given_back or not self._in_flight_claims):
             waiting, self._waiting = self._waiting, {}
@@ -149,7 +151,7 @@ class ClaimReservation:
         self._allocation, self._new = new or claim.status.allocation, new is not None
         self._in_flight, self._open = tracker.open(claim, new), True
         self._base = claim
-        """What the next write is made on. `_in_flight.latest` may move on during a request."""
+        """The version that the next write names. `_in_flight.latest` may change meanwhile."""
         self._reserved = claim.is_reserved_for(pod.uid)
         """Whether the API server may have a reservation for the pod."""
 

@@ -95,7 +95,7 @@ def _migrated(migration: k8s.Migration, handle: str | tuple[str, str]) -> Attach
 
 
 class NodeUsage(NamedTuple):
-    """Of one node that has limits."""
+    """What is attached to one node that has limits."""
 
     limits: dict[str, int]
     migrated: bool
@@ -126,7 +126,7 @@ class AttachCounts:
         self._reset()
 
     def usage(self, name: str, pods: Iterable[Pod]) -> NodeUsage | None:
-        """Of a node with these pods on it, counted afresh. None if it has no limits."""
+        """Counts what a node would attach with these pods on it. None if it has no limits."""
         self._follow()
         if (csi_node := self.csi_nodes.get(name)) is None or not (limits := csi_node.limits):
             return None
@@ -172,10 +172,10 @@ class AttachCounts:
         """By namespace and name of a claim, or "" and name of a volume: the nodes to count again
         when it changes."""
         self._counted: dict[str, tuple[set[VolumeId], set[tuple[str, str]]]] = {}
-        """What each node with limits put into the last two, to take it out again."""
+        """Each node's entries in `_mounted_on` and `_readers`, which a recount must remove."""
 
     def _follow(self) -> None:
-        """Begun by the first pod that needs it, so a cluster without volumes pays nothing."""
+        """Starts following changes when a pod first needs it, so other clusters pay nothing."""
         if self._following:
             return
         self._following = True

@@ -56,7 +56,7 @@ class GroupConstraint(NamedTuple):
     Empty for the system defaults, which must work in a cluster without zones."""
 
     def counted_nodes(self, pod: Pod, nodes: Nodes) -> Mask | None:
-        """By the keys, nodeAffinityPolicy and nodeTaintsPolicy. None if all nodes count."""
+        """The nodes that have the keys and pass both node policies. None if all nodes do."""
         selector = pod.rules.required_nodes if self.rule.honors_affinity else None
         tolerations = pod.spec.tolerations if self.rule.honors_taints else None
         counted = nodes.remember(eligible_nodes, self.keys, selector, tolerations)

@@ -172,10 +172,10 @@ class PodTopologySpread(bp.Plugin):
             return 0
         labelled = nodes.remember(eligible_nodes, constraints[0].keys)
         if (scored := np.count_nonzero(labelled)) == len(nodes):
-            return score_nodes(constraints, cycle.pod, nodes)
+            return _score_nodes(constraints, cycle.pod, nodes)
         scores = np.zeros(len(nodes))  # A node that lacks a topology key scores 0.
         if scored:
-            scores[labelled] = score_nodes(constraints, cycle.pod, nodes.take(labelled))
+            scores[labelled] = _score_nodes(constraints, cycle.pod, nodes.take(labelled))
         return scores
 
     def describe_score(self, cycle: bp.Cycle, node: bp.Node) -> str:
@@ -192,7 +192,7 @@ def _edit_constraint(index: int, field: str, value: object, pod: Doc) -> None:
     pod["spec"]["topologySpreadConstraints"][index][field] = value
 
 
-def score_nodes(
+def _score_nodes(
     constraints: tuple[GroupConstraint, ...], pod: bp.Pod, nodes: bp.Nodes
 ) -> bp.Scores:
     """Each matching pod in a node's domain costs log(domains + 2), because counts are smaller

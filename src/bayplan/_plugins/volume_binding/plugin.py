@@ -98,11 +98,11 @@ class VolumeBinding(bp.Plugin):
     def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
         if reason == UNBOUND_IMMEDIATE:
             stuck = filter(self._awaits_controller, self._claims_of(cycle.pod))
-            return "; ".join(describe_unbound_immediate(self._finder, claim) for claim in stuck)
+            return "; ".join(_describe_unbound_immediate(self._finder, claim) for claim in stuck)
         index = self._index(node)
         for conflict in (cycle.find(PodVolumes) or PodVolumes()).conflicts:
             if conflict.reason == reason and conflict.where[index]:
-                return describe_conflict(self._finder, conflict, self.handle.nodes, index)
+                return _describe_conflict(self._finder, conflict, self.handle.nodes, index)
         return None
 
     def reserve(self, cycle: bp.Cycle, node: bp.Node) -> bp.Skip | None:
@@ -184,7 +184,7 @@ def _capacity_grew(
     return (-1 if old is None else old.largest_volume) < claim.size <= new.largest_volume
 
 
-def describe_unbound_immediate(finder: VolumeFinder, claim: k8s.PersistentVolumeClaim) -> str:
+def _describe_unbound_immediate(finder: VolumeFinder, claim: k8s.PersistentVolumeClaim) -> str:
     who = f"claim {claim.metadata.name}"
     if claim.spec.volume_name:
         return f"{who} asks for volume {claim.spec.volume_name}, but is not bound to it"
@@ -195,7 +195,9 @@ def describe_unbound_immediate(finder: VolumeFinder, claim: k8s.PersistentVolume
     return f"{who} has no volume yet, and class {claim.class_name} does not wait for a pod"
 
 
-def describe_conflict(finder: VolumeFinder, conflict: Conflict, nodes: bp.Nodes, index: int) -> str:
+def _describe_conflict(
+    finder: VolumeFinder, conflict: Conflict, nodes: bp.Nodes, index: int
+) -> str:
     """On the node `nodes[index]`."""
     claim, node = conflict.claim, nodes[index]
     if claim.bound:

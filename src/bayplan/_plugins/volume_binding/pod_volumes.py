@@ -150,7 +150,8 @@ class VolumeFinder:
         return storage_class
 
     def largest_volume(self, claim: k8s.PersistentVolumeClaim, nodes: Nodes) -> Ints | None:
-        """By CSIStorageCapacity. None if the driver publishes none, or the claim has no size."""
+        """The largest volume that CSIStorageCapacity allows on each node. None if the driver
+        publishes no capacities, or the claim has no size."""
         driver = self._drivers.get(self.class_of(claim).provisioner)
         if not (driver and driver.spec.storage_capacity):
             return None

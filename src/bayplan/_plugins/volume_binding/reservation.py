@@ -45,13 +45,13 @@ class VolumeReservation:
         self._store.assume(self._assumed)
 
     def revert(self) -> None:
-        """What the API server was told stays. So does another pod's later assumption."""
+        """Withdraws the assumption, unless the API server or another pod has since replaced it."""
         meta = self._assumed.metadata
         if self._store.get(meta.name, meta.namespace) is self._assumed:
             self._store.restore(meta.name, meta.namespace)
 
     async def write(self, api: Api) -> None:
-        """Only over the version that was chosen from, so that nobody's volume is taken."""
+        """The write names the version that the choice was made on, so it takes nobody's volume."""
         meta = self._assumed.metadata
         fields = {"uid": meta.uid, "resourceVersion": meta.resource_version}
         given: dict[str, Any] = {**fields, "annotations": self._annotations()}

@@ -155,7 +155,7 @@ class AvailableVolumes(_SizedObjects[k8s.PersistentVolume]):
         return [slot_of_rank.take(choice, mode="clip")[layout.group_of_node] for choice in taken]
 
     def _suits(self, claim: k8s.PersistentVolumeClaim) -> Mask:
-        """For each slot. Kept for the latest kinds of claim, and extended as slots are added."""
+        """Whether each slot's volume suits the claim. The answers for recent claims are kept."""
         spec = claim.spec
         criteria = (
             claim.size,

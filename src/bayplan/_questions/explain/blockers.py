@@ -90,10 +90,10 @@ class Blockers:
         plain = self._describe(cause, node)
         pod, nominated = self.pod, self._nominations.on(node.name)
         if ahead := [p for p in nominated if p.priority >= pod.priority and p.uid != pod.uid]:
-            held = self._describe(cause, Node(node.object, (*node.pods, *ahead)))
-            if held != plain or not held:
+            crowded = self._describe(cause, Node(node.object, (*node.pods, *ahead)))
+            if crowded != plain or not crowded:
                 names = ", ".join(other.key for other in ahead)
-                return f"{held or cause.reason}, counting the room held for {names}"
+                return f"{crowded or cause.reason}, counting the room held for {names}"
         return plain
 
     def describe_score(self, plugin: str, node: Node) -> str:

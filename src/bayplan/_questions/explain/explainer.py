@@ -44,7 +44,8 @@ class Explainer:
     async def explain(self, pod: Pod, *, alone: bool = False) -> Explanation:
         """Unless it is to stand `alone`, a replica refers to an earlier one that fared the same."""
         nominated = self._dry_run.scheduler.nominations.node_of(pod)
-        # Two keys find that replica: an equal spec saves the cycle, an equal result the reasons.
+        # If that replica had an equal spec, no cycle is run. If only its result was equal, the
+        # search for reasons and fixes is saved.
         same_input = pod.uid if self._names_matter or nominated else scheduling_key(pod)
         if not alone and same_input in self._replicas:
             return replace(self._replicas[same_input], name=pod.name)

@@ -1,4 +1,4 @@
-"""The smallest changes that make a pod fit. None is offered until the engine has run with it."""
+"""The smallest changes that make a pod fit. None is offered until the scheduler has run with it."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
