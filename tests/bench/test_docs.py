@@ -8,6 +8,7 @@ import pytest
 from tests import manual
 
 ONCE = "--nodes 50 --repeat 1"
+needs_git = pytest.mark.skipif(not (manual.ROOT / ".git").exists(), reason="not a git clone")
 
 
 @pytest.mark.parametrize(
@@ -19,6 +20,15 @@ ONCE = "--nodes 50 --repeat 1"
         ("scaling", f"{ONCE} --grow selectors", "| selectors |"),
         ("waiting", ONCE, "| 50 |"),
         ("startup", "--repeat 1", "| `bayplan explain"),
+        pytest.param(
+            "what-if", f"{ONCE} --release HEAD --question drain", "| drain 30%", marks=needs_git
+        ),
+        pytest.param(
+            "release",
+            f"{ONCE} --release HEAD --part explain",
+            "| 1,500 pods | ratio",
+            marks=needs_git,
+        ),
     ],
 )
 def test_it_prints_its_whole_table(name, flags, last_row):
@@ -26,3 +36,11 @@ def test_it_prints_its_whole_table(name, flags, last_row):
     command = [sys.executable, "-m", "bench", name, *flags.split()]
     printed = subprocess.check_output(command, cwd=manual.ROOT, text=True)
     assert printed.splitlines()[-1].startswith(last_row)
+
+
+@needs_git
+def test_a_release_that_the_history_lacks_is_named():
+    command = [sys.executable, "-m", "bench", "what-if", "--release", "0123abc"]
+    run = subprocess.run(command, cwd=manual.ROOT, text=True, capture_output=True)
+    assert run.returncode == 1
+    assert "cannot compare with 0123abc, which is not in this folder's git history" in run.stderr
