@@ -60,7 +60,7 @@ class Reading(HTMLParser):
     def handle_starttag(self, tag, attrs):
         self.tags.append(tag)
         if tag != "meta":
-            self.inside.append(dict(attrs).get("class") if tag == "figure" else tag)
+            self.inside.append(tag)
 
     def handle_endtag(self, tag):
         self.inside.pop()
@@ -79,7 +79,7 @@ def before_any_click(page):
     return " ".join(
         text
         for text, inside in Reading(page).pieces
-        if not {"head", "script", "h1", "chart"} & set(inside)
+        if not {"head", "script", "h1", "figure"} & set(inside)
         and inside.count("details") == inside.count("summary")
     )
 

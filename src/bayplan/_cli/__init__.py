@@ -130,16 +130,9 @@ def _app() -> "App":
     app = App(
         name="bayplan",
         help=_ABOUT,
-        version=_version,
         help_format="plaintext",
         suppress_keyboard_interrupt=False,
     )
     for place, (name, summary) in enumerate(_COMMANDS.items()):
         app.command(f"bayplan._cli.{name}:{name}", name=name, help=summary, sort_key=place)
     return app
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("bayplan")

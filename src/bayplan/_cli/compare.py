@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from bayplan._config import Configuration
     from bayplan._questions.scene import Scene
 
-Configurations = dict[str, "Configuration"]
-
 _BASE = "default"
 
 
@@ -44,47 +42,33 @@ def compare(
     if not replay and replay_options != REPLAY_DEFAULTS:
         raise InputError("--until and --gpu-shares need --replay")
     configurations = _configurations(variants, options)
-    if replay:
-        fits = _compare_replays(configurations, options, replay_options)
-    else:
-        fits = _compare_packing(configurations, options, reschedule)
-    return int(not fits)
-
-
-def _compare_packing(configurations: Configurations, options: Offline, reschedule: bool) -> bool:
     from bayplan._questions.compare import play_variants
     from bayplan._questions.packing import Packing, measure_packing
     from bayplan._questions.replay.traces import is_csv
     from bayplan._report.compare import packing_report
+    from bayplan._report.replay import replays_report
 
+    if replay:
+        first, play = replay_options.load(options, *configurations.values())
+        replays = play_variants(first, configurations, lambda _, scene: play(scene))
+        options.show("compare", replays, lambda: replays_report(replays))
+        return int(not all(each.result.fits for each in replays.variants))
     if table := next(filter(is_csv, options.filename), None):
         raise InputError(f"{table}: a CSV file is read only with --replay")
     plans = {}
 
-    def play(name: str, scene: "Scene") -> Packing:
+    def pack(name: str, scene: "Scene") -> Packing:
         packing = measure_packing(scene, reschedule=reschedule)
         if plan := options.plan(scene):  # Now, because the scenes are not kept.
             plans[name] = plan
         return packing
 
-    comparison = play_variants(options.load(*configurations.values()), configurations, play)
-    options.show("compare", comparison, lambda: packing_report(comparison, plans))
-    return all(variant.result.fits for variant in comparison.variants)
+    packings = play_variants(options.load(*configurations.values()), configurations, pack)
+    options.show("compare", packings, lambda: packing_report(packings, plans))
+    return int(not all(each.result.fits for each in packings.variants))
 
 
-def _compare_replays(
-    configurations: Configurations, options: Offline, replay_options: ReplayOptions
-) -> bool:
-    from bayplan._questions.compare import play_variants
-    from bayplan._report.replay import replays_report
-
-    first, play = replay_options.load(options, *configurations.values())
-    comparison = play_variants(first, configurations, lambda _, scene: play(scene))
-    options.show("compare", comparison, lambda: replays_report(comparison))
-    return all(variant.result.fits for variant in comparison.variants)
-
-
-def _configurations(variants: Sequence[str], options: Offline) -> Configurations:
+def _configurations(variants: Sequence[str], options: Offline) -> dict[str, "Configuration"]:
     from bayplan._config import load_configuration
 
     names = [_BASE, *variants] if len(variants) == 1 else variants

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Hashable
 from itertools import count
-from typing import TypeVar
 
 from bayplan._objects import Pod
 from bayplan._wording import printable
@@ -11,8 +10,6 @@ from bayplan._wording import printable
 from .layout import pool_of, zone_of
 from .results import Record
 from .scene import Scene
-
-K = TypeVar("K", bound=Hashable)
 
 
 class PlannedPod(Record, frozen=True, array_like=True, gc=False):
@@ -69,9 +66,10 @@ def bay_plan(scene: Scene) -> BayPlan:
     others = {name for demand in demands for name in demand.asked} - {"cpu", "memory", "pods"}
     resources = ["cpu", "memory", "pods", *sorted(others)]
     size_of = {each: tuple(each.held.get(name, 0) for name in resources) for each in demands}
-    workloads: dict[str, int] = _numbering()
-    labels: dict[str, int] = _numbering()
-    sizes: dict[tuple[int, ...], int] = _numbering()
+    # Each of these gives a new key the next index.
+    workloads: dict[str, int] = defaultdict(count().__next__)
+    labels: dict[str, int] = defaultdict(count().__next__)
+    sizes: dict[tuple[int, ...], int] = defaultdict(count().__next__)
 
     def planned(pod: Pod) -> PlannedPod:
         workload, size = workloads[names.of(pod)], sizes[size_of[pod.demand]]
@@ -97,8 +95,3 @@ def bay_plan(scene: Scene) -> BayPlan:
         list(sizes),
         nodes,
     )
-
-
-def _numbering() -> dict[K, int]:
-    """Gives each new key the next number."""
-    return defaultdict(count().__next__)

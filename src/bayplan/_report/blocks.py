@@ -10,9 +10,7 @@ from bayplan._questions.bay_plan import BayPlan
 T = TypeVar("T")
 
 Text: TypeAlias = "str | Span | Bar | Folded | tuple[Text, ...]"
-Block: TypeAlias = (
-    "Headline | Paragraph | Figures | List | Table | Section | Article | Folded | Chart | Plan"
-)
+Block: TypeAlias = "Headline | Paragraph | List | Table | Section | Article | Folded | Chart | Plan"
 Blocks = Iterable[Block]
 Points = Sequence[tuple[float, float]]
 
@@ -39,11 +37,6 @@ class Headline(Struct):
 
 class Paragraph(Struct):
     text: Text
-
-
-class Figures(Struct):
-    title: str
-    values: Mapping[str, str]
 
 
 class Item(Struct):

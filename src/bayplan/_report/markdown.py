@@ -29,8 +29,6 @@ def _blocks(blocks: b.Blocks, heading: str) -> Iterator[str]:
                 yield _line((b.strong(text), " ", more))
             case b.Paragraph(text):
                 yield _line(text)
-            case b.Figures(title, values):
-                yield _line(f"{title}: {', '.join(map(' '.join, values.items()))}")
             case b.List(items, numbered):
                 bullets = ((f"{n}. " if numbered else "- ", i) for n, i in enumerate(items, 1))
                 yield "\n".join(_item(bullet, item) for bullet, item in bullets)

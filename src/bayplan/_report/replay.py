@@ -31,7 +31,7 @@ def replay_report(result: ReplayResult) -> b.Blocks:
     if disrupted := ", ".join(counted(*each) for each in _disruptions(summary) if each[0]):
         yield b.Paragraph(b.Span(disrupted, "caution"))
     if waits := _waits(summary):
-        yield b.Figures("Waits", {name: _duration(each) for name, each in waits.items()})
+        yield b.Paragraph("Waits: " + ", ".join(f"{k} {_duration(v)}" for k, v in waits.items()))
     in_use = f"{summary.mean_nodes_used:,.1f} on average, {summary.peak_nodes_used:,} at most"
     yield b.Paragraph(f"Nodes in use: {in_use}")
     resources = [name for name, mean in summary.utilization.items() if mean]

@@ -5,15 +5,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
 from bayplan._wording import printable
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 _UNWRAPPED = 10_000
 _PATIENCE_SECONDS = 0.5
@@ -53,32 +49,10 @@ def print_error(error: object) -> None:
 @contextmanager
 def progress(task: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with how much is done. Nothing shows if the task is quick."""
-    completed, over = 0, threading.Event()
-
-    def advance(done: int) -> None:
-        nonlocal completed
-        completed = done
-
-    def show() -> None:
-        if not over.wait(_PATIENCE_SECONDS):
-            with _progress_bar(total) as shown:
-                ticket = shown.add_task(printable(task), total=total, completed=completed)
-                while not over.wait(0.2):
-                    shown.update(ticket, completed=completed, refresh=True)
-
-    (painter := threading.Thread(target=show, daemon=True)).start()
-    try:
-        yield advance
-    finally:
-        over.set()
-        painter.join()
-
-
-def _progress_bar(total: int | None) -> "Progress":
     from rich import progress
 
     counted = (progress.BarColumn(), progress.MofNCompleteColumn()) if total else ()
-    return progress.Progress(
+    shown = progress.Progress(
         progress.SpinnerColumn("line"),
         progress.TextColumn("{task.description}", markup=False),
         *counted,
@@ -86,5 +60,13 @@ def _progress_bar(total: int | None) -> "Progress":
         console=console(stderr=True),
         transient=True,
         redirect_stdout=False,
-        auto_refresh=False,
+        refresh_per_second=5,
     )
+    ticket = shown.add_task(printable(task), total=total)
+    (timer := threading.Timer(_PATIENCE_SECONDS, shown.live.start)).start()
+    try:
+        yield lambda done: shown.update(ticket, completed=done)
+    finally:
+        timer.cancel()
+        timer.join()
+        shown.live.stop()

@@ -29,8 +29,6 @@ class _Printer:
                     self._paragraph((b.Span(text, "good" if good else "bad", True), " ", more), 0)
                 case b.Paragraph(text):
                     self._paragraph(text, indent)
-                case b.Figures(title, values):
-                    self._paragraph(f"{title}: {', '.join(map(' '.join, values.items()))}", indent)
                 case b.List(items, numbered):
                     for number, item in enumerate(items, 1):
                         line = item.text, b.Span(f"  {item.aside}", "faint")

@@ -41,9 +41,6 @@ def _blocks(blocks: b.Blocks, heading: str = "h2") -> Iterator[Content]:
                 yield tag("p", _inline(b.judged(text, good)), " ", more, class_="headline")
             case b.Paragraph(text):
                 yield tag("p", _inline(text))
-            case b.Figures(title, values):
-                pairs = (tag("div", tag("dt", k), tag("dd", v)) for k, v in values.items())
-                yield tag("figure", tag("figcaption", title), tag("dl", pairs), class_="figures")
             case b.List(items, numbered):
                 yield tag("ol" if numbered else "ul", map(_item, items))
             case b.Table():

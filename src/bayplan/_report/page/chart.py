@@ -7,7 +7,7 @@ from .markup import Markup, tag
 
 _WIDTH, _HEIGHT = 560, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 20, 10, 24
-_COLOURS = 6
+_COLOURS = 8
 
 
 def line_chart(chart: Chart) -> Markup:
@@ -29,10 +29,10 @@ def line_chart(chart: Chart) -> Markup:
         marks.append(tag("text", f"{y:,.10g}", x=_LEFT - 6, y=top(y) + 4, text_anchor="end"))
     legend = []
     for index, (name, points) in enumerate(series.items()):
-        colour = f"series-{index % _COLOURS}"
+        colour = f"--series: var(--colour-{index % _COLOURS})"
         path = " ".join(f"{left(x)},{top(y)}" for x, y in points)
-        marks.append(tag("polyline", points=path, class_=colour))
-        legend.append(tag("span", name, class_=f"key {colour}"))
+        marks.append(tag("polyline", points=path, style=colour))
+        legend.append(tag("span", name, class_="key", style=colour))
     picture = tag("svg", marks, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=title)
     return tag("figure", tag("figcaption", tag("b", title), legend), picture, class_="chart")
 

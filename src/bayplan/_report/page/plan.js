@@ -2,7 +2,7 @@
 // Draws each bay plan from the data in its first element: see bay_plan.py.
 // Names only ever become text nodes.
 
-const COLOURS = ["#2f7ed8", "#e07b1a", "#2a9d6a", "#c2509a", "#7d63d1", "#c9a400", "#19a5b8", "#d1493f"];
+const COLOURS = 8;
 const LABELLED_UP_TO = 120;
 const ROOMY_UP_TO = 1200;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
@@ -168,9 +168,9 @@ class Plan {
         if (pod.isNew || !this.anyNew) taken.set(pod.workload, (taken.get(pod.workload) ?? 0) + pod.size[index]);
       }
     }
-    this.uncoloured = taken.size > COLOURS.length;
-    const largest = [...taken].sort((a, b) => b[1] - a[1]).slice(0, COLOURS.length);
-    return new Map(largest.map(([workload], place) => [workload, COLOURS[place]]));
+    this.uncoloured = taken.size > COLOURS;
+    const largest = [...taken].sort((a, b) => b[1] - a[1]).slice(0, COLOURS);
+    return new Map(largest.map(([workload], place) => [workload, `var(--colour-${place})`]));
   }
 
   drawLegend(colours) {
