@@ -148,8 +148,8 @@ class Sandbox(Simulation):
 
     def where(self) -> dict[str, str | None]:
         """Each pod's node, by the pod's name, with its namespace unless that is the default."""
-        home = f"{self._scene.namespace}/"
-        every = self._engine.api.objects[POD].values()
+        home = f"{self._world.namespace}/"
+        every = self._world.api.objects[POD].values()
         return {each.key.removeprefix(home): each.node_name or None for each in every}
 
     def explain(self, pod: str | Pod) -> Explanation:

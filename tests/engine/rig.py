@@ -7,8 +7,8 @@ from itertools import count
 from bayplan._config import load_configuration
 from bayplan._errors import ApiError
 from bayplan._objects import HOSTNAME, NODE, POD
-from bayplan._questions.blocking import Blocking
 from bayplan._scheduler import Scheduler
+from bayplan._world.blocking import Blocking
 
 _uids = count()
 

@@ -5,29 +5,32 @@ from itertools import count
 import pytest
 
 from bayplan import testing
-from bayplan._config import load_configuration
 from bayplan._framework import Plugin, Reject, Wait
 from bayplan._objects import NODE, POD
-from bayplan._questions.blocking import Blocking
-from bayplan._questions.engine import Engine
-from bayplan._questions.journal import Journal
+from bayplan._world.world import Controller
 from tests.engine.rig import node, pod, pod_document
+from tests.worlds import unstarted
 
 
 def simulate(pods, plugins=(), comeback=None):
     """The pods that end up on the one node. A victim comes back with `comeback` in its spec."""
-    engine, serials = Engine(load_configuration(None, plugins=plugins), 0, Journal()), count()
+    world, serials = unstarted(plugins=plugins), count()
 
-    def replacement(victim):
-        assert next(serials) < 20, "the simulation goes round in circles"
-        return [(POD, pod("low", **comeback))]
+    class Replaces(Controller):
+        def pod_ended(self, ended):
+            world.enqueue(self)
+
+        def reconcile(self):
+            assert next(serials) < 20, "the simulation goes round in circles"
+            world.api.put(POD, pod("low", **comeback))
 
     if comeback is not None:
-        engine.replacement = replacement
-    engine.api.load({NODE: [node("n", 1)], POD: pods})
-    Blocking()(engine.run_until())
+        world.add_controller(Replaces(world))
+    world.api.put(NODE, node("n", 1))
+    world.api.load(POD, pods)
+    world.settle()
     assert next(serials) < 20
-    return [each.name for each in engine.scheduler.cluster.node("n").pods]
+    return [each.name for each in world.scheduler.cluster.node("n").pods]
 
 
 @pytest.mark.parametrize("answer", [Wait(10), Reject("no")], ids=["times out", "is rejected"])

@@ -7,22 +7,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayplan._config import load_configuration
 from bayplan._framework import Cycle
 from bayplan._objects import POD
-from bayplan._questions.journal import pending_pods
-from bayplan._questions.scene import Scene
+from bayplan._questions.simulate import simulate
 from bench.workloads import WORKLOADS
 from tests.engine.rig import configuration
+from tests.worlds import world_of
 from tools.parity import casefile
 
 SUITES = ("affinity", "spread", "nodes", "resources", "preemption", "volumes", "mixed", "devices")
 CASES = casefile.find([casefile.RECORDED / suite for suite in SUITES])
 
 
-def scene_of(items, config=None, seed=0):
+def cluster_of(items, config=None, seed=0):
     cluster = {"apiVersion": "v1", "kind": "List", "items": items}
-    return Scene(load_configuration(config), [cluster], seed=seed, namespace="default")
+    return world_of(cluster, config=config, seed=seed)
 
 
 @cache
@@ -41,8 +40,8 @@ def recorded(path):
     return items, case["config"]
 
 
-def reasons(scene, pod, name, view=None):
-    scheduler = scene.engine.scheduler
+def reasons(world, pod, name, view=None):
+    scheduler = world.scheduler
     profile, cycle = scheduler.profiles[pod.spec.scheduler_name], Cycle(pod, dry_run=True)
     nodes = profile.plugins["PrioritySort"].handle.nodes
     if hasattr(profile.pre_filter(cycle, nodes), "resolvable"):
@@ -57,12 +56,12 @@ def reasons(scene, pod, name, view=None):
 @given(st.sampled_from(CASES), st.randoms(use_true_random=True))
 def test_filtering_a_hypothesis_equals_filtering_a_cluster_rebuilt_that_way(path, rng):
     items, config = recorded(path)
-    scene = scene_of(items, config)
-    cluster = scene.engine.scheduler.cluster
+    world = cluster_of(items, config)
+    cluster = world.scheduler.cluster
     node = rng.choice([each for each in cluster.nodes if each.pods] or cluster.nodes)
     # Pods go from every node at once, and yet each node's answer is its own case.
     gone = {uid for uid in sorted(cluster.pods) if rng.random() < 0.6}
-    pending = pending_pods(scene.engine)
+    pending = world.pending_pods()
     added = rng.choice([each for each in pending if not each.spec.resource_claims] or [None])
     added = added if rng.random() < 0.5 else None
 
@@ -70,7 +69,7 @@ def test_filtering_a_hypothesis_equals_filtering_a_cluster_rebuilt_that_way(path
         pods = nodes.pods(below_priority=2**40)
         view = nodes.without(pods, np.array([pod.uid in gone for pod in pods], np.bool_))
         if added:
-            nominations = type(scene.engine.scheduler.nominations)(cluster)
+            nominations = type(world.scheduler.nominations)(cluster)
             nominations.put(added, node.name)
             lowest = POD.convert({"metadata": {"name": "x"}, "spec": {"priority": -(2**31)}})
             _, view = nominations.ahead_of(lowest, view)
@@ -81,10 +80,10 @@ def test_filtering_a_hypothesis_equals_filtering_a_cluster_rebuilt_that_way(path
     for index, each in enumerate(changed):
         if added and each["metadata"].get("uid") == added.uid:
             changed[index] = each | {"spec": each["spec"] | {"nodeName": node.name}}
-    rebuilt = scene_of(changed, config)
+    rebuilt = cluster_of(changed, config)
     for pod in pending:
         if pod is not added:
-            supposed = reasons(scene, pod, node.name, suppose)
+            supposed = reasons(world, pod, node.name, suppose)
             assert supposed == reasons(rebuilt, pod, node.name), pod.key
 
 
@@ -110,9 +109,9 @@ def test_reuse_changes_no_placement_of_replicas_of_recorded_pods(path, seed):
 
 def assert_reuse_is_invisible(items, config, seed):
     def placements(reuse):
-        scene = scene_of(items, config, seed)
-        scene.engine.scheduler.cluster.reuse = reuse
-        result = scene.run()
+        world = cluster_of(items, config, seed)
+        world.scheduler.cluster.reuse = reuse
+        result = simulate(world)
         return result.pods, result.preempted
 
     assert placements(True)[0]

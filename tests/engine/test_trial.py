@@ -50,7 +50,7 @@ def no_plugin_fails(caplog):
 
 
 def scheduler_of(sim):
-    return sim._engine.scheduler
+    return sim._world.scheduler
 
 
 def decoded(document):

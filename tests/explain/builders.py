@@ -3,19 +3,14 @@
 import json
 
 from bayplan._cli import main
-from bayplan._config import load_configuration
 from bayplan._objects import HOSTNAME, ZONE
-from bayplan._questions.scene import Scene
+from tests.worlds import explained, world_of
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-def scene(*objects, plugins=(), config=None):
-    return Scene(load_configuration(config, plugins=plugins), objects, seed=0, namespace="default")
-
-
 def explain(*objects, name="p", **options):
-    return scene(*objects, **options).explain(name)[0]
+    return explained(world_of(*objects, **options), name)[0]
 
 
 def run(capsys, tmp_path, objects, *argv):

@@ -5,7 +5,8 @@ import pytest
 from bayplan import Only, Plugin, Reject
 from bayplan._objects import HOSTNAME
 from bayplan.testing import node, nodes, pod
-from tests.explain.builders import apart, explain, near, pinned, scene, spread, workload
+from tests.explain.builders import apart, explain, near, pinned, spread, workload
+from tests.worlds import explained, world_of
 from tools.parity import casefile
 
 
@@ -161,7 +162,7 @@ def test_a_users_narrowing_is_a_blocker():
 
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
 def test_replicas_refer_to_the_first(kind):
-    first, *rest = scene(node("n"), workload(kind, pod("web", cpu=9), 4)).explain("web")
+    first, *rest = explained(world_of(node("n"), workload(kind, pod("web", cpu=9), 4)), "web")
     assert first.node_groups
     assert [(each.same_as, each.node_groups) for each in rest] == [(first.key, ())] * 3
     assert {each.message for each in rest} == {first.message}
@@ -170,7 +171,9 @@ def test_replicas_refer_to_the_first(kind):
 
 def test_replicas_that_a_plugin_tells_apart_are_each_judged():
     objects = *nodes(2), workload("StatefulSet", pod("db"), 3)
-    answers = scene(*objects, plugins=[Shortlist]).explain()
+    answers = explained(
+        world_of(*objects, plugins=[Shortlist]),
+    )
     assert [(each.fits, each.same_as) for each in answers] == [
         (True, None),
         (False, None),
@@ -183,12 +186,22 @@ def test_replicas_that_a_plugin_tells_apart_are_each_judged():
 )
 def test_blockers_agree_with_kube_scheduler_and_leave_no_trace(path):
     case = casefile.read(path)
-    loaded = scene(case["cluster"], config=case["config"])
-    answers = {each.key: each for each in loaded.explain()}
+    loaded = world_of(case["cluster"], config=case["config"])
+    answers = {
+        each.key: each
+        for each in explained(
+            loaded,
+        )
+    }
     for decision in case["decisions"]:
         answer = answers[casefile.pod_key(decision)]
         assert not [note for note in answer.notes if "Describe" in note]
         if decision["feasible"] is not None and not answer.pod_blockers:
             assert sorted(n.name for n in answer.nodes if not n.blockers) == decision["feasible"]
     before = [(each.message, each.best) for each in answers.values()]
-    assert [(each.message, each.best) for each in loaded.explain()] == before
+    assert [
+        (each.message, each.best)
+        for each in explained(
+            loaded,
+        )
+    ] == before

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 from bayplan import Plugin, Reject
 from bayplan._objects import HOSTNAME, ZONE
+from bayplan._questions.simulate import simulate
 from bayplan.testing import node, nodes, pod, pods
-from tests.explain.builders import apart, budget, explain, on_nodes, scene, spread, workload
+from tests.explain.builders import apart, budget, explain, on_nodes, spread, workload
+from tests.worlds import explained, world_of
 
 WEB = {"app": "web"}
 SOFTENED = f"make the pod's anti-affinity to app={{}} by {ZONE} preferred instead of required"
@@ -112,13 +114,13 @@ def test_a_pod_of_higher_priority_is_not_to_be_stopped():
 
 def test_a_replica_gets_a_node_in_another_zone_and_not_its_siblings_place():
     replicas = pod("db", node_selector={"tier": "db"}, affinity=apart("db", ZONE))
-    loaded = scene(
+    loaded = world_of(
         node("db-node", zone="a", labels={"tier": "db"}),
         node("other", zone="b"),
         workload("StatefulSet", replicas, 2),
     )
-    loaded.run()
-    assert [fix.changes for fix in loaded.explain("db")[0].fixes] == [
+    simulate(loaded)
+    assert [fix.changes for fix in explained(loaded, "db")[0].fixes] == [
         ("drop tier=db from the pod's nodeSelector",),
         (f"{SOFTENED.format('db')}, in its running replicas too",),
         ("add a node like db-node, but in zone b",),
@@ -126,9 +128,9 @@ def test_a_replica_gets_a_node_in_another_zone_and_not_its_siblings_place():
 
 
 def test_a_new_node_must_hold_its_daemons_too():
-    loaded = scene(node("n"), workload("DaemonSet", pod("logs", cpu=1)), pod("p", cpu=6))
-    loaded.run()
-    added = loaded.explain("p")[0].fixes[-1]
+    loaded = world_of(node("n"), workload("DaemonSet", pod("logs", cpu=1)), pod("p", cpu=6))
+    simulate(loaded)
+    added = explained(loaded, "p")[0].fixes[-1]
     assert added.changes == ("add a node like n, but with 7 cpu allocatable",)
 
 
@@ -175,9 +177,9 @@ def test_trials_change_nothing():
         pod("p", cpu="1500m"),
         *pods(3, cpu="500m"),
     ]
-    tried, untouched = scene(*objects), scene(*objects)
-    assert len(tried.explain("p", "old-0")[0].fixes) == 4
-    ours, theirs = tried.run(), untouched.run()
+    tried, untouched = world_of(*objects), world_of(*objects)
+    assert len(explained(tried, "p", "old-0")[0].fixes) == 4
+    ours, theirs = simulate(tried), simulate(untouched)
     assert (ours.pods, ours.nodes) == (theirs.pods, theirs.nodes)
 
 
@@ -204,10 +206,10 @@ def test_why_preemption_would_not_help(fields, why):
 
 def test_replicas_that_repel_each_other_are_loosened_together():
     replicas = workload("Deployment", pod("zk", affinity=apart("zk", ZONE)), 3)
-    loaded = scene(node("a", zone="a"), node("b", zone="b"), replicas)
-    before = loaded.run()
-    (fix,) = loaded.explain("zk")[0].fixes
+    loaded = world_of(node("a", zone="a"), node("b", zone="b"), replicas)
+    before = simulate(loaded)
+    (fix,) = explained(loaded, "zk")[0].fixes
     assert fix.changes == (f"{SOFTENED.format('zk')}, in its running replicas too",)
     assert fix.feasible_count == 2
-    assert not loaded.explain("zk")[0].fits
-    assert loaded.run().nodes == before.nodes
+    assert not explained(loaded, "zk")[0].fits
+    assert simulate(loaded).nodes == before.nodes

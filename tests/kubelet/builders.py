@@ -1,6 +1,6 @@
 from bayplan import _manifests, testing
 from bayplan._kubelet import Kubelet, PodScript
-from bayplan._manifests import NodePool
+from bayplan._manifests.nodepool import NodePool
 from bayplan._objects import NODE, POD
 
 MI, GI = 2**20, 2**30

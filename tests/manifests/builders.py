@@ -1,9 +1,13 @@
 """Terse manifests, and dumps as a cluster would give them."""
 
+from collections import defaultdict
+from types import SimpleNamespace
+
 import yaml
 
-from bayplan._manifests import load
+from bayplan import Plugin
 from bayplan._objects import POD
+from tests.worlds import world_of
 
 VERSIONS = {
     "apps/v1": "Deployment StatefulSet DaemonSet ReplicaSet",
@@ -103,6 +107,23 @@ def running_web(replicas=3, injected=()):
         each["spec"] |= {"nodeName": f"n{i}", "containers": [*spec()["containers"], *injected]}
         objects += [dumped(node(f"n{i}")), dumped(each, phase="Running")]
     return objects
+
+
+class WholePods(Plugin):
+    def __init__(self):
+        self.handle.watch(POD, whole=True)
+
+    def filter(self, cycle, nodes):
+        return None
+
+
+def load(sources, cluster=(), **options):
+    """The World of an input before any pod is scheduled, with its objects as lists."""
+    world = world_of(*sources, cluster=(lambda kinds: cluster) if cluster else None, **options)
+    objects = {kind: list(found.values()) for kind, found in world.api.objects.items()}
+    return SimpleNamespace(
+        world=world, objects=defaultdict(list, objects), warnings=list(world.all_warnings())
+    )
 
 
 def pods_of(*sources, **options):

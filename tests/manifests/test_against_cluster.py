@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from bayplan._manifests import CLUSTER_KINDS, load
+from bayplan._manifests.catalog import CLUSTER_KINDS
 from bayplan._manifests.field_checks import SHAPES, unknown_field_advice
 from bayplan._objects import DISRUPTION_BUDGET, NAMESPACE, POD, REPLICA_SET, VOLUME_CLAIM, nanos
 from tests.manifests.builders import (
@@ -16,6 +16,7 @@ from tests.manifests.builders import (
     REQUIRED,
     claim_spec,
     container,
+    load,
     node,
     obj,
     pod,

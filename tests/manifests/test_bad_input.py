@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayplan._errors import InputError
-from bayplan._manifests import load
 from tests.manifests.builders import (
     REQUIRED,
     claim_spec,
     container,
     dumped,
+    load,
     node,
     obj,
     owned_by,

@@ -3,9 +3,8 @@ import subprocess
 import sys
 import tracemalloc
 
-from bayplan._manifests import load
 from bayplan._objects import POD
-from tests.manifests.builders import dumped, pod
+from tests.manifests.builders import dumped, load, pod
 
 
 def test_memory_does_not_grow_with_fields_of_pods_that_are_never_read():
@@ -30,6 +29,8 @@ def test_memory_does_not_grow_with_fields_of_pods_that_are_never_read():
 
 
 def test_importing_leaves_heavy_libraries_alone():
-    code = "import sys, bayplan._manifests; print(*{'rich', 'aiohttp', 'yaml'} & {*sys.modules})"
+    code = (
+        "import sys, bayplan._questions.setup; print(*{'rich', 'aiohttp', 'yaml'} & {*sys.modules})"
+    )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert run.stdout.split() == []

@@ -11,11 +11,11 @@ import yaml
 
 from bayplan._documents import text as limits
 from bayplan._errors import InputError
-from bayplan._manifests import MAX_MADE_PODS, MAX_POOL_NODES, load
+from bayplan._manifests.manifest import MAX_MADE_PODS, MAX_POOL_NODES
 from bayplan._manifests.nodepool import PoolSpec
 from bayplan._objects import NODE, nanos
 from tests import manual
-from tests.manifests.builders import container, names, node, pod, workload
+from tests.manifests.builders import container, load, names, node, pod, workload
 from tools.controlplane import binary
 
 PAGE = manual.read("input.md")

@@ -2,12 +2,12 @@
 
 import pytest
 
-from bayplan._manifests import load
 from tests.manifests.builders import (
     PREFERRED,
     REQUIRED,
     claim_spec,
     container,
+    load,
     obj,
     pod,
     pool,

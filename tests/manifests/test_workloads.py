@@ -2,25 +2,29 @@ import json
 
 import pytest
 
+from bayplan._controllers.disruption import DisruptionController
+from bayplan._controllers.nodes import NodeController
 from bayplan._errors import InputError
-from bayplan._manifests import load
-from bayplan._manifests.manifest import pods_in
 from bayplan._objects import (
     DISRUPTION_BUDGET,
     HOSTNAME,
     NAMESPACE,
     NODE,
     POD,
+    RESOURCE_CLAIM,
     VOLUME,
     VOLUME_CLAIM,
     ZONE,
 )
+from bayplan._questions.capacity.copies import count_copies
 from tests.devices.builders import template as claim_template
 from tests.manifests.builders import (
+    WholePods,
     autoscaler,
     claim_spec,
     container,
     dumped,
+    load,
     names,
     node,
     obj,
@@ -238,35 +242,40 @@ def test_only_new_nodes_get_the_pods_of_a_dumped_daemon_set():
     loaded = load([*cluster, pool()])
     assert str(loaded.objects[POD][0].rules.required_nodes) == "metadata.name=general-0"
     assert len(loaded.objects[POD]) == 2
-    (_, new_node), (_, daemon) = loaded.more_nodes("general", 1)
-    assert (new_node.name, str(daemon.rules.required_nodes)) == (
-        "general-1",
-        "metadata.name=general-1",
-    )
+    nodes = loaded.world.controller(NodeController)
+    nodes.join(nodes.new_nodes("general", 1))
+    assert str(loaded.world.pending_pods()[-1].rules.required_nodes) == "metadata.name=general-1"
+
+
+def replacement(world, pod):
+    """The pod that comes in place of one that is preempted, if any does."""
+    before = {each.uid for each in world.api.objects[POD].values()}
+    world.end_pod(pod, "preempted")
+    world.reconcile()
+    return next((each for each in world.api.objects[POD].values() if each.uid not in before), None)
 
 
 def test_copies_go_on_from_the_last_with_claims_of_their_own():
-    loaded = load([stateful(replicas=2), pod(volumes=SCRATCH)])
-    made = loaded.copies(loaded.workload("sts/db"), 1) + loaded.copies(loaded.objects[POD][0], 1)
-    assert names(each for kind, each in made if kind is not VOLUME) == [
-        *("data-db-2", "db-2", "data-db-3", "db-3")
-    ]
-    made = loaded.copies(loaded.objects[POD][-1], 3)
-    claims = [each for kind, each in made if kind is VOLUME_CLAIM]
-    assert [c.metadata.controller.uid for c in claims] == [p.uid for p in pods_in(made)]
-    assert len({p.uid for p in pods_in(made)}) == 3
+    world = load([pool(), stateful(replicas=2)]).world
+    assert count_copies(world, "db-0").copies == 38
+    assert names(world.api.objects[VOLUME_CLAIM].values())[:4] == [f"data-db-{n}" for n in range(4)]
+    world = load([pool(), pod(volumes=SCRATCH)]).world
+    count_copies(world, "p")
+    claims, pods = (world.api.objects[kind].values() for kind in (VOLUME_CLAIM, POD))
+    assert [each.metadata.controller.uid for each in claims] == [each.uid for each in pods]
+    assert len({each.uid for each in pods}) == len(pods) > 40
 
 
-@pytest.mark.parametrize("whole", [(), (POD,)])
-def test_a_stateful_pod_comes_back_under_its_name_with_fresh_scratch_space(whole):
-    loaded = load([stateful(pods=spec(volumes=SCRATCH))], whole=whole)
+@pytest.mark.parametrize("plugins", [(), (WholePods,)])
+def test_a_stateful_pod_comes_back_under_its_name_with_fresh_scratch_space(plugins):
+    loaded = load([stateful(pods=spec(volumes=SCRATCH))], plugins=plugins)
     [old] = loaded.objects[POD]
-    (_, _), (_, claim), (_, new) = loaded.replacement(old.on("somewhere"))
+    new = replacement(loaded.world, old)
     assert (new.name, new.node_name, new.spec) == (old.name, "", old.spec)
     assert new.uid != old.uid
-    assert (claim.metadata.name, claim.size) == ("db-0-tmp", 7 << 30)
-    assert claim.metadata.controller.uid == new.uid
-    assert (new.raw is not None) == bool(whole)
+    claim = loaded.world.api.find(VOLUME_CLAIM, "db-0-tmp", "default")
+    assert (claim.size, claim.metadata.controller.uid) == (7 << 30, new.uid)
+    assert (new.raw is not None) == bool(plugins)
 
 
 def test_a_replacement_has_a_device_claim_of_its_own():
@@ -276,7 +285,8 @@ def test_a_replacement_has_a_device_claim_of_its_own():
     cluster[3]["spec"] |= claiming
     cluster[3]["metadata"]["resourceVersion"] = "1"
     loaded = load([*cluster, claim_template("gpus")])
-    (_, claim), (_, new) = loaded.replacement(loaded.objects[POD][0])
+    new = replacement(loaded.world, loaded.objects[POD][0])
+    [claim] = loaded.world.api.objects[RESOURCE_CLAIM].values()
     assert [s.resource_claim_name for s in new.status.resource_claim_statuses] == names([claim])
 
 
@@ -284,14 +294,16 @@ def test_only_pods_with_a_controller_are_replaced():
     mirror = dumped(pod("etcd", owned_by("Node", "n0"), nodeName="n0"))
     loaded = load([*running_web(1), mirror, dumped(pod("bare", nodeName="n0"))])
     web, *others = loaded.objects[POD]
-    [(_, new)] = loaded.replacement(web)
+    new = replacement(loaded.world, web)
     assert (new.node_name, new.labels, new.status.phase) == ("", web.labels, "Pending")
     assert new.name != web.name
-    assert [loaded.replacement(each) for each in others] == [[], []]
+    assert [replacement(loaded.world, each) for each in others] == [None, None]
 
 
-def test_a_budget_can_be_worked_out_again_once_pods_are_placed():
+def test_a_budget_follows_its_pods_only_once_it_is_asked_to():
     fields = {"selector": {"matchLabels": {"app": "web"}}, "maxUnavailable": "50%"}
-    loaded = load([workload(replicas=3), obj("PodDisruptionBudget", "b", spec=fields)])
-    [budget] = loaded.budgets(each.on("n") for each in loaded.objects[POD])
-    assert budget.status.disruptions_allowed == 2
+    world = load([pool(), workload(replicas=3), obj("PodDisruptionBudget", "b", spec=fields)]).world
+    world.settle()
+    assert world.api.find(DISRUPTION_BUDGET, "b", "default").status.disruptions_allowed == 0
+    world.controller(DisruptionController).follow()
+    assert world.api.find(DISRUPTION_BUDGET, "b", "default").status.disruptions_allowed == 2

@@ -2,9 +2,8 @@
 
 from collections import Counter
 
-from bayplan._config import load_configuration
 from bayplan._objects import KINDS, POD
-from bayplan._questions.scene import Scene
+from tests.worlds import explained, world_of
 from tools.parity import sequence
 from tools.parity.record import SERVER_FLAGS
 
@@ -12,13 +11,13 @@ KIND = {kind.kind: kind for kind in KINDS}
 
 
 def test_each_of_kube_schedulers_choices_is_among_our_best(fresh_plane):
-    scene = Scene(load_configuration(), [], seed=0, namespace="default")
-    memory, seen = scene.engine.api, Counter()
+    world = world_of()
+    memory, seen = world.api, Counter()
     for step in sequence.run(fresh_plane(SERVER_FLAGS), seed=1, pods=150):
         if isinstance(step, sequence.Choice):
             memory.put(POD, pod := POD.convert(step.pod))
-            scene.wait(scene.engine.catch_up())
-            (ours,) = scene.explain(pod.key)
+            world.wait(world.catch_up())
+            (ours,) = explained(world, pod.key)
             if step.node is None:
                 assert ours.message == step.message, pod.key
                 memory.remove(POD, pod)

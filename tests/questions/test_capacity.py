@@ -3,10 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayplan import Simulation
-from bayplan._config import load_configuration
 from bayplan._objects import ZONE
-from bayplan._questions.capacity import size_pool
-from bayplan._questions.scene import Scene
+from bayplan._questions.capacity.pool import size_pool
 from bayplan.testing import node, nodes, pod
 from tests.questions.builders import (
     apart,
@@ -22,6 +20,7 @@ from tests.questions.builders import (
     volume,
     workload,
 )
+from tests.worlds import unstarted
 
 
 def limits(answer, key="exhausted"):
@@ -133,8 +132,7 @@ def test_the_size_found_fits_and_one_node_fewer_does_not(shapes):
         deployment(f"w{n}", replicas, cpu=cpu, affinity=apart(f"w{n}") if alone else {})
         for n, (replicas, cpu, alone) in enumerate(shapes)
     ]
-    scene = Scene(load_configuration(), [pool("p", 2), *apps], seed=0, namespace="default")
-    size = size_pool(scene, "p").node_count
+    size = size_pool(unstarted(pool("p", 2), *apps), "p").node_count
     assert [Simulation(pool("p", n), apps).run().fits for n in (size - 1, size)] == [False, True]
 
 

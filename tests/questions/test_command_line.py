@@ -18,7 +18,7 @@ def test_a_bug_is_not_taken_for_an_answer(ask, monkeypatch):
     def broken(*_):
         raise KeyError("\x1b[2J") from ValueError("\x1b[2J")
 
-    monkeypatch.setattr("bayplan._questions.scene.Scene.run", broken)
+    monkeypatch.setattr("bayplan._world.world.World.settle", broken)
     status, out, err = ask("simulate", node("a"))
     assert (status, out) == (3, "")
     assert "in broken" in err

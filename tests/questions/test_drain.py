@@ -3,7 +3,6 @@ import re
 import pytest
 
 from bayplan._objects import HOSTNAME, ZONE
-from bayplan._questions.scene import Scene
 from bayplan.testing import node, pod
 from tests.questions.builders import (
     budget,

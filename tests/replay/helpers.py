@@ -1,14 +1,12 @@
 from math import inf
 
-from bayplan._config import load_configuration
-from bayplan._questions.replay import Replay
-from bayplan._questions.scene import Scene
+from bayplan._questions.replay import loop
 from tests.kubelet.builders import pod, pool, workload
+from tests.worlds import unstarted
 
 
 def replay(*objects, until=inf, plugins=(), seed=0):
-    configuration = load_configuration(None, plugins=plugins)
-    return Replay(Scene(configuration, objects, seed=seed, namespace="default")).run(until)
+    return loop.replay(unstarted(*objects, plugins=plugins, seed=seed, timed=True), until)
 
 
 def told(outcome, *events):

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from bayplan._cli import main
-from bayplan._questions.replay import Replay
+from bayplan._questions.replay import loop
 from bayplan._report.replay import replay_figures
 from tests import manual
 from tests.kubelet.builders import pod, pool
@@ -176,7 +176,7 @@ def test_events_never_overwrite_a_plugin(run):
 
 
 def test_an_events_file_that_cannot_be_written_is_refused_before_the_replay(run, monkeypatch):
-    monkeypatch.setattr(Replay, "run", lambda *_: pytest.fail("the replay began"))
+    monkeypatch.setattr(loop, "replay", lambda *_: pytest.fail("the replay began"))
     status, _, err = run("--events", "absent/events.csv", nodes=[pool()], tasks=TASKS)
     assert (status, err) == (2, "error: --events absent/events.csv: No such file or directory\n")
 

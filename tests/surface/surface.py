@@ -9,11 +9,12 @@ import msgspec
 
 import bayplan
 from bayplan._cli import _COMMANDS, _app
-from bayplan._questions.capacity import Copies, PoolSize
+from bayplan._questions.capacity.copies import Copies
+from bayplan._questions.capacity.pool import PoolSize
 from bayplan._questions.compare import Comparison
 from bayplan._questions.drain import Drain
 from bayplan._questions.packing import Packing
-from bayplan._questions.replay import ReplayResult
+from bayplan._questions.replay.results import ReplayResult
 from tests.surface.python_names import python_names
 
 RELEASED = Path(__file__).with_name("released.txt")

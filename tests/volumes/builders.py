@@ -1,10 +1,10 @@
 """Terse storage objects, and a cluster in memory that takes them exactly as written."""
 
-from bayplan._config import load_configuration
 from bayplan._framework import Cycle
 from bayplan._objects import HOSTNAME, KINDS, POD, ZONE
-from bayplan._questions.scene import Scene
+from bayplan._questions.simulate import simulate
 from tests.live import builders
+from tests.worlds import world_of
 
 DRIVER = "disk.example.com"
 STORAGE = "storage.k8s.io/v1"
@@ -94,28 +94,27 @@ class Memory:
             "profiles": [profile, {"schedulerName": "second"}],
         }
         config["profiles"][0].setdefault("schedulerName", "default-scheduler")
-        configuration = load_configuration(config, plugins=plugins)
-        self.scene = Scene(configuration, [], seed=0, namespace="default")
-        self.api, self.scheduler = self.scene.engine.api, self.scene.engine.scheduler
+        self.world = world_of(config=config, plugins=plugins)
+        self.api, self.scheduler = self.world.api, self.world.scheduler
         self.profile = self.scheduler.profiles["default-scheduler"]
         self.put(*objects)
 
     def put(self, *objects):
         for kind, each in _decoded(objects):
             self.api.put(kind, each)
-        self.scene.wait(self.scene.engine.catch_up())
+        self.world.wait(self.world.catch_up())
 
     def remove(self, *objects):
         for kind, each in _decoded(objects):
             self.api.remove(kind, each)
-        self.scene.wait(self.scene.engine.catch_up())
+        self.world.wait(self.world.catch_up())
 
     def find(self, kind, name):
         return self.api.find(kind, name, "default" if kind.namespaced else "")
 
     def run(self):
         """Where each pod that needed a node went, or why it did not."""
-        return {each.name: each.node or each.message for each in self.scene.run().pods}
+        return {each.name: each.node or each.message for each in simulate(self.world).pods}
 
     def cycle(self, probe):
         """After PreFilter, with its answer."""

@@ -63,7 +63,7 @@ class Holds(Plugin):
 def test_a_reserved_volume_is_gone_for_every_profile_until_it_is_given_back(profile):
     cluster = Memory(NODES, LOCAL, volume("only", on="a"), claim("x"), claim("y"), plugins=[Holds])
     cluster.put(pod("held", "x"), pod("rival", "y", schedulerName=profile))
-    cluster.scene.wait(cluster.scene.engine.run_ready())
+    cluster.world.wait(cluster.world.run_ready())
     assert NO_VOLUME in cluster.scheduler.queue.entries["default/rival"].message
     assert cluster.find(VOLUME, "only").free, "nothing is written before PreBind"
     assert cluster.run()["rival"] == "a"

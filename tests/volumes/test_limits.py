@@ -1,6 +1,7 @@
 """Attach limits and exclusive use, as pods and volumes come and go."""
 
 from bayplan._objects import VOLUME_ATTACHMENT
+from bayplan._questions.simulate import simulate
 from tests.volumes.builders import (
     DRIVER,
     Memory,
@@ -72,7 +73,7 @@ def test_preemption_frees_an_exclusive_claim_only_by_evicting_its_user():
     assert cluster.obstacles(urgent)["b"] == "claim default/data is mounted by default/user on a"
     cluster.put(urgent)
     assert cluster.run() == {"urgent": "a"}
-    assert cluster.scene.run().preempted == ("default/user",)
+    assert simulate(cluster.world).preempted == ("default/user",)
 
 
 def test_a_disk_freed_in_another_namespace_wakes_its_pod():

@@ -27,13 +27,16 @@ def capacity(
     """
     if (subject is None) == (pool is None):
         raise InputError("either name a pod or workload to copy, or a NodePool with --pool")
-    from bayplan._questions.capacity import count_copies, size_pool
+    from bayplan._questions.capacity import without_preemption
+    from bayplan._questions.capacity.copies import count_copies
+    from bayplan._questions.capacity.pool import size_pool
     from bayplan._report.capacity import copies_report, pool_report
 
+    world = options.load(without_preemption(options.configuration()))
     if subject is None:
-        size = size_pool(options.load(), pool or "")
+        size = size_pool(world, pool or "")
         options.show("capacity", size, lambda: pool_report(size))
         return int(not size.fits)
-    copies = count_copies(options.load(), subject)
+    copies = count_copies(world, subject)
     options.show("capacity", copies, lambda: copies_report(copies))
     return int(not copies.fits)

@@ -13,7 +13,7 @@ from .replay import REPLAY_DEFAULTS, REPLAY_GROUP, ReplayOptions
 
 if TYPE_CHECKING:
     from bayplan._config import Configuration
-    from bayplan._questions.scene import Scene
+    from bayplan._world.world import World
 
 _BASE = "default"
 
@@ -49,21 +49,23 @@ def compare(
     from bayplan._report.replay import replays_report
 
     if replay:
-        first, play = replay_options.load(options, *configurations.values())
-        replays = play_variants(first, configurations, lambda _, scene: play(scene))
+        worlds, play = replay_options.load(options, configurations.values())
+        named = zip(configurations, worlds, strict=True)
+        replays = play_variants(named, lambda _, world: play(world))
         options.show("compare", replays, lambda: replays_report(replays))
         return int(not all(each.result.fits for each in replays.variants))
     if table := next(filter(is_csv, options.filename), None):
         raise InputError(f"{table}: a CSV file is read only with --replay")
     plans = {}
 
-    def pack(name: str, scene: "Scene") -> Packing:
-        packing = measure_packing(scene, reschedule=reschedule)
-        if plan := options.plan(scene):  # Now, because the scenes are not kept.
+    def pack(name: str, world: "World") -> Packing:
+        packing = measure_packing(world, reschedule=reschedule)
+        if plan := options.plan(world):  # Now, because the worlds are not kept.
             plans[name] = plan
         return packing
 
-    packings = play_variants(options.load(*configurations.values()), configurations, pack)
+    worlds = options.load_each(configurations.values())
+    packings = play_variants(zip(configurations, worlds, strict=True), pack)
     options.show("compare", packings, lambda: packing_report(packings, plans))
     return int(not all(each.result.fits for each in packings.variants))
 

@@ -30,7 +30,7 @@ def drain(
     from bayplan._report.drain import drain_report
 
     selection = NodeSelection(nodes, () if selector is None else [selector])
-    scene = options.load()
-    answer = check_drain(scene, selection)
-    options.show("drain", answer, lambda: drain_report(answer, options.plan(scene)))
+    world = options.load()
+    answer = check_drain(world, selection)
+    options.show("drain", answer, lambda: drain_report(answer, options.plan(world)))
     return int(not answer.safe)

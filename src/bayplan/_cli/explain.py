@@ -27,8 +27,8 @@ def explain(
     from bayplan._questions.explain.question import Explanations
     from bayplan._report.explain import explain_report
 
-    scene = options.load()
+    world = options.load()
     brief = None if options.output == "json" else options.explained
-    answers = Explanations(scene, pods, node=node, simulate=simulate, brief=brief)
-    options.show("explain", answers, lambda: explain_report(answers, options.plan(scene)))
+    answers = Explanations(world, pods, node=node, simulate=simulate, brief=brief)
+    options.show("explain", answers, lambda: explain_report(answers, options.plan(world)))
     return int(not answers.fits)

@@ -38,16 +38,22 @@ def nodes(
         Instead of the kubeconfig's current context.
     """
     from bayplan import _logs as logs
-    from bayplan import _manifests
     from bayplan._kube.credentials import Credentials
     from bayplan._kube.kubeconfig import find_target
     from bayplan._live.nodes.daemon import run
     from bayplan._live.nodes.host import host_pool
+    from bayplan._manifests.catalog import Catalog
+    from bayplan._manifests.field_checks import check_manifests
+    from bayplan._manifests.inventory import Inventory
+    from bayplan._manifests.manifest import Warnings
+    from bayplan._manifests.nodepool import pools_in
 
     if "" in (kubeconfig, context):  # An unset variable must not pick a cluster.
         raise InputError("--kubeconfig and --context cannot be empty")
-    given = _manifests.load(filename)
-    pools = given.pools
+    given = Inventory(Catalog(()), "default", (), Warnings())
+    given.read(filename)
+    check_manifests(given)
+    pools = pools_in(given)
     if from_host:
         if (host := host_pool()).name in pools:
             raise InputError(f"--from-host makes a pool named {host.name}: rename the other one")
@@ -57,7 +63,7 @@ def nodes(
     if not any(pool.spec.count for pool in pools.values()):
         raise InputError("there are no nodes to register: give a NodePool with -f, or --from-host")
     logs.configure(0, as_json=False)
-    for warning in given.warnings:
+    for warning in given.warnings.lines():
         log.warning("%s", warning)
     credentials = Credentials(find_target(kubeconfig or "", context or ""))
     return run(list(pools.values()), credentials, tainted=not no_taint)

@@ -1,7 +1,7 @@
 """The flags that every offline command takes. Heavy modules are imported only past `--help`."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Literal, Protocol
 from cyclopts import Group, Parameter
 
 from bayplan._errors import InputError
-from bayplan._questions.progress import Progress, no_progress
+from bayplan._world.progress import Progress, no_progress
 
 if TYPE_CHECKING:
     from bayplan._config import Configuration
     from bayplan._questions.bay_plan import BayPlan
-    from bayplan._questions.scene import ClusterReader, Scene
+    from bayplan._questions.setup import ClusterReader
     from bayplan._report.blocks import Blocks
+    from bayplan._world.world import World
 
     PathText = str
 else:
@@ -99,44 +100,47 @@ class Offline(Inputs):
     ] = "text"
     """The format to print."""
 
-    def load(self, *configurations: "Configuration") -> "Scene":
-        """A scene of the first configuration that can be played again with the others."""
-        from bayplan._questions.scene import Scene
-        from bayplan._questions.whatif import WhatIf
+    def load(self, configuration: "Configuration | None" = None) -> "World":
+        return next(self.load_each([configuration or self.configuration()]))
 
-        what_if = WhatIf(
-            scale=_counts("--scale", self.scale, "deploy/web=50"),
-            add_nodes=_counts("--add-nodes", self.add_nodes, "general=3"),
-            remove_nodes=self.remove_nodes,
-        )
-        first, *rivals = configurations or [self.configuration()]
+    def load_each(
+        self, configurations: Iterable["Configuration"], *, timed: bool = False
+    ) -> Iterator["World"]:
+        """A World for each configuration, all of the same input."""
+        from bayplan._questions.setup import Setup
+
+        scale = _counts("--scale", self.scale, "deploy/web=50")
+        add_nodes = _counts("--add-nodes", self.add_nodes, "general=3")
         cluster, namespace = self.connect()
-        scene = Scene(
-            first,
-            self.filename,
-            seed=self.seed,
-            namespace=self.namespace or namespace,
-            call_extenders=self.call_extenders,
+        worlds = Setup(
+            sources=self.filename,
             cluster=cluster,
-            what_if=what_if,
-            rivals=rivals,
+            namespace=self.namespace or namespace,
+            seed=self.seed,
+            call_extenders=self.call_extenders,
+            timed=timed,
             progress=progress(),
-        )
-        warn(scene.warnings)
+            scale=scale,
+            add_nodes=add_nodes,
+            remove_nodes=self.remove_nodes,
+        ).worlds(configurations)
+        first = [next(worlds)]
+        warn(first[0].warnings.lines())
         if not self.filename and _is_piped_into():
             warn(["standard input was not read: to lay it over the cluster, add --cluster -f -"])
-        return scene
+        yield first.pop()
+        yield from worlds
 
     @property
     def explained(self) -> int:
         """How many Pending pods get their reasons and fixes in a report."""
         return 20 if self.output == "html" else 5
 
-    def plan(self, scene: "Scene") -> "BayPlan | None":
+    def plan(self, world: "World") -> "BayPlan | None":
         """The bay plan, if the format can draw it."""
         from bayplan._questions.bay_plan import bay_plan
 
-        return bay_plan(scene) if self.output == "html" else None
+        return bay_plan(world) if self.output == "html" else None
 
     def show(self, command: str, answer: _Answer, report: Callable[[], "Blocks"]) -> None:
         """Prints the answer in the chosen format. JSON needs no report, so none is made."""

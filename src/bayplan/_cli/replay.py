@@ -1,6 +1,6 @@
 """`bayplan replay`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import inf
@@ -15,11 +15,11 @@ from .options import DEFAULTS, Offline, PathText
 
 if TYPE_CHECKING:
     from bayplan._config import Configuration
-    from bayplan._questions.replay import ReplayResult
-    from bayplan._questions.scene import Scene
+    from bayplan._questions.replay.results import ReplayResult
+    from bayplan._world.world import World
 
 REPLAY_GROUP = Group("Replay", sort_key=0)
-Play = Callable[["Scene"], "ReplayResult"]
+Play = Callable[["World"], "ReplayResult"]
 
 
 @Parameter(name="*", negative="", show_default=False)
@@ -30,10 +30,13 @@ class ReplayOptions:
     gpu_shares: Annotated[str | None, Parameter(metavar="RESOURCE", group=REPLAY_GROUP)] = None
     """Count a CSV's GPUs in thousandths of this resource, for a plugin that handles shares."""
 
-    def load(self, options: Offline, *configurations: "Configuration") -> tuple["Scene", Play]:
-        """As `options.load`, with CSV files too. Also gives the function that replays a scene."""
+    def load(
+        self, options: Offline, configurations: Iterable["Configuration"]
+    ) -> tuple[Iterator["World"], Play]:
+        """As `options.load_each`, with CSV files too. Also gives what replays a World."""
         from bayplan._objects.times import parse_seconds
-        from bayplan._questions.replay import Replay, Traces
+        from bayplan._questions.replay.loop import replay
+        from bayplan._questions.replay.traces import Traces
 
         try:
             until = inf if self.until is None else parse_seconds(self.until)
@@ -41,11 +44,14 @@ class ReplayOptions:
             raise InputError(f"--until: {error}") from None
         traces = Traces(options.filename, self.gpu_shares)
 
-        def play(scene: "Scene") -> "ReplayResult":
-            scene.warnings += traces.warnings
-            return Replay(scene).run(until)
+        def play(world: "World") -> "ReplayResult":
+            for warning in traces.warnings:
+                world.warnings.add(warning)
+            return replay(world, until)
 
-        return replace(options, filename=tuple(traces.sources)).load(*configurations), play
+        return replace(options, filename=tuple(traces.sources)).load_each(
+            configurations, timed=True
+        ), play
 
 
 REPLAY_DEFAULTS = ReplayOptions()
@@ -69,10 +75,11 @@ def replay(
     from bayplan._report.data import write_events
     from bayplan._report.replay import replay_report
 
-    scene, play = replay_options.load(options)
+    worlds, play = replay_options.load(options, [options.configuration()])
+    world = next(worlds)
     if events is not None:
         _check_events_file(events, options)
-    result = play(scene)
+    result = play(world)
     if events is not None:
         with _open_events_file(events, "w") as file:
             write_events(result.events, file)

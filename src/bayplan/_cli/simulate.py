@@ -8,11 +8,11 @@ def simulate(*, options: Offline = DEFAULTS) -> int:
     from bayplan._questions.simulate import overview, simulate
     from bayplan._report.simulate import simulate_report
 
-    scene = options.load()
-    result = simulate(scene)
+    world = options.load()
+    result = simulate(world)
     options.show(
         "simulate",
         result,
-        lambda: simulate_report(overview(scene, result, options.explained), options.plan(scene)),
+        lambda: simulate_report(overview(world, result, options.explained), options.plan(world)),
     )
     return int(not result.fits)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from bayplan._questions.progress import no_progress
+from bayplan._world.progress import no_progress
 
 from .options import Inputs, progress, warn
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from bayplan._errors import ApiError, InputError
-from bayplan._manifests import NOT_SERVED, SNAPSHOT, Coverage, resource_of
+from bayplan._manifests.catalog import NOT_SERVED, SNAPSHOT, Coverage, resource_of
 from bayplan._objects import NODE, POD, Kind
 
 from .client import Client

@@ -209,6 +209,3 @@ def check_manifests(inventory: Inventory) -> None:
                     warn(
                         f'{path} has no value, and is ignored: write "" for an empty one', manifest
                     )
-    for workload, dumped in inventory.custom_workloads:
-        if not (dumped and inventory.pods):
-            warn("this kind cannot be expanded, so its pods are not counted", workload)

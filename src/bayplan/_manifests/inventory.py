@@ -1,5 +1,6 @@
 """Everything in the input, by kind and name, with manifests applied over dumps."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from bayplan._manifests.catalog import (
     Snapshot,
     makes_pods,
     may_make_pods,
+    resource_of,
 )
 from bayplan._manifests.manifest import Key, Manifest, Warnings, as_stored, error_context
 from bayplan._objects import (
@@ -71,7 +73,10 @@ class Inventory:
     """The objects that were read.
 
     Dumped objects are the bulk of any input, so they are decoded as they arrive, in one pass.
+    Nothing changes an inventory once it is read.
     """
+
+    shared_between_forks = True
 
     def __init__(
         self, catalog: Catalog, namespace: str, whole: Collection[Kind[Any]], warnings: Warnings
@@ -87,7 +92,7 @@ class Inventory:
         self._clusters: set[object] = set()
         """The sources that hold a whole cluster: a live one, or a snapshot."""
         self.coverage: Coverage | None = None
-        self._generated = self._count = 0
+        self.generated_names = self._count = 0
 
     def __getitem__(self, kind: Kind[Any]) -> Collection[Manifest]:
         return self.manifests[kind].values()
@@ -102,6 +107,12 @@ class Inventory:
             m and _source_of(m.place) in self._clusters for m in (manifest, manifest.running)
         )
 
+    def knows_all(self, kind: Kind[Any]) -> bool:
+        """Whether the cluster's objects of a kind were read, so that it has no others."""
+        if self.coverage is not None and resource_of(kind) in self.coverage.listed:
+            return True
+        return any(manifest.dumped or manifest.running for manifest in self[kind])
+
     def read_cluster(self, objects: Iterable[tuple[str, str, bytes | memoryview]]) -> None:
         """`objects` are the version, kind and JSON of what a live cluster has."""
         for api_version, kind, json in objects:
@@ -115,29 +126,14 @@ class Inventory:
             for entry in read_entries(source, self.warnings.add, f"object {number}"):
                 self._add(entry)
 
-    def read_apart(self, sources: Iterable[Source]) -> Self:
+    def read_apart(
+        self, sources: Iterable[Source], warnings: Warnings, generated_names: int
+    ) -> Self:
         """More objects, read in the same way into an inventory of their own."""
-        batch = type(self)(self.catalog, self.namespace, self.whole, self.warnings)
-        batch._generated = self._generated
+        batch = type(self)(self.catalog, self.namespace, self.whole, warnings)
+        batch.generated_names = generated_names
         batch.read(sources)
-        self._generated = batch._generated
         return batch
-
-    @contextmanager
-    def including(self, batch: Self) -> Iterator[None]:
-        """Take in all of `batch` but its pods, and take it out again if the block fails."""
-        given = [m for kind in batch.manifests if kind is not POD for m in batch[kind]]
-        replaced = [self.manifests[new.kind].get(new.key) for new in given]
-        for new in given:
-            self.manifests[new.kind][new.key] = new
-        try:
-            yield
-        except InputError:
-            for new, old in zip(given, replaced, strict=True):
-                del self.manifests[new.kind][new.key]
-                if old:
-                    self.manifests[new.kind][new.key] = old
-            raise
 
     def _add(self, entry: Entry) -> None:
         self._count += 1
@@ -204,8 +200,8 @@ class Inventory:
             if not (name := metadata.name):
                 if not metadata.generate_name:
                     raise ValueError("metadata.name: must be given")
-                self._generated += 1
-                name = f"{metadata.generate_name}{self._generated}"
+                self.generated_names += 1
+                name = f"{metadata.generate_name}{self.generated_names}"
         namespace = (metadata.namespace or self.namespace) if kind.namespaced else ""
         found = Manifest(kind, namespace, name, entry.json, entry.place, entry.has_uid, self._count)
         if not (is_subdomain(name) and (not namespace or is_subdomain(namespace))):
@@ -250,3 +246,15 @@ def decode(manifest: Manifest, kind: Kind[Any], inventory: Inventory) -> Any:
         return manifest.decoded
     with error_context(manifest):
         return kind.convert(as_stored(manifest), kind in inventory.whole)
+
+
+@contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """Loading makes millions of objects and no cycles, so each collection is a wasted scan."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -1,6 +1,6 @@
 """One object of the input, still as JSON, and the errors and warnings that name it."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,12 @@ from bayplan._errors import InputError
 from bayplan._objects import (
     NAMESPACE,
     NODE,
-    POD,
     REPLICATION_CONTROLLER,
     RESOURCE_CLAIM,
     VOLUME,
     VOLUME_CLAIM,
     Doc,
     Kind,
-    Pod,
     dig,
     merge_patch,
     without_nulls,
@@ -28,8 +26,6 @@ from bayplan._objects import (
 Key = tuple[str, str]
 """Namespace and name."""
 Objects = Mapping[Kind[Any], Mapping[Key, Any]]
-Made = list[tuple[Kind[Any], Any]]
-"""New objects with their kinds. Each comes after those that it needs: a pod after its claims."""
 
 # How much a short manifest may ask for. Kubernetes supports 5,000 nodes and 150,000 pods.
 MAX_POOL_NODES = 100_000  # over all pools
@@ -106,19 +102,6 @@ def error_context(about: object, under: str = "") -> Iterator[None]:
         raise InputError(f"{about}: nested too deeply") from None
 
 
-def pods_in(made: Made) -> list[Pod]:
-    return [each for kind, each in made if kind is POD]
-
-
-def missing_namespaces(used: Iterable[str], present: Container[Key]) -> Made:
-    """A Namespace object for each name that has none."""
-    return [
-        (NAMESPACE, NAMESPACE.convert({"metadata": {"name": name, "labels": {NAME_LABEL: name}}}))
-        for name in sorted(set(used))
-        if ("", name) not in present
-    ]
-
-
 def as_stored(manifest: Manifest) -> Doc:
     """The object as the API server would hold it after an apply: with a uid and defaults."""
     kind = manifest.kind
@@ -146,13 +129,16 @@ class Warnings:
 
     def __init__(self) -> None:
         self._seen: dict[str, tuple[object, int]] = {}
-        self.count = 0
 
     def add(self, text: str, about: object = None) -> None:
         """`about` is turned into text only if it is shown, as finding its line takes a scan."""
-        self.count += 1
         first, count = self._seen.get(text, (about, 0))
         self._seen[text] = first, count + 1
+
+    def extend(self, other: "Warnings") -> None:
+        for text, (about, count) in other._seen.items():
+            first, before = self._seen.get(text, (about, 0))
+            self._seen[text] = first, before + count
 
     def lines(self) -> list[str]:
         lines = []

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from msgspec import inspect
 
 from bayplan._manifests.catalog import CLAIM_TEMPLATE, CLUSTER_KINDS, NODE_POOL, WORKLOADS
-from bayplan._manifests.controllers.workload import WorkloadSpec
+from bayplan._manifests.workload import WorkloadSpec
 from bayplan._objects import NODE, POD, VOLUME_CLAIM, Doc, Kind, ObjectMeta, merge_patch
 from bayplan._objects.devices import ClaimSpec
 

@@ -35,8 +35,13 @@ class BudgetSpec(BySelector, frozen=True):
     unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
 
 
+class BudgetCondition(Fields, frozen=True):
+    reason: str = ""
+
+
 class BudgetStatus(Fields, frozen=True):
     observed_generation: int = 0
+    conditions: tuple[BudgetCondition, ...] = ()
     current_healthy: int = 0
     desired_healthy: int = 0
     disruptions_allowed: int = 0

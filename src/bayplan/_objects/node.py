@@ -8,9 +8,20 @@ from types import MappingProxyType
 
 import msgspec
 
-from .meta import Fields, Labels, ObjectMeta
+from .meta import ZONE, Fields, Labels, ObjectMeta
 from .quantity import ResourceList, from_nanos, in_nanos
 from .taints import Taint
+
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+_POOL_LABELS = (
+    "bayplan/pool",
+    "karpenter.sh/nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "kops.k8s.io/instancegroup",
+    INSTANCE_TYPE,
+)
 
 
 class NodeSpec(Fields, frozen=True):
@@ -85,3 +96,14 @@ def build_node(fields: NodeFields, raw: bytes | None) -> NodeObject:
         metadata=meta,
         raw=raw,
     )
+
+
+def pool_of(labels: Labels) -> str:
+    for key in _POOL_LABELS:
+        if pool := labels.get(key):
+            return pool
+    return "control-plane" if "node-role.kubernetes.io/control-plane" in labels else ""
+
+
+def zone_of(labels: Labels) -> str:
+    return labels.get(ZONE) or labels.get("failure-domain.beta.kubernetes.io/zone", "")

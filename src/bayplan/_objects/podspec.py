@@ -90,6 +90,8 @@ class ClaimSource(Fields, frozen=True):
 class Ephemeral(Fields, frozen=True):
     """A generic ephemeral volume. Its claim is named `POD-VOLUME`."""
 
+    volume_claim_template: Any = None
+
 
 class EmptyDir(Fields, frozen=True):
     medium: str = ""
@@ -129,6 +131,7 @@ class PodSpec(Fields, frozen=True):
     priority: int = 0
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"
+    runtime_class_name: str = ""
     restart_policy: str = "Always"
     active_deadline_seconds: int | None = None
     volumes: tuple[Volume, ...] = ()

@@ -221,6 +221,7 @@ class CsiNode(Fields, frozen=True):
 
 class CsiDriverSpec(Fields, frozen=True):
     storage_capacity: bool = False
+    attach_required: bool = True
 
 
 class CsiDriver(Fields, frozen=True):

@@ -1,15 +1,13 @@
 """The bay plan: every node with its pool, its zone and its pods, for the page to draw."""
 
 from collections import defaultdict
-from collections.abc import Hashable
 from itertools import count
 
 from bayplan._objects import Pod
+from bayplan._objects.node import pool_of, zone_of
 from bayplan._wording import printable
-
-from .layout import pool_of, zone_of
-from .results import Record
-from .scene import Scene
+from bayplan._world.journal import Record
+from bayplan._world.world import World
 
 
 class PlannedPod(Record, frozen=True, array_like=True, gc=False):
@@ -42,26 +40,10 @@ class BayPlan(Record, frozen=True):
     nodes: list[PlannedNode]
 
 
-class WorkloadNames:
-    """Names a pod's workload, as in `shop/deploy/web`. A bare pod stands for itself."""
-
-    def __init__(self, scene: Scene) -> None:
-        self._input = scene.input
-        self._known: dict[Hashable, str] = {}
-
-    def of(self, pod: Pod) -> str:
-        if (owner := pod.metadata.controller) is None:
-            return pod.key
-        if (key := (pod.namespace, owner)) not in self._known:
-            workload = self._input.workload_of(pod)
-            self._known[key] = str(workload or f"{pod.namespace}/{owner.kind.lower()}/{owner.name}")
-        return self._known[key]
-
-
-def bay_plan(scene: Scene) -> BayPlan:
+def bay_plan(world: World) -> BayPlan:
     """The cluster as it is now. Control characters in names are spelt out."""
-    cluster, names = scene.engine.scheduler.cluster, WorkloadNames(scene)
-    decided = scene.journal.decided
+    cluster = world.scheduler.cluster
+    decided = world.journal.decided
     demands = {pod.demand for pod in cluster.pods.values()}
     others = {name for demand in demands for name in demand.asked} - {"cpu", "memory", "pods"}
     resources = ["cpu", "memory", "pods", *sorted(others)]
@@ -72,7 +54,7 @@ def bay_plan(scene: Scene) -> BayPlan:
     sizes: dict[tuple[int, ...], int] = defaultdict(count().__next__)
 
     def planned(pod: Pod) -> PlannedPod:
-        workload, size = workloads[names.of(pod)], sizes[size_of[pod.demand]]
+        workload, size = workloads[world.workloads.name_of(pod)], sizes[size_of[pod.demand]]
         return PlannedPod(printable(pod.name), workload, size, int(pod.uid in decided))
 
     nodes = [

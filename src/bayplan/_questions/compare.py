@@ -1,12 +1,10 @@
 """Several configurations, each played on the same input."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
-from bayplan._config import Configuration
-
-from .results import Record
-from .scene import Scene
+from bayplan._world.journal import Record
+from bayplan._world.world import World
 
 T = TypeVar("T")
 
@@ -22,19 +20,16 @@ class Comparison(Record, Generic[T], frozen=True):
 
 
 def play_variants(
-    scene: Scene, configurations: Mapping[str, Configuration], play: Callable[[str, Scene], T]
+    worlds: Iterable[tuple[str, World]], play: Callable[[str, World], T]
 ) -> Comparison[T]:
-    """`scene` is of the first configuration, and was loaded with the others as rivals.
+    """`play` runs a World to its end and measures it.
 
-    `play` runs a scene to its end and measures it. It may add to the scene's warnings.
     A warning that not every variant has begins with the variant's name.
     """
-    variants: list[Variant[T]] = []
-    warned = {}
-    for name, configuration in configurations.items():
-        scene = scene.again(configuration) if variants else scene
-        variants.append(Variant(name, play(name, scene)))
-        warned[name] = dict.fromkeys(scene.warnings)
+    variants, warned = list[Variant[T]](), {}
+    for name, world in worlds:
+        variants.append(Variant(name, play(name, world)))
+        warned[name] = dict.fromkeys(world.all_warnings())
     warnings = (
         text if all(text in others for others in warned.values()) else f"{name}: {text}"
         for name, texts in warned.items()

@@ -8,14 +8,14 @@ from statistics import fmean
 import numpy as np
 
 from bayplan._cluster import Mask, Node
-from bayplan._manifests import Made
+from bayplan._controllers.workloads import WorkloadManager
 from bayplan._objects import POD, Pod
+from bayplan._objects.node import zone_of
+from bayplan._objects.pod_facts import stays_with_node
+from bayplan._world.journal import Record
+from bayplan._world.world import EndedPod, World
 
-from .engine import Engine
-from .journal import pending_pods
-from .layout import stays_with_node, zone_of
-from .results import Record, Result
-from .scene import Scene
+from .results import Result, result_of
 
 
 class Packing(Record, frozen=True):
@@ -35,14 +35,16 @@ class Packing(Record, frozen=True):
     largest_zone_share: float | None
 
 
-def measure_packing(scene: Scene, *, reschedule: bool = False) -> Packing:
-    """Runs the simulation, and adds to the scene's warnings."""
+def measure_packing(world: World, *, reschedule: bool = False) -> Packing:
+    """Runs the simulation, and adds to the world's warnings."""
     if reschedule:
-        _replace_running_pods(scene)
-    result, engine = scene.run(), scene.engine
-    scene.warnings += _warnings(engine, result)
-    nodes = list(engine.scheduler.cluster.nodes)
-    pods = [pod for pod in engine.api.objects[POD].values() if not stays_with_node(pod)]
+        _replace_running_pods(world)
+    world.settle()
+    result = result_of(world)
+    for warning in _warnings(world, result):
+        world.warnings.add(warning)
+    nodes = list(world.scheduler.cluster.nodes)
+    pods = [pod for pod in world.api.objects[POD].values() if not stays_with_node(pod)]
     in_use = {pod.node_name for pod in pods}
     used = [node for node in nodes if node.name in in_use]
     # Each distinct set of requests.
@@ -71,35 +73,31 @@ def measure_packing(scene: Scene, *, reschedule: bool = False) -> Packing:
     )
 
 
-def _warnings(engine: Engine, result: Result) -> Iterator[str]:
+def _warnings(world: World, result: Result) -> Iterator[str]:
     if not result.pods:
         yield "no pod needs a node, so the results cannot differ: add workloads, or --reschedule"
-    asked_for = {pod.spec.scheduler_name for pod in pending_pods(engine)}
-    if unserved := asked_for - engine.scheduler.profiles.keys():
+    asked_for = {pod.spec.scheduler_name for pod in world.pending_pods()}
+    if unserved := asked_for - world.scheduler.profiles.keys():
         yield f"no profile serves schedulerName {', '.join(sorted(unserved))}"
-    yield from engine.fault_warnings()
 
 
-def _replace_running_pods(scene: Scene) -> None:
+def _replace_running_pods(world: World) -> None:
     """Every pod that a controller would replace is replaced, oldest first."""
 
     def age(pod: Pod) -> float:
         created = pod.metadata.creation_timestamp
         return created.timestamp() if created else inf
 
-    api, served = scene.engine.api, scene.engine.scheduler.profiles
-    made: Made = []
-    with scene.progress("Taking pods off their nodes", None):
-        for pod in sorted(api.objects[POD].values(), key=age):
+    manager, served = world.controller(WorkloadManager), world.scheduler.profiles
+    with world.progress("Taking pods off their nodes", None):
+        world.wait(world.catch_up())
+        for pod in sorted(world.api.objects[POD].values(), key=age):
             movable = pod.node_name and not (pod.terminating or stays_with_node(pod))
-            if (
-                movable
-                and pod.spec.scheduler_name in served
-                and (new := scene.input.replacement(pod))
-            ):
-                api.remove(POD, pod)
-                made += new
-        scene.put(made)
+            controller = manager.controller_of(pod) if movable else None
+            if controller and pod.spec.scheduler_name in served:
+                controller.replace(EndedPod(pod, "lost"), 0)  # It does not count as a failure.
+                world.api.remove(POD, pod)
+                world.reconcile()
 
 
 def _utilization(nodes: Collection[Node], resource: str) -> float:

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
-import msgspec
-
-
-class Record(msgspec.Struct, frozen=True, rename="camel"):
-    pass
+from bayplan._cluster import Node
+from bayplan._objects import Pod
+from bayplan._objects.demand import DEFAULTED
+from bayplan._world.journal import Finding as Finding
+from bayplan._world.journal import PreemptedPod as PreemptedPod
+from bayplan._world.journal import Record
+from bayplan._world.world import World
 
 
 class Placement(Record, frozen=True):
@@ -15,16 +17,6 @@ class Placement(Record, frozen=True):
     node: str | None
     message: str = ""
     """Why the pod has no node."""
-
-
-class PreemptedPod(Record, frozen=True):
-    """One victim of preemption. Pods and budgets are written `namespace/name`."""
-
-    victim: str
-    node: str
-    preemptor: str
-    broken_budgets: tuple[str, ...] = ()
-    """The budgets that this preemption, with all its victims, overdrew."""
 
 
 class NodeUse(Record, frozen=True):
@@ -54,7 +46,46 @@ class Result(Record, frozen=True):
     warnings: tuple[str, ...]
     lost: tuple[str, ...] = ()
     """Pods of removed nodes that nothing brings back."""
+    findings: tuple[Finding, ...] = ()
+    """What keeps other pods from being created or from starting."""
 
     @property
     def fits(self) -> bool:
-        return not (self.summary.unschedulable or self.lost)
+        is_stuck = any(each.severity == "error" for each in self.findings)
+        return not (self.summary.unschedulable or self.lost or is_stuck)
+
+
+def result_of(world: World) -> Result:
+    """All that has been decided so far."""
+    journal, nodes = world.journal, world.scheduler.cluster.nodes
+    pending = {pod.uid: pod for pod in world.pending_pods()}
+    tried = (journal.decided | pending).items()
+    pods = [placement(world, pod) for uid, pod in tried if pod.node_name or uid in pending]
+    placed = sum(each.node is not None for each in pods)
+    broken = (
+        f"preemption for {each.preemptor} broke the PodDisruptionBudget {budget}"
+        for each in journal.preemptions
+        for budget in each.broken_budgets
+    )
+    return Result(
+        Summary(len(nodes), placed, len(pods) - placed, len(journal.preemptions), journal.seconds),
+        tuple(pods),
+        tuple(each.victim for each in journal.preemptions),
+        tuple(journal.preemptions),
+        tuple(map(node_use, nodes)),
+        (*world.all_warnings(), *dict.fromkeys(broken)),
+        tuple(journal.lost),
+        tuple(world.findings()),
+    )
+
+
+def placement(world: World, pod: Pod) -> Placement:
+    if pod.node_name:
+        return Placement(pod.namespace, pod.name, pod.node_name)
+    return Placement(pod.namespace, pod.name, None, world.why_pending(pod))
+
+
+def node_use(node: Node) -> NodeUse:
+    allocatable = dict(node.object.allocatable)
+    requested = {k: v for k, v in node._requested.items() if v and k not in DEFAULTED.values()}
+    return NodeUse(node.name, allocatable, dict.fromkeys(allocatable, 0) | requested)

@@ -4,13 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from bayplan._objects import POD, Pod
+from bayplan._objects.node import pool_of, zone_of
+from bayplan._world.journal import Record
+from bayplan._world.world import World
 
-from .bay_plan import WorkloadNames
 from .explain import Explainer, Explanation
-from .layout import pool_of, zone_of
-from .results import NodeUse, Placement, Record, Result
-from .rollouts import stalled_rollouts
-from .scene import Scene
+from .results import NodeUse, Placement, Result, result_of
 
 
 class WorkloadPods(Record, frozen=True):
@@ -41,14 +40,14 @@ class Overview(Record, frozen=True):
     """The largest first."""
 
 
-def simulate(scene: Scene) -> Result:
-    scene.warnings += stalled_rollouts(scene)
-    return scene.run()
+def simulate(world: World) -> Result:
+    world.settle()
+    return result_of(world)
 
 
-def overview(scene: Scene, result: Result, explained: int) -> Overview:
-    """`scene` is as `simulate` left it. At most `explained` workloads get an explanation."""
-    api, scheduler, names = scene.engine.api, scene.engine.scheduler, WorkloadNames(scene)
+def overview(world: World, result: Result, explained: int) -> Overview:
+    """`world` is as `simulate` left it. At most `explained` workloads get an explanation."""
+    api, scheduler = world.api, world.scheduler
     labels = {node.name: node.labels for node in scheduler.cluster.nodes}
     workloads: dict[str, WorkloadPods] = {}
     pending: dict[str, list[Pod]] = defaultdict(list)
@@ -56,7 +55,7 @@ def overview(scene: Scene, result: Result, explained: int) -> Overview:
         pod = api.find(POD, each.name, each.namespace)
         if pod is None or pod.node_name != (each.node or ""):
             continue  # It was placed, and then preempted.
-        if (name := names.of(pod)) not in workloads:
+        if (name := world.workloads.name_of(pod)) not in workloads:
             workloads[name] = WorkloadPods(name, Counter(), Counter(), [])
         if pod.node_name in labels:
             workloads[name].by_node[pod.node_name] += 1
@@ -72,7 +71,7 @@ def overview(scene: Scene, result: Result, explained: int) -> Overview:
     return Overview(
         result,
         sorted(workloads.values(), key=lambda each: (not each.pending, each.name)),
-        [scene.wait(explainer.explain(pod, alone=True)) for pod in firsts],
+        [world.wait(explainer.explain(pod, alone=True)) for pod in firsts],
         sum(bool(pod.metadata.resource_version) for pods in pending.values() for pod in pods),
         sorted(map(_pool_use, pools, pools.values()), key=lambda p: (-p.node_count, p.name)),
     )

@@ -7,20 +7,14 @@ import msgspec
 
 from bayplan._config import Configuration
 from bayplan._documents import Entry, read_entries
-from bayplan._manifests import (
-    CLUSTER_KINDS,
-    SNAPSHOT,
-    Catalog,
-    Snapshot,
-    Trimmer,
-    coverage_warnings,
-    error_context,
-)
+from bayplan._manifests.catalog import CLUSTER_KINDS, SNAPSHOT, Catalog, Snapshot
+from bayplan._manifests.manifest import error_context
+from bayplan._manifests.missing_objects import coverage_warnings
+from bayplan._manifests.snapshot import Trimmer
 from bayplan._objects import POD, Kind, Pod, as_struct
+from bayplan._world.world import World
 
-from .engine import Engine
-from .journal import Journal
-from .scene import ClusterReader
+from .setup import ClusterReader
 
 _WITHHELD = (("v1", "Secret"), ("v1", "ConfigMap"))
 
@@ -33,7 +27,7 @@ def snapshot_lines(
     warn: Callable[[str], None],
 ) -> Iterator[bytes]:
     """The List is closed only at the end, so what a failure leaves behind cannot be loaded."""
-    wanted = dict.fromkeys([*CLUSTER_KINDS, *Engine(configuration, 0, Journal()).scheduler.kinds])
+    wanted = dict.fromkeys([*CLUSTER_KINDS, *World(configuration, 0).scheduler.kinds])
     kinds = [kind for kind in wanted if (kind.api_version, kind.kind) not in _WITHHELD]
     catalog, trim = Catalog(k for k in kinds if k not in CLUSTER_KINDS), Trimmer(annotations)
     claimants: list[Pod] = []

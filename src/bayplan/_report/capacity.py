@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from bayplan._objects.quantity import spelt
-from bayplan._questions.capacity import Copies, PoolSize
+from bayplan._questions.capacity.copies import Copies
+from bayplan._questions.capacity.pool import PoolSize
 from bayplan._wording import counted, some
 
 from .blocks import Blocks, Headline, Paragraph, Section, Table, shortened

@@ -7,8 +7,7 @@ from operator import attrgetter
 from statistics import fmean
 
 from bayplan._questions.compare import Comparison
-from bayplan._questions.replay import ReplayResult
-from bayplan._questions.replay.results import Event, Sample, Summary
+from bayplan._questions.replay.results import Event, ReplayResult, Sample, Summary
 from bayplan._questions.results import Placement
 from bayplan._wording import counted
 

@@ -17,6 +17,8 @@ from .explain import article, blocker_line, fix_line, group_blocker_lines
 _ROWS = 25
 _GROUPS = 4
 _NAMED = 5
+# These warnings leave pods uncounted or refused. Those about a missing class only blur a priority.
+_NOT_SURE_TO_FIT = ("Uncounted", "Suspended", "Paused", "KubeletRejection", "Quota", "LimitRange")
 
 
 def simulate_report(overview: Overview, plan: BayPlan | None) -> b.Blocks:
@@ -30,6 +32,9 @@ def simulate_report(overview: Overview, plan: BayPlan | None) -> b.Blocks:
         yield b.Section("", b.shortened(overview.workloads, _ROWS, table, _more_workloads))
     if overview.pools:
         yield b.Section("", _pools(overview.pools))
+    if errors := [each for each in result.findings if each.severity == "error"]:
+        items = [b.Item(f"{each.object}: {each.message}", "x") for each in errors]
+        yield b.Section("Held up", b.shortened(items, _ROWS, b.List))
     if result.preemptions:
         yield b.Section("Preemption", _preemptions(result.preemptions))
     if stuck := [each for each in overview.workloads if each.pending]:
@@ -39,17 +44,25 @@ def simulate_report(overview: Overview, plan: BayPlan | None) -> b.Blocks:
 def _headline(result: Result) -> str:
     summary = result.summary
     total, nodes = summary.scheduled + summary.unschedulable, counted(summary.nodes, "node")
+    stuck = {each.object for each in result.findings if each.severity == "error"}
+    doubted = {each.object for each in result.findings if each.reason in _NOT_SURE_TO_FIT} - stuck
     if not total:
-        return f"No pod needs a node. The cluster has {nodes}."
-    if not summary.unschedulable:
+        text = f"No pod needs a node. The cluster has {nodes}."
+    elif not summary.unschedulable:
         text = f"{counted(total, 'pod')} placed in a cluster of {nodes}."
-        text = f"Everything fits: {text}" if result.fits else text
+        text = f"Everything fits: {text}" if result.fits and not doubted else text
     else:
         verb = "stays" if summary.unschedulable == 1 else "stay"
         text = (
             f"{summary.unschedulable:,} of {counted(total, 'pod')} {verb} Pending, "
             f"with {summary.scheduled:,} placed in a cluster of {nodes}."
         )
+    if doubted:
+        text = (
+            f"{counted(len(doubted), 'workload')} cannot be vouched for: see the warnings. {text}"
+        )
+    if stuck:
+        text = f"{counted(len(stuck), 'workload')} cannot run as asked. {text}"
     if summary.preempted:
         text += f" Preemption evicted {counted(summary.preempted, 'pod')}."
     return text

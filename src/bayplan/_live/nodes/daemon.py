@@ -11,7 +11,7 @@ from bayplan._errors import ApiError, InputError
 from bayplan._kube import Client, Credentials, EventRecorder, Informer
 from bayplan._live.tasks import first_error
 from bayplan._logs import ThrottledLog
-from bayplan._manifests import NodePool
+from bayplan._manifests.nodepool import NodePool
 from bayplan._objects import NODE, POD, Kind
 from bayplan._objects.times import steady_clock
 from bayplan._wording import counted

@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
-from bayplan._manifests import NODE_POOL, NodePool
+from bayplan._manifests.catalog import NODE_POOL
+from bayplan._manifests.nodepool import NodePool
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 

@@ -13,7 +13,7 @@ from bayplan._errors import ApiError, InputError
 from bayplan._kube import ApiEvent, Client, EventRecorder, Reference, patch_status
 from bayplan._kubelet import REPORT_SECONDS, Kubelet, KubeletEvent, StatusReporter, volumes_in_use
 from bayplan._logs import ThrottledLog
-from bayplan._manifests import NodePool
+from bayplan._manifests.nodepool import NodePool
 from bayplan._objects import NODE, Doc, NodeObject, dig
 
 from .pods import NodePods

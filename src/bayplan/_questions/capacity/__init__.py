@@ -1,6 +1,16 @@
 """How much more fits, and how few nodes would do. Neither answer counts on evicting anything."""
 
-from .copies import Copies, count_copies
-from .pool import PoolSize, size_pool
+from dataclasses import replace
 
-__all__ = ["Copies", "PoolSize", "count_copies", "size_pool"]
+from msgspec import structs
+
+from bayplan._config import Configuration
+
+
+def without_preemption(configuration: Configuration) -> Configuration:
+    """The World of either question must have such a configuration."""
+    profiles = tuple(
+        structs.replace(profile, points={**profile.points, "postFilter": ()})
+        for profile in configuration.profiles
+    )
+    return replace(configuration, profiles=profiles)

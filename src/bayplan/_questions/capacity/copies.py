@@ -1,6 +1,5 @@
 """How many more copies of a pod fit: they are really placed, until one is not."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import starmap
@@ -8,19 +7,20 @@ from itertools import starmap
 import numpy as np
 
 from bayplan._cluster import Mask
+from bayplan._controllers.templates import pod_like
+from bayplan._controllers.workloads import WorkloadManager
 from bayplan._errors import InputError
 from bayplan._framework import SchedulingError
-from bayplan._manifests import DAEMON_SET, MAX_MADE_PODS, Workload
+from bayplan._manifests.catalog import DAEMON_SET
+from bayplan._manifests.manifest import MAX_MADE_PODS
+from bayplan._manifests.workload import Workload
 from bayplan._objects import POD, VOLUME_CLAIM, Pod, named_claims
-from bayplan._objects.storage import PersistentVolumeClaim
-from bayplan._questions.journal import pending_pods, placement
-from bayplan._questions.layout import stays_with_node
-from bayplan._questions.lookup import subject_named
-from bayplan._questions.results import Record
-from bayplan._questions.scene import Scene
+from bayplan._objects.pod_facts import stays_with_node
 from bayplan._wording import counted, some
+from bayplan._world.journal import Objection, Record
+from bayplan._world.world import World
 
-from .no_preemption import without_preemption
+from ..lookup import subject_named
 
 _FIRST_BATCH, _LARGEST_BATCH = 64, 1000
 # The scheduler itself enforces ReadWriteOncePod, so that needs no warning either.
@@ -63,102 +63,108 @@ class Copies(Record, frozen=True):
         return self.copies > 0
 
 
-def count_copies(given: Scene, named: str) -> Copies:
-    subject = subject_named(named, given.namespace, given.engine.api, given.input)
+def count_copies(world: World, named: str) -> Copies:
+    world.settle("Placing pending pods")
+    subject = subject_named(world, named)
     name = subject.key if isinstance(subject, Pod) else str(subject)
     if stays_with_node(subject) if isinstance(subject, Pod) else subject.kind is DAEMON_SET:
         raise InputError(f"{name} is a daemon: it has one pod on each node, and no more")
-    scene = given.again(without_preemption(given.configuration))
-    api = scene.engine.api
-    scene.settle("Placing pending pods")
-    pods, claims = list(api.objects[POD].values()), list(api.objects[VOLUME_CLAIM].values())
-    pending = [pod.key for pod in pending_pods(scene.engine)]
-    own = {subject.uid} if isinstance(subject, Pod) else None
-    existing = sum(
-        pod.uid in own if own else scene.input.workload_of(pod) is subject
-        for pod in pods
-        if pod.node_name and not pod.terminating
-    )
-
-    placed, refused = _fill(scene, subject, name)
-    copies, quota = _within_quota(scene, pods, claims, placed)
-    nodes = Counter(pod.node_name for pod, _ in placed)
-    exhausted, ruled_out = _reasons(scene, refused, nodes)
-    allowed = Counter(pod.node_name for pod, _ in placed[:copies])
-    warnings = [*scene.all_warnings(), *_shared_disks(scene, refused, len(nodes))]
+    own = [subject] if isinstance(subject, Pod) else _pods_of(world, subject)
+    existing = sum(bool(pod.node_name) and not pod.terminating for pod in own)
+    warnings, pending = list(world.all_warnings()), [pod.key for pod in world.pending_pods()]
     if pending:
         warnings.append(
             f"{counted(len(pending), 'pod')} cannot be placed even without copies: {some(pending)}"
         )
+    with world.progress("Placing copies", None):
+        placed, last, refusal, admitted = _fill(world, _copies_of(world, subject), name)
+    copies, exhausted, ruled_out = (
+        placed[:admitted],
+        tuple[ReasonCount, ...](),
+        tuple[ReasonCount, ...](),
+    )
+    if refusal and refusal.reason != "Quota":
+        message = f"the API server would refuse it: {refusal.message}"
+    else:
+        message, used = world.why_pending(last), {pod.node_name for pod in placed}
+        exhausted, ruled_out = _reasons(world, last, used)
+        warnings += _shared_disks(world, last, len(used))
     return Copies(
         name,
-        dict(refused.requests),
+        dict(last.requests),
         existing,
-        copies,
+        len(copies),
         len(placed),
-        quota,
+        refusal.message if refusal and len(copies) < len(placed) else "",
         exhausted,
         ruled_out,
-        placement(scene.engine, refused).message,
-        tuple(starmap(NodeCopies, allowed.most_common())),
-        tuple(warnings),
+        message,
+        tuple(starmap(NodeCopies, Counter(pod.node_name for pod in copies).most_common())),
+        tuple(dict.fromkeys((*warnings, *world.warnings.lines()))),
     )
 
 
-_Copy = tuple[Pod, list[PersistentVolumeClaim]]
-"""With the claims that were made for it."""
+def _pods_of(world: World, workload: Workload) -> list[Pod]:
+    return [pod for pod in world.api.objects[POD].values() if world.workloads.of(pod) is workload]
 
 
-def _fill(scene: Scene, subject: Pod | Workload, name: str) -> tuple[list[_Copy], Pod]:
-    """The copies that got a node, and the first that did not."""
-    placed: list[_Copy] = []
-    size = _FIRST_BATCH
-    with scene.as_one_task("Placing copies"):
-        while len(placed) < MAX_MADE_PODS:
-            made = scene.input.copies(subject, size)
-            if made[-1][1].node_name:
-                raise InputError(f"{name} sets nodeName, so the scheduler has no say in its pods")
-            scene.put(made)
-            scene.settle("Placing copies")
-            refused, claims = None, []
-            for kind, each in made:
-                if kind is VOLUME_CLAIM:
-                    claims.append(each)
-                elif kind is POD:
-                    pod = scene.engine.api.find(POD, each.name, each.namespace)
-                    if pod.node_name:
-                        placed.append((pod, claims))
-                    else:
-                        refused = refused or pod
-                    claims = []
-            if refused:
-                return placed, refused
-            size = min(2 * size, _LARGEST_BATCH)
+def _copies_of(world: World, subject: Pod | Workload) -> Iterator[tuple[Pod, Objection | None]]:
+    """Creates a copy at each step. One that is refused is not created, and is tried again next."""
+    workload = world.workloads.of(subject) if isinstance(subject, Pod) else subject
+    if isinstance(subject, Pod) and not (workload and workload.spec.volume_claim_templates):
+        admitted = world.admission.admit(pod_like(subject))
+        while True:
+            if refusal := world.refusal(admitted):
+                yield admitted.pod, refusal
+            else:
+                name = world.admission.unused_name(subject.namespace, f"{subject.name}-")
+                yield world.create_pod(admitted, name, subject.key), None
+    assert workload
+    controller, last = world.controller(WorkloadManager).controller_for(workload), None
+    for vacancy in controller.further_vacancies():
+        if vacancy is not last:
+            last, admitted = vacancy, controller.admitted(vacancy)
+        if admitted.pod.node_name:
+            raise InputError(f"{workload} sets nodeName, so the scheduler has no say in its pods")
+        while refusal := controller.prepare(vacancy) or world.refusal(admitted):
+            yield admitted.pod, refusal
+        yield controller.create(vacancy, admitted), None
+
+
+def _fill(
+    world: World, copies: Iterator[tuple[Pod, Objection | None]], name: str
+) -> tuple[list[Pod], Pod, Objection | None, int | None]:
+    """The copies that got a node, and the first that did not. Then the first refusal, if any, and
+    how many copies came before it. Quotas are lifted from there on, to see what the nodes hold."""
+    placed: list[Pod] = []
+    first_refusal, admitted, size = None, None, _FIRST_BATCH
+    while len(placed) < MAX_MADE_PODS:
+        batch: list[Pod] = []
+        while len(batch) < size:
+            pod, refusal = next(copies)
+            if refusal is None:
+                batch.append(pod)
+            elif refusal.reason != "Quota":
+                return [], pod, refusal, 0
+            else:
+                first_refusal, admitted = refusal, len(placed) + len(batch)
+                world.quotas.lift()
+        world.guard.cluster_changed()
+        world.wait(world.run_until())
+        current = [world.api.current(pod) or pod for pod in batch]
+        placed += (pod for pod in current if pod.node_name)
+        if left_over := next((pod for pod in current if not pod.node_name), None):
+            return placed, left_over, first_refusal, admitted
+        size = min(2 * size, _LARGEST_BATCH)
     raise InputError(f"more than {MAX_MADE_PODS:,} copies of {name} fit, and the count stops there")
 
 
-def _within_quota(
-    scene: Scene, pods: list[Pod], claims: list[PersistentVolumeClaim], placed: list[_Copy]
-) -> tuple[int, str]:
-    def overrun(count: int) -> str:
-        new = [pod for pod, _ in placed[:count]]
-        made = [claim for _, own in placed[:count] for claim in own]
-        return next((why for _, why in scene.input.quota_overruns(pods, new, claims + made)), "")
-
-    if not overrun(len(placed)):
-        return len(placed), ""
-    too_many = bisect_left(range(len(placed)), True, key=lambda count: bool(overrun(count)))
-    return too_many - 1, overrun(too_many)
-
-
 def _reasons(
-    scene: Scene, pod: Pod, used: Counter[str]
+    world: World, pod: Pod, used: set[str]
 ) -> tuple[tuple[ReasonCount, ...], tuple[ReasonCount, ...]]:
-    scheduler = scene.engine.scheduler
-    if (profile := scheduler.profiles.get(pod.spec.scheduler_name)) is None:
-        return (), ()
     try:
-        verdict = scene.wait(scheduler.dry_run(profile, pod)).diagnosis
+        with world.scheduler.trial() as trial:
+            verdict = world.wait(trial.schedule(pod)).diagnosis
     except SchedulingError:  # The pod's own message tells of it.
         return (), ()
     suited = verdict.resolvable | np.array([node.name in used for node in verdict.nodes], np.bool_)
@@ -172,9 +178,9 @@ def _reasons(
     return among(suited), among(~suited)
 
 
-def _shared_disks(scene: Scene, pod: Pod, nodes: int) -> Iterator[str]:
+def _shared_disks(world: World, pod: Pod, nodes: int) -> Iterator[str]:
     """The scheduler lets pods on several nodes claim one disk. Attaching it is what fails."""
-    api = scene.engine.api
+    api = world.api
     for name in named_claims(pod) if nodes else ():
         claim = api.find(VOLUME_CLAIM, name, pod.namespace)
         if claim and not _SHAREABLE.intersection(claim.spec.access_modes):

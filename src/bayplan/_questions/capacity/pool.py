@@ -1,18 +1,21 @@
-"""The fewest nodes of a pool with which everything fits. Each count is a simulation of its own."""
+"""The fewest nodes of a pool with which everything fits. Each count is tried on a fork."""
 
 from collections import Counter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bayplan._manifests import MAX_POOL_NODES, POOL_LABEL, daemon_node
+from bayplan._controllers.nodes import NodeController
+from bayplan._errors import InputError
+from bayplan._manifests.manifest import MAX_POOL_NODES
+from bayplan._manifests.nodepool import POOL_LABEL
 from bayplan._objects import NODE, POD, Pod
-from bayplan._questions.journal import pending_pods, placement
-from bayplan._questions.layout import stays_with_node
-from bayplan._questions.results import Placement, Record
-from bayplan._questions.scene import Scene
+from bayplan._objects.pod_facts import daemon_node, stays_with_node
+from bayplan._world.journal import Finding, Record
+from bayplan._world.progress import no_progress
+from bayplan._world.world import World
 
-from .no_preemption import without_preemption
+from ..results import Placement, node_use, placement
 
 _MOST_SPARES = 1000
 
@@ -35,7 +38,7 @@ class PoolSize(Record, frozen=True):
         return not self.unschedulable
 
 
-class _Trial(NamedTuple):
+class _Attempt(NamedTuple):
     size: PoolSize
     shortfall: tuple[int, bool]
     """How many pods are left over, and whether the pool's own daemons are too. Less is better."""
@@ -43,31 +46,32 @@ class _Trial(NamedTuple):
     """At least how many nodes it would take to hold the leftovers that spare nodes can take."""
 
 
-def size_pool(scene: Scene, pool: str) -> PoolSize:
-    with scene.as_one_task(f"Trying sizes of pool {pool}"):
-        return _search(_Sizer(scene, pool))
+def size_pool(world: World, pool: str) -> PoolSize:
+    """`world` must not have started. It is left as it is."""
+    with world.progress(f"Trying sizes of pool {pool}", None):
+        return _search(_Sizer(world, pool))
 
 
 def _search(sizer: "_Sizer") -> PoolSize:
     """Grow until more nodes no longer help, and then bisect."""
     count = max(sizer.least, sizer.given)
-    best, step = sizer.trial(count), 1
+    best, step = sizer.attempt(count), 1
     tried = {count: best.shortfall}
     while best.shortfall != (0, False) and count < MAX_POOL_NODES // 2:
         # Even if spare nodes helped no leftover pod, try a larger pool once: with more room from
         # the start, the pods are packed differently.
         count += max(best.missing, step) if best.missing else count + sizer.zones
-        trial, step = sizer.trial(count), 2 * step
-        tried[count] = trial.shortfall
-        if not (best.missing or trial.shortfall < best.shortfall):
+        attempt, step = sizer.attempt(count), 2 * step
+        tried[count] = attempt.shortfall
+        if not (best.missing or attempt.shortfall < best.shortfall):
             break
-        best = trial
+        best = attempt
     worse = (n for n, short in tried.items() if n < best.size.node_count and short > best.shortfall)
     too_few = max(worse, default=sizer.least - 1)
     while best.size.node_count - too_few > 1:
-        trial = sizer.trial(count := (too_few + best.size.node_count) // 2, probe=False)
-        if trial.shortfall <= best.shortfall:
-            best = trial
+        attempt = sizer.attempt(count := (too_few + best.size.node_count) // 2, probe=False)
+        if attempt.shortfall <= best.shortfall:
+            best = attempt
         else:
             too_few = count
     return _with_reasons(best.size, sizer)
@@ -77,7 +81,7 @@ def _with_reasons(size: PoolSize, sizer: "_Sizer") -> PoolSize:
     """Why the pool does not help a pod shows only if it has nodes."""
     if size.node_count or not size.unschedulable:
         return size
-    tried = sizer.trial(sizer.zones, probe=False).size.unschedulable
+    tried = sizer.attempt(sizer.zones, probe=False).size.unschedulable
     by_name = {(each.namespace, each.name): each for each in tried}
     left = (by_name.get((each.namespace, each.name), each) for each in size.unschedulable)
     return replace(size, unschedulable=tuple(left))
@@ -88,66 +92,83 @@ def _lost(key: str) -> Placement:
     return Placement(namespace, name, None, "its node is removed, and nothing brings it back")
 
 
+def _not_created(finding: Finding) -> Placement:
+    namespace, _, name = finding.object.partition("/")
+    return Placement(namespace, name, None, finding.message)
+
+
 class _Sizer:
-    def __init__(self, scene: Scene, pool: str) -> None:
-        self._scene, self._pool = scene, pool
-        self._configuration = without_preemption(scene.configuration)
-        self._sample = next(n for kind, n in scene.spare_nodes.take(pool, 1) if kind is NODE)
-        loaded = scene.input
-        self._own = [n.name for n in loaded.objects[NODE] if n.labels.get(POOL_LABEL) == pool]
-        self.given = len(self._own) + scene.what_if.add_nodes.get(pool, 0)
-        self.zones = len(loaded.pools[pool].spec.zones) or 1
-        hosts = {pod.node_name for pod in loaded.objects[POD] if not stays_with_node(pod)}
+    def __init__(self, world: World, pool: str) -> None:
+        self._world, self._pool = world, pool
+        nodes = world.controller(NodeController)
+        described = nodes.pool(pool)
+        self._allocatable, self._own = described.machine.allocatable, nodes.members[pool]
+        self.given, self.zones = len(self._own), len(described.spec.zones) or 1
+        samples = (NODE.convert(described.documents(self.given + n)[0]) for n in range(self.zones))
+        if all(map(nodes.is_removed, samples)):
+            raise InputError(
+                f"--remove-nodes picks every new node of pool {pool} too, so no size can help: "
+                f"name the old nodes, or add {POOL_LABEL}!={pool} to the selector"
+            )
+        hosts = {p.node_name for p in world.api.objects[POD].values() if not stays_with_node(p)}
         self.least = max((n for n, name in enumerate(self._own, 1) if name in hosts), default=0)
         """Nodes that pods are bound to already must stay."""
 
-    def trial(self, count: int, *, probe: bool = True) -> _Trial:
-        added = max(0, count - len(self._own))
-        scene = self._scene.again(
-            self._configuration, add_nodes={self._pool: added}, without_nodes={*self._own[count:]}
+    def attempt(self, count: int, *, probe: bool = True) -> _Attempt:
+        world = self._world.fork()
+        nodes, world.progress = world.controller(NodeController), no_progress
+        surplus = (world.api.find(NODE, name) for name in self._own[count:])
+        nodes.remove([node for node in surplus if node])
+        nodes.join(nodes.new_nodes(self._pool, max(0, count - self.given)), added=True)
+        world.settle()
+        every = world.scheduler.cluster.nodes
+        members = {node.name: node for node in every if node.labels.get(POOL_LABEL) == self._pool}
+        allocatable, requested = Counter[str](), Counter[str]()
+        for use in map(node_use, members.values()):
+            allocatable.update(use.allocatable)
+            requested.update(use.requested)
+        pending, stuck = (
+            world.pending_pods(),
+            [f for f in world.findings() if f.severity == "error"],
         )
-        result = scene.run()
-        nodes = scene.engine.api.objects[NODE].values()
-        members = {node.name for node in nodes if node.labels.get(POOL_LABEL) == self._pool}
-        allocatable: Counter[str] = Counter()
-        requested: Counter[str] = Counter()
-        for use in result.nodes:
-            if use.name in members:
-                allocatable.update(use.allocatable)
-                requested.update(use.requested)
-        pending = pending_pods(scene.engine)
-        others = [
-            pod for pod in pending if not (stays_with_node(pod) and daemon_node(pod) in members)
-        ]
+        others = [p for p in pending if not (stays_with_node(p) and daemon_node(p) in members)]
+        left_over = (
+            *(placement(world, pod) for pod in pending),
+            *map(_not_created, stuck),
+            *map(_lost, world.journal.lost),
+        )
         size = PoolSize(
             self._pool,
             count,
             self.given,
             dict(allocatable),
             dict(requested),
-            (*(placement(scene.engine, pod) for pod in pending), *map(_lost, scene.lost)),
-            scene.all_warnings(),
+            left_over,
+            world.all_warnings(),
         )
-        missing = self._missing(scene, added, others) if probe and others else 0
-        scene.wait.close()
-        return _Trial(size, (len(others), len(others) < len(pending)), missing)
+        # A pod that waits for another counts, but a refused one is no matter of nodes.
+        waiting = sum(
+            f.pod_count or 1 for f in stuck if f.reason in ("RolloutStalled", "OrderedReady")
+        )
+        missing = self._missing(world, others) if probe and others else 0
+        world.wait.close()
+        return _Attempt(size, (len(others) + waiting, len(others) < len(pending)), missing)
 
-    def _missing(self, scene: Scene, added: int, pending: list[Pod]) -> int:
+    def _missing(self, world: World, pending: list[Pod]) -> int:
         """A lower bound on the nodes to add, from the pending pods that spare nodes can take.
 
         Each pod is offered a spare node in every zone, all at once, since a gang needs that.
         """
         count = min(len(pending) * self.zones, max(_MOST_SPARES, self.zones))
-        spares = scene.spare_nodes.take(self._pool, count, skip=added)
-        scene.put(
-            (kind, each) for kind, each in spares if not (kind is NODE and each in scene.removal)
-        )
-        scene.settle("Trying spare nodes")
+        nodes = world.controller(NodeController)
+        nodes.join(nodes.new_nodes(self._pool, count), added=True)
+        world.guard.cluster_changed()
+        world.settle()
         helped: Counter[str] = Counter()
         for pod in pending:
-            if scene.engine.api.find(POD, pod.name, pod.namespace).node_name:
+            if (current := world.api.current(pod)) and current.node_name:
                 helped.update({**pod.requests, "pods": 1})
-        sizes = self._sample.allocatable
+        sizes = self._allocatable
         return max(
             (-(-n // sizes[name]) for name, n in helped.items() if sizes.get(name)), default=0
         )

@@ -1,15 +1,23 @@
-"""What stands in a drain's way, budgets apart, and what an operator should know before one."""
+"""What stands in a drain's way, and what an operator should know before one."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from functools import cache, partial
+from functools import cache
+from itertools import chain
+from typing import NamedTuple
 
-from bayplan._manifests import JOB, WORKLOADS, Workload, is_ready
+from bayplan._controllers.disruption import SYNC_FAILED
+from bayplan._controllers.job import JobController
+from bayplan._manifests.catalog import DAEMON_SET, WORKLOADS
+from bayplan._manifests.manifest import Key
 from bayplan._objects import NODE, VOLUME, VOLUME_CLAIM, Pod, named_claims, volume_node_affinity
+from bayplan._objects.groups import PodDisruptionBudget
+from bayplan._objects.pod_facts import is_mirror, is_ready, stays_with_node
 from bayplan._objects.quantity import spelt
-from bayplan._questions.explain import Explainer, distinct_blockers
-from bayplan._wording import some
+from bayplan._wording import counted, some
+from bayplan._world.api import key_of
 
+from ..explain import Explainer, distinct_blockers
 from .records import Concern, Reason
 from .run import DrainRun
 
@@ -17,28 +25,52 @@ _Found = Iterator[tuple[Reason, str, str]]
 """Reason, message and pod."""
 _BUILT_IN = {(kind.api_version, kind.kind) for kind in WORKLOADS}
 _EXPLAINED, _GROUPS = 10, 3
+_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
+_REASONS: dict[str, Reason] = {
+    "Quota": "Quota",
+    "OrderedReady": "OrderedReady",
+    "RolloutStalled": "OrderedReady",
+    "KubeletRejection": "ComesBack",
+}
+"""For a controller's findings. All others are refusals by admission."""
 
 
-def blockers(run: DrainRun) -> list[Concern]:
-    checks = (
-        _unplaced,
-        partial(_pinned, stuck=True),
-        _preempted,
-        _over_quota,
-        _failing_jobs,
-        _unreachable,
+class Before(NamedTuple):
+    """The cluster just before the cordon."""
+
+    pods: list[Pod]
+    placed: list[Pod]
+    """The pods that were Pending at first, and that the scheduler has placed since."""
+    staying: list[Pod]
+    evicted: list[Pod]
+    budgets: dict[Key, PodDisruptionBudget]
+
+
+def blockers(run: DrainRun, before: Before) -> list[Concern]:
+    return _grouped(
+        _unplaced(run),
+        _pinned(run, stuck=True),
+        _preempted(run),
+        _not_replaced(run),
+        _never_gone(run, before),
+        _refused_by_budgets(run, before),
     )
-    return _grouped(found for check in checks for found in check(run))
 
 
-def cautions(run: DrainRun) -> list[Concern]:
-    checks = (_local_storage, partial(_pinned, stuck=False), _downtime, _replacements, _pending)
-    return _grouped(found for check in checks for found in check(run))
+def cautions(run: DrainRun, before: Before) -> list[Concern]:
+    return _grouped(
+        _slowed_by_budgets(run, before),
+        _local_storage(before),
+        _pinned(run, stuck=False),
+        _downtime(run, before),
+        _replacements(run, before),
+        _pending(run, before),
+    )
 
 
-def _grouped(found: Iterable[tuple[Reason, str, str]]) -> list[Concern]:
+def _grouped(*found: Iterable[tuple[Reason, str, str]]) -> list[Concern]:
     groups: defaultdict[tuple[Reason, str], dict[str, None]] = defaultdict(dict)
-    for reason, message, pod in found:
+    for reason, message, pod in chain(*found):
         groups[reason, message][pod] = None
     return [Concern(reason, message, tuple(pods)) for (reason, message), pods in groups.items()]
 
@@ -46,10 +78,12 @@ def _grouped(found: Iterable[tuple[Reason, str, str]]) -> list[Concern]:
 def _unplaced(run: DrainRun) -> _Found:
     reasons: dict[Hashable, str] = {}
     for pod, move in run.moves.items():
-        if (successor := run.successors.get(pod)) is None:
+        if pod not in run.controllers:
             message = "nothing would make a replacement, so kubectl refuses without --force"
             yield "NoController", message, pod.key
-        elif move.node is None:
+        elif (successor := run.successors.get(pod)) is None:
+            continue
+        elif move.node is None and not _has_given_up(run, pod):
             case = pod.metadata.controller, move.message
             if case not in reasons:
                 plainly = len(reasons) < _EXPLAINED and _why_unplaced(run, successor)
@@ -58,14 +92,18 @@ def _unplaced(run: DrainRun) -> _Found:
         elif move.node in run.nodes:
             cause = "names the node" if successor.node_name else "tolerates the cordon"
             yield "ComesBack", f"the replacement {cause}, and lands on {move.node}", pod.key
+        elif (current := run.world.api.current(successor)) and (
+            ready := current.status.condition("Ready")
+        ):
+            yield "MultiAttach", f"the replacement cannot start: {ready.message}", pod.key
 
 
 def _why_unplaced(run: DrainRun, successor: Pod) -> str:
     """What keeps the pod off the other nodes, once the drain has come to rest."""
-    scene = run.scene
-    if (pod := run.now(successor)) is None:
+    world = run.world
+    if (pod := world.api.current(successor)) is None:
         return ""
-    answer = scene.wait(Explainer(scene.engine.scheduler, brief=0).explain(pod, alone=True))
+    answer = world.wait(Explainer(world.scheduler, brief=0).explain(pod, alone=True))
     held: defaultdict[str, list[str]] = defaultdict(list)
     for group in answer.node_groups:
         if others := [name for name in group.nodes if name not in run.nodes]:
@@ -80,7 +118,7 @@ def _why_unplaced(run: DrainRun, successor: Pod) -> str:
 
 
 def _pinned(run: DrainRun, *, stuck: bool) -> _Found:
-    api = run.scene.engine.api
+    api = run.world.api
     others = [node for node in api.objects[NODE].values() if node.name not in run.nodes]
     in_reach = cache(lambda reach: sum(reach.matches(node.name, node.labels) for node in others))
     for pod in run.successors:
@@ -90,9 +128,16 @@ def _pinned(run: DrainRun, *, stuck: bool) -> _Found:
             if not (volume and volume.spec.node_affinity.required):
                 continue
             if (count := in_reach(reach := volume_node_affinity(volume))) < max(len(others), 1):
-                left = f"{count:,} of the other nodes" if count else "no other node"
                 message = f"volume {volume.metadata.name} of claim {name} is tied to {reach}"
-                yield "PinnedVolume", f"{message}, so {left} can reach it", pod.key
+                if not count:
+                    message += ", and no other node is there"
+                elif stuck:
+                    message += (
+                        f", and the pod fits on none of the {counted(count, 'other node')} there"
+                    )
+                else:
+                    message += f", which leaves it {counted(count, 'node')} to choose from"
+                yield "PinnedVolume", message, pod.key
 
 
 def _preempted(run: DrainRun) -> _Found:
@@ -105,63 +150,82 @@ def _preempted(run: DrainRun) -> _Found:
         )
 
 
-def _over_quota(run: DrainRun) -> _Found:
-    """A quota that was lowered, or came later than the pods, lets them run but not return."""
-    evicted = set(run.evicted)
-    kept = [pod for pod in run.before if pod not in evicted]
-    new = list(run.successors.values())
-    by_namespace = defaultdict(list)
-    for pod in run.successors:
-        by_namespace[pod.namespace].append(pod)
-    for namespace, why in run.scene.input.quota_overruns(kept, new, ()):
-        for pod in by_namespace[namespace]:
-            yield "Quota", why, pod.key
+def _has_given_up(run: DrainRun, pod: Pod) -> bool:
+    return isinstance(job := run.controllers[pod], JobController) and bool(job.given_up)
 
 
-def _unreachable(run: DrainRun) -> _Found:
-    for pod in run.evicted:
-        node = run.scene.engine.api.find(NODE, pod.node_name)
+def _not_replaced(run: DrainRun) -> _Found:
+    findings = cache(lambda controller: next(controller.findings(), None))
+    for pod, controller in run.controllers.items():
+        if _has_given_up(run, pod):
+            message = f"{controller.name} counts an eviction as a failure, and would give up"
+            yield "Job", message, pod.key
+        elif pod in run.moves and pod not in run.successors:
+            if finding := findings(controller):
+                yield _REASONS.get(finding.reason, "Admission"), finding.message, pod.key
+            else:
+                yield "NoController", f"{controller.name} would not replace it", pod.key
+
+
+def _never_gone(run: DrainRun, before: Before) -> _Found:
+    """kubectl waits until each evicted pod is gone, and refuses to start beside an orphan."""
+    world = run.world
+    for pod in before.evicted:
+        node = world.api.find(NODE, pod.node_name)
         if any(taint.key == "node.kubernetes.io/unreachable" for taint in node.taints):
             message = "the node does not answer, so its pods stay Terminating until it is deleted"
             yield "Unreachable", message, pod.key
+        if finalizers := [name for name in pod.metadata.finalizers if name != _JOB_TRACKING]:
+            message = f"kubectl waits until something removes the finalizer {some(finalizers)}"
+            yield "Finalizer", message, pod.key
+    for pod in before.staying if world.inventory.knows_all(DAEMON_SET) else ():
+        if not (is_mirror(pod) or world.workloads.of(pod)):
+            yield (
+                "NoController",
+                "its DaemonSet is gone, so kubectl refuses without --force",
+                pod.key,
+            )
 
 
-def _failing_jobs(run: DrainRun) -> _Found:
-    """An eviction counts as a failure, unless the Job's podFailurePolicy ignores disruptions."""
-    for job, pods in _jobs(run).items():
-        spec = job.spec
-        if spec.backoff_limit_per_index is not None:
-            fails = spec.backoff_limit_per_index == 0
-        else:
-            fails = job.pods_ended("failed") + len(pods) > spec.backoff_limit
-        for rule in spec.pod_failure_policy.rules:
-            if any(each.type == "DisruptionTarget" for each in rule.on_pod_conditions):
-                fails = fails if rule.action == "Count" else rule.action != "Ignore"
-                break
-        for pod in pods if fails else ():
-            yield "Job", f"{job} counts an eviction as a failure, and would give up", pod.key
+def _refused_by_budgets(run: DrainRun, before: Before) -> _Found:
+    blamed = {}
+    for pod, budgets in run.refused:
+        names = sorted("{}/{}".format(*key_of(each)) for each in budgets)
+        if len(names) > 1:
+            message = "overlap, and a pod under two budgets cannot be evicted"
+            yield "Budget", f"{' and '.join(names)} {message}", pod.key
+        elif budgets:
+            blamed[key_of(budgets[0])] = (
+                f"{names[0]} {_allowance(before.budgets[key_of(budgets[0])])}"
+            )
+    for pod in before.evicted if blamed else ():
+        for key in map(key_of, run.world.budgets_of(pod)):
+            if key in blamed:
+                yield "Budget", blamed[key], pod.key
 
 
-def _jobs(run: DrainRun) -> dict[Workload, list[Pod]]:
-    jobs = defaultdict(list)
-    for pod in run.successors:
-        owner, workloads = pod.metadata.controller, run.scene.input.workloads
-        if (
-            _is_of_job(pod)
-            and owner
-            and (job := workloads.get(f"{pod.namespace}/job/{owner.name}"))
-        ):
-            jobs[job].append(pod)
-    return jobs
+def _allowance(budget: PodDisruptionBudget) -> str:
+    status = budget.status
+    if SYNC_FAILED in status.conditions:
+        return "allows no eviction, as the cluster cannot count the replicas of the pods' owner"
+    if allowed := status.disruptions_allowed:
+        evictions = counted(allowed, "eviction")
+        return f"allows {evictions}, and no more while the replacements are not ready"
+    health = f"{status.current_healthy:,} healthy, {status.desired_healthy:,} required"
+    return f"allows no eviction ({health})"
 
 
-def _is_of_job(pod: Pod) -> bool:
-    owner = pod.metadata.controller
-    return owner is not None and (owner.api_version, owner.kind) == (JOB.api_version, JOB.kind)
+def _slowed_by_budgets(run: DrainRun, before: Before) -> _Found:
+    slow = run.delayed - {key_of(each) for _, budgets in run.refused for each in budgets}
+    for pod in before.evicted if slow else ():
+        for key in slow.intersection(map(key_of, run.world.budgets_of(pod))):
+            allowed = counted(max(before.budgets[key].status.disruptions_allowed, 1), "eviction")
+            message = f"allows {allowed} at a time: the rest wait for ready replacements"
+            yield "Budget", "{}/{} {}".format(*key, message), pod.key
 
 
-def _local_storage(run: DrainRun) -> _Found:
-    for pod in run.evicted:
+def _local_storage(before: Before) -> _Found:
+    for pod in before.evicted:
         for volume in pod.spec.volumes:
             if volume.empty_dir is not None:
                 message = "emptyDir data is lost, so kubectl needs --delete-emptydir-data"
@@ -172,28 +236,25 @@ def _local_storage(run: DrainRun) -> _Found:
                 yield "LocalStorage", "ephemeral volumes are deleted with their pods", pod.key
 
 
-def _downtime(run: DrainRun) -> _Found:
-    def group(pod: Pod) -> object:
-        return run.scene.input.workload_of(pod) or (pod.namespace, pod.metadata.controller)
-
-    placed = {pod.uid for pod in run.placed_first}
-    namespaces = {pod.namespace for pod in run.successors}
+def _downtime(run: DrainRun, before: Before) -> _Found:
+    world, namespaces = run.world, {pod.namespace for pod in run.successors}
     serving = [
-        pod
-        for pod in run.before
-        if pod.namespace in namespaces
-        and not pod.terminating
-        and (pod.uid in placed or is_ready(pod))
+        p for p in before.pods if p.namespace in namespaces and not p.terminating and is_ready(p)
     ]
-    elsewhere = Counter(group(pod) for pod in serving if pod.node_name not in run.nodes)
-    for pod in serving:
-        if pod in run.successors and not (_is_of_job(pod) or elsewhere[group(pod)]):
-            yield "Downtime", "no ready replica runs on another node meanwhile", pod.key
-    for pod in filter(_is_of_job, run.successors):
-        yield "Job", "the work is cut short and starts again", pod.key
+    elsewhere = {world.workloads.name_of(pod) for pod in serving if pod.node_name not in run.nodes}
+    for pod in run.successors:
+        if isinstance(controller := run.controllers[pod], JobController):
+            yield "Job", "the work is cut short and starts again", pod.key
+        elif controller.name not in elsewhere and is_ready(pod) and not pod.terminating:
+            budgets = (before.budgets[key_of(each)] for each in world.budgets_of(pod))
+            if not any(budget.status.desired_healthy for budget in budgets):
+                yield "Downtime", "no ready replica runs on another node meanwhile", pod.key
 
 
-def _replacements(run: DrainRun) -> _Found:
+def _replacements(run: DrainRun, before: Before) -> _Found:
+    for pod in filter(stays_with_node, before.evicted):
+        message = "its DaemonSet is not of apps/v1, so kubectl evicts it, and it may come back"
+        yield "Replacement", message, pod.key
     for pod, successor in run.successors.items():
         owner = pod.metadata.controller
         if owner and (owner.api_version, owner.kind) not in _BUILT_IN:
@@ -210,13 +271,13 @@ def _replacements(run: DrainRun) -> _Found:
             yield "Replacement", "the template now has other rules on where to go", pod.key
 
 
-def _pending(run: DrainRun) -> _Found:
+def _pending(run: DrainRun, before: Before) -> _Found:
     """Only a dump's pending pods are worth a caution: in manifests, every pod starts pending."""
-    if any(pod.metadata.resource_version for pod in run.before):
-        for pod in run.placed_first:
+    if any(pod.metadata.resource_version for pod in before.pods):
+        for pod in before.placed:
             yield "PendingPods", "there is room now, which is taken before the drain", pod.key
-    for pod in run.already_pending:
-        if (current := run.now(pod)) and current.node_name:
+    for pod in (pod for pod in before.pods if not (pod.node_name or pod.terminating)):
+        if (current := run.world.api.current(pod)) and current.node_name:
             yield "PendingPods", "Pending at first, but given room during the drain", pod.key
         else:
             yield "PendingPods", "no node with or without the drain", pod.key

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from bayplan._questions.results import PreemptedPod, Record
+from bayplan._world.journal import PreemptedPod, Record
 
 Reason = Literal[
     "Unschedulable",
@@ -12,6 +12,10 @@ Reason = Literal[
     "Budget",
     "NoController",
     "Quota",
+    "Admission",
+    "OrderedReady",
+    "MultiAttach",
+    "Finalizer",
     "Job",
     "Unreachable",
     "Order",

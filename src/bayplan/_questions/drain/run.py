@@ -1,58 +1,65 @@
-"""One drain, played through on a scene: settle, cordon, evict, and let the scheduler go on."""
+"""One drain, as kubectl does it: cordon, evict what the budgets allow, wait, and try again."""
 
-from collections.abc import Callable, Collection
-from itertools import islice
+from collections import deque
+from collections.abc import Collection, Hashable
 
 from msgspec.structs import replace
 
-from bayplan._manifests import Made
-from bayplan._objects import NODE, POD, NodeObject, Pod, Taint
-from bayplan._questions.explain import DryRun
-from bayplan._questions.journal import pending_pods, placement
-from bayplan._questions.layout import stays_with_node
-from bayplan._questions.scene import Scene
-from bayplan._questions.whatif import is_leaving, pods_of
+from bayplan._controllers.replica_set import ReplicaSetController
+from bayplan._controllers.workloads import WorkloadManager
+from bayplan._manifests.catalog import DAEMON_SET
+from bayplan._manifests.manifest import Key
+from bayplan._objects import NODE, POD, UNSCHEDULABLE_TAINT, Pod
+from bayplan._objects.groups import PodDisruptionBudget
+from bayplan._objects.pod_facts import is_mirror, is_ready, stays_with_node
+from bayplan._world.api import key_of
+from bayplan._world.world import World
 
 from .records import Move
 
-Order = Callable[[list[Pod]], list[Pod]]
 
-_CORDONED = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
-_NODE_ONLY_PLUGINS = {"NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity"}
-_STUCK_PODS_CHECKED = 100
+def is_skipped(pod: Pod) -> bool:
+    """kubectl leaves mirror pods and those of DaemonSets, but not of other projects' DaemonSets."""
+    owner = pod.metadata.controller
+    return is_mirror(pod) or bool(
+        owner and (owner.api_version, owner.kind) == (DAEMON_SET.api_version, DAEMON_SET.kind)
+    )
+
+
+def cordon(world: World, nodes: Collection[str]) -> None:
+    """The node controller adds the taint, which topology spread may honour."""
+    for name in nodes:
+        node = world.api.find(NODE, name)
+        taints = tuple(dict.fromkeys((*node.taints, UNSCHEDULABLE_TAINT)))
+        world.api.put(NODE, replace(node, unschedulable=True, taints=taints))
+    world.wait(world.catch_up())
 
 
 class DrainRun:
-    def __init__(
-        self, scene: Scene, nodes: Collection[str], order: Order, first: "DrainRun | None" = None
-    ) -> None:
-        """`first` is a run in another order. Its replacement pods are used again."""
-        self.scene, self.nodes = scene, nodes
-        engine, journal, api = scene.engine, scene.journal, scene.engine.api
-        # Pending pods are placed before the cordon. Otherwise one that fits only on these nodes
-        # would look as if it were Pending with or without the drain.
-        scene.settle("Placing pending pods")
-        self.before: list[Pod] = list(api.objects[POD].values())
-        self.placed_first = [pod for pod in journal.decided.values() if pod.node_name]
-        self.preempted_first = list(journal.preemptions)
-        self.already_pending = pending_pods(engine)
-
-        present = [pod for pod in pods_of(engine, nodes) if pod.node_name]
-        self.staying = [pod for pod in present if stays_with_node(pod)]
-        going = [pod for pod in present if not stays_with_node(pod)]
-        self.evicted = [pod for pod in going if not is_leaving(pod, scene.input)]
-        scene.put((NODE, _cordoned(api.find(NODE, name))) for name in nodes)
-        for pod in going:
-            api.remove(POD, pod)
-        # Dumped pods are the same objects in every run. Those that a run has placed are not.
-        known = first._made if first else {}
-        made = {pod: known.get(pod) or scene.input.replacement(pod) for pod in order(self.evicted)}
-        self._made: dict[Pod, Made] = made
-        self.successors: dict[Pod, Pod] = {pod: new[-1][1] for pod, new in made.items() if new}
-        scene.put(each for new in made.values() for each in new)
-        scene.settle("Placing evicted pods in another order" if first else "Placing evicted pods")
-
-        self.moves = {pod: self._move(pod) for pod in self.evicted}
+    def __init__(self, world: World, nodes: Collection[str], pods: list[Pod]) -> None:
+        """The nodes are cordoned, and `pods` are evicted in this order."""
+        self.world, self.nodes, manager = world, nodes, world.controller(WorkloadManager)
+        self.controllers: dict[Pod, ReplicaSetController] = {
+            pod: controller
+            for pod in pods
+            if not stays_with_node(pod) and (controller := manager.controller_of(pod))
+        }
+        self.refused: list[tuple[Pod, list[PodDisruptionBudget]]] = []
+        """The pods that are never let go, each with the budgets that refuse."""
+        self.delayed: set[Key] = set()
+        """The budgets that made some pod wait."""
+        earlier_preemptions = len(world.journal.preemptions)
+        self._evict(pods)
+        self.successors = {
+            pod: successor
+            for pod, controller in self.controllers.items()
+            if (successor := controller.successors.get(pod.uid))
+        }
+        # A terminating pod needs no room again, unless its replacement has waited for its name.
+        moving = (
+            p for p in pods if p in self.successors or not (p.terminating or stays_with_node(p))
+        )
+        self.moves = {pod: self._move(pod) for pod in moving}
         names = {new.key: old.key for old, new in self.successors.items()}
         self.preemptions = [
             replace(
@@ -60,48 +67,62 @@ class DrainRun:
                 victim=names.get(each.victim, each.victim),
                 preemptor=names.get(each.preemptor, each.preemptor),
             )
-            for each in journal.preemptions[len(self.preempted_first) :]
+            for each in world.journal.preemptions[earlier_preemptions:]
         ]
 
     @property
     def fits(self) -> bool:
         return not self.preemptions and all(map(self.has_moved, self.successors))
 
-    def fails_in_any_order(self) -> bool:
-        """Whether some replacement is kept off every node by a rule that ignores other pods."""
-        scheduler = self.scene.engine.scheduler
-        stuck = {
-            pod.metadata.controller: pod
-            for old, pod in self.successors.items()
-            if self.moves[old].node is None
-        }
-        dry_run = DryRun(scheduler)
-        for pod in islice(stuck.values(), _STUCK_PODS_CHECKED):
-            found = self.scene.wait(dry_run.cycle(pod))
-            if not isinstance(found, str) and found.message:
-                plugins = found.diagnosis.plugins()
-                if plugins and plugins <= _NODE_ONLY_PLUGINS:
-                    return True
-        return False
-
     def has_moved(self, pod: Pod) -> bool:
         return (node := self.moves[pod].node) is not None and node not in self.nodes
 
-    def now(self, pod: Pod) -> Pod | None:
-        found: Pod | None = self.scene.engine.api.find(POD, pod.name, pod.namespace)
-        return found if found and found.uid == pod.uid else None
+    def _evict(self, pods: list[Pod]) -> None:
+        world = self.world
+        # Pods under the same budgets fare alike, so once one is refused the rest need not ask.
+        waiting: dict[Hashable, deque[Pod]] = {}
+        for pod in pods:
+            if not self._try(pod):
+                budgets = tuple(map(key_of, world.guarding_budgets(pod)))
+                waiting.setdefault((budgets, is_ready(pod)), deque()).append(pod)
+                self.delayed.update(budgets)
+        world.settle("Placing evicted pods")
+        while waiting:
+            left = sum(map(len, waiting.values()))
+            for queue in waiting.values():
+                while queue and self._try(queue[0]):
+                    queue.popleft()
+            waiting = {key: queue for key, queue in waiting.items() if queue}
+            if sum(map(len, waiting.values())) == left:
+                break
+            world.settle("Placing evicted pods")
+        # Whether there would be room for the refused pods is worth knowing too.
+        self.refused = [(p, world.guarding_budgets(p)) for queue in waiting.values() for p in queue]
+        for pod, _ in self.refused:
+            self._try(pod, force=True)
+        world.settle("Placing evicted pods")
+
+    def _try(self, pod: Pod, *, force: bool = False) -> bool:
+        """False if the pod is still there."""
+        world = self.world
+        if (current := world.api.current(pod)) is None:
+            return True
+        if stays_with_node(pod):  # Its controller will put it back, and that does no harm.
+            world.api.remove(POD, current)
+        elif force:
+            world.end_pod(current, "drained")
+        elif not world.request_eviction(current):
+            return False
+        world.reconcile()
+        return True
 
     def _move(self, pod: Pod) -> Move:
         node, message = None, "no controller would replace it"
         if successor := self.successors.get(pod):
-            message = "its replacement was preempted"
-            if current := self.now(successor):
-                place = placement(self.scene.engine, current)
-                node, message = place.node, place.message
+            message = "its replacement is deleted in its turn"
+            if current := self.world.api.current(successor):
+                node = current.node_name or None
+                message = "" if node else self.world.why_pending(current)
+        elif pod in self.controllers:
+            message = "its replacement is not created"
         return Move(pod.namespace, pod.name, pod.node_name, node, message)
-
-
-def _cordoned(node: NodeObject) -> NodeObject:
-    """The node controller adds the taint, which topology spread may honour."""
-    taints = node.taints if _CORDONED in node.taints else (*node.taints, _CORDONED)
-    return replace(node, unschedulable=True, taints=taints)

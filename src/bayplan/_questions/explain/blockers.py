@@ -15,9 +15,9 @@ from bayplan._framework.answer_checks import wrong_answer
 from bayplan._framework.class_checks import is_hook
 from bayplan._framework.profile import Narrowing, Profile
 from bayplan._objects import Pod
+from bayplan._objects.node import pool_of, zone_of
 from bayplan._scheduler import ScheduleResult, unsupported
 
-from ..layout import pool_of, zone_of
 from .dry_run import DryRun
 from .records import NODE_AFFINITY_CODES, Blocker, GroupBlocker, NodeGroup
 

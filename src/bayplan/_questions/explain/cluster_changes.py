@@ -9,10 +9,10 @@ import numpy as np
 from bayplan._cluster import Mask, Node
 from bayplan._framework import SchedulingError
 from bayplan._objects import HOSTNAME, NODE, POD, ZONE, NodeObject, Pod, document_of, merge_patch
+from bayplan._objects.pod_facts import stays_with_node
 from bayplan._objects.quantity import rounded
 from bayplan._wording import some
 
-from ..layout import stays_with_node
 from .blockers import Blockers
 from .dry_run import DryRun, copy_on
 from .records import LACK_OF_ROOM_CODES, Fix

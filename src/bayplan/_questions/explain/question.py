@@ -2,8 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..scene import Scene
+from bayplan._world.world import World
+
+from ..lookup import pods_named
+from ..results import result_of
+from .explainer import Explainer
 from .records import Explanation
+
+
+def explain_pods(
+    world: World, names: Sequence[str] = (), *, node: str | None = None, brief: int | None = None
+) -> Iterator[Explanation]:
+    """By default, every pending pod. A wrong name raises at once."""
+    world.wait(world.catch_up())
+    explainer = Explainer(world.scheduler, node, brief)
+    named = [pods_named(world, name) for name in names]
+    pods = {pod.uid: pod for each in named or [world.pending_pods()] for pod in each}
+    in_full = set(pods) if len(pods) == 1 else {each[0].uid for each in named}
+    return (world.wait(explainer.explain(p, alone=uid in in_full)) for uid, p in pods.items())
 
 
 class Explanations:
@@ -14,18 +30,20 @@ class Explanations:
 
     def __init__(
         self,
-        scene: Scene,
+        world: World,
         pods: Sequence[str],
         *,
         node: str | None,
         simulate: bool,
         brief: int | None,
     ) -> None:
-        self.warnings = scene.run().warnings if simulate else tuple(scene.warnings)
+        if simulate:
+            world.settle()
+        self._answers = explain_pods(world, pods, node=node, brief=brief)
+        self.warnings = result_of(world).warnings if simulate else world.all_warnings()
         self.fits = True
         """Whether all that have been read so far fit."""
-        self._answers = scene.explanations(pods, node=node, brief=brief)
-        self._simulated, self._progress = simulate, scene.progress
+        self._simulated, self._progress = simulate, world.progress
 
     def __iter__(self) -> Iterator[Explanation]:
         with self._progress("Explaining", None):

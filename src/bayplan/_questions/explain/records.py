@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from ..results import Record
+from bayplan._world.journal import Record
 
 NODE_AFFINITY_CODES = ("NodeAffinityMismatch", "EnforcedNodeAffinityMismatch")
 LACK_OF_ROOM_CODES = ("InsufficientResource", "TooManyPods")

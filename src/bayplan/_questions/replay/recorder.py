@@ -1,25 +1,29 @@
 """Writes down what happens in a replay, and makes a `ReplayResult` of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from bayplan._controllers.kubelet import NodeEvent
 from bayplan._kubelet import Curve
-from bayplan._objects import NodeObject, Pod
+from bayplan._objects import POD, Kind, NodeObject, Pod
+from bayplan._objects.pod_facts import stays_with_node
+from bayplan._world.journal import PodEvent
+from bayplan._world.world import START, World
 
-from ..engine import START, Engine
-from ..layout import stays_with_node
 from ..results import Placement
 from .gauge import Gauge
-from .results import Event, NodeEvent, PodEvent, ReplayResult, Sample, Summary, Waits
+from .results import Event, ReplayResult, Sample, Summary, Waits
 
 SLICES = 120
 
 
 class Recorder:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, world: World) -> None:
+        self._world, world.journal.on_event = world, self.pod_event
+        world.api.watch([POD], self.changed)
         self._events: list[Event] = []
         self._arrivals: dict[str, float] = {}
         """Of the pods that wait, by uid."""
@@ -34,28 +38,28 @@ class Recorder:
 
     @property
     def _time(self) -> float:
-        return self._engine.time - START
+        return self._world.time - START
 
     def pod_event(self, event: PodEvent, pod: Pod, message: str = "") -> None:
+        """Only a pod's first failure is an event."""
+        if event == "drained" or (event == "unschedulable" and pod.uid in self._failed_before):
+            return
+        if event == "unschedulable":
+            self._failed_before.add(pod.uid)
         node = pod.node_name or None
         self._events.append(Event(round(self._time, 3), event, pod.key, node, message))
 
     def node_event(self, event: NodeEvent, name: str, message: str = "") -> None:
         self._events.append(Event(round(self._time, 3), event, None, name, message))
 
-    def unschedulable(self, pod: Pod, message: str) -> None:
-        """Only a pod's first failure is an event."""
-        if pod.uid not in self._failed_before:
-            self._failed_before.add(pod.uid)
-            self.pod_event("unschedulable", pod, message)
-
-    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+    def changed(self, kind: Kind[Any], old: Pod | None, new: Pod | None) -> None:
         if old and new and old.node_name == new.node_name:
             return
         if old:
             self._count(old, -1)
         if new:
             self._count(new, 1)
+            self.pod_event("bound" if old else "arrived", new)
         if old and not old.node_name:
             arrival = self._arrivals.pop(old.uid)
             self._failed_before.discard(old.uid)
@@ -77,11 +81,9 @@ class Recorder:
     def memory_still_used(self, curve: Curve, since: float) -> None:
         """As `memory_used`, for a pod that is still running at the end."""
         self.memory_used(curve, since)
-        self._memory_used.change(self._time, round(curve.at(self._engine.time - since)))
+        self._memory_used.change(self._time, round(curve.at(self._world.time - since)))
 
-    def result(
-        self, nodes: int, pending: Sequence[Placement], warnings: Iterable[str]
-    ) -> ReplayResult:
+    def result(self, nodes: int, pending: Sequence[Placement]) -> ReplayResult:
         timeline, counts = self._timeline(), Counter(each.event for each in self._events)
         summary = Summary(
             seconds=round(self._time, 3),
@@ -100,7 +102,9 @@ class Recorder:
             waits=_percentiles(self._waits),
             utilization=_utilization(timeline),
         )
-        return ReplayResult(summary, tuple(pending), timeline, tuple(self._events), tuple(warnings))
+        return ReplayResult(
+            summary, tuple(pending), timeline, tuple(self._events), self._world.all_warnings()
+        )
 
     def _count(self, pod: Pod, sign: int) -> None:
         time = self._time

@@ -1,23 +1,11 @@
 """What a replay comes to. These records are its JSON. Times are seconds since the start."""
 
 from collections.abc import Mapping
-from typing import Literal
 
-from ..results import Placement, Record
+from bayplan._controllers.kubelet import NodeEvent
+from bayplan._world.journal import PodEvent, Record
 
-PodEvent = Literal[
-    "arrived",
-    "unschedulable",
-    "bound",
-    "finished",
-    "preempted",
-    "evicted",
-    "rejected",
-    "oom-killed",
-    "lost",
-    "job-failed",
-]
-NodeEvent = Literal["joined", "failed", "unreachable", "recovered", "pressure", "pressure-cleared"]
+from ..results import Placement
 
 
 class Event(Record, frozen=True):

@@ -6,10 +6,11 @@ from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bayplan._controllers.templates import owner_reference
 from bayplan._documents import NamedDocument
 from bayplan._errors import InputError
 from bayplan._kubelet.annotations import ARRIVAL, DURATION, MEMORY_USAGE, parse_curve
-from bayplan._manifests import JOB, owner_reference
+from bayplan._manifests.catalog import JOB
 from bayplan._objects import HOSTNAME, REQUIRED, Doc, amount
 from bayplan._objects.quantity import is_extended
 from bayplan._objects.times import parse_seconds

@@ -1,0 +1,344 @@
+"""Puts what was read into a World: a dump as it is, and manifests as `kubectl apply` would."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+
+from bayplan._errors import InputError
+from bayplan._kubelet import PodScript
+from bayplan._manifests.catalog import DAEMON_SET, DEPLOYMENT, NODE_POOL, WORKLOADS
+from bayplan._manifests.field_checks import field_warnings
+from bayplan._manifests.inventory import Inventory, decode
+from bayplan._manifests.manifest import (
+    MAX_MADE_PODS,
+    NAME_LABEL,
+    Key,
+    Manifest,
+    as_stored,
+    error_context,
+)
+from bayplan._manifests.nodepool import pools_in
+from bayplan._manifests.pod_spec import check_pod
+from bayplan._manifests.workload import Workload, Workloads, autoscalers_in
+from bayplan._objects import (
+    DISRUPTION_BUDGET,
+    KINDS,
+    NAMESPACE,
+    NODE,
+    POD,
+    REPLICA_SET,
+    STATEFUL_SET,
+    VOLUME_CLAIM,
+    Doc,
+    Kind,
+    Pod,
+    dig,
+)
+from bayplan._objects.pod_facts import daemon_node, stays_with_node
+from bayplan._world.admission import policies_in
+from bayplan._world.journal import Finding, Objection
+from bayplan._world.quotas import quotas_in
+from bayplan._world.world import World
+
+from .attachments import AttachDetachController
+from .disruption import DisruptionController, read_budget
+from .nodes import NodeController
+from .replica_set import Vacancy, refusal_finding
+from .resource_claims import ResourceClaimController, claim_templates_in
+from .templates import could_have_made
+from .volumes import VolumeController
+from .workloads import WorkloadManager
+
+CONTROLLERS = (
+    WorkloadManager,
+    DisruptionController,
+    VolumeController,
+    AttachDetachController,
+    ResourceClaimController,
+    NodeController,
+)
+"""Those that every World runs, in the order in which they hear of a change."""
+
+
+class _PodManifest(NamedTuple):
+    manifest: Manifest
+    document: Doc
+    """Without name and node, and shared with the pods that differ in nothing else."""
+    node_name: str
+
+
+class Application:
+    """Making one checks the whole inventory and changes nothing. `apply` then cannot fail."""
+
+    def __init__(self, world: World, given: Inventory, scale: Mapping[str, int]) -> None:
+        self._world, self._given = world, given
+        self._manager, self._nodes = (
+            world.controller(WorkloadManager),
+            world.controller(NodeController),
+        )
+        self._objects: dict[Kind[Any], list[Any]] = {}
+        self._claims: list[tuple[Manifest, Doc]] = []
+        for kind in dict.fromkeys([*KINDS, *world.scheduler.kinds]):
+            if kind is not POD and kind is not DISRUPTION_BUDGET:
+                self._decode(kind)
+        self._pools = pools_in(given)
+        self._policies, self._quotas = list(policies_in(given)), list(quotas_in(given))
+        self._claim_templates = dict(claim_templates_in(given))
+        self._budgets = [read_budget(manifest) for manifest in given[DISRUPTION_BUDGET]]
+        self._pods = self._read_pods()
+        self._autoscalers = list(autoscalers_in(given))
+        manifests = (manifest for kind in WORKLOADS for manifest in given[kind])
+        self._workloads = list(map(Workload, sorted(manifests, key=lambda each: each.position)))
+        self._scale = self._read_scale(scale)
+        self._check_workloads()
+        for manifest in given[NODE_POOL]:
+            if manifest.name in self._nodes.pools:
+                raise InputError(f"{manifest}: is there already; give the new pool another name")
+
+    def apply(self) -> None:
+        """What runs comes first, so that admission and the controllers find it there."""
+        world, given, api = self._world, self._given, self._world.api
+        for policy in self._policies:
+            world.admission.set_policy(*policy)
+        world.controller(ResourceClaimController).templates |= self._claim_templates
+        for kind, objects in self._objects.items():
+            for each in objects if kind is not NODE else ():
+                api.put(kind, each)
+        self._nodes.pools |= self._pools
+        stored = {each.name for each in given[NODE] if each.dumped or each.running}
+        self._nodes.join([(n, []) for n in self._objects[NODE] if n.name in stored], dumped=True)
+        self._add_dumped_pods()
+        self._manager.add(self._workloads)
+        new = [each for each in self._workloads if not (each.manifest.dumped or each.running)]
+        world.quotas.add(self._quotas, (pod for pod in given.pods.values() if pod.finished), new)
+        disruption = world.controller(DisruptionController)
+        for budget, has_status in self._budgets:
+            disruption.add(budget, has_status)
+        self._add_namespaces()
+
+        new_nodes = [(node, list[Any]()) for node in self._objects[NODE] if node.name not in stored]
+        self._nodes.join(new_nodes)
+        for name, pool in self._pools.items():
+            self._nodes.join(made := self._nodes.new_nodes(name, pool.spec.count))
+            new_nodes += made
+        for manifest, claim in self._claims:
+            if refusal := world.controller(VolumeController).create_claim(claim, manifest):
+                self._refused(f"{manifest.namespace}/pvc/{manifest.name}", refusal)
+        for pod in self._pods:
+            self._submit(pod)
+        self._start_workloads([node for node, _ in new_nodes if api.find(NODE, node.name)])
+        if self._policies or self._quotas:
+            self._manager.retry_refused()
+        world.reconcile()
+        disruption.count([budget for budget, _ in self._budgets])
+        for workload, dumped in given.custom_workloads:
+            if not (dumped and given.pods):
+                why = "this kind cannot be expanded, so its pods are not counted"
+                world.doubt(Objection("Uncounted", why, refuses=False), str(workload), workload)
+
+    # Checking
+
+    def _decode(self, kind: Kind[Any]) -> None:
+        objects = self._objects[kind] = []
+        for manifest in self._given[self._given.catalog.canonical(kind)]:
+            decoded = decode(manifest, kind, self._given)
+            if kind is VOLUME_CLAIM and not (manifest.dumped or manifest.running):
+                self._claims.append((manifest, as_stored(manifest)))
+            else:
+                objects.append(decoded)
+
+    def _read_pods(self) -> list[_PodManifest]:
+        """Generated files repeat one pod under many names and nodes, so it is checked once."""
+        checked: dict[bytes, tuple[Doc, list[str]]] = {}
+        pods = []
+        for manifest in self._given[POD]:
+            document = manifest.document()
+            del document["metadata"]["name"]
+            node_name = dig(document, "spec", "nodeName")
+            if isinstance(node_name, str):
+                del document["spec"]["nodeName"]
+            if (written := msgspec.json.encode(document)) not in checked:
+                with error_context(manifest):
+                    check_pod(document)
+                checked[written] = document, list(field_warnings(POD, document))
+            document, warnings = checked[written]
+            for warning in warnings:
+                self._world.warnings.add(warning, manifest)
+            pods.append(_PodManifest(manifest, document, node_name or ""))
+        return pods
+
+    def _read_scale(self, scale: Mapping[str, int]) -> dict[Workload, int]:
+        known, counts = Workloads(self._workloads if scale else ()), {}
+        for name, replicas in scale.items():
+            workload = known.named(name, self._world.namespace)
+            if workload.kind is DAEMON_SET:
+                raise InputError(f"{name} has one pod on each node, and cannot be scaled")
+            if known.owner_of(workload):
+                raise InputError(f"{name} is controlled by another workload: scale that instead")
+            if not 0 <= replicas <= MAX_MADE_PODS:
+                raise InputError(f"{name} can be scaled to between 0 and {MAX_MADE_PODS:,} pods")
+            if workload in counts:
+                raise InputError(f"--scale names {workload} twice")
+            counts[workload] = replicas
+        return counts
+
+    def _check_workloads(self) -> None:
+        """An absurd count is refused before any time is spent on it."""
+        nodes = len(self._world.api.objects[NODE]) + len(self._objects[NODE])
+        nodes += sum(pool.spec.count for pool in self._pools.values())
+        floors = {name: bounds.min_replicas for name, bounds, _ in self._autoscalers}
+        total = 0
+        for workload in self._workloads:
+            if str(workload) in self._world.workloads.by_name:
+                raise InputError(f"{workload.manifest}: is there already; remove it first")
+            if workload.is_applied or not self._given.pods or workload in self._scale:
+                if not self._given.is_in_cluster(workload.manifest) or workload.is_applied:
+                    workload.check()
+                wanted = self._manager.wanted_pods(workload, nodes * (workload.kind is DAEMON_SET))
+                total += self._scale.get(workload, max(wanted, floors.get(str(workload), 0)))
+            if total > MAX_MADE_PODS:
+                raise InputError(
+                    f"{workload.manifest}: with this, workloads would make more than the limit "
+                    f"of {MAX_MADE_PODS:,} pods"
+                )
+
+    # Applying
+
+    def _add_dumped_pods(self) -> None:
+        world, api, given = self._world, self._world.api, self._given
+        pods, uids = [], set()
+        for position, pod in zip(given.positions, given.pods.values(), strict=True):
+            if pod.uid in uids:  # A dumped pod was copied and given another name.
+                metadata = msgspec.structs.replace(pod.metadata, uid=f"{pod.uid}/{pod.key}")
+                pod = msgspec.structs.replace(pod, uid=metadata.uid, metadata=metadata)
+            uids.add(pod.uid)
+            if not api.holds_pending_pods:
+                api.put(POD, pod)
+            elif pod.finished:
+                continue
+            elif world.timed and (arrival := self._arrival(pod, f"Pod {pod.key}")):
+                world.on_arrival(arrival, partial(_put_dated, world, pod))
+            else:
+                pods.append(world.dated(pod) if world.timed else pod)
+                if not pod.node_name:
+                    world.queue_positions[pod.uid] = position
+        api.load(POD, pods)
+        for pod in pods:
+            if pod.spec.resource_claims and not pod.node_name:
+                world.controller(ResourceClaimController).provide(pod)
+
+    def _add_namespaces(self) -> None:
+        """Every namespace that is in use has an object, with its name as a label."""
+        given, api = self._given, self._world.api
+        keys: list[Key] = [*given.pods, *given.manifests[POD], (given.namespace, "")]
+        used = {namespace for namespace, _ in keys} | {each.namespace for each in self._workloads}
+        for name in sorted(used):
+            if api.find(NAMESPACE, name) is None:
+                metadata = {"name": name, "labels": {NAME_LABEL: name}}
+                api.put(NAMESPACE, NAMESPACE.convert({"metadata": metadata}))
+
+    def _submit(self, given: _PodManifest) -> None:
+        arrival = 0.0
+        if self._world.timed:
+            pod = self._world.admission.admit(given.document).pod.on(given.node_name)
+            arrival = self._arrival(pod, f"Pod {given.manifest.namespace}/{given.manifest.name}")
+        # Over a dump, a pod that names its node is a new one. Elsewhere it tells what runs there.
+        is_new = not given.node_name or (bool(self._given.pods) and "status" not in given.document)
+        self._world.on_arrival(arrival, partial(_create_pod, self._world, given, is_new))
+
+    def _start_workloads(self, new_nodes: list[Any]) -> None:
+        world, manager = self._world, self._manager
+        manager.scaled |= {str(workload): count for workload, count in self._scale.items()}
+        for name, bounds, manifest in self._autoscalers:
+            manager.autoscalers[name] = bounds
+            workload = world.workloads.by_name.get(name)
+            # A dumped workload is left as it is, unless new bounds move its count.
+            if workload and not (manifest.dumped or workload.is_applied or name in manager.scaled):
+                wanted = manager.wanted_pods(workload)
+                if workload.given_replicas not in (None, wanted):
+                    manager.scaled[name] = wanted
+        for workload, count in self._scale.items():
+            if (running := manager.wanted_pods(workload)) < count:
+                world.warnings.add(
+                    f"{workload} is scaled to {count:,} but runs {running:,} at a time: a Job runs "
+                    "no more pods than it has completions left, and none while suspended"
+                )
+        for workload in self._workloads:
+            if manager.is_behind(workload, self._given):
+                self._start(workload)
+            elif workload.kind is DAEMON_SET:
+                manager.daemon_sets.append(workload)
+                manager.nodes_joined(new_nodes, only=workload)
+            elif workload.kind in (DEPLOYMENT, STATEFUL_SET):
+                self._warn_of_missing_pods(workload)
+
+    def _start(self, workload: Workload) -> None:
+        world, arrival = self._world, 0.0
+        if not (workload.manifest.dumped or workload.running or workload.kind is REPLICA_SET):
+            if refusal := world.quotas.refusal(workload.kind, workload):
+                return self._refused(str(workload), refusal)
+            world.quotas.charge(workload.kind, workload)
+        if world.timed:
+            template = self._manager.controller_for(workload).template
+            arrival = self._arrival(POD.convert(template.pod()), workload.manifest)
+        return world.on_arrival(arrival, partial(self._manager.start, workload))
+
+    def _warn_of_missing_pods(self, workload: Workload) -> None:
+        """A dump is taken as it is, even if pods were left out of it or its count was edited."""
+        if self._given.is_in_cluster(workload.manifest):
+            return
+        spec, status = workload.counts.spec, workload.counts.status
+        if status.observed_generation and (spec.replicas or 0) > self._manager.pod_count(workload):
+            self._world.warnings.add(
+                "a dump is taken as it is, though this has fewer pods in the input than it wants: "
+                "scale it to add them",
+                workload.manifest,
+            )
+
+    def _arrival(self, pod: Pod, about: object) -> float:
+        """A pod that belongs to one node comes no earlier than that node."""
+        with error_context(about):
+            own = PodScript.of(pod).arrival
+        node = pod.node_name or (daemon_node(pod) if stays_with_node(pod) else "")
+        return max(own, self._nodes.arrivals.get(node, 0))
+
+    def _refused(self, subject: str, refusal: Objection) -> None:
+        message = f"the API server would refuse it: {refusal.message}"
+        self._world.journal.findings[Finding(refusal.reason, "error", subject, message)] = None
+
+
+def _put_dated(world: World, pod: Pod) -> None:
+    world.api.put(POD, world.dated(pod))
+
+
+def _create_pod(world: World, given: _PodManifest, is_new: bool) -> None:
+    manifest, document, node_name = given
+    admitted, key = world.admission.admit(document), f"{manifest.namespace}/{manifest.name}"
+    if running := world.api.find(POD, manifest.name, manifest.namespace):
+        is_dumped = (
+            world.inventory.pods.get(manifest.key) is running and world.api.holds_pending_pods
+        )
+        if is_dumped and could_have_made(
+            world.admission.named(admitted.pod, manifest.name, node_name), running
+        ):
+            return
+        world.api.remove(POD, running)
+    if admitted.pod.finished and world.api.holds_pending_pods:
+        return
+    if refusal := world.refusal(admitted, node_name):
+        if is_new:
+            if controller := world.controller(WorkloadManager).controller_of(admitted.pod):
+                controller.open(Vacancy(admitted.pod, controller.place_of(admitted.pod)))
+            else:
+                world.journal.findings[refusal_finding(refusal, key, 1)] = None
+            return
+        if world.api.find(NODE, node_name):
+            doubt = (
+                f"it is taken to be running, but a new pod like it would fail: {refusal.message}"
+            )
+            world.doubt(Objection(refusal.reason, doubt, refuses=False), key, manifest)
+    pod = world.create_pod(admitted, manifest.name, manifest, node_name)
+    if world.api.holds_pending_pods and not node_name:
+        world.queue_positions[pod.uid] = manifest.position

@@ -1,0 +1,154 @@
+"""The disruption controller: the status of PodDisruptionBudgets.
+
+The status that a cluster gave a budget stands, and is only moved as pods come and go, since the
+real controller knows more: the replica counts of custom resources, for one.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from bayplan._manifests.manifest import Key, Manifest, as_stored, error_context
+from bayplan._manifests.workload import scaled
+from bayplan._objects import DISRUPTION_BUDGET, POD, Kind, Pod, dig
+from bayplan._objects.groups import BudgetCondition, BudgetStatus, PodDisruptionBudget
+from bayplan._objects.pod_facts import is_ready
+from bayplan._world.api import key_of
+from bayplan._world.world import Controller, World
+
+from .daemon_set import DaemonSetController
+from .job import JobController
+from .replica_set import ReplicaSetController
+from .workloads import WorkloadManager
+
+SYNC_FAILED = BudgetCondition("SyncFailed")
+
+
+def read_budget(manifest: Manifest) -> tuple[PodDisruptionBudget, bool]:
+    """The budget, and whether it came with a status that can be believed."""
+    with error_context(manifest):
+        document = as_stored(manifest)
+        budget = DISRUPTION_BUDGET.convert(document)
+        if not manifest.dumped:
+            _desired_healthy(budget, 0)  # Its faults are errors now, not in mid-run.
+    given, status = document.get("status") or {}, budget.status
+    if manifest.dumped:
+        is_stale = status.observed_generation < budget.metadata.generation
+        return budget, SYNC_FAILED in status.conditions or not is_stale
+    # A status that was written by hand stands. Generators leave one that is all zeros.
+    return budget, bool(given) and (dig(given, "expectedPods") != 0 or any(given.values()))
+
+
+@dataclass
+class _Count:
+    given: BudgetStatus | None
+    """None if the status is worked out from the pods."""
+    pods: int = 0
+    healthy: int = 0
+    """While there is a `given` status, this is only the change since."""
+    controllers: dict[ReplicaSetController, None] = field(default_factory=dict)
+
+
+class DisruptionController(Controller):
+    """It writes a status when a budget is added and, once it `follow`s, whenever that changes."""
+
+    watches = (POD,)
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self._counts: dict[Key, _Count] = {}
+        self._follows = False
+
+    def add(self, budget: PodDisruptionBudget, has_status: bool) -> None:
+        self._counts[key_of(budget)] = _Count(budget.status if has_status else None)
+        self.api.put(DISRUPTION_BUDGET, budget)
+
+    def count(self, budgets: list[PodDisruptionBudget]) -> None:
+        """Give new budgets their status, now that their pods are there."""
+        self._recount({key for key in map(key_of, budgets) if self._counts[key].given is None})
+
+    def follow(self) -> None:
+        """Keep every status up to date from now on, as evictions need."""
+        manager, self._follows = self.world.controller(WorkloadManager), True
+        for controller in manager.controllers.values():
+            workload = controller.workload
+            if workload and (workload.is_applied or controller.name in manager.scaled):
+                for pod in controller.pods.values():
+                    for key in map(key_of, self.world.budgets_of(pod)):
+                        self._counts[key].given = None  # It expects other pods than it did.
+        self._recount(self._counts.keys() & self.api.objects[DISRUPTION_BUDGET].keys())
+
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if not self._counts:
+            return
+        touched = {}
+        for pod, sign in ((old, -1), (new, 1)):
+            for budget in self.world.budgets_of(pod) if pod else ():
+                touched[key_of(budget)] = budget
+                self._count_pod(key_of(budget), pod, sign)
+        for budget in touched.values() if self._follows else ():
+            self._publish(budget)
+
+    def _recount(self, keys: set[Key]) -> None:
+        afresh = {key for key in keys if self._counts[key].given is None}
+        self._counts |= {key: _Count(None) for key in afresh}
+        namespaces = {namespace for namespace, _ in afresh}
+        for pod in self.api.objects[POD].values() if afresh else ():
+            for budget in self.world.budgets_of(pod) if pod.namespace in namespaces else ():
+                if key_of(budget) in afresh:
+                    self._count_pod(key_of(budget), pod, 1)
+        for key in sorted(keys):
+            self._publish(self.api.objects[DISRUPTION_BUDGET][key])
+
+    def _count_pod(self, key: Key, pod: Pod, sign: int) -> None:
+        if (count := self._counts.get(key)) is None:  # A plugin has created the budget.
+            return
+        count.pods += sign
+        count.healthy += sign * (is_ready(pod) and not (pod.terminating or pod.finished))
+        if sign > 0 and count.given is None:
+            controller = self.world.controller(WorkloadManager).controller_of(pod)
+            count.controllers.update({controller: None} if controller else {})
+
+    def _publish(self, budget: PodDisruptionBudget) -> None:
+        if (count := self._counts.get(key_of(budget))) is None:
+            return
+        if (given := count.given) is None:
+            with error_context("PodDisruptionBudget {}/{}".format(*key_of(budget))):
+                status = _worked_out(budget, count)
+        else:
+            spare = given.disruptions_allowed or min(
+                given.current_healthy - given.desired_healthy, 0
+            )
+            allowed = 0 if SYNC_FAILED in given.conditions else max(spare + count.healthy, 0)
+            healthy = given.current_healthy + count.healthy
+            status = replace(given, current_healthy=healthy, disruptions_allowed=allowed)
+        if status != budget.status:
+            self.api.put(DISRUPTION_BUDGET, replace(budget, status=status))
+
+
+def _worked_out(budget: PodDisruptionBudget, count: _Count) -> BudgetStatus:
+    if isinstance(budget.spec.min_available, int):
+        expected = count.pods
+    elif any(isinstance(each, DaemonSetController | JobController) for each in count.controllers):
+        # Such a workload has no replica count to take a share of.
+        return BudgetStatus(conditions=(SYNC_FAILED,))
+    else:
+        expected = sum(each.replicas for each in count.controllers)
+    if budget.spec.min_available is None and budget.spec.max_unavailable is None:
+        expected = 0
+    desired = _desired_healthy(budget, expected)
+    allowed = max(count.healthy - desired, 0) if expected else 0
+    return BudgetStatus(
+        current_healthy=count.healthy, desired_healthy=desired, disruptions_allowed=allowed
+    )
+
+
+def _desired_healthy(budget: PodDisruptionBudget, expected: int) -> int:
+    spec = budget.spec
+    if spec.max_unavailable is None:
+        return scaled(spec.min_available or 0, expected, "spec.minAvailable", round_up=True)
+    if spec.min_available is not None:
+        raise ValueError("spec: give either minAvailable or maxUnavailable")
+    spare = scaled(spec.max_unavailable, expected, "spec.maxUnavailable", round_up=True)
+    return max(expected - spare, 0)

@@ -1,0 +1,163 @@
+"""The Job controller, also for one run of a CronJob: completions, backoff and giving up."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from functools import partial
+from itertools import count, islice, repeat
+from math import inf
+from typing import Any
+
+from bayplan._manifests.workload import Workload, WorkloadSpec
+from bayplan._objects import Doc, Pod
+from bayplan._world.journal import Ending, Finding, Objection
+from bayplan._world.world import EndedPod
+
+from .replica_set import ReplicaSetController, Vacancy
+
+DEFAULT_BACKOFF_LIMIT = 6
+_INDEX = "batch.kubernetes.io/job-completion-index"
+_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 10, 600
+_DISRUPTIONS = ("drained", "preempted", "evicted", "lost")
+_SIGTERM, _SIGKILL = 143, 137
+_INDEX_SPENT = "its index has reached backoffLimitPerIndex"
+_UNKNOWN = WorkloadSpec({})
+
+
+class JobController(ReplicaSetController):
+    """A CronJob's instance serves all its Jobs, so counts go by the name of the Job."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.given_up: dict[str, str] = {}
+        """The Jobs that have failed, or that have an index which has, and why."""
+        self._failures = Counter[str]()
+        self._restarts = Counter[str]()
+        """By a pod's uid."""
+        self._completions_begun, self._indexes = len(self.pods), count()
+
+    def apply(self) -> None:
+        assert self.workload
+        if why := self.workload.why_idle:
+            why += ", so its pods are not counted"
+            self.world.doubt(Objection("Suspended", why, refuses=False), self.name, self.about)
+        self.resize(Vacancy())
+        self.vacancies = deque(islice(self.further_vacancies(), len(self.vacancies)))
+        self._completions_begun = self.replicas
+
+    def pod_ended(self, ended: EndedPod) -> None:
+        pod, job = ended.pod, self._job_of(ended.pod)
+        if pod.terminating or _job_name(pod) in self.given_up:
+            return
+        if ended.how == "finished":
+            self._next_completion(job)
+        elif why := self._count_failure(pod, ended.how, job):
+            self._give_up(pod, why)
+        else:
+            doublings = min(max(self._failures[_job_name(pod)] - 1, 0), 32)
+            self.replace(ended, min(_FIRST_BACKOFF << doublings, _LONGEST_BACKOFF))
+
+    def container_restarted(self, pod: Pod) -> None:
+        """Under `restartPolicy: OnFailure`, the restarts of the running pods count as failures."""
+        self._restarts[pod.uid] += 1
+        job = self._job_of(pod)
+        restarts = sum(count for uid, count in self._restarts.items() if uid in self.pods)
+        if restarts >= _backoff_limit(job.spec if job else _UNKNOWN):
+            self._give_up(pod, "its Job has reached its backoff limit")
+
+    def add_vacancy(self, vacancy: Vacancy) -> None:
+        if not (vacancy.predecessor and _job_name(vacancy.predecessor) in self.given_up):
+            self.vacancies.append(vacancy)
+
+    def findings(self) -> Iterator[Finding]:
+        yield from super().findings()
+        for name, why in self.given_up.items():
+            yield Finding("JobFailed", "error", self.name, f"Job {name} fails: {why}")
+
+    def place_of(self, pod: Pod) -> int | None:
+        index = pod.metadata.annotations.get(_INDEX, "")
+        return int(index) if index.isdecimal() and len(index) < 20 else None
+
+    def further_vacancies(self) -> Iterator[Vacancy]:
+        if self.template.workload.spec.completion_mode != "Indexed":
+            return repeat(Vacancy())
+        running = set(map(self.place_of, self.pods.values()))
+        return (Vacancy(place=index) for index in self._indexes if index not in running)
+
+    def pod_from_template(self, place: Any) -> Doc:
+        index = {} if place is None else {_INDEX: str(place)}
+        pod = self.template.pod(index)
+        pod["metadata"]["annotations"] |= index
+        return pod
+
+    def _job_of(self, pod: Pod) -> Workload | None:
+        direct = self.world.workloads.direct_owner(pod.namespace, pod.metadata.controller)
+        return direct or self.workload
+
+    def _next_completion(self, job: Workload | None) -> None:
+        if job is None or job is not self.workload or job.spec.completions is None:
+            return
+        if self._completions_begun + job.pods_counted("succeeded") < job.spec.completions:
+            self._completions_begun += 1
+            self.open(next(self.further_vacancies()))
+
+    def _count_failure(self, pod: Pod, how: Ending, job: Workload | None) -> str:
+        """Why the Job gives up now, if it does."""
+        spec, name = job.spec if job else _UNKNOWN, _job_name(pod)
+        if (action := _action_for(spec, how)) == "Ignore":
+            return ""
+        if action != "Count":
+            return f"its Job's podFailurePolicy says {action}"
+        self._failures[name] += 1
+        if self._failures[name] + (job.pods_counted("failed") if job else 0) > _backoff_limit(spec):
+            return "its Job has reached its backoff limit"
+        if spec.backoff_limit_per_index is not None:
+            earlier = pod.metadata.annotations.get(_INDEX_FAILURES, "")
+            failures = self.failures_before.get(pod.uid, 0) + 1
+            failures += int(earlier) if earlier.isdecimal() and len(earlier) < 20 else 0
+            if failures > spec.backoff_limit_per_index:
+                return _INDEX_SPENT
+        return ""
+
+    def _give_up(self, last: Pod, why: str) -> None:
+        """A Job that fails takes its other pods with it. Past a failed index, the rest go on."""
+        name = _job_name(last)
+        if why == _INDEX_SPENT or why.endswith("FailIndex"):
+            is_first = not any(key.startswith(f"{name}, index") for key in self.given_up)
+            self.given_up[f"{name}, index {self.place_of(last)},"] = why
+            if is_first:
+                self.world.after(0, partial(self.world.journal.pod_event, "job-failed", last, why))
+            self._next_completion(self._job_of(last))
+        elif name not in self.given_up:
+            self.given_up[name] = why
+            self.world.after(0, partial(self._stop_job, last, why))
+
+    def _stop_job(self, last: Pod, why: str) -> None:
+        self.world.journal.pod_event("job-failed", last, why)
+        own = [pod for pod in self.pods.values() if _job_name(pod) == _job_name(last)]
+        self.delete(sorted(own, key=lambda pod: pod.name))
+        self.vacancies.clear()
+
+
+def _job_name(pod: Pod) -> str:
+    return owner.name if (owner := pod.metadata.controller) else ""
+
+
+def _backoff_limit(spec: WorkloadSpec) -> float:
+    if spec.backoff_limit is not None:
+        return spec.backoff_limit
+    return DEFAULT_BACKOFF_LIMIT if spec.backoff_limit_per_index is None else inf
+
+
+def _action_for(spec: WorkloadSpec, how: Ending) -> str:
+    """That of the first rule of the podFailurePolicy which matches."""
+    exit_code = _SIGTERM if how in ("drained", "preempted") else _SIGKILL
+    for rule in spec.pod_failure_policy.rules:
+        if (codes := rule.on_exit_codes) is not None:
+            matches = how != "rejected" and (exit_code in codes.values) == (codes.operator == "In")
+        else:
+            types = [condition.type for condition in rule.on_pod_conditions]
+            matches = how in _DISRUPTIONS and "DisruptionTarget" in types
+        if matches:
+            return rule.action
+    return "Count"

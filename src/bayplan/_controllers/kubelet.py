@@ -1,0 +1,248 @@
+"""The kubelets of a timed World: they start pods, see them finish or evict them, and may fail."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from functools import partial
+from math import inf
+from typing import Any, Literal, Protocol
+
+from msgspec.structs import replace
+
+from bayplan._kubelet import PRESSURE_TAINTS, Curve, Kubelet, KubeletEvent, PodRun, PodScript
+from bayplan._manifests.manifest import error_context
+from bayplan._objects import NODE, POD, Kind, NodeObject, Pod, Taint
+from bayplan._scheduler import Timer
+from bayplan._world.world import START, Controller, World
+
+from .job import DEFAULT_BACKOFF_LIMIT, JobController
+from .nodes import NodeController
+from .workloads import WorkloadManager
+
+NodeEvent = Literal["joined", "failed", "unreachable", "recovered", "pressure", "pressure-cleared"]
+
+_NODE_MONITOR_GRACE_PERIOD = 50.0
+"""How long kube-controller-manager lets a node stay silent."""
+
+_UNREACHABLE = "node.kubernetes.io/unreachable"
+_NO_EXECUTE = Taint(_UNREACHABLE, "NoExecute")
+_OUTAGE_TAINTS = (Taint(_UNREACHABLE, "NoSchedule"), _NO_EXECUTE)
+
+
+class NodeRecorder(Protocol):
+    def node_event(self, event: NodeEvent, name: str, message: str = "") -> None: ...
+    def node_working(self, node: NodeObject, working: bool) -> None: ...
+    def memory_used(self, curve: Curve, since: float) -> None: ...
+    def memory_still_used(self, curve: Curve, since: float) -> None: ...
+
+
+class KubeletController(Controller):
+    watches = (NODE, POD)
+
+    def __init__(self, world: World, recorder: NodeRecorder) -> None:
+        super().__init__(world)
+        self.recorder = recorder
+        self.agents: dict[str, NodeAgent] = {}
+        self.script_end = max(world.arrivals, default=START)
+        """The time of the last thing that the input is so far known to ask for."""
+
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if kind is NODE:
+            if old is None:
+                agent = self.agents[new.name] = NodeAgent(self, new)
+                agent.join()
+                self._extend_script(START + agent.script.failure)
+                self._extend_script(START + agent.script.recovery)
+        elif new is None:
+            if old.node_name in self.agents:
+                self.agents[old.node_name].pod_deleted(old)
+        elif new.terminating:  # Containers exit the moment they are asked to.
+            self.world.after(0, partial(self._finish_off, new))
+        elif new.node_name and not (old and old.node_name):
+            # Through a timer, because the scheduler may be in the middle of a cycle.
+            self.world.after(0, partial(self._send_to_node, new))
+
+    def pod_started(self, pod: Pod, script: PodScript) -> None:
+        # Some pods are killed and replaced for ever, so late replacements do not delay the end.
+        controller = self.world.controller(WorkloadManager).controller_of(pod)
+        failures = controller.failures_before.get(pod.uid, 0) if controller else 0
+        if failures <= (DEFAULT_BACKOFF_LIMIT if script.duration < inf else 0):
+            self._extend_script(self.world.time + script.span)
+
+    def container_restarted(self, pod: Pod) -> None:
+        controller = self.world.controller(WorkloadManager).controller_of(pod)
+        if isinstance(controller, JobController):
+            controller.container_restarted(pod)
+
+    def _finish_off(self, pod: Pod) -> None:
+        if self.api.current(pod):
+            self.world.end_pod(pod, "drained")
+
+    def _send_to_node(self, pod: Pod) -> None:
+        if (current := self.api.current(pod)) and pod.node_name in self.agents:
+            with error_context(f"Pod {pod.key}"):
+                self.agents[pod.node_name].pod_bound(current, PodScript.of(pod))
+
+    def _extend_script(self, time: float) -> None:
+        if time < inf:
+            self.script_end = max(self.script_end, time)
+
+
+class NodeAgent:
+    """One node's kubelet, and what the node lifecycle controller makes of its reports."""
+
+    def __init__(self, kubelets: KubeletController, node: NodeObject) -> None:
+        self._kubelets, self._world, self._recorder = kubelets, kubelets.world, kubelets.recorder
+        self._timers, self.node = self._world.timers, node
+        self._machine, self.script = self._world.controller(NodeController).machine_of(node)
+        self.kubelet: Kubelet | None = None
+        """None while the node is down."""
+        self._pods: dict[str, tuple[Pod, PodScript]] = {}
+        self._running_since: dict[PodRun, float] = {}
+        self._unreachable = False
+        self._timer: Timer | None = None
+
+    def join(self) -> None:
+        """Start the kubelet, and set the rest of the node's script going."""
+        if self.script.arrival:
+            self._recorder.node_event("joined", self.node.name)
+        self._boot()
+        self._timers.at(START + self.script.failure, self._fail)
+        self._timers.at(START + self.script.recovery, self._recover)
+
+    def pod_bound(self, pod: Pod, script: PodScript) -> None:
+        self._pods[pod.uid] = pod, script
+        if self.kubelet is not None:
+            self._catch_up()
+            self._admit(self.kubelet, pod, script)
+            self._reset_timer()
+        elif self._unreachable:
+            self._plan_taint_eviction(pod)
+
+    def pod_deleted(self, pod: Pod) -> None:
+        self._pods.pop(pod.uid, None)
+        if self.kubelet is not None and pod.uid in self.kubelet.runs:
+            self._catch_up()
+            self._stopped(self.kubelet.stop(pod.uid))
+            self._reset_timer()
+
+    @property
+    def usage_steady_at(self) -> float:
+        """When the usage of the pods that run here stops changing."""
+        runs = self._running_since.items()
+        return max((since + run.script.span for run, since in runs), default=START)
+
+    def close(self) -> None:
+        for run, since in self._running_since.items():
+            self._recorder.memory_still_used(run.script.usage["memory"], since)
+
+    # While the node is up
+
+    def _boot(self) -> Kubelet:
+        self.kubelet = Kubelet(self._machine, self._world.time)
+        self._recorder.node_working(self.node, True)
+        self._reset_timer()
+        return self.kubelet
+
+    def _admit(self, kubelet: Kubelet, pod: Pod, script: PodScript) -> None:
+        if pod.status.phase != "Running":
+            if rejection := kubelet.rejection(pod, self.node):
+                return self._world.end_pod(pod, "rejected", rejection.message)
+            # Preemption spares the pods that have run longest.
+            started = datetime.fromtimestamp(self._world.time, UTC)
+            pod = replace(pod, status=replace(pod.status, phase="Running", start_time=started))
+            self._pods[pod.uid] = pod, script
+            self._world.api.put(POD, pod)
+        self._running_since[kubelet.start(pod, script)] = self._world.time
+        return self._kubelets.pod_started(pod, script)
+
+    def _reset_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = self._timers.at(self.kubelet.due if self.kubelet else inf, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._catch_up()
+        self._reset_timer()
+
+    def _catch_up(self) -> None:
+        for event in self.kubelet.advance(self._world.time) if self.kubelet else ():
+            if event.run is not None:
+                self._on_pod_event(event, event.run)
+            elif event.what == "pressure" or event.what == "pressure-cleared":
+                self._recorder.node_event(event.what, self.node.name, event.reason)
+                self._update_taints()
+
+    def _on_pod_event(self, event: KubeletEvent, run: PodRun) -> None:
+        if event.what == "restarted":
+            self._running_since[run] = event.at
+            self._kubelets.container_restarted(run.pod)
+            return
+        self._stopped(run)
+        if event.what == "finished" or event.what == "evicted":
+            self._world.end_pod(run.pod, event.what, event.message.strip())
+        elif run.pod.spec.restart_policy == "Never":
+            self._world.end_pod(run.pod, "oom-killed", "it went over its memory limit")
+        else:
+            self._world.journal.pod_event(
+                "oom-killed", run.pod, "it went over its memory limit; restarting"
+            )
+
+    def _stopped(self, run: PodRun | None) -> None:
+        if run is not None and (since := self._running_since.pop(run, None)) is not None:
+            self._recorder.memory_used(run.script.usage["memory"], since)
+
+    def _update_taints(self) -> None:
+        pressures = self.kubelet.conditions if self.kubelet else []
+        added = [
+            *(PRESSURE_TAINTS[c] for c in pressures),
+            *(_OUTAGE_TAINTS if self._unreachable else ()),
+        ]
+        taints = tuple(dict.fromkeys([*self.node.taints, *added]))
+        self._world.api.put(NODE, replace(self.node, taints=taints))
+
+    # Failure and recovery
+
+    def _fail(self) -> None:
+        self._catch_up()
+        self._recorder.node_event("failed", self.node.name)
+        self._recorder.node_working(self.node, False)
+        for run in list(self._running_since):
+            self._stopped(run)
+        self.kubelet = None
+        self._reset_timer()
+        if self.script.recovery > self.script.failure + _NODE_MONITOR_GRACE_PERIOD:
+            self._timers.at(self._world.time + _NODE_MONITOR_GRACE_PERIOD, self._mark_unreachable)
+
+    def _mark_unreachable(self) -> None:
+        self._unreachable = True
+        self._recorder.node_event("unreachable", self.node.name)
+        self._update_taints()
+        for pod, _ in self._pods.values():
+            self._plan_taint_eviction(pod)
+
+    def _plan_taint_eviction(self, pod: Pod) -> None:
+        lost = self._world.time + _toleration_seconds(pod)
+        if lost < START + self.script.recovery:
+            self._timers.at(lost, partial(self._lose, pod))
+
+    def _lose(self, pod: Pod) -> None:
+        if pod.uid in self._pods:
+            # Only its kubelet can confirm that it has stopped.
+            message, recovery = "its node has been unreachable for too long", self.script.recovery
+            self._world.end_pod(pod, "lost", message, stops_at=START + recovery)
+
+    def _recover(self) -> None:
+        self._unreachable = False
+        self._recorder.node_event("recovered", self.node.name)
+        kubelet = self._boot()
+        self._update_taints()
+        for pod, script in list(self._pods.values()):
+            self._admit(kubelet, pod, script)
+        self._reset_timer()
+
+
+def _toleration_seconds(pod: Pod) -> float:
+    """How long the pod stays on a node that is unreachable."""
+    given = [t.toleration_seconds for t in pod.spec.tolerations if t.tolerates(_NO_EXECUTE)]
+    return min((max(s, 0) for s in given if s is not None), default=inf) if given else 0

@@ -1,0 +1,190 @@
+"""Nodes that join, from a manifest or a NodePool, and nodes that are deleted with their pods."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from bayplan._errors import InputError
+from bayplan._kubelet import Machine, NodeScript
+from bayplan._manifests.manifest import MAX_POOL_NODES, error_context
+from bayplan._manifests.nodepool import POOL_LABEL, NodePool
+from bayplan._objects import CSI_NODE, HOSTNAME, NODE, POD, Kind, NodeObject, ObjectMeta, Pod, dig
+from bayplan._objects.node import INSTANCE_TYPE, pool_of
+from bayplan._objects.pod_facts import daemon_node, stays_with_node
+from bayplan._objects.storage import CsiNode
+from bayplan._wording import counted, some
+from bayplan._world.world import Controller, World
+
+from .workloads import WorkloadManager
+
+NewNode = tuple[NodeObject, list[tuple[Kind[Any], Any]]]
+"""A node, and the objects that come with it."""
+
+
+class NodeController(Controller):
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self.pools: dict[str, NodePool] = {}
+        self.members: defaultdict[str, list[str]] = defaultdict(list)
+        """The names of each pool's nodes in order, those that were removed too."""
+        self.arrivals: dict[str, float] = {}
+        """In a timed World: for each node, how long after the start it joins."""
+        self.is_removed: Callable[[NodeObject], bool] = _never
+        """Picks the nodes that a what-if deletes, so that none like them is added."""
+        self.left_out: list[NodeObject] = []
+        self._next_index = Counter[str]()
+        self._plain_machines: dict[tuple[tuple[str, int], ...], Machine] = {}
+
+    def pool(self, name: str) -> NodePool:
+        if name not in self.pools:
+            others = some(sorted(self.pools))
+            advice = f"it has {others}" if others else "describe one in a file and add it with -f"
+            raise InputError(f"the input has no NodePool named {name!r}: {advice}")
+        return self.pools[name]
+
+    def new_nodes(self, pool_name: str, count: int) -> list[NewNode]:
+        """The pool's next nodes, under names not used before. They have not joined yet."""
+        pool, inventory, made = self.pool(pool_name), self.world.inventory, list[NewNode]()
+        if not 0 <= count <= MAX_POOL_NODES:
+            raise InputError(f"a pool can be given between 0 and {MAX_POOL_NODES:,} more nodes")
+        while len(made) < count:
+            index = self._next_index[pool_name]
+            self._next_index[pool_name] += 1
+            if self.api.find(NODE, name := pool.node_name(index)) or name in self.arrivals:
+                continue
+            objects = []
+            with error_context(f"NodePool {pool_name}"):
+                for document in pool.documents(index):
+                    kind = inventory.catalog.find(document["apiVersion"], document["kind"])
+                    assert kind
+                    objects.append((kind, kind.convert(document, kind in inventory.whole)))
+            made.append((objects[0][1], objects[1:]))
+        return made
+
+    def join(self, new: list[NewNode], *, dumped: bool = False, added: bool = False) -> None:
+        """Each joins at its time, and gets its DaemonSets' pods and the attach limits of its like.
+
+        `dumped` nodes have those already. Those `added` by a what-if are subject to its removals.
+        """
+        by_time: defaultdict[float, list[NewNode]] = defaultdict(list)
+        for node, objects in new:
+            if pool := node.labels.get(POOL_LABEL):
+                self.members[pool].append(node.name)
+            arrival = self.machine_of(node)[1].arrival if self.world.timed else 0
+            if (arrival or added) and self.is_removed(node):
+                self.left_out.append(node)
+                continue
+            if self.world.timed:
+                self.arrivals[node.name] = arrival
+            by_time[arrival].append((node, objects))
+        for arrival, together in by_time.items():
+            self.world.on_arrival(arrival, partial(self._register, together, dumped))
+
+    def machine_of(self, node: NodeObject) -> tuple[Machine, NodeScript]:
+        """A node that is of no pool is known only by what it has to give."""
+        pool = self.pools.get(node.labels.get(POOL_LABEL, ""))
+        if pool is not None and node.allocatable == pool.machine.allocatable:
+            return pool.machine, pool.script
+        if (size := tuple(node.allocatable.items())) not in self._plain_machines:
+            self._plain_machines[size] = Machine(node.allocatable)
+        with error_context(f"Node {node.name}"):
+            return self._plain_machines[size], NodeScript.of(node.metadata.annotations)
+
+    def pods_of(self, nodes: Collection[str]) -> list[Pod]:
+        """Those that are on the nodes, and the daemons that wait for them."""
+        return [
+            pod
+            for pod in self.api.objects[POD].values()
+            if (pod.node_name or (stays_with_node(pod) and daemon_node(pod))) in nodes
+        ]
+
+    def remove(self, nodes: Collection[NodeObject]) -> None:
+        """Delete nodes. Their pods are lost with them, and replaced where a controller can."""
+        world, names = self.world, {node.name for node in nodes}
+        pods, manager = self.pods_of(names) if names else [], world.controller(WorkloadManager)
+        displaced, lost = [pod for pod in pods if not stays_with_node(pod)], []
+        for pod in pods:
+            controller = None if stays_with_node(pod) else manager.controller_of(pod)
+            workload = controller and controller.workload
+            if controller and not (workload and dig(workload.spec.template, "spec", "nodeName")):
+                world.end_pod(pod, "lost")
+                continue
+            self.api.remove(POD, pod)
+            if not (stays_with_node(pod) or pod.terminating):
+                lost.append(pod.key)
+        for node in nodes:
+            self.api.remove(NODE, node)
+            self.arrivals.pop(node.name, None)
+        for warning in _vanished_domains(displaced, nodes, self.api.objects[NODE].values()):
+            world.warnings.add(warning)
+        world.journal.lost += lost
+        if lost:
+            world.warnings.add(
+                f"nothing brings back {counted(len(lost), 'pod')} of the removed nodes, for want "
+                f"of a controller that could put them elsewhere: {some(lost)}"
+            )
+
+    def _register(self, new: list[NewNode], dumped: bool) -> None:
+        fresh = [node for node, _ in new if not self.api.find(NODE, node.name)]
+        limits = {} if dumped else self._attach_limits()
+        for node, objects in new:
+            for kind, each in ((NODE, node), *objects):
+                self.api.put(kind, each)
+            if limits and not self.api.find(CSI_NODE, node.name):
+                self._copy_attach_limits(node, limits)
+        self.world.controller(WorkloadManager).nodes_joined(fresh, dumped=dumped)
+
+    def _attach_limits(self) -> dict[str, CsiNode]:
+        """For each instance type and each pool, the CSINode with the lowest limits."""
+        limited = [each for each in self.api.objects[CSI_NODE].values() if each.limits]
+        limited.sort(key=lambda each: min(each.limits.values()), reverse=True)
+        nodes = ((self.api.find(NODE, each.metadata.name), each) for each in limited)
+        return {name: each for node, each in nodes if node for name in ("", *_likeness(node))}
+
+    def _copy_attach_limits(self, node: NodeObject, limits: dict[str, CsiNode]) -> None:
+        if like := next((limits[name] for name in _likeness(node) if name in limits), None):
+            metadata = ObjectMeta(
+                name=node.name, uid=node.name, annotations=like.metadata.annotations
+            )
+            self.api.put(CSI_NODE, replace(like, metadata=metadata))
+        else:
+            self.world.warnings.add(
+                f"no node with a CSINode has the same {INSTANCE_TYPE} or pool label, so there is "
+                "no limit on the volumes that a new node can attach, though others have one",
+                f"NodePool {pool}"
+                if (pool := node.labels.get(POOL_LABEL))
+                else f"Node {node.name}",
+            )
+
+
+def _never(node: NodeObject) -> bool:
+    return False
+
+
+def _likeness(node: NodeObject) -> list[str]:
+    """The names under which like nodes are found, the closest likeness first."""
+    others = {key: value for key, value in node.labels.items() if key != POOL_LABEL}
+    names = node.labels.get(INSTANCE_TYPE), pool_of(others), node.labels.get(POOL_LABEL)
+    return [name for name in names if name]
+
+
+def _vanished_domains(
+    pods: Iterable[Pod], removed: Collection[NodeObject], left: Collection[NodeObject]
+) -> Iterator[str]:
+    keys = {
+        rule.topology_key
+        for pod in pods
+        for rule in pod.spec.topology_spread_constraints
+        if rule.when_unsatisfiable == "DoNotSchedule"
+    }
+    for key in sorted(keys - {HOSTNAME}):
+        before = {node.labels[key] for node in removed if key in node.labels}
+        if gone := before - {node.labels.get(key) for node in left}:
+            yield (
+                f"with its nodes deleted, {key}={some(sorted(gone))} no longer counts for topology "
+                "spread. In an outage the nodes stay and it still does, which can keep pods "
+                "Pending: `bayplan drain` shows that case"
+            )

@@ -1,0 +1,329 @@
+"""The ReplicaSet controller, on which the controllers of all other workloads build.
+
+A dump is taken as it is, so a controller does not compare its count with its pods. It keeps a
+`Vacancy` for each pod that it wants and lacks: one that has ended, or that an update calls for.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
+from itertools import repeat
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from bayplan._manifests.workload import Workload
+from bayplan._objects import POD, Doc, Kind, Pod, dig
+from bayplan._objects.pod_facts import is_ready
+from bayplan._wording import counted
+from bayplan._world.admission import Admitted
+from bayplan._world.journal import Finding, Objection
+from bayplan._world.world import NOT_TRIED, Controller, EndedPod, World
+
+from .templates import Template, could_have_made, follow_template, pod_like, same_template
+
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 1, 900
+
+
+class Vacancy(NamedTuple):
+    predecessor: Pod | None = None
+    """The pod that the new one is to be like. Without one, it is made from the template."""
+    place: Any = None
+    """A StatefulSet's ordinal, an Indexed Job's index or a DaemonSet's node."""
+    failures: int = 0
+    """How many pods have failed in this place."""
+    is_outdated: bool = False
+
+
+class ReplicaSetController(Controller):
+    """One instance serves one workload. It also stands in for owners that are not in the input,
+    such as an operator, by replacing each pod with a like one."""
+
+    def __init__(
+        self,
+        world: World,
+        name: str,
+        workload: Workload | None,
+        pods: dict[str, Pod],
+        replicas: int,
+    ) -> None:
+        super().__init__(world)
+        self.name, self.workload, self.replicas = name, workload, replicas
+        self.terminating = {uid: pod for uid, pod in pods.items() if pod.terminating}
+        self.pods = {uid: pod for uid, pod in pods.items() if not pod.terminating}
+        self.unready = {uid: pod for uid, pod in self.pods.items() if not is_ready(pod)}
+        self.outdated: dict[str, Pod] = {}
+        """The pods of earlier templates. A rollout deletes them from the end."""
+        self.vacancies: deque[Vacancy] = deque()
+        self.refusal: Objection | None = None
+        """Why the first vacancy stays one."""
+        self.successors: dict[str, Pod] = {}
+        """By the uid of an evicted pod, the pod that was made in its place."""
+        self.failures_before: dict[str, int] = {}
+        """By uid, how many pods had failed in that pod's place."""
+        self._evicted: dict[Any, str] = {}
+        self._owners_templates: dict[Workload, Template] = {}
+        self._timer_is_set = False
+
+    @cached_property
+    def template(self) -> Template:
+        assert self.workload
+        template = self.template_of(self.workload)
+        if self.pods and not self.workload.is_applied:
+            template.take_revision_of(model := self.newest(self.pods.values()))
+            template.copy_injected_containers(model, template)
+        return template
+
+    def apply(self) -> None:
+        """Work out what a new manifest or count calls for."""
+        self.find_outdated()
+        self.outdated.clear()  # Only a rollout replaces pods for their template.
+        self.resize(Vacancy())
+
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        """Hears only of the workload's own pods."""
+        uid, is_active = (old or new).uid, new is not None and not (new.terminating or new.finished)
+        if is_active:
+            self.pods[uid] = new
+        else:
+            for pods in (self.pods, self.outdated, self.terminating, self.failures_before):
+                pods.pop(uid, None)
+        if is_active and not is_ready(new):
+            self.unready[uid] = new
+        elif self.unready.pop(uid, None) and self.has_work and not self._timer_is_set:
+            self._timer_is_set = True
+            self.world.after(0, self._pods_started)
+
+    def pod_ended(self, ended: EndedPod) -> None:
+        pod = ended.pod
+        if ended.how != "finished" and not pod.terminating:
+            # A ReplicaSet has no backoff, but a loop of rejections must take some time.
+            self.replace(ended, self.backoff(pod) if ended.how == "rejected" else 0)
+
+    def reconcile(self) -> None:
+        self.fill_vacancies()
+
+    def findings(self) -> Iterator[Finding]:
+        if self.refusal and self.vacancies:
+            yield refusal_finding(self.refusal, self.name, len(self.vacancies))
+
+    # For each kind to change
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a pod that becomes ready could let the controller go on."""
+        return bool(self.outdated or self.vacancies)
+
+    def template_of(self, workload: Workload) -> Template:
+        return Template(workload)
+
+    def place_of(self, pod: Pod) -> Any:
+        return None
+
+    def further_vacancies(self) -> Iterator[Vacancy]:
+        """Those that scaling up would open, without end."""
+        return repeat(Vacancy())
+
+    def pod_from_template(self, place: Any) -> Doc:
+        return self.template.pod()
+
+    def name_for(self, pod: Pod, place: Any) -> str:
+        owner = pod.metadata.controller
+        assert owner
+        index = f"{place}-" if isinstance(place, int) else ""
+        return self.world.admission.unused_name(pod.namespace, f"{owner.name}-{index}")
+
+    def prepare(self, vacancy: Vacancy) -> Objection | None:
+        """Create what the pod needs first, or say why that is refused."""
+        return None
+
+    # Making and deleting pods
+
+    def replace(self, ended: EndedPod, delay: float) -> None:
+        pod = ended.pod
+        failures, place = self.failures_before.get(pod.uid, 0) + 1, self.place_of(pod)
+        if ended.how == "drained":
+            self._evicted[pod.uid if place is None else place] = pod.uid
+        self.open(Vacancy(pod, place, failures, pod.uid in self.outdated), delay)
+
+    def open(self, vacancy: Vacancy, delay: float = 0) -> None:
+        if self.world.timed and not self.api.holds_pending_pods:
+            self.world.after(delay, partial(self._open_and_reconcile, vacancy))
+        else:
+            self.add_vacancy(vacancy)
+            self.world.enqueue(self)
+
+    def add_vacancy(self, vacancy: Vacancy) -> None:
+        self.vacancies.append(vacancy)
+
+    def backoff(self, pod: Pod) -> float:
+        doublings = min(self.failures_before.get(pod.uid, 0), 32)
+        return min(_FIRST_BACKOFF << doublings, _LONGEST_BACKOFF)
+
+    def resize(self, vacancy: Vacancy) -> None:
+        """Delete pods, or open vacancies like this one, to come to `replicas`."""
+        if (surplus := len(self.pods) - self.replicas) > 0:
+            self.delete(most_needed_first(self.pods.values())[-surplus:])
+        self.vacancies += repeat(vacancy, -surplus)
+
+    def fill_vacancies(self) -> None:
+        last, admitted = None, None
+        while self.vacancies:
+            if (vacancy := self.vacancies[0]) is not last or admitted is None:
+                last, admitted = vacancy, self.admitted(vacancy)
+            if not self.try_to_create(vacancy, admitted) and not vacancy.is_outdated:
+                return
+            self.vacancies.popleft()  # A rollout would soon give up a place of the old template.
+
+    def try_to_create(self, vacancy: Vacancy, admitted: Admitted) -> bool:
+        self.refusal = self.prepare(vacancy) or self.world.refusal(admitted)
+        if self.refusal is None:
+            self.create(vacancy, admitted)
+        return self.refusal is None
+
+    def create(self, vacancy: Vacancy, admitted: Admitted) -> Pod:
+        name = self.name_for(admitted.pod, vacancy.place)
+        pod = self.world.create_pod(admitted, name, self.about)
+        if vacancy.is_outdated:
+            self.outdated[pod.uid] = pod
+        if vacancy.failures:
+            self.failures_before[pod.uid] = vacancy.failures
+        if self._evicted:
+            model = vacancy.predecessor
+            key = model.uid if model and vacancy.place is None else vacancy.place
+            if evicted := self._evicted.pop(key, None):
+                self.successors[evicted] = pod
+        return pod
+
+    def admitted(self, vacancy: Vacancy) -> Admitted:
+        if (model := vacancy.predecessor) is None:
+            return self.world.admission.admit(self.pod_from_template(vacancy.place))
+        document = pod_like(model)
+        if self.workload and (node := dig(self.workload.spec.template, "spec", "nodeName")):
+            document["spec"]["nodeName"] = node
+        # Only a pod that a cluster stored can be behind its template: ours come from today's.
+        if model.metadata.resource_version and (template := self.template_behind(model)):
+            follow_template(document, model, template, self.world.admission)
+        return self.world.admission.admit(document)
+
+    def template_behind(self, pod: Pod) -> Template | None:
+        """That of the pod's own ReplicaSet, Job or StatefulSet, if the input has it."""
+        owner = self.world.workloads.direct_owner(pod.namespace, pod.metadata.controller)
+        if owner is not None and owner not in self._owners_templates:
+            self._owners_templates[owner] = self.template_of(owner)
+        return self._owners_templates[owner] if owner else None
+
+    def delete(self, pods: Iterable[Pod]) -> None:
+        for pod in list(pods):
+            self.world.journal.decided.pop(pod.uid, None)
+            self.api.remove(POD, pod)
+
+    @property
+    def about(self) -> object:
+        return self.workload.manifest if self.workload else self.name
+
+    # Updates
+
+    def find_outdated(self) -> None:
+        """Tell which pods an applied manifest leaves current, and let new ones follow those."""
+        workload, pods = self.workload, list(self.pods.values())
+        if not (workload and workload.is_applied and pods):
+            return
+        before = template = self.template
+        if workload.running:
+            before = self.template_of(workload.running)
+            before.revision, before.owner = template.revision, template.owner
+            admit = self.world.admission.admit
+            is_same = same_template(admit(before.pod()).pod, admit(template.pod()).pod)
+            current = pods if is_same else []
+        else:
+            current = list(filter(self._matches_template, pods))
+        if current:
+            template.take_revision_of(self.newest(current))
+        if current or workload.running:
+            template.copy_injected_containers(self.newest(current or pods), before)
+        staying = {pod.uid for pod in current}
+        self.outdated = {p.uid: p for p in most_needed_first(pods) if p.uid not in staying}
+
+    def newest(self, pods: Iterable[Pod]) -> Pod:
+        """The youngest pod of the latest revision."""
+
+        def recency(pod: Pod) -> tuple[int, float]:
+            owner = self.world.workloads.direct_owner(pod.namespace, pod.metadata.controller)
+            text = owner and owner.metadata.annotations.get("deployment.kubernetes.io/revision")
+            return int(text) if text and text.isdecimal() and len(text) < 20 else 0, _created(pod)
+
+        return max(pods, key=recency)
+
+    def obstacle(self, pods: Iterable[Pod]) -> str:
+        """What keeps the first of these unready pods from being ready, unless that is only time."""
+        for pod in pods:
+            if pod.node_name:
+                ready = pod.status.condition("Ready")
+                return f"{pod.name} is not ready" + (
+                    f": {ready.message}" if ready and ready.message else ""
+                )
+            if (why := self.world.why_pending(pod)) != NOT_TRIED:
+                return f"{pod.name} stays Pending: {why}"
+        return ""
+
+    def stall(self, waits_for: Iterable[Pod], unmade: int) -> Iterator[Finding]:
+        """For a rollout that has outdated pods left. `unmade` pods are yet to be created."""
+        if cause := self.refusal.message if self.refusal else self.obstacle(waits_for):
+            new = sum(uid not in self.outdated and uid not in self.unready for uid in self.pods)
+            message = (
+                f"the rollout stalls with {new:,} of {counted(self.replicas, 'new pod')} ready and "
+                f"{counted(len(self.outdated), 'old pod')} left, as {cause}"
+            )
+            yield Finding("RolloutStalled", "error", self.name, message, unmade)
+
+    def _matches_template(self, pod: Pod) -> bool:
+        """For a workload whose running version is not in the input."""
+        assert self.workload
+        document = self.pod_from_template(self.place_of(pod))
+        given, labels = self.workload.template_labels, document["metadata"]["labels"]
+        labels |= {key: pod.labels[key] for key in labels.keys() - given if key in pod.labels}
+        wanted = self.world.admission.admit(document).pod
+        return could_have_made(replace(wanted, labels=given), pod)
+
+    def _open_and_reconcile(self, vacancy: Vacancy) -> None:
+        self.add_vacancy(vacancy)
+        self.reconcile()
+
+    def _pods_started(self) -> None:
+        self._timer_is_set = False
+        self.world.enqueue(self)
+
+
+def refusal_finding(refusal: Objection, subject: str, pods: int) -> Finding:
+    count = counted(pods, "pod")
+    is_kubelet = refusal.reason == "KubeletRejection"
+    outcome = f"{count} cannot run" if is_kubelet else f"the API server would refuse {count}"
+    return Finding(refusal.reason, "error", subject, f"{outcome}: {refusal.message}", pods)
+
+
+def most_needed_first(pods: Iterable[Pod]) -> list[Pod]:
+    """Scaling down takes from the end: the unbound, the unready, those of a low deletion cost,
+    those on a node with many replicas, and then the newest."""
+    pods = list(pods)
+    neighbours = Counter(pod.node_name for pod in pods)
+
+    def need(pod: Pod) -> tuple[Any, ...]:
+        cost = pod.metadata.annotations.get("controller.kubernetes.io/pod-deletion-cost", "")
+        return (
+            bool(pod.node_name),
+            pod.status.phase == "Running",
+            is_ready(pod),
+            int(cost) if cost.removeprefix("-").isdecimal() and len(cost) < 12 else 0,
+            -neighbours[pod.node_name],
+            -_created(pod),
+        )
+
+    return sorted(pods, key=need)[::-1]
+
+
+def _created(pod: Pod) -> float:
+    created = pod.metadata.creation_timestamp
+    return created.timestamp() if created else float("inf")

@@ -1,0 +1,114 @@
+"""The ResourceClaim controller: it makes claims from templates, and frees those of gone pods."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from bayplan._manifests.catalog import CLAIM_TEMPLATE
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import Key, error_context
+from bayplan._objects import (
+    POD,
+    RESOURCE_CLAIM,
+    Fields,
+    Kind,
+    Labels,
+    ObjectMeta,
+    Pod,
+    as_struct,
+    document_of,
+    merge_patch,
+    resource_claim_names,
+)
+from bayplan._objects.devices import ClaimSpec, ResourceClaim
+from bayplan._objects.meta import OwnerReference
+from bayplan._objects.podspec import PodResourceClaimStatus
+from bayplan._world.world import Controller, World
+
+
+class _Metadata(Fields, frozen=True):
+    labels: Labels = {}
+    annotations: Labels = {}
+
+
+class _TemplateSpec(Fields, frozen=True):
+    spec: ClaimSpec
+    metadata: _Metadata = _Metadata()
+
+
+class _Template(Fields, frozen=True):
+    spec: _TemplateSpec
+
+
+def claim_templates_in(inventory: Inventory) -> Iterator[tuple[Key, _TemplateSpec]]:
+    for manifest in inventory[CLAIM_TEMPLATE]:
+        with error_context(manifest):
+            yield manifest.key, as_struct(manifest.document(), _Template).spec
+
+
+class ResourceClaimController(Controller):
+    watches = (POD,)
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self.templates: dict[Key, _TemplateSpec] = {}
+        self._names_used: set[Key] = set()
+
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if not (old or new).spec.resource_claims:
+            return
+        if old is None:
+            self.provide(new)
+        elif new is None or new.finished:
+            for name, _ in resource_claim_names(old):
+                if name and (claim := self.api.find(RESOURCE_CLAIM, name, old.namespace)):
+                    self._release(claim, old)
+
+    def provide(self, pod: Pod) -> None:
+        """Make the claims that the pod lacks, and name them in its status."""
+        if pod.finished or (pod.node_name and pod.metadata.resource_version):
+            return
+        statuses = list(pod.status.resource_claim_statuses)
+        for entry in pod.spec.resource_claims:
+            name = entry.resource_claim_template_name
+            if name is None or any(status.name == entry.name for status in statuses):
+                continue
+            if (template := self.templates.get((pod.namespace, name))) is None:
+                text = f"ResourceClaimTemplate {pod.namespace}/{name} is not in the input"
+                self.world.warnings.add(f"{text}, so no claim is made from it", f"Pod {pod.key}")
+                continue
+            self.api.put(RESOURCE_CLAIM, claim := self._claim(pod, entry.name, template))
+            statuses.append(PodResourceClaimStatus(entry.name, claim.metadata.name))
+        if len(statuses) > len(pod.status.resource_claim_statuses):
+            status = replace(pod.status, resource_claim_statuses=tuple(statuses))
+            self.api.put(POD, replace(pod, status=status))
+
+    def _claim(self, pod: Pod, entry: str, template: _TemplateSpec) -> ResourceClaim:
+        name, uses = f"{pod.name}-{entry}", 1
+        given = self.api.objects[RESOURCE_CLAIM]
+        while (pod.namespace, name) in self._names_used or (pod.namespace, name) in given:
+            uses += 1
+            name = f"{pod.name}-{entry}-{uses}"
+        self._names_used.add((pod.namespace, name))
+        metadata = ObjectMeta(
+            name=name,
+            namespace=pod.namespace,
+            uid=f"{pod.namespace}/ResourceClaim/{name}",
+            labels=template.metadata.labels,
+            annotations=template.metadata.annotations,
+            owner_references=(OwnerReference("v1", "Pod", pod.name, pod.uid, controller=True),),
+        )
+        return ResourceClaim(metadata, template.spec)
+
+    def _release(self, claim: ResourceClaim, pod: Pod) -> None:
+        others = [each for each in claim.status.reserved_for if each.uid != pod.uid]
+        owner = claim.metadata.controller
+        if owner and owner.uid == pod.uid and not others:
+            self.api.remove(RESOURCE_CLAIM, claim)
+        elif claim.is_reserved_for(pod.uid):
+            status = {"reservedFor": [msgspec.to_builtins(c) for c in others]} if others else None
+            self.api.write(
+                RESOURCE_CLAIM, merge_patch(document_of(RESOURCE_CLAIM, claim), {"status": status})
+            )

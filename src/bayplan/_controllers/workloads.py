@@ -1,0 +1,220 @@
+"""Gives each workload its controller when it first needs one, and tells it of its pods."""
+
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import Any
+
+from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.workload import Autoscaling, Workload
+from bayplan._objects import (
+    POD,
+    REPLICA_SET,
+    REPLICATION_CONTROLLER,
+    STATEFUL_SET,
+    Kind,
+    NodeObject,
+    Pod,
+)
+from bayplan._objects.pod_facts import is_mirror
+from bayplan._world.journal import Finding
+from bayplan._world.world import Controller, EndedPod, World
+
+from .daemon_set import DaemonSetController
+from .deployment import DeploymentController
+from .job import JobController
+from .replica_set import ReplicaSetController
+from .stateful_set import StatefulSetController
+
+_CONTROLLERS: dict[str, type[ReplicaSetController]] = {
+    DEPLOYMENT.kind: DeploymentController,
+    STATEFUL_SET.kind: StatefulSetController,
+    DAEMON_SET.kind: DaemonSetController,
+    JOB.kind: JobController,
+    CRON_JOB.kind: JobController,
+}
+
+
+class WorkloadManager(Controller):
+    """Pods are filed under their topmost workload or, if that is not in the input, their owner."""
+
+    watches = (POD,)
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self.scaled: dict[str, int] = {}
+        """The counts that `--scale` or a new autoscaler has set, by the workload's name."""
+        self.autoscalers: dict[str, Autoscaling] = {}
+        self.controllers: dict[Hashable, ReplicaSetController] = {}
+        self.daemon_sets: list[Workload] = []
+        """Those that have started, and so give each new node a pod."""
+        self._owners: dict[Hashable, Hashable] = {}
+        self._adopted: dict[str, Workload] = {}
+        self._by_namespace: dict[str, list[ReplicaSetController]] = {}
+
+    def add(self, workloads: list[Workload]) -> None:
+        """Take in workloads. Nothing is done about them until they are started."""
+        self.world.workloads.by_name |= {str(workload): workload for workload in workloads}
+        if workloads:
+            self._owners.clear()
+            vars(self).pop("_pods", None)
+
+    def remove(self, workload: Workload) -> None:
+        """Delete a workload with its pods, its ReplicaSets, and its object if it is stored."""
+        controller = self.controller_for(workload)
+        pods = [*controller.pods.values(), *controller.terminating.values()]
+        del self.controllers[workload]
+        self._by_namespace[workload.namespace].remove(controller)
+        controller.vacancies.clear()
+        controller.outdated.clear()
+        for pod in pods:
+            self.api.remove(POD, pod)
+        for each in list(self.api.objects[REPLICA_SET].values()):
+            meta = each.metadata
+            if self.world.workloads.direct_owner(meta.namespace, meta.controller) is workload:
+                self.api.remove(REPLICA_SET, each)
+        if stored := self.api.find(workload.kind, workload.name, workload.namespace):
+            self.api.remove(workload.kind, stored)
+        del self.world.workloads.by_name[str(workload)]
+        self.daemon_sets = [each for each in self.daemon_sets if each is not workload]
+        self._owners.clear()
+
+    def wanted_pods(self, workload: Workload, found: int = 0) -> int:
+        """How many pods the workload wants at one time. `found` is how many it has."""
+        scaled_to, bounds = self.scaled.get(str(workload)), self.autoscalers.get(str(workload))
+        if workload.kind in (JOB, CRON_JOB):
+            return workload.active_pods_wanted(scaled_to)
+        if scaled_to is not None or workload.kind is DAEMON_SET:
+            return found if scaled_to is None else scaled_to
+        wanted = (found or 1) if workload.given_replicas is None else workload.given_replicas
+        if bounds and wanted:  # An autoscaler leaves a count of 0 alone.
+            return max(bounds.min_replicas, min(wanted, bounds.max_replicas))
+        return wanted
+
+    def is_behind(self, workload: Workload, given: Inventory) -> bool:
+        """False if the input already shows what the workload's controller has done."""
+        if self.world.workloads.owner_of(workload):
+            return False
+        if workload.is_applied or str(workload) in self.scaled:
+            return True
+        if given.is_in_cluster(workload.manifest) or self._pods.get(workload):
+            return False
+        if self._orphans_of(workload):
+            return False
+        if not given.pods or workload.is_dry_run:
+            return True
+        # The dump has pods, but none of this workload's. Its status tells whether it should.
+        return any(map(workload.status, ("replicas", "active", "currentNumberScheduled")))
+
+    def start(self, workload: Workload) -> None:
+        """Let the controller act on a new manifest or count."""
+        controller = self.controller_for(workload)
+        controller.apply()
+        controller.reconcile()
+        if workload.kind is DAEMON_SET:
+            self.daemon_sets.append(workload)
+        for uid in controller.unready if self.api.holds_pending_pods else ():
+            self.world.queue_positions.setdefault(uid, workload.manifest.position)
+
+    def nodes_joined(
+        self, nodes: list[NodeObject], *, dumped: bool = False, only: Workload | None = None
+    ) -> None:
+        """A dump shows which pods its own nodes have of its own DaemonSets."""
+        for workload in [only] if only else self.daemon_sets:
+            if not nodes or (dumped and not workload.is_applied):
+                continue
+            controller = self.controller_for(workload)
+            assert isinstance(controller, DaemonSetController)
+            controller.nodes_joined(nodes)
+            controller.reconcile()
+
+    def controller_for(self, workload: Workload) -> ReplicaSetController:
+        if (controller := self.controllers.get(workload)) is None:
+            for pod in self._orphans_of(workload):
+                self._adopted[pod.uid] = workload
+                self._pods.setdefault(workload, {})[pod.uid] = pod
+            controller = self._new(workload, str(workload), workload.namespace, workload.kind.kind)
+        return controller
+
+    def controller_of(self, pod: Pod) -> ReplicaSetController | None:
+        """None for a pod that nothing would replace."""
+        if (owner := pod.metadata.controller) is None or is_mirror(pod):
+            return None
+        if isinstance(key := self._owner_of(pod), Workload):
+            return self.controller_for(key)
+        is_other_job = owner.kind == JOB.kind and owner.api_version != JOB.api_version
+        name, kind = self.world.workloads.name_of(pod), "" if is_other_job else owner.kind
+        return self.controllers.get(key) or self._new(key, name, pod.namespace, kind)
+
+    def retry_refused(self, namespace: str | None = None) -> None:
+        """Something has changed that may let refused pods be created."""
+        for controller in (
+            self.controllers.values()
+            if namespace is None
+            else self._by_namespace.get(namespace, ())
+        ):
+            if controller.refusal:
+                self.world.enqueue(controller)
+
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        pod = new or old
+        if "_pods" in vars(self):
+            if (key := self._owner_of(pod)) is not None and (found := self.controllers.get(key)):
+                found.changed(kind, old, new)
+            pods = self._pods.setdefault(key or pod.namespace, {})
+            if new is None:
+                pods.pop(pod.uid, None)
+            else:
+                pods[pod.uid] = pod
+        if new is None and self.world.quotas.apply_to(pod.namespace):
+            self.retry_refused(pod.namespace)
+
+    def pod_ended(self, ended: EndedPod) -> None:
+        if controller := self.controller_of(ended.pod):
+            controller.pod_ended(ended)
+
+    def findings(self) -> Iterator[Finding]:
+        for controller in self.controllers.values():
+            yield from controller.findings()
+
+    @cached_property
+    def _pods(self) -> dict[Hashable, dict[str, Pod]]:
+        """By owner and uid. Pods that have no owner are filed under their namespace."""
+        pods: dict[Hashable, dict[str, Pod]] = {}
+        for pod in self.api.objects[POD].values():
+            pods.setdefault(self._owner_of(pod) or pod.namespace, {})[pod.uid] = pod
+        return pods
+
+    def pod_count(self, workload: Workload) -> int:
+        return sum(not pod.terminating for pod in self._pods.get(workload, {}).values())
+
+    def _owner_of(self, pod: Pod) -> Hashable:
+        if (owner := pod.metadata.controller) is None:
+            return self._adopted.get(pod.uid)
+        key = pod.namespace, owner.api_version, owner.kind, owner.name
+        if (found := self._owners.get(key)) is None:
+            found = self._owners[key] = self.world.workloads.of(pod) or key
+        return found
+
+    def _orphans_of(self, workload: Workload) -> list[Pod]:
+        """The ownerless pods that it would adopt."""
+        if workload.kind not in (REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET):
+            return []
+        return [
+            pod
+            for pod in self._pods.get(workload.namespace, {}).values()
+            if (workload.kind is not STATEFUL_SET or pod.name.rpartition("-")[0] == workload.name)
+            and pod.uid not in self._adopted
+            and workload.selector.matches(pod.labels)
+        ]
+
+    def _new(self, key: Hashable, name: str, namespace: str, kind: str) -> ReplicaSetController:
+        pods, workload = self._pods.get(key, {}), key if isinstance(key, Workload) else None
+        found = sum(not pod.terminating for pod in pods.values())
+        replicas = self.wanted_pods(workload, found) if workload else found
+        cls = _CONTROLLERS.get(kind, ReplicaSetController)
+        if cls is DeploymentController and workload is None:
+            cls = ReplicaSetController
+        controller = self.controllers[key] = cls(self.world, name, workload, pods, replicas)
+        self._by_namespace.setdefault(namespace, []).append(controller)
+        return controller

@@ -1,1 +1,0 @@
-"""What the API server would add to a new pod, and what it would refuse."""

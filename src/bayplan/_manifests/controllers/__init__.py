@@ -1,1 +1,0 @@
-"""What kube-controller-manager would make: pods, claims and the status of budgets."""

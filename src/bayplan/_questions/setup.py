@@ -1,0 +1,115 @@
+"""From files, a live cluster and what-ifs to the World that a question is asked of."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from bayplan._config import DEFAULT_PLUGINS, Configuration
+from bayplan._controllers.apply import CONTROLLERS, Application
+from bayplan._controllers.nodes import NodeController
+from bayplan._documents import Source
+from bayplan._manifests.catalog import CLUSTER_KINDS, Catalog
+from bayplan._manifests.field_checks import check_manifests
+from bayplan._manifests.inventory import Inventory, no_garbage_collection
+from bayplan._manifests.manifest import Warnings
+from bayplan._manifests.missing_objects import coverage_warnings, missing_object_warnings
+from bayplan._objects import KINDS, NODE, POD, Kind
+from bayplan._world.progress import Progress, no_progress
+from bayplan._world.world import World
+
+from .node_selection import NodeSelection
+
+ClusterReader = Callable[[Sequence[Kind[Any]]], Iterable[tuple[str, str, bytes]]]
+"""Reads a live cluster: the version, kind and JSON of each object of the kinds asked for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    sources: Sequence[Source] = ()
+    cluster: ClusterReader | None = None
+    """The sources are laid over what this reads."""
+    namespace: str = "default"
+    seed: int = 0
+    call_extenders: bool = False
+    timed: bool = False
+    progress: Progress = no_progress
+    scale: Mapping[str, int] = field(default_factory=dict)
+    """Replicas by workload, as in `{"deploy/web": 50}`."""
+    add_nodes: Mapping[str, int] = field(default_factory=dict)
+    """How many more nodes each NodePool has."""
+    remove_nodes: tuple[str, ...] = ()
+    """Names or selectors. They pick among the added nodes too: a lost zone gets no new ones."""
+
+    def world(self, configuration: Configuration) -> World:
+        """It has not started, so no pending pod is in its queue yet. Bad input is an InputError."""
+        return next(self.worlds([configuration]))
+
+    def worlds(self, configurations: Iterable[Configuration]) -> Iterator[World]:
+        """One for each configuration. The input is read once, and each is filled in its turn."""
+        usable = (
+            each if self.call_extenders else _without_extenders(each) for each in configurations
+        )
+        worlds = [World(configuration, self.seed, timed=self.timed) for configuration in usable]
+        read = [kind for world in worlds for kind in world.scheduler.kinds if kind not in KINDS]
+        wanted = list(dict.fromkeys([*CLUSTER_KINDS, *read]))
+        whole = frozenset(kind for world in worlds for kind in world.scheduler.whole)
+        inventory = Inventory(Catalog([*KINDS, *read]), self.namespace, whole, Warnings())
+        task = "Reading the cluster" if self.cluster else "Reading"
+        with self.progress(task, None), no_garbage_collection():
+            inventory.read_cluster(self.cluster(wanted) if self.cluster else ())
+            inventory.read(self.sources)
+            check_manifests(inventory)
+        while worlds:
+            with self.progress("Setting up", None), no_garbage_collection():
+                self._fill(world := worlds.pop(0), inventory, wanted)
+            yield world
+
+    def _fill(self, world: World, inventory: Inventory, wanted: list[Kind[Any]]) -> None:
+        world.progress = self.progress
+        world.connect(inventory, CONTROLLERS)
+        for warning in (*world.configuration.warnings, *self._gaps(world, wanted)):
+            world.warnings.add(warning)
+        world.warnings.extend(inventory.warnings)
+        nodes, removal = world.controller(NodeController), NodeSelection.of(self.remove_nodes)
+        nodes.is_removed = removal.__contains__
+        Application(world, inventory, self.scale).apply()
+        objects = world.api.objects
+        for warning in missing_object_warnings(objects, list(objects[POD].values()), inventory):
+            world.warnings.add(warning)
+        for pool, count in self.add_nodes.items():
+            nodes.join(added := nodes.new_nodes(pool, count), added=True)
+            if added and all(node in removal for node, _ in added):
+                world.warnings.add(
+                    f"--remove-nodes also removes all the nodes added to pool {pool}"
+                )
+        removal.check([*objects[NODE].values(), *nodes.left_out])
+        nodes.remove([node for node in objects[NODE].values() if node in removal])
+        world.reconcile()
+        world.scheduler.drain()
+
+    def _gaps(self, world: World, wanted: list[Kind[Any]]) -> Iterator[str]:
+        """What a live cluster or a snapshot has not told."""
+        inventory, configuration = world.inventory, world.configuration
+        if inventory.coverage is None:
+            return
+        yield from coverage_warnings(inventory.coverage, wanted, inventory.pods.values())
+        names = {name for profile in configuration.profiles for name in profile.plugins}
+        if not self.cluster and (names - set(DEFAULT_PLUGINS) or configuration.extenders):
+            yield (
+                "a snapshot keeps only the fields and annotations that the stock plugins read, so "
+                "a plugin or extender that reads others may decide otherwise on the cluster"
+            )
+
+
+def _without_extenders(configuration: Configuration) -> Configuration:
+    if not configuration.extenders:
+        return configuration
+    warnings = list(configuration.warnings)
+    for spec in configuration.extenders:
+        if spec.filter_verb or spec.prioritize_verb or spec.preempt_verb:
+            theirs = ", ".join(r.name for r in spec.managed_resources if r.ignored_by_scheduler)
+            effect = f"nothing checks {theirs}" if theirs else "the scheduler may decide otherwise"
+            warnings.append(
+                f"extender {spec.url_prefix} is left out, so {effect}; --call-extenders asks it"
+            )
+    return replace(configuration, extenders=(), warnings=tuple(warnings))

@@ -1,0 +1,273 @@
+"""What the API server does with a new pod: defaults, admission plugins and refusals.
+
+Quotas apart, the outcome depends only on the pod and the policies, so replicas share one.
+"""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from bayplan._manifests.catalog import LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import Key, Manifest, error_context
+from bayplan._manifests.pod_spec import containers, containers_total, selecting_rules
+from bayplan._objects import NAMESPACE, POD, Doc, Fields, Kind, Pod, Toleration, as_struct, dig
+from bayplan._objects.quantity import ResourceList, canonical_nanos, in_nanos
+
+from .api import InMemoryApi
+from .journal import Objection
+from .limit_range import LimitRange, requests_above_limits
+
+OUTAGE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_OUTAGE_SECONDS = 300
+_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"  # as in the API server's names: it spells no words
+_MOST_OUTCOMES_KEPT = 10_000
+
+
+class PriorityClass(Fields, frozen=True):
+    value: int = 0
+    global_default: bool = False
+    preemption_policy: str = "PreemptLowerPriority"
+
+
+class _Overhead(Fields, frozen=True):
+    pod_fixed: ResourceList = {}
+
+
+class _Scheduling(Fields, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[dict[str, Any], ...] = ()
+
+
+class RuntimeClass(Fields, frozen=True):
+    overhead: _Overhead = _Overhead()
+    scheduling: _Scheduling = _Scheduling()
+
+
+def _read_runtime_class(document: Doc) -> RuntimeClass:
+    runtime = as_struct(document, RuntimeClass)
+    in_nanos(runtime.overhead.pod_fixed, "overhead.podFixed")
+    try:
+        as_struct(runtime.scheduling.tolerations, list[Toleration])
+    except ValueError as error:
+        raise ValueError(f"scheduling.tolerations{error}") from None
+    return runtime
+
+
+_POLICY_READERS: dict[Kind[Any], Callable[[Doc], Any]] = {
+    PRIORITY_CLASS: lambda document: as_struct(document, PriorityClass),
+    RUNTIME_CLASS: _read_runtime_class,
+    LIMIT_RANGE: LimitRange.of,
+}
+
+
+def policies_in(inventory: Inventory) -> Iterator[tuple[Manifest, Any]]:
+    for kind, read in _POLICY_READERS.items():
+        for manifest in inventory[kind]:
+            with error_context(manifest):
+                yield manifest, read(manifest.document())
+
+
+class Admitted(NamedTuple):
+    """A pod that has been through admission, and has no name yet."""
+
+    pod: Pod
+    objections: tuple[Objection, ...]
+
+    @property
+    def refusal(self) -> Objection | None:
+        return next((each for each in self.objections if each.refuses), None)
+
+
+class Admission:
+    def __init__(self, api: InMemoryApi, inventory: Inventory) -> None:
+        self._api, self._inventory = api, inventory
+        self._priority_classes = {
+            "system-cluster-critical": PriorityClass(2_000_000_000),
+            "system-node-critical": PriorityClass(2_000_001_000),
+        }
+        self._runtime_classes: dict[str, RuntimeClass] = {}
+        self._limit_ranges: defaultdict[str, dict[str, LimitRange]] = defaultdict(dict)
+        self._outcomes: dict[bytes, Admitted] = {}
+        self._name_uses: dict[Key, int] = {}
+        self._names_drawn: Counter[Key] = Counter()
+        api.watch([NAMESPACE], self._forget_outcomes)
+
+    def set_policy(self, manifest: Manifest, policy: Any) -> None:
+        if manifest.kind is LIMIT_RANGE:
+            self._limit_ranges[manifest.namespace][manifest.name] = policy
+        elif manifest.kind is PRIORITY_CLASS:
+            self._priority_classes[manifest.name] = policy
+        else:
+            self._runtime_classes[manifest.name] = policy
+        self._forget_outcomes()
+
+    def admit(self, document: Doc) -> Admitted:
+        """`document` is a pod with a namespace and no name. It is left as it is."""
+        written = msgspec.json.encode(document)
+        if (admitted := self._outcomes.get(written)) is None:
+            if len(self._outcomes) >= _MOST_OUTCOMES_KEPT:
+                self._outcomes.clear()
+            document = {"apiVersion": "v1", "kind": "Pod"} | msgspec.json.decode(written)
+            objections = tuple(self._run_plugins(document["metadata"], document["spec"]))
+            pod = POD.convert(document, POD in self._inventory.whole)
+            admitted = self._outcomes[written] = Admitted(pod, objections)
+        return admitted
+
+    def may_have_been_default(self, priority_class: str) -> bool:
+        """Whether a pod whose template names no class can have got this one as the default."""
+        if (found := self._priority_classes.get(priority_class)) is None:
+            return self._inventory.knows_all(PRIORITY_CLASS)
+        return found.global_default
+
+    def unused_name(self, namespace: str, prefix: str) -> str:
+        """`prefix` and five characters that look random but are the same on every run."""
+        given = self._inventory
+        while True:
+            drawn = self._names_drawn[namespace, prefix] = self._names_drawn[namespace, prefix] + 1
+            key = namespace, prefix + digest(f"{prefix}{drawn}".encode(), 5)
+            if not (key in self._name_uses or key in given.pods or key in given.manifests[POD]):
+                return key[1]
+
+    def named(self, pod: Pod, name: str, node_name: str = "") -> Pod:
+        """An admitted pod with a name and a new uid. It shares all else with its replicas."""
+        # A StatefulSet's pod comes back under the same name, so the uid counts the name's uses.
+        key = pod.namespace, name
+        uses = self._name_uses[key] = self._name_uses.get(key, 0) + 1
+        uid = f"{pod.namespace}/{name}" if uses == 1 else f"{pod.namespace}/{name}#{uses}"
+        spec, raw = replace(pod.spec, node_name=node_name) if node_name else pod.spec, None
+        if pod.raw is not None:
+            whole = pod.whole()
+            whole["metadata"] |= {"name": name, "uid": uid}
+            whole["spec"] |= {"nodeName": node_name} if node_name else {}
+            raw = msgspec.json.encode(whole)
+        metadata = replace(pod.metadata, name=name, uid=uid)
+        return replace(
+            pod, name=name, uid=uid, metadata=metadata, spec=spec, node_name=spec.node_name, raw=raw
+        )
+
+    def _forget_outcomes(self, *_: object) -> None:
+        self._outcomes.clear()
+
+    def _run_plugins(self, metadata: Doc, spec: Doc) -> Iterator[Objection]:
+        """Changes `spec` in place, in the API server's order."""
+        default_requests(spec)
+        if spec.get("hostNetwork"):
+            for port in (p for container in containers(spec) for p in container.get("ports", ())):
+                port["hostPort"] = port.get("hostPort") or port.get("containerPort", 0)
+        if not spec.get("schedulerName"):
+            spec["schedulerName"] = "default-scheduler"
+        limit_ranges = self._limit_ranges.get(metadata["namespace"], {}).values()
+        for limit_range in limit_ranges:
+            limit_range.set_defaults(spec)
+        yield from self._set_priority(spec)
+        _tolerate_outages(spec)
+        if spec.get("runtimeClassName"):
+            yield from self._set_runtime(spec)
+        _merge_label_keys(spec, metadata.get("labels", {}))
+        for why in requests_above_limits(spec) if limit_ranges else ():
+            yield Objection("LimitRange", why)
+        for limit_range in limit_ranges:
+            yield from (Objection("LimitRange", why) for why in limit_range.violations(spec))
+
+    def _set_priority(self, spec: Doc) -> Iterator[Objection]:
+        classes = self._priority_classes
+        name = spec.get("priorityClassName")
+        if name and name not in classes:
+            if self._inventory.knows_all(PRIORITY_CLASS):
+                yield Objection("PriorityClass", f"there is no PriorityClass {name!r}")
+            elif "priority" not in spec:
+                message = (
+                    f"PriorityClass {name!r} is not in the input, so priority 0 is assumed, which "
+                    "bears on queue order and preemption; a cluster without it refuses the pod"
+                )
+                yield Objection("PriorityClass", message, refuses=False)
+        if "priority" in spec and name not in classes:
+            return  # A dump that was stripped of its uids, or a cluster written by hand.
+        defaults = [(each.value, key) for key, each in classes.items() if each.global_default]
+        name = name or min(defaults, default=(0, ""))[1]
+        found = classes.get(name, PriorityClass())
+        spec.update(priority=found.value)
+        spec.setdefault("preemptionPolicy", found.preemption_policy)
+        if name:
+            spec["priorityClassName"] = name
+
+    def _set_runtime(self, spec: Doc) -> Iterator[Objection]:
+        name = spec["runtimeClassName"]
+        if (runtime := self._runtime_classes.get(name)) is None:
+            if self._inventory.knows_all(RUNTIME_CLASS):
+                yield Objection("RuntimeClass", f"there is no RuntimeClass {name!r}")
+            else:
+                message = (
+                    f"RuntimeClass {name!r} is not in the input, so any overhead, node selector "
+                    "and tolerations that it adds are left out; a cluster without it refuses "
+                    "the pod"
+                )
+                yield Objection("RuntimeClass", message, refuses=False)
+            return
+        if runtime.overhead.pod_fixed:
+            spec["overhead"] = dict(runtime.overhead.pod_fixed)
+        for key, value in runtime.scheduling.node_selector.items():
+            if spec.setdefault("nodeSelector", {}).setdefault(key, value) != value:
+                message = f"RuntimeClass {name!r} requires the node selector {key}={value}"
+                yield Objection("RuntimeClass", message)
+        for toleration in runtime.scheduling.tolerations:
+            if toleration not in spec["tolerations"]:
+                spec["tolerations"].append(toleration)
+
+
+def digest(data: bytes, length: int) -> str:
+    """Letters such as those of a generated name or a template's hash."""
+    hashed = hashlib.blake2b(data, digest_size=length).digest()
+    return "".join([_ALPHABET[byte % len(_ALPHABET)] for byte in hashed])
+
+
+def default_requests(spec: Doc) -> None:
+    """A limit without a request is the request too."""
+    for container in containers(spec):
+        if limits := dig(container, "resources", "limits"):
+            resources = container["resources"]
+            resources["requests"] = limits | resources.get("requests", {})
+    own = spec.get("resources", {})
+    if not (own.get("limits") or own.get("requests")):
+        return
+    for name, size in containers_total(spec, "limits").items():
+        if name.startswith("hugepages-") and name not in own.get("requests", {}):
+            own.setdefault("limits", {}).setdefault(name, canonical_nanos(size))
+    if own.get("limits"):
+        summed = containers_total(spec, "requests")
+        from_containers = {n: canonical_nanos(summed[n]) for n in ("cpu", "memory") if n in summed}
+        own["requests"] = own["limits"] | from_containers | own.get("requests", {})
+
+
+def _tolerate_outages(spec: Doc) -> None:
+    given = spec.get("tolerations", [])
+    tolerated = {t.get("key", "") for t in given if t.get("effect", "") in ("", "NoExecute")}
+    spec["tolerations"] = given + [
+        {
+            "key": key,
+            "operator": "Exists",
+            "effect": "NoExecute",
+            "tolerationSeconds": _OUTAGE_SECONDS,
+        }
+        for key in OUTAGE_TAINTS
+        if key not in tolerated and "" not in tolerated
+    ]
+
+
+def _merge_label_keys(spec: Doc, labels: dict[str, str]) -> None:
+    """Narrow selectors by the pod's own values for `matchLabelKeys` and `mismatchLabelKeys`."""
+    for rule in selecting_rules(spec):
+        if "labelSelector" not in rule:
+            continue
+        for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")):
+            for key in rule.get(field, ()):
+                if key in labels:
+                    expression = {"key": key, "operator": operator, "values": [labels[key]]}
+                    expressions = rule["labelSelector"].setdefault("matchExpressions", [])
+                    if expression not in expressions:  # A replacement has it already.
+                        expressions.append(expression)

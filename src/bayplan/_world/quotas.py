@@ -1,0 +1,254 @@
+"""ResourceQuota: what each quota has used, kept as objects come and go, and what it refuses."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from bayplan._manifests.catalog import RESOURCE_QUOTA, WORKLOADS, resource_of
+from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import error_context
+from bayplan._manifests.pod_spec import containers, pod_total, sizes
+from bayplan._manifests.workload import Workload, Workloads
+from bayplan._objects import (
+    POD,
+    REPLICA_SET,
+    RESOURCE_CLAIM,
+    VOLUME_CLAIM,
+    Doc,
+    Fields,
+    Kind,
+    Pod,
+    Requirement,
+    as_struct,
+    copied,
+    nanos,
+)
+from bayplan._objects.podspec import PodSpec, pod_affinity_terms
+from bayplan._objects.quantity import NANO, ResourceList, from_nanos, in_nanos, spelt
+
+from .api import InMemoryApi
+from .journal import Objection
+
+Usage = Mapping[str, int]
+"""In billionths, by the names that a quota's `hard` may have."""
+
+_COMPUTE = ("cpu", "memory", "ephemeral-storage")
+_MUST_BE_STATED = {
+    f"{prefix}{resource}": (field, resource)
+    for prefix, field in (("", "requests"), ("requests.", "requests"), ("limits.", "limits"))
+    for resource in ("cpu", "memory")
+}
+_WATCHED = (POD, VOLUME_CLAIM, RESOURCE_CLAIM, REPLICA_SET)
+
+
+class _Scope(Fields, frozen=True):
+    scope_name: str
+    operator: str = "Exists"
+    values: frozenset[str] = frozenset()
+
+    def covers(self, pod: Pod) -> bool:
+        match self.scope_name:
+            case "PriorityClass":
+                requirement = Requirement("", self.operator, self.values or frozenset([""]))
+                return requirement.accepts(pod.spec.priority_class_name or None)
+            case "BestEffort":
+                return _is_best_effort(pod.spec)
+            case "NotBestEffort":
+                return not _is_best_effort(pod.spec)
+            case "Terminating":
+                return pod.spec.active_deadline_seconds is not None
+            case "NotTerminating":
+                return pod.spec.active_deadline_seconds is None
+            case "CrossNamespacePodAffinity":
+                return any(
+                    term.namespaces or term.namespace_selector is not None
+                    for term in pod_affinity_terms(pod.spec)
+                )
+        return False  # VolumeAttributesClass, which is about claims
+
+
+class _Scopes(Fields, frozen=True):
+    match_expressions: tuple[_Scope, ...] = ()
+
+
+class _Spec(Fields, frozen=True):
+    hard: ResourceList = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: _Scopes = _Scopes()
+
+
+class _Status(Fields, frozen=True):
+    used: ResourceList = {}
+
+
+class _Fields(Fields, frozen=True):
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+class Quota(NamedTuple):
+    namespace: str
+    name: str
+    hard: Usage
+    scopes: list[_Scope]
+    reported: Usage
+    """What the cluster said was used."""
+    used: Counter[str]
+
+    def covers(self, kind: Kind[Any], obj: Any) -> bool:
+        return all(kind is POD and scope.covers(obj) for scope in self.scopes)
+
+
+def quotas_in(inventory: Inventory) -> Iterator[Quota]:
+    for manifest in inventory[RESOURCE_QUOTA]:
+        stored = manifest if manifest.dumped else manifest.running
+        with error_context(manifest):
+            spec = as_struct(manifest.document(), _Fields).spec
+            used = as_struct(stored.document(), _Fields).status.used if stored else {}
+            scopes = [*map(_Scope, spec.scopes), *spec.scope_selector.match_expressions]
+            hard, reported = in_nanos(spec.hard, "spec.hard"), in_nanos(used, "status.used")
+        yield Quota(manifest.namespace, manifest.name, hard, scopes, reported, Counter())
+
+
+class Quotas:
+    def __init__(self, api: InMemoryApi, workloads: Workloads) -> None:
+        self._api, self._workloads = api, workloads
+        self._by_namespace: dict[str, dict[str, Quota]] = {}
+        self._pod_usage: dict[Hashable, tuple[Usage, list[str]]] = {}
+        """By a pod's `Demand`: what it uses, and what some container of it leaves unstated."""
+
+    def add(self, quotas: list[Quota], finished: Iterable[Pod], unborn: list[Workload]) -> None:
+        """Start to enforce quotas. `finished` pods are not in the API, but are still objects.
+        The `unborn` workloads are known, but have yet to be admitted."""
+        if quotas and not self._by_namespace:
+            self._api.watch(_WATCHED, self._changed)
+        new: dict[str, list[Quota]] = {}
+        for quota in quotas:
+            self._by_namespace.setdefault(quota.namespace, {})[quota.name] = quota
+            new.setdefault(quota.namespace, []).append(quota)
+        if not new:
+            return
+        leaving = {(quota.namespace, quota.name): Counter[str]() for quota in quotas}
+        for kind, obj, count in self._present(new, finished, set(unborn)):
+            for quota in new[obj.metadata.namespace]:
+                if quota.covers(kind, obj):
+                    goes = kind is POD and obj.terminating
+                    tally = leaving[quota.namespace, quota.name] if goes else quota.used
+                    _add(tally, self._usage(kind, obj), count)
+        for quota in quotas:
+            # The cluster's own count is higher if the input lacks some objects.
+            quota.used.update(Counter(quota.reported) - leaving[quota[:2]] - quota.used)
+
+    def lift(self) -> None:
+        self._by_namespace.clear()
+
+    def apply_to(self, namespace: str) -> bool:
+        return namespace in self._by_namespace
+
+    def refusal(self, kind: Kind[Any], obj: Any) -> Objection | None:
+        """Why a quota would refuse a new object, if one would."""
+        for quota in self._by_namespace.get(obj.metadata.namespace, {}).values():
+            if quota.covers(kind, obj) and (why := self._overrun(quota, kind, obj)):
+                return Objection("Quota", f"ResourceQuota {quota.namespace}/{quota.name}: {why}")
+        return None
+
+    def charge(self, kind: Kind[Any], obj: Any, sign: int = 1) -> None:
+        """Count an object. Pods, claims and ReplicaSets are counted as they are written."""
+        for quota in self._by_namespace.get(obj.metadata.namespace, {}).values():
+            if quota.covers(kind, obj) and not (kind is POD and obj.terminating):
+                _add(quota.used, self._usage(kind, obj), sign)
+
+    def _changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if kind is POD and old and new and (old.spec, old.status) == (new.spec, new.status):
+            return  # It was only bound.
+        for each, sign in ((old, -1), (new, 1)):
+            if each is not None:
+                self.charge(kind, each, sign)
+
+    def _present(
+        self, namespaces: Mapping[str, object], finished: Iterable[Pod], unborn: set[Workload]
+    ) -> Iterator[tuple[Kind[Any], Any, int]]:
+        """The objects in these namespaces, each with how many there are like it."""
+        alike: dict[Hashable, list[Pod]] = {}
+        for pod in (*self._api.objects[POD].values(), *finished):
+            if pod.namespace in namespaces:
+                spec, state = pod.spec, (pod.terminating, pod.finished)
+                scoped_by = spec.priority_class_name, spec.active_deadline_seconds, pod.rules
+                alike.setdefault((pod.namespace, pod.demand, scoped_by, state), []).append(pod)
+        yield from ((POD, pods[0], len(pods)) for pods in alike.values())
+        for kind in _WATCHED[1:]:
+            stored = self._api.objects[kind].items()
+            yield from ((kind, each, 1) for (home, _), each in stored if home in namespaces)
+        for workload in self._workloads.by_name.values():
+            if (
+                workload.namespace in namespaces
+                and workload.kind is not REPLICA_SET
+                and workload not in unborn
+            ):
+                yield workload.kind, workload, 1
+
+    def _overrun(self, quota: Quota, kind: Kind[Any], obj: Any) -> str:
+        usage = self._usage(kind, obj)
+        for name in self._pod_usage[obj.demand][1] if kind is POD else ():
+            if name in quota.hard:
+                return f"each container must state {name}"
+        for name, most in quota.hard.items():
+            if usage.get(name) and (total := quota.used[name] + usage[name]) > most:
+                resource = name.removeprefix("requests.").removeprefix("limits.")
+                amounts = (spelt(resource, from_nanos(resource, size)) for size in (total, most))
+                return "{} would come to {} of {}".format(name, *amounts)
+        return ""
+
+    def _usage(self, kind: Kind[Any], obj: Any) -> Usage:
+        if kind is POD:
+            if obj.demand not in self._pod_usage:
+                spec = copied(obj.spec)
+                self._pod_usage[obj.demand] = _pod_usage(spec), list(_unstated(spec))
+            return {"count/pods": NANO} if obj.finished else self._pod_usage[obj.demand][0]
+        usage = {f"count/{resource_of(kind)}": NANO}
+        if kind is VOLUME_CLAIM:
+            for prefix in ("", f"{obj.class_name}.storageclass.storage.k8s.io/"):
+                usage[f"{prefix}persistentvolumeclaims"] = NANO
+                usage[f"{prefix}requests.storage"] = obj.size * NANO
+        elif kind in WORKLOADS and not kind.group:  # Core kinds have a plain name too.
+            usage[kind.plural] = NANO
+        return usage
+
+
+def _add(tally: Counter[str], usage: Usage, times: int) -> None:
+    for name, size in usage.items():
+        tally[name] += times * size
+
+
+def _is_best_effort(spec: PodSpec) -> bool:
+    sized = [
+        spec.resources,
+        *(each.resources for each in (*spec.init_containers, *spec.containers)),
+    ]
+    return not any(
+        nanos(given.get(name, 0))
+        for resources in filter(None, sized)
+        for given in (resources.requests, resources.limits)
+        for name in ("cpu", "memory")
+    )
+
+
+def _pod_usage(spec: Doc) -> Usage:
+    requests, limits = Counter(pod_total(spec, "requests")), pod_total(spec, "limits")
+    overhead = in_nanos(spec.get("overhead", {}), "spec.overhead")
+    requests.update(overhead)
+    usage = {"pods": NANO, "count/pods": NANO}
+    for name, size in requests.items():
+        usage[f"requests.{name}"] = size
+        if name in _COMPUTE or name.startswith("hugepages-"):
+            usage[name] = size
+    for name in _COMPUTE:  # The server counts no other resource's limits.
+        if limits.get(name):
+            usage[f"limits.{name}"] = limits[name] + overhead.get(name, 0)
+    return usage
+
+
+def _unstated(spec: Doc) -> Iterator[str]:
+    for name, (field, resource) in () if spec.get("resources") else _MUST_BE_STATED.items():
+        if any(resource not in sizes(each, field) for each in containers(spec)):
+            yield name
