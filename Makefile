@@ -5,8 +5,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Each worker runs a control plane of its own.
 WORKERS ?= 2
+SEEDS ?= 1-300
 
-.PHONY: test demo lint bench constraints clean
+.PHONY: test demo lint bench stories constraints clean
 
 test: .venv/dev-installed
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
@@ -24,6 +25,11 @@ lint: .venv/dev-installed
 
 bench: .venv/dev-installed
 	$(BIN)/python -m bench $(or $(ARGS),all)
+
+# Seeds that build/stories has already are not played again.
+stories: .venv/dev-installed
+	$(BIN)/python -m tools.stories record --seeds $(SEEDS) -o build/stories/$(SEEDS)
+	$(BIN)/python -m tools.stories check build/stories/$(SEEDS)
 
 # Moves every pin to its newest release. Run it on Python 3.11. NumPy's last release for that has
 # no wheel for 3.15, so there it is left unpinned.

@@ -46,7 +46,7 @@ class ApiClient:
     def __init__(self, port: int, ca_file: Path, token: str) -> None:
         self.port = port
         self.ca_file = ca_file
-        self._token = token
+        self.authorization = {"Authorization": f"Bearer {token}"}
         self._connections: dict[int, tuple[http.client.HTTPSConnection, float]] = {}
         self._discovered: dict[str, dict[str, Resource]] = {}
 
@@ -57,7 +57,7 @@ class ApiClient:
         if time.monotonic() - used > IDLE_SECONDS:
             connection.close()  # the next request opens it again
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": kind}
+        headers = self.authorization | {"Content-Type": kind}
         try:
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             response = connection.getresponse()

@@ -14,6 +14,11 @@ def rejected(rejection: Rejection) -> Doc:
     return {"phase": "Failed", "reason": rejection.reason, "message": rejection.message}
 
 
+def attaching(run: PodRun) -> Doc:
+    waiting = {"waiting": {"reason": "ContainerCreating"}}
+    return _status(run, "Pending", run.admitted, waiting)
+
+
 def running(run: PodRun) -> Doc:
     if run.running:
         return _status(run, "Running", run.started, {"running": {"startedAt": stamp(run.started)}})

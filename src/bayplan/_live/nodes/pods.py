@@ -4,10 +4,12 @@ import asyncio
 import logging
 from typing import Any
 
+import msgspec
+
 from bayplan._errors import ApiError
 from bayplan._kube import ApiEvent, Client, EventRecorder, Reference, patch_status, path_of
 from bayplan._kubelet import Kubelet, KubeletEvent, PodRun, PodScript
-from bayplan._objects import POD, VOLUME, VOLUME_CLAIM, Doc, Kind, NodeObject, Pod, all_claims
+from bayplan._objects import POD, VOLUME, VOLUME_CLAIM, Doc, Kind, NodeObject, Pod, all_claims, dig
 
 from . import pod_status
 from .registrar import delete_now, unless_gone
@@ -15,6 +17,7 @@ from .registrar import delete_now, unless_gone
 log = logging.getLogger(__name__)
 
 _DRIVER = Kind("storage.k8s.io/v1", "CSIDriver", "csidrivers", namespaced=False)
+_CONTROLLER_ATTACHES = "volumes.kubernetes.io/controller-managed-attach-detach"
 
 
 class NodePods:
@@ -25,6 +28,8 @@ class NodePods:
         """Uids, in the order that the watch brought them."""
         self._ended: set[str] = set()
         """The watch may go on showing these as running for a while."""
+        self._attaching: dict[str, PodRun] = {}
+        """These are reported as Pending until their volumes are attached."""
         self._statuses: dict[str, Doc] = {}
         self._to_delete: set[str] = set()
 
@@ -53,6 +58,12 @@ class NodePods:
                     self._admit(kubelet, node, pod, volumes)
                 else:
                     self._follow(kubelet, uid, pod, now)
+        for uid, run in list(self._attaching.items()):
+            if uid not in kubelet.runs:
+                del self._attaching[uid]
+            elif _are_attached(run.volumes, node):
+                del self._attaching[uid]
+                self._show(run)
 
     def handle(self, event: KubeletEvent, run: PodRun) -> None:
         pod, at = run.pod, event.at
@@ -64,7 +75,7 @@ class NodePods:
         elif event.what == "oom-killed" and pod.spec.restart_policy == "Never":
             self._end(pod, pod_status.oom_killed(run, at))
         else:
-            self._statuses[pod.uid] = pod_status.running(run)
+            self._show(run)
 
     async def flush(self) -> None:
         """What cannot be written is kept for the next call."""
@@ -89,8 +100,9 @@ class NodePods:
             return self._warn(pod, rejection.reason, rejection.cause)
         run = kubelet.start(pod, script)
         run.volumes = volumes
-        self._statuses[pod.uid] = pod_status.running(run)
-        return None
+        if not _are_attached(volumes, node):
+            self._attaching[pod.uid] = run
+        return self._show(run)
 
     def _follow(self, kubelet: Kubelet, uid: str, pod: Pod | None, now: float) -> None:
         if pod is None:
@@ -101,11 +113,12 @@ class NodePods:
                 self._end(pod, pod_status.terminated(run, now))
             if pod.terminating:
                 self._to_delete.add(uid)
-        elif (run := kubelet.runs.get(uid)) and run.running:
-            # The node controller says so of every pod on a node that it has lost touch with.
-            ready = pod.status.condition("Ready")
-            if ready and ready.status != "True":
-                self._statuses[uid] = pod_status.running(run)
+        elif (run := kubelet.runs.get(uid)) and run.running and _is_given_up(pod):
+            self._show(run)
+
+    def _show(self, run: PodRun) -> None:
+        status = pod_status.attaching if run.pod.uid in self._attaching else pod_status.running
+        self._statuses[run.pod.uid] = status(run)
 
     def _end(self, pod: Pod, status: Doc) -> None:
         self._ended.add(pod.uid)
@@ -155,3 +168,20 @@ async def attached_volumes(client: Client, pod: Pod) -> tuple[str, ...]:
             if driver is None or driver["spec"].get("attachRequired", True):
                 names.append(f"kubernetes.io/csi/{csi.driver}^{csi.volume_handle}")
     return tuple(names)
+
+
+def _is_given_up(pod: Pod) -> bool:
+    """The node controller unsets Ready, alone, on a node that it has lost touch with.
+
+    Whoever unsets ContainersReady too is playing a readiness probe that fails.
+    """
+    unset = {each.type for each in pod.status.conditions if each.status != "True"}
+    return "Ready" in unset and "ContainersReady" not in unset
+
+
+def _are_attached(volumes: tuple[str, ...], node: NodeObject) -> bool:
+    """Attaching is instant, unless the node leaves it to the attach-detach controller."""
+    if not volumes or node.metadata.annotations.get(_CONTROLLER_ATTACHES) != "true":
+        return True
+    attached = dig(msgspec.json.decode(node.raw or b"{}"), "status", "volumesAttached") or ()
+    return {each["name"] for each in attached}.issuperset(volumes)
