@@ -1,7 +1,8 @@
-from bayplan import _manifests, testing
+from bayplan import testing
 from bayplan._kubelet import Kubelet, PodScript
 from bayplan._manifests.nodepool import NodePool
 from bayplan._objects import NODE, POD
+from tests.manifests.builders import load
 
 MI, GI = 2**20, 2**30
 
@@ -38,7 +39,7 @@ def workload(kind, template, **spec):
 
 
 def allocatable(**spec):
-    return dict(_manifests.load([pool(**spec)]).objects[NODE][0].allocatable)
+    return dict(load([pool(**spec)]).objects[NODE][0].allocatable)
 
 
 class Bench:

@@ -3,10 +3,10 @@ import json
 import pytest
 import yaml
 
-from bayplan import _manifests
 from bayplan._errors import InputError
 from bayplan._objects import NODE
 from tests.kubelet.builders import GI, MI, allocatable, pool
+from tests.manifests.builders import load
 
 MACHINE = {"cpu": 16, "memory": "32Gi", "ephemeral-storage": "100Gi"}
 DOCUMENTED = {
@@ -99,7 +99,7 @@ def test_huge_pages_stay_in_memory_without_a_kubelet():
 def test_a_real_file_is_found_beside_the_pool(tmp_path, text):
     (tmp_path / "kubelet.conf").write_text(text)
     (tmp_path / "pool.yaml").write_text(yaml.dump(pool(capacity=MACHINE, kubelet="kubelet.conf")))
-    assert _manifests.load([tmp_path / "pool.yaml"]).objects[NODE][0].allocatable == EXPECTED
+    assert load([tmp_path / "pool.yaml"]).objects[NODE][0].allocatable == EXPECTED
 
 
 def test_a_fault_in_the_file_names_the_file(tmp_path):

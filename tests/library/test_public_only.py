@@ -36,7 +36,7 @@ def test_they_use_only_public_members():
     own = {each.name for each in of_type(ast.FunctionDef | ast.AsyncFunctionDef)}
     own |= {each.attr for each in of_type(ast.Attribute) if isinstance(each.ctx, ast.Store)}
     used = {a.attr for a in of_type(ast.Attribute) if not ast.unparse(a).startswith("msgspec.")}
-    assert "short_of" in members - public
+    assert "_requested" in members - public
     assert used & members - public - own == set()
 
 

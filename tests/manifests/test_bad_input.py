@@ -121,8 +121,8 @@ def test_counts_are_limited_in_total_too():
             [workload() | {"apiVersion": "argoproj.io/v1", "kind": "Rollout"}],
             "Rollout web: this kind cannot",
         ),
-        ([workload(replicas=3), quota(cpu="250m")], "requests.cpu would come to 300m of 250m"),
-        ([pod(), quota(memory="1Gi")], "each container must state requests.memory"),
+        ([workload(replicas=3), quota(cpu="250m")], "q: cpu would come to 300m of 250m"),
+        ([pod(), quota(memory="1Gi")], "each container must state memory"),
         (
             [pod(), obj("LimitRange", "r", spec={"limits": [{"type": "Pod", "min": {"cpu": 1}}]})],
             "at least 1 cpu",

@@ -73,5 +73,6 @@ def test_the_same_pods_are_refused(plane, name, policy):
 @pytest.mark.parametrize(("storage_class", "warned"), [("fast", True), ("slow", False)])
 def test_a_quota_on_one_storage_class(storage_class, warned):
     hard = {"fast.storageclass.storage.k8s.io/requests.storage": "1Gi"}
-    database = stateful(replicas=2, claims=claim_spec(storageClassName=storage_class))
+    claims = claim_spec(storageClassName=storage_class)
+    database = stateful(replicas=2, claims=claims, podManagementPolicy="Parallel")
     assert is_warned_of(obj("ResourceQuota", "q", spec={"hard": hard}), database) == warned

@@ -113,8 +113,9 @@ def test_siblings_share_parts_but_keep_what_differs():
         (workload(replicas=5, pods=spec("0.1")), (3, 2)),
         (workload(replicas=1), (1, 0)),
         (workload(), (3, 0)),
-        (workload(pods=spec("1")), (0, 3)),
-        (workload(replicas=2, pods=spec(nodeSelector={"a": "b"})), (0, 2)),
+        (workload(pods=spec("1")), (3, 1)),  # The first step of its rollout.
+        (workload(pods=spec("1"), strategy={"type": "Recreate"}), (0, 3)),
+        (workload(replicas=2, pods=spec(nodeSelector={"a": "b"})), (2, 1)),
         (workload(replicas=3, pods=spec("1"), paused=True), (3, 0)),
     ],
 )
@@ -240,7 +241,7 @@ def test_only_new_nodes_get_the_pods_of_a_dumped_daemon_set():
     agent = dumped(pod("agent-x", owned_by("DaemonSet", "agent"), nodeName="old"))
     cluster = dumped(workload("DaemonSet", "agent")), agent, dumped(node("old")), dumped(node("b"))
     loaded = load([*cluster, pool()])
-    assert str(loaded.objects[POD][0].rules.required_nodes) == "metadata.name=general-0"
+    assert str(loaded.objects[POD][1].rules.required_nodes) == "metadata.name=general-0"
     assert len(loaded.objects[POD]) == 2
     nodes = loaded.world.controller(NodeController)
     nodes.join(nodes.new_nodes("general", 1))

@@ -64,7 +64,7 @@ def test_deleting_a_zone_is_told_apart_from_an_outage(ask):
         ({"type": "Recreate"}, False),
     ],
 )
-def test_a_release_that_fits_but_cannot_roll_out_gets_a_warning(ask, strategy, stalls):
+def test_a_release_that_fits_but_cannot_roll_out_is_found_to_stall(ask, strategy, stalls):
     rule = {"affinity": apart("web")}
     pods = [running(f"web-{n}", n, labels={"pod-template-hash": "1"}, **rule) for n in "ab"]
     for each in pods:
@@ -72,9 +72,10 @@ def test_a_release_that_fits_but_cannot_roll_out_gets_a_warning(ask, strategy, s
     release = workload("Deployment", "web", 2, {"strategy": strategy}, cpu=1, **rule)
     objects = node("a"), node("b"), pods, dumped(deployment("web", 2, **rule)), release
     answer = ask("simulate", *objects).json
-    assert homes(answer) == {"a": 1, "b": 1}
-    assert any("may stall with 2 old pods" in text for text in answer["warnings"]) == stalls
-    assert "may stall" not in ask("simulate", *objects, node("c")).err
+    assert homes(answer) == ({None: 1} if stalls else {"a": 1, "b": 1})
+    assert [each["reason"] for each in answer["findings"]] == ["RolloutStalled"] * stalls
+    assert any("0 of 2 new pods ready and 2 old" in text for text in answer["warnings"]) == stalls
+    assert "stall" not in ask("simulate", *objects, node("c")).err
 
 
 @pytest.mark.parametrize(

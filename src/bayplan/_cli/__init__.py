@@ -18,6 +18,7 @@ _ABOUT = "The Kubernetes scheduler in Python."
 _COMMANDS = {
     "explain": "Say why a pod is Pending, or where it would go and why.",
     "simulate": "Place pending pods and workloads, and say what does not fit.",
+    "check": "Pass or fail a release, as the gate of a pull request.",
     "drain": "Say whether all that runs on some nodes can move, and what blocks it.",
     "capacity": "Count the copies of a pod that fit, or the nodes that a pool needs.",
     "compare": "Play several configurations or plugins on the same input.",

@@ -1,7 +1,8 @@
 """Puts what was read into a World: a dump as it is, and manifests as `kubectl apply` would."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -36,7 +37,7 @@ from bayplan._objects import (
     Pod,
     dig,
 )
-from bayplan._objects.pod_facts import daemon_node, stays_with_node
+from bayplan._objects.pod_facts import daemon_node, is_mirror, stays_with_node
 from bayplan._world.admission import policies_in
 from bayplan._world.journal import Finding, Objection
 from bayplan._world.quotas import quotas_in
@@ -109,7 +110,7 @@ class Application:
         self._nodes.pools |= self._pools
         stored = {each.name for each in given[NODE] if each.dumped or each.running}
         self._nodes.join([(n, []) for n in self._objects[NODE] if n.name in stored], dumped=True)
-        self._add_dumped_pods()
+        queued = self._add_dumped_pods()
         self._manager.add(self._workloads)
         new = [each for each in self._workloads if not (each.manifest.dumped or each.running)]
         world.quotas.add(self._quotas, (pod for pod in given.pods.values() if pod.finished), new)
@@ -126,8 +127,9 @@ class Application:
         for manifest, claim in self._claims:
             if refusal := world.controller(VolumeController).create_claim(claim, manifest):
                 self._refused(f"{manifest.namespace}/pvc/{manifest.name}", refusal)
-        for pod in self._pods:
-            self._submit(pod)
+        queued += ((pod.manifest.position, partial(self._submit, pod)) for pod in self._pods)
+        for _, submit in sorted(queued, key=itemgetter(0)):
+            submit()
         self._start_workloads([node for node, _ in new_nodes if api.find(NODE, node.name)])
         if self._policies or self._quotas:
             self._manager.retry_refused()
@@ -206,7 +208,9 @@ class Application:
 
     # Applying
 
-    def _add_dumped_pods(self) -> None:
+    def _add_dumped_pods(self) -> list[tuple[int, Callable[[], None]]]:
+        """In a World that has started, pending pods are left to be queued in the input's order."""
+        queued: list[tuple[int, Callable[[], None]]] = []
         world, api, given = self._world, self._world.api, self._given
         pods, uids = [], set()
         for position, pod in zip(given.positions, given.pods.values(), strict=True):
@@ -214,8 +218,10 @@ class Application:
                 metadata = msgspec.structs.replace(pod.metadata, uid=f"{pod.uid}/{pod.key}")
                 pod = msgspec.structs.replace(pod, uid=metadata.uid, metadata=metadata)
             uids.add(pod.uid)
-            if not api.holds_pending_pods:
+            if not api.holds_pending_pods and pod.node_name:
                 api.put(POD, pod)
+            elif not api.holds_pending_pods:
+                queued.append((position, partial(api.put, POD, pod)))
             elif pod.finished:
                 continue
             elif world.timed and (arrival := self._arrival(pod, f"Pod {pod.key}")):
@@ -228,6 +234,7 @@ class Application:
         for pod in pods:
             if pod.spec.resource_claims and not pod.node_name:
                 world.controller(ResourceClaimController).provide(pod)
+        return queued
 
     def _add_namespaces(self) -> None:
         """Every namespace that is in use has an object, with its name as a label."""
@@ -327,9 +334,10 @@ def _create_pod(world: World, given: _PodManifest, is_new: bool) -> None:
         world.api.remove(POD, running)
     if admitted.pod.finished and world.api.holds_pending_pods:
         return
-    if refusal := world.refusal(admitted, node_name):
+    if refusal := not is_mirror(admitted.pod) and world.refusal(admitted, node_name):
         if is_new:
             if controller := world.controller(WorkloadManager).controller_of(admitted.pod):
+                controller.is_changed = True
                 controller.open(Vacancy(admitted.pod, controller.place_of(admitted.pod)))
             else:
                 world.journal.findings[refusal_finding(refusal, key, 1)] = None

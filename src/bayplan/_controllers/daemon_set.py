@@ -26,6 +26,11 @@ _TOLERATED = (
 
 
 class DaemonSetController(ReplicaSetController):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._surging: dict[str, Pod] = {}
+        """By node: the old pods beside which a new one has been asked for."""
+
     def apply(self) -> None:
         self.find_outdated()
         if self.template.workload.spec.update_strategy.type == "OnDelete":
@@ -36,8 +41,6 @@ class DaemonSetController(ReplicaSetController):
         self.delete(homes[node.name] for node in unwanted)
         self.replicas = len(self.pods)
         self.nodes_joined(node for node in nodes if node.name not in homes)
-        self._surging: dict[str, Pod] = {}
-        """By node: the old pods beside which a new one has been asked for."""
 
     def nodes_joined(self, nodes: Iterable[NodeObject]) -> None:
         for node in filter(self._suits, nodes):

@@ -71,7 +71,7 @@ class JobController(ReplicaSetController):
 
     def findings(self) -> Iterator[Finding]:
         yield from super().findings()
-        for name, why in self.given_up.items():
+        for name, why in () if self.world.timed else self.given_up.items():  # A replay counts them.
             yield Finding("JobFailed", "error", self.name, f"Job {name} fails: {why}")
 
     def place_of(self, pod: Pod) -> int | None:

@@ -22,7 +22,14 @@ from bayplan._world.admission import Admitted
 from bayplan._world.journal import Finding, Objection
 from bayplan._world.world import NOT_TRIED, Controller, EndedPod, World
 
-from .templates import Template, could_have_made, follow_template, pod_like, same_template
+from .templates import (
+    REVISION_HASH,
+    Template,
+    could_have_made,
+    follow_template,
+    pod_like,
+    same_template,
+)
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 1, 900
 
@@ -63,6 +70,8 @@ class ReplicaSetController(Controller):
         """By the uid of an evicted pod, the pod that was made in its place."""
         self.failures_before: dict[str, int] = {}
         """By uid, how many pods had failed in that pod's place."""
+        self.is_changed: bool | None = None
+        """Whether a manifest or what-if asks anything new of it. None if none bears on it."""
         self._evicted: dict[Any, str] = {}
         self._owners_templates: dict[Workload, Template] = {}
         self._timer_is_set = False
@@ -144,7 +153,9 @@ class ReplicaSetController(Controller):
     def replace(self, ended: EndedPod, delay: float) -> None:
         pod = ended.pod
         failures, place = self.failures_before.get(pod.uid, 0) + 1, self.place_of(pod)
-        if ended.how == "drained":
+        if ended.how == "lost":
+            self.is_changed = True
+        elif ended.how == "drained":
             self._evicted[pod.uid if place is None else place] = pod.uid
         self.open(Vacancy(pod, place, failures, pod.uid in self.outdated), delay)
 
@@ -234,10 +245,9 @@ class ReplicaSetController(Controller):
         before = template = self.template
         if workload.running:
             before = self.template_of(workload.running)
-            before.revision, before.owner = template.revision, template.owner
-            admit = self.world.admission.admit
-            is_same = same_template(admit(before.pod()).pod, admit(template.pod()).pod)
-            current = pods if is_same else []
+            current = pods if self._is_like(workload.running) else []
+            if _holds_back(workload) != _holds_back(workload.running):
+                current = list(filter(self._is_of_latest_revision, current))
         else:
             current = list(filter(self._matches_template, pods))
         if current:
@@ -246,6 +256,13 @@ class ReplicaSetController(Controller):
             template.copy_injected_containers(self.newest(current or pods), before)
         staying = {pod.uid for pod in current}
         self.outdated = {p.uid: p for p in most_needed_first(pods) if p.uid not in staying}
+
+    def restates_the_cluster(self) -> bool:
+        """Whether the manifest has the template and the strategy that run already."""
+        running = self.workload.running if self.workload else None
+        if not (self.workload and running) or _holds_back(self.workload) != _holds_back(running):
+            return False
+        return self._is_like(running)
 
     def newest(self, pods: Iterable[Pod]) -> Pod:
         """The youngest pod of the latest revision."""
@@ -279,6 +296,22 @@ class ReplicaSetController(Controller):
             )
             yield Finding("RolloutStalled", "error", self.name, message, unmade)
 
+    def _is_like(self, other: Workload) -> bool:
+        """Whether the workload's template is the same as the other's."""
+        ours, theirs = self.template_of(self.template.workload), self.template_of(other)
+        theirs.revision, theirs.owner = ours.revision, ours.owner
+        admit = self.world.admission.admit
+        return same_template(admit(theirs.pod()).pod, admit(ours.pod()).pod)
+
+    def _is_of_latest_revision(self, pod: Pod) -> bool:
+        """A rollout that was held back may have left pods of earlier ones."""
+        workload = self.template.workload
+        if latest := workload.status("updateRevision"):
+            return bool(pod.labels.get(REVISION_HASH) == latest)
+        # The status counts the pods that are up to date, but does not name them.
+        updated = workload.status("updatedReplicas") or workload.status("updatedNumberScheduled")
+        return bool(updated) and self._matches_template(pod)
+
     def _matches_template(self, pod: Pod) -> bool:
         """For a workload whose running version is not in the input."""
         assert self.workload
@@ -295,6 +328,17 @@ class ReplicaSetController(Controller):
     def _pods_started(self) -> None:
         self._timer_is_set = False
         self.world.enqueue(self)
+
+
+def _holds_back(workload: Workload) -> tuple[object, ...]:
+    """The settings that keep a controller from acting on its template."""
+    spec, update = workload.spec, workload.spec.update_strategy
+    return (
+        spec.paused,
+        workload.why_idle,
+        update.type == "OnDelete",
+        update.rolling_update.partition,
+    )
 
 
 def refusal_finding(refusal: Objection, subject: str, pods: int) -> Finding:

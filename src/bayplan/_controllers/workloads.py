@@ -109,6 +109,11 @@ class WorkloadManager(Controller):
     def start(self, workload: Workload) -> None:
         """Let the controller act on a new manifest or count."""
         controller = self.controller_for(workload)
+        controller.is_changed = str(workload) in self.scaled or not (
+            workload.running
+            and controller.replicas == self.wanted_pods(workload.running, len(controller.pods))
+            and controller.restates_the_cluster()
+        )
         controller.apply()
         controller.reconcile()
         if workload.kind is DAEMON_SET:
@@ -125,6 +130,7 @@ class WorkloadManager(Controller):
                 continue
             controller = self.controller_for(workload)
             assert isinstance(controller, DaemonSetController)
+            controller.is_changed = controller.is_changed or not dumped
             controller.nodes_joined(nodes)
             controller.reconcile()
 

@@ -19,6 +19,22 @@ _TITLES = {
     "LocalStorage": "Local storage",
     "PendingPods": "Pending pods",
 }
+_CAUSES = {
+    "Unschedulable": "there is no node for some pods",
+    "PinnedVolume": "a volume ties a pod down",
+    "ComesBack": "a pod would come back",
+    "Preemption": "other pods would be preempted",
+    "Budget": "a PodDisruptionBudget blocks it",
+    "NoController": "nothing would replace a pod",
+    "Quota": "a quota refuses a replacement",
+    "Admission": "the API server refuses a replacement",
+    "OrderedReady": "a StatefulSet would wait for an unready pod",
+    "MultiAttach": "a disk stays attached elsewhere",
+    "Finalizer": "a finalizer keeps a pod from going",
+    "Job": "a Job would fail",
+    "Unreachable": "a node does not answer",
+    "Order": "the pods fit only in some orders",
+}
 
 
 def drain_report(answer: Drain, plan: BayPlan | None) -> b.Blocks:
@@ -36,6 +52,9 @@ def drain_report(answer: Drain, plan: BayPlan | None) -> b.Blocks:
     if answer.staying:
         counts += f"; {counted(len(answer.staying), 'DaemonSet or static pod')} would stay"
     verdict = f"Draining {some(answer.nodes)} is {'safe' if answer.safe else 'not safe'}."
+    if answer.blockers:  # The counts alone would not say why.
+        causes = dict.fromkeys(_CAUSES[each.reason] for each in answer.blockers)
+        verdict = f"{verdict[:-1]}: {', and '.join(list(causes)[:2])}."
     yield b.Headline(verdict, answer.safe, f"{counts}.")
     if answer.blockers:
         yield b.Section("In the way", _concerns(answer.blockers, "x"))

@@ -52,6 +52,8 @@ class Journal:
         self.decided: dict[str, Pod] = {}
         """The pods that the scheduler has tried, by uid, in the order of their last attempts."""
         self.preemptions: list[PreemptedPod] = []
+        self.victims: list[Pod] = []
+        """The pod of each preemption."""
         self.lost: list[str] = []
         """The pods of removed nodes that nothing brings back."""
         self.findings: dict[Finding, None] = {}
@@ -87,5 +89,6 @@ class Journal:
             self.first_error = self.first_error or f"{failure.pod.key}: {failure.message}"
 
     def preempted(self, victim: Pod, preemptor: Pod) -> None:
+        self.victims.append(victim)
         broken = self._broken_budgets.get(preemptor.uid, ())
         self.preemptions.append(PreemptedPod(victim.key, victim.node_name, preemptor.key, broken))

@@ -253,9 +253,11 @@ class World:
         found = (finding for each in self._controllers for finding in each.findings())
         return [*found, *self.journal.findings]
 
-    def all_warnings(self, *, findings: bool = True) -> tuple[str, ...]:
+    def all_warnings(self, findings: Iterable[Finding] | None = None) -> tuple[str, ...]:
+        """They include the errors among `findings`, which are the present ones by default."""
         journal, lines = self.journal, self.warnings.lines()
-        errors = [each for each in self.findings() if findings and each.severity == "error"]
+        found = self.findings() if findings is None else findings
+        errors = [each for each in found if each.severity == "error"]
         lines += (f"{each.object}: {each.message}" for each in errors[:_MOST_FINDINGS_SAID])
         if unsaid := len(errors[_MOST_FINDINGS_SAID:]):
             lines.append(f"{counted(unsaid, 'more workload')} cannot have all their pods")

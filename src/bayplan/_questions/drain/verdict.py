@@ -37,7 +37,7 @@ def check_drain(world: World, selection: NodeSelection) -> Drain:
         [pod for pod in present if not is_skipped(pod)],
         dict(world.api.objects[DISRUPTION_BUDGET]),
     )
-    warnings = [*world.all_warnings(), *_warnings(world, before)]
+    findings, warnings = world.findings(), list(_warnings(world, before))
     cordon(world, nodes)
     cordoned = world.fork()
     shown = first = DrainRun(world, nodes, before.evicted)
@@ -55,7 +55,7 @@ def check_drain(world: World, selection: NodeSelection) -> Drain:
         tuple(shown.preemptions),
         found,
         tuple(cautions(shown, before)),
-        tuple(dict.fromkeys((*warnings, *shown.world.all_warnings(findings=False)))),
+        (*shown.world.all_warnings(findings), *warnings),
     )
 
 

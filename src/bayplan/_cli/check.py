@@ -1,0 +1,59 @@
+"""`bayplan check`."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from bayplan._errors import InputError
+from bayplan._wording import did_you_mean
+
+from .options import Offline, warn
+
+
+@Parameter(name="*", negative="", show_default=False)
+@dataclass(frozen=True, kw_only=True)
+class _Options(Offline):
+    output: Annotated[
+        Literal["text", "json", "markdown", "html", "junit"],
+        Parameter(alias="-o", metavar="FORMAT", show_default=True),
+    ] = "text"  # type: ignore[assignment]
+    """The format to print."""
+
+
+_DEFAULTS = _Options()
+
+
+def check(
+    *,
+    allow: Annotated[
+        tuple[str, ...], Parameter(metavar="REASON", negative="", show_default=False)
+    ] = (),
+    options: _Options = _DEFAULTS,
+) -> int:
+    """Pass or fail a release. Only what the manifests change is judged.
+
+    Parameters
+    ----------
+    allow
+        Accept the findings of this reason, as in Uncounted. May be repeated.
+    """
+    if not (options.filename or options.scale or options.remove_nodes or options.add_nodes):
+        raise InputError("there is nothing to check: name the release with -f, or give --scale")
+    from bayplan._questions.check import REASONS, check_release
+    from bayplan._report.check import check_report, junit
+    from bayplan._report.data import write_utf8
+
+    allowed = [reason.strip() for given in allow for reason in given.split(",")]
+    for reason in allowed:
+        if reason not in REASONS:
+            hint = did_you_mean(reason, REASONS) or f"; they are {', '.join(REASONS)}"
+            raise InputError(f"--allow: {reason!r} is not a reason{hint}")
+    world = options.load()
+    answer = check_release(world, allowed)
+    if options.output == "junit":
+        warn(answer.warnings)
+        write_utf8(junit(answer))
+    else:
+        options.show("check", answer, lambda: check_report(answer, options.plan(world)))
+    return int(not answer.ok)
