@@ -13,6 +13,8 @@ from .text import Text
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _MALFORMED = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
+LOG_START = re.compile(rb"==== START (logs for container \S+ of pod \S+ ====)")
+"""`kubectl cluster-info dump` prints each container's log between its lists."""
 _LONGEST_OPENING = 160
 _LONGEST_GUESS = 1 << 16
 _skip_value = msgspec.json.Decoder(msgspec.Raw).decode
@@ -35,6 +37,8 @@ def parts(text: Text) -> Iterator[Item | Document]:
         if first == b"[":
             yield from cursor.items({})
             yield Document(b"{}", place, is_list=True)
+        elif log := LOG_START.match(text.data, cursor.at):
+            cursor.skip_log(log[1])
         elif first != b"{":
             yield Document(cursor.value(), place)
         elif (head := (yield from cursor.members())) is not None:
@@ -89,6 +93,13 @@ class _Cursor:
             return msgspec.json.decode(json)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise self.error(start, str(error)) from None
+
+    def skip_log(self, title: bytes) -> None:
+        ending = b"==== END " + title
+        if (end := self.text.data.find(ending, self.at)) < 0:
+            raise self.error(self.at, "it is cut short within a log")
+        self.at = end + len(ending)
+        self.text.release(self.at)
 
     def members(self) -> Generator[Item, None, dict[str, Any] | None]:
         """Walk an object. If it has `items`, yield them and return what it says of itself."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -63,8 +63,17 @@ def _entries_in_files(path: str | Path, warn: Warn) -> Iterator[Entry]:
     def from_yaml(text: Text) -> Iterator[Item | Document]:
         from . import yaml_format
 
-        return yaml_format.parts(text, warn)
+        try:
+            yield from yaml_format.parts(text, warn)
+        except InputError:
+            if not json_format.LOG_START.search(text.data):
+                raise
+            raise InputError(
+                f"{text.source}: `kubectl cluster-info dump -o yaml` prints logs among the "
+                "objects, which is not YAML: leave out -o yaml, or use --output-directory"
+            ) from None
 
+    empty_files, without_kind = [], []
     for file in _files(path):
         text = open_text(file)
         if str(file).lower().removesuffix(".gz").endswith((".csv", ".tsv")):
@@ -75,11 +84,19 @@ def _entries_in_files(path: str | Path, warn: Warn) -> Iterator[Entry]:
             if entry.kind or file == path or (entry.api_version and b'"spec"' in bytes(entry.json)):
                 yield entry
             else:  # folders also hold values.yaml, package.json and the like
-                warn(f"{entry.place}: ignored, as it has no kind")
+                without_kind.append(entry.place)
         if empty and file == STDIN and not text.data[:MIB].strip():
             raise InputError("standard input is empty: did the command before the pipe fail?")
         if empty:
-            warn(f"{text.source} holds no objects")
+            empty_files.append(text.source)
+    if without_kind:
+        warn(f"{_first_of(without_kind)}: ignored, as it has no kind")
+    if empty_files:
+        warn(f"{_first_of(empty_files)} {'hold' if empty_files[1:] else 'holds'} no objects")
+
+
+def _first_of(places: Sequence[object]) -> str:
+    return f"{places[0]} and {len(places) - 1:,} more" if places[1:] else str(places[0])
 
 
 def _files(path: str | Path) -> list[str | Path]:
