@@ -109,7 +109,7 @@ def test_counts_are_limited_in_total_too():
         ([pod(nodeselector={})], "spec.nodeselector is ignored: did you mean nodeSelector?"),
         ([workload(tolerations=[])], "spec.tolerations is ignored: it belongs in the pod's spec"),
         ([pod(containers=[container(request={})])], "did you mean requests?"),
-        ([pod(meta={"namespace": "Shop "})], "allows only a-z"),
+        ([pod(meta={"namespace": "Shop "})], "metadata.namespace: must be"),
         ([pod(), pod()], "Pod default/p: is given more than once"),
         ([dumped(pod()), dumped(pod())], "Pod default/p: is given more than once"),
         (

@@ -101,6 +101,8 @@ class Application:
     def apply(self) -> None:
         """What runs comes first, so that admission and the controllers find it there."""
         world, given, api = self._world, self._given, self._world.api
+        for manifest, fault in given.invalid:
+            world.doubt(Objection("Invalid", fault, refuses=False), manifest.short_name, manifest)
         for policy in self._policies:
             world.admission.set_policy(*policy)
         world.controller(ResourceClaimController).templates |= self._claim_templates
@@ -328,7 +330,7 @@ def _create_pod(world: World, given: _PodManifest, is_new: bool) -> None:
             world.inventory.pods.get(manifest.key) is running and world.api.holds_pending_pods
         )
         if is_dumped and could_have_made(
-            world.admission.named(admitted.pod, manifest.name, node_name), running
+            world.admission.named(admitted, manifest.name, node_name), running
         ):
             return
         world.api.remove(POD, running)

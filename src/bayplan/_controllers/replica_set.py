@@ -14,24 +14,23 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from bayplan._manifests.catalog import DAEMON_SET, DEPLOYMENT
+from bayplan._manifests.snapshot import template_changed
 from bayplan._manifests.workload import Workload
-from bayplan._objects import POD, Doc, Kind, Pod, dig
+from bayplan._objects import POD, STATEFUL_SET, Doc, Kind, Pod, dig
 from bayplan._objects.pod_facts import is_ready
 from bayplan._wording import counted
 from bayplan._world.admission import Admitted
 from bayplan._world.journal import Finding, Objection
 from bayplan._world.world import NOT_TRIED, Controller, EndedPod, World
 
-from .templates import (
-    REVISION_HASH,
-    Template,
-    could_have_made,
-    follow_template,
-    pod_like,
-    same_template,
-)
+from .templates import REVISION_HASH, Template, could_have_made, follow_template, pod_like
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 1, 900
+_ROLLING = (DEPLOYMENT, STATEFUL_SET, DAEMON_SET)
+_NO_ROLLOUT = "it is taken as unchanged, though a new env value or argument would start a rollout"
+_OLD_SNAPSHOT = f"this snapshot has no hash of its template, so {_NO_ROLLOUT}: take a new snapshot"
+_ONLY_PODS = f"the input has its pods but not its running template, so {_NO_ROLLOUT}: dump that too"
 
 
 class Vacancy(NamedTuple):
@@ -82,7 +81,7 @@ class ReplicaSetController(Controller):
         template = self.template_of(self.workload)
         if self.pods and not self.workload.is_applied:
             template.take_revision_of(model := self.newest(self.pods.values()))
-            template.copy_injected_containers(model, template)
+            template.copy_injected_containers(model, template, self.world.admission)
         return template
 
     def apply(self) -> None:
@@ -211,7 +210,7 @@ class ReplicaSetController(Controller):
     def admitted(self, vacancy: Vacancy) -> Admitted:
         if (model := vacancy.predecessor) is None:
             return self.world.admission.admit(self.pod_from_template(vacancy.place))
-        document = pod_like(model)
+        document = pod_like(model, self.world.admission)
         if self.workload and (node := dig(self.workload.spec.template, "spec", "nodeName")):
             document["spec"]["nodeName"] = node
         # Only a pod that a cluster stored can be behind its template: ours come from today's.
@@ -248,12 +247,14 @@ class ReplicaSetController(Controller):
             current = pods if self._is_like(workload.running) else []
             if _holds_back(workload) != _holds_back(workload.running):
                 current = list(filter(self._is_of_latest_revision, current))
-        else:
-            current = list(filter(self._matches_template, pods))
+        elif current := list(filter(self._matches_template, pods)):
+            self._doubt_template(_ONLY_PODS)
         if current:
             template.take_revision_of(self.newest(current))
         if current or workload.running:
-            template.copy_injected_containers(self.newest(current or pods), before)
+            template.copy_injected_containers(
+                self.newest(current or pods), before, self.world.admission
+            )
         staying = {pod.uid for pod in current}
         self.outdated = {p.uid: p for p in most_needed_first(pods) if p.uid not in staying}
 
@@ -298,10 +299,14 @@ class ReplicaSetController(Controller):
 
     def _is_like(self, other: Workload) -> bool:
         """Whether the workload's template is the same as the other's."""
-        ours, theirs = self.template_of(self.template.workload), self.template_of(other)
-        theirs.revision, theirs.owner = ours.revision, ours.owner
-        admit = self.world.admission.admit
-        return same_template(admit(theirs.pod()).pod, admit(ours.pod()).pod)
+        is_changed = template_changed(self.template.workload.manifest, other.manifest)
+        if is_changed is None:
+            self._doubt_template(_OLD_SNAPSHOT)
+        return not is_changed
+
+    def _doubt_template(self, why: str) -> None:
+        if self.template.workload.kind in _ROLLING:
+            self.world.doubt(Objection("PartialInput", why, refuses=False), self.name, self.about)
 
     def _is_of_latest_revision(self, pod: Pod) -> bool:
         """A rollout that was held back may have left pods of earlier ones."""

@@ -9,6 +9,7 @@ import msgspec
 
 from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
 from bayplan._manifests.pod_spec import containers
+from bayplan._manifests.security_fields import SECURITY_UNKNOWN, restore_security
 from bayplan._manifests.workload import NEXT_RUN, TEMPLATE_HASH, Workload
 from bayplan._objects import REPLICA_SET, STATEFUL_SET, Doc, Kind, Pod, copied, dig, nanos
 from bayplan._objects.podspec import Container
@@ -33,6 +34,8 @@ class Template:
         workload.check()
         self.workload, kind = workload, workload.kind
         self.spec: Doc = copied(workload.spec.template["spec"])
+        if workload.manifest.is_trimmed:
+            self.spec = SECURITY_UNKNOWN | self.spec
         # A snapshot trims templates, and must lead to the same names as its cluster.
         version = workload.spec.template if workload.is_applied else workload.uid
         self.revision = digest(msgspec.json.encode(version, order="sorted"), 10)
@@ -52,13 +55,15 @@ class Template:
             self.revision = pod.labels.get(label, self.revision)
             self.owner = msgspec.to_builtins(pod.metadata.controller)
 
-    def copy_injected_containers(self, pod: Pod, made_from: Template) -> None:
+    def copy_injected_containers(self, pod: Pod, made_from: Template, admission: Admission) -> None:
         """Add the containers that webhooks gave a running pod, such as a service mesh's proxy."""
         named = {each.get("name") for each in containers(made_from.spec) + containers(self.spec)}
         spec = copied(pod.spec)
+        restore_security(spec, security := admission.security_of(pod))
         for field in ("initContainers", "containers"):
             if injected := [each for each in spec.get(field, ()) if each.get("name") not in named]:
                 self.spec[field] = injected + self.spec.get(field, [])
+                self.spec |= {} if security else SECURITY_UNKNOWN
 
     def pod(self, own_labels: dict[str, str] | None = None) -> Doc:
         """A pod without a name, as the controller submits it."""
@@ -85,13 +90,14 @@ class Template:
         return {}
 
 
-def pod_like(pod: Pod) -> Doc:
+def pod_like(pod: Pod, admission: Admission) -> Doc:
     """The pod as it would be submitted again. It keeps what webhooks have added to it."""
     document = pod.whole() if pod.raw else copied({"metadata": pod.metadata, "spec": pod.spec})
     kept = ("labels", "annotations", "ownerReferences")
     metadata = {key: value for key, value in document["metadata"].items() if key in kept}
     spec, annotations = document["spec"], metadata.get("annotations", {})
     spec.pop("nodeName", None)
+    restore_security(spec, admission.security_of(pod))
     if "volumes" in spec and not pod.raw:  # Each pod's token has a name of its own.
         spec["volumes"] = [
             v for v in spec["volumes"] if not v.get("name", "").startswith(_TOKEN_VOLUME)
@@ -137,16 +143,6 @@ def _sizes(spec: Doc, field: str) -> dict[str | None, Doc]:
     return {each.get("name"): dig(each, "resources", field) or {} for each in containers(spec)}
 
 
-def same_template(first: Pod, second: Pod) -> bool:
-    """Both have been admitted, so that a default equals the same value spelt out."""
-    return (
-        first.labels == second.labels
-        and _containers(first) == _containers(second)
-        and first.demand.asked == second.demand.asked
-        and _rest(first) == _rest(second)
-    )
-
-
 def could_have_made(wanted: Pod, pod: Pod) -> bool:
     """Whether a running pod has all that a manifest asks for. Webhooks may have added more."""
     present, spec = _containers(pod), pod.spec
@@ -172,10 +168,3 @@ def _containers(pod: Pod) -> dict[str, tuple[str, set[tuple[str, int]]]]:
         return {(name, nanos(size)) for name, size in container.resources.requests.items()}
 
     return {c.name: (c.image, sizes(c)) for c in (*pod.spec.init_containers, *pod.spec.containers)}
-
-
-def _rest(pod: Pod) -> Any:
-    unsized: Doc = {"containers": (), "init_containers": (), "resources": None, "overhead": {}}
-    # The API server respells an emptyDir's size.
-    volumes = [msgspec.structs.replace(volume, empty_dir=None) for volume in pod.spec.volumes]
-    return pod.demand.host_ports, msgspec.structs.replace(pod.spec, volumes=volumes, **unsized)

@@ -42,7 +42,9 @@ WORKLOADS: dict[Kind[Any], str] = {
 }
 _POLICIES = (LIMIT_RANGE, RESOURCE_QUOTA, PRIORITY_CLASS, RUNTIME_CLASS, CLAIM_TEMPLATE)
 
-CLUSTER_KINDS: tuple[Kind[Any], ...] = tuple(dict.fromkeys([*KINDS, *WORKLOADS, *_POLICIES]))
+CLUSTER_KINDS: tuple[Kind[Any], ...] = tuple(
+    dict.fromkeys([*KINDS, *WORKLOADS, *_POLICIES, AUTOSCALER])
+)
 """What is worth reading from a live cluster."""
 
 # Earlier versions in which every field that we read has the same place and meaning.
@@ -98,7 +100,7 @@ def _misspelt(api_version: str, name: str) -> Kind[Any] | None:
 
 class Catalog:
     def __init__(self, extra_kinds: Iterable[Kind[Any]]) -> None:
-        own = (*CLUSTER_KINDS, AUTOSCALER, NODE_POOL)
+        own = (*CLUSTER_KINDS, NODE_POOL)
         self._kinds = {(kind.api_version, kind.kind): kind for kind in (*extra_kinds, *own)}
         self._by_name = {kind.kind.lower(): kind for kind in own}
 

@@ -17,7 +17,9 @@ from bayplan._manifests.catalog import (
     NODE_POOL,
     WORKLOADS,
 )
+from bayplan._manifests.invalid_manifests import validation_faults
 from bayplan._manifests.inventory import Inventory
+from bayplan._manifests.manifest import Manifest
 from bayplan._objects import (
     DISRUPTION_BUDGET,
     NODE,
@@ -195,17 +197,29 @@ def _unit_advice(resource: str, quantity: Any) -> str:
 
 
 def check_manifests(inventory: Inventory) -> None:
-    """Warn of what can be told from each manifest alone."""
+    """Note what can be told from each manifest alone."""
     warn = inventory.warnings.add
-    for kind in SHAPES:
-        for manifest in inventory[kind]:
-            if manifest.dumped:
-                continue
-            if kind is not POD:  # Pods are checked as they are admitted.
-                for warning in field_warnings(kind, manifest.document()):
+    for manifest in (each for found in inventory.manifests.values() for each in found.values()):
+        if manifest.is_trimmed or not _is_written(manifest):
+            continue
+        inventory.invalid += (
+            (manifest, f"the API server would refuse this: {fault}")
+            for fault in validation_faults(manifest)
+        )
+        if manifest.kind in SHAPES and not manifest.dumped:
+            if manifest.kind is not POD:  # Pods are checked as they are admitted.
+                for warning in field_warnings(manifest.kind, manifest.document()):
                     warn(warning, manifest)
             if b"null" in bytes(manifest.json):
                 for path in null_labels(manifest.as_written()):
                     warn(
                         f'{path} has no value, and is ignored: write "" for an empty one', manifest
                     )
+
+
+def _is_written(manifest: Manifest) -> bool:
+    """An edited copy of a dump is applied, like a manifest."""
+    if not (manifest.dumped and (running := manifest.running)):
+        return not manifest.dumped
+    spec, stored = (each.document().get("spec") for each in (manifest, running))
+    return spec != stored and not running.is_trimmed

@@ -20,6 +20,8 @@ from bayplan._manifests.catalog import (
     resource_of,
 )
 from bayplan._manifests.manifest import Key, Manifest, Warnings, as_stored, error_context
+from bayplan._manifests.security_fields import SecuredPod, SecuredSpec, revision_of
+from bayplan._manifests.snapshot import is_in_snapshot
 from bayplan._objects import (
     DISRUPTION_BUDGET,
     KINDS,
@@ -30,7 +32,7 @@ from bayplan._objects import (
     as_struct,
     dig,
 )
-from bayplan._objects.meta import Named, is_subdomain
+from bayplan._objects.meta import Named
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -56,7 +58,7 @@ class _ObjectName(msgspec.Struct):
 
 _decode_identity = msgspec.json.Decoder(_Identity).decode
 _decode_named = msgspec.json.Decoder(Named).decode
-_BAD_NAME = "the API server allows only a-z, 0-9, and within them - and ., in names and namespaces"
+_decode_secured = msgspec.json.Decoder(SecuredPod).decode
 _NO_GANGS = (
     "no enabled plugin reads it, so its pods are placed one by one, not all or none; "
     "--plugin Coscheduling reads those of scheduling.x-k8s.io"
@@ -92,6 +94,10 @@ class Inventory:
         self._clusters: set[object] = set()
         """The sources that hold a whole cluster: a live one, or a snapshot."""
         self.coverage: Coverage | None = None
+        self.invalid: list[tuple[Manifest, str]] = []
+        """What the API server would refuse in manifests, once `check_manifests` has run."""
+        self._security: dict[tuple[str, str], bytes] = {}
+        """The security fields of one dumped pod of each revision, as compact JSON."""
         self.generated_names = self._count = 0
 
     def __getitem__(self, kind: Kind[Any]) -> Collection[Manifest]:
@@ -112,6 +118,11 @@ class Inventory:
         if self.coverage is not None and resource_of(kind) in self.coverage.listed:
             return True
         return any(manifest.dumped or manifest.running for manifest in self[kind])
+
+    def security_of(self, pod: Pod) -> SecuredSpec | None:
+        """What Pod Security saw of a dumped pod. None if the input does not say."""
+        json = self._security.get(revision_of(pod))
+        return _decode_secured(json).spec if json else None
 
     def read_cluster(self, objects: Iterable[tuple[str, str, bytes | memoryview]]) -> None:
         """`objects` are the version, kind and JSON of what a live cluster has."""
@@ -141,6 +152,8 @@ class Inventory:
             with error_context(_ObjectName(entry.place, entry.kind)):
                 self.coverage = as_struct(msgspec.json.decode(entry.json), Snapshot).status
             self._clusters.add(_source_of(entry.place))
+            if entry.place is not _LIVE and not is_in_snapshot(entry.place):
+                self._mark_as_trimmed(_source_of(entry.place))
             return
         try:
             kind = self.catalog.find(entry.api_version, entry.kind)
@@ -149,19 +162,29 @@ class Inventory:
         if kind is None:
             self._ignore(entry)
         elif kind is POD and entry.has_uid:
-            self._add_pod(self._dumped_pod(entry), entry.place)
+            self._add_pod(self._dumped_pod(entry), entry)
         elif entry.has_uid:
             self._put(self._dumped(kind, entry))
         else:
             self._put(self._identify(kind, entry))
 
-    def _add_pod(self, pod: Pod, place: object) -> None:
+    def _add_pod(self, pod: Pod, entry: Entry) -> None:
         key = pod.namespace, pod.name
         if key not in self.pods:
             self.positions.append(self._count)
         elif not self.has_cluster:
-            self.warnings.add(_DUPLICATE, _ObjectName(place, POD.kind, pod.key))
+            self.warnings.add(_DUPLICATE, _ObjectName(entry.place, POD.kind, pod.key))
         self.pods[key] = pod
+        if (revision := revision_of(pod)) not in self._security:
+            self._security[revision] = _security_fields(entry)
+
+    def _mark_as_trimmed(self, source: object) -> None:
+        """For a snapshot that was laid out anew, as by jq, and is known only by its last item."""
+        for found in self.manifests.values():
+            for manifest in found.values():
+                for each in filter(None, (manifest, manifest.running)):
+                    each.is_trimmed |= _source_of(each.place) == source
+        self._security = {key: json for key, json in self._security.items() if _is_whole(json)}
 
     def _dumped_pod(self, entry: Entry) -> Pod:
         try:
@@ -203,13 +226,11 @@ class Inventory:
                 self.generated_names += 1
                 name = f"{metadata.generate_name}{self.generated_names}"
         namespace = (metadata.namespace or self.namespace) if kind.namespaced else ""
-        found = Manifest(kind, namespace, name, entry.json, entry.place, entry.has_uid, self._count)
-        if not (is_subdomain(name) and (not namespace or is_subdomain(namespace))):
-            self.warnings.add(_BAD_NAME, found)
-        return found
+        return Manifest(kind, namespace, name, entry.json, entry.place, entry.has_uid, self._count)
 
     def _put(self, new: Manifest) -> None:
         """A manifest goes over a dumped object, in whichever order the two come."""
+        new.is_trimmed = is_in_snapshot(new.place)
         known = self.manifests[new.kind]
         old = known.get(new.key)
         if old is None:
@@ -234,6 +255,23 @@ class Inventory:
             if makes_pods(entry, document):
                 name = _ObjectName(entry.place, entry.kind, str(dig(document, "metadata", "name")))
                 self.custom_workloads.append((name, entry.has_uid))
+
+
+def _security_fields(entry: Entry) -> bytes:
+    """Nothing if the fields are malformed, or were left out by an older snapshot."""
+    try:
+        try:
+            secured = _decode_secured(entry.json)
+        except msgspec.ValidationError:  # Probably a null, which `as_struct` allows for.
+            secured = as_struct(msgspec.json.decode(entry.json), SecuredPod)
+    except (ValueError, RecursionError):
+        return b""
+    json = msgspec.json.encode(secured)
+    return json if _is_whole(json) or not is_in_snapshot(entry.place) else b""
+
+
+def _is_whole(security_fields: bytes) -> bool:
+    return security_fields.startswith(b'{"spec":{"securityContext"')
 
 
 def _source_of(place: object) -> object:

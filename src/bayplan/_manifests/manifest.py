@@ -9,9 +9,11 @@ import msgspec
 
 from bayplan._documents import Place
 from bayplan._errors import InputError
+from bayplan._manifests.catalog import RESOURCE_QUOTA, WORKLOADS
 from bayplan._objects import (
     NAMESPACE,
     NODE,
+    POD,
     REPLICATION_CONTROLLER,
     RESOURCE_CLAIM,
     VOLUME,
@@ -34,8 +36,7 @@ MAX_MADE_PODS = 1_000_000  # over all workloads
 NAME_LABEL = "kubernetes.io/metadata.name"
 # Controllers write most of these objects, and applying a manifest leaves that in place.
 _PATCHED = (NODE, NAMESPACE, VOLUME, VOLUME_CLAIM, RESOURCE_CLAIM)
-
-
+_SHORT_KINDS = WORKLOADS | {VOLUME_CLAIM: "pvc", RESOURCE_QUOTA: "quota"}
 _MAX_WARNINGS = 100
 
 
@@ -55,10 +56,18 @@ class Manifest(msgspec.Struct, eq=False):
     """The dumped object that this one is applied over."""
     decoded: Any = None
     """A dumped object's struct, made while its JSON was at hand: at least its `metadata`."""
+    is_trimmed: bool = False
+    """It comes from a snapshot, so a field that it lacks may have been set."""
 
     @property
     def key(self) -> Key:
         return self.namespace, self.name
+
+    @property
+    def short_name(self) -> str:
+        """As a finding names it: `shop/deploy/web`, or `shop/debug` for a pod."""
+        kind = "" if self.kind is POD else _SHORT_KINDS.get(self.kind, self.kind.kind.lower())
+        return "/".join(filter(None, (self.namespace, kind, self.name)))
 
     @property
     def folder(self) -> Path:

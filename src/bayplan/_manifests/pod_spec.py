@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from bayplan._objects import PREFERRED, REQUIRED, Doc, Fields, ObjectMeta, as_struct, dig, nanos
 from bayplan._objects.pod import PodFields
 from bayplan._objects.podspec import PodSpec, pod_affinity_terms
-from bayplan._objects.quantity import in_nanos, is_extended, is_scalar
+from bayplan._objects.quantity import canonical_nanos, in_nanos, is_extended, is_scalar
 from bayplan._objects.storage import ClaimSpec
 
 
@@ -37,6 +37,24 @@ def containers_total(spec: Doc, field: str) -> dict[str, int]:
 
 def pod_total(spec: Doc, field: str) -> dict[str, int]:
     return containers_total(spec, field) | sizes(spec, field)
+
+
+def default_requests(spec: Doc) -> None:
+    """A limit without a request is the request too."""
+    for container in containers(spec):
+        if limits := dig(container, "resources", "limits"):
+            resources = container["resources"]
+            resources["requests"] = limits | resources.get("requests", {})
+    own = spec.get("resources", {})
+    if not (own.get("limits") or own.get("requests")):
+        return
+    for name, size in containers_total(spec, "limits").items():
+        if name.startswith("hugepages-") and name not in own.get("requests", {}):
+            own.setdefault("limits", {}).setdefault(name, canonical_nanos(size))
+    if own.get("limits"):
+        summed = containers_total(spec, "requests")
+        from_containers = {n: canonical_nanos(summed[n]) for n in ("cpu", "memory") if n in summed}
+        own["requests"] = own["limits"] | from_containers | own.get("requests", {})
 
 
 def selecting_rules(spec: Doc) -> Iterator[Doc]:

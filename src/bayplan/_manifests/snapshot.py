@@ -1,9 +1,10 @@
-"""Cuts an object down for a snapshot.
+"""Cuts an object down for a snapshot, and compares a template with one that was cut down.
 
 A field is kept only if it is listed here or in a struct, so that env values, commands and drivers'
 parameters stay out whatever they are called.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
@@ -11,31 +12,98 @@ from typing import Any, Literal
 
 from msgspec import inspect
 
-from bayplan._manifests.catalog import CLAIM_TEMPLATE, CLUSTER_KINDS, NODE_POOL, WORKLOADS
-from bayplan._manifests.workload import WorkloadSpec
-from bayplan._objects import NODE, POD, VOLUME_CLAIM, Doc, Kind, ObjectMeta, merge_patch
+from bayplan._documents import Place
+from bayplan._manifests.catalog import (
+    AUTOSCALER,
+    CLAIM_TEMPLATE,
+    CLUSTER_KINDS,
+    NODE_POOL,
+    WORKLOADS,
+)
+from bayplan._manifests.manifest import Manifest
+from bayplan._manifests.security_fields import SecuredPod
+from bayplan._manifests.template_hash import accepted_hashes, is_accepted, normal_form, template_of
+from bayplan._objects import (
+    DISRUPTION_BUDGET,
+    NODE,
+    POD,
+    VOLUME_CLAIM,
+    Doc,
+    Kind,
+    ObjectMeta,
+    dig,
+    merge_patch,
+)
 from bayplan._objects.devices import ClaimSpec
 
 Shape = Literal[True] | Mapping[str, "Shape"]
 """True keeps a value whole. A mapping keeps those fields of an object, or of a list's objects."""
 
+OPENING = b'{"apiVersion":"v1","kind":"List","items":['
+"""A snapshot's first line. It is all that marks one that was made from files."""
+_FIRST_LINE = re.compile(re.escape(OPENING) + rb"\r?\n")
+_HASHES = "templateHashes"
+
 _ANNOTATIONS = (
     "bayplan/*",
     "batch.kubernetes.io/job-completion-index",
+    "container.apparmor.security.beta.kubernetes.io/*",
+    "batch.kubernetes.io/job-index-failure-count",
     "controller.kubernetes.io/pod-deletion-cost",
     "deployment.kubernetes.io/revision",
     "kubernetes.io/config.mirror",
+    "kubernetes.io/limit-ranger",
     "pv.kubernetes.io/*",
     "resource.kubernetes.io/pod-claim-name",
     "scheduler.alpha.kubernetes.io/preferAvoidPods",
+    "*seccomp.security.alpha.kubernetes.io/*",
     "storage.alpha.kubernetes.io/migrated-plugins",
     "storageclass.*kubernetes.io/is-default-class",
     "volume.beta.kubernetes.io/storage-class",
     "volume.kubernetes.io/selected-node",
+    "vpaUpdates",
 )
 _COPIES_OF_THE_OBJECT = ("*last-applied*", "kapp.k14s.io/original*", "*/applied")
 _ONLY_FOR_DRIVERS = "opaque"
 _NEVER = ("env", "envFrom", "command", "args", "managedFields")
+# What may be kept of a workload's message. Kubernetes' own admission plugins name only objects and
+# amounts, but a webhook, a policy or validation may quote any value of the pod.
+_HARMLESS = re.compile(
+    r'pods "[^"]*" is forbidden: \[?(exceeded quota|failed quota|status unknown for quota'
+    r"|violates PodSecurity|(maximum|minimum) \S+ usage per|\S+ max limit to request ratio"
+    r"|no PriorityClass|pod rejected: RuntimeClass|error looking up service account).*"
+    r'|admission webhook "[^"]*" denied the request'
+    r"""|pods "[^"]*" is forbidden: ValidatingAdmissionPolicy '[^']*'"""
+)
+
+
+def is_in_snapshot(place: object) -> bool:
+    return isinstance(place, Place) and bool(_FIRST_LINE.match(place.text.data))
+
+
+def template_changed(applied: Manifest, running: Manifest) -> bool | None:
+    """Whether applying one workload changes the template of the other.
+
+    None if they are alike in all that a snapshot has kept, and it has no hash of the rest.
+    """
+    kind, new, old = applied.kind, applied.as_written(), running.document()
+    uid, hashes = str(dig(old, "metadata", "uid")), _hashes(running, old)
+    template = template_of(kind, new)
+    if hashes and not (applied.is_trimmed or _HASHES in new):
+        return not is_accepted(kind, template, uid, hashes)
+    shape = _pod() if hashes else _placement() | {"metadata": _keep("labels")}
+    first, second = (Trimmer().cut(each, shape) for each in (template, template_of(kind, old)))
+    if normal_form(kind, first) != normal_form(kind, second):
+        return True
+    if hashes and dig(new, "metadata", "uid") == uid and (own := _hashes(applied, new)):
+        return own[0] not in hashes
+    return None
+
+
+def _hashes(manifest: Manifest, document: Doc) -> list[str]:
+    if isinstance(kept := document.get(_HASHES), list):
+        return kept
+    return [] if manifest.is_trimmed else accepted_hashes(manifest.kind, document)
 
 
 class Trimmer:
@@ -46,25 +114,36 @@ class Trimmer:
             lambda key: _matches(key, patterns) and not _matches(key, _COPIES_OF_THE_OBJECT)
         )
 
-    def __call__(self, kind: Kind[Any], document: Doc) -> Doc:
+    def __call__(self, kind: Kind[Any], document: Doc, *, is_whole: bool) -> Doc:
+        """`is_whole` is false for an object that comes from a snapshot itself."""
         head = {"apiVersion": kind.api_version, "kind": kind.kind}
         body: Doc = (
-            self._cut(document, _shapes()[kind]) if kind in _shapes() else self._scrub(document)
+            self.cut(document, _shapes()[kind]) if kind in _shapes() else self._scrub(document)
         )
+        if is_whole and (kind is POD or kind in WORKLOADS):
+            spec = (body if kind is POD else template_of(kind, body)).get("spec")
+            if isinstance(spec, dict):  # This tells a reader that security fields were kept.
+                spec.setdefault("securityContext", {})
+        if kind in WORKLOADS:
+            # With no uid there is no salt.
+            if is_whole and dig(document, "metadata", "uid"):
+                body.setdefault(_HASHES, accepted_hashes(kind, document))
+            conditions = dig(body, "status", "conditions")
+            for condition in conditions if isinstance(conditions, list) else ():
+                message = dig(condition, "message") and condition.pop("message")
+                if harmless := _HARMLESS.match(str(message)):
+                    condition["message"] = harmless[0]
         return head | body
 
-    def template(self, template: Doc) -> Any:
-        return self._cut(template, _pod())
-
-    def _cut(self, value: Any, shape: Shape) -> Any:
+    def cut(self, value: Any, shape: Shape) -> Any:
         if shape is True:
             return value
         if type(value) is list:
-            return [self._cut(item, shape) for item in value]
+            return [self.cut(item, shape) for item in value]
         if type(value) is not dict:
             return value
         return {
-            key: self._annotations(item) if key == "annotations" else self._cut(item, shape[key])
+            key: self._annotations(item) if key == "annotations" else self.cut(item, shape[key])
             for key, item in value.items()
             if key in shape and item is not None
         }
@@ -121,7 +200,14 @@ def _claim() -> Doc:
 
 @cache
 def _pod() -> Doc:
-    """With what admission and the controllers read of a template."""
+    states = _keep("ready restartCount") | {"state": {"waiting": _keep("reason")}}
+    status = {"containerStatuses": states, "initContainerStatuses": states}
+    return merge_patch(merge_patch(_read_by(SecuredPod), _placement()), {"status": status})
+
+
+@cache
+def _placement() -> Doc:
+    """What decides where a pod goes. The first snapshots kept no more of a template."""
     container = {"ports": _keep("containerPort")}
     more = _keep(
         "affinity topologySpreadConstraints hostNetwork runtimeClassName "
@@ -135,14 +221,22 @@ def _pod() -> Doc:
 
 
 def _workload() -> Doc:
-    spec = _read_by(WorkloadSpec) | {"template": _pod(), "volumeClaimTemplates": _claim()}
-    spec |= _keep("strategy updateStrategy podManagementPolicy schedule")
-    spec |= _keep("podFailurePolicy")
-    status = _keep("replicas active succeeded failed currentNumberScheduled")
-    status |= _keep("observedGeneration updateRevision")
+    spec = {"template": _pod(), "volumeClaimTemplates": _claim()} | _keep(
+        """selector replicas paused strategy updateStrategy minReadySeconds progressDeadlineSeconds
+        ordinals serviceName podManagementPolicy persistentVolumeClaimRetentionPolicy
+        parallelism completions completionMode manualSelector suspend managedBy schedule
+        backoffLimit backoffLimitPerIndex maxFailedIndexes podFailurePolicy podReplacementPolicy
+        activeDeadlineSeconds"""
+    )
+    status = _keep(
+        """observedGeneration replicas readyReplicas availableReplicas updatedReplicas
+        currentRevision updateRevision currentNumberScheduled desiredNumberScheduled
+        startTime active succeeded failed completedIndexes failedIndexes"""
+    )
     return _metadata() | {
         "spec": spec | {"jobTemplate": _metadata() | {"spec": spec}},
-        "status": status | {"conditions": _keep("type status")},
+        "status": status | {"conditions": _keep("type status reason message")},
+        _HASHES: True,
     }
 
 
@@ -153,10 +247,19 @@ def _shapes() -> dict[Kind[Any], Shape]:
     shapes = {k: (_read_by(k.struct) or policy) | _metadata() for k in (*CLUSTER_KINDS, NODE_POOL)}
     conditions = {"status": {"conditions": _keep("type status reason")}}
     claim_template = _metadata() | {"spec": _metadata() | {"spec": _read_by(ClaimSpec)}}
+    # The disruption controller's messages name only objects.
+    budget = _keep("expectedPods") | {"conditions": _keep("type status reason message")}
+    autoscaler = {
+        "spec": _keep("scaleTargetRef minReplicas maxReplicas"),
+        "status": _keep("currentReplicas desiredReplicas"),
+    }
     return {
         **shapes,
+        AUTOSCALER: _metadata() | autoscaler,
+        DISRUPTION_BUDGET: merge_patch(shapes[DISRUPTION_BUDGET], {"status": budget}),
         **dict.fromkeys(WORKLOADS, _workload()),
         POD: _pod(),
+        VOLUME_CLAIM: merge_patch(shapes[VOLUME_CLAIM], {"status": _keep("capacity")}),
         NODE: merge_patch(shapes[NODE], conditions),
         CLAIM_TEMPLATE: claim_template,
     }

@@ -13,7 +13,9 @@ from bayplan._manifests.field_checks import check_manifests
 from bayplan._manifests.inventory import Inventory, no_garbage_collection
 from bayplan._manifests.manifest import Warnings
 from bayplan._manifests.missing_objects import coverage_warnings, missing_object_warnings
+from bayplan._manifests.partial_dumps import partial_dump_warnings
 from bayplan._objects import KINDS, NODE, POD, Kind
+from bayplan._world.journal import Objection
 from bayplan._world.progress import Progress, no_progress
 from bayplan._world.world import World
 
@@ -70,6 +72,8 @@ class Setup:
         for warning in (*world.configuration.warnings, *self._gaps(world, wanted)):
             world.warnings.add(warning)
         world.warnings.extend(inventory.warnings)
+        for gap in partial_dump_warnings(inventory):
+            world.doubt(Objection("PartialInput", gap, refuses=False), "the input", None)
         nodes, removal = world.controller(NodeController), NodeSelection.of(self.remove_nodes)
         nodes.is_removed = removal.__contains__
         Application(world, inventory, self.scale).apply()

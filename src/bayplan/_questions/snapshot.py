@@ -10,7 +10,7 @@ from bayplan._documents import Entry, read_entries
 from bayplan._manifests.catalog import CLUSTER_KINDS, SNAPSHOT, Catalog, Snapshot
 from bayplan._manifests.manifest import error_context
 from bayplan._manifests.missing_objects import coverage_warnings
-from bayplan._manifests.snapshot import Trimmer
+from bayplan._manifests.snapshot import OPENING, Trimmer, is_in_snapshot
 from bayplan._objects import POD, Kind, Pod, as_struct
 from bayplan._world.world import World
 
@@ -31,7 +31,7 @@ def snapshot_lines(
     kinds = [kind for kind in wanted if (kind.api_version, kind.kind) not in _WITHHELD]
     catalog, trim = Catalog(k for k in kinds if k not in CLUSTER_KINDS), Trimmer(annotations)
     claimants: list[Pod] = []
-    opening = b'{"apiVersion":"v1","kind":"List","items":[\n'
+    opening = OPENING + b"\n"
     for entry in _entries(cluster, kinds, files, warn):
         with error_context(entry.place):
             document = msgspec.json.decode(entry.json)
@@ -42,7 +42,7 @@ def snapshot_lines(
                     warn(gap)
                 kept = {"apiVersion": entry.api_version, "kind": entry.kind} | document
             elif kind := catalog.find(entry.api_version, entry.kind):
-                kept = trim(kind, document)
+                kept = trim(kind, document, is_whole=not is_in_snapshot(entry.place))
                 if kind is POD and not claimants and b'"resourceClaims"' in bytes(entry.json):
                     claimants.append(POD.convert(kept))
             else:

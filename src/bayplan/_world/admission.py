@@ -14,13 +14,15 @@ from msgspec.structs import replace
 from bayplan._manifests.catalog import LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Key, Manifest, error_context
-from bayplan._manifests.pod_spec import containers, containers_total, selecting_rules
-from bayplan._objects import NAMESPACE, POD, Doc, Fields, Kind, Pod, Toleration, as_struct, dig
-from bayplan._objects.quantity import ResourceList, canonical_nanos, in_nanos
+from bayplan._manifests.pod_spec import containers, default_requests, selecting_rules
+from bayplan._manifests.security_fields import SECURITY_UNKNOWN, SecuredSpec
+from bayplan._objects import NAMESPACE, POD, Doc, Fields, Kind, Pod, Toleration, as_struct
+from bayplan._objects.quantity import ResourceList, in_nanos
 
 from .api import InMemoryApi
 from .journal import Objection
 from .limit_range import LimitRange, requests_above_limits
+from .pod_security import Policy
 
 OUTAGE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _OUTAGE_SECONDS = 300
@@ -77,6 +79,8 @@ class Admitted(NamedTuple):
 
     pod: Pod
     objections: tuple[Objection, ...]
+    security: SecuredSpec | None = None
+    """What Pod Security has read, if the namespace enforces it. `pod` does not hold that."""
 
     @property
     def refusal(self) -> Objection | None:
@@ -93,6 +97,8 @@ class Admission:
         self._runtime_classes: dict[str, RuntimeClass] = {}
         self._limit_ranges: defaultdict[str, dict[str, LimitRange]] = defaultdict(dict)
         self._outcomes: dict[bytes, Admitted] = {}
+        self._security: dict[str, SecuredSpec] = {}
+        """By uid, for the pods that were made here."""
         self._name_uses: dict[Key, int] = {}
         self._names_drawn: Counter[Key] = Counter()
         api.watch([NAMESPACE], self._forget_outcomes)
@@ -113,10 +119,16 @@ class Admission:
             if len(self._outcomes) >= _MOST_OUTCOMES_KEPT:
                 self._outcomes.clear()
             document = {"apiVersion": "v1", "kind": "Pod"} | msgspec.json.decode(written)
-            objections = tuple(self._run_plugins(document["metadata"], document["spec"]))
+            metadata, spec = document["metadata"], document["spec"]
+            objections = tuple(self._run_plugins(metadata, spec))
+            security, more = self._review_security(metadata, spec)
             pod = POD.convert(document, POD in self._inventory.whole)
-            admitted = self._outcomes[written] = Admitted(pod, objections)
+            admitted = self._outcomes[written] = Admitted(pod, objections + more, security)
         return admitted
+
+    def security_of(self, pod: Pod) -> SecuredSpec | None:
+        """The security fields that a pod was created with. None if they are not known."""
+        return self._security.get(pod.uid) or self._inventory.security_of(pod)
 
     def may_have_been_default(self, priority_class: str) -> bool:
         """Whether a pod whose template names no class can have got this one as the default."""
@@ -133,12 +145,15 @@ class Admission:
             if not (key in self._name_uses or key in given.pods or key in given.manifests[POD]):
                 return key[1]
 
-    def named(self, pod: Pod, name: str, node_name: str = "") -> Pod:
+    def named(self, admitted: Admitted, name: str, node_name: str = "") -> Pod:
         """An admitted pod with a name and a new uid. It shares all else with its replicas."""
         # A StatefulSet's pod comes back under the same name, so the uid counts the name's uses.
+        pod = admitted.pod
         key = pod.namespace, name
         uses = self._name_uses[key] = self._name_uses.get(key, 0) + 1
         uid = f"{pod.namespace}/{name}" if uses == 1 else f"{pod.namespace}/{name}#{uses}"
+        if admitted.security:
+            self._security[uid] = admitted.security
         spec, raw = replace(pod.spec, node_name=node_name) if node_name else pod.spec, None
         if pod.raw is not None:
             whole = pod.whole()
@@ -173,6 +188,29 @@ class Admission:
             yield Objection("LimitRange", why)
         for limit_range in limit_ranges:
             yield from (Objection("LimitRange", why) for why in limit_range.violations(spec))
+
+    def _review_security(
+        self, metadata: Doc, spec: Doc
+    ) -> tuple[SecuredSpec | None, tuple[Objection, ...]]:
+        is_whole = not SECURITY_UNKNOWN.items() <= spec.items()
+        if not is_whole:
+            del spec["securityContext"]
+        namespace = self._api.find(NAMESPACE, metadata["namespace"])
+        if not (policy := namespace and Policy.of(namespace.metadata.labels)):
+            return None, ()
+        try:
+            security = as_struct(spec, SecuredSpec)
+        except ValueError as error:
+            return None, (Objection("PodSecurity", f"spec.{error}"),)
+        if why := policy.refusal(security, metadata.get("annotations", {}), is_whole=is_whole):
+            return None, (Objection("PodSecurity", why),)
+        if is_whole:
+            return security, ()
+        doubt = (
+            f'its namespace enforces PodSecurity "{policy}", but the input lacks its '
+            "securityContext, as older snapshots do, so new pods are taken to pass"
+        )
+        return None, (Objection("PartialInput", doubt, refuses=False),)
 
     def _set_priority(self, spec: Doc) -> Iterator[Objection]:
         classes = self._priority_classes
@@ -224,24 +262,6 @@ def digest(data: bytes, length: int) -> str:
     """Letters such as those of a generated name or a template's hash."""
     hashed = hashlib.blake2b(data, digest_size=length).digest()
     return "".join([_ALPHABET[byte % len(_ALPHABET)] for byte in hashed])
-
-
-def default_requests(spec: Doc) -> None:
-    """A limit without a request is the request too."""
-    for container in containers(spec):
-        if limits := dig(container, "resources", "limits"):
-            resources = container["resources"]
-            resources["requests"] = limits | resources.get("requests", {})
-    own = spec.get("resources", {})
-    if not (own.get("limits") or own.get("requests")):
-        return
-    for name, size in containers_total(spec, "limits").items():
-        if name.startswith("hugepages-") and name not in own.get("requests", {}):
-            own.setdefault("limits", {}).setdefault(name, canonical_nanos(size))
-    if own.get("limits"):
-        summed = containers_total(spec, "requests")
-        from_containers = {n: canonical_nanos(summed[n]) for n in ("cpu", "memory") if n in summed}
-        own["requests"] = own["limits"] | from_containers | own.get("requests", {})
 
 
 def _tolerate_outages(spec: Doc) -> None:

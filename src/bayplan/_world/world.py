@@ -163,7 +163,7 @@ class World:
 
     def create_pod(self, admitted: Admitted, name: str, about: object, node_name: str = "") -> Pod:
         """Store a pod to which there is no `refusal`. `about` is where it comes from."""
-        pod = self.admission.named(admitted.pod, name, node_name)
+        pod = self.admission.named(admitted, name, node_name)
         for objection in admitted.objections:
             if not objection.refuses:
                 self.doubt(objection, self.workloads.name_of(pod), about)
