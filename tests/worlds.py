@@ -1,7 +1,7 @@
 """Worlds for tests that look below the command line and the library."""
 
 from bayplan._config import load_configuration
-from bayplan._questions.explain.question import explain_pods
+from bayplan._questions.explain.question import Explanations
 from bayplan._questions.setup import Setup
 
 
@@ -16,4 +16,4 @@ def world_of(*objects, **options):
 
 
 def explained(world, *names):
-    return list(explain_pods(world, names))
+    return list(Explanations(world, names))

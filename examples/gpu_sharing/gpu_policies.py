@@ -78,7 +78,7 @@ class Policy(ABC):
         if len(self._known) > _CACHE_SIZE:
             self._known.clear()
         task = np.broadcast_to((cpu, milli), (len(room.cpu), 2))
-        table = np.column_stack((task, *room)).astype(np.int32)
+        table = np.column_stack((task, *room)).astype(np.int32, order="C")
         keys = table.view(f"V{table.strides[0]}").ravel().tolist()
         costs = np.fromiter(map(self._known.get, keys, repeat(np.nan)), float, len(keys))
         if len(new := np.isnan(costs).nonzero()[0]):

@@ -51,6 +51,13 @@ def test_shares_are_counted_by_device_and_not_by_node():
     assert sim.pod("wide").annotations[share.DEVICES] == "0"
 
 
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_nodes_with_no_gpu_or_only_one_can_be_scored(gpus):
+    sim = cluster(host("a", gpus), host("b", gpus), pod("p", cpu=1))
+    sim.run()
+    assert sim.where() == {"p": "a"}
+
+
 def test_a_device_comes_back_when_a_later_plugin_refuses():
     class Veto(Plugin):
         def permit(self, cycle, node):

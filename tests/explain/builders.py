@@ -65,3 +65,44 @@ def budget(app):
         "metadata": {"name": app},
         "spec": {"maxUnavailable": 0, "selector": {"matchLabels": {"app": app}}},
     }
+
+
+MOUNT = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+
+
+def disk(key, zone):
+    """The claim of MOUNT, and the volume that it is bound to."""
+    size, modes = {"storage": "1Gi"}, ["ReadWriteOnce"]
+    place = {"matchExpressions": [{"key": key, "operator": "In", "values": [zone]}]}
+    volume = {
+        "capacity": size,
+        "accessModes": modes,
+        "csi": {"driver": "disks", "volumeHandle": "1"},
+        "claimRef": {"namespace": "default", "name": "data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [place]}},
+    }
+    claim = {"accessModes": modes, "resources": {"requests": size}, "volumeName": "pv"}
+    bound = {"name": "data", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolume",
+            "metadata": {"name": "pv"},
+            "spec": volume,
+        },
+        dumped(
+            {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": bound, "spec": claim},
+            phase="Bound",
+        ),
+    ]
+
+
+def dumped(manifest, owner=None, **status):
+    """The object as a cluster would have stored it."""
+    name = manifest["metadata"]["name"]
+    metadata = {"namespace": "default", "uid": name, "resourceVersion": "1"}
+    if owner:
+        reference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "controller": True}
+        name = owner["metadata"]["name"]
+        metadata["ownerReferences"] = [reference | {"name": name, "uid": name}]
+    return manifest | {"metadata": manifest["metadata"] | metadata, "status": status}

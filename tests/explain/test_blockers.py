@@ -5,7 +5,7 @@ import pytest
 from bayplan import Only, Plugin, Reject
 from bayplan._objects import HOSTNAME
 from bayplan.testing import node, nodes, pod
-from tests.explain.builders import apart, explain, near, pinned, spread, workload
+from tests.explain.builders import apart, explain, near, on_nodes, pinned, spread, workload
 from tests.worlds import explained, world_of
 from tools.parity import casefile
 
@@ -24,7 +24,7 @@ def test_all_blockers_of_a_node_come_with_numbers_and_names():
     assert details(answer)["n"] == [
         "is cordoned",
         "has the taint gpu=yes:NoSchedule, which the pod does not tolerate",
-        "does not match disk=ssd, which the pod requires",
+        "lacks the label disk=ssd, which the pod requires",
         "needs 2 cpu, 1.4 free of 4",
         "needs 20Gi memory, and the whole node has 16Gi",
         "the pod may not share a node with default/rival",
@@ -94,6 +94,55 @@ def test_a_group_counts_each_taint_and_leads_with_the_roomiest_node():
     assert room.detail == "needs 8 cpu, and the whole node has 3"
 
 
+def test_nodes_that_lack_a_resource_are_too_small_or_are_busy_are_kept_apart():
+    answer = explain(
+        *nodes(5, "none"),
+        *nodes(3, "small", gpu=1),
+        node("busy", gpu=2),
+        pod("tenant", gpu=2, node="busy"),
+        pod("p", gpu=2),
+    )
+    assert {len(g.nodes): g.blockers[0].detail for g in answer.node_groups} == {
+        1: "needs 2 nvidia.com/gpu, 0 free of 2",
+        3: "needs 2 nvidia.com/gpu, and the whole node has 1",
+        5: "needs 2 nvidia.com/gpu, and the node has none",
+    }
+    assert len(answer.node_groups[-1].nodes) == 5
+
+
+@pytest.mark.parametrize(
+    ("operator", "values", "said"),
+    [
+        ("DoesNotExist", [], "has the label spot, which the pod forbids"),
+        ("NotIn", ["yes", "maybe"], "has the label spot=yes, which the pod forbids"),
+        ("In", ["no", "never"], "lacks the label spot=never or no, which the pod requires"),
+    ],
+)
+def test_node_affinity_is_told_in_words(operator, values, said):
+    rule = on_nodes(matchExpressions=[{"key": "spot", "operator": operator, "values": values}])
+    answer = explain(node("n", labels={"spot": "yes"}), pod("p", affinity=rule))
+    assert details(answer)["n"] == [said]
+
+
+def test_spread_names_the_emptiest_zone_that_counts():
+    answer = explain(
+        node("unselected", zone="a"),
+        node("n", zone="b", labels={"pool": "x"}),
+        node("tiny", zone="c", labels={"pool": "x"}, cpu="1m"),
+        pod("old", labels={"app": "web"}, node="n"),
+        pod(
+            "p",
+            cpu=1,
+            labels={"app": "web"},
+            node_selector={"pool": "x"},
+            topology_spread_constraints=[spread("web")],
+        ),
+    )
+    assert details(answer)["n"] == [
+        "zone b has 1 pod with app=web and zone c has 0: one more exceeds maxSkew 1"
+    ]
+
+
 def test_room_held_for_a_nominated_pod_is_named():
     waiting = pod("first", cpu=3) | {"status": {"nominatedNodeName": "n"}}
     assert details(explain(node("n"), waiting, pod("p", cpu=2)))["n"] == [
@@ -160,9 +209,16 @@ def test_a_users_narrowing_is_a_blocker():
     }
 
 
+def all_at_once(manifest):
+    if manifest["kind"] == "StatefulSet":
+        manifest["spec"]["podManagementPolicy"] = "Parallel"
+    return manifest
+
+
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
 def test_replicas_refer_to_the_first(kind):
-    first, *rest = explained(world_of(node("n"), workload(kind, pod("web", cpu=9), 4)), "web")
+    replicas = all_at_once(workload(kind, pod("web", cpu=9), 4))
+    first, *rest = explained(world_of(node("n"), replicas), "web")
     assert first.node_groups
     assert [(each.same_as, each.node_groups) for each in rest] == [(first.key, ())] * 3
     assert {each.message for each in rest} == {first.message}
@@ -170,7 +226,7 @@ def test_replicas_refer_to_the_first(kind):
 
 
 def test_replicas_that_a_plugin_tells_apart_are_each_judged():
-    objects = *nodes(2), workload("StatefulSet", pod("db"), 3)
+    objects = *nodes(2), all_at_once(workload("StatefulSet", pod("db"), 3))
     answers = explained(
         world_of(*objects, plugins=[Shortlist]),
     )

@@ -46,6 +46,7 @@ def test_thousands_of_nodes_and_replicas_fit_on_one_screen(bayplan):
     status, out, _ = bayplan([*varied, workload("Deployment", big, 500)], "explain")
     assert status == 1
     assert len(out.splitlines()) <= 40
+    assert max(map(len, out.splitlines()[1:])) <= 120
     assert "The same goes for 499 more replicas" in out
     counts = re.findall(r"^  ([\d,]+) (?:more )?nodes", out, re.MULTILINE)
     assert sum(int(count.replace(",", "")) for count in counts) == 5000
@@ -54,7 +55,7 @@ def test_thousands_of_nodes_and_replicas_fit_on_one_screen(bayplan):
 def test_pods_beyond_the_first_few_get_a_line_each(bayplan):
     _, out, _ = bayplan([node("n"), *pods(40, cpu=9), pod("fine")], "explain")
     assert out.count("What is in the way") == 5
-    assert out.count("  does not fit") == 30
+    assert len(re.findall(r"^  - default/pod-\d+: no room on", out, re.MULTILINE)) == 30
     assert "and 6 more, of which 5 do not fit" in out
 
 
@@ -159,14 +160,15 @@ def test_simulate_tells_of_a_pod_that_failed_after_the_filters(bayplan, tmp_path
 
 def test_mutual_anti_affinity_is_said_once(bayplan):
     objects = [node("n"), workload("Deployment", pod("zk", affinity=apart("zk")), 2)]
-    assert bayplan(objects, "explain", "--simulate")[1].count("may not share") == 1
+    assert bayplan(objects, "explain", "--simulate")[1].count("x the pod may not share") == 1
+    assert "with the pod" not in bayplan(objects, "explain", "--simulate")[1]
     assert bayplan(objects, "simulate")[1].count("may not share") == 1
     stranger = [node("n"), pod("a", labels={"app": "zk"}, node="n")]
     stranger += (
         pod("b", affinity=apart("p"), node="n"),
         pod("p", labels={"app": "p"}, affinity=apart("zk")),
     )
-    assert bayplan(stranger, "explain")[1].count("may not share") == 2
+    assert len(re.findall("x .*may not share", bayplan(stranger, "explain")[1])) == 2
 
 
 UNBOUND = {
@@ -190,7 +192,7 @@ def test_a_faulty_claim_is_the_one_thing_in_the_way(bayplan, volume):
     dumped["metadata"] |= {"namespace": "default", "uid": "p"}
     status, out, _ = bayplan([node("n"), UNBOUND, dumped], "explain")
     assert (status, out.count("  x ")) == (1, 1)
-    assert out.endswith("No other plugin objects to 1 node.\n")
+    assert out.endswith("Once that is solved, nothing else is in the way on 1 of 1 node.\n")
 
 
 def test_simulate_names_the_pending_workloads_that_it_does_not_explain(bayplan):

@@ -10,7 +10,7 @@ from bayplan import Plugin, Reject
 from bayplan._objects import HOSTNAME, ZONE
 from bayplan._questions.simulate import simulate
 from bayplan.testing import node, nodes, pod, pods
-from tests.explain.builders import apart, budget, explain, on_nodes, spread, workload
+from tests.explain.builders import MOUNT, apart, budget, disk, explain, on_nodes, spread, workload
 from tests.worlds import explained, world_of
 
 WEB = {"app": "web"}
@@ -125,6 +125,16 @@ def test_a_replica_gets_a_node_in_another_zone_and_not_its_siblings_place():
         (f"{SOFTENED.format('db')}, in its running replicas too",),
         ("add a node like db-node, but in zone b",),
     ]
+
+
+@pytest.mark.parametrize("key", [ZONE, "topology.ebs.csi.aws.com/zone"])
+@pytest.mark.parametrize("zone_has_a_node", [True, False])
+def test_a_node_is_offered_in_the_volumes_zone(key, zone_has_a_node):
+    wanted = node("gpu", zone="a", labels={"role": "gpu", key: "a"})
+    others = [node("plain", zone="c", labels={key: "c"})] * zone_has_a_node
+    mounting = pod("p", node_selector={"role": "gpu"}, volumes=[MOUNT])
+    offered = fixes(wanted, *others, *disk(key, "c"), mounting)
+    assert ["add a node like gpu, but in zone c"] in offered
 
 
 def test_a_new_node_must_hold_its_daemons_too():

@@ -24,7 +24,7 @@ def test_explain_after_a_simulation_fails_for_a_gang_that_stayed_pending(ask):
     assert ask("explain --plugin Coscheduling", *GANG).status == 0
     reply = ask("explain --simulate --plugin Coscheduling -o text", *GANG)
     assert reply.status == 1
-    assert "Its last attempt failed all the same" in reply.out
+    assert "though it fits on 1 of 2 nodes: its last attempt failed" in reply.out.splitlines()[0]
 
 
 def test_explain_after_a_simulation_warns_of_a_plugins_fault(ask, tmp_path):

@@ -55,6 +55,13 @@ def test_a_pipe_gets_whole_plain_lines_and_a_terminal_a_hanging_indent(monkeypat
     assert printed(monkeypatch, Screen(), words).splitlines()[1] == "     word word word word end"
 
 
+def test_a_pipe_gets_the_first_line_whole_and_the_others_at_a_readable_width(capsys):
+    words = "word " * 49 + "end"
+    print_text([b.Paragraph(words), b.Paragraph(words)])
+    first, *rest = capsys.readouterr().out.splitlines()
+    assert (first, " ".join(rest), len(rest)) == (words, words, 3)
+
+
 def test_a_terminal_shows_progress(monkeypatch):
     monkeypatch.setattr(sys, "stderr", err := Screen())
     with terminal.progress("[b]Placing", 10) as advance:

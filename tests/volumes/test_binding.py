@@ -149,7 +149,7 @@ def test_each_obstacle_is_put_in_words():
     def said(name):
         return cluster.obstacles(pod("p", name))
 
-    assert said("old") == {"c": f"claim old is bound to volume pv-old, which needs {ZONE}=east"}
+    assert said("old") == {"c": "claim old is in zone east"}
     assert said("labelled") == {
         "c": f"volume pv-labelled has {ZONE} east or north; the node has west"
     }

@@ -11,6 +11,7 @@ def explain(
     *pods: str,
     node: Annotated[str | None, Parameter(metavar="NAME")] = None,
     simulate: Annotated[bool, Parameter(negative="", show_default=False)] = False,
+    brief: Annotated[bool, Parameter(negative="", show_default=False)] = False,
     options: Offline = DEFAULTS,
 ) -> int:
     """Say why a pod is Pending, or where it would go and why.
@@ -23,12 +24,16 @@ def explain(
         Say why the pod does not go to this node.
     simulate
         First place all the pods that fit, as simulate does.
+    brief
+        Give only the cause and the best fix.
     """
     from bayplan._questions.explain.question import Explanations
     from bayplan._report.explain import explain_report
 
     world = options.load()
-    brief = None if options.output == "json" else options.explained
-    answers = Explanations(world, pods, node=node, simulate=simulate, brief=brief)
-    options.show("explain", answers, lambda: explain_report(answers, options.plan(world)))
+    in_full = None if options.output == "json" else options.explained
+    answers = Explanations(world, pods, node=node, simulate=simulate, brief=in_full)
+    options.show(
+        "explain", answers, lambda: explain_report(answers, options.plan(world), brief=brief)
+    )
     return int(not answers.fits)

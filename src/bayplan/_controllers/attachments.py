@@ -19,6 +19,7 @@ from bayplan._objects import (
     all_claims,
     has_claims,
 )
+from bayplan._objects.pod_facts import has_started
 from bayplan._objects.podspec import Condition
 from bayplan._objects.storage import PersistentVolume, VolumeAttachment
 from bayplan._world.journal import Finding
@@ -52,15 +53,16 @@ class AttachDetachController(Controller):
     def findings(self) -> Iterator[Finding]:
         found = {self.world.workloads.name_of(pod): pod for pod in self._waiting.values()}
         for name, pod in found.items():
-            message = f"{pod.name} has a node, but cannot start: {self._obstacle(pod)}"
+            message = f"{pod.name} has a node, but cannot start: {self.obstacle(pod)}"
             yield Finding("MultiAttach", "error", name, message)
 
     @cached_property
     def _users(self) -> dict[Key, dict[str, dict[str, Pod]]]:
         """For each claim, the pods that have it mounted, by node and then by uid."""
         users: dict[Key, dict[str, dict[str, Pod]]] = {}
-        for pod in self.api.objects[POD].values():
-            for name in all_claims(pod) if pod.node_name and pod.spec.volumes else ():
+        bound = (pod for pod in self.api.objects[POD].values() if pod.node_name and has_claims(pod))
+        for pod in sorted(bound, key=has_started, reverse=True):
+            for name in all_claims(pod):
                 nodes = users.setdefault((pod.namespace, name), {})
                 nodes.setdefault(pod.node_name, {})[pod.uid] = pod
         return users
@@ -70,7 +72,7 @@ class AttachDetachController(Controller):
             nodes = self._users.setdefault((pod.namespace, name), {})
             nodes.setdefault(pod.node_name, {})[pod.uid] = pod
         # A pod that was given with its node is taken to run there.
-        if not pod.spec.node_name and (obstacle := self._obstacle(pod)):
+        if not pod.spec.node_name and (obstacle := self.obstacle(pod)):
             self._waiting[pod.uid] = pod
             unready = Condition("Ready", "False", "FailedAttachVolume", obstacle)
             self.api.put(POD, replace(pod, status=replace(pod.status, conditions=(unready,))))
@@ -87,12 +89,12 @@ class AttachDetachController(Controller):
             if volume and (found := self._attachments.get((pod.node_name, volume.metadata.name))):
                 self.api.remove(VOLUME_ATTACHMENT, found)
             for other in next(iter(nodes.values()), {}).values():
-                if other.uid in self._waiting and not self._obstacle(other):
+                if other.uid in self._waiting and not self.obstacle(other):
                     waited = self._waiting.pop(other.uid)
                     if self.api.current(waited):
                         self.api.put(POD, waited)
 
-    def _obstacle(self, pod: Pod) -> str:
+    def obstacle(self, pod: Pod) -> str:
         """A disk goes to the node that asked for it first."""
         for name in all_claims(pod):
             nodes = self._users[pod.namespace, name]

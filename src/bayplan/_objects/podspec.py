@@ -149,8 +149,18 @@ class Condition(Fields, frozen=True):
     observed_generation: int = 0
 
 
+class _Waiting(Fields, frozen=True):
+    reason: str = ""
+    """Its message is not read: it may quote a command, and snapshots keep what is read."""
+
+
+class _ContainerState(Fields, frozen=True):
+    waiting: _Waiting | None = None
+
+
 class ContainerStatus(Fields, frozen=True):
     name: str = ""
+    state: _ContainerState = _ContainerState()
     resources: Resources | None = None
     allocated_resources: ResourceList = {}
 

@@ -79,13 +79,15 @@ class NodeAffinity(bp.Plugin):
         )
         if not terms:
             return f"{whose} requires only empty or invalid terms, which match no node"
-        selector = k8s.NodeSelector(terms)
-        if len(selector.terms) == 1:
-            requirements = selector.terms[0].labels.requirements
-            unmet = sorted(str(r) for r in requirements if not r.accepts(node.labels.get(r.key)))
-            if unmet:
-                return f"does not match {','.join(unmet)}, which {whose} requires"
-        return f"does not match {selector}, which {whose} requires"
+        fields = {"metadata.name": node.name}
+        unmet = (
+            _label_faults(term.labels, node, whose)
+            + [f"is not a node that {whose} asks for by name"] * (not term.name.matches(fields))
+            for term in terms
+        )
+        others = "; nor does it meet any other of its terms" * (len(terms) > 1)
+        closest: list[str] = min(unmet, key=len)
+        return ", and ".join(closest) + others
 
     def suggest_fixes(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> Iterator[bp.Suggestion]:
         if reason != NODE_AFFINITY_NOT_MATCHED:
@@ -104,7 +106,8 @@ class NodeAffinity(bp.Plugin):
         ]
         unmet, index = min(terms, key=lambda pair: len(pair[0]), default=([], 0))
         for each in unmet:
-            text = f"drop {each} from the pod's required node affinity"
+            rule = f"the ban on {each.key}" if each.operator == "DoesNotExist" else each
+            text = f"drop {rule} from the pod's required node affinity"
             yield bp.Suggestion(text, partial(_drop_requirement, index, each), cost=1.5)
 
     def score(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Scores:
@@ -155,6 +158,24 @@ def _check_term(term: k8s.NodeSelectorTerm) -> None:
     for expression in term.match_fields:
         if expression.operator not in ("In", "NotIn") or len(expression.values) != 1:
             raise ValueError("addedAffinity: matchFields takes In or NotIn, with one value")
+
+
+def _label_faults(selector: k8s.Selector, node: bp.Node, whose: str) -> list[str]:
+    lacking, forbidden = [], []
+    for each in sorted(selector.requirements, key=str):
+        if each.accepts(value := node.labels.get(each.key)):
+            continue
+        if each.operator in ("NotIn", "DoesNotExist"):
+            forbidden.append(f"{each.key}={value}" if each.values else each.key)
+        elif each.operator == "In":
+            lacking.append(f"{each.key}={' or '.join(sorted(each.values))}")
+        else:
+            lacking.append(str(each))
+    return [
+        f"{verb} the label{'s' * (len(labels) > 1)} {' and '.join(labels)}, which {whose} {rule}"
+        for verb, labels, rule in (("lacks", lacking, "requires"), ("has", forbidden, "forbids"))
+        if labels
+    ]
 
 
 def _unmet(term: k8s.NodeSelectorTerm, node: bp.Node) -> list[k8s.Requirement]:

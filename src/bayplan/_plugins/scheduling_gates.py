@@ -16,6 +16,10 @@ class SchedulingGates(Plugin):
             )
         return None
 
+    def describe(self, cycle: Cycle, node: Node, reason: str) -> str:
+        gates = ", ".join(gate.name for gate in cycle.pod.spec.scheduling_gates)
+        return f"it is held by the scheduling gate {gates}"
+
     def suggest_fixes(self, cycle: Cycle, node: Node, reason: str) -> Iterator[Suggestion]:
         gates = ", ".join(gate.name for gate in cycle.pod.spec.scheduling_gates)
         text = f"remove the scheduling gate {gates}"

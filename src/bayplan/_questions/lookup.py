@@ -2,7 +2,6 @@
 
 from difflib import get_close_matches
 
-from bayplan._controllers.workloads import WorkloadManager
 from bayplan._errors import InputError
 from bayplan._manifests.catalog import WORKLOADS
 from bayplan._manifests.workload import Workload
@@ -10,7 +9,7 @@ from bayplan._objects import POD, Pod
 from bayplan._wording import some
 from bayplan._world.world import World
 
-_POD_KINDS = ("pod", "pods", "po")
+POD_KINDS = ("pod", "pods", "po")
 _WORKLOAD_KINDS = {
     name for k, short in WORKLOADS.items() for name in (short, k.kind.lower(), k.plural)
 }
@@ -19,7 +18,7 @@ _WORKLOAD_KINDS = {
 def subject_named(world: World, name: str) -> Pod | Workload:
     pods: dict[tuple[str, str], Pod] = world.api.objects[POD]
     *scope, short = name.split("/")
-    if scope and scope[-1] in _POD_KINDS and (scope[-1], short) not in pods:
+    if scope and scope[-1] in POD_KINDS and (scope[-1], short) not in pods:
         scope.pop()
     home = scope[0] if scope else world.namespace
     if len(scope) < 2 and (pod := pods.get((home, short))) and not pod.finished:
@@ -37,26 +36,9 @@ def subject_named(world: World, name: str) -> Pod | Workload:
     return workloads[0]
 
 
-def pods_named(world: World, name: str) -> list[Pod]:
-    """A pod, or a workload's pods: those that are Pending if any are, else the first."""
-    if isinstance(workload := subject_named(world, name), Pod):
-        return [workload]
-    workloads = world.workloads
-    topmost = workloads.owner_of(workload) or workload
-    own = [
-        pod
-        for pod in world.controller(WorkloadManager).controller_for(topmost).pods.values()
-        if topmost is workload
-        or workloads.direct_owner(pod.namespace, pod.metadata.controller) is workload
-    ]
-    if not own:
-        raise InputError(f"{workload} has no pod that is running or Pending")
-    return [pod for pod in own if not pod.node_name] or own[:1]
-
-
 def _not_found(name: str, namespace: str, pods: dict[tuple[str, str], Pod], world: World) -> str:
     message = f"there is no pod or workload {name} in namespace {namespace}"
-    if name in _POD_KINDS or name in _WORKLOAD_KINDS:  # As in `kubectl describe pod web-0`
+    if name in POD_KINDS or name in _WORKLOAD_KINDS:  # As in `kubectl describe pod web-0`
         return f"{message}; join a kind to its name, as in {name}/NAME"
     known = [*pods, *((each.namespace, each.name) for each in world.workloads.by_name.values())]
     nearby = [other for home, other in known if home == namespace and other != name]

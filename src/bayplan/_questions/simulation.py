@@ -22,7 +22,7 @@ from bayplan._wording import counted
 from bayplan._world.forking import Forkable, forked
 
 from .explain import Explanation
-from .explain.question import explain_pods
+from .explain.question import explain_pod
 from .results import Placement, Result, placement, result_of
 from .setup import Setup
 
@@ -75,7 +75,7 @@ class Simulation(Forkable):
 
     def explain(self, pod: str | Pod) -> Explanation:
         """What the scheduler would do with a pod now, and why. Nothing changes."""
-        return next(explain_pods(self._world, [_name_of(pod)]))
+        return explain_pod(self._world, _name_of(pod))
 
     def fork(self) -> Self:
         """An independent copy, which goes on exactly as this simulation would."""

@@ -21,12 +21,13 @@ def print_json(record: object) -> None:
     if not isinstance(record, Explanations):
         write_utf8((msgspec.json.format(encode(record)) if indented else encode(record)) + b"\n")
     elif indented:
-        print_json({"pods": list(record), "warnings": record.warnings})
+        print_json({"pods": list(record), "findings": record.findings, "warnings": record.warnings})
     else:  # One pod at a time, so that they are never all in memory.
         write_utf8(b'{"pods":[')
         for index, answer in enumerate(record):
             write_utf8(b"," * bool(index) + encode(answer))
-        write_utf8(b'],"warnings":' + encode(record.warnings) + b"}\n")
+        write_utf8(b'],"findings":' + encode(record.findings))
+        write_utf8(b',"warnings":' + encode(record.warnings) + b"}\n")
 
 
 def write_utf8(encoded: bytes) -> None:

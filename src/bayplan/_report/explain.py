@@ -1,7 +1,7 @@
 """The report of `explain`."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from bayplan._objects.quantity import spelt
@@ -10,12 +10,14 @@ from bayplan._questions.explain import (
     Blocker,
     Comparison,
     Explanation,
+    Finding,
     Fix,
     GroupBlocker,
     NodeGroup,
     Preemption,
     distinct_blockers,
 )
+from bayplan._questions.explain.question import Explanations
 from bayplan._wording import counted, some, some_names
 
 from . import blocks as b
@@ -31,31 +33,61 @@ class _Replicas(NamedTuple):
     others: list[str]
 
 
-def explain_report(answers: Iterable[Explanation], plan: BayPlan | None) -> b.Blocks:
+def explain_report(answers: Explanations, plan: BayPlan | None, *, brief: bool = False) -> b.Blocks:
     found: dict[str, _Replicas] = {}
     for answer in answers:
         if answer.same_as in found:
             found[answer.same_as].others.append(answer.name)
         else:
             found[answer.key] = _Replicas(answer, [])
-    if not found:
-        yield b.Paragraph("No pod is Pending. Name one to see why it runs where it does.")
-    briefly = []
-    for each in sorted(found.values(), key=lambda each: each.first.fits):
-        if each.first.ranking or each.first.fixes is not None:
-            yield article(*each)
-        else:
-            briefly.append(each)
-    if briefly:
-        title = "Other pods without a node" if len(briefly) < len(found) else "Pods without a node"
-        yield b.Section(title, _one_line_each(briefly), "each judged alone; name one for more")
+    if not (found or answers.findings):
+        yield b.Paragraph("No pod is waiting for a node. Name one to see why it is where it is.")
+    # A Pending pod is why its workload waits, so it comes first, unless a later pod was named.
+    leading = [each for each in answers.findings if each.reason == "NotCreated"]
+    yield from _findings(leading)
+    detailed, listed = list[_Replicas](), list[_Replicas]()
+    for each in sorted(found.values(), key=lambda each: not each.first.cause):
+        is_detailed = each.first.ranking or each.first.fixes is not None
+        (detailed if is_detailed else listed).append(each)
+    show = _brief_article if brief else article
+    yield from (show(*each) for each in detailed if each.first.cause)
+    yield from _findings([each for each in answers.findings if each.severity == "error"])
+    yield from (show(*each) for each in detailed if not each.first.cause)
+    yield from _findings(
+        [f for f in answers.findings if f.severity != "error" and f not in leading]
+    )
+    if listed:
+        title = "Other pods without a node" if detailed else "Pods without a node"
+        yield b.Section(title, _one_line_each(listed), "each judged alone; name one for more")
     if plan:
         yield b.Plan("Bay plan", plan)
 
 
 def article(answer: Explanation, replicas: Sequence[str] = ()) -> b.Article:
-    title = b.strong(answer.key), " ", b.judged(_verdict(answer), answer.fits)
-    return b.Article(title, _reasons(answer, replicas))
+    return b.Article(_first_line(answer), _reasons(answer, replicas))
+
+
+def _brief_article(answer: Explanation, replicas: Sequence[str]) -> b.Article:
+    best = answer.fixes[:1] if answer.fixes and not answer.running_on else ()
+    fixes = [b.List([b.Item(fix_line(fix), ">")]) for fix in best]
+    return b.Article(_first_line(answer, len(replicas)), fixes)
+
+
+def _first_line(answer: Explanation, replicas: int = 0) -> b.Text:
+    is_well = answer.fits and not answer.cause
+    others = f" (and {replicas:,} more)" * bool(replicas)
+    return b.strong(answer.key), others, " ", b.judged(_verdict(answer), is_well)
+
+
+def _findings(findings: Sequence[Finding]) -> b.Blocks:
+    def line(finding: Finding) -> b.Article:
+        text = finding.message.rstrip(".") + "."
+        message = b.Span(text, "bad" if finding.severity == "error" else "caution")
+        return b.Article((b.strong(finding.object), ": ", message), ())
+
+    yield from map(line, findings[:_ROWS])
+    if rest := findings[_ROWS:]:
+        yield b.Folded(f"and {len(rest):,} more", map(line, rest), advice="; -o json has all")
 
 
 def amounts(sizes: Mapping[str, int]) -> str:
@@ -93,24 +125,32 @@ def fix_line(fix: Fix, subject: str = "") -> b.Text:
 
 def _verdict(answer: Explanation) -> str:
     """What follows the pod's name."""
-    total, best = counted(answer.node_count, "node"), answer.best
-    if answer.fits:
-        fits = f"fits on {answer.feasible_count:,} of {total}"
-        if answer.running_on:
-            return f"runs on {answer.running_on}. Placed anew, it {fits}."
-        choice = f"one of {len(best):,} that tie: {some_names(best)}" if best[1:] else best[0]
-        return f"{fits}. It would go to {choice}."
+    total, best, cause = counted(answer.node_count, "node"), answer.best, answer.cause.rstrip(".")
     if answer.running_on:
-        return f"runs on {answer.running_on}, but no node would take it if it were placed anew."
-    if not answer.node_count:
-        return "is Pending: there are no nodes."
-    if answer.pod_blockers:
-        return "is Pending, whatever the node."
-    nowhere = f"fits on none of {total}" if answer.node_count > 1 else "does not fit the only node"
-    return f"is Pending: it {nowhere}{', unless it preempts' * bool(answer.preemption)}."
+        if cause:
+            return f"has a node, {answer.running_on}, but is still Pending: {cause}."
+        if answer.has_other_scheduler:
+            return f"runs on {answer.running_on}. It is another scheduler's pod."
+        if not answer.fits:
+            return f"runs on {answer.running_on}, but no node would take it if it were placed anew."
+    fits = f"fits on {answer.feasible_count:,} of {total}"
+    if answer.running_on:
+        return f"runs on {answer.running_on}. Placed anew, it {fits}."
+    if not answer.fits:
+        return f"is Pending{' until it preempts' * bool(answer.preemption)}: {cause}."
+    if cause:
+        return f"is Pending, though it {fits}: {cause}."
+    choice = f"one of {len(best):,} that tie: {some_names(best)}" if best[1:] else best[0]
+    return f"{fits}. It would go to {choice}."
 
 
 def _reasons(answer: Explanation, replicas: Sequence[str]) -> b.Blocks:
+    if answer.running_on and (answer.cause or answer.has_other_scheduler):
+        if answer.cause:
+            describe = f"kubectl describe pod -n {answer.namespace} {answer.name}"
+            yield b.Paragraph(f"The scheduler has done its part. For the events: {describe}")
+        if not answer.comparison or answer.comparison.node.name == answer.running_on:
+            return
     priority = f" and has priority {answer.priority:,}" if answer.priority else ""
     requests = f"It requests {amounts(answer.requests)}{priority}."
     if replicas:
@@ -121,7 +161,8 @@ def _reasons(answer: Explanation, replicas: Sequence[str]) -> b.Blocks:
     yield from _scores(answer)
     if answer.comparison:
         yield _comparison(answer.comparison, answer)
-    if (answer.pod_blockers or answer.node_groups) and not (answer.fits and answer.comparison):
+    is_told = answer.has_other_scheduler or (answer.fits and answer.comparison)
+    if (answer.pod_blockers or answer.node_groups) and not is_told:
         yield b.Section("Ruled out" if answer.fits else "What is in the way", _blockers(answer))
     if answer.fixes:
         fixes = b.List((b.Item(fix_line(fix)) for fix in answer.fixes), numbered=True)
@@ -179,7 +220,8 @@ def _blockers(answer: Explanation) -> b.Blocks:
         yield b.List(b.Item(blocker_line(each), "x", each.plugin) for each in refusals)
         free = answer.node_count - sum(len(group.nodes) for group in groups)
         if free and all(each.plugin for each in refusals):
-            yield b.Paragraph(f"No other plugin objects to {counted(free, 'node')}.")
+            of = f"{free:,} of {counted(answer.node_count, 'node')}"
+            yield b.Paragraph(f"Once that is solved, nothing else is in the way on {of}.")
     shown = _GROUPS + (len(groups) == _GROUPS + 1)
     items = list(map(_group, groups[:shown]))
     if rest := groups[shown:]:
@@ -223,27 +265,30 @@ def _one_line_each(cases: Iterable[_Replicas]) -> b.Blocks:
     def outcome(answer: Explanation) -> str:
         if answer.fits:
             return f"fits on {counted(answer.feasible_count, 'node')}"
-        return "fits by preemption" if answer.preemption else "does not fit"
+        return ("fits by preemption" if answer.preemption else answer.cause) or "does not fit"
 
-    def row(line: _Replicas) -> tuple[b.Text, b.Text]:
+    def item(line: _Replicas) -> b.Item:
         first, others = line
-        verdict = b.judged(outcome(first), first.fits)
-        pods = first.key, b.Span(f" and {len(others):,} more" * bool(others), "faint")
-        return pods, b.Folded(verdict, [b.Paragraph(first.message)]) if first.message else verdict
+        verdict: b.Text = b.judged(outcome(first), first.fits)
+        if first.message:
+            verdict = b.Folded(verdict, [b.Paragraph(first.message)])
+        more = b.Span(f" and {len(others):,} more" * bool(others), "faint")
+        return b.Item((first.key, more, ": ", verdict), "-")
 
-    merged: dict[tuple[str, ...], _Replicas] = {}
+    merged: dict[Hashable, _Replicas] = {}
     for first, others in cases:
-        if (key := (first.namespace, first.controller or first.name, outcome(first))) in merged:
+        fate = first.feasible_count, bool(first.preemption)
+        if (key := (first.namespace, first.controller or first.name, fate)) in merged:
             merged[key].others.extend([first.name, *others])
         else:
             merged[key] = _Replicas(first, others)
-    lines, table = list(merged.values()), b.table_of(("", ""), row)
-    yield table(lines[:_ROWS])
+    lines = list(merged.values())
+    yield b.List(map(item, lines[:_ROWS]))
     if rest := lines[_ROWS:]:
         pods = sum(1 + len(others) for _, others in rest)
         stuck = sum(1 + len(others) for first, others in rest if not first.fits)
         summary = f"and {pods:,} more, of which {stuck:,} do not fit"
-        yield b.Folded(summary, [table(rest)], advice="; -o json has all")
+        yield b.Folded(summary, [b.List(map(item, rest))], advice="; -o json has all")
 
 
 def _sentence(note: str) -> str:

@@ -22,7 +22,7 @@ class _Console(Console):
 
 
 def console(*, stderr: bool = False) -> Console:
-    """In a pipe it neither colours nor wraps, so that grep finds whole lines."""
+    """In a pipe it does not colour, and sets no width: `head -1` gets a whole verdict."""
     stream = sys.stderr if stderr else sys.stdout
     return _Console(
         stderr=stderr,

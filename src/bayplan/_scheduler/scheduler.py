@@ -44,6 +44,7 @@ class Scheduler:
         self._scheduling = SchedulingCycle(core)
         self.binder = BindingCycle(core, lambda pod: self._events.bound_at_once(pod))
         self._events = EventHandlers(core, self.profiles, self.binder.cancel)
+        self.stores = self._events.stores
         self._handles: list[PluginHandle] = []
         self._timing_credit = 0.0
         for spec in configuration.profiles:

@@ -73,15 +73,23 @@ class Skew:
         rule, count = self.rule, self._count_at[node.name]
         if count <= self._min_count + self._allowed_excess:
             return ""
-        key = rule.topology_key
-        domain = "the node" if key == HOSTNAME else f"{key.rpartition('/')[2]} {node.labels[key]}"
-        against = f"the emptiest has {self._min_count}"
-        if not self._enough_domains:
+        here = "the node" if rule.topology_key == HOSTNAME else self._domain_of(node)
+        has = f"{here} has {count} pod{'s' * (count != 1)} with {str(rule.labels) or 'any label'}"
+        if self._enough_domains:
+            against = f"{self._emptiest} has {self._min_count}"
+        else:
             against = f"minDomains is {rule.min_domains}, with {len(self._domains)} to count"
-        return (
-            f"{domain} has {count} matching {rule.labels} and {against}: "
-            f"one more pod exceeds maxSkew {rule.max_skew}"
-        )
+        return f"{has} and {against}: one more exceeds maxSkew {rule.max_skew}"
+
+    def _domain_of(self, node: bp.Node) -> str:
+        if (key := self.rule.topology_key) == HOSTNAME:
+            return node.name
+        return f"{key.rpartition('/')[2]} {node.labels[key]}"
+
+    @cached_property
+    def _emptiest(self) -> str:
+        at_minimum = self._domains.per_node(self._counts == self._min_count)
+        return self._domain_of(self._all_nodes[int(at_minimum.argmax())])
 
     @cached_property
     def _count_at(self) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """VolumeBinding at each extension point."""
 
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -224,4 +225,8 @@ def _describe_bound(finder: VolumeFinder, claim: k8s.PersistentVolumeClaim, node
     bound = f"claim {claim.metadata.name} is bound to volume {claim.spec.volume_name}"
     if (volume := finder.volumes.get(claim.spec.volume_name)) is None:
         return f"{bound}, which does not exist"
-    return f"{bound}, which needs {finder.affinity.selector(volume, node)}"
+    needs = str(finder.affinity.selector(volume, node))
+    if place := re.fullmatch(r"[\w.-]+/(zone|hostname)=([\w.-]+)", needs):
+        where = "in zone" if place[1] == "zone" else "on node"
+        return f"claim {claim.metadata.name} is {where} {place[2]}"
+    return f"{bound}, which needs {needs}"

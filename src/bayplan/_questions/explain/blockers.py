@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from bayplan._cluster import Floats, Mask, Node
+from bayplan._cluster import Mask, Node
 from bayplan._framework import Cycle, Diagnosis, Only, Plugin, PluginError, Suggestion
 from bayplan._framework.answer_checks import wrong_answer
 from bayplan._framework.class_checks import is_hook
@@ -19,7 +19,14 @@ from bayplan._objects.node import pool_of, zone_of
 from bayplan._scheduler import ScheduleResult, unsupported
 
 from .dry_run import DryRun
-from .records import NODE_AFFINITY_CODES, Blocker, GroupBlocker, NodeGroup
+from .records import (
+    LACK_OF_ROOM_CODES,
+    NODE_AFFINITY_CODES,
+    OTHER_SCHEDULER,
+    Blocker,
+    GroupBlocker,
+    NodeGroup,
+)
 
 T = TypeVar("T")
 
@@ -64,7 +71,7 @@ class Blockers:
             # The real cycle adds what extenders said, and plugins that raised when asked about all.
             self._record(found.diagnosis, skip=answered)
         if isinstance(found, str) and all(found != each.reason for each in self.refusals):
-            self.refusals.insert(0, Cause("", found))
+            self.refusals.insert(0, Cause("", found, "" if self.profile else OTHER_SCHEDULER))
         if (reason := unsupported(pod)) and reason != found:
             self.refusals.append(Cause("", reason))
 
@@ -73,17 +80,42 @@ class Blockers:
         causes = list(self.blocked)
         if not causes:
             return []
-        order = np.argsort(-self._room(), kind="stable")
-        signatures = np.stack([self.blocked[cause][order] for cause in causes], axis=1)
+        columns, order = list(self.blocked.values()), self.roomiest_first
+        for resource, size in self.pod.requests.items():
+            # To have none of a resource, to be too small and to be busy call for different fixes.
+            allocatable = self.nodes.allocatable(resource)
+            columns += (self.short_of_room & (allocatable < least) for least in (1, size))
+        signatures = np.stack(columns, axis=1)[order]
         members: dict[bytes, list[int]] = {}
-        for index, signature in zip(order.tolist(), map(bytes, signatures), strict=True):
+        for index, signature in zip(order, map(bytes, signatures), strict=True):
             members.setdefault(signature, []).append(index)
         groups = [
-            Group(tuple(c for c, holds in zip(causes, key, strict=True) if holds), indexes)
+            Group(tuple(c for c, holds in zip(causes, key, strict=False) if holds), indexes)
             for key, indexes in members.items()
             if any(key)
         ]
-        return sorted(groups, key=self._distance)
+        sizes = Counter[Hashable]()
+        for group in groups:
+            sizes[group.causes] += len(group.indexes)
+        return sorted(groups, key=lambda group: (*self._distance(group), -sizes[group.causes]))
+
+    @cached_property
+    def roomiest_first(self) -> list[int]:
+        """The nodes, by the share of the pod that would fit, going by its scarcest resource."""
+        shares = [self.nodes.free(name) / size for name, size in self.pod.requests.items()]
+        room = np.min(shares, axis=0) if shares else np.zeros(len(self.nodes))
+        return list(np.argsort(-room, kind="stable").tolist())
+
+    @cached_property
+    def short_of_room(self) -> Mask:
+        short = np.zeros(len(self.nodes), np.bool_)
+        for cause, where in self.blocked.items():
+            short |= where & (cause.code in LACK_OF_ROOM_CODES)
+        return short
+
+    def is_pods_choice(self, cause: Cause) -> bool:
+        """Whether the pod's own selector, or its profile's, rules the nodes out."""
+        return cause.code in NODE_AFFINITY_CODES or cause.plugin in self._narrowing
 
     def describe(self, cause: Cause, node: Node) -> str:
         """Says so if pods that are only nominated for the node are what makes the difference."""
@@ -113,6 +145,10 @@ class Blockers:
         return tuple(cause.blocker(self.describe(cause, node)) for cause in causes)
 
     def pod_blockers(self) -> tuple[Blocker, ...]:
+        if self.profile is None:
+            name = self.pod.spec.scheduler_name
+            detail = f"it is another scheduler's pod, and waits for {name}"
+            return (self.refusals[0].blocker(detail),)
         if not len(self.nodes):
             return tuple(cause.blocker() for cause in self.refusals)
         return tuple(c.blocker(self._describe(c, self.nodes[0])) for c in self.refusals)
@@ -130,10 +166,10 @@ class Blockers:
             )
 
     def _distance(self, group: Group) -> tuple[int, ...]:
-        """The sort key. Nodes that the pod's own selector rules out come last."""
-        causes = group.causes
-        unwanted = any(c.code in NODE_AFFINITY_CODES or c.plugin in self._narrowing for c in causes)
-        return unwanted, len(causes), -len(group.indexes)
+        """Nodes that the pod does not select, or that lack a resource, come last."""
+        causes, node = group.causes, self.nodes[group.indexes[0]]
+        lacks = not all(map(node.allocatable, self.pod.requests))
+        return any(map(self.is_pods_choice, causes)), lacks, len(causes)
 
     def _group_blocker(self, cause: Cause, nodes: list[Node]) -> GroupBlocker:
         details = Counter[str]()
@@ -199,12 +235,6 @@ class Blockers:
         if len(where) == len(self.nodes):
             return where
         return self.nodes.named(node.name for node in verdict.nodes.take(where))
-
-    def _room(self) -> Floats:
-        """The share of the pod that would fit on each node, by its scarcest resource."""
-        shares = [self.nodes.free(name) / size for name, size in self.pod.requests.items()]
-        room: Floats = np.min(shares, axis=0) if shares else np.zeros(len(self.nodes))
-        return room
 
     def _describe(self, cause: Cause, node: Node) -> str:
         return self._ask(cause.plugin, "describe", _as_text, node, cause.reason) or ""

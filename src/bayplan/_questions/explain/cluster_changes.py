@@ -8,9 +8,23 @@ import numpy as np
 
 from bayplan._cluster import Mask, Node
 from bayplan._framework import SchedulingError
-from bayplan._objects import HOSTNAME, NODE, POD, ZONE, NodeObject, Pod, document_of, merge_patch
+from bayplan._objects import (
+    HOSTNAME,
+    NODE,
+    POD,
+    VOLUME,
+    VOLUME_CLAIM,
+    ZONE,
+    NodeObject,
+    Pod,
+    all_claims,
+    document_of,
+    merge_patch,
+)
 from bayplan._objects.pod_facts import stays_with_node
 from bayplan._objects.quantity import rounded
+from bayplan._objects.selectors import NodeSelector
+from bayplan._objects.storage import volume_node_affinity
 from bayplan._wording import some
 
 from .blockers import Blockers
@@ -124,13 +138,30 @@ async def by_adding(dry_run: DryRun, blockers: Blockers) -> Fix | None:
     for model in models[:_NODES_TRIED]:
         if fix := await _add(dry_run, blockers.pod, model, model.labels.get(ZONE)):
             return fix
+    # The nodes that come closest may all be outside the zone that the pod is tied to.
+    closest = [blockers.nodes[indexes[0]] for _, indexes in blockers.groups[:_NODES_TRIED]]
     zones = sorted({node.labels.get(ZONE, "") for node in blockers.nodes} - {""})
-    for model, zone in product(models[:1], zones[:_ZONES_TRIED]):
+    for model, zone in (
+        *product(closest, _zones_tied_to(dry_run, blockers.pod)[:_ZONES_TRIED]),
+        *product(models[:1], zones[:_ZONES_TRIED]),
+    ):
         if zone != model.labels.get(ZONE) and (
             fix := await _add(dry_run, blockers.pod, model, zone)
         ):
             return fix
     return None
+
+
+def _zones_tied_to(dry_run: DryRun, pod: Pod) -> list[str]:
+    """Those that its volumes are in, or that it selects. They may have no node at all."""
+    stores, selectors = dry_run.scheduler.stores, [pod.rules.required_nodes]
+    for name in all_claims(pod) if VOLUME in stores else ():
+        claim = stores[VOLUME_CLAIM].get(name, pod.namespace)
+        if volume := claim and stores[VOLUME].get(claim.spec.volume_name):
+            selectors += volume_node_affinity(volume), NodeSelector.of(volume.metadata.labels)
+    terms = (term for selector in selectors if selector for term in selector.terms)
+    rules = (each for term in terms for each in term.labels.requirements if each.operator == "In")
+    return sorted({zone for each in rules if each.key.endswith("/zone") for zone in each.values})
 
 
 async def _add(dry_run: DryRun, pod: Pod, model: Node, zone: str | None) -> Fix | None:
@@ -156,7 +187,10 @@ def _enlargements(pod: Pod, model: Node) -> dict[str, str]:
 
 
 def _like(model: Node, zone: str | None, larger: dict[str, str]) -> NodeObject:
-    identity = {"name": _NEW_NODE, "uid": _NEW_NODE, "labels": {HOSTNAME: _NEW_NODE, ZONE: zone}}
+    # Storage drivers repeat the zone under labels of their own.
+    zones = [key for key, value in model.labels.items() if value == model.labels.get(ZONE)]
+    labels = dict.fromkeys([ZONE, *(key for key in zones if key.endswith("zone"))], zone)
+    identity = {"name": _NEW_NODE, "uid": _NEW_NODE, "labels": labels | {HOSTNAME: _NEW_NODE}}
     patch = {"metadata": identity, "status": {"allocatable": larger, "images": None}}
     document = merge_patch(document_of(NODE, model.object), patch)
     new: NodeObject = NODE.convert(document, model.object.raw is not None)

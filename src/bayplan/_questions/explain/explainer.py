@@ -15,12 +15,15 @@ from bayplan._wording import counted
 
 from ..node_selection import no_such_node, node_name
 from .blockers import Blockers
+from .cause import cause_of
 from .dry_run import DryRun
 from .fixes import find_fixes
+from .not_started import container_fault, why_not_started
 from .records import Comparison, Explanation, NodeVerdict, Preemption
 from .scores import ScoreTable
 
 _RANKED = 3
+_MOST_CAUSES = 40
 _SCHEDULED = "PodScheduled"
 
 
@@ -28,14 +31,14 @@ class Explainer:
     """Judges each pod alone. It remembers its answers, so use it while the cluster stands still.
 
     `compared` names a node to set against the winner. With `brief`, `nodes` is left out, and only
-    that many pods get reasons and fixes.
+    that many pods get reasons and fixes; a few more get their cause.
     """
 
     def __init__(self, scheduler: Scheduler, compared: str | None = None, brief: int | None = None):
         if compared is not None and scheduler.cluster.node(compared := node_name(compared)) is None:
             raise no_such_node(compared, (node.name for node in scheduler.cluster.nodes))
         self._dry_run, self._compared, self._brief = DryRun(scheduler), compared, brief
-        self._in_full = 0
+        self._in_full = self._causes = 0
         self._replicas: dict[Hashable, Explanation] = {}
         plugins = (p for profile in scheduler.profiles.values() for p in profile.plugins.values())
         # Extenders and users' plugins may read anything, even a pod's name.
@@ -47,6 +50,7 @@ class Explainer:
         # If that replica had an equal spec, no cycle is run. If only its result was equal, the
         # search for reasons and fixes is saved.
         same_input = pod.uid if self._names_matter or nominated else scheduling_key(pod)
+        alone = alone or bool(pod.node_name)  # Its cause is in its own status.
         if not alone and same_input in self._replicas:
             return replace(self._replicas[same_input], name=pod.name)
         with self._dry_run.scheduler.trial() as trial:
@@ -66,6 +70,9 @@ class Explainer:
             if in_full and blockers.profile and isinstance(found, ScheduleResult):
                 table = ScoreTable(found, blockers.profile)
             answer = replace(answer, nodes=self._verdicts(table))
+            if in_full or self._causes < _MOST_CAUSES:
+                self._causes += 1
+                answer = replace(answer, cause=self._cause(pod, answer, blockers, in_full))
             if pod.metadata.controller:
                 reference = replace(answer, same_as=pod.key)
                 self._replicas[same_input] = self._replicas[same_result] = reference
@@ -73,6 +80,13 @@ class Explainer:
                 return answer
             self._in_full += 1
             return await self._with_reasons(answer, found, blockers, table)
+
+    def _cause(self, pod: Pod, answer: Explanation, blockers: Blockers, in_full: bool) -> str:
+        if pod.node_name:
+            return why_not_started(pod)
+        if not answer.fits:
+            return cause_of(blockers, in_full) or answer.message
+        return (failure := self._last_failure(pod)) and f"its last attempt failed: {failure}"
 
     def _verdicts(self, table: ScoreTable | None) -> tuple[NodeVerdict, ...]:
         if self._brief is not None:
@@ -119,12 +133,19 @@ class Explainer:
         scheduler, notes = self._dry_run.scheduler, []
         if nominated := scheduler.nominations.node_of(pod):
             notes.append(f"it is nominated for {nominated}; if that fits, no other node is tried")
-        if answer.fits and not answer.running_on:
-            condition = pod.status.condition(_SCHEDULED)
-            if failure := self._last_failure(pod):
-                notes.append(f"its last attempt failed all the same: {failure}")
-            elif condition and condition.status == "False" and condition.message:
-                notes.append(f"the cluster's own scheduler last said: {condition.message}")
+        if answer.running_on:
+            if not answer.cause and (fault := container_fault(pod)):
+                notes.append(fault)
+            return notes
+        condition = pod.status.condition(_SCHEDULED)
+        said = condition.message if condition and condition.status == "False" else ""
+        if answer.has_other_scheduler:
+            name = pod.spec.scheduler_name
+            silent = "that scheduler has left no word on the pod: check that it runs"
+            notes.append(f"that scheduler last said: {said}" if said else silent)
+            notes.append(f"to judge it by the stock plugins, give --config a profile named {name}")
+        elif answer.fits and said and not answer.cause:
+            notes.append(f"the cluster's own scheduler last said: {said}")
         return notes
 
     def _last_failure(self, pod: Pod) -> str:

@@ -31,8 +31,13 @@ class _Found(NamedTuple):
 
 
 async def find_fixes(dry_run: DryRun, blockers: Blockers) -> tuple[Fix, ...]:
-    if blockers.profile is None or not len(blockers.nodes):
+    if not len(blockers.nodes):
         return ()
+    if blockers.profile is None:
+        name = next(iter(dry_run.scheduler.profiles))
+        pod = edited(blockers.pod, lambda pod: pod["spec"].update(schedulerName=name))
+        placed = await dry_run.place(pod)
+        return (Fix((f"set schedulerName: {name}",), *placed),) if placed else ()
     found = []
     for node, options in islice(_candidates(blockers), _TRIED):
         try:

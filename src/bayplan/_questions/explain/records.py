@@ -6,6 +6,7 @@ from typing import Literal
 from bayplan._world.journal import Record
 
 NODE_AFFINITY_CODES = ("NodeAffinityMismatch", "EnforcedNodeAffinityMismatch")
+OTHER_SCHEDULER = "OtherScheduler"
 LACK_OF_ROOM_CODES = ("InsufficientResource", "TooManyPods")
 
 
@@ -104,6 +105,8 @@ class Explanation(Record, frozen=True):
     preemption: Preemption | None = None
     nodes: tuple[NodeVerdict, ...] = ()
 
+    cause: str = ""
+    """Why the pod is Pending, in one sentence. Empty if it runs, or would be placed."""
     same_as: str | None = None
     """An earlier replica with the same verdict on every node. The reasons are given there."""
     controller: str | None = None
@@ -130,6 +133,10 @@ class Explanation(Record, frozen=True):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def has_other_scheduler(self) -> bool:
+        return any(each.code == OTHER_SCHEDULER for each in self.pod_blockers)
 
     @property
     def fits(self) -> bool:
