@@ -119,7 +119,7 @@ def test_counts_are_limited_in_total_too():
         ([pod(runtimeClassName="vm")], "RuntimeClass 'vm' is not in the input"),
         (
             [workload() | {"apiVersion": "argoproj.io/v1", "kind": "Rollout"}],
-            "Rollout web: this kind cannot",
+            "Rollout default/web: this kind cannot",
         ),
         ([workload(replicas=3), quota(cpu="250m")], "q: cpu would come to 300m of 250m"),
         ([pod(), quota(memory="1Gi")], "each container must state memory"),
@@ -135,7 +135,7 @@ def test_counts_are_limited_in_total_too():
         ),
         (
             [obj("HelmRelease", "shop") | {"apiVersion": "helm.toolkit.fluxcd.io/v2"}],
-            "HelmRelease shop: this kind cannot",
+            "HelmRelease default/shop: this kind cannot",
         ),
         ([stateful()], "the input has no StorageClasses"),
         ([stateful(), obj("StorageClass", "other")], "there is no default StorageClass"),

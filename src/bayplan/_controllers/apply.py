@@ -21,8 +21,9 @@ from bayplan._manifests.manifest import (
     error_context,
 )
 from bayplan._manifests.nodepool import pools_in
+from bayplan._manifests.pod_sets import Expansion
 from bayplan._manifests.pod_spec import check_pod
-from bayplan._manifests.workload import Workload, Workloads, autoscalers_in
+from bayplan._manifests.workload import Workload, Workloads, autoscalers_in, in_pods
 from bayplan._objects import (
     DISRUPTION_BUDGET,
     KINDS,
@@ -89,9 +90,11 @@ class Application:
         self._claim_templates = dict(claim_templates_in(given))
         self._budgets = [read_budget(manifest) for manifest in given[DISRUPTION_BUDGET]]
         self._pods = self._read_pods()
-        self._autoscalers = list(autoscalers_in(given))
+        self._custom = Expansion([given, world.inventory])
+        self._autoscalers = list(autoscalers_in(given, self._custom.pod_sets))
         manifests = (manifest for kind in WORKLOADS for manifest in given[kind])
-        self._workloads = list(map(Workload, sorted(manifests, key=lambda each: each.position)))
+        self._workloads = [*map(Workload, manifests), *self._custom.pod_sets]
+        self._workloads.sort(key=lambda each: each.manifest.position)
         self._scale = self._read_scale(scale)
         self._check_workloads()
         for manifest in given[NODE_POOL]:
@@ -137,10 +140,10 @@ class Application:
             self._manager.retry_refused()
         world.reconcile()
         disruption.count([budget for budget, _ in self._budgets])
-        for workload, dumped in given.custom_workloads:
-            if not (dumped and given.pods):
-                why = "this kind cannot be expanded, so its pods are not counted"
-                world.doubt(Objection("Uncounted", why, refuses=False), str(workload), workload)
+        for warning in self._custom.warnings:
+            world.warnings.add(*warning)
+        for manifest, reason, why in self._custom.doubts:
+            world.doubt(Objection(reason, why, refuses=False), manifest.short_name, manifest)
 
     # Checking
 
@@ -174,7 +177,7 @@ class Application:
         return pods
 
     def _read_scale(self, scale: Mapping[str, int]) -> dict[Workload, int]:
-        known, counts = Workloads(self._workloads if scale else ()), {}
+        known, counts = Workloads(self._workloads if scale else ()), dict[Workload, int]()
         for name, replicas in scale.items():
             workload = known.named(name, self._world.namespace)
             if workload.kind is DAEMON_SET:
@@ -185,7 +188,9 @@ class Application:
                 raise InputError(f"{name} can be scaled to between 0 and {MAX_MADE_PODS:,} pods")
             if workload in counts:
                 raise InputError(f"--scale names {workload} twice")
-            counts[workload] = replicas
+            if not (pods := in_pods(workload, replicas)):
+                raise InputError(f"{workload} has a fixed number of pods, and cannot be scaled")
+            counts |= pods
         return counts
 
     def _check_workloads(self) -> None:

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from bayplan._manifests.catalog import DAEMON_SET, DEPLOYMENT
 from bayplan._manifests.snapshot import template_changed
 from bayplan._manifests.workload import Workload
-from bayplan._objects import POD, STATEFUL_SET, Doc, Kind, Pod, dig
+from bayplan._objects import POD, Doc, Kind, Pod, dig
 from bayplan._objects.pod_facts import is_ready
 from bayplan._wording import counted
 from bayplan._world.admission import Admitted
@@ -27,7 +26,6 @@ from bayplan._world.world import NOT_TRIED, Controller, EndedPod, World
 from .templates import REVISION_HASH, Template, could_have_made, follow_template, pod_like
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 1, 900
-_ROLLING = (DEPLOYMENT, STATEFUL_SET, DAEMON_SET)
 _NO_ROLLOUT = "it is taken as unchanged, though a new env value or argument would start a rollout"
 _OLD_SNAPSHOT = f"this snapshot has no hash of its template, so {_NO_ROLLOUT}: take a new snapshot"
 _ONLY_PODS = f"the input has its pods but not its running template, so {_NO_ROLLOUT}: dump that too"
@@ -299,13 +297,13 @@ class ReplicaSetController(Controller):
 
     def _is_like(self, other: Workload) -> bool:
         """Whether the workload's template is the same as the other's."""
-        is_changed = template_changed(self.template.workload.manifest, other.manifest)
+        is_changed = template_changed(*self.template.workload.template_holders(other))
         if is_changed is None:
             self._doubt_template(_OLD_SNAPSHOT)
         return not is_changed
 
     def _doubt_template(self, why: str) -> None:
-        if self.template.workload.kind in _ROLLING:
+        if self.template.workload.rolls_out:
             self.world.doubt(Objection("PartialInput", why, refuses=False), self.name, self.about)
 
     def _is_of_latest_revision(self, pod: Pod) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
 from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.workload import Autoscaling, Workload
+from bayplan._manifests.workload import Autoscaling, PodSet, Workload
 from bayplan._objects import (
     POD,
     REPLICA_SET,
@@ -23,6 +23,7 @@ from bayplan._world.world import Controller, EndedPod, World
 from .daemon_set import DaemonSetController
 from .deployment import DeploymentController
 from .job import JobController
+from .pod_set import PodSetController
 from .replica_set import ReplicaSetController
 from .stateful_set import StatefulSetController
 
@@ -33,6 +34,7 @@ _CONTROLLERS: dict[str, type[ReplicaSetController]] = {
     JOB.kind: JobController,
     CRON_JOB.kind: JobController,
 }
+_REPLACE_THEIR_OWN = {(kind.api_version, kind.kind) for kind in (JOB, STATEFUL_SET)}
 
 
 class WorkloadManager(Controller):
@@ -49,18 +51,21 @@ class WorkloadManager(Controller):
         self.daemon_sets: list[Workload] = []
         """Those that have started, and so give each new node a pod."""
         self._owners: dict[Hashable, Hashable] = {}
+        self._taken_over: set[PodSet] = set()
+        self._left_to_others: set[PodSet] = set()
         self._adopted: dict[str, Workload] = {}
         self._by_namespace: dict[str, list[ReplicaSetController]] = {}
 
     def add(self, workloads: list[Workload]) -> None:
         """Take in workloads. Nothing is done about them until they are started."""
-        self.world.workloads.by_name |= {str(workload): workload for workload in workloads}
+        self.world.workloads.add(workloads)
         if workloads:
-            self._owners.clear()
-            vars(self).pop("_pods", None)
+            self._file_pods_anew()
 
     def remove(self, workload: Workload) -> None:
         """Delete a workload with its pods, its ReplicaSets, and its object if it is stored."""
+        if isinstance(workload, PodSet):
+            self._take_over(workload)
         controller = self.controller_for(workload)
         pods = [*controller.pods.values(), *controller.terminating.values()]
         del self.controllers[workload]
@@ -75,7 +80,7 @@ class WorkloadManager(Controller):
                 self.api.remove(REPLICA_SET, each)
         if stored := self.api.find(workload.kind, workload.name, workload.namespace):
             self.api.remove(workload.kind, stored)
-        del self.world.workloads.by_name[str(workload)]
+        self.world.workloads.remove(workload)
         self.daemon_sets = [each for each in self.daemon_sets if each is not workload]
         self._owners.clear()
 
@@ -84,9 +89,14 @@ class WorkloadManager(Controller):
         scaled_to, bounds = self.scaled.get(str(workload)), self.autoscalers.get(str(workload))
         if workload.kind in (JOB, CRON_JOB):
             return workload.active_pods_wanted(scaled_to)
+        if isinstance(workload, PodSet) and (
+            workload.why_idle or (workload.layout.is_finished and not workload.is_applied)
+        ):
+            return 0
         if scaled_to is not None or workload.kind is DAEMON_SET:
             return found if scaled_to is None else scaled_to
-        wanted = (found or 1) if workload.given_replicas is None else workload.given_replicas
+        least = workload.layout.pods_per_replica if isinstance(workload, PodSet) else 1
+        wanted = (found or least) if workload.given_replicas is None else workload.given_replicas
         if bounds and wanted:  # An autoscaler leaves a count of 0 alone.
             return max(bounds.min_replicas, min(wanted, bounds.max_replicas))
         return wanted
@@ -99,6 +109,10 @@ class WorkloadManager(Controller):
             return True
         if given.is_in_cluster(workload.manifest) or self._pods.get(workload):
             return False
+        if isinstance(workload, PodSet):
+            unstarted = (each for each in workload.siblings if each not in self._taken_over)
+            has_pods = any(each in self._pods or each in self._left_to_others for each in unstarted)
+            return not (has_pods or workload.layout.is_finished)
         if self._orphans_of(workload):
             return False
         if not given.pods or workload.is_dry_run:
@@ -108,11 +122,20 @@ class WorkloadManager(Controller):
 
     def start(self, workload: Workload) -> None:
         """Let the controller act on a new manifest or count."""
+        if isinstance(workload, PodSet) and not workload.is_applied:
+            self._take_over(workload)
         controller = self.controller_for(workload)
-        controller.is_changed = str(workload) in self.scaled or not (
-            workload.running
-            and controller.replicas == self.wanted_pods(workload.running, len(controller.pods))
-            and controller.restates_the_cluster()
+        if isinstance(controller, PodSetController) and controller.workload.layout.is_blue_green:
+            siblings = map(self.controller_for, controller.workload.siblings)
+            controller.siblings = [each for each in siblings if isinstance(each, PodSetController)]
+        controller.is_changed = (
+            controller.is_changed
+            or str(workload) in self.scaled
+            or not (
+                workload.running
+                and controller.replicas == self.wanted_pods(workload.running, len(controller.pods))
+                and controller.restates_the_cluster()
+            )
         )
         controller.apply()
         controller.reconcile()
@@ -191,16 +214,53 @@ class WorkloadManager(Controller):
             pods.setdefault(self._owner_of(pod) or pod.namespace, {})[pod.uid] = pod
         return pods
 
+    def pods_of(self, workload: Workload) -> list[Pod]:
+        """Those that run or are Pending."""
+        workloads = self.world.workloads
+        topmost = workloads.owner_of(workload) or workload
+        pods = list(self.controller_for(topmost).pods.values())
+        if topmost in self._left_to_others:
+            others = (p for p in self.api.objects[POD].values() if workloads.of(p) is topmost)
+            pods = [pod for pod in others if not (pod.terminating or pod.finished)]
+        return [
+            pod
+            for pod in pods
+            if topmost is workload
+            or workloads.direct_owner(pod.namespace, pod.metadata.controller) is workload
+        ]
+
     def pod_count(self, workload: Workload) -> int:
         return sum(not pod.terminating for pod in self._pods.get(workload, {}).values())
 
     def _owner_of(self, pod: Pod) -> Hashable:
         if (owner := pod.metadata.controller) is None:
             return self._adopted.get(pod.uid)
+        pod_set = self.world.workloads.pod_set_of(pod.namespace, owner, pod.labels)
+        # While nothing changes a JobSet or a LeaderWorkerSet, the Jobs and StatefulSets that it
+        # has made replace its pods by their own rules.
+        if pod_set and (
+            pod_set.is_applied
+            or pod_set in self._taken_over
+            or (owner.api_version, owner.kind) not in _REPLACE_THEIR_OWN
+        ):
+            return pod_set
+        if pod_set:
+            self._left_to_others.add(pod_set)
         key = pod.namespace, owner.api_version, owner.kind, owner.name
         if (found := self._owners.get(key)) is None:
-            found = self._owners[key] = self.world.workloads.of(pod) or key
+            found = self._owners[key] = self.world.workloads.built_in_above(pod) or key
         return found
+
+    def _take_over(self, pod_set: PodSet) -> None:
+        self._taken_over.add(pod_set)
+        if pod_set in self._left_to_others:
+            self._left_to_others.remove(pod_set)
+            self.controllers.pop(pod_set, None)
+            self._file_pods_anew()
+
+    def _file_pods_anew(self) -> None:
+        self._owners.clear()
+        vars(self).pop("_pods", None)
 
     def _orphans_of(self, workload: Workload) -> list[Pod]:
         """The ownerless pods that it would adopt."""
@@ -219,6 +279,8 @@ class WorkloadManager(Controller):
         found = sum(not pod.terminating for pod in pods.values())
         replicas = self.wanted_pods(workload, found) if workload else found
         cls = _CONTROLLERS.get(kind, ReplicaSetController)
+        if isinstance(workload, PodSet):
+            cls = PodSetController
         if cls is DeploymentController and workload is None:
             cls = ReplicaSetController
         controller = self.controllers[key] = cls(self.world, name, workload, pods, replicas)

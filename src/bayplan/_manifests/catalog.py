@@ -28,6 +28,7 @@ RUNTIME_CLASS = Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespa
 CLAIM_TEMPLATE = Kind("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
 AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 NODE_POOL = Kind("bayplan/v1", "NodePool", "nodepools", namespaced=False)
+WORKLOAD_KIND = Kind("bayplan/v1", "WorkloadKind", "workloadkinds", namespaced=False)
 SNAPSHOT = Kind("bayplan/v1", "Snapshot", "snapshots", namespaced=False)
 
 # With the short names that kubectl has for them.
@@ -78,8 +79,8 @@ def _refuse_other_releases(api_version: str, name: str) -> None:
     ours = NODE_POOL.api_version
     if api_version == ours:
         raise ValueError(
-            f"this release of bayplan has no kind {name!r}: use {ours} and {NODE_POOL.kind}, "
-            "or upgrade bayplan"
+            f"this release of bayplan has no kind {name!r}: use {ours} and {NODE_POOL.kind} "
+            f"or {WORKLOAD_KIND.kind}, or upgrade bayplan"
         )
     if _OWN_VERSION.fullmatch(api_version):
         raise ValueError(
@@ -100,7 +101,7 @@ def _misspelt(api_version: str, name: str) -> Kind[Any] | None:
 
 class Catalog:
     def __init__(self, extra_kinds: Iterable[Kind[Any]]) -> None:
-        own = (*CLUSTER_KINDS, NODE_POOL)
+        own = (*CLUSTER_KINDS, NODE_POOL, WORKLOAD_KIND)
         self._kinds = {(kind.api_version, kind.kind): kind for kind in (*extra_kinds, *own)}
         self._by_name = {kind.kind.lower(): kind for kind in own}
 
@@ -166,13 +167,17 @@ _INSTALLERS = {
 }
 
 
+def is_custom(entry: Entry) -> bool:
+    group = _group(entry)
+    return "." in group and not group.endswith(".k8s.io")
+
+
 def may_make_pods(entry: Entry) -> bool:
     """A quick test of an entry whose kind is not read, before `makes_pods` needs it parsed."""
-    group = _group(entry)
-    if "." not in group or group.endswith(".k8s.io"):
+    if not is_custom(entry):
         return False
     json = bytes(entry.json)
-    return (group, entry.kind) in _INSTALLERS or any(sign in json for sign in _SIGNS)
+    return (_group(entry), entry.kind) in _INSTALLERS or any(sign in json for sign in _SIGNS)
 
 
 def makes_pods(entry: Entry, document: Doc) -> bool:

@@ -12,9 +12,11 @@ from bayplan._documents import Entry, Place, Source, read_entries
 from bayplan._errors import InputError
 from bayplan._manifests.catalog import (
     SNAPSHOT,
+    WORKLOAD_KIND,
     Catalog,
     Coverage,
     Snapshot,
+    is_custom,
     makes_pods,
     may_make_pods,
     resource_of,
@@ -22,6 +24,7 @@ from bayplan._manifests.catalog import (
 from bayplan._manifests.manifest import Key, Manifest, Warnings, as_stored, error_context
 from bayplan._manifests.security_fields import SecuredPod, SecuredSpec, revision_of
 from bayplan._manifests.snapshot import is_in_snapshot
+from bayplan._manifests.workload_kind import WorkloadKind, built_in_kinds
 from bayplan._objects import (
     DISRUPTION_BUDGET,
     KINDS,
@@ -89,8 +92,11 @@ class Inventory:
         self.positions: list[int] = []
         """Where each of `pods` stands among all objects."""
         self.manifests: defaultdict[Kind[Any], dict[Key, Manifest]] = defaultdict(dict)
-        self.custom_workloads: list[tuple[object, bool]] = []
-        """Custom resources that seem to make pods, and whether each is dumped."""
+        self.undeclared: list[Manifest] = []
+        """Custom resources that seem to make pods, but that no WorkloadKind describes."""
+        self.declared: dict[tuple[str, str], Kind[Any]] = {}
+        """The input's own WorkloadKinds, by version and kind."""
+        self._custom: list[tuple[Entry, int]] = []
         self._clusters: set[object] = set()
         """The sources that hold a whole cluster: a live one, or a snapshot."""
         self.coverage: Coverage | None = None
@@ -136,13 +142,14 @@ class Inventory:
         for number, source in enumerate(sources, 1):
             for entry in read_entries(source, self.warnings.add, f"object {number}"):
                 self._add(entry)
+        self._add_custom_resources()
 
     def read_apart(
         self, sources: Iterable[Source], warnings: Warnings, generated_names: int
     ) -> Self:
         """More objects, read in the same way into an inventory of their own."""
         batch = type(self)(self.catalog, self.namespace, self.whole, warnings)
-        batch.generated_names = generated_names
+        batch.generated_names, batch.declared = generated_names, dict(self.declared)
         batch.read(sources)
         return batch
 
@@ -159,6 +166,8 @@ class Inventory:
             kind = self.catalog.find(entry.api_version, entry.kind)
         except ValueError as error:
             raise InputError(f"{entry.place}: {error}") from None
+        if is_custom(entry):
+            self._custom.append((entry, self._count))
         if kind is None:
             self._ignore(entry)
         elif kind is POD and entry.has_uid:
@@ -249,12 +258,31 @@ class Inventory:
             self.warnings.add(_NOT_BUILT, _ObjectName(entry.place, entry.kind))
         elif entry.kind == "PodGroup":
             self.warnings.add(_NO_GANGS, _ObjectName(entry.place, entry.kind))
-        elif may_make_pods(entry):
-            with error_context(entry.place):
-                document = msgspec.json.decode(entry.json)
-            if makes_pods(entry, document):
-                name = _ObjectName(entry.place, entry.kind, str(dig(document, "metadata", "name")))
-                self.custom_workloads.append((name, entry.has_uid))
+
+    def _add_custom_resources(self) -> None:
+        """They wait until all is read, as a WorkloadKind may come after its objects."""
+        for manifest in self[WORKLOAD_KIND]:
+            with error_context(manifest):
+                own = WorkloadKind(manifest.document())
+            self.declared[own.api_version, own.kind] = own
+        waiting, self._custom = self._custom, []
+        kinds = {(k.api_version, k.kind): k for k in (built_in_kinds() if waiting else ())}
+        kinds |= self.declared
+        for entry, self._count in waiting:
+            if kind := kinds.get((entry.api_version, entry.kind)):
+                self._put(manifest := self._identify(kind, entry))
+                manifest.is_trimmed |= _source_of(entry.place) in self._clusters - {_LIVE}
+            elif may_make_pods(entry) and not self.catalog.find(entry.api_version, entry.kind):
+                self._add_undeclared(entry)
+
+    def _add_undeclared(self, entry: Entry) -> None:
+        with error_context(entry.place):
+            document = msgspec.json.decode(entry.json)
+        if makes_pods(entry, document):
+            name = dig(document, "metadata", "name") or dig(document, "metadata", "generateName")
+            key = str(dig(document, "metadata", "namespace") or self.namespace), str(name)
+            kind = Kind(entry.api_version, entry.kind, "")
+            self.undeclared.append(Manifest(kind, *key, b"", entry.place, entry.has_uid))
 
 
 def _security_fields(entry: Entry) -> bytes:

@@ -10,6 +10,7 @@ import msgspec
 from bayplan._documents import Place
 from bayplan._errors import InputError
 from bayplan._manifests.catalog import RESOURCE_QUOTA, WORKLOADS
+from bayplan._manifests.workload_kind import WorkloadKind
 from bayplan._objects import (
     NAMESPACE,
     NODE,
@@ -67,6 +68,7 @@ class Manifest(msgspec.Struct, eq=False):
     def short_name(self) -> str:
         """As a finding names it: `shop/deploy/web`, or `shop/debug` for a pod."""
         kind = "" if self.kind is POD else _SHORT_KINDS.get(self.kind, self.kind.kind.lower())
+        kind = self.kind.short_name if isinstance(self.kind, WorkloadKind) else kind
         return "/".join(filter(None, (self.namespace, kind, self.name)))
 
     @property

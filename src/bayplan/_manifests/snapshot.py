@@ -21,8 +21,10 @@ from bayplan._manifests.catalog import (
     WORKLOADS,
 )
 from bayplan._manifests.manifest import Manifest
+from bayplan._manifests.references import OVERRIDDEN, REFERENCE_FIELDS
 from bayplan._manifests.security_fields import SecuredPod
 from bayplan._manifests.template_hash import accepted_hashes, is_accepted, normal_form, template_of
+from bayplan._manifests.workload_kind import fields_named
 from bayplan._objects import (
     DISRUPTION_BUDGET,
     NODE,
@@ -42,7 +44,7 @@ Shape = Literal[True] | Mapping[str, "Shape"]
 OPENING = b'{"apiVersion":"v1","kind":"List","items":['
 """A snapshot's first line. It is all that marks one that was made from files."""
 _FIRST_LINE = re.compile(re.escape(OPENING) + rb"\r?\n")
-_HASHES = "templateHashes"
+HASHES = "templateHashes"
 
 _ANNOTATIONS = (
     "bayplan/*",
@@ -89,7 +91,7 @@ def template_changed(applied: Manifest, running: Manifest) -> bool | None:
     kind, new, old = applied.kind, applied.as_written(), running.document()
     uid, hashes = str(dig(old, "metadata", "uid")), _hashes(running, old)
     template = template_of(kind, new)
-    if hashes and not (applied.is_trimmed or _HASHES in new):
+    if hashes and not (applied.is_trimmed or HASHES in new):
         return not is_accepted(kind, template, uid, hashes)
     shape = _pod() if hashes else _placement() | {"metadata": _keep("labels")}
     first, second = (Trimmer().cut(each, shape) for each in (template, template_of(kind, old)))
@@ -101,7 +103,7 @@ def template_changed(applied: Manifest, running: Manifest) -> bool | None:
 
 
 def _hashes(manifest: Manifest, document: Doc) -> list[str]:
-    if isinstance(kept := document.get(_HASHES), list):
+    if isinstance(kept := document.get(HASHES), list):
         return kept
     return [] if manifest.is_trimmed else accepted_hashes(manifest.kind, document)
 
@@ -127,7 +129,7 @@ class Trimmer:
         if kind in WORKLOADS:
             # With no uid there is no salt.
             if is_whole and dig(document, "metadata", "uid"):
-                body.setdefault(_HASHES, accepted_hashes(kind, document))
+                body.setdefault(HASHES, accepted_hashes(kind, document))
             conditions = dig(body, "status", "conditions")
             for condition in conditions if isinstance(conditions, list) else ():
                 message = dig(condition, "message") and condition.pop("message")
@@ -146,6 +148,25 @@ class Trimmer:
             key: self._annotations(item) if key == "annotations" else self.cut(item, shape[key])
             for key, item in value.items()
             if key in shape and item is not None
+        }
+
+    def custom(self, value: Any, *, is_whole: bool, is_map: bool = False) -> Any:
+        """For a custom workload: its pod templates, and the fields that a WorkloadKind names."""
+        if type(value) is list:
+            return [self.custom(item, is_whole=is_whole) for item in value]
+        if type(value) is not dict:
+            return value
+        if "containers" in value:
+            return ({"securityContext": {}} if is_whole else {}) | self.cut(value, _pod()["spec"])
+        named, maps = fields_named()
+        shaped = _metadata() | _keep(f"resources resourcesPerNode {HASHES}")
+        shaped |= {field: _pod()["spec"][field] for field in OVERRIDDEN}
+        return {
+            key: self.cut(item, shaped[key])
+            if key in shaped
+            else self.custom(item, is_whole=is_whole, is_map=key in maps)
+            for key, item in value.items()
+            if is_map or key in named or key in shaped or key in REFERENCE_FIELDS
         }
 
     def _scrub(self, value: Any) -> Any:
@@ -236,7 +257,7 @@ def _workload() -> Doc:
     return _metadata() | {
         "spec": spec | {"jobTemplate": _metadata() | {"spec": spec}},
         "status": status | {"conditions": _keep("type status reason message")},
-        _HASHES: True,
+        HASHES: True,
     }
 
 

@@ -1,21 +1,25 @@
 """Which pod or workload a name on the command line stands for."""
 
+from collections.abc import Sequence
 from difflib import get_close_matches
 
 from bayplan._errors import InputError
-from bayplan._manifests.catalog import WORKLOADS
-from bayplan._manifests.workload import Workload
+from bayplan._manifests.workload import Workload, is_spelt, main_of
 from bayplan._objects import POD, Pod
 from bayplan._wording import some
 from bayplan._world.world import World
 
 POD_KINDS = ("pod", "pods", "po")
-_WORKLOAD_KINDS = {
-    name for k, short in WORKLOADS.items() for name in (short, k.kind.lower(), k.plural)
-}
 
 
 def subject_named(world: World, name: str) -> Pod | Workload:
+    """A custom workload stands for its workers."""
+    found = subjects_named(world, name)
+    return found if isinstance(found, Pod) else main_of(found, name)
+
+
+def subjects_named(world: World, name: str) -> Pod | Sequence[Workload]:
+    """Only a custom workload comes to several: its sets of pods."""
     pods: dict[tuple[str, str], Pod] = world.api.objects[POD]
     *scope, short = name.split("/")
     if scope and scope[-1] in POD_KINDS and (scope[-1], short) not in pods:
@@ -23,22 +27,24 @@ def subject_named(world: World, name: str) -> Pod | Workload:
     home = scope[0] if scope else world.namespace
     if len(scope) < 2 and (pod := pods.get((home, short))) and not pod.finished:
         return pod
-    if len(scope) > 1 or (scope and scope[0].lower().partition(".")[0] in _WORKLOAD_KINDS):
-        workloads = [world.workloads.named("/".join([*scope, short]), world.namespace)]
-    else:
-        workloads = [
-            w for w in world.workloads.by_name.values() if (w.namespace, w.name) == (home, short)
-        ]
-    if len(workloads) > 1:
-        raise InputError(f"{name!r} could mean {' or '.join(map(str, workloads))}")
-    if not workloads:
+    if len(scope) > 1 or (scope and _is_workload_kind(world, scope[0])):
+        return world.workloads.all_named("/".join([*scope, short]), world.namespace)
+    known = world.workloads.names()
+    keys = [key for key in known if key.startswith(f"{home}/") and key.endswith(f"/{short}")]
+    if len(keys) > 1:
+        raise InputError(f"{name!r} could mean {' or '.join(keys)}")
+    if not keys:
         raise InputError(_not_found(short, home, pods, world))
-    return workloads[0]
+    return known[keys[0]]
+
+
+def _is_workload_kind(world: World, spelt: str) -> bool:
+    return any(is_spelt(kind, spelt) for kind in world.workloads.kinds)
 
 
 def _not_found(name: str, namespace: str, pods: dict[tuple[str, str], Pod], world: World) -> str:
     message = f"there is no pod or workload {name} in namespace {namespace}"
-    if name in POD_KINDS or name in _WORKLOAD_KINDS:  # As in `kubectl describe pod web-0`
+    if name in POD_KINDS or _is_workload_kind(world, name):  # As in `kubectl describe pod web-0`
         return f"{message}; join a kind to its name, as in {name}/NAME"
     known = [*pods, *((each.namespace, each.name) for each in world.workloads.by_name.values())]
     nearby = [other for home, other in known if home == namespace and other != name]

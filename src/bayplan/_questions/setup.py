@@ -14,6 +14,7 @@ from bayplan._manifests.inventory import Inventory, no_garbage_collection
 from bayplan._manifests.manifest import Warnings
 from bayplan._manifests.missing_objects import coverage_warnings, missing_object_warnings
 from bayplan._manifests.partial_dumps import partial_dump_warnings
+from bayplan._manifests.workload_kind import built_in_kinds
 from bayplan._objects import KINDS, NODE, POD, Kind
 from bayplan._world.journal import Objection
 from bayplan._world.progress import Progress, no_progress
@@ -58,7 +59,9 @@ class Setup:
         inventory = Inventory(Catalog([*KINDS, *read]), self.namespace, whole, Warnings())
         task = "Reading the cluster" if self.cluster else "Reading"
         with self.progress(task, None), no_garbage_collection():
-            inventory.read_cluster(self.cluster(wanted) if self.cluster else ())
+            inventory.read_cluster(
+                self.cluster([*wanted, *built_in_kinds()]) if self.cluster else ()
+            )
             inventory.read(self.sources)
             check_manifests(inventory)
         while worlds:

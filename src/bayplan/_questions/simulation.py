@@ -1,7 +1,7 @@
 """The public `Simulation`: a cluster in memory that a program builds, changes and schedules."""
 
 import os
-from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from math import isfinite
 from typing import Any, Self, TypeVar
 
@@ -13,10 +13,9 @@ from bayplan._controllers.workloads import WorkloadManager
 from bayplan._documents import Source
 from bayplan._errors import ApiError, InputError
 from bayplan._framework import Plugin
-from bayplan._manifests.catalog import WORKLOADS
 from bayplan._manifests.field_checks import check_manifests
 from bayplan._manifests.manifest import Warnings
-from bayplan._manifests.workload import Workload
+from bayplan._manifests.workload import Workload, is_spelt
 from bayplan._objects import NODE, POD, Kind, Pod
 from bayplan._wording import counted
 from bayplan._world.forking import Forkable, forked
@@ -98,7 +97,7 @@ class Simulation(Forkable):
 
     def patch(self, kind: str, name: str, patch: Mapping[str, Any]) -> None:
         """Change an object in place with a JSON merge patch."""
-        if workload := self._workload(kind, name):
+        for workload in self._workloads(kind, name):
             raise InputError(f"no controller would act on a patch of {workload}: remove and add it")
         known, found = self._find(kind, name)
         meta = found.metadata
@@ -111,9 +110,9 @@ class Simulation(Forkable):
     def remove(self, kind: str, name: str) -> None:
         """Delete an object. A node or workload takes its pods along, and none is replaced."""
         world = self._world
-        if workload := self._workload(kind, name):
+        for workload in (workloads := self._workloads(kind, name)):
             world.controller(WorkloadManager).remove(workload)
-        else:
+        if not workloads:
             known, found = self._find(kind, name)
             world.api.remove(known, found)
             for pod in world.controller(NodeController).pods_of({name}) if known is NODE else ():
@@ -199,14 +198,14 @@ class Simulation(Forkable):
                 return known, found
         raise InputError(f"there is no {kind} {name}")
 
-    def _workload(self, kind: str, name: str) -> Workload | None:
+    def _workloads(self, kind: str, name: str) -> Sequence[Workload]:
         """None if the kind, however it is spelt, is that of no workload in the input."""
         workloads = self._world.workloads
         kinds = {each.kind for each in workloads.by_name.values()}
-        if not any(kind.lower() in (k.kind.lower(), k.plural, WORKLOADS[k]) for k in kinds):
-            return None
+        if not any(is_spelt(each, kind) for each in kinds):
+            return ()
         namespace, _, short = name.rpartition("/")
-        return workloads.named(f"{namespace or self._world.namespace}/{kind}/{short}", "")
+        return workloads.all_named(f"{namespace or self._world.namespace}/{kind}/{short}", "")
 
     def _apply_changes(self) -> None:
         self._world.guard.cluster_changed()

@@ -10,8 +10,10 @@ from bayplan._documents import Entry, read_entries
 from bayplan._manifests.catalog import CLUSTER_KINDS, SNAPSHOT, Catalog, Snapshot
 from bayplan._manifests.manifest import error_context
 from bayplan._manifests.missing_objects import coverage_warnings
-from bayplan._manifests.snapshot import OPENING, Trimmer, is_in_snapshot
-from bayplan._objects import POD, Kind, Pod, as_struct
+from bayplan._manifests.pod_sets import template_hashes
+from bayplan._manifests.snapshot import HASHES, OPENING, Trimmer, is_in_snapshot
+from bayplan._manifests.workload_kind import WorkloadKind, built_in_kinds
+from bayplan._objects import POD, Kind, Pod, as_struct, dig
 from bayplan._world.world import World
 
 from .setup import ClusterReader
@@ -30,9 +32,10 @@ def snapshot_lines(
     wanted = dict.fromkeys([*CLUSTER_KINDS, *World(configuration, 0).scheduler.kinds])
     kinds = [kind for kind in wanted if (kind.api_version, kind.kind) not in _WITHHELD]
     catalog, trim = Catalog(k for k in kinds if k not in CLUSTER_KINDS), Trimmer(annotations)
+    custom = {(kind.api_version, kind.kind): kind for kind in built_in_kinds()}
     claimants: list[Pod] = []
     opening = OPENING + b"\n"
-    for entry in _entries(cluster, kinds, files, warn):
+    for entry in _entries(cluster, [*kinds, *custom.values()], files, warn):
         with error_context(entry.place):
             document = msgspec.json.decode(entry.json)
             if (entry.api_version, entry.kind) == (SNAPSHOT.api_version, SNAPSHOT.kind):
@@ -41,6 +44,11 @@ def snapshot_lines(
                 ):
                     warn(gap)
                 kept = {"apiVersion": entry.api_version, "kind": entry.kind} | document
+            elif kind := custom.get((entry.api_version, entry.kind)):
+                kept = trim.custom(document, is_whole=(is_whole := not is_in_snapshot(entry.place)))
+                kept |= {"apiVersion": entry.api_version, "kind": entry.kind}
+                if is_whole and dig(kept, "metadata", "uid") and isinstance(kind, WorkloadKind):
+                    kept.setdefault(HASHES, template_hashes(kind, document))
             elif kind := catalog.find(entry.api_version, entry.kind):
                 kept = trim(kind, document, is_whole=not is_in_snapshot(entry.place))
                 if kind is POD and not claimants and b'"resourceClaims"' in bytes(entry.json):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bayplan._controllers.workloads import WorkloadManager
-from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, JOB
+from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET
 from bayplan._manifests.workload import Workload
 from bayplan._objects import STATEFUL_SET, Pod, dig
 from bayplan._objects.pod_facts import is_ready, ordinal_of
@@ -16,7 +16,7 @@ def why_missing(world: World, workload: Workload, pods: Sequence[Pod]) -> Findin
     """For a workload of which `World.findings` says nothing, because a dump is taken as it is, or
     because its controller has not had to give up yet. `pods` are those that it has."""
     name, manager = str(workload), world.controller(WorkloadManager)
-    if workload.kind in (JOB, CRON_JOB) and not pods and workload.why_idle:
+    if not pods and workload.why_idle:
         return Finding("Suspended", "error", name, f"it has no pods, as {workload.why_idle}")
     failure = None if workload.is_applied else _replica_failure(workload)
     count = max(_shortfall(manager, workload, len(pods)), bool(failure))

@@ -13,7 +13,7 @@ from bayplan._objects import POD, STATEFUL_SET, Pod
 from bayplan._world.journal import Finding
 from bayplan._world.world import World
 
-from ..lookup import POD_KINDS, subject_named
+from ..lookup import POD_KINDS, subjects_named
 from ..results import result_of
 from .explainer import Explainer
 from .missing_pods import first_unready, seems_short, why_missing
@@ -101,12 +101,19 @@ def _whole_cluster(world: World) -> _Subject:
 
 def _named(world: World, name: str) -> _Subject:
     try:
-        subject = subject_named(world, name)
+        subject = subjects_named(world, name)
     except InputError:
         if (uncreated := _uncreated_pod(world, name)) is None:
             raise
         return uncreated
-    return _Subject([subject], []) if isinstance(subject, Pod) else _workload(world, subject)
+    if isinstance(subject, Pod):
+        return _Subject([subject], [])
+    parts = [_workload(world, each) for each in subject]
+    pods = [pod for each in parts for pod in each.pods]
+    findings = [finding for each in parts for finding in each.findings]
+    if not (pods or findings):
+        raise InputError(f"{subject[0]} has no pod that is running or Pending")
+    return _Subject(sorted(pods, key=lambda pod: bool(pod.node_name)), findings)
 
 
 def _workload(world: World, workload: Workload) -> _Subject:
@@ -118,8 +125,6 @@ def _workload(world: World, workload: Workload) -> _Subject:
     if not own:  # A pause is only a warning while there are pods.
         findings = [replace(each, severity="error") for each in findings]
     pods = [pod for pod in own if pod.uid not in going] or own * (not findings)
-    if not (pods or findings):
-        raise InputError(f"{workload} has no pod that is running or Pending")
     pending = [pod for pod in pods if not pod.node_name]
     pending += [pod for pod in pods if why_not_started(pod)][:1]
     return _Subject(pending if pending or findings else pods[:1], findings)
@@ -155,14 +160,7 @@ def _findings_on(world: World, name: str) -> list[Finding]:
 
 
 def _pods_of(world: World, workload: Workload) -> list[Pod]:
-    workloads = world.workloads
-    topmost = workloads.owner_of(workload) or workload
-    return [
-        pod
-        for pod in world.controller(WorkloadManager).controller_for(topmost).pods.values()
-        if topmost is workload
-        or workloads.direct_owner(pod.namespace, pod.metadata.controller) is workload
-    ]
+    return world.controller(WorkloadManager).pods_of(workload)
 
 
 def _rolled_away(world: World) -> set[str]:

@@ -1,0 +1,70 @@
+"""Stands in for the operator of a custom workload, for one set of its pods."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bayplan._manifests.workload import PodSet, Workload
+from bayplan._objects import Doc, Pod
+from bayplan._world.journal import Objection
+
+from .deployment import DeploymentController
+from .replica_set import Vacancy
+from .templates import Template
+
+
+class PodSetTemplate(Template):
+    workload: PodSet
+
+    def take_revision_of(self, pod: Pod) -> None:
+        self.revision = pod.labels.get(self.workload.kind.spec.revision_label, self.revision)
+
+    def pod(self, own_labels: dict[str, str] | None = None) -> Doc:
+        label = self.workload.kind.spec.revision_label
+        return super().pod(({label: self.revision} if label else {}) | (own_labels or {}))
+
+
+class PodSetController(DeploymentController):
+    workload: PodSet
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.siblings = [self]
+        """Those of all the sets of one object."""
+        self._has_compared = False
+
+    def apply(self) -> None:
+        if why := self.workload.why_idle:
+            why += ", so its pods are not counted"
+            self.world.doubt(Objection("Suspended", why, refuses=False), self.name, self.about)
+        super().apply()
+
+    def find_outdated(self) -> None:
+        """In a blue-green update, a change to any set replaces the pods of all."""
+        together = self.siblings if self.workload.layout.is_blue_green else [self]
+        if self._has_compared:
+            return
+        for each in together:
+            each._has_compared = True
+            DeploymentController.find_outdated(each)
+        for each in together if len(together) > 1 and any(e.outdated for e in together) else ():
+            each.outdated, each.is_changed = dict(each.pods), True
+
+    def template_of(self, workload: Workload) -> Template:
+        return PodSetTemplate(workload) if isinstance(workload, PodSet) else Template(workload)
+
+    def prepare(self, vacancy: Vacancy) -> Objection | None:
+        return None
+
+    def _roll(self) -> bool:
+        if self.workload.layout.is_blue_green and not self._not_asked_for:
+            if not all(each._has_all_new_pods_ready() for each in self.siblings):
+                return False
+            for each in self.siblings:
+                each.delete(each.outdated.values())
+            return False
+        return super()._roll()
+
+    def _has_all_new_pods_ready(self) -> bool:
+        new = self.pods.keys() - self.outdated.keys() - self.unready.keys()
+        return len(new) >= self.replicas

@@ -1,0 +1,165 @@
+"""A WorkloadKind declares where a custom resource keeps its pod templates and their counts."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+
+from bayplan._documents import read_documents
+from bayplan._objects import Doc, Fields, Kind, as_struct, dig
+
+Value = Any
+"""A path, a constant, or a list of those of which the first that is there counts."""
+Condition = Annotated[str, msgspec.Meta(pattern=r"^\$?\.[^.=]")]
+"""A path that leads to anything but false, or `PATH=TEXT`."""
+_Path = Annotated[str, msgspec.Meta(pattern=r"^(\$?\.[^.].*)?$")]
+_COUNTS = ("replicas", "min_replicas", "max_replicas", "pods_per_replica", "max_pods_per_replica")
+
+RUNTIMES = {
+    name: Kind("trainer.kubeflow.org/v1alpha1", name, f"{name.lower()}s", namespaced=namespaced)
+    for name, namespaced in (("ClusterTrainingRuntime", False), ("TrainingRuntime", True))
+}
+"""They make no pods themselves, but hold the templates of TrainJobs."""
+
+
+class _Strict(Fields, frozen=True, forbid_unknown_fields=True):
+    """A misspelt field would give a wrong count."""
+
+
+class Sidecar(_Strict, frozen=True):
+    when: Condition
+    name: str
+    resources: Value
+
+
+class Strategy(_Strict, frozen=True):
+    type: Literal["Recreate", "RollingUpdate", "BlueGreen"]
+    when: Condition | None = None
+    max_surge: Value = "25%"
+    max_unavailable: Value = "25%"
+
+
+class PodSetSpec(_Strict, frozen=True):
+    template: Value
+    each: _Path = ""
+    name: Value = None
+    name_label: str = ""
+    labels: dict[str, Value] = {}
+    unless: tuple[Condition, ...] = ()
+    unmodelled: tuple[Condition, ...] = ()
+    replicas: Value = 1
+    min_replicas: Value = None
+    max_replicas: Value = None
+    pods_per_replica: Value = 1
+    max_pods_per_replica: Value = None
+    pods_per_replica_less: Annotated[int, msgspec.Meta(ge=0)] = 0
+    defaults: dict[str, Value] = {}
+    sidecar: Sidecar | None = None
+
+    def __post_init__(self) -> None:
+        for field in ("template", *_COUNTS):
+            for each in alternatives(getattr(self, field)):
+                if isinstance(each, str) and not is_path(each):
+                    raise ValueError(f"{each!r} is not a path: those start with . or $.")
+
+
+class WorkloadKindSpec(_Strict, frozen=True):
+    api_version: Annotated[str, msgspec.Meta(pattern=r"^[^/]+\.[^/]+/[^/]+$")]
+    kind: Annotated[str, msgspec.Meta(min_length=1)]
+    pod_sets: Annotated[tuple[PodSetSpec, ...], msgspec.Meta(min_length=1)]
+    under: _Path = ""
+    labels: dict[str, Value] = {}
+    revision_label: str = ""
+    suspend: Condition | None = None
+    finished: tuple[Condition, ...] = ()
+    unmodelled: tuple[Condition, ...] = ()
+    strategies: tuple[Strategy, ...] = ()
+
+
+class _Document(Fields, frozen=True):
+    spec: WorkloadKindSpec
+
+
+class WorkloadKind(Kind[Any]):
+    def __init__(self, declaration: Doc) -> None:
+        self.spec = spec = as_struct(declaration, _Document).spec
+        self.short_name: str = declaration["metadata"]["name"]
+        super().__init__(spec.api_version, spec.kind, f"{spec.kind.lower()}s")
+
+
+@cache
+def built_in_kinds() -> tuple[Kind[Any], ...]:
+    """Read on first use, since most inputs have no custom resource."""
+    (declarations,) = read_documents(Path(__file__).with_name("workload_kinds.yaml"))
+    return (*map(WorkloadKind, declarations["items"]), *RUNTIMES.values())
+
+
+@cache
+def fields_named() -> tuple[set[str], set[str]]:
+    """The names in the paths of the built-in kinds, and those of them that hold pod sets."""
+    specs = [kind.spec for kind in built_in_kinds() if isinstance(kind, WorkloadKind)]
+    paths = re.findall(r'"\$?(\.[^"=]*)', msgspec.json.encode(specs).decode())
+    holders = {each.each.rpartition(".")[2] for spec in specs for each in spec.pod_sets}
+    return {"conditions", *(name for path in paths for name in path.split("."))}, holders
+
+
+def alternatives(value: Value) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str) and value.startswith((".", "$."))
+
+
+class Scope(NamedTuple):
+    """A place in an object. Paths that start with `.` start there, and with `$.` at the top."""
+
+    document: Doc
+    steps: tuple[str | int, ...] = ()
+
+    def at(self, path: str) -> "Scope":
+        start = () if path.startswith("$") else self.steps
+        keys = (key.replace("\\.", ".") for key in re.split(r"(?<!\\)\.", path)[1:])
+        return Scope(self.document, (*start, *keys))
+
+    @property
+    def value(self) -> Any:
+        value: Any = self.document
+        for step in self.steps:
+            value = value[step] if isinstance(step, int) else dig(value, step)
+        return value
+
+    def find(self, value: Value) -> tuple[Any, "Scope | None"]:
+        """What the value comes to, and the field that gives it or else the first that could."""
+        first = None
+        for each in alternatives(value):
+            if not is_path(each):
+                return each, first
+            if (field := self.at(each)).value is not None:
+                return field.value, field
+            first = first or field
+        return None, first
+
+    def get(self, value: Value) -> Any:
+        return self.find(value)[0]
+
+    def holds(self, condition: str) -> bool:
+        path, is_comparison, text = condition.partition("=")
+        value = self.at(path).value
+        return value == text if is_comparison else value not in (None, False, [])
+
+    def items(self, path: str) -> Iterator["Scope"]:
+        """The items of the list or map at the path. Without a path, this place itself."""
+        if not path:
+            yield self
+        elif isinstance(found := (field := self.at(path)).value, dict | list):
+            keys = found if isinstance(found, dict) else range(len(found))
+            yield from (Scope(self.document, (*field.steps, key)) for key in keys)
+        elif found is not None:
+            raise ValueError(f"{field}: must be a list or a map")
+
+    def __str__(self) -> str:
+        return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in self.steps)[1:]
