@@ -6,7 +6,7 @@ import pytest
 
 from bayplan._cli import main
 from bayplan._manifests.catalog import Catalog
-from bayplan._manifests.invalid_manifests import validation_faults
+from bayplan._manifests.invalid_manifests import name_faults, validation_faults
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Warnings
 from bayplan._objects import merge_patch
@@ -170,7 +170,7 @@ def faults(*objects):
     inventory = Inventory(Catalog([]), "default", (), Warnings())
     inventory.read(objects)
     ((manifest,),) = (found.values() for found in inventory.manifests.values())
-    return validation_faults(manifest)
+    return [*name_faults(manifest), *validation_faults(manifest, manifest.document())]
 
 
 def server_accepts(plane, manifest):

@@ -94,6 +94,10 @@ class Offline(Inputs):
     """Decides among nodes that tie."""
     call_extenders: Annotated[bool, Parameter(group=_SCHEDULER)] = False
     """Send pods and nodes to the configuration's extenders. They are never asked to bind."""
+    enable_admission_plugins: Annotated[
+        tuple[str, ...], Parameter(metavar="NAME", group=_SCHEDULER)
+    ] = ()
+    """Optional ones that the API server runs, such as ExtendedResourceToleration."""
     output: Annotated[
         Literal["text", "json", "markdown", "html"],
         Parameter(alias="-o", metavar="FORMAT", show_default=True),
@@ -118,6 +122,9 @@ class Offline(Inputs):
             namespace=self.namespace or namespace,
             seed=self.seed,
             call_extenders=self.call_extenders,
+            admission_plugins=tuple(
+                name for given in self.enable_admission_plugins for name in given.split(",")
+            ),
             timed=timed,
             progress=progress(),
             scale=scale,

@@ -10,7 +10,6 @@ import msgspec
 from bayplan._errors import InputError
 from bayplan._kubelet import PodScript
 from bayplan._manifests.catalog import DAEMON_SET, DEPLOYMENT, NODE_POOL, WORKLOADS
-from bayplan._manifests.field_checks import field_warnings
 from bayplan._manifests.inventory import Inventory, decode
 from bayplan._manifests.manifest import (
     MAX_MADE_PODS,
@@ -158,7 +157,7 @@ class Application:
 
     def _read_pods(self) -> list[_PodManifest]:
         """Generated files repeat one pod under many names and nodes, so it is checked once."""
-        checked: dict[bytes, tuple[Doc, list[str]]] = {}
+        checked: dict[bytes, Doc] = {}
         pods = []
         for manifest in self._given[POD]:
             document = manifest.document()
@@ -169,11 +168,8 @@ class Application:
             if (written := msgspec.json.encode(document)) not in checked:
                 with error_context(manifest):
                     check_pod(document)
-                checked[written] = document, list(field_warnings(POD, document))
-            document, warnings = checked[written]
-            for warning in warnings:
-                self._world.warnings.add(warning, manifest)
-            pods.append(_PodManifest(manifest, document, node_name or ""))
+                checked[written] = document
+            pods.append(_PodManifest(manifest, checked[written], node_name or ""))
         return pods
 
     def _read_scale(self, scale: Mapping[str, int]) -> dict[Workload, int]:

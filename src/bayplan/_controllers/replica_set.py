@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from bayplan._manifests.snapshot import template_changed
-from bayplan._manifests.workload import Workload
-from bayplan._objects import POD, Doc, Kind, Pod, dig
+from bayplan._manifests.workload import TEMPLATE_HASH, Workload
+from bayplan._objects import POD, REPLICA_SET, Doc, Kind, Pod, dig
 from bayplan._objects.pod_facts import is_ready
 from bayplan._wording import counted
 from bayplan._world.admission import Admitted
@@ -79,7 +79,7 @@ class ReplicaSetController(Controller):
         template = self.template_of(self.workload)
         if self.pods and not self.workload.is_applied:
             template.take_revision_of(model := self.newest(self.pods.values()))
-            template.copy_injected_containers(model, template, self.world.admission)
+            self._copy_injected(template, model, template)
         return template
 
     def apply(self) -> None:
@@ -250,9 +250,7 @@ class ReplicaSetController(Controller):
         if current:
             template.take_revision_of(self.newest(current))
         if current or workload.running:
-            template.copy_injected_containers(
-                self.newest(current or pods), before, self.world.admission
-            )
+            self._copy_injected(template, self.newest(current or pods), before)
         staying = {pod.uid for pod in current}
         self.outdated = {p.uid: p for p in most_needed_first(pods) if p.uid not in staying}
 
@@ -294,6 +292,15 @@ class ReplicaSetController(Controller):
                 f"{counted(len(self.outdated), 'old pod')} left, as {cause}"
             )
             yield Finding("RolloutStalled", "error", self.name, message, unmade)
+
+    def _copy_injected(self, template: Template, pod: Pod, made_from: Template) -> None:
+        """Webhooks are taken to do to new pods what they did to this one."""
+        template.copy_injected_containers(pod, made_from, self.world.admission)
+        owner = self.world.workloads.direct_owner(pod.namespace, pod.metadata.controller)
+        # Only a Deployment's ReplicaSet is sure to have the template that the pod was made from.
+        is_exact = owner and owner.kind is REPLICA_SET and TEMPLATE_HASH in pod.labels
+        if owner and is_exact and (secured := self.world.admission.security_of(pod)):
+            template.copy_injected_security(secured, owner.spec.template.get("spec", {}))
 
     def _is_like(self, other: Workload) -> bool:
         """Whether the workload's template is the same as the other's."""

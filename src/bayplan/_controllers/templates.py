@@ -9,7 +9,7 @@ import msgspec
 
 from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
 from bayplan._manifests.pod_spec import containers
-from bayplan._manifests.security_fields import SECURITY_UNKNOWN, restore_security
+from bayplan._manifests.security_fields import SECURITY_UNKNOWN, SecuredSpec, restore_security
 from bayplan._manifests.workload import NEXT_RUN, TEMPLATE_HASH, Workload
 from bayplan._objects import REPLICA_SET, STATEFUL_SET, Doc, Kind, Pod, copied, dig, nanos
 from bayplan._objects.podspec import Container
@@ -64,6 +64,18 @@ class Template:
             if injected := [each for each in spec.get(field, ()) if each.get("name") not in named]:
                 self.spec[field] = injected + self.spec.get(field, [])
                 self.spec |= {} if security else SECURITY_UNKNOWN
+
+    def copy_injected_security(self, secured: SecuredSpec, made_from: Doc) -> None:
+        """Add the security settings that webhooks gave a pod, which its ReplicaSet lacks."""
+        running, written = (
+            {part.get("name"): part.get("securityContext") or {} for part in (s, *containers(s))}
+            for s in (copied(secured), made_from)
+        )
+        for part in (self.spec, *containers(self.spec)):
+            name, own = part.get("name"), part.get("securityContext", {})
+            added = running.get(name, {}).keys() - written.get(name, {}).keys()
+            if added and name in written and isinstance(own, dict):
+                part["securityContext"] = {key: running[name][key] for key in added} | own
 
     def pod(self, own_labels: dict[str, str] | None = None) -> Doc:
         """A pod without a name, as the controller submits it."""

@@ -27,6 +27,7 @@ T = TypeVar("T")
 Source = str | os.PathLike[str] | Mapping[str, Any]
 """A file, a folder or `-`; or a document that is already parsed."""
 
+ONE_PAGE = "this is one page of a longer list, so objects may be missing"
 _IS_CONTINUED = re.compile(rb'"continue"\s*:\s*"[^"]')  # The token for the next page.
 
 
@@ -152,7 +153,7 @@ def flatten(parts: Iterable[Item | Document], warn: Warn) -> Iterator[Entry]:
         elif part.is_list:
             head = _entry(part)
             if _IS_CONTINUED.search(part.json):
-                warn(f"{part.place}: this is one page of a longer list, so objects may be missing")
+                warn(f"{part.place}: {ONE_PAGE}")
             for entry in waiting:
                 if not entry.kind:
                     _inherit(entry, {"apiVersion": head.api_version, "kind": head.kind})

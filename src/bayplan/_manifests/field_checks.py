@@ -1,6 +1,6 @@
 """Likely mistakes in a manifest: a field that is misspelt or out of place, a size in a wrong unit.
 
-Such a field is ignored, as `kubectl --validate=false` ignores it, so the answer would be off.
+`kubectl apply` refuses an unknown field. Here it is ignored, as under `--validate=false`.
 """
 
 from __future__ import annotations
@@ -8,7 +8,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+
+import msgspec
 
 from bayplan._manifests.catalog import (
     CRON_JOB,
@@ -17,7 +19,7 @@ from bayplan._manifests.catalog import (
     NODE_POOL,
     WORKLOADS,
 )
-from bayplan._manifests.invalid_manifests import validation_faults
+from bayplan._manifests.invalid_manifests import name_faults, validation_faults
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Manifest
 from bayplan._objects import (
@@ -29,6 +31,7 @@ from bayplan._objects import (
     STATEFUL_SET,
     Doc,
     Kind,
+    dig,
     nanos,
     null_labels,
 )
@@ -146,11 +149,17 @@ _RIGHT_PLACES = {
 }
 
 
+class _Remark(NamedTuple):
+    text: str
+    is_invalid: bool = True
+    """Whether the API server would refuse the manifest for it."""
+
+
 def field_warnings(kind: Kind[Any], document: Doc) -> Iterator[str]:
-    return _walk(document, SHAPES[kind], "") if kind in SHAPES else iter(())
+    return (remark.text for remark in _walk(document, SHAPES[kind], ""))
 
 
-def _walk(value: object, shape: _Shape, path: str) -> Iterator[str]:
+def _walk(value: object, shape: _Shape, path: str) -> Iterator[_Remark]:
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _walk(item, shape, f"{path[:-1]}[{index}].")
@@ -158,10 +167,10 @@ def _walk(value: object, shape: _Shape, path: str) -> Iterator[str]:
         for name, item in value.items():
             if shape is _SIZES:
                 if advice := _unit_advice(name, item):
-                    yield f"{path}{name} is {item}, {advice}"
+                    yield _Remark(f"{path}{name} is {item}, {advice}", is_invalid=False)
             elif name not in shape.fields:
                 if advice := unknown_field_advice(shape, name):
-                    yield f"{path}{name} is ignored: {advice}"
+                    yield _Remark(f"{path}{name} is ignored: {advice}")
             elif inner := shape.fields[name]:
                 yield from _walk(item, inner, f"{path}{name}.")
 
@@ -198,23 +207,39 @@ def _unit_advice(resource: str, quantity: Any) -> str:
 
 def check_manifests(inventory: Inventory) -> None:
     """Note what can be told from each manifest alone."""
-    warn = inventory.warnings.add
+    # Generated files repeat one pod under many names and nodes, so it is checked once.
+    of_pods: dict[bytes, list[_Remark]] = {}
     for manifest in (each for found in inventory.manifests.values() for each in found.values()):
         if manifest.is_trimmed or not _is_written(manifest):
             continue
-        inventory.invalid += (
-            (manifest, f"the API server would refuse this: {fault}")
-            for fault in validation_faults(manifest)
-        )
-        if manifest.kind in SHAPES and not manifest.dumped:
-            if manifest.kind is not POD:  # Pods are checked as they are admitted.
-                for warning in field_warnings(manifest.kind, manifest.document()):
-                    warn(warning, manifest)
-            if b"null" in bytes(manifest.json):
-                for path in null_labels(manifest.as_written()):
-                    warn(
-                        f'{path} has no value, and is ignored: write "" for an empty one', manifest
-                    )
+        document = manifest.document()
+        if manifest.kind is POD:
+            del document["metadata"]["name"]
+            if dig(document, "spec", "nodeName"):
+                document["spec"]["nodeName"] = "any"
+            if (remarks := of_pods.get(written := msgspec.json.encode(document))) is None:
+                remarks = of_pods[written] = list(_remarks(manifest, document))
+        else:
+            remarks = list(_remarks(manifest, document))
+        for text, is_invalid in (*map(_refusal, name_faults(manifest)), *remarks):
+            if not is_invalid:
+                inventory.warnings.add(text, manifest)
+            elif manifest.kind is not NODE_POOL:  # It has stricter checks of its own.
+                inventory.invalid.append((manifest, text))
+        if manifest.kind in SHAPES and not manifest.dumped and b"null" in bytes(manifest.json):
+            for path in null_labels(manifest.as_written()):
+                warning = f'{path} has no value, and is ignored: write "" for an empty one'
+                inventory.warnings.add(warning, manifest)
+
+
+def _remarks(manifest: Manifest, document: Doc) -> Iterator[_Remark]:
+    if manifest.kind in SHAPES and not manifest.dumped:
+        yield from _walk(document, SHAPES[manifest.kind], "")
+    yield from map(_refusal, validation_faults(manifest, document))
+
+
+def _refusal(fault: str) -> _Remark:
+    return _Remark(f"the API server would refuse this: {fault}")
 
 
 def _is_written(manifest: Manifest) -> bool:

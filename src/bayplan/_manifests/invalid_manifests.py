@@ -1,12 +1,9 @@
 """The manifests that the API server's validation would refuse to create, or to apply."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
-import msgspec
-
-from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB, NODE_POOL, WORKLOADS
+from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB, WORKLOADS
 from bayplan._manifests.invalid_pods import (
     DNS_LABEL_RULE,
     is_dns_label,
@@ -28,7 +25,6 @@ from bayplan._objects import (
     Kind,
     as_struct,
     dig,
-    merge_patch,
     nanos,
 )
 from bayplan._objects.meta import Named, is_subdomain
@@ -45,17 +41,11 @@ _IMMUTABLE: dict[Kind[Any], Doc] = {
 _CANNOT_CHANGE = "cannot be changed: the running object has to be deleted first"
 
 
-def validation_faults(manifest: Manifest) -> list[str]:
-    """Why the API server would refuse the manifest. Each fault leads with its field."""
-    kind, document = manifest.kind, manifest.document()
-    if kind is NODE_POOL:
-        return []
-    faults = list(_name_faults(manifest))
+def validation_faults(manifest: Manifest, document: Doc) -> list[str]:
+    """Why the API server would refuse the manifest, its name apart. Each leads with its field."""
+    kind, faults = manifest.kind, list[str]()
     if kind is POD:
-        # Generated files repeat one pod under many names and nodes.
-        placed = {"nodeName": "any"} if dig(document, "spec", "nodeName") else {}
-        alike = merge_patch(document, {"metadata": {"name": None}, "spec": placed})
-        return [*faults, *_bare_pod_faults(msgspec.json.encode(alike))]
+        return pod_faults(document, ("Always", "OnFailure", "Never"), ())
     try:
         metadata = as_struct(document, Named).metadata
         faults += metadata_faults(metadata.labels, metadata.annotations)
@@ -71,12 +61,7 @@ def validation_faults(manifest: Manifest) -> list[str]:
     return faults
 
 
-@lru_cache(maxsize=1024)
-def _bare_pod_faults(json: bytes) -> tuple[str, ...]:
-    return tuple(pod_faults(msgspec.json.decode(json), ("Always", "OnFailure", "Never"), ()))
-
-
-def _name_faults(manifest: Manifest) -> Iterator[str]:
+def name_faults(manifest: Manifest) -> Iterator[str]:
     kind, name = manifest.kind, manifest.name
     if kind in (NAMESPACE, SERVICE, STATEFUL_SET):
         if not is_dns_label(name):

@@ -7,9 +7,12 @@ from typing import Any
 from bayplan._manifests.catalog import (
     AUTOSCALER,
     DAEMON_SET,
-    DEPLOYMENT,
+    LIMIT_RANGE,
     NODE_POOL,
     NOT_SERVED,
+    PRIORITY_CLASS,
+    RESOURCE_QUOTA,
+    RUNTIME_CLASS,
     Coverage,
     resource_of,
 )
@@ -17,6 +20,7 @@ from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import NAME_LABEL, Objects
 from bayplan._objects import (
     CSI_NODE,
+    DISRUPTION_BUDGET,
     NAMESPACE,
     NODE,
     REPLICA_SET,
@@ -29,7 +33,6 @@ from bayplan._objects import (
     VOLUME_CLAIM,
     Kind,
     Pod,
-    dig,
 )
 from bayplan._wording import some
 
@@ -37,13 +40,14 @@ _SPREAD_BY = {kind.kind: kind for kind in (REPLICA_SET, STATEFUL_SET, REPLICATIO
 
 _DEVICES = "pods with device claims may be called unschedulable"
 _EFFECT_IF_MISSING = {
-    "namespaces": "pod affinity with a namespaceSelector sees only the namespaces' names",
+    "namespaces": (
+        "Pod Security is not checked, and a namespaceSelector sees only the namespaces' names"
+    ),
     "services": "default spreading, and so the choice among nodes that fit, may differ",
     "replicationcontrollers replicasets statefulsets": (
         "default spreading may differ, and a workload given with -f may be counted twice"
     ),
     "deployments jobs cronjobs": "they cannot be scaled, and an update to one is only guessed at",
-    "horizontalpodautoscalers": "a manifest's replica count may not be the one that lasts",
     "daemonsets": "new nodes get no daemons, so they have more room than they would",
     "poddisruptionbudgets": "a drain that a budget blocks is called safe, and victims may differ",
     "persistentvolumes persistentvolumeclaims storageclasses": (
@@ -57,6 +61,11 @@ _EFFECT_IF_MISSING = {
     "priorityclasses": "new pods may get the wrong priority, which bears on preemption",
     "runtimeclasses": "new pods may lack overhead, a node selector and tolerations",
 }
+GUARDS: tuple[Kind[Any], ...] = (
+    *(NAMESPACE, DISRUPTION_BUDGET, CSI_NODE),
+    *(LIMIT_RANGE, RESOURCE_QUOTA, PRIORITY_CLASS, RUNTIME_CLASS),
+)
+"""The kinds without which an answer may be too hopeful."""
 _EFFECTS = {
     plural: effect for plurals, effect in _EFFECT_IF_MISSING.items() for plural in plurals.split()
 }
@@ -68,9 +77,8 @@ def coverage_warnings(
     """For each resource that is missing, a warning that says which answers it weakens."""
     missing = defaultdict[tuple[str, str], list[str]](list)
     for resource in dict.fromkeys(map(resource_of, wanted)):
-        # Older snapshots have no autoscalers. `_autoscalers` says so where that matters.
-        is_known = resource != resource_of(AUTOSCALER) or resource in coverage.unread
-        if is_known and resource not in coverage.listed:
+        # Autoscalers matter to few questions, and only those get a warning.
+        if resource not in coverage.listed and resource != resource_of(AUTOSCALER):
             effect = _EFFECTS.get(resource.partition(".")[0], "plugins that read them see none")
             missing[coverage.unread.get(resource, "not in the snapshot"), effect].append(resource)
     # Clusters before 1.34 serve no devices at this version, and most have no use for them.
@@ -85,7 +93,6 @@ def missing_object_warnings(
 ) -> Iterator[str]:
     pending = [pod for pod in pods if not pod.node_name]
     yield from _nodes(objects, pods, inventory)
-    yield from _autoscalers(inventory)
     yield from _topology(objects, pending, inventory)
     yield from _owners(objects, pending, inventory)
     yield from _volumes(objects, pending, inventory)
@@ -104,10 +111,6 @@ def _nodes(objects: Objects, pods: list[Pod], inventory: Inventory) -> Iterator[
             f"pods run on nodes that are not in the input ({_some(missing)}), "
             "so they do not count for affinity or spreading"
         )
-    # An update may have replaced every pod that the dump had on them.
-    is_empty = not (hosts or any(pod.node_name for pod in inventory.pods.values()))
-    if is_empty and not inventory.has_cluster and any(m.dumped for m in inventory[NODE]):
-        yield "the input has a cluster's Nodes but no pod that runs there, so they count as empty"
     if inventory[NODE_POOL] and not inventory[DAEMON_SET]:
         owners = (pod.metadata.controller for pod in pods)
         if daemons := [owner.name for owner in owners if owner and owner.kind == DAEMON_SET.kind]:
@@ -118,25 +121,6 @@ def _nodes(objects: Objects, pods: list[Pod], inventory: Inventory) -> Iterator[
     written = [nodes[m.key] for m in inventory[NODE] if not m.dumped]
     if podless := [node.name for node in written if "pods" not in node.allocatable]:
         yield f"no pod fits on {_some(podless)}, as status.allocatable gives no number of pods"
-
-
-def _autoscalers(inventory: Inventory) -> Iterator[str]:
-    coverage, resource = inventory.coverage, resource_of(AUTOSCALER)
-    if not coverage or resource in (*coverage.listed, *coverage.unread) or inventory[AUTOSCALER]:
-        return
-    rescaled = [
-        m.short_name
-        for kind in (DEPLOYMENT, STATEFUL_SET)
-        for m in inventory[kind]
-        if m.running
-        and dig(m.document(), "spec", "replicas")
-        not in (None, dig(m.running.document(), "spec", "replicas"))
-    ]
-    if rescaled:
-        yield (
-            "this snapshot has no HorizontalPodAutoscalers, so it cannot tell whether one would "
-            f"undo the new replica count of {_some(rescaled)}: take a new snapshot"
-        )
 
 
 def _topology(objects: Objects, pending: list[Pod], inventory: Inventory) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Warnings that a dump has a cluster's nodes but not all their pods, so they seem too empty."""
+"""Signs that the input holds only a part of a cluster, so that an answer may be too hopeful."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,17 +6,27 @@ from itertools import chain
 
 import msgspec
 
-from bayplan._manifests.catalog import DAEMON_SET, JOB, RESOURCE_QUOTA
+from bayplan._documents.reading import ONE_PAGE
+from bayplan._manifests.catalog import (
+    AUTOSCALER,
+    DAEMON_SET,
+    DEPLOYMENT,
+    JOB,
+    RESOURCE_QUOTA,
+    resource_of,
+)
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Manifest
 from bayplan._objects import (
     NAMESPACE,
     NODE,
+    POD,
     REPLICA_SET,
     REPLICATION_CONTROLLER,
     STATEFUL_SET,
     Doc,
     Fields,
+    dig,
 )
 from bayplan._wording import some
 
@@ -37,9 +47,40 @@ class _Counting(Fields, frozen=True):
 _decode_counting = msgspec.json.Decoder(_Counting).decode
 
 
-def partial_dump_warnings(inventory: Inventory) -> Iterator[str]:
-    has_nodes = any(manifest.dumped or manifest.running for manifest in inventory[NODE])
-    if not (has_nodes and inventory.pods):
+def partial_input_warnings(inventory: Inventory) -> Iterator[str]:
+    yield from (line for line in inventory.warnings.lines() if line.endswith(ONE_PAGE))
+    yield from _unread_autoscalers(inventory)
+    if any(manifest.dumped or manifest.running for manifest in inventory[NODE]):
+        yield from _missing_pods(inventory)
+
+
+def _unread_autoscalers(inventory: Inventory) -> Iterator[str]:
+    coverage, resource = inventory.coverage, resource_of(AUTOSCALER)
+    if not coverage or resource in coverage.listed or inventory[AUTOSCALER]:
+        return
+    rescaled = [
+        each.short_name
+        for each in (*inventory[DEPLOYMENT], *inventory[STATEFUL_SET])
+        if each.running and _replicas(each) not in (None, _replicas(each.running))
+    ]
+    if rescaled:
+        why = coverage.unread.get(resource, "not in the snapshot")
+        yield (
+            f"{resource} could not be read ({why}), so one may undo the new replica count of "
+            f"{some(rescaled)}"
+        )
+
+
+def _replicas(workload: Manifest) -> object:
+    return dig(workload.document(), "spec", "replicas")
+
+
+def _missing_pods(inventory: Inventory) -> Iterator[str]:
+    running = (pod.node_name and not pod.finished for pod in inventory.pods.values())
+    written = (dig(manifest.document(), "spec", "nodeName") for manifest in inventory[POD])
+    if not (inventory.has_cluster or any(running) or any(written)):
+        yield "the input has a cluster's Nodes but no pod that runs there, so they count as empty"
+    if not inventory.pods:
         return
     if not inventory.has_cluster and (namespaces := _only_namespaces(inventory)):
         yield (

@@ -12,11 +12,12 @@ from bayplan._manifests.catalog import CLUSTER_KINDS, Catalog
 from bayplan._manifests.field_checks import check_manifests
 from bayplan._manifests.inventory import Inventory, no_garbage_collection
 from bayplan._manifests.manifest import Warnings
-from bayplan._manifests.missing_objects import coverage_warnings, missing_object_warnings
-from bayplan._manifests.partial_dumps import partial_dump_warnings
+from bayplan._manifests.missing_objects import GUARDS, coverage_warnings, missing_object_warnings
+from bayplan._manifests.partial_dumps import partial_input_warnings
 from bayplan._manifests.workload_kind import built_in_kinds
 from bayplan._objects import KINDS, NODE, POD, Kind
 from bayplan._world.journal import Objection
+from bayplan._world.optional_admission import check_plugin_names
 from bayplan._world.progress import Progress, no_progress
 from bayplan._world.world import World
 
@@ -34,6 +35,8 @@ class Setup:
     namespace: str = "default"
     seed: int = 0
     call_extenders: bool = False
+    admission_plugins: tuple[str, ...] = ()
+    """Those that the API server runs besides its default ones and those that a dump shows."""
     timed: bool = False
     progress: Progress = no_progress
     scale: Mapping[str, int] = field(default_factory=dict)
@@ -49,6 +52,7 @@ class Setup:
 
     def worlds(self, configurations: Iterable[Configuration]) -> Iterator[World]:
         """One for each configuration. The input is read once, and each is filled in its turn."""
+        check_plugin_names(self.admission_plugins)
         usable = (
             each if self.call_extenders else _without_extenders(each) for each in configurations
         )
@@ -71,11 +75,12 @@ class Setup:
 
     def _fill(self, world: World, inventory: Inventory, wanted: list[Kind[Any]]) -> None:
         world.progress = self.progress
-        world.connect(inventory, CONTROLLERS)
+        world.connect(inventory, CONTROLLERS, self.admission_plugins)
         for warning in (*world.configuration.warnings, *self._gaps(world, wanted)):
             world.warnings.add(warning)
         world.warnings.extend(inventory.warnings)
-        for gap in partial_dump_warnings(inventory):
+        unread = coverage_warnings(inventory.coverage, GUARDS, ()) if inventory.coverage else ()
+        for gap in (*unread, *partial_input_warnings(inventory)):
             world.doubt(Objection("PartialInput", gap, refuses=False), "the input", None)
         nodes, removal = world.controller(NodeController), NodeSelection.of(self.remove_nodes)
         nodes.is_removed = removal.__contains__
@@ -99,7 +104,8 @@ class Setup:
         inventory, configuration = world.inventory, world.configuration
         if inventory.coverage is None:
             return
-        yield from coverage_warnings(inventory.coverage, wanted, inventory.pods.values())
+        others = (kind for kind in wanted if kind not in GUARDS)
+        yield from coverage_warnings(inventory.coverage, others, inventory.pods.values())
         names = {name for profile in configuration.profiles for name in profile.plugins}
         if not self.cluster and (names - set(DEFAULT_PLUGINS) or configuration.extenders):
             yield (

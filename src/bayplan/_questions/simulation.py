@@ -36,6 +36,7 @@ class Simulation(Forkable):
 
     Objects are files, folders, dicts, or lists of those. `config` is a KubeSchedulerConfiguration,
     as a file or a dict. `plugins` are classes, files, modules or names, enabled as by `--plugin`.
+    `admission_plugins` are the API server's, as for `--enable-admission-plugins`.
     A name may be written `namespace/name`. Bad input raises `InputError`.
     """
 
@@ -46,11 +47,19 @@ class Simulation(Forkable):
         plugins: Plugins = (),
         seed: int = 0,
         namespace: str = "default",
+        admission_plugins: Iterable[str] = (),
     ) -> None:
+        if isinstance(admission_plugins, str):
+            raise InputError(f"admission_plugins must be a list: write [{admission_plugins!r}]")
         if isinstance(plugins, str | os.PathLike | type):
             raise InputError(f"plugins must be a list: write plugins=[{plugins!r}]")
         configuration = load_configuration(_plain(config), plugins=map(_plain, plugins))
-        setup = Setup(sources=list(_flat(objects)), seed=seed, namespace=namespace)
+        setup = Setup(
+            sources=list(_flat(objects)),
+            seed=seed,
+            namespace=namespace,
+            admission_plugins=tuple(admission_plugins),
+        )
         self._world = setup.world(configuration)
         self._generated_names = self._world.inventory.generated_names
         self._wait(self._world.catch_up())

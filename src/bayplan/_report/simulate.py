@@ -18,7 +18,15 @@ _ROWS = 25
 _GROUPS = 4
 _NAMED = 5
 # These warnings leave pods uncounted or refused. Those about a missing class only blur a priority.
-_NOT_SURE_TO_FIT = ("Uncounted", "Suspended", "Paused", "KubeletRejection", "Quota", "LimitRange")
+_NOT_SURE_TO_FIT = (
+    "Invalid",
+    "Uncounted",
+    "Suspended",
+    "Paused",
+    "KubeletRejection",
+    "Quota",
+    "LimitRange",
+)
 
 
 def simulate_report(overview: Overview, plan: BayPlan | None) -> b.Blocks:
@@ -46,6 +54,7 @@ def _headline(result: Result) -> str:
     total, nodes = summary.scheduled + summary.unschedulable, counted(summary.nodes, "node")
     stuck = {each.object for each in result.findings if each.severity == "error"}
     doubted = {each.object for each in result.findings if each.reason in _NOT_SURE_TO_FIT} - stuck
+    is_partial = any(each.reason == "PartialInput" for each in result.findings)
     if not total:
         text = f"No pod needs a node. The cluster has {nodes}."
     elif not summary.unschedulable:
@@ -61,6 +70,8 @@ def _headline(result: Result) -> str:
         text = (
             f"{counted(len(doubted), 'workload')} cannot be vouched for: see the warnings. {text}"
         )
+    if is_partial:
+        text += " The input leaves this in doubt: see the warnings."
     if stuck:
         text = f"{counted(len(stuck), 'workload')} cannot run as asked. {text}"
     if summary.preempted:

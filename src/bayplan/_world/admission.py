@@ -22,6 +22,7 @@ from bayplan._objects.quantity import ResourceList, in_nanos
 from .api import InMemoryApi
 from .journal import Objection
 from .limit_range import LimitRange, requests_above_limits
+from .optional_admission import OptionalPlugins
 from .pod_security import Policy
 
 OUTAGE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
@@ -88,8 +89,8 @@ class Admitted(NamedTuple):
 
 
 class Admission:
-    def __init__(self, api: InMemoryApi, inventory: Inventory) -> None:
-        self._api, self._inventory = api, inventory
+    def __init__(self, api: InMemoryApi, inventory: Inventory, optional: OptionalPlugins) -> None:
+        self._api, self._inventory, self._optional = api, inventory, optional
         self._priority_classes = {
             "system-cluster-critical": PriorityClass(2_000_000_000),
             "system-node-critical": PriorityClass(2_000_001_000),
@@ -181,8 +182,10 @@ class Admission:
             limit_range.set_defaults(spec)
         yield from self._set_priority(spec)
         _tolerate_outages(spec)
+        yield from self._optional.mutate(metadata["namespace"], spec)
         if spec.get("runtimeClassName"):
             yield from self._set_runtime(spec)
+        yield from self._optional.validate(metadata["namespace"], spec)
         _merge_label_keys(spec, metadata.get("labels", {}))
         for why in requests_above_limits(spec) if limit_ranges else ():
             yield Objection("LimitRange", why)

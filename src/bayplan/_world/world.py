@@ -9,7 +9,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
 from math import inf
 from time import perf_counter
@@ -36,6 +36,7 @@ from .blocking import Blocking
 from .forking import forked
 from .journal import Ending, Finding, Journal, Objection
 from .loop_guard import LoopGuard
+from .optional_admission import OptionalPlugins
 from .progress import Progress, no_progress
 from .quotas import Quotas
 
@@ -110,10 +111,16 @@ class World:
 
             self._extenders = ExtenderCaller(configuration.extenders, keep_open=False)
 
-    def connect(self, inventory: Inventory, controllers: Iterable[type[Controller]]) -> None:
+    def connect(
+        self,
+        inventory: Inventory,
+        controllers: Iterable[type[Controller]],
+        admission_plugins: Collection[str] = (),
+    ) -> None:
         """`inventory` tells what is known of the cluster. Its objects are not created here."""
         self.inventory, self.namespace = inventory, inventory.namespace
-        self.admission = Admission(self.api, inventory)
+        optional = OptionalPlugins(self.api, inventory, self.workloads, admission_plugins)
+        self.admission = Admission(self.api, inventory, optional)
         for controller in controllers:
             self.add_controller(controller(self))
 
