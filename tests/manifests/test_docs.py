@@ -22,7 +22,7 @@ PAGE = manual.read("input.md")
 
 
 def test_the_commands_run(plane, tmp_path):
-    plane.apply([node("real"), pod(nodeName="real")])
+    plane.apply([node("real"), pod(meta={"namespace": "kube-system"}, nodeName="real")])
     plane.call("PATCH", "/api/v1/nodes/real", {"spec": {"taints": None}})
     (overlay := tmp_path / "overlay").mkdir()
     (overlay / "web.json").write_text(json.dumps(workload()))

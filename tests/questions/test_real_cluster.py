@@ -19,7 +19,7 @@ from tests.questions import shop
 from tests.questions.builders import budget, copies_by_node, packing_configuration, pool, thing
 from tools.controlplane import ApiError, wait_for
 
-EVERYTHING = "nodes,ns,pods,deploy,rs,sts,ds,pdb,pv,pvc"
+EVERYTHING = "nodes,ns,pods,svc,deploy,rs,sts,ds,pdb,pv,pvc"
 
 
 @pytest.fixture(scope="module")
