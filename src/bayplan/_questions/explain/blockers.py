@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -58,6 +58,7 @@ class Blockers:
         self.pod, self.nodes, self.cycle = pod, dry_run.nodes, Cycle(pod, dry_run=True)
         self.profile = dry_run.profile(pod)
         self._nominations = dry_run.scheduler.nominations
+        self._is_hook: Callable[..., bool] = cache(is_hook)  # It is asked for each node.
         self.refusals: list[Cause] = []
         """What rejects the pod as a whole, before any node is looked at."""
         self.blocked: dict[Cause, Mask] = {}
@@ -242,7 +243,7 @@ class Blockers:
     def _ask(self, name: str, hook: str, read: Callable[[Any], T], *arguments: object) -> T | None:
         """None if the plugin lacks the hook, or if the hook breaks, which a note then says."""
         plugin = self.profile.plugins.get(name) if self.profile else None
-        if plugin is None or not is_hook(type(plugin), Plugin, hook):
+        if plugin is None or not self._is_hook(type(plugin), Plugin, hook):
             return None
         try:
             return read(getattr(plugin, hook)(self.cycle, *arguments))

@@ -1,5 +1,6 @@
 """The smallest changes that make a pod fit. None is offered until the scheduler has run with it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -78,9 +79,10 @@ def _candidates(blockers: Blockers) -> Iterator[tuple[Node, list[Alternatives]]]
     if common:
         yield first, common
     seen = set()
+    alike = Counter(group.causes for group in blockers.groups)  # They differ in the nodes' size.
     for causes, indexes in blockers.groups:
         tried = 0
-        for index in indexes[:_LOOKED_AT_PER_GROUP]:
+        for index in indexes[: max(_LOOKED_AT_PER_GROUP // alike[causes], 1)]:
             node = blockers.nodes[index]
             ways = [blockers.suggestions(cause, node) for cause in causes]
             by_topic = {topic: each[topic] for each in ways for topic in each}
