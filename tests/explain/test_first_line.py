@@ -45,6 +45,11 @@ CAUSES = {
         node("n", labels={"disk": "ssd"}, taints=["a:NoSchedule"]),
         pod("p", node_selector={"disk": "ssd"}),
     ],
+    "the only node it may use has the taint gpu:NoSchedule, which the pod does not tolerate": [
+        *nodes(3),
+        node("gpu", gpu=1, taints=["gpu:NoSchedule"]),
+        pod("p", gpu=1),
+    ],
     "a cordon rules out 2 of the 3 nodes, lack of room the other 1": [
         *nodes(2, **CORDON),
         node("tiny", cpu="1m"),

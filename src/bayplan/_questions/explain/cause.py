@@ -67,17 +67,17 @@ def _topic(cause: Cause) -> str:
 
 
 def _not_meant_for_the_pod(blockers: Blockers) -> Iterator[Mask]:
-    """Nodes that it does not select, then those kept for others, then those without its devices."""
+    """Nodes that it does not select, then those without its devices, then those kept for others."""
     nodes, blocked = blockers.nodes, blockers.blocked.items()
     none = np.zeros(len(nodes), np.bool_)
     yield np.any([none, *(where for c, where in blocked if blockers.is_pods_choice(c))], axis=0)
+    for resource in blockers.pod.requests:
+        yield blockers.short_of_room & (nodes.allocatable(resource) == 0)
     for cause, where in blocked:
         if cause.code == "UntoleratedTaint":
             kept = where.copy()
             kept[where] = [not _is_out_of_service(node) for node in nodes.take(where)]
             yield kept
-    for resource in blockers.pod.requests:
-        yield blockers.short_of_room & (nodes.allocatable(resource) == 0)
 
 
 def _is_out_of_service(node: Node) -> bool:
