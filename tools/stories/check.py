@@ -66,10 +66,10 @@ def write_inputs(recording: Json, folder: Path, source: str = "dump") -> list[st
 
 
 def _bayplan(*argv: str) -> _Run:
-    output, errors = io.StringIO(), io.StringIO()
+    output, errors = io.TextIOWrapper(written := io.BytesIO(), write_through=True), io.StringIO()
     with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
         status = main(argv)
-    return _Run(status, output.getvalue(), errors.getvalue())
+    return _Run(status, written.getvalue().decode(), errors.getvalue())
 
 
 def _grade(recording: Json, source: str, run: _Run) -> Verdict:
@@ -81,6 +81,8 @@ def _grade(recording: Json, source: str, run: _Run) -> Verdict:
         f"{each['reason']} {each.get('object') or each.get('pods')}: {each['message']}"
         for each in answer[reasons]
     ]
-    if answer[passes] == recording["end"]["good"]:
+    # The gate only warns of a victim that is replaced, but the story counts any victim as bad.
+    is_good = answer[passes] and all(each["reason"] != "Preemption" for each in answer[reasons])
+    if is_good == recording["end"]["good"]:
         return Verdict(source, RIGHT, findings)
-    return Verdict(source, WRONG_PASS if answer[passes] else FALSE_ALARM, findings)
+    return Verdict(source, WRONG_PASS if is_good else FALSE_ALARM, findings)

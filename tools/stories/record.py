@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from tools.apiclient import Json
 from tools.controlplane import ControlPlane, binary, wait_for
@@ -103,6 +104,13 @@ class _Performance:
 
         self._plane.apply(story.setting)
         wait_for(are_ready, TIMEOUT, f"the nodes of story {story.seed}")
+        for namespace in map(name, Objects(story.setting).of_kind("Namespace")):
+            accounts = partial(
+                self._plane.call, "GET", f"/api/v1/namespaces/{namespace}/serviceaccounts"
+            )
+            wait_for(
+                lambda get=accounts: get()["items"], TIMEOUT, f"a ServiceAccount in {namespace}"
+            )
         managed = {"volumes.kubernetes.io/controller-managed-attach-detach": "true"}
         for node in map(name, Objects(story.setting).of_kind("CSINode")):
             self._plane.call(
