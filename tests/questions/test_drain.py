@@ -3,6 +3,8 @@ import re
 import pytest
 
 from bayplan._objects import HOSTNAME, ZONE
+from bayplan._questions.drain import verdict
+from bayplan._questions.drain.run import DrainRun
 from bayplan.testing import node, pod
 from tests.questions.builders import (
     budget,
@@ -245,13 +247,13 @@ def test_slips_are_errors(ask, command, error):
 
 @pytest.mark.parametrize(("selector", "runs"), [({"pool": "old"}, 1), ({}, 2)])
 def test_other_orders_are_played_only_if_they_could_end_better(ask, monkeypatch, selector, runs):
-    again, scenes = Scene.again, []
-    monkeypatch.setattr(Scene, "again", lambda scene: scenes.append(scene) or again(scene))
+    played = []
+    monkeypatch.setattr(verdict, "DrainRun", lambda *args: played.append(args) or DrainRun(*args))
     nodes = node("a", cpu=8, labels={"pool": "old"}), node("b", cpu=2)
     pods = running("small-1", "a", cpu=1), running("big-1", "a", cpu=4, node_selector=selector)
     answer = ask("drain a", *nodes, *pods).json
     assert [each["reason"] for each in answer["blockers"]] == ["Unschedulable"]
-    assert 1 + len(scenes) == runs
+    assert len(played) == runs
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,8 @@ def check(
     """
     if not (options.filename or options.scale or options.remove_nodes or options.add_nodes):
         raise InputError("there is nothing to check: name the release with -f, or give --scale")
-    from bayplan._questions.check import REASONS, check_release
+    from bayplan._controllers.apply import InvalidManifestError
+    from bayplan._questions.check import REASONS, Check, check_release
     from bayplan._report.check import check_report, junit
     from bayplan._report.data import write_utf8
 
@@ -49,11 +50,16 @@ def check(
         if reason not in REASONS:
             hint = did_you_mean(reason, REASONS) or f"; they are {', '.join(REASONS)}"
             raise InputError(f"--allow: {reason!r} is not a reason{hint}")
-    world = options.load()
-    answer = check_release(world, allowed)
+    try:
+        world = options.load()
+        answer, plan = check_release(world, allowed), options.plan(world)
+    except InvalidManifestError as error:
+        if "Invalid" in allowed:  # Nothing has been checked, so the release cannot pass.
+            raise
+        answer, plan = Check(False, (error.finding,), (), 0, ("nothing else was checked",)), None
     if options.output == "junit":
         warn(answer.warnings)
         write_utf8(junit(answer))
     else:
-        options.show("check", answer, lambda: check_report(answer, options.plan(world)))
+        options.show("check", answer, lambda: check_report(answer, plan))
     return int(not answer.ok)

@@ -1,6 +1,7 @@
 """Puts what was read into a World: a dump as it is, and manifests as `kubectl apply` would."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -61,6 +62,14 @@ CONTROLLERS = (
     NodeController,
 )
 """Those that every World runs, in the order in which they hear of a change."""
+
+
+class InvalidManifestError(InputError):
+    """The API server would refuse the object, and no pod can be made of it."""
+
+    def __init__(self, subject: str, message: str) -> None:
+        super().__init__(message)
+        self.finding = Finding("Invalid", "error", subject, message)
 
 
 class _PodManifest(NamedTuple):
@@ -166,7 +175,7 @@ class Application:
             if isinstance(node_name, str):
                 del document["spec"]["nodeName"]
             if (written := msgspec.json.encode(document)) not in checked:
-                with error_context(manifest):
+                with _validating(f"{manifest.namespace}/{manifest.name}"), error_context(manifest):
                     check_pod(document)
                 checked[written] = document
             pods.append(_PodManifest(manifest, checked[written], node_name or ""))
@@ -200,7 +209,9 @@ class Application:
                 raise InputError(f"{workload.manifest}: is there already; remove it first")
             if workload.is_applied or not self._given.pods or workload in self._scale:
                 if not self._given.is_in_cluster(workload.manifest) or workload.is_applied:
-                    workload.check()
+                    workload.spec  # noqa: B018 - one that cannot be read is bad input, not invalid
+                    with _validating(str(workload)):
+                        workload.check()
                 wanted = self._manager.wanted_pods(workload, nodes * (workload.kind is DAEMON_SET))
                 total += self._scale.get(workload, max(wanted, floors.get(str(workload), 0)))
             if total > MAX_MADE_PODS:
@@ -317,6 +328,14 @@ class Application:
     def _refused(self, subject: str, refusal: Objection) -> None:
         message = f"the API server would refuse it: {refusal.message}"
         self._world.journal.findings[Finding(refusal.reason, "error", subject, message)] = None
+
+
+@contextmanager
+def _validating(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InvalidManifestError(subject, str(error)) from None
 
 
 def _put_dated(world: World, pod: Pod) -> None:

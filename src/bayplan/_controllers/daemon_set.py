@@ -118,8 +118,11 @@ class DaemonSetController(ReplicaSetController):
             if uid not in self.unready and daemon_node(self.outdated[uid]) not in waiting:
                 room, due = room - 1, [*due, self.outdated[uid]]
         for pod in due:
-            self.vacancies.append(Vacancy(place=daemon_node(pod)))
-            if surge and pod.uid not in self.unready:
+            # A NoSchedule taint lets the old pod stay, but keeps a new one off.
+            node = self.api.find(NODE, daemon_node(pod))
+            if is_replaced := node is not None and self._suits(node):
+                self.vacancies.append(Vacancy(place=node.name))
+            if surge and is_replaced and pod.uid not in self.unready:
                 self._surging[daemon_node(pod)] = pod
             else:
                 self.delete([pod])

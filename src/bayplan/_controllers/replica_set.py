@@ -239,7 +239,7 @@ class ReplicaSetController(Controller):
         workload, pods = self.workload, list(self.pods.values())
         if not (workload and workload.is_applied and pods):
             return
-        before = template = self.template
+        before = template = self.template = self.template_of(workload)
         if workload.running:
             before = self.template_of(workload.running)
             current = pods if self._is_like(workload.running) else []

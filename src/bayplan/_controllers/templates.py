@@ -28,7 +28,9 @@ def owner_reference(kind: Kind[Any], name: str, uid: str) -> Doc:
 
 
 class Template:
-    """One revision of a workload's pod template."""
+    """One revision of a workload's pod template. It changes only while it is being made."""
+
+    shared_between_forks = True
 
     def __init__(self, workload: Workload) -> None:
         workload.check()

@@ -1,6 +1,7 @@
 """The fewest nodes of a pool with which everything fits. Each count is tried on a fork."""
 
 from collections import Counter
+from math import ceil
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from bayplan._world.journal import Finding, Record
 from bayplan._world.progress import no_progress
 from bayplan._world.world import World
 
+from ..arrival_order import MOST_PODS_IN_EVERY_ORDER, hardest_last
 from ..results import Placement, node_use, placement
 
 _MOST_SPARES = 1000
@@ -32,6 +34,8 @@ class PoolSize(Record, frozen=True):
     unschedulable: tuple[Placement, ...]
     """Those that more nodes of this pool do not help."""
     warnings: tuple[str, ...]
+    node_count_in_unlucky_order: int | None = None
+    """What it takes if the hardest pods arrive last. None if that order was not tried."""
 
     @property
     def fits(self) -> bool:
@@ -42,39 +46,56 @@ class _Attempt(NamedTuple):
     size: PoolSize
     shortfall: tuple[int, bool]
     """How many pods are left over, and whether the pool's own daemons are too. Less is better."""
-    missing: int
-    """At least how many nodes it would take to hold the leftovers that spare nodes can take."""
+    missing: float
+    """How many nodes the leftovers would fill, of those that spare nodes can take."""
+    unlucky_order: list[Pod] | None = None
 
 
 def size_pool(world: World, pool: str) -> PoolSize:
     """`world` must not have started. It is left as it is."""
     with world.progress(f"Trying sizes of pool {pool}", None):
-        return _search(_Sizer(world, pool))
+        sizer = _Sizer(world, pool)
+        best = _search(sizer, max(sizer.least, sizer.given), sizer.least)
+        size = _with_reasons(best.size, sizer)
+        if (order := best.unlucky_order) is None:
+            untried = "there are too many pods to try another order of arrival, which may take more"
+            return replace(size, warnings=(*size.warnings, f"{untried} nodes"))
+        sizer.order = order
+        most = _search(sizer, size.node_count, size.node_count).size.node_count
+    depends = (
+        f"the number depends on the order of arrival: if large or constrained pods come last, as "
+        f"they may in a drain, it takes {most:,} nodes"
+    )
+    warnings = (*size.warnings, depends) if most > size.node_count else size.warnings
+    return replace(size, warnings=warnings, node_count_in_unlucky_order=most)
 
 
-def _search(sizer: "_Sizer") -> PoolSize:
-    """Grow until more nodes no longer help, and then bisect."""
-    count = max(sizer.least, sizer.given)
-    best, step = sizer.attempt(count), 1
-    tried = {count: best.shortfall}
+def _search(sizer: "_Sizer", count: int, least: int) -> _Attempt:
+    """Grow from `count` until more nodes no longer help, and then bisect down to `least`."""
+    best = sizer.attempt(count)
+    tried, step, nodes_per_missing = {count: best.shortfall}, 1, 1.0
     while best.shortfall != (0, False) and count < MAX_POOL_NODES // 2:
         # Even if spare nodes helped no leftover pod, try a larger pool once: with more room from
         # the start, the pods are packed differently.
-        count += max(best.missing, step) if best.missing else count + sizer.zones
-        attempt, step = sizer.attempt(count), 2 * step
+        more = ceil(best.missing * nodes_per_missing) if best.missing else count + sizer.zones
+        count = min(count + (more := max(more, step)), MAX_POOL_NODES // 2)
+        attempt = sizer.attempt(count)
+        step = 1 if 2 * attempt.shortfall[0] < best.shortfall[0] else 2 * step
         tried[count] = attempt.shortfall
         if not (best.missing or attempt.shortfall < best.shortfall):
             break
+        # New nodes also draw pods that had room elsewhere, so they help less than their size.
+        nodes_per_missing = more / max(best.missing - attempt.missing, more / 4)
         best = attempt
     worse = (n for n, short in tried.items() if n < best.size.node_count and short > best.shortfall)
-    too_few = max(worse, default=sizer.least - 1)
+    too_few = max(worse, default=least - 1)
     while best.size.node_count - too_few > 1:
-        attempt = sizer.attempt(count := (too_few + best.size.node_count) // 2, probe=False)
+        attempt = sizer.attempt(count := (too_few + best.size.node_count + 1) // 2, probe=False)
         if attempt.shortfall <= best.shortfall:
             best = attempt
         else:
             too_few = count
-    return _with_reasons(best.size, sizer)
+    return best
 
 
 def _with_reasons(size: PoolSize, sizer: "_Sizer") -> PoolSize:
@@ -113,6 +134,8 @@ class _Sizer:
         hosts = {p.node_name for p in world.api.objects[POD].values() if not stays_with_node(p)}
         self.least = max((n for n, name in enumerate(self._own, 1) if name in hosts), default=0)
         """Nodes that pods are bound to already must stay."""
+        self.order: list[Pod] = []
+        """The order in which pods arrive, if not that of the input."""
 
     def attempt(self, count: int, *, probe: bool = True) -> _Attempt:
         world = self._world.fork()
@@ -120,6 +143,7 @@ class _Sizer:
         surplus = (world.api.find(NODE, name) for name in self._own[count:])
         nodes.remove([node for node in surplus if node])
         nodes.join(nodes.new_nodes(self._pool, max(0, count - self.given)), added=True)
+        world.queue_positions |= {pod.uid: place for place, pod in enumerate(self.order)}
         world.settle()
         every = world.scheduler.cluster.nodes
         members = {node.name: node for node in every if node.labels.get(POOL_LABEL) == self._pool}
@@ -150,25 +174,28 @@ class _Sizer:
         waiting = sum(
             f.pod_count or 1 for f in stuck if f.reason in ("RolloutStalled", "OrderedReady")
         )
+        tried = [pod for pod in world.journal.decided.values() if not stays_with_node(pod)]
+        order = hardest_last(world, tried) if len(tried) <= MOST_PODS_IN_EVERY_ORDER else None
         missing = self._missing(world, others) if probe and others else 0
         world.wait.close()
-        return _Attempt(size, (len(others) + waiting, len(others) < len(pending)), missing)
+        return _Attempt(size, (len(others) + waiting, len(others) < len(pending)), missing, order)
 
-    def _missing(self, world: World, pending: list[Pod]) -> int:
-        """A lower bound on the nodes to add, from the pending pods that spare nodes can take.
-
-        Each pod is offered a spare node in every zone, all at once, since a gang needs that.
-        """
-        count = min(len(pending) * self.zones, max(_MOST_SPARES, self.zones))
-        nodes = world.controller(NodeController)
-        nodes.join(nodes.new_nodes(self._pool, count), added=True)
-        world.guard.cluster_changed()
-        world.settle()
-        helped: Counter[str] = Counter()
-        for pod in pending:
-            if (current := world.api.current(pod)) and current.node_name:
-                helped.update({**pod.requests, "pods": 1})
-        sizes = self._allocatable
+    def _missing(self, world: World, pending: list[Pod]) -> float:
+        """Each pod is offered a spare node in every zone, all at once, since a gang needs that."""
+        most = min(len(pending) * self.zones, max(_MOST_SPARES, self.zones))
+        nodes, spares = world.controller(NodeController), set[str]()
+        for count in (max(most // 20, self.zones), most):  # A few are mostly enough.
+            nodes.join(new := nodes.new_nodes(self._pool, count - len(spares)), added=True)
+            spares.update(node.name for node, _ in new)
+            world.guard.cluster_changed()
+            world.settle()
+            if not world.pending_pods():
+                break
+        helped, daemons = Counter[str](), Counter[str]()
+        for pod in nodes.pods_of(spares):
+            if pod.node_name:
+                (daemons if stays_with_node(pod) else helped).update({**pod.requests, "pods": 1})
+        room = {name: size - daemons[name] / count for name, size in self._allocatable.items()}
         return max(
-            (-(-n // sizes[name]) for name, n in helped.items() if sizes.get(name)), default=0
+            (n / room[name] for name, n in helped.items() if room.get(name, 0) > 0), default=0
         )

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Hashable
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -15,7 +16,10 @@ from bayplan._objects.pod_facts import is_mirror, is_ready, stays_with_node
 from bayplan._world.api import key_of
 from bayplan._world.world import World
 
+from ..explain.dry_run import DryRun
 from .records import Move
+
+_STUCK_PODS_CHECKED = 20
 
 
 def is_skipped(pod: Pod) -> bool:
@@ -73,6 +77,17 @@ class DrainRun:
     @property
     def fits(self) -> bool:
         return not self.preemptions and all(map(self.has_moved, self.successors))
+
+    def fails_in_any_order(self) -> bool:
+        """Whether a replacement is kept off every node by more than the other pods there."""
+        world = self.world
+        stuck = (world.api.current(new) for new in self.successors.values())
+        by_owner = {pod.metadata.controller: pod for pod in stuck if pod and not pod.node_name}
+        for pod in islice(by_owner.values(), _STUCK_PODS_CHECKED):
+            found = world.wait(DryRun(world.scheduler).cycle(pod))
+            if not (isinstance(found, str) or found.diagnosis.resolvable.any()):
+                return True
+        return False
 
     def has_moved(self, pod: Pod) -> bool:
         return (node := self.moves[pod].node) is not None and node not in self.nodes

@@ -1,6 +1,5 @@
 """The drain is played in several orders, since evictions race and the scheduler is greedy."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from bayplan._controllers.disruption import DisruptionController
@@ -9,6 +8,7 @@ from bayplan._objects import DISRUPTION_BUDGET, NODE, POD, Pod, all_claims
 from bayplan._wording import counted
 from bayplan._world.world import World
 
+from ..arrival_order import MOST_PODS_IN_EVERY_ORDER, hardest_last, pod_size
 from ..node_selection import NodeSelection
 from .concerns import Before, blockers, cautions
 from .records import Concern, Drain
@@ -40,10 +40,12 @@ def check_drain(world: World, selection: NodeSelection) -> Drain:
     findings, warnings = world.findings(), list(_warnings(world, before))
     cordon(world, nodes)
     cordoned = world.fork()
-    shown = first = DrainRun(world, nodes, before.evicted)
+    is_large = len(before.evicted) > MOST_PODS_IN_EVERY_ORDER
+    pods = hardest_last(world, before.evicted) if is_large else before.evicted
+    shown = first = DrainRun(world, nodes, pods)
     order: list[Concern] = []
-    for pods in _other_orders(first, before.evicted):
-        if (other := DrainRun(cordoned.fork(), nodes, pods)).fits != first.fits:
+    for others in () if is_large and first.fits else _other_orders(first, pods, cordoned):
+        if (other := DrainRun(cordoned.fork(), nodes, others)).fits != first.fits:
             shown, order = other if first.fits else first, [Concern("Order", _DEPENDS_ON_ORDER, ())]
             break
     found = (*blockers(shown, before), *order)
@@ -59,24 +61,19 @@ def check_drain(world: World, selection: NodeSelection) -> Drain:
     )
 
 
-def _other_orders(first: DrainRun, pods: list[Pod]) -> Iterator[list[Pod]]:
-    """Reversed, smallest first and largest first, unless they only swap like pods."""
-    total: Counter[str] = Counter()
-    for node in first.world.api.objects[NODE].values():
-        total.update(node.allocatable)
-
-    def size(pod: Pod) -> float:
-        return max((n / (total[name] or 1) for name, n in pod.requests.items()), default=0)
+def _other_orders(first: DrainRun, pods: list[Pod], cordoned: World) -> Iterator[list[Pod]]:
+    """Those that could end otherwise than the first, unless they only swap like pods."""
 
     def shapes(order: list[Pod]) -> list[object]:
         return [(pod.metadata.controller, pod.demand, pod.rules, all_claims(pod)) for pod in order]
 
-    tried, orders = (
-        [shapes(pods)],
-        [pods[::-1], sorted(pods, key=size), sorted(pods, key=size, reverse=True)],
-    )
-    # After a failure, only largest first is tried: it is the likeliest to succeed.
-    for order in orders if first.fits else orders[-1:]:
+    size, tried = pod_size(cordoned), [shapes(pods)]
+    orders = [sorted(pods, key=size, reverse=True)]  # It is the likeliest to succeed.
+    if first.fits:
+        orders += pods[::-1], sorted(pods, key=size), hardest_last(cordoned, pods)
+    elif first.fails_in_any_order():
+        return
+    for order in orders:
         if (sequence := shapes(order)) not in tried:
             tried.append(sequence)
             yield order
