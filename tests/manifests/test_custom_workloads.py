@@ -1,5 +1,6 @@
 """Custom workloads: what each kind comes to, alone and over the pods that run already."""
 
+import json
 import re
 from collections import Counter
 from pathlib import Path
@@ -12,7 +13,7 @@ from bayplan._errors import InputError
 from bayplan._objects import POD
 from bayplan._questions.capacity.copies import count_copies
 from bayplan._questions.check import check_release
-from tests.manifests.builders import dumped, obj, pool, spec, workload
+from tests.manifests.builders import container, dumped, obj, pool, spec, workload
 from tests.manifests.custom import (
     VERSIONS,
     custom,
@@ -226,6 +227,51 @@ EXCLUSIVE = {"annotations": {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rac
 def test_what_is_not_known_to_fit_is_a_finding(manifest, finding):
     elsewhere = running((1, owner("apps/v1", "ReplicaSet", "other"), {}))
     assert findings(*elsewhere, manifest) == [finding]
+
+
+@pytest.mark.parametrize(
+    ("version", "kind", "fields", "makes_pods"),
+    [
+        ("sparkoperator.k8s.io/v1beta2", "SparkApplication", {"driver": {"cores": 1}}, True),
+        ("argoproj.io/v1alpha1", "Workflow", {"templates": [{"container": {"image": "a"}}]}, True),
+        ("example.k8s.io/v1", "Model", {"resources": {"limits": {"nvidia.com/gpu": 8}}}, True),
+        ("example.com/v1", "Disk", {"resources": {"requests": {"storage": "1Gi"}}}, False),
+        ("kyverno.io/v1", "Policy", {"rules": [{"validate": {"pattern": template()}}]}, False),
+    ],
+)
+def test_which_other_kinds_plainly_make_pods(version, kind, fields, makes_pods):
+    found = findings(pool(count=1), custom(kind, "t", None, version, **fields))
+    assert found == [("Uncounted", f"{kind.lower()}/t")] * makes_pods
+
+
+def snapshot_mark(**unread):
+    return custom("Snapshot", "cluster", None, "bayplan/v1") | {
+        "status": {"listed": ["pods"], "unread": unread}
+    }
+
+
+def as_cluster(*objects):
+    return lambda kinds: [(o["apiVersion"], o["kind"], json.dumps(o).encode()) for o in objects]
+
+
+def test_an_edited_dump_is_judged_if_the_cluster_lacks_its_kind():
+    cluster = as_cluster(*rollout_pods(), snapshot_mark())
+    assert made(dumped(rollout()), cluster=cluster) == {}
+    assert ("RolloutStalled", "rollout/t") in findings(dumped(rollout("5")), cluster=cluster)
+    assert ("Uncounted", "farm/t") in findings(dumped(custom("Farm", replicas=3)), cluster=cluster)
+
+
+def test_a_forbidden_kind_is_named_only_if_it_is_in_use():
+    mark = snapshot_mark(**dict.fromkeys(("rollouts.argoproj.io", "rayjobs.ray.io"), "forbidden"))
+    warnings = " ".join(world_of(cluster=as_cluster(*rollout_pods(), mark)).all_warnings())
+    assert "rollouts.argoproj.io could not be read (forbidden)" in warnings
+    assert "rayjobs" not in warnings
+
+
+def test_a_template_that_the_api_server_would_refuse_is_invalid():
+    pod = {"spec": {"containers": [container("Not_A_Name")]}}
+    job = custom("TFJob", tfReplicaSpecs={"PS": {"template": pod}})
+    assert findings(pool(count=1), job) == [("Invalid", "tfjob/t")]
 
 
 def test_admission_refuses_the_pods_of_a_custom_workload():

@@ -156,33 +156,43 @@ def resource_of(kind: Kind[Any]) -> str:
 
 
 # A quick look for these spares parsing the ConfigMaps and Events of a dump.
-_SIGNS = (b'"containers"', b'"replicas"', b'"instances"', b'"requests"')
-# These install manifests from elsewhere, so they show no sign of pods themselves.
-_INSTALLERS = {
+_SIGNS = (b'"container', b'"replicas"', b'"instances"', b'"requests"', b'"limits"')
+# These show no sign of pods themselves. Most install manifests from elsewhere.
+_ALWAYS_MAKE_PODS = {
     ("argoproj.io", "Application"),
     ("argoproj.io", "ApplicationSet"),
     ("helm.cattle.io", "HelmChart"),
     ("helm.toolkit.fluxcd.io", "HelmRelease"),
     ("kustomize.toolkit.fluxcd.io", "Kustomization"),
+    ("serving.kserve.io", "InferenceService"),
+    ("sparkoperator.k8s.io", "ScheduledSparkApplication"),
+    ("sparkoperator.k8s.io", "SparkApplication"),
 }
+# These describe pods only to judge or change them.
+_POLICY_GROUPS = ("kyverno.io", "gatekeeper.sh")
+# Other projects have groups under k8s.io too.
+_KUBERNETES_GROUP = re.compile(
+    r"[^.]*|(admissionregistration|apiextensions|apiregistration|certificates|coordination"
+    r"|discovery|events|flowcontrol\.apiserver|metrics|networking|node|rbac\.authorization"
+    r"|resource|scheduling|storage)\.k8s\.io"
+)
 
 
 def is_custom(entry: Entry) -> bool:
-    group = _group(entry)
-    return "." in group and not group.endswith(".k8s.io")
+    return entry.api_version != "v1" and not _KUBERNETES_GROUP.fullmatch(_group(entry))
 
 
 def may_make_pods(entry: Entry) -> bool:
-    """A quick test of an entry whose kind is not read, before `makes_pods` needs it parsed."""
-    if not is_custom(entry):
+    """A quick test of a custom resource that is not read, before `makes_pods` needs it parsed."""
+    if _group(entry).endswith(_POLICY_GROUPS):
         return False
     json = bytes(entry.json)
-    return (_group(entry), entry.kind) in _INSTALLERS or any(sign in json for sign in _SIGNS)
+    return (_group(entry), entry.kind) in _ALWAYS_MAKE_PODS or any(sign in json for sign in _SIGNS)
 
 
 def makes_pods(entry: Entry, document: Doc) -> bool:
-    """Whether a custom resource has containers, a replica count or resource requests."""
-    if (_group(entry), entry.kind) in _INSTALLERS:
+    """Whether a custom resource has containers, a replica count or a container's resources."""
+    if (_group(entry), entry.kind) in _ALWAYS_MAKE_PODS:
         return True
     todo = [document.get("spec"), document.get("objects")]  # OpenShift's Template has `objects`.
     while todo:
@@ -193,12 +203,19 @@ def makes_pods(entry: Entry, document: Doc) -> bool:
             if (
                 isinstance(value.get("containers"), list)
                 or type(value.get("replicas", value.get("instances"))) is int
-                or dig(value, "resources", "requests", "cpu")
-                or dig(value, "resources", "requests", "memory")
+                or dig(value, "container", "image")
+                or any(
+                    _sizes_a_container(dig(value, "resources", f)) for f in ("requests", "limits")
+                )
             ):
                 return True
             todo += value.values()
     return False
+
+
+def _sizes_a_container(sizes: object) -> bool:
+    """A volume claim has requests too."""
+    return isinstance(sizes, dict) and any(n in ("cpu", "memory") or "/" in n for n in sizes)
 
 
 def _group(entry: Entry) -> str:

@@ -18,6 +18,7 @@ from bayplan._manifests.catalog import (
 )
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import NAME_LABEL, Objects
+from bayplan._manifests.workload_kind import WorkloadKind, built_in_kinds
 from bayplan._objects import (
     CSI_NODE,
     DISRUPTION_BUDGET,
@@ -86,6 +87,23 @@ def coverage_warnings(
         del missing[NOT_SERVED, _DEVICES]
     for (why, effect), resources in missing.items():
         yield f"{', '.join(resources)} could not be read ({why}), so {effect}"
+
+
+def unread_workload_warnings(coverage: Coverage, pods: Iterable[Pod]) -> Iterator[str]:
+    """A server forbids a kind even if it does not serve it, so only pods show that it is in use."""
+    if "forbidden" not in coverage.unread.values():
+        return
+    labels = {key for pod in pods for key in pod.labels}
+    in_use = [
+        resource_of(kind)
+        for kind in built_in_kinds()
+        if isinstance(kind, WorkloadKind)
+        and coverage.unread.get(resource_of(kind)) == "forbidden"
+        and labels & {*kind.spec.labels, *kind.spec.pod_sets[0].labels, kind.spec.revision_label}
+    ]
+    if in_use:
+        resources = ", ".join(dict.fromkeys(in_use))
+        yield f"{resources} could not be read (forbidden), so {_EFFECTS['deployments']}"
 
 
 def missing_object_warnings(

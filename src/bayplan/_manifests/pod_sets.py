@@ -75,12 +75,16 @@ class Expansion:
         sets, unknown = self._read(manifest, stored, is_stored=False)
         for why in unknown:
             self._doubt(manifest, why)
+        # With no running version to compare it with, a dump beside a cluster may have been edited.
+        is_copy = self._inventories[0].has_cluster and not self._inventories[0].is_in_cluster(
+            manifest
+        )
         siblings: list[PodSet] = []
         for name, (document, layout) in sets.items():
             own = _manifest_of(manifest, name, document, layout)
             if stored and name in before and (manifest.running or before[name] != sets[name]):
                 own.running = _manifest_of(stored, name, *before[name])
-            elif stored and name not in before:
+            elif (stored and name not in before) or (is_copy and not layout.is_finished):
                 own.dumped = False
             siblings.append(PodSet(own, layout, siblings, before.get(name, sets[name])[1]))
             if not (manifest.dumped or layout.referent):
@@ -135,6 +139,8 @@ def _manifest_of(whole: Manifest, name: str, document: Doc, layout: SetLayout) -
 
 def template_hashes(kind: WorkloadKind, document: Doc) -> Doc:
     """For a snapshot: by the name of each set, what tells whether its template has changed."""
+    if not (dig(document, "metadata", "uid") and type(dig(document, "metadata", "name")) is str):
+        return {}  # With no uid there is no salt.
     try:
         sets, _ = _read_sets(kind, without_nulls(document), document)
     except ValueError:  # Its template is another object's, or cannot be read later either.
@@ -166,8 +172,8 @@ def _read_sets(kind: WorkloadKind, document: Doc, running: Doc) -> tuple[_Sets, 
             continue
         unmodelled += (str(item.at(each)) for each in spec.unmodelled if item.holds(each))
         part = item.get(spec.name)
-        part = str(item.steps[-1] if spec.each and part is None else part or "").lower()
-        name = "-".join(filter(None, (document["metadata"]["name"], part)))
+        part = str(item.steps[-1]).lower() if spec.each and part is None else str(part or "")
+        name = "-".join(filter(None, (document["metadata"]["name"], part.lower())))
         if name in sets:
             raise ValueError(f"two sets of its pods are named {name!r}")
         labels = {key: item.get(value) for key, value in (declared.labels | spec.labels).items()}

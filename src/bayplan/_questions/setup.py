@@ -12,7 +12,12 @@ from bayplan._manifests.catalog import CLUSTER_KINDS, Catalog
 from bayplan._manifests.field_checks import check_manifests
 from bayplan._manifests.inventory import Inventory, no_garbage_collection
 from bayplan._manifests.manifest import Warnings
-from bayplan._manifests.missing_objects import GUARDS, coverage_warnings, missing_object_warnings
+from bayplan._manifests.missing_objects import (
+    GUARDS,
+    coverage_warnings,
+    missing_object_warnings,
+    unread_workload_warnings,
+)
 from bayplan._manifests.partial_dumps import partial_input_warnings
 from bayplan._manifests.workload_kind import built_in_kinds
 from bayplan._objects import KINDS, NODE, POD, Kind
@@ -106,6 +111,7 @@ class Setup:
             return
         others = (kind for kind in wanted if kind not in GUARDS)
         yield from coverage_warnings(inventory.coverage, others, inventory.pods.values())
+        yield from unread_workload_warnings(inventory.coverage, inventory.pods.values())
         names = {name for profile in configuration.profiles for name in profile.plugins}
         if not self.cluster and (names - set(DEFAULT_PLUGINS) or configuration.extenders):
             yield (

@@ -13,7 +13,7 @@ from bayplan._manifests.missing_objects import coverage_warnings
 from bayplan._manifests.pod_sets import template_hashes
 from bayplan._manifests.snapshot import HASHES, OPENING, Trimmer, is_in_snapshot
 from bayplan._manifests.workload_kind import WorkloadKind, built_in_kinds
-from bayplan._objects import POD, Kind, Pod, as_struct, dig
+from bayplan._objects import POD, Kind, Pod, as_struct
 from bayplan._world.world import World
 
 from .setup import ClusterReader
@@ -47,7 +47,7 @@ def snapshot_lines(
             elif kind := custom.get((entry.api_version, entry.kind)):
                 kept = trim.custom(document, is_whole=(is_whole := not is_in_snapshot(entry.place)))
                 kept |= {"apiVersion": entry.api_version, "kind": entry.kind}
-                if is_whole and dig(kept, "metadata", "uid") and isinstance(kind, WorkloadKind):
+                if is_whole and isinstance(kind, WorkloadKind):
                     kept.setdefault(HASHES, template_hashes(kind, document))
             elif kind := catalog.find(entry.api_version, entry.kind):
                 kept = trim(kind, document, is_whole=not is_in_snapshot(entry.place))
