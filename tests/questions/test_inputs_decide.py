@@ -52,7 +52,7 @@ def as_the_first_release_wrote(value):
         return list(map(as_the_first_release_wrote, value))
     if not isinstance(value, dict):
         return value
-    newer = ("securityContext", "templateHashes")
+    newer = ("securityContext", "templateHashes", "conditions", "expectedPods")
     return {k: as_the_first_release_wrote(v) for k, v in value.items() if k not in newer}
 
 
@@ -141,6 +141,15 @@ def test_an_older_snapshot_is_doubted_only_where_pod_security_is_enforced(ask, c
         assert (status, "lacks its securityContext" in json.dumps(answer)) == (0, is_doubted)
     on_host = pods(ports=[{"containerPort": 80, "hostPort": 80}])
     assert ask(command, "old snapshot", cluster(on_host, "restricted"))[0] == 1
+
+
+@pytest.mark.parametrize("source", [*SOURCES, "old snapshot"])
+def test_a_budget_that_the_cluster_could_not_compute_blocks(ask, source):
+    spec = {"maxUnavailable": 1, "selector": {"matchLabels": {"app": "web"}}}
+    budget = obj("PodDisruptionBudget", "web", {"generation": 1}, spec=spec)
+    failed = dumped(budget, expectedPods=0, conditions=[{"reason": "SyncFailed"}])
+    status, answer = ask("drain a", source, [*cluster(pods()), failed])
+    assert (status, [each["reason"] for each in answer["blockers"]]) == (1, ["Budget"])
 
 
 def crowded(**fields):

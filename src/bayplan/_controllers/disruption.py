@@ -35,7 +35,9 @@ def read_budget(manifest: Manifest) -> tuple[PodDisruptionBudget, bool]:
     given, status = document.get("status") or {}, budget.status
     if manifest.dumped:
         is_stale = status.observed_generation < budget.metadata.generation
-        return budget, SYNC_FAILED in status.conditions or not is_stale
+        # An older snapshot has lost the conditions, and a failed budget looks stale for good.
+        is_cut = manifest.is_trimmed and "expectedPods" not in given
+        return budget, SYNC_FAILED in status.conditions or is_cut or not is_stale
     # A status that was written by hand stands. Generators leave one that is all zeros.
     return budget, bool(given) and (dig(given, "expectedPods") != 0 or any(given.values()))
 

@@ -224,9 +224,7 @@ def _claim() -> Doc:
 
 @cache
 def _pod() -> Doc:
-    states = _keep("ready restartCount") | {"state": {"waiting": _keep("reason")}}
-    status = {"containerStatuses": states, "initContainerStatuses": states}
-    return merge_patch(merge_patch(_read_by(SecuredPod), _placement()), {"status": status})
+    return merge_patch(_read_by(SecuredPod), _placement())
 
 
 @cache
@@ -255,7 +253,7 @@ def _workload() -> Doc:
     status = _keep(
         """observedGeneration replicas readyReplicas availableReplicas updatedReplicas
         currentRevision updateRevision currentNumberScheduled desiredNumberScheduled
-        startTime active succeeded failed completedIndexes failedIndexes"""
+        updatedNumberScheduled startTime active succeeded failed completedIndexes failedIndexes"""
     )
     return _metadata() | {
         "spec": spec | {"jobTemplate": _metadata() | {"spec": spec}},
