@@ -29,10 +29,11 @@ from tools.waiting import wait_for
 
 __all__ = ["ApiError", "BinaryUnavailable", "ControlPlane", "binary", "free_port", "wait_for"]
 
-# "scheduler" has exactly the stock kube-scheduler's rights; "observer" has none until granted.
+# "scheduler" has exactly the stock kube-scheduler's rights; the others have none until granted.
 USERS = {
     "admin": ("admin", "system:masters"),
     "scheduler": ("system:kube-scheduler", "system:authenticated"),
+    "ci": ("ci", "system:authenticated"),
     "observer": ("observer", "system:authenticated"),
 }
 # These admission plugins rely on controllers to make service accounts, lift taints and clear

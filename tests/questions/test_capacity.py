@@ -167,3 +167,15 @@ def test_a_pool_that_helps_no_pod_says_why(ask):
     [left] = answer["unschedulable"]
     assert answer["nodeCount"] == 0
     assert "1 Insufficient cpu" in left["message"]
+
+
+def test_a_pool_says_when_its_size_depends_on_the_order_of_arrival(ask):
+    """The small pods, if they come first, are spread over the nodes that the large ones need."""
+    pods = [pod(f"large-{n}", cpu=4) for n in range(2)] + [
+        pod(f"small-{n}", cpu=1) for n in range(4)
+    ]
+    answer = ask("capacity --pool general", pool("general", 0), pods).json
+    assert (answer["nodeCount"], answer["nodeCountInUnluckyOrder"]) == (3, 6)
+    assert [each for each in answer["warnings"] if "it takes 6 nodes" in each]
+    alike = ask("capacity --pool general", pool("general", 0), pods[2:]).json
+    assert (alike["nodeCountInUnluckyOrder"], alike["warnings"]) == (1, [])

@@ -249,7 +249,7 @@ def test_slips_are_errors(ask, command, error):
 def test_other_orders_are_played_only_if_they_could_end_better(ask, monkeypatch, selector, runs):
     played = []
     monkeypatch.setattr(verdict, "DrainRun", lambda *args: played.append(args) or DrainRun(*args))
-    nodes = node("a", cpu=8, labels={"pool": "old"}), node("b", cpu=2)
+    nodes = node("a", cpu=8, labels={"pool": "old"}), node("b", cpu=4)
     pods = running("small-1", "a", cpu=1), running("big-1", "a", cpu=4, node_selector=selector)
     answer = ask("drain a", *nodes, *pods).json
     assert [each["reason"] for each in answer["blockers"]] == ["Unschedulable"]
@@ -286,3 +286,14 @@ def test_a_provisioned_volume_is_named_as_a_cluster_could_name_it(ask):
     answer = ask("drain a", A, disks, workload("StatefulSet", "db", 1, templates)).json
     [message] = [each["message"] for each in answer["blockers"] if each["reason"] == "PinnedVolume"]
     assert re.match(r"volume pvc-[a-z0-9-]+ of claim data-db-0 ", message)
+
+
+@pytest.mark.parametrize("most_pods", [2000, 1])
+def test_a_pod_that_can_go_anywhere_may_take_the_only_room_of_another(ask, monkeypatch, most_pods):
+    """A large drain is played in one order, which must be the one that fails."""
+    monkeypatch.setattr(verdict, "MOST_PODS_IN_EVERY_ORDER", most_pods)
+    nodes = node("a", cpu=8), node("b", cpu=3, labels={"ssd": "yes"}), node("c", cpu=2)
+    pods = running("db-1", "a", cpu=2, node_selector={"ssd": "yes"}), running("web-1", "a", cpu=2)
+    answer = ask("drain a", *nodes, *pods).json
+    assert not answer["safe"]
+    assert ("Unschedulable", "db-1") in reasons(answer)

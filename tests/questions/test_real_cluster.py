@@ -6,17 +6,27 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import yaml
 
 from bayplan._kube import listing
 from bayplan._objects import ZONE
+from bayplan._questions.setup import built_in_kinds
 from bayplan.testing import node, pod
 from tests import manual
 from tests.live.builders import write_kubeconfig
 from tests.live.proxy import Proxy, answer
 from tests.questions import shop
-from tests.questions.builders import budget, copies_by_node, packing_configuration, pool, thing
+from tests.questions.builders import (
+    budget,
+    copies_by_node,
+    deployment,
+    packing_configuration,
+    pool,
+    thing,
+)
 from tools.controlplane import ApiError, wait_for
 
 EVERYTHING = "nodes,ns,pods,svc,deploy,rs,sts,ds,pdb,pv,pvc"
@@ -273,3 +283,33 @@ def test_the_manuals_commands_give_answers(script, dump, tmp_path):
     statuses = (tmp_path / "statuses").read_text().split()
     assert len(statuses) == script.count("bayplan ")
     assert set(statuses) <= {"0", "1"}, run.stderr.decode()
+
+
+def test_the_documented_step_gates_a_release_with_the_documented_role(plane, tmp_path):
+    (step,), role = map(yaml.safe_load, manual.blocks("check.md", "yaml"))
+    rbac = "rbac.authorization.k8s.io"
+    grant = {
+        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": role["metadata"]["name"]},
+        "subjects": [{"kind": "User", "name": "ci"}],
+    }
+    plane.apply([role, thing(f"{rbac}/v1", "ClusterRoleBinding", "ci", **grant)])
+    review = {"spec": {"user": "ci", "resourceAttributes": {"verb": "list", "resource": "pods"}}}
+    reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    wait_for(lambda: plane.call("POST", reviews, review)["status"]["allowed"])
+    script, summary = step["run"].replace('pipx install "$BAYPLAN"', ""), tmp_path / "summary.md"
+    environment = {
+        "PATH": manual.PATH,
+        "KUBECONFIG_TEXT": Path(shop.kubeconfig(plane, tmp_path / "ci", "ci")).read_text(),
+        "RUNNER_TEMP": str(tmp_path),
+        "GITHUB_STEP_SUMMARY": str(summary),
+    }
+    for cpu, status in (("10m", 0), (64, 1)):
+        (tmp_path / "release.yaml").write_text(json.dumps(deployment("new", 1, cpu=cpu)))
+        argv = ["bash", "-eo", "pipefail", "-c", script]
+        done = subprocess.run(argv, cwd=tmp_path, env=os.environ | environment, capture_output=True)
+        assert (done.returncode, done.stderr) == (status, b"")
+    assert re.findall(r"The release (\w+)", summary.read_text()) == ["passes", "fails"]
+    granted = {
+        (g, r) for rule in role["rules"] for g in rule["apiGroups"] for r in rule["resources"]
+    }
+    assert {(kind.group, kind.plural) for kind in built_in_kinds()} <= granted

@@ -11,6 +11,7 @@ import bayplan
 from bayplan._cli import _COMMANDS, _app
 from bayplan._questions.capacity.copies import Copies
 from bayplan._questions.capacity.pool import PoolSize
+from bayplan._questions.check import Check
 from bayplan._questions.compare import Comparison
 from bayplan._questions.drain import Drain
 from bayplan._questions.packing import Packing
@@ -21,6 +22,7 @@ RELEASED = Path(__file__).with_name("released.txt")
 OUTPUTS = {
     "simulate": bayplan.Result,
     "explain pods[]": bayplan.Explanation,
+    "check": Check,
     "drain": Drain,
     "capacity": Copies,
     "capacity --pool": PoolSize,
