@@ -8,9 +8,11 @@ import msgspec
 from bayplan._objects import Pod
 from bayplan._scheduler import Failure
 
-Ending = Literal["finished", "drained", "preempted", "evicted", "rejected", "oom-killed", "lost"]
+_OwnEnding = Literal["finished", "preempted", "evicted", "rejected", "oom-killed", "lost"]
+Ending = Literal[_OwnEnding, "drained"]
 """How a pod came to its end. `drained` is by the eviction API, and `evicted` by a kubelet."""
-PodEvent = Literal["arrived", "unschedulable", "bound", "job-failed"] | Ending
+PodEvent = Literal["arrived", "unschedulable", "bound", "job-failed", _OwnEnding]
+"""What a replay logs. Nothing is drained in one."""
 
 
 class Record(msgspec.Struct, frozen=True, rename="camel"):

@@ -201,7 +201,8 @@ class World:
 
     def end_pod(self, pod: Pod, how: Ending, message: str = "", *, stops_at: float = 0.0) -> None:
         """Remove a pod so that its controller can tell why, and replace it."""
-        self.journal.pod_event(how, pod, message)
+        if how != "drained":
+            self.journal.pod_event(how, pod, message)
         ended = EndedPod(pod, how, stops_at)
         for controller in self._controllers:
             controller.pod_ended(ended)
