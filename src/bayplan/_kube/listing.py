@@ -42,6 +42,10 @@ class _Resources(msgspec.Struct):
     resources: list[Doc]
 
 
+class _Version(msgspec.Struct, rename="camel"):
+    git_version: str
+
+
 def path_of(kind: Kind[Any], namespace: str = "", name: str = "", subresource: str = "") -> str:
     root = f"/apis/{kind.api_version}" if kind.group else f"/api/{kind.api_version}"
     scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and kind.namespaced else ""
@@ -99,6 +103,10 @@ async def list_page(
     query = {k: v for k, v in (selectors | {"limit": PAGE, "continue": token}).items() if v}
     page = await client.call(_Page, "GET", f"{path_of(kind)}?{urlencode(query)}")
     return page.items or [], page.metadata.token, page.metadata.resource_version
+
+
+async def git_version(client: Client) -> str:
+    return (await client.call(_Version, "GET", "/version")).git_version
 
 
 async def is_served(client: Client, kind: Kind[Any]) -> bool:

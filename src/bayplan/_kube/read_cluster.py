@@ -14,7 +14,7 @@ from bayplan._objects import NODE, POD, Kind
 from .client import Client
 from .credentials import Credentials
 from .kubeconfig import Target
-from .listing import UNFINISHED_PODS, list_all, list_page
+from .listing import UNFINISHED_PODS, git_version, list_all, list_page
 
 
 def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[str, str, bytes]]:
@@ -32,7 +32,7 @@ def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[s
             # Pods come first, so that whatever one refers to exists by the time that is listed.
             token = ""
             while True:
-                items, token = runner.run(_pods(client, token))
+                items, token = runner.run(_pods(client, target, token))
                 yield from ((POD.api_version, POD.kind, bytes(item)) for item in items)
                 if not token:
                     break
@@ -43,7 +43,7 @@ def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[s
                 elif found.status in (403, 404) and kind is not NODE:
                     unread[resource_of(kind)] = "forbidden" if found.status == 403 else NOT_SERVED
                 else:
-                    raise _fatal(client, kind, found)
+                    raise _fatal(target, f"list {kind.plural}", found)
         finally:
             runner.run(client.__aexit__())
     metadata = {"name": "cluster", "creationTimestamp": datetime.now(UTC).replace(microsecond=0)}
@@ -51,16 +51,29 @@ def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[s
     yield SNAPSHOT.api_version, SNAPSHOT.kind, msgspec.json.encode(record)
 
 
+def server_version(target: Target) -> str:
+    """The server's gitVersion, as in v1.34.3-eks-113cf36."""
+
+    async def ask() -> str:
+        async with Client(Credentials(target), fence=_refuse_write) as client:
+            return await git_version(client)
+
+    try:
+        return asyncio.run(ask())
+    except ApiError as error:
+        raise _fatal(target, "read the server's version", error) from None
+
+
 def _refuse_write() -> None:
     raise AssertionError("the offline commands do not write to a cluster")
 
 
-async def _pods(client: Client, token: str) -> tuple[list[msgspec.Raw], str]:
+async def _pods(client: Client, target: Target, token: str) -> tuple[list[msgspec.Raw], str]:
     """A page at a time, since all pods' JSON together can take gigabytes."""
     try:
         items, token, _ = await list_page(client, POD, {"fieldSelector": UNFINISHED_PODS}, token)
     except ApiError as error:
-        raise _fatal(client, POD, error) from None
+        raise _fatal(target, "list pods", error) from None
     return items, token
 
 
@@ -74,12 +87,12 @@ async def _lists(client: Client, kinds: list[Kind[Any]]) -> list[list[bytes] | A
     return await asyncio.gather(*map(one, kinds))
 
 
-def _fatal(client: Client, kind: Kind[Any], error: ApiError) -> InputError:
+def _fatal(target: Target, action: str, error: ApiError) -> InputError:
     advice = {
         0: "to work without a cluster, name files with -f",
         401: "log in again",
         403: "every answer needs all nodes and the pods of all namespaces",
         410: "the listing took so long that its pages no longer agree: try again",
     }.get(error.status)
-    where = f" at {client.url}" if error.status else ""
-    return InputError(f"cannot list {kind.plural}{where}: {error}" + f"; {advice}" * bool(advice))
+    where = f" at {target.url}" if error.status else ""
+    return InputError(f"cannot {action}{where}: {error}" + f"; {advice}" * bool(advice))
