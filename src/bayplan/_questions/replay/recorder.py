@@ -42,7 +42,7 @@ class Recorder:
 
     def pod_event(self, event: PodEvent, pod: Pod, message: str = "") -> None:
         """Only a pod's first failure is an event."""
-        if event == "drained" or (event == "unschedulable" and pod.uid in self._failed_before):
+        if event == "unschedulable" and pod.uid in self._failed_before:
             return
         if event == "unschedulable":
             self._failed_before.add(pod.uid)
