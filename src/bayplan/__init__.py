@@ -37,6 +37,7 @@ __all__ = [
     "PodSelector",
     "Pods",
     "Reject",
+    "Release",
     "Result",
     "SchedulingError",
     "Scores",
@@ -92,10 +93,11 @@ if TYPE_CHECKING:
     from bayplan._questions.explain import Explanation
     from bayplan._questions.results import Placement, Result
     from bayplan._questions.simulation import Simulation
+    from bayplan._release import Release
 else:
     # Imported on first use and cheapest first, so that `bayplan --help` does not wait for NumPy.
     _HOMES = (
-        *("errors", "objects", "cluster", "framework"),
+        *("errors", "release", "objects", "cluster", "framework"),
         *("questions.results", "questions.explain", "questions.simulation"),
     )
 

@@ -22,7 +22,7 @@ MEMBERS = {
     "Explanation": "outcome best message preemption nodes fixes",
     "Handle": """profile offline api random nodes node now watch filter nomination nominated
         clear_nomination waiting activate evict reviews_victims review_victims spawn every until
-        shared dry_run after""",
+        shared dry_run after release""",
     "Node": "name labels annotations taints pods allocatable requested free whole object",
     "NodeObject": "name labels taints unschedulable allocatable metadata schedules_like",
     "Nodes": """__len__ __iter__ __getitem__ hypothetical all actual take only without pick
@@ -43,6 +43,7 @@ MEMBERS = {
     "PodSelector": "of",
     "Pods": "__iter__ node priority start_time requested take within",
     "Reject": "reason where resolvable code",
+    "Release": "version has",
     "Result": "fits summary pods preempted preemptions nodes warnings",
     "Sandbox": "where",
     "Simulation": """run step advance explain add patch remove now nodes pending pod placement

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from bayplan._errors import InputError
 from bayplan._framework import POINTS, ProfileSpec
+from bayplan._release import Release
 
 from .codec import decode, encode, suggestion
 from .defaults import DEFAULT_PLUGINS, FIT, IN_TREE_LIMITS
@@ -31,6 +32,7 @@ TYPE_FIELDS = ("apiVersion", "kind")
 class Configuration:
     """What the scheduler runs with. Apply flags with `dataclasses.replace`."""
 
+    release: Release
     profiles: tuple[ProfileSpec, ...]
     extenders: tuple[ExtenderSpec, ...]
     """In the order in which they are called, with the ignorable ones last."""
@@ -80,6 +82,7 @@ def resolve(file: File, registry: PluginRegistry, warnings: list[str]) -> Config
     )
     _check_one_queue(file.profiles, profiles)
     return Configuration(
+        release=registry.release,
         profiles=profiles,
         extenders=tuple(sorted(file.extenders, key=lambda extender: extender.ignorable)),
         pod_initial_backoff_seconds=file.pod_initial_backoff_seconds,

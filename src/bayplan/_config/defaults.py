@@ -1,10 +1,12 @@
-"""kube-scheduler 1.34's own plugins, as a configuration file sees them.
+"""kube-scheduler's own plugins, as a configuration file sees them.
 
 A file is read and printed by this table rather than by the hooks of our built-ins, which may need
 fewer, so that one file means the same to both schedulers.
 """
 
 from typing import NamedTuple
+
+from bayplan._release import Release
 
 
 class DefaultPlugin(NamedTuple):
@@ -16,7 +18,7 @@ def _extends(points: str, weight: int = 1) -> DefaultPlugin:
     return DefaultPlugin(frozenset(points.split()), weight)
 
 
-# All are enabled by default, in this order.
+# In their order. `default_plugins` says which of them a release has.
 DEFAULT_PLUGINS = {
     "SchedulingGates": _extends("preEnqueue"),
     "PrioritySort": _extends("queueSort"),
@@ -38,6 +40,22 @@ DEFAULT_PLUGINS = {
     "ImageLocality": _extends("score"),
     "DefaultBinder": _extends("bind"),
 }
+
+
+def default_plugins(release: Release) -> dict[str, DefaultPlugin]:
+    """The plugins that are enabled by default, in order."""
+    plugins = dict(DEFAULT_PLUGINS)
+    if release.has("NodeNameFiltersFirst"):
+        order = list(plugins)
+        order.insert(order.index("NodeUnschedulable"), order.pop(order.index("NodeName")))
+        plugins = {name: plugins[name] for name in order}
+    if not release.has("DynamicResourceAllocation"):
+        del plugins["DynamicResources"]
+    elif release.has("FirstAvailableScores"):
+        points = plugins["DynamicResources"].points | {"score"}
+        plugins["DynamicResources"] = DefaultPlugin(points, weight=2)
+    return plugins
+
 
 FIT = "NodeResourcesFit"
 AVOID_PODS = "NodePreferAvoidPods"

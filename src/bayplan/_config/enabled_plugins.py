@@ -6,11 +6,8 @@ from typing import NamedTuple
 from bayplan._errors import InputError
 from bayplan._framework import POINTS
 
-from .defaults import DEFAULT_PLUGINS
 from .registry import PluginRegistry
 from .schema import PluginEntry, Plugins, PluginSet
-
-DEFAULTS = tuple(PluginEntry(name, plugin.weight) for name, plugin in DEFAULT_PLUGINS.items())
 
 
 class EnabledPlugins(NamedTuple):
@@ -22,7 +19,8 @@ def enabled_plugins(plugins: Plugins, registry: PluginRegistry, path: str) -> En
     sets = plugins.by_point()
     for point, written in sets.items():
         _check_names(written, point, registry, f"{path}.{point}")
-    shared = merge(DEFAULTS, plugins.multi_point)
+    defaults = tuple(PluginEntry(name, each.weight) for name, each in registry.defaults.items())
+    shared = merge(defaults, plugins.multi_point)
     enabled = EnabledPlugins(
         {point: _order(point, sets[point], shared, registry, path) for point in POINTS},
         _weights([*plugins.score.enabled, *shared], registry, path),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from bayplan._documents import Source, open_text, parse_documents
 from bayplan._errors import InputError
+from bayplan._release import DEFAULT_RELEASE, Release
 
 from . import beta
 from .codec import decode
@@ -32,14 +33,15 @@ def load_configuration(
     plugins: Iterable[PluginSource] = (),
     policy: Source | None = None,
     convert: bool = False,
+    release: Release = DEFAULT_RELEASE,
 ) -> Configuration:
     """Read and check a KubeSchedulerConfiguration, given as a path or as parsed data.
 
     `plugins` are enabled in every profile that does not mention them. `policy` is a legacy Policy,
     a ConfigMap that holds one, or that ConfigMap's data. With `convert`, `source` may also be a
-    beta version or a Policy.
+    beta version or a Policy. `release` picks the default plugins, and how they all decide.
     """
-    registry = PluginRegistry(plugins)
+    registry = PluginRegistry(plugins, release)
     warnings: list[str] = []
     config = None if source is None else _read(source, "configuration")
     legacy = None if policy is None else _read(policy, "policy")

@@ -6,16 +6,19 @@ from pathlib import Path
 from bayplan._errors import InputError
 from bayplan._framework import Plugin, points_of
 from bayplan._plugins import BUILT_IN
+from bayplan._release import Release
 
 from . import discovery
 from .codec import suggestion
-from .defaults import DEFAULT_PLUGINS, NO_SUCCESSOR, SUCCESSORS
+from .defaults import NO_SUCCESSOR, SUCCESSORS, default_plugins
 
 PluginSource = str | Path | type[Plugin]
 
 
 class PluginRegistry:
-    def __init__(self, sources: Iterable[PluginSource] = ()) -> None:
+    def __init__(self, sources: Iterable[PluginSource], release: Release) -> None:
+        self.release = release
+        self.defaults = default_plugins(release)
         self._classes = dict(BUILT_IN)
         self.requested: dict[str, type[Plugin]] = {}
         """What --plugin asked for, in order."""
@@ -34,7 +37,7 @@ class PluginRegistry:
         return name in self._classes
 
     def points(self, name: str) -> frozenset[str]:
-        return DEFAULT_PLUGINS[name].points if name in DEFAULT_PLUGINS else points_of(self[name])
+        return self.defaults[name].points if name in self.defaults else points_of(self[name])
 
     def why_unknown(self, name: str) -> str:
         if name in SUCCESSORS:

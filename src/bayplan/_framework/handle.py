@@ -9,6 +9,7 @@ import msgspec
 
 from bayplan._cluster import Node, Nodes, Store
 from bayplan._objects import Kind, Pod
+from bayplan._release import Release
 
 from .cycle import Cycle, Verdict
 
@@ -113,6 +114,10 @@ class Handle(Protocol):
     @property
     def profile(self) -> str:
         """The schedulerName that this plugin serves."""
+
+    @property
+    def release(self) -> Release:
+        """The release of Kubernetes to decide as."""
 
     @property
     def offline(self) -> bool: ...

@@ -29,6 +29,7 @@ class Core:
         observer: Observer,
     ) -> None:
         self.environment, self.observer = environment, observer
+        self.release = configuration.release
         self.random = Random(seed)
         self.inbox = Inbox(environment)
         self.tasks = self.inbox.tasks

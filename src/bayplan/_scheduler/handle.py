@@ -33,6 +33,7 @@ class PluginHandle:
         self._repeating: list[tuple[float, Callable[[], Awaitable[None]]]] = []
         self._initialized = False
         self.profile = profile.name
+        self.release = core.release
         self.offline = core.environment.offline
         self.api = core.environment.api
         self.random = core.random
