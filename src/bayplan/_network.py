@@ -2,11 +2,12 @@
 
 import ipaddress
 import os
+import re
 import ssl
 import sys
 import tempfile
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from bayplan._errors import InputError
 
@@ -61,10 +62,14 @@ def load_key_pair(context: ssl.SSLContext, certificate: bytes, key: bytes) -> No
             context.load_cert_chain(file.name, password="")
 
 
+def port_of(url: SplitResult) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
 def proxy_for(url: str) -> str:
     """The proxy's URL from HTTP_PROXY, HTTPS_PROXY and NO_PROXY. Empty if there is none."""
     parts = urlsplit(url)
-    proxy = "" if _bypasses_proxy(parts.hostname or "") else _environment(f"{parts.scheme}_proxy")
+    proxy = "" if _bypasses_proxy(parts) else _environment(f"{parts.scheme}_proxy")
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
@@ -72,15 +77,25 @@ def _environment(name: str) -> str:
     return os.environ.get(name.upper()) or os.environ.get(name, "")
 
 
-def _bypasses_proxy(host: str) -> bool:
-    """Unlike in urllib, NO_PROXY takes CIDR ranges, and loopback is always direct."""
-    rules = [rule.strip().lower() for rule in _environment("no_proxy").split(",")]
-    for rule in filter(None, ["localhost", "127.0.0.0/8", "::1", *rules]):
-        try:
-            if ipaddress.ip_address(host) in ipaddress.ip_network(rule, strict=False):
-                return True
-        except ValueError:
-            domain = rule.partition(":")[0].lstrip("*.")
-            if rule == "*" or (domain and f".{host}".endswith(f".{domain}")):
-                return True
+def _bypasses_proxy(url: SplitResult) -> bool:
+    """Go's rules. Unlike in urllib, NO_PROXY takes CIDR ranges, and loopback is always direct."""
+    if url.netloc.partition(":")[0] == "localhost":
+        return True
+    for rule in ("127.0.0.0/8", "::1", *_environment("no_proxy").lower().split(",")):
+        with_port = re.fullmatch(r"(\[.*\]|[^:]*):([0-9]*)", rule.strip())
+        pattern, port = with_port.groups() if with_port else (rule.strip(), "")
+        if port in ("", str(port_of(url))) and _matches(url.hostname or "", pattern.strip("[]")):
+            return True
     return False
+
+
+def _matches(host: str, pattern: str) -> bool:
+    """`example.com` is that host and all below it; `.example.com` is only those below."""
+    if pattern in ("", "*"):
+        return pattern == "*"
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(pattern, strict=False)
+    except ValueError:
+        if pattern.startswith((".", "*.")):
+            return host.endswith(pattern.removeprefix("*"))
+        return f".{host}".endswith(f".{pattern}")

@@ -72,6 +72,22 @@ def rewrite(change):
     return fault
 
 
+def tunnel(port):
+    """Answer a CONNECT as an HTTP proxy does, but always lead to this port."""
+
+    async def pipe(reader, writer):
+        with contextlib.closing(writer):
+            while data := await reader.read(2**16):
+                writer.write(data)
+
+    async def fault(proxy, request, reader, writer):
+        theirs = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(pipe(reader, theirs[1]), pipe(theirs[0], writer))
+
+    return fault
+
+
 async def cut(proxy, request, reader, writer):
     raise ConnectionResetError
 
@@ -93,11 +109,11 @@ class _Link:
 
 
 class Proxy:
-    def __init__(self, plane):
+    def __init__(self, plane, tls=True):
         self.requests = []
         self.edit_watch = None
         """Given each chunk of a watch, returns what the client gets instead."""
-        self._plane = plane
+        self._plane, self._tls = plane, tls
         self._rules = []
         self._links = set()
         self._lagging = None
@@ -110,8 +126,12 @@ class Proxy:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         load_key_pair(tls, self.certificate, key)
         self._thread.start()
-        self._server = self._run(asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=tls))
-        self.url = f"https://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        listening = asyncio.start_server(
+            self._serve, "127.0.0.1", 0, ssl=tls if self._tls else None
+        )
+        self._server = self._run(listening)
+        self.port = self._server.sockets[0].getsockname()[1]
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}"
         return self
 
     def __exit__(self, *_):

@@ -2,6 +2,7 @@ import asyncio
 import json
 import sys
 import time
+from contextlib import aclosing
 
 import pytest
 
@@ -13,7 +14,7 @@ from bayplan._kube.credentials import Credentials
 from bayplan._kube.kubeconfig import find_target
 from bayplan._objects import POD
 from tests.live.builders import node, pods, write_kubeconfig
-from tests.live.proxy import answer, hang
+from tests.live.proxy import answer, cut, hang
 
 REVIEW = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 PLUGIN = """
@@ -100,7 +101,7 @@ def test_a_server_with_another_authority_is_refused(plane, proxy, tmp_path):
         whoami(Credentials(find_target(str(path))))
 
 
-def test_a_request_is_repeated_only_when_the_server_asks(proxy, credentials):
+def test_a_refusal_or_a_timeout_is_repeated_only_when_the_server_asks(proxy, credentials):
     proxy.on("/version", answer(429, "Too many requests", ["Retry-After: 1"]), times=1)
     assert request(credentials, "GET", "/version")["minor"] == "34"
     first, second = proxy.seen("/version")
@@ -112,6 +113,36 @@ def test_a_request_is_repeated_only_when_the_server_asks(proxy, credentials):
     with pytest.raises(ApiError, match="timed out") as raised:
         request(credentials, "GET", "/version", timeout=0.3)
     assert raised.value.status == 0
+
+
+def test_a_dropped_read_is_sent_again_and_a_dropped_write_is_not(proxy, credentials):
+    proxy.on("/version", cut, times=3)
+    assert request(credentials, "GET", "/version")["minor"] == "34"
+    proxy.on(REVIEW, cut, times=1)
+    with pytest.raises(ApiError, match="no reply"):
+        whoami(credentials)
+    assert len(proxy.seen(REVIEW)) == 1
+
+
+def test_a_write_follows_only_a_redirect_that_keeps_its_method(proxy, credentials):
+    proxy.on(REVIEW, answer(307, "", [f"Location: {REVIEW}?moved"]), times=1)
+    assert whoami(credentials) == "admin"
+    proxy.on(REVIEW, answer(302, "moved", ["Location: /version"]), times=1)
+    with pytest.raises(ApiError, match="moved"):
+        whoami(credentials)
+
+
+def test_a_watch_follows_a_redirect(plane, proxy, credentials):
+    version = plane.call("GET", "/api/v1/nodes")["metadata"]["resourceVersion"]
+    plane.apply(node("a"))
+    location = f"Location: /api/v1/nodes?watch=1&resourceVersion={version}"
+    proxy.on("/old", answer(307, "", [location]))
+
+    async def first_event():
+        async with Client(credentials) as client, aclosing(client.watch("/old")) as stream:
+            return json.loads((await anext(lines async for lines in stream if lines))[0])
+
+    assert asyncio.run(first_event())["object"]["metadata"]["name"] == "a"
 
 
 def test_one_timeout_replaces_every_pooled_connection(proxy, credentials):

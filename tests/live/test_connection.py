@@ -46,7 +46,7 @@ async def get_twice(reply, hang_up):
     server, address = await listening(serve)
     target = Target(cluster=ClusterEntry(server=f"http://{address}/k8s/one"), user=User())
     async with server, Client(Credentials(target)) as client:
-        return [await client.request("GET", "/version") for _ in range(2)], connections
+        return [await client.request("GET", "/version", retries=1) for _ in range(2)], connections
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,10 @@ def test_a_pod_uses_its_service_account_unless_it_has_a_kubeconfig(tmp_path, mon
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "443")
     (tmp_path / "namespace").write_text("ops\n")
     assert (find_target().url, find_target().namespace) == ("https://[fd00::1]:443", "ops")
+    (tmp_path / ".kube").mkdir()
+    for empty in ("", "apiVersion: v1\nkind: Config\nclusters: null\ncurrent-context: ''\n"):
+        (tmp_path / ".kube" / "config").write_text(empty)
+        assert find_target().url == "https://[fd00::1]:443"
     write(tmp_path / ".kube" / "config", "home", "https://home")
     assert find_target().url == "https://home"
 
@@ -62,6 +66,13 @@ def test_a_pod_uses_its_service_account_unless_it_has_a_kubeconfig(tmp_path, mon
         ("https://api.example", "", "http://proxy.example:3128"),
         ("https://api.example", "other, .example", None),
         ("https://api.example", "pi.example", "http://proxy.example:3128"),
+        ("https://api.example", ".api.example, *.api.example", "http://proxy.example:3128"),
+        ("https://api.example", "*.EXAMPLE:443", None),
+        ("https://api.example:6443", "api.example:443", "http://proxy.example:3128"),
+        ("https://10.96.0.1", "10.96.0.1:443", None),
+        ("https://[fd00::1]:6443", "[fd00::1]:6443", None),
+        ("https://[fd00::1]:6443", "[fd00::1]:443,,:6443", "http://proxy.example:3128"),
+        ("https://[fd00::1]:6443", "fd00::1", None),
         ("https://10.96.0.1", "10.96.0.0/12", None),
         ("https://127.0.0.1:6443", "", None),
         ("http://api.example", "", None),

@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import itertools
 import os
 import time
 import zlib
@@ -10,7 +11,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 import msgspec
 
@@ -29,6 +30,7 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 CONNECTIONS = 32
 RETRIES = 10
+REDIRECTS = 10
 LONGEST_RETRY_AFTER = 30
 IDLE_SECONDS = 60  # the server closes a connection that has been idle for 90
 
@@ -146,7 +148,7 @@ class Client:
         self._server = urlsplit(self.url)
         self._prefix = quote(self._server.path, safe="/%")
         self._proxy = urlsplit(proxy) if (proxy := credentials.target.proxy) else None
-        self._server_name = credentials.target.cluster.tls_server_name or self._server.hostname
+        self._server_name = credentials.target.cluster.tls_server_name
         self._identity = credentials.current
         self._slots = asyncio.Semaphore(CONNECTIONS)
         self._idle: list[tuple[Connection, float]] = []  # the latest to be used is last
@@ -171,9 +173,11 @@ class Client:
         """Send `body` as JSON to `path`, which is already URL-encoded, and return the reply's body.
 
         A `body` that is a function is called at the moment of sending. The request is sent again
-        only when the server asks for that, or has refused stale credentials.
+        if the server asks for that or has refused stale credentials, and a GET also if its
+        connection is dropped.
         """
         timeout, reauthenticated = timeout or self.deadlines.request, False
+        server, path, redirects = self._server, self._prefix + path, 0
         self.outstanding += 1
         try:
             while True:
@@ -181,15 +185,23 @@ class Client:
                 async with self._slots:
                     identity = await self._current_identity()
                     try:
-                        status, pause, reply = await self._exchange(
-                            identity, method, path, body, content_type, timeout
+                        status, pause, location, reply = await self._exchange(
+                            identity, server, method, path, body, content_type, timeout
                         )
                     except (OSError, EOFError, zlib.error) as error:
-                        self.replies[method, 0] += 1
-                        raise self._no_reply(error) from None
+                        dropped = isinstance(error, ConnectionResetError)
+                        if not (dropped and method == "GET" and retries > 0):
+                            self.replies[method, 0] += 1
+                            raise self._no_reply(error) from None
+                        status, location, reply = 0, "", b""
+                        pause = self.deadlines.pause(RETRIES - retries)
                 self.replies[method, status] += 1
-                if status < 300:
+                if 0 < status < 300:
                     return reply
+                if location:
+                    redirects += 1
+                    server, path = _redirected(server, path, location, redirects)
+                    continue
                 if status == 401 and not reauthenticated:
                     reauthenticated = True
                     if await self._reauthenticate(identity):
@@ -217,35 +229,43 @@ class Client:
     async def watch(self, path: str) -> AsyncGenerator[list[bytes], None]:
         """The lines of a stream, as many at a time as have arrived, on a connection of its own."""
         identity, timeout = await self._current_identity(), self.deadlines.watch_silence
+        server, path = self._server, self._prefix + path
         try:
-            with closing(await self._connect(identity, self.deadlines.request)) as connection:
-                connection.send(self._message(identity, "GET", path), timeout)
-                await connection.head()
-                if connection.status >= 300:
-                    if connection.status == 401:
-                        await self._reauthenticate(identity)
-                    refusal = _api_error(connection.status, await connection.read())
-                    await asyncio.sleep(_retry_after(connection) or 0)
-                    raise refusal
-                partial = b""
-                while chunk := await connection.read_some():
-                    *lines, partial = (partial + chunk).split(b"\n")
-                    yield lines
+            for redirects in itertools.count(1):
+                opening = self._connect(identity, server, self.deadlines.request)
+                with closing(await opening) as connection:
+                    connection.send(_message(identity, server, "GET", path), timeout)
+                    await connection.head()
+                    if location := _location(connection, "GET"):
+                        server, path = _redirected(server, path, location, redirects)
+                        continue
+                    if connection.status >= 300:
+                        if connection.status == 401:
+                            await self._reauthenticate(identity)
+                        refusal = _api_error(connection.status, await connection.read())
+                        await asyncio.sleep(_retry_after(connection) or 0)
+                        raise refusal
+                    partial = b""
+                    while chunk := await connection.read_some():
+                        *lines, partial = (partial + chunk).split(b"\n")
+                        yield lines
+                    return
         except OSError as error:
             raise self._no_reply(error) from None
 
     async def _exchange(
         self,
         identity: Identity,
+        server: SplitResult,
         method: str,
         path: str,
         body: Any,
         content_type: str,
         timeout: float,
-    ) -> tuple[int, int | None, bytes]:
-        """The status, the Retry-After if there is one, and the body."""
-        pool = self._idle
-        connection = self._take_idle() or await self._connect(identity, timeout)
+    ) -> tuple[int, float | None, str, bytes]:
+        """The status, the Retry-After and the redirect if there are any, and the body."""
+        pool = self._idle if server is self._server else []  # A redirect may name another port.
+        connection = _take_idle(pool) or await self._connect(identity, server, timeout)
         try:
             if method != "GET":
                 self.fence()
@@ -253,7 +273,7 @@ class Client:
             if body is not None:
                 data = msgspec.json.encode(body() if callable(body) else body)
                 headers += f"Content-Type: {content_type}\r\nContent-Length: {len(data)}\r\n"
-            connection.send(self._message(identity, method, path, headers) + data, timeout)
+            connection.send(_message(identity, server, method, path, headers) + data, timeout)
             reply = await connection.read()
         except BaseException:
             connection.close()
@@ -264,29 +284,10 @@ class Client:
             connection.close()
         if connection.headers.get(b"content-encoding") == b"gzip":
             reply = gzip.decompress(reply)
-        return connection.status, _retry_after(connection), reply
+        return connection.status, _retry_after(connection), _location(connection, method), reply
 
-    def _message(self, identity: Identity, method: str, path: str, headers: str = "") -> bytes:
-        if " " in path or not path.isprintable():
-            raise ApiError(400, f"{path!r} is not a URL path")
-        for name, value in identity.headers:
-            headers += f"{name}: {value}\r\n"
-        return (
-            f"{method} {self._prefix}{path} HTTP/1.1\r\nHost: {self._server.netloc}\r\n"
-            f"Accept: {JSON}\r\nUser-Agent: bayplan\r\n{headers}\r\n"
-        ).encode()
-
-    def _take_idle(self) -> Connection | None:
-        while self._idle:
-            connection, since = self._idle.pop()
-            if connection.reusable and time.monotonic() - since < IDLE_SECONDS:
-                return connection
-            connection.close()
-        return None
-
-    async def _connect(self, identity: Identity, timeout: float) -> Connection:
-        name = self._server_name or ""
-        return await Connection.open(self._server, self._proxy, identity.tls, name, timeout)
+    async def _connect(self, identity: Identity, server: SplitResult, timeout: float) -> Connection:
+        return await Connection.open(server, self._proxy, identity.tls, self._server_name, timeout)
 
     async def _current_identity(self) -> Identity:
         identity = self._credentials.current
@@ -317,6 +318,58 @@ class Client:
 def in_doubt(error: ApiError) -> bool:
     """Whether a write that failed like this may have been applied, or may yet be."""
     return error.status == 0 or error.status >= 500
+
+
+def _take_idle(pool: list[tuple[Connection, float]]) -> Connection | None:
+    while pool:
+        connection, since = pool.pop()
+        if connection.reusable and time.monotonic() - since < IDLE_SECONDS:
+            return connection
+        connection.close()
+    return None
+
+
+def _message(
+    identity: Identity, server: SplitResult, method: str, path: str, headers: str = ""
+) -> bytes:
+    if " " in path or not path.isprintable():
+        raise ApiError(400, f"{path!r} is not a URL path")
+    for name, value in identity.headers:
+        headers += f"{name}: {value}\r\n"
+    return (
+        f"{method} {path} HTTP/1.1\r\nHost: {server.netloc}\r\n"
+        f"Accept: {JSON}\r\nUser-Agent: bayplan\r\n{headers}\r\n"
+    ).encode()
+
+
+def _location(connection: Connection, method: str) -> str:
+    """Only 307 and 308 ask for a write to be sent again as it is."""
+    status = connection.status
+    if status in (307, 308) or (status in (301, 302, 303) and method == "GET"):
+        return connection.headers.get(b"location", b"").decode(errors="replace")
+    return ""
+
+
+def _redirected(
+    server: SplitResult, path: str, location: str, redirects: int
+) -> tuple[SplitResult, str]:
+    """Another host is refused: it would get the user's credentials, and any token in the body."""
+    try:
+        to = urlsplit(urljoin(f"{server.scheme}://{server.netloc}{path}", location))
+        port = f":{to.port}" if to.port else ""
+    except ValueError:
+        raise ApiError(307, "the server redirects to something that is not a URL") from None
+    if redirects > REDIRECTS:
+        raise ApiError(307, f"the server redirected the request over {REDIRECTS} times")
+    if to.hostname != server.hostname or to.scheme not in (server.scheme, "https"):
+        elsewhere = f"{to.scheme}://{to.hostname}{port}"
+        raise ApiError(
+            307,
+            f"the server redirects to {elsewhere!r}, and credentials are sent to no other host: "
+            "if that is your API server, put its address in the kubeconfig",
+        )
+    path = f"{to.path or '/'}?{to.query}".removesuffix("?")
+    return server if to[:2] == server[:2] else to, path
 
 
 def _retry_after(connection: Connection) -> int | None:

@@ -13,9 +13,14 @@ from urllib.parse import SplitResult, unquote
 
 import httptools
 
+from bayplan._network import port_of
+
 
 class Connection(asyncio.Protocol):
-    """Every failure is an OSError. Silence for longer than `timeout` is a TimeoutError."""
+    """Every failure is an OSError. Silence for longer than `timeout` is a TimeoutError.
+
+    A connection that the other side drops is a ConnectionResetError.
+    """
 
     def __init__(self, timeout: float) -> None:
         self.status = 0
@@ -39,17 +44,16 @@ class Connection(asyncio.Protocol):
         server_name: str,
         timeout: float,
     ) -> "Connection":
+        """As in kubectl, `tls` and a `server_name` that is given hold for an https proxy too."""
         connection, first = cls(timeout), proxy or server
-        context = None
-        if first.scheme == "https":
-            context = ssl.create_default_context() if proxy else tls
+        context = tls if first.scheme == "https" else None
         async with asyncio.timeout(timeout):
             await connection._loop.create_connection(
                 lambda: connection,
                 first.hostname or "",
-                _port(first),
+                port_of(first),
                 ssl=context,
-                server_hostname=(proxy.hostname if proxy else server_name) if context else None,
+                server_hostname=(server_name or first.hostname) if context else None,
             )
             if proxy:
                 try:
@@ -108,7 +112,8 @@ class Connection(asyncio.Protocol):
         delimited = b"content-length" in self.headers or b"transfer-encoding" in self.headers
         if self.status and not (delimited or error or self._error):
             self._complete = True
-        self._fail(ConnectionError(str(error or "") or "the server closed the connection"))
+        failure = ConnectionError if isinstance(error, ssl.SSLError) else ConnectionResetError
+        self._fail(failure(str(error or "") or "the server closed the connection"))
         # Break the reference cycles now: an idle process seldom collects the TLS buffers.
         del self._parser, self._transport
 
@@ -130,7 +135,7 @@ class Connection(asyncio.Protocol):
     async def _tunnel(
         self, server: SplitResult, proxy: SplitResult, tls: ssl.SSLContext, server_name: str
     ) -> None:
-        address = server.netloc if server.port else f"{server.netloc}:{_port(server)}"
+        address = server.netloc if server.port else f"{server.netloc}:{port_of(server)}"
         request = f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n"
         if proxy.username:
             login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
@@ -141,7 +146,8 @@ class Connection(asyncio.Protocol):
             raise ConnectionError(f"the proxy answered with status {self.status}")
         self.status, self._complete, self._parser = 0, False, httptools.HttpResponseParser(self)
         if server.scheme == "https":
-            wrapped = self._loop.start_tls(self._transport, self, tls, server_hostname=server_name)
+            name = server_name or server.hostname
+            wrapped = self._loop.start_tls(self._transport, self, tls, server_hostname=name)
             self._transport = cast(asyncio.Transport, await wrapped)
 
     async def _wait(self) -> None:
@@ -187,7 +193,3 @@ def ignore_aborted_handshakes(loop: asyncio.AbstractEventLoop, context: dict[str
         and context["message"] == "Fatal error on SSL protocol"
     ):
         loop.default_exception_handler(context)
-
-
-def _port(url: SplitResult) -> int:
-    return url.port or (443 if url.scheme == "https" else 80)

@@ -19,7 +19,7 @@ import msgspec
 from bayplan._errors import InputError
 from bayplan._network import client_tls, read_credential
 
-from .kubeconfig import Exec, Target
+from .kubeconfig import AuthProvider, Exec, Target, User
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +50,10 @@ class _ExecCredential(msgspec.Struct, rename="camel"):
     status: _Issued
 
 
+class _Claims(msgspec.Struct):
+    exp: float
+
+
 class Credentials:
     """Shared by every client of one target, on any thread. Raises InputError if there are none."""
 
@@ -76,15 +80,17 @@ class Credentials:
         authority = cluster.certificate_authority_data or read_credential(
             cluster.certificate_authority
         )
+        if authority and cluster.insecure_skip_tls_verify and self.target.url.startswith("https:"):
+            raise InputError(
+                "the kubeconfig's cluster has both a certificate authority and "
+                "insecure-skip-tls-verify: remove one of them"
+            )
         certificate = user.client_certificate_data or read_credential(user.client_certificate)
         key = user.client_key_data or read_credential(user.client_key)
-        token = read_credential(user.token_file).decode(errors="replace").strip() or user.token
+        token = _token(user)
         expires = time.time() + REREAD_SECONDS
         if user.auth_provider and not token:
-            token = user.auth_provider.config.get("id-token", "")
-            if not token:
-                name = user.auth_provider.name
-                raise InputError(f"auth-provider {name!r} is not supported: use its exec plugin")
+            token = _id_token(user.auth_provider)
         if user.exec and not (token or user.username or certificate):
             issued = self._run(user.exec, authority)
             token = issued.token or ""
@@ -171,3 +177,32 @@ class Credentials:
             "config": extensions.get("client.authentication.k8s.io/exec"),
         }
         return {key: value for key, value in info.items() if value}
+
+
+def _token(user: User) -> str:
+    """As in kubectl, `tokenFile` wins, and `token` stands in while that cannot be read."""
+    try:
+        return read_credential(user.token_file).decode(errors="replace").strip() or user.token
+    except InputError:
+        if not user.token:
+            raise
+        return user.token
+
+
+def _id_token(provider: AuthProvider) -> str:
+    """It is never refreshed: that can use up the refresh token, which kubectl still needs."""
+    if provider.name != "oidc":
+        raise InputError(f"auth-provider {provider.name!r} is not supported: use its exec plugin")
+    token = provider.config.get("id-token", "")
+    try:
+        _, claims, _ = token.split(".")
+        expiry = msgspec.json.decode(base64.urlsafe_b64decode(f"{claims}=="), type=_Claims).exp
+    except ValueError:
+        expiry = 0
+    if expiry < time.time():
+        raise InputError(
+            "auth-provider oidc: the id-token is missing or has expired, and bayplan does not "
+            "refresh it. Run `kubectl version`, which does, and start bayplan again; "
+            "or use an exec plugin such as kubelogin"
+        )
+    return token

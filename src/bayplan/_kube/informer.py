@@ -19,7 +19,7 @@ from bayplan._errors import ApiError
 from bayplan._objects import Kind
 
 from .client import Client, Refusal
-from .listing import is_served, list_all, path_of
+from .listing import is_absent, list_all, path_of
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,8 @@ class Informer(Generic[T]):
         self._on_unreadable = on_unreadable
         self._errors = errors or logs.ThrottledLog(log)
         self._version = ""
-        self._absent = False
+        self.absent = False
+        """Whether the server does not serve this kind."""
         # UIDs of objects that a reply showed at a newer version than the watch has reached.
         self._ahead: set[str] = set()
 
@@ -99,7 +100,7 @@ class Informer(Generic[T]):
             try:
                 return await self._list()
             except ApiError as error:
-                if error.status == 404 and await self._is_absent():
+                if await is_absent(self._client, self.kind, error):
                     return self._note_absence()
                 self._log_failure("list", error)
             await asyncio.sleep(self._client.deadlines.pause(failures := failures + 1))
@@ -107,7 +108,7 @@ class Informer(Generic[T]):
     async def follow(self) -> NoReturn:
         deadlines, failures = self._client.deadlines, 0
         while True:
-            if self._absent:
+            if self.absent:
                 await asyncio.sleep(ABSENT_SECONDS * deadlines.scale)
                 await self.sync()
                 continue
@@ -116,7 +117,9 @@ class Informer(Generic[T]):
                 await self._watch()
             except ApiError as error:
                 # Too old, too new for a server that was restored, or no longer served.
-                lost = error.status in (404, 410, 504)
+                lost = error.status in (404, 410, 504) or await is_absent(
+                    self._client, self.kind, error
+                )
                 if lost:
                     log.log(logs.level(2), "listing %s again: %s", self.kind.plural, error)
                 else:
@@ -196,7 +199,7 @@ class Informer(Generic[T]):
         for obj in present.values():
             if obj is not self.objects.get(obj.metadata.uid):
                 self._put(obj)
-        self._version, self._absent = version, False
+        self._version, self.absent = version, False
 
     def _decode_if_changed(self, raw: msgspec.Raw) -> T | None:
         meta = _decode_meta(raw).metadata
@@ -246,19 +249,10 @@ class Informer(Generic[T]):
         self.objects[uid] = obj
         self._sink.put(self.kind, obj)
 
-    async def _is_absent(self) -> bool:
-        """After a 404. An absent kind loses all its objects, so the server must confirm it."""
-        if not self.kind.group:
-            return False
-        try:
-            return not await is_served(self._client, self.kind)
-        except ApiError as error:
-            return error.status == 403  # only the API server itself would forbid discovery
-
     def _note_absence(self) -> None:
-        if not self._absent:
+        if not self.absent:
             log.info("the server has no %s in %s", self.kind.plural, self.kind.api_version)
-        self._absent = True
+        self.absent = True
         for uid in list(self.objects):
             self.forget(uid)
 

@@ -103,12 +103,15 @@ def find_target(kubeconfig: str = "", context: str = "", server: str = "") -> Ta
     """From `kubeconfig`, else $KUBECONFIG, else ~/.kube/config, else the pod's service account."""
     # Path.expanduser would raise for a user that has no home, as in some containers.
     search = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")  # noqa: PTH111
-    files = [Path(kubeconfig)] if kubeconfig else _existing(search)
-    if files:
+    paths = [Path(kubeconfig)] if kubeconfig else _existing(search)
+    files = {path: _read(path) for path in paths}
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+    context = context or next((f.current_context for f in files.values() if f.current_context), "")
+    if files and (context or server or not in_pod):  # In a pod, an empty one counts as none.
         target = _from_files(files, context, server)
     elif context:
         raise InputError(f"there is no kubeconfig to find the context {context!r} in")
-    elif "KUBERNETES_SERVICE_HOST" in os.environ:
+    elif in_pod:
         target = _in_cluster()
     elif server:
         target = Target(cluster=ClusterEntry(), user=User())
@@ -162,10 +165,9 @@ class _File(_Redacted, rename="kebab"):
 T = TypeVar("T")
 
 
-def _from_files(paths: list[Path], context_name: str, server: str) -> Target:
+def _from_files(files: dict[Path, _File], name: str, server: str) -> Target:
     """The first file to set a value, or to name an entry, wins."""
-    files = {path: _read(path) for path in paths}
-    where = os.pathsep.join(map(str, paths))
+    where = os.pathsep.join(map(str, files))
 
     def entry(section: str, name: str, shape: type[T]) -> T:
         for path, file in files.items():
@@ -175,9 +177,6 @@ def _from_files(paths: list[Path], context_name: str, server: str) -> Target:
                     return _convert(fields, shape, f"{path}: {section} {name!r}")
         raise InputError(f"{where}: there is no {section} named {name!r}")
 
-    name = context_name or next(
-        (f.current_context for f in files.values() if f.current_context), ""
-    )
     if not name and not server:
         raise InputError(f"{where}: no current-context is set")
     context = entry("context", name, _Context) if name else _Context()

@@ -109,8 +109,22 @@ async def git_version(client: Client) -> str:
     return (await client.call(_Version, "GET", "/version")).git_version
 
 
+async def is_absent(client: Client, kind: Kind[Any], error: ApiError) -> bool:
+    """Whether a request failed because the server has no such API. Only discovery can tell.
+
+    The server checks rights first, so it answers 403 for a group that it lacks. A 404 may come
+    from a load balancer.
+    """
+    if error.status not in (403, 404) or not kind.group:
+        return False
+    try:
+        return not await is_served(client, kind)
+    except ApiError as refusal:  # Only the API server itself would forbid discovery.
+        return (error.status, refusal.status) == (404, 403)
+
+
 async def is_served(client: Client, kind: Kind[Any]) -> bool:
-    """Ask discovery about a kind outside the core group. A 404 may come from a load balancer."""
+    """Ask discovery about a kind outside the core group."""
     groups = (await client.call(_Groups, "GET", "/apis")).groups
     if not any(v.get("groupVersion") == kind.api_version for g in groups for v in g.versions):
         return False

@@ -14,7 +14,7 @@ from bayplan._objects import NODE, POD, Kind
 from .client import Client
 from .credentials import Credentials
 from .kubeconfig import Target
-from .listing import UNFINISHED_PODS, git_version, list_all, list_page
+from .listing import UNFINISHED_PODS, git_version, is_absent, list_all, list_page
 
 
 def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[str, str, bytes]]:
@@ -37,11 +37,13 @@ def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[s
                 if not token:
                     break
             for kind, found in zip(others, runner.run(_lists(client, others)), strict=True):
-                if not isinstance(found, ApiError):
+                if isinstance(found, list):
                     yield from ((kind.api_version, kind.kind, item) for item in found)
                     listed.append(resource_of(kind))
-                elif found.status in (403, 404) and kind is not NODE:
-                    unread[resource_of(kind)] = "forbidden" if found.status == 403 else NOT_SERVED
+                elif runner.run(is_absent(client, kind, found)):
+                    unread[resource_of(kind)] = NOT_SERVED
+                elif found.status == 403 and kind is not NODE:
+                    unread[resource_of(kind)] = "forbidden"
                 else:
                     raise _fatal(target, f"list {kind.plural}", found)
         finally:
