@@ -8,6 +8,7 @@ from importlib.util import find_spec
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tools.binaries import RELEASE
 from tools.controlplane import BinaryUnavailable, ControlPlane, binary
 
 settings.register_profile(
@@ -44,15 +45,19 @@ def needs_cel():
         pytest.skip(NO_CEL_REASON)
 
 
-@pytest.fixture(scope="session")
-def kubernetes_binaries():
+def require_binaries(release):
     try:
-        binary("etcd")
-        binary("kube-apiserver")
+        binary("etcd", release)
+        binary("kube-apiserver", release)
     except BinaryUnavailable as error:
         if os.environ.get("CI"):
             pytest.fail(f"CI must run the live tests: {error}", pytrace=False)
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def kubernetes_binaries():
+    require_binaries(RELEASE)
 
 
 @pytest.fixture(scope="session")
@@ -75,4 +80,9 @@ def fresh_plane(kubernetes_binaries):
     Each takes seconds: use it for server flags, or to change the server's own objects.
     """
     with ExitStack() as stack:
-        yield lambda *args, **kwargs: stack.enter_context(ControlPlane(*args, **kwargs))
+
+        def start(*args, release=RELEASE, **kwargs):
+            require_binaries(release)
+            return stack.enter_context(ControlPlane(*args, release=release, **kwargs))
+
+        yield start

@@ -1,7 +1,7 @@
 """A real etcd and kube-apiserver on loopback, with no kubelet and, unless asked, no controllers.
 
-`python -m tools.controlplane` gives a cluster and its kubeconfig until Ctrl-C. In code, use
-`ControlPlane` in a `with`; it is also an `ApiClient` with an admin's rights.
+`python -m tools.controlplane [RELEASE]` gives a cluster and its kubeconfig until Ctrl-C. In code,
+use `ControlPlane` in a `with`; it is also an `ApiClient` with an admin's rights.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -24,7 +25,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tools.apiclient import ApiClient, ApiError, Json
-from tools.binaries import BinaryUnavailable, binary
+from tools.binaries import RELEASE, BinaryUnavailable, binary
 from tools.waiting import wait_for
 
 __all__ = ["ApiError", "BinaryUnavailable", "ControlPlane", "binary", "free_port", "wait_for"]
@@ -54,9 +55,14 @@ def free_port() -> int:
 
 class ControlPlane(ApiClient):
     def __init__(
-        self, apiserver_flags: Sequence[str] = (), *, keep_admission: bool | Sequence[str] = False
+        self,
+        apiserver_flags: Sequence[str] = (),
+        *,
+        keep_admission: bool | Sequence[str] = False,
+        release: str = RELEASE,
     ) -> None:
         """`keep_admission` leaves on all of NEED_CONTROLLERS, or those that it names."""
+        self.release = release
         self.dir = Path(tempfile.mkdtemp(prefix="controlplane-"))
         self.tokens = {user: secrets.token_hex(16) for user in USERS}
         super().__init__(free_port(), self.dir / "certs" / "apiserver.crt", self.tokens["admin"])
@@ -118,7 +124,10 @@ class ControlPlane(ApiClient):
         """Run kubectl and return its output. A failure raises with what it printed."""
         own = [f"--kubeconfig={self.kubeconfig(user)}", f"--cache-dir={self.dir / 'kubectl'}"]
         run = subprocess.run(
-            [binary("kubectl"), *own, *args], input=stdin, capture_output=True, text=True
+            [binary("kubectl", self.release), *own, *args],
+            input=stdin,
+            capture_output=True,
+            text=True,
         )
         if run.returncode:
             raise RuntimeError(f"kubectl {' '.join(args)}: {run.stderr.strip()}")
@@ -129,7 +138,7 @@ class ControlPlane(ApiClient):
     ) -> subprocess.Popen[bytes]:
         """Run the named controllers (`deployment`, `replicaset`, ...). It listens on no port."""
         return self.spawn("controller-manager", [
-            binary("kube-controller-manager"), f"--kubeconfig={self.kubeconfig()}",
+            binary("kube-controller-manager", self.release), f"--kubeconfig={self.kubeconfig()}",
             f"--controllers={','.join(controllers)}", "--leader-elect=false",
             "--bind-address=127.0.0.1", "--secure-port=0",
             "--kube-api-qps=1000", "--kube-api-burst=1000",
@@ -142,7 +151,7 @@ class ControlPlane(ApiClient):
         """Start the API server, on the same port and data each time, and wait until it is ready."""
         key = self._signing_key
         self._servers["apiserver"] = self._popen("apiserver", [
-            binary("kube-apiserver"), f"--etcd-servers={self._etcd_url}",
+            binary("kube-apiserver", self.release), f"--etcd-servers={self._etcd_url}",
             f"--cert-dir={self.ca_file.parent}",
             "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1",
             f"--secure-port={self.port}", "--endpoint-reconciler-type=none",
@@ -218,7 +227,7 @@ class ControlPlane(ApiClient):
     def _start_etcd(self) -> None:
         client, peer = self._etcd_url, f"http://127.0.0.1:{free_port()}"
         self._servers["etcd"] = self._popen("etcd", [
-            binary("etcd"), f"--data-dir={self.dir / 'etcd'}", "--unsafe-no-fsync",
+            binary("etcd", self.release), f"--data-dir={self.dir / 'etcd'}", "--unsafe-no-fsync",
             f"--listen-client-urls={client}", f"--advertise-client-urls={client}",
             f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
@@ -242,14 +251,14 @@ def _end(processes: Sequence[subprocess.Popen[bytes]]) -> None:
         process.wait()
 
 
-def main() -> None:
+def main(release: str = RELEASE) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), ControlPlane() as plane:
+    with contextlib.suppress(KeyboardInterrupt), ControlPlane(release=release) as plane:
         print(f"export KUBECONFIG={plane.kubeconfig()}")
         print(f"# with the stock scheduler's rights: {plane.kubeconfig('scheduler')}")
-        print(f"# kubectl: {binary('kubectl')}", flush=True)
+        print(f"# kubectl: {binary('kubectl', release)}", flush=True)
         signal.pause()
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
