@@ -41,7 +41,7 @@ def check(
     if not (options.filename or options.scale or options.remove_nodes or options.add_nodes):
         raise InputError("there is nothing to check: name the release with -f, or give --scale")
     from bayplan._controllers.apply import InvalidManifestError
-    from bayplan._questions.check import REASONS, Check, check_release
+    from bayplan._questions.check import MOST_RUNS, REASONS, Check, check_release
     from bayplan._report.check import check_report, junit
     from bayplan._report.data import write_utf8
 
@@ -51,8 +51,9 @@ def check(
             hint = did_you_mean(reason, REASONS) or f"; they are {', '.join(REASONS)}"
             raise InputError(f"--allow: {reason!r} is not a reason{hint}")
     try:
-        world = options.load()
-        answer, plan = check_release(world, allowed), options.plan(world)
+        worlds = options.load_each([options.configuration()] * MOST_RUNS, shuffled=True)
+        answer, world = check_release(worlds, allowed)
+        plan = options.plan(world)
     except InvalidManifestError as error:
         if "Invalid" in allowed:  # Nothing has been checked, so the release cannot pass.
             raise

@@ -108,7 +108,11 @@ class Offline(Inputs):
         return next(self.load_each([configuration or self.configuration()]))
 
     def load_each(
-        self, configurations: Iterable["Configuration"], *, timed: bool = False
+        self,
+        configurations: Iterable["Configuration"],
+        *,
+        timed: bool = False,
+        shuffled: bool = False,
     ) -> Iterator["World"]:
         """A World for each configuration, all of the same input."""
         from bayplan._questions.setup import Setup
@@ -126,6 +130,7 @@ class Offline(Inputs):
                 name for given in self.enable_admission_plugins for name in given.split(",")
             ),
             timed=timed,
+            shuffled=shuffled,
             progress=progress(),
             scale=scale,
             add_nodes=add_nodes,

@@ -11,6 +11,8 @@ from bayplan._world.journal import Finding, Objection
 from .replica_set import ReplicaSetController, Vacancy
 from .templates import owner_reference
 
+_MOST_PODS_RANKED_AGAIN = 500  # Ranking at each step takes quadratic time.
+
 
 class DeploymentController(ReplicaSetController):
     _not_asked_for = 0
@@ -91,6 +93,9 @@ class DeploymentController(ReplicaSetController):
         available = len(self.pods) - len(self.unready)
         spare = min(available + len(broken) - (self.replicas - unavailable), len(self.outdated))
         self.delete(broken[: max(spare, 0)])
+        if spare > len(broken) and len(self.pods) <= _MOST_PODS_RANKED_AGAIN:
+            # An old pod that has got a new one as its neighbour goes first.
+            self.outdated = {pod.uid: pod for pod in self.most_needed_first(self.outdated.values())}
         for _ in range(spare - len(broken)):
             self.delete([self.outdated.popitem()[1]])
         return spare > 0

@@ -173,7 +173,7 @@ class ReplicaSetController(Controller):
     def resize(self, vacancy: Vacancy) -> None:
         """Delete pods, or open vacancies like this one, to come to `replicas`."""
         if (surplus := len(self.pods) - self.replicas) > 0:
-            self.delete(most_needed_first(self.pods.values())[-surplus:])
+            self.delete(self.most_needed_first(self.pods.values())[-surplus:])
         self.vacancies += repeat(vacancy, -surplus)
 
     def fill_vacancies(self) -> None:
@@ -252,7 +252,7 @@ class ReplicaSetController(Controller):
         if current or workload.running:
             self._copy_injected(template, self.newest(current or pods), before)
         staying = {pod.uid for pod in current}
-        self.outdated = {p.uid: p for p in most_needed_first(pods) if p.uid not in staying}
+        self.outdated = {p.uid: p for p in self.most_needed_first(pods) if p.uid not in staying}
 
     def restates_the_cluster(self) -> bool:
         """Whether the manifest has the template and the strategy that run already."""
@@ -270,6 +270,26 @@ class ReplicaSetController(Controller):
             return int(text) if text and text.isdecimal() and len(text) < 20 else 0, _created(pod)
 
         return max(pods, key=recency)
+
+    def most_needed_first(self, pods: Iterable[Pod]) -> list[Pod]:
+        """Scaling down takes from the end: the unbound, the unready, those of a low deletion
+        cost, those on a node with many replicas, and then the newest. The real controller
+        compares ages only roughly, so which is the newest is left to chance."""
+        neighbours = Counter(pod.node_name for pod in self.pods.values())
+
+        def need(pod: Pod) -> tuple[Any, ...]:
+            cost = pod.metadata.annotations.get("controller.kubernetes.io/pod-deletion-cost", "")
+            return (
+                bool(pod.node_name),
+                pod.status.phase == "Running",
+                is_ready(pod),
+                int(cost) if cost.removeprefix("-").isdecimal() and len(cost) < 12 else 0,
+                -neighbours[pod.node_name],
+            )
+
+        return sorted(self.world.in_any_order(sorted(pods, key=_created, reverse=True)), key=need)[
+            ::-1
+        ]
 
     def obstacle(self, pods: Iterable[Pod]) -> str:
         """What keeps the first of these unready pods from being ready, unless that is only time."""
@@ -356,26 +376,6 @@ def refusal_finding(refusal: Objection, subject: str, pods: int) -> Finding:
     is_kubelet = refusal.reason == "KubeletRejection"
     outcome = f"{count} cannot run" if is_kubelet else f"the API server would refuse {count}"
     return Finding(refusal.reason, "error", subject, f"{outcome}: {refusal.message}", pods)
-
-
-def most_needed_first(pods: Iterable[Pod]) -> list[Pod]:
-    """Scaling down takes from the end: the unbound, the unready, those of a low deletion cost,
-    those on a node with many replicas, and then the newest."""
-    pods = list(pods)
-    neighbours = Counter(pod.node_name for pod in pods)
-
-    def need(pod: Pod) -> tuple[Any, ...]:
-        cost = pod.metadata.annotations.get("controller.kubernetes.io/pod-deletion-cost", "")
-        return (
-            bool(pod.node_name),
-            pod.status.phase == "Running",
-            is_ready(pod),
-            int(cost) if cost.removeprefix("-").isdecimal() and len(cost) < 12 else 0,
-            -neighbours[pod.node_name],
-            -_created(pod),
-        )
-
-    return sorted(pods, key=need)[::-1]
 
 
 def _created(pod: Pod) -> float:

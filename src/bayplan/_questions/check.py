@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -17,10 +18,13 @@ REASONS = (
     *("Unschedulable", "SchedulingGated", "OtherScheduler", "KubeletRejection", "MultiAttach"),
     *("Quota", "LimitRange", "PriorityClass", "RuntimeClass", "PodSecurity", "Admission"),
     *("Invalid", "RolloutStalled", "OrderedReady", "JobFailed", "Budget", "Preemption", "Lost"),
-    *("Uncounted", "Paused", "Suspended", "PartialInput"),
+    *("Uncounted", "Paused", "Suspended", "PartialInput", "Order"),
 )
 # Any other doubt leaves pods unchecked, and a gate must not pass what it has not checked.
 _HARMLESS_DOUBTS = ("Paused", "Suspended", "PartialInput")
+MOST_RUNS = 8
+_MOST_WORK, _WORK_OF_A_NEW_POD = 100_000, 25  # in units of loading one pod
+_BY_CHANCE = "it can also succeed: that depends on ties among nodes and on which pod comes first"
 
 
 class CheckedWorkload(Record, frozen=True):
@@ -41,7 +45,20 @@ class Check(Record, frozen=True):
     warnings: tuple[str, ...]
 
 
-def check_release(world: World, allowed: Collection[str] = ()) -> Check:
+def check_release(worlds: Iterator[World], allowed: Collection[str] = ()) -> tuple[Check, World]:
+    """`worlds` are runs of one input that differ by chance. Gives the first run that fails, or
+    else the first. The larger the cluster and the release, the fewer are played."""
+    first = _check_run(world := next(worlds), allowed)
+    new_pods = sum(each.placed for each in first.workloads)
+    work = len(world.api.objects[POD]) + _WORK_OF_A_NEW_POD * new_pods
+    for other in islice(worlds, _MOST_WORK // work if first.ok and new_pods else 0):
+        if not (answer := _check_run(other, allowed)).ok:
+            by_chance = Finding("Order", "warning", "the release", _BY_CHANCE)
+            return replace(answer, findings=(*answer.findings, by_chance)), other
+    return first, world
+
+
+def _check_run(world: World, allowed: Collection[str]) -> Check:
     budgets_before = dict(world.api.objects[DISRUPTION_BUDGET])
     world.settle()
     dumped = {pod.uid for pod in world.inventory.pods.values()}

@@ -43,6 +43,8 @@ class Setup:
     admission_plugins: tuple[str, ...] = ()
     """Those that the API server runs besides its default ones and those that a dump shows."""
     timed: bool = False
+    shuffled: bool = False
+    """Whether each World after the first is another run of what a cluster leaves to chance."""
     progress: Progress = no_progress
     scale: Mapping[str, int] = field(default_factory=dict)
     """Replicas by workload, as in `{"deploy/web": 50}`."""
@@ -62,6 +64,8 @@ class Setup:
             each if self.call_extenders else _without_extenders(each) for each in configurations
         )
         worlds = [World(configuration, self.seed, timed=self.timed) for configuration in usable]
+        for run, world in enumerate(worlds[1:] if self.shuffled else (), 1):
+            world.leave_to_chance(self.seed + run)
         read = [kind for world in worlds for kind in world.scheduler.kinds if kind not in KINDS]
         wanted = list(dict.fromkeys([*CLUSTER_KINDS, *read]))
         whole = frozenset(kind for world in worlds for kind in world.scheduler.whole)

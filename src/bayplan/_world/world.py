@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
 from math import inf
+from random import Random
 from time import perf_counter
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -40,6 +41,7 @@ from .optional_admission import OptionalPlugins
 from .progress import Progress, no_progress
 from .quotas import Quotas
 
+T = TypeVar("T")
 C = TypeVar("C", bound="Controller")
 
 START = 1_767_225_600.0
@@ -100,6 +102,7 @@ class World:
         """By uid, where each pending pod goes in the queue when the World starts."""
         self.arrivals: list[float] = []
         """In a timed World, when its pods, workloads and nodes arrive."""
+        self._chance: Random | None = None
         self._controllers: list[Controller] = []
         self._enqueued: dict[Controller, None] = {}
         self._budgets = SelectorIndex[Key]()
@@ -128,6 +131,18 @@ class World:
         """An independent copy, which goes on exactly as this World would."""
         return forked(self)
 
+    def leave_to_chance(self, seed: int) -> None:
+        """From now on, ties and races fall otherwise than in the order of the input."""
+        self._chance = Random(seed)
+        self.scheduler.random.seed(seed)
+
+    def in_any_order(self, racing: Iterable[T]) -> list[T]:
+        """Things whose order a real cluster does not fix."""
+        listed = list(racing)
+        if self._chance:
+            self._chance.shuffle(listed)
+        return listed
+
     # Controllers
 
     def add_controller(self, controller: Controller) -> None:
@@ -155,7 +170,7 @@ class World:
         """Run the controllers that have asked to, until none does."""
         while self._enqueued:
             waiting, self._enqueued = self._enqueued, {}
-            for controller in waiting:
+            for controller in self.in_any_order(waiting):
                 controller.reconcile()
 
     # Pods
@@ -349,7 +364,7 @@ class World:
     async def _start(self) -> None:
         pending = [pod for pod in self.api.objects[POD].values() if not pod.node_name]
         pending.sort(key=lambda pod: self.queue_positions.get(pod.uid, inf))
-        self.api.release_pending_pods(pending)
+        self.api.release_pending_pods(self.in_any_order(pending))
         self.queue_positions.clear()
         self.scheduler.drain()
         await self.scheduler.start()

@@ -44,8 +44,10 @@ def check_drain(world: World, selection: NodeSelection) -> Drain:
     pods = hardest_last(world, before.evicted) if is_large else before.evicted
     shown = first = DrainRun(world, nodes, pods)
     order: list[Concern] = []
-    for others in () if is_large and first.fits else _other_orders(first, pods, cordoned):
-        if (other := DrainRun(cordoned.fork(), nodes, others)).fits != first.fits:
+    orders = () if is_large and first.fits else _other_orders(first, pods, cordoned)
+    for others in orders:
+        (fork := cordoned.fork()).leave_to_chance(world.scheduler.random.getrandbits(32))
+        if (other := DrainRun(fork, nodes, others)).fits != first.fits:
             shown, order = other if first.fits else first, [Concern("Order", _DEPENDS_ON_ORDER, ())]
             break
     found = (*blockers(shown, before), *order)
