@@ -121,8 +121,8 @@ def assert_not_overbooked(rig):
 
 def opinion(rig, probe):
     """Every verdict and score that the scheduler has for a pod, by node name."""
-    profile = rig.scheduler.profiles["default-scheduler"]
-    found = rig.wait(rig.scheduler.dry_run(profile, probe))
+    with rig.scheduler.trial() as trial:
+        found = rig.wait(trial.schedule(probe))
     names = [each.name for each in found.feasible]
     scores = {
         plugin: dict(zip(names, np.broadcast_to(column, len(names)).tolist(), strict=True))

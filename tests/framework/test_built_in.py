@@ -39,7 +39,7 @@ def looked_for(path):
 
 def test_no_other_code_has_the_name_of_a_plugin():
     found = {(path.name, name) for path in OTHERS for name in strings(walk(path)) & set(BUILT_IN)}
-    assert {each for each in found if each[0] != "run.py"} == set()  # The drain still has a list.
+    assert found == set()
 
 
 def test_no_other_code_looks_for_words_of_a_plugins_message():

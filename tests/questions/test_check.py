@@ -1,3 +1,4 @@
+import json
 import re
 from xml.etree import ElementTree
 
@@ -140,3 +141,12 @@ def test_junit_has_a_case_for_each_workload_and_keeps_text_as_text(ask):
 def test_the_manual_lists_every_reason():
     rows = re.findall(r"^\| (`.*?`) \| (?:error|warning)", manual.read("check.md"), re.MULTILINE)
     assert set(re.findall(r"\w+", " ".join(rows))) == set(REASONS)
+
+
+@pytest.mark.parametrize("applied", [None, 2])
+def test_leaving_out_a_count_that_kubectl_applied_is_warned_of(ask, applied):
+    stored, *pods = running_web(2, "aa", cpu=1)
+    last = json.dumps(deployment("web", applied, cpu=1))
+    stored["metadata"]["annotations"] = {"kubectl.kubernetes.io/last-applied-configuration": last}
+    reply = ask("check", A, stored, pods, deployment("web", None, cpu=1))
+    assert ("scales the workload to 1" in reply.err) == bool(applied)

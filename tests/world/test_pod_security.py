@@ -7,7 +7,7 @@ import pytest
 
 from bayplan._manifests.security_fields import RESTRICTED_VOLUME_TYPES, SecuredSpec
 from bayplan._objects import as_struct, merge_patch
-from bayplan._world.pod_security import Policy
+from bayplan._world.pod_security import SecurityPolicy
 from tests.manifests.builders import obj, y
 from tools.controlplane import ApiError
 
@@ -149,7 +149,10 @@ def test_the_same_controls_are_broken_as_on_the_api_server(plane, level):
     for number, version in enumerate(VERSIONS[level]):
         labels = {ENFORCE: level} | ({f"{ENFORCE}-version": version} if version else {})
         plane.apply(obj("Namespace", f"{level}-{number}", {"labels": labels}))
-        path, policy = f"/api/v1/namespaces/{level}-{number}/pods?dryRun=All", Policy.of(labels)
+        path, policy = (
+            f"/api/v1/namespaces/{level}-{number}/pods?dryRun=All",
+            SecurityPolicy.of(labels),
+        )
         for spec, annotations in specs():
             try:
                 plane.call("POST", path, obj("Pod", "p", {"annotations": annotations}, spec=spec))
@@ -171,6 +174,7 @@ def test_the_same_controls_are_broken_as_on_the_api_server(plane, level):
 
 def test_labels_that_make_no_sense_count_as_the_strictest():
     assert (
-        str(Policy.of({ENFORCE: "Baseline", f"{ENFORCE}-version": "1.20"})) == "restricted:latest"
+        str(SecurityPolicy.of({ENFORCE: "Baseline", f"{ENFORCE}-version": "1.20"}))
+        == "restricted:latest"
     )
-    assert Policy.of({"pod-security.kubernetes.io/warn": "restricted"}) is None
+    assert SecurityPolicy.of({"pod-security.kubernetes.io/warn": "restricted"}) is None

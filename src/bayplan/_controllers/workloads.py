@@ -6,7 +6,8 @@ from typing import Any
 
 from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
 from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.workload import Autoscaling, PodSet, Workload
+from bayplan._manifests.workload import PodSet, Workload
+from bayplan._manifests.workload_spec import Autoscaling
 from bayplan._objects import (
     POD,
     REPLICA_SET,
@@ -35,6 +36,10 @@ _CONTROLLERS: dict[str, type[ReplicaSetController]] = {
     CRON_JOB.kind: JobController,
 }
 _REPLACE_THEIR_OWN = {(kind.api_version, kind.kind) for kind in (JOB, STATEFUL_SET)}
+_DROPS_REPLICAS = (
+    "it leaves out spec.replicas, which the last `kubectl apply` set, so applying it scales the "
+    "workload to 1. The running count is assumed, in case something scales it up again"
+)
 
 
 class WorkloadManager(Controller):
@@ -137,6 +142,8 @@ class WorkloadManager(Controller):
                 and controller.restates_the_cluster()
             )
         )
+        if workload.drops_replicas and str(workload) not in self.scaled:
+            self.world.warnings.add(_DROPS_REPLICAS, workload.manifest)
         controller.apply()
         controller.reconcile()
         if workload.kind is DAEMON_SET:

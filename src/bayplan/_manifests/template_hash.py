@@ -116,14 +116,19 @@ def accepted_hashes(kind: Kind[Any], stored: Doc) -> list[str]:
     """
     template = template_of(kind, stored)
     forms = [template, _without(template, "annotations", _RESTART_MARKS)]
-    try:
-        last = msgspec.json.decode(dig(stored, "metadata", "annotations", _LAST_APPLIED) or "{}")
-    except (ValueError, TypeError):
-        last = {}
-    if applied := template_of(kind, without_nulls(last)):
+    if applied := template_of(kind, last_applied(stored)):
         forms.append(_within(template, applied))
     uid = str(dig(stored, "metadata", "uid"))
     return list(dict.fromkeys(_hash(kind, form, uid) for form in forms))
+
+
+def last_applied(stored: Doc) -> Any:
+    """The manifest that `kubectl apply` has recorded in an object, if it has."""
+    try:
+        text = dig(stored, "metadata", "annotations", _LAST_APPLIED) or "{}"
+        return without_nulls(msgspec.json.decode(text))
+    except (ValueError, TypeError):
+        return {}
 
 
 def is_accepted(kind: Kind[Any], template: Doc, uid: str, hashes: Sequence[str]) -> bool:

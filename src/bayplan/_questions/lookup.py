@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from bayplan._errors import InputError
-from bayplan._manifests.workload import Workload, is_spelt, main_of
+from bayplan._manifests.workload import Workload
+from bayplan._manifests.workload_index import is_spelt, main_of
 from bayplan._objects import POD, Pod
 from bayplan._wording import some
 from bayplan._world.world import World

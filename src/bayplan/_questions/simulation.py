@@ -15,7 +15,8 @@ from bayplan._errors import ApiError, InputError
 from bayplan._framework import Plugin
 from bayplan._manifests.field_checks import check_manifests
 from bayplan._manifests.manifest import Warnings
-from bayplan._manifests.workload import Workload, is_spelt
+from bayplan._manifests.workload import Workload
+from bayplan._manifests.workload_index import is_spelt
 from bayplan._objects import NODE, POD, Kind, Pod
 from bayplan._wording import counted
 from bayplan._world.forking import Forkable, forked
@@ -84,6 +85,11 @@ class Simulation(Forkable):
     def explain(self, pod: str | Pod) -> Explanation:
         """What the scheduler would do with a pod now, and why. Nothing changes."""
         return explain_pod(self._world, _name_of(pod))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from bayplan._world.pickling import reduce_whole  # cloudpickle is seldom needed
+
+        return reduce_whole(self)
 
     def fork(self) -> Self:
         """An independent copy, which goes on exactly as this simulation would."""

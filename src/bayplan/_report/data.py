@@ -12,7 +12,7 @@ from bayplan._questions.explain.question import Explanations
 from bayplan._wording import printable
 
 if TYPE_CHECKING:
-    from bayplan._questions.replay.results import Event
+    from bayplan._questions.replay.results import ReplayEvent
 
 
 def print_json(record: object) -> None:
@@ -39,7 +39,7 @@ def write_utf8(encoded: bytes) -> None:
         sys.stdout.write(encoded.decode())
 
 
-def write_events(events: Iterable["Event"], file: TextIO) -> None:
+def write_events(events: Iterable["ReplayEvent"], file: TextIO) -> None:
     writer = csv.writer(file)
     writer.writerow(["time", "event", "pod", "node", "message"])
     for each in events:

@@ -8,13 +8,13 @@ from bayplan._objects.quantity import spelt
 from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.explain import (
     Blocker,
-    Comparison,
     Explanation,
     Finding,
     Fix,
     GroupBlocker,
     NodeGroup,
     Preemption,
+    ScoreComparison,
     distinct_blockers,
 )
 from bayplan._questions.explain.question import Explanations
@@ -196,7 +196,7 @@ def _scores(answer: Explanation) -> b.Blocks:
         yield b.Section("Scores", [table], "weighted; the highest total wins")
 
 
-def _comparison(comparison: Comparison, answer: Explanation) -> b.Section:
+def _comparison(comparison: ScoreComparison, answer: Explanation) -> b.Section:
     node, winner = comparison.node, comparison.winner
     if node.blockers:
         items = [b.Item(blocker_line(each), "x") for each in node.blockers]

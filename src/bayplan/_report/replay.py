@@ -7,7 +7,7 @@ from operator import attrgetter
 from statistics import fmean
 
 from bayplan._questions.compare import Comparison
-from bayplan._questions.replay.results import Event, ReplayResult, Sample, Summary
+from bayplan._questions.replay.results import ReplayEvent, ReplayResult, ReplaySummary, Sample
 from bayplan._questions.results import Placement
 from bayplan._wording import counted
 
@@ -84,13 +84,13 @@ def _duration(seconds: float, *, exact: bool = False) -> str:
     return "".join(parts if exact else parts[:2])
 
 
-def _waits(summary: Summary) -> dict[str, float]:
+def _waits(summary: ReplaySummary) -> dict[str, float]:
     if (w := summary.waits) is None:
         return {}
     return {"mean": w.mean, "median": w.p50, "p90": w.p90, "p99": w.p99, "longest": w.max}
 
 
-def _disruptions(summary: Summary) -> list[tuple[int, str, str]]:
+def _disruptions(summary: ReplaySummary) -> list[tuple[int, str, str]]:
     return [
         (summary.evicted, "eviction", "evictions"),
         (summary.preempted, "preemption", "preemptions"),
@@ -126,8 +126,8 @@ def _timeline(timeline: Sequence[Sample], resources: Sequence[str]) -> b.Table:
     return b.Table(headings, map(row, periods))
 
 
-def _incidents(incidents: Sequence[Event]) -> b.Blocks:
-    def row(event: Event) -> tuple[b.Text, ...]:
+def _incidents(incidents: Sequence[ReplayEvent]) -> b.Blocks:
+    def row(event: ReplayEvent) -> tuple[b.Text, ...]:
         gist = event.message.partition(". Threshold")[0].removeprefix("The node was ")
         why = gist if gist == event.message else b.Folded(gist, [b.Paragraph(event.message)])
         when = _duration(event.time, exact=True)

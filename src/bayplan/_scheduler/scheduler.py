@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from bayplan._config import Configuration
 from bayplan._framework import Cycle, ProfileSpec, SchedulingError
 from bayplan._framework.profile import Profile
-from bayplan._objects import NODE, POD, Kind, Pod
+from bayplan._objects import NODE, POD, Kind
 from bayplan._plugins import DefaultBinder
 
 from .binding_cycle import BindingCycle
@@ -21,7 +21,7 @@ from .event_handlers import EventHandlers
 from .handle import PluginHandle
 from .observer import Observer
 from .queued_pod import QueuedPod
-from .scheduling_cycle import ScheduleResult, SchedulingCycle, unsupported
+from .scheduling_cycle import SchedulingCycle, unsupported
 from .timed_profile import TimedProfile
 from .trial import Trial
 
@@ -124,10 +124,6 @@ class Scheduler:
 
     def trial(self) -> Trial:
         return Trial(self._core, self.profiles, self._events, self._scheduling, self.binder)
-
-    async def dry_run(self, profile: Profile, pod: Pod) -> ScheduleResult:
-        """Where the pod would go, from a look at every node. Nothing changes."""
-        return await self._scheduling.run(profile, Cycle(pod, dry_run=True))
 
     def _add_profile(self, spec: ProfileSpec) -> None:
         def handle_for(profile: Profile, plugin: str) -> PluginHandle:

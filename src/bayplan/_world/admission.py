@@ -23,7 +23,7 @@ from .api import InMemoryApi
 from .journal import Objection
 from .limit_range import LimitRange, requests_above_limits
 from .optional_admission import OptionalPlugins
-from .pod_security import Policy
+from .pod_security import SecurityPolicy
 
 OUTAGE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _OUTAGE_SECONDS = 300
@@ -199,7 +199,7 @@ class Admission:
         if not is_whole:
             del spec["securityContext"]
         namespace = self._api.find(NAMESPACE, metadata["namespace"])
-        if not (policy := namespace and Policy.of(namespace.metadata.labels)):
+        if not (policy := namespace and SecurityPolicy.of(namespace.metadata.labels)):
             return None, ()
         try:
             security = as_struct(spec, SecuredSpec)

@@ -58,15 +58,10 @@ def forked(obj: T) -> T:
 
 
 class Forkable:
-    """Makes `copy.deepcopy` fork an object, and `pickle` save it with its users' plugins."""
+    """Makes `copy.deepcopy` fork an object. Inside a pickle, it is only its attributes."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return _Copier(memo).copy(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from .pickling import reduce_whole  # cloudpickle is seldom needed
-
-        return reduce_whole(self)
 
 
 def recipe(obj: Any) -> tuple[Any, ...] | None:

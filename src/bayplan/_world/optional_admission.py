@@ -12,7 +12,7 @@ from bayplan._errors import InputError
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.pod_spec import containers, sizes
 from bayplan._manifests.template_hash import template_of
-from bayplan._manifests.workload import Workloads
+from bayplan._manifests.workload_index import Workloads
 from bayplan._objects import NAMESPACE, Doc, Labels, Pod, Toleration, as_struct, copied, dig
 from bayplan._objects.pod_facts import stays_with_node
 from bayplan._objects.quantity import is_extended

@@ -47,18 +47,18 @@ _Control = tuple[str, list[str]]
 """A control's name, as the API server has it, and the parts of the pod that break it."""
 
 
-class Policy(NamedTuple):
+class SecurityPolicy(NamedTuple):
     level: str
     version: str
 
     @staticmethod
-    def of(namespace_labels: Labels) -> "Policy | None":
+    def of(namespace_labels: Labels) -> "SecurityPolicy | None":
         """None if all pods are allowed. A label that makes no sense counts as the strictest."""
         level = namespace_labels.get(_ENFORCE, "privileged")
         if level == "privileged":
             return None
         version = namespace_labels.get(f"{_ENFORCE}-version", "")
-        return Policy(
+        return SecurityPolicy(
             "baseline" if level == "baseline" else "restricted",
             version if re.fullmatch(r"v1\.(0|[1-9][0-9]{0,8})", version) else "latest",
         )

@@ -8,7 +8,8 @@ from bayplan._manifests.catalog import RESOURCE_QUOTA, WORKLOADS, resource_of
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import error_context
 from bayplan._manifests.pod_spec import containers, pod_total, sizes
-from bayplan._manifests.workload import Workload, Workloads
+from bayplan._manifests.workload import Workload
+from bayplan._manifests.workload_index import Workloads
 from bayplan._objects import (
     POD,
     REPLICA_SET,

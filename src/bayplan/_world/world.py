@@ -23,7 +23,7 @@ from bayplan._config import Configuration, ExtenderSpec
 from bayplan._kubelet.kubelet import failed_predicate, out_of_room
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Key, Warnings
-from bayplan._manifests.workload import Workloads
+from bayplan._manifests.workload_index import Workloads
 from bayplan._objects import DISRUPTION_BUDGET, POD, Kind, Pod
 from bayplan._objects.groups import PodDisruptionBudget
 from bayplan._objects.pod_facts import has_started, is_ready

@@ -7,7 +7,6 @@ from .dry_run import DryRun
 from .explainer import Explainer
 from .records import (
     Blocker,
-    Comparison,
     Difference,
     Explanation,
     Fix,
@@ -15,4 +14,5 @@ from .records import (
     NodeGroup,
     NodeVerdict,
     Preemption,
+    ScoreComparison,
 )

@@ -19,7 +19,7 @@ from .cause import cause_of
 from .dry_run import DryRun
 from .fixes import find_fixes
 from .not_started import container_fault, why_not_started
-from .records import Comparison, Explanation, NodeVerdict, Preemption
+from .records import Explanation, NodeVerdict, Preemption, ScoreComparison
 from .scores import ScoreTable
 
 _RANKED = 3
@@ -119,15 +119,15 @@ class Explainer:
 
     def _compare(
         self, answer: Explanation, blockers: Blockers, table: ScoreTable | None
-    ) -> Comparison | None:
+    ) -> ScoreComparison | None:
         name = self._compared or answer.running_on or ""
         if (index := self._dry_run.scheduler.cluster.row_of.get(name)) is None:
             return None
         verdict = replace(_verdict(table, name), blockers=blockers.on_node(index))
         winner = name if name in answer.best else next(iter(answer.best), None)
         if not (table and winner and verdict.feasible):
-            return Comparison(verdict, winner)
-        return Comparison(verdict, winner, tuple(table.differences(blockers, winner, name)))
+            return ScoreComparison(verdict, winner)
+        return ScoreComparison(verdict, winner, tuple(table.differences(blockers, winner, name)))
 
     def _notes(self, answer: Explanation, pod: Pod) -> list[str]:
         scheduler, notes = self._dry_run.scheduler, []

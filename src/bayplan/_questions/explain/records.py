@@ -86,7 +86,7 @@ class Difference(Record, frozen=True):
     detail: str = ""
 
 
-class Comparison(Record, frozen=True):
+class ScoreComparison(Record, frozen=True):
     """How one node fares against the winner, if there is one."""
 
     node: NodeVerdict
@@ -127,7 +127,7 @@ class Explanation(Record, frozen=True):
     """Why preemption would not make room."""
     ranking: tuple[NodeVerdict, ...] = ()
     """The first few feasible nodes, by score."""
-    comparison: Comparison | None = None
+    comparison: ScoreComparison | None = None
     notes: tuple[str, ...] = ()
 
     @property

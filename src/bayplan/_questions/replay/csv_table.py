@@ -52,7 +52,7 @@ class Row(NamedTuple):
         return _DECIMAL_COMMA.sub(r"\1.\2", text) if "=" not in text else text
 
 
-class Table:
+class CsvTable:
     def __init__(self, path: str, layouts: Sequence[Collection[str]]) -> None:
         """Its header is the first row that has all the columns of one of `layouts`."""
         self._path, self._text = path, _decoded(bytes(open_text(path).data), path)

@@ -15,7 +15,7 @@ from bayplan._world.world import START, World
 
 from ..results import Placement
 from .gauge import Gauge
-from .results import Event, ReplayResult, Sample, Summary, Waits
+from .results import ReplayEvent, ReplayResult, ReplaySummary, Sample, Waits
 
 SLICES = 120
 
@@ -24,7 +24,7 @@ class Recorder:
     def __init__(self, world: World) -> None:
         self._world, world.journal.on_event = world, self.pod_event
         world.api.watch([POD], self.changed)
-        self._events: list[Event] = []
+        self._events: list[ReplayEvent] = []
         self._arrivals: dict[str, float] = {}
         """Of the pods that wait, by uid."""
         self._failed_before: set[str] = set()
@@ -47,10 +47,10 @@ class Recorder:
         if event == "unschedulable":
             self._failed_before.add(pod.uid)
         node = pod.node_name or None
-        self._events.append(Event(round(self._time, 3), event, pod.key, node, message))
+        self._events.append(ReplayEvent(round(self._time, 3), event, pod.key, node, message))
 
     def node_event(self, event: NodeEvent, name: str, message: str = "") -> None:
-        self._events.append(Event(round(self._time, 3), event, None, name, message))
+        self._events.append(ReplayEvent(round(self._time, 3), event, None, name, message))
 
     def changed(self, kind: Kind[Any], old: Pod | None, new: Pod | None) -> None:
         if old and new and old.node_name == new.node_name:
@@ -85,7 +85,7 @@ class Recorder:
 
     def result(self, nodes: int, pending: Sequence[Placement]) -> ReplayResult:
         timeline, counts = self._timeline(), Counter(each.event for each in self._events)
-        summary = Summary(
+        summary = ReplaySummary(
             seconds=round(self._time, 3),
             nodes=nodes,
             peak_nodes_used=self._nodes_used.peak,

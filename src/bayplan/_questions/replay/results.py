@@ -8,7 +8,7 @@ from bayplan._world.journal import PodEvent, Record
 from ..results import Placement
 
 
-class Event(Record, frozen=True):
+class ReplayEvent(Record, frozen=True):
     time: float
     event: PodEvent | NodeEvent
     pod: str | None
@@ -39,7 +39,7 @@ class Sample(Record, frozen=True):
     memory_used: int
 
 
-class Summary(Record, frozen=True):
+class ReplaySummary(Record, frozen=True):
     seconds: float
     nodes: int
     peak_nodes_used: int
@@ -61,10 +61,10 @@ class Summary(Record, frozen=True):
 
 
 class ReplayResult(Record, frozen=True):
-    summary: Summary
+    summary: ReplaySummary
     pending: tuple[Placement, ...]
     timeline: tuple[Sample, ...]
-    events: tuple[Event, ...]
+    events: tuple[ReplayEvent, ...]
     warnings: tuple[str, ...]
 
     @property

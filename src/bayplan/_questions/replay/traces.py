@@ -16,7 +16,7 @@ from bayplan._objects.quantity import is_extended
 from bayplan._objects.times import parse_seconds
 from bayplan._wording import counted, some
 
-from .csv_table import GROUPED, Row, Table
+from .csv_table import GROUPED, CsvTable, Row
 
 GPU = "nvidia.com/gpu"
 GPU_MODEL = "nvidia.com/gpu.product"
@@ -55,7 +55,7 @@ class Traces:
         return path
 
     def _read(self, path: str) -> Doc:
-        table = Table(path, [layout.required for layout in _LAYOUTS])
+        table = CsvTable(path, [layout.required for layout in _LAYOUTS])
         layout = _LAYOUTS[table.layout]
         if unread := [c for c in table.columns if c not in (*layout.required, *layout.optional)]:
             known = ", ".join((*layout.required, *layout.optional))
