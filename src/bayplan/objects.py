@@ -11,11 +11,15 @@ from bayplan._objects.devices import AllocatedDevices as AllocatedDevices
 from bayplan._objects.devices import Allocation as Allocation
 from bayplan._objects.devices import Ask as Ask
 from bayplan._objects.devices import Attribute as Attribute
+from bayplan._objects.devices import Capacity as Capacity
 from bayplan._objects.devices import Configuration as Configuration
 from bayplan._objects.devices import Consumer as Consumer
 from bayplan._objects.devices import Device as Device
 from bayplan._objects.devices import DeviceClass as DeviceClass
 from bayplan._objects.devices import DeviceSelector as DeviceSelector
+from bayplan._objects.devices import DeviceTaint as DeviceTaint
+from bayplan._objects.devices import DeviceTaintRule as DeviceTaintRule
+from bayplan._objects.devices import DeviceToleration as DeviceToleration
 from bayplan._objects.devices import Request as Request
 from bayplan._objects.devices import ResourceClaim as ResourceClaim
 from bayplan._objects.devices import ResourceSlice as ResourceSlice
@@ -29,6 +33,7 @@ from bayplan._objects.groups import PodDisruptionBudget as PodDisruptionBudget
 from bayplan._objects.kinds import CSI_DRIVER as CSI_DRIVER
 from bayplan._objects.kinds import CSI_NODE as CSI_NODE
 from bayplan._objects.kinds import DEVICE_CLASS as DEVICE_CLASS
+from bayplan._objects.kinds import DEVICE_TAINT_RULE as DEVICE_TAINT_RULE
 from bayplan._objects.kinds import DISRUPTION_BUDGET as DISRUPTION_BUDGET
 from bayplan._objects.kinds import NAMESPACE as NAMESPACE
 from bayplan._objects.kinds import REPLICA_SET as REPLICA_SET

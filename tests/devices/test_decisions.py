@@ -148,7 +148,7 @@ def test_other_uses_of_alpha_features_are_named(caplog):
     constraints = [{"distinctAttribute": f"{DRIVER}/numa"}]
     with caplog.at_level(logging.WARNING, "bayplan"):
         box = run(
-            gpus("a", 1, perDeviceNodeSelection=True),
+            gpus("a", [device("gpu-0") | {"nodeName": "a"}], perDeviceNodeSelection=True),
             device_class("mapped", extendedResourceName="example.com/gpu"),
             asking("share", ask(capacity={"requests": {"memory": "1Gi"}})),
             asking("apart", constraints=constraints),

@@ -57,6 +57,12 @@ class ResourceClaimController(Controller):
         self._names_used: set[Key] = set()
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if old and (new is None or new.finished):
+            made = old.status.extended_resource_claim_status
+            if claim := made and self.api.find(
+                RESOURCE_CLAIM, made.resource_claim_name, old.namespace
+            ):
+                self._release(claim, old)
         if not (old or new).spec.resource_claims:
             return
         if old is None:

@@ -50,7 +50,10 @@ def under_pressure(pod: Pod, conditions: Collection[Pressure]) -> Rejection | No
 
 
 def out_of_room(pod: Pod, node: NodeObject, held: Mapping[str, int]) -> Rejection | None:
+    claimed = pod.status.extended_resource_claim_status
     for resource, size in {"pods": 1, **pod.requests}.items():
+        if claimed and any(each.resource_name == resource for each in claimed.request_mappings):
+            continue  # A claim's devices meet it.
         if is_extended(resource) and resource not in node.allocatable:
             continue  # It belongs to the cluster, and some extender or plugin accounts for it.
         used, capacity = held.get(resource, 0), node.allocatable.get(resource, 0)

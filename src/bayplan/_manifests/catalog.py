@@ -7,6 +7,7 @@ from typing import Any
 
 from bayplan._documents import Entry
 from bayplan._objects import (
+    DEVICE_TAINT_RULE,
     KINDS,
     REPLICA_SET,
     REPLICATION_CONTROLLER,
@@ -44,9 +45,11 @@ WORKLOADS: dict[Kind[Any], str] = {
 _POLICIES = (LIMIT_RANGE, RESOURCE_QUOTA, PRIORITY_CLASS, RUNTIME_CLASS, CLAIM_TEMPLATE)
 
 CLUSTER_KINDS: tuple[Kind[Any], ...] = tuple(
-    dict.fromkeys([*KINDS, *WORKLOADS, *_POLICIES, AUTOSCALER])
+    kind
+    for kind in dict.fromkeys([*KINDS, *WORKLOADS, *_POLICIES, AUTOSCALER])
+    if kind is not DEVICE_TAINT_RULE
 )
-"""What is worth reading from a live cluster."""
+"""What is worth reading from a live cluster, besides the kinds that its scheduler watches."""
 
 # Earlier versions in which every field that we read has the same place and meaning.
 _SAME_SHAPE = {
@@ -61,6 +64,8 @@ _SAME_SHAPE = {
     ("storage.k8s.io/v1beta1", "CSIStorageCapacity"),
     ("storage.k8s.io/v1beta1", "StorageClass"),
     ("resource.k8s.io/v1beta2", "DeviceClass"),
+    ("resource.k8s.io/v1alpha3", "DeviceTaintRule"),
+    ("resource.k8s.io/v1beta2", "DeviceTaintRule"),
     ("resource.k8s.io/v1beta2", "ResourceClaim"),
     ("resource.k8s.io/v1beta2", "ResourceClaimTemplate"),
     ("resource.k8s.io/v1beta2", "ResourceSlice"),
@@ -101,7 +106,7 @@ def _misspelt(api_version: str, name: str) -> Kind[Any] | None:
 
 class Catalog:
     def __init__(self, extra_kinds: Iterable[Kind[Any]]) -> None:
-        own = (*CLUSTER_KINDS, NODE_POOL, WORKLOAD_KIND)
+        own = (*CLUSTER_KINDS, *KINDS, NODE_POOL, WORKLOAD_KIND)
         self._kinds = {(kind.api_version, kind.kind): kind for kind in (*extra_kinds, *own)}
         self._by_name = {kind.kind.lower(): kind for kind in own}
 

@@ -57,6 +57,7 @@ _EFFECT_IF_MISSING = {
     "csinodes volumeattachments": "limits on attached volumes are not checked in full",
     "csidrivers csistoragecapacities": "room for new volumes may be misjudged",
     "deviceclasses resourceslices resourceclaims resourceclaimtemplates": _DEVICES,
+    "devicetaintrules": "pods may be given devices that a rule has tainted",
     "limitranges": "new pods lack default requests, so more seem to fit",
     "resourcequotas": "pods that a quota would refuse are counted as fitting",
     "priorityclasses": "new pods may get the wrong priority, which bears on preemption",

@@ -27,6 +27,7 @@ from bayplan._manifests.template_hash import accepted_hashes, is_accepted, norma
 from bayplan._manifests.workload_kind import fields_named
 from bayplan._objects import (
     DISRUPTION_BUDGET,
+    KINDS,
     NODE,
     POD,
     VOLUME_CLAIM,
@@ -56,6 +57,7 @@ _ANNOTATIONS = (
     "kubernetes.io/config.mirror",
     "kubernetes.io/limit-ranger",
     "pv.kubernetes.io/*",
+    "resource.kubernetes.io/extended-resource-claim",
     "resource.kubernetes.io/pod-claim-name",
     "scheduler.alpha.kubernetes.io/defaultTolerations",
     "scheduler.alpha.kubernetes.io/node-selector",
@@ -266,7 +268,8 @@ def _workload() -> Doc:
 def _shapes() -> dict[Kind[Any], Shape]:
     # The kinds without a struct are policies: numbers, selectors and tolerations.
     policy = _keep("spec status value globalDefault preemptionPolicy overhead scheduling")
-    shapes = {k: (_read_by(k.struct) or policy) | _metadata() for k in (*CLUSTER_KINDS, NODE_POOL)}
+    kinds = *CLUSTER_KINDS, *KINDS, NODE_POOL
+    shapes = {kind: (_read_by(kind.struct) or policy) | _metadata() for kind in kinds}
     conditions = {"status": {"conditions": _keep("type status reason")}}
     claim_template = _metadata() | {"spec": _metadata() | {"spec": _read_by(ClaimSpec)}}
     # The disruption controller's messages name only objects.

@@ -5,6 +5,7 @@ from .kinds import (
     CSI_DRIVER,
     CSI_NODE,
     DEVICE_CLASS,
+    DEVICE_TAINT_RULE,
     DISRUPTION_BUDGET,
     KINDS,
     NAMESPACE,

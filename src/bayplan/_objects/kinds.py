@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, overload
 
 import msgspec
 
-from .devices import DeviceClass, ResourceClaim, ResourceSlice
+from .devices import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
 from .groups import LabelGroup, PodDisruptionBudget, SelectorGroup
 from .meta import Named, Object
 from .node import NodeFields, NodeObject, build_node
@@ -132,6 +132,9 @@ _DEVICES = "resource.k8s.io/v1"
 DEVICE_CLASS = Kind(_DEVICES, "DeviceClass", "deviceclasses", DeviceClass, namespaced=False)
 RESOURCE_SLICE = Kind(_DEVICES, "ResourceSlice", "resourceslices", ResourceSlice, namespaced=False)
 RESOURCE_CLAIM = Kind(_DEVICES, "ResourceClaim", "resourceclaims", ResourceClaim)
+DEVICE_TAINT_RULE = Kind(
+    _DEVICES, "DeviceTaintRule", "devicetaintrules", DeviceTaintRule, namespaced=False
+)
 
 KINDS: tuple[Kind[Any], ...] = tuple(v for v in list(globals().values()) if isinstance(v, Kind))
 

@@ -170,6 +170,19 @@ class PodResourceClaimStatus(Fields, frozen=True):
     resource_claim_name: str | None = None
 
 
+class ExtendedResourceMapping(Fields, frozen=True):
+    container_name: str
+    resource_name: str
+    request_name: str
+
+
+class ExtendedResourceClaimStatus(Fields, frozen=True):
+    """The claim that the scheduler made to meet the pod's extended resources with devices."""
+
+    resource_claim_name: str
+    request_mappings: tuple[ExtendedResourceMapping, ...] = ()
+
+
 class PodStatus(Fields, frozen=True):
     phase: str = "Pending"
     start_time: datetime | None = None
@@ -178,6 +191,7 @@ class PodStatus(Fields, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodResourceClaimStatus, ...] = ()
+    extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
 
     def condition(self, name: str) -> Condition | None:
         for condition in self.conditions:

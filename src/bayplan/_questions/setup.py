@@ -66,7 +66,7 @@ class Setup:
         worlds = [World(configuration, self.seed, timed=self.timed) for configuration in usable]
         for run, world in enumerate(worlds[1:] if self.shuffled else (), 1):
             world.leave_to_chance(self.seed + run)
-        read = [kind for world in worlds for kind in world.scheduler.kinds if kind not in KINDS]
+        read = [kind for world in worlds for kind in world.scheduler.kinds]
         wanted = list(dict.fromkeys([*CLUSTER_KINDS, *read]))
         whole = frozenset(kind for world in worlds for kind in world.scheduler.whole)
         inventory = Inventory(Catalog([*KINDS, *read]), self.namespace, whole, Warnings())

@@ -56,6 +56,7 @@ BEHAVIOURS = {
     "ImageVolumesInScoreBound": _row("1.37-", "Image volumes raise ImageLocality's upper bound"),
     "PreemptionInMessage": _row("1.37-", "Messages name the node that preemption found"),
     "ResizeByPodTotals": _row("1.37-", "A resizing pod counts the largest of its three totals"),
+    "SelectorErrorsNameDevice": _row("1.37-", "A selector's error names the device it failed on"),
     "NodeNameFiltersFirst": _row("1.37-", "NodeName filters before NodeUnschedulable"),
 }
 
@@ -77,16 +78,18 @@ GATES = {
     "DRAAdminAccess": _row("1.34-", "A claim may ask for devices that are in use"),
     "DRAPrioritizedList": _row("1.34-", "A request may list choices under firstAvailable"),
     "DRASchedulerFilterTimeout": _row("1.34-", "The search for devices has a time limit"),
-    "DRAExtendedResource": _row("1.36-", "A DeviceClass can meet an extended resource"),
-    "DRAPartitionableDevices": _row("1.36-", "Devices draw on shared counters"),
-    "DRAConsumableCapacity": _row("1.36-", "Claims can share a device's capacity"),
-    "DRADeviceTaints": _row("1.36-", "Devices have taints"),
-    "DRADeviceBindingConditions": _row("1.36-", "Binding waits for a device's conditions"),
+    "DRAExtendedResource": _row("1.36-", "A DeviceClass can meet an extended resource", "1.35-"),
+    "DRAPartitionableDevices": _row("1.36-", "Devices draw on shared counters", "1.35-"),
+    "DRAConsumableCapacity": _row("1.36-", "Claims can share a device's capacity", "1.35-"),
+    "DRADeviceTaints": _row("1.36-", "Devices have taints", "1.35-"),
+    "DRADeviceBindingConditions": _row("1.36-", "Binding waits for a device's conditions", "1.35-"),
     "DRAResourceClaimGranularStatusAuthorization": _row(
         "1.36-", "Allocating a claim needs the right to resourceclaims/binding"
     ),
-    "DRADeviceTaintRules": _row("1.37-", "DeviceTaintRules taint devices"),
-    "DRAFractionalCapacityRange": _row("1.37-", "A capacity's valid range may be fractional"),
+    "DRADeviceTaintRules": _row("1.37-", "DeviceTaintRules taint devices", "1.37-"),
+    "DRAFractionalCapacityRange": _row(
+        "1.37-", "A capacity's valid range may be fractional", "1.37-"
+    ),
     "DRAWorkloadResourceClaims": _row("", "A PodGroup has claims"),
     "DRANodeAllocatableResources": _row("", "Devices take from a node's allocatable"),
     "DRAListTypeAttributes": _row("", "A device's attribute may be a list"),

@@ -4,24 +4,19 @@ A node is looked at again only when its stamp in the inventory has changed. It i
 no other node has had equivalent devices with the same ones free.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
-import bayplan.objects as k8s
-from bayplan import Node, Nodes, Store
+from bayplan import Node, Nodes
 
 from ..helpers import Ints
-from .inventory import (
-    DeviceInventory,
-    NodeSlices,
-    Slice,
-    SliceDevice,
-    unsupported,
-)
+from .capacity import share_of
+from .features import unsupported
+from .inventory import DeviceInventory
+from .pools import Budget, Draws, NodePools, Slice, SliceDevice
 from .requests import ALL, DeviceRequests, SubRequest
 from .search import Aborted, CandidateDevice, Fault, Pick, Search
 
@@ -30,6 +25,7 @@ INSTALL_HINT = "device selectors need CEL: pip install 'bayplan[dra]'"
 _ANSWERS_KEPT = 100_000
 
 NO_DEVICES = "cannot allocate all claims"
+INVALID_POOLS = "invalid resource pools were encountered"
 TIMED_OUT = "timed out trying to allocate devices"
 
 FITS, _TIMED_OUT_NUMBER = 0, 1
@@ -63,7 +59,7 @@ class CompiledSelector:
             return self._program
         if (answer := self._answers.get(item.fingerprint)) is None:
             try:
-                answer = self._program.accepts(item.driver, item.device)
+                answer = self._program.accepts(item.driver, item.device, item.shareable)
             except self._error as error:
                 answer = str(error)
             if len(self._answers) >= _ANSWERS_KEPT:
@@ -92,19 +88,33 @@ class _SliceView(NamedTuple):
     """A bit for each device that some subrequest may select."""
 
 
+class _Part(NamedTuple):
+    """A slice on one node now. Each mask has a bit for each device."""
+
+    view: _SliceView
+    source: Slice
+    pool: int
+    reached: int
+    taken: int
+    shared: int
+
+
 class Allocator:
     def __init__(self, wanted: DeviceRequests, inventory: DeviceInventory) -> None:
         self.wanted, self._inventory, self._subrequests = wanted, inventory, wanted.subrequests
+        self._features = inventory.features
         for each in self._subrequests:
             for expression in each.class_selectors + each.selectors:
                 selector(expression)  # Without CEL, this fails before any node is looked at.
         self._wants_all = next((s for s in self._subrequests if s.amount == ALL), None)
         self.failures: list[str | Fault] = ["", TIMED_OUT]
         """What each number from `outcomes` stands for."""
-        self._numbers = self._stamps = np.zeros(0, np.int64)
+        self._number_of: dict[str | Fault, int] = {}
+        self._numbers = self._stamps = self._preferences = np.zeros(0, np.int64)
         self._view_of: dict[Slice, _SliceView] = {}
         self._views: dict[tuple[CandidateDevice, ...], _SliceView] = {}
-        self._outcomes: dict[Hashable, Outcome] = {}
+        self._outcomes: dict[Hashable, tuple[Outcome, int]] = {}
+        """With the preference that each earns."""
 
     @property
     def is_oversized(self) -> bool:
@@ -117,12 +127,13 @@ class Allocator:
         slots = self._inventory.slots(nodes)
         stamps = self._inventory.stamps
         if len(self._stamps) < len(stamps):
-            self._numbers, self._stamps = np.zeros_like(stamps), np.zeros_like(stamps)
+            self._numbers, self._stamps, self._preferences = map(np.zeros_like, [stamps] * 3)
         actual = nodes.actual
         for index in (self._stamps[slots] != stamps[slots]).nonzero()[0].tolist():
             slot = slots[index]
             try:
-                outcome = self._outcome(self._inventory.node_slices(actual[index]), check_time)
+                pools = self._inventory.node_pools(actual[index])
+                outcome, self._preferences[slot] = self._outcome(pools, check_time)
             except TimeoutError:
                 # The stamp stays behind, so the next pod tries this node again.
                 self._numbers[slot] = _TIMED_OUT_NUMBER
@@ -130,80 +141,116 @@ class Allocator:
                 self._numbers[slot], self._stamps[slot] = self._number(outcome), stamps[slot]
         return self._numbers[slots]
 
+    def preferences(self, nodes: Nodes, check_time: Callable[[], None]) -> Ints:
+        """What each node earns by the entries of firstAvailable that it would meet."""
+        self.outcomes(nodes, check_time)
+        return self._preferences[self._inventory.slots(nodes)]
+
     def picked_devices(
         self, node: Node, check_time: Callable[[], None]
     ) -> list[PickedDevice] | None:
-        node_slices = self._inventory.node_slices(node)
-        outcome = self._outcome(node_slices, check_time)
+        pools = self._inventory.node_pools(node)
+        outcome, _ = self._outcome(pools, check_time)
         if isinstance(outcome, str | Fault):
             return None
         # Positions count through the same slices that `_outcome` gave to the search.
-        items = [
-            (s, item) for s in node_slices.slices if self._view_of[s].selectable for item in s.items
-        ]
+        sources = [part.source for part in self._parts(pools, check_time)]
+        items = [(source, item) for source in sources for item in source.items]
         return [PickedDevice(subrequest, *items[position]) for subrequest, position in outcome]
 
     def _number(self, outcome: Outcome) -> int:
         if not isinstance(outcome, str | Fault):
             return FITS
-        if outcome not in self.failures:
+        if outcome not in self._number_of:
+            self._number_of[outcome] = len(self.failures)
             self.failures.append(outcome)
-        return self.failures.index(outcome)
+        return self._number_of[outcome]
 
-    def _outcome(self, node_slices: NodeSlices, check_time: Callable[[], None]) -> Outcome:
-        if self._wants_all and (fault := _all_devices_fault(self._wants_all, node_slices)):
-            return fault
+    def _parts(self, pools: NodePools, check_time: Callable[[], None]) -> list[_Part]:
         parts = []
-        for slice_ in node_slices.slices:
+        for slice_, pool, reach in pools.slices:
             view = self._view_of.get(slice_) or self._view(slice_, check_time)
-            if view.selectable:
-                parts.append((view, slice_.taken & view.selectable))
-        key = node_slices.invalid, *[(view.number, taken) for view, taken in parts]
-        if (outcome := self._outcomes.get(key)) is None:
-            candidates = [candidate for view, _ in parts for candidate in view.candidates]
-            taken = [bool(t >> i & 1) for view, t in parts for i in range(len(view.candidates))]
-            outcome = self._outcomes[key] = self._search(node_slices, candidates, taken, check_time)
-        return outcome
+            if bits := view.selectable & reach:
+                taken, shared = slice_.taken & bits, slice_.shared & bits
+                parts.append(_Part(view, slice_, pool, bits, taken, shared))
+        return parts
+
+    def _outcome(self, pools: NodePools, check_time: Callable[[], None]) -> tuple[Outcome, int]:
+        if self._wants_all and (fault := _all_devices_fault(self._wants_all, pools)):
+            return fault, 0
+        parts = self._parts(pools, check_time)
+        used = {part.pool for part in parts}
+        rooms = [self._inventory.room(p) if at in used else () for at, p in enumerate(pools.pools)]
+        key = pools.invalid, *rooms, *[(part.view.number, *part[2:]) for part in parts]
+        if (known := self._outcomes.get(key)) is None:
+            outcome = self._search(pools, parts, rooms, check_time)
+            picks = () if isinstance(outcome, str | Fault) else outcome
+            preference = sum(each.preference for each in {pick.subrequest for pick in picks})
+            known = self._outcomes[key] = outcome, preference
+        return known
 
     def _search(
         self,
-        node_slices: NodeSlices,
-        candidates: list[CandidateDevice],
-        taken: list[bool],
+        pools: NodePools,
+        parts: list[_Part],
+        rooms: list[Draws],
         check_time: Callable[[], None],
     ) -> Outcome:
+        candidates, taken = [], []
+        elsewhere = CandidateDevice((False,) * len(self._subrequests), (), "")
+        for part in parts:
+            for index, candidate in enumerate(part.view.candidates):
+                if candidate.counters or candidate.shares:
+                    paid = candidate.shares is not None and part.shared >> index & 1
+                    counters = () if paid else candidate.counters
+                    candidate = candidate._replace(pool=part.pool, counters=counters)
+                candidates.append(candidate if part.reached >> index & 1 else elsewhere)
+                taken.append(bool(part.taken >> index & 1))
         at_dead_end = None
-        if node_slices.invalid:
-            (_, pool), device = node_slices.invalid
-            at_dead_end = Fault(None, f"pool {pool} is invalid: duplicate device name {device}")
+        if pools.invalid and not self._features.skips_unsound_pools:
+            (_, pool), flaw = pools.invalid
+            at_dead_end = Fault(None, f"pool {pool} is invalid: {flaw}")
+        left = [_spendable(room) for room in rooms]
         try:
-            picks = Search(self.wanted, candidates, taken, at_dead_end, check_time).run()
+            picks = Search(self.wanted, candidates, taken, at_dead_end, check_time, left).run()
         except Aborted as stop:
             return stop.fault
         if picks is not None:
             return picks
         for candidate in candidates:
-            if candidate.alpha_feature and any(candidate.selected):
-                return unsupported("a matching device", candidate.alpha_feature)
-        return NO_DEVICES
+            if candidate.missing_gate and any(candidate.selected):
+                return unsupported("a matching device", candidate.missing_gate)
+        return INVALID_POOLS if pools.invalid and not at_dead_end else NO_DEVICES
 
     def _view(self, slice_: Slice, check_time: Callable[[], None]) -> _SliceView:
         check_time()
-        candidates = tuple(map(self._candidate, slice_.items))
+        candidates = tuple(self._candidate(slice_, item) for item in slice_.items)
         if (view := self._views.get(candidates)) is None:
             selectable = sum(1 << i for i, each in enumerate(candidates) if any(each.selected))
             view = self._views[candidates] = _SliceView(len(self._views), candidates, selectable)
         self._view_of[slice_] = view
         return view
 
-    def _candidate(self, item: SliceDevice) -> CandidateDevice:
-        selected = tuple(self._selects(subrequest, item) for subrequest in self._subrequests)
-        if item.alpha_feature:  # It is never handed out, so it should fail nobody.
+    def _candidate(self, slice_: Slice, item: SliceDevice) -> CandidateDevice:
+        subrequests = self._subrequests
+        selected = tuple(self._selects(subrequest, slice_, item) for subrequest in subrequests)
+        if item.missing_gate or not any(selected):  # It is never handed out, so it fails nobody.
             selected = tuple(answer is True for answer in selected)
-        values = tuple(item.attribute(a) if any(selected) else None for a in self.wanted.attributes)
-        return CandidateDevice(selected, values, item.alpha_feature)
+            return CandidateDevice(selected, (), item.missing_gate)
+        shares = [share_of(item.device, each.capacity, self._features) for each in subrequests]
+        return CandidateDevice(
+            tuple(
+                share is not None if answer is True else answer
+                for answer, share in zip(selected, shares, strict=True)
+            ),
+            tuple(map(item.attribute, self.wanted.attributes)),
+            "",
+            frozenset(each.number for each in subrequests if each.untolerated(item.taints)),
+            item.counters,
+            tuple(share or () for share in shares) if item.shareable else None,
+        )
 
-    def _selects(self, subrequest: SubRequest, item: SliceDevice) -> bool | Fault:
+    def _selects(self, subrequest: SubRequest, slice_: Slice, item: SliceDevice) -> bool | Fault:
         for claim, owner, expressions in (
             (None, f"class {subrequest.class_name}", subrequest.class_selectors),
             (subrequest.claim, "", subrequest.selectors),
@@ -213,64 +260,26 @@ class Allocator:
                 if answer is False:
                     return False
                 if answer is not True:
-                    return Fault(claim, f"{owner}: selector #{index}: {answer}")
+                    which = f"selector #{index}"
+                    if self._features.errors_name_device and answer.startswith("CEL runtime"):
+                        which += f" on device {'/'.join(slice_.pool)}/{item.device.name}"
+                    return Fault(claim, f"{owner}: {which}: {answer}")
         return True
 
 
-def _all_devices_fault(subrequest: SubRequest, node_slices: NodeSlices) -> Fault | None:
+def _spendable(room: Draws) -> dict[Budget, int]:
+    """While any counter of a pool is overdrawn, kube-scheduler lets no device draw on another."""
+    overdrawn = any(budget.is_counter and left < 0 for budget, left in room)
+    return {budget: -1 if overdrawn and budget.is_counter else left for budget, left in room}
+
+
+def _all_devices_fault(subrequest: SubRequest, pools: NodePools) -> Fault | None:
     """Nobody knows what "all devices" are while a pool is incomplete or invalid."""
-    if node_slices.incomplete:
-        pool, state = node_slices.incomplete, "being updated"
-    elif node_slices.invalid:
-        pool, state = node_slices.invalid[0], "invalid"
+    if pools.incomplete:
+        pool, state = pools.incomplete, "being updated"
+    elif pools.invalid:
+        pool, state = pools.invalid[0], "invalid"
     else:
         return None
     text = f"asks for all devices, but resource pool {'/'.join(pool)} is currently {state}"
     return Fault(subrequest.claim, f", request {subrequest.name}: {text}")
-
-
-def allocation_for(
-    claim: k8s.ResourceClaim, picks: Sequence[PickedDevice], classes: Store[k8s.DeviceClass]
-) -> k8s.Allocation:
-    results = tuple(
-        k8s.AllocatedDevice(subrequest.name, *slice_.pool, item.device.name, subrequest.admin)
-        for subrequest, slice_, item in picks
-    )
-    devices = k8s.AllocatedDevices(results, _configuration(claim, picks, classes))
-    return k8s.Allocation(devices, _node_selector([picked.source.spec for picked in picks]))
-
-
-def _configuration(
-    claim: k8s.ResourceClaim, picks: Sequence[PickedDevice], classes: Store[k8s.DeviceClass]
-) -> tuple[k8s.Configuration, ...]:
-    """Classes' settings come first, because a driver lets later ones win."""
-    chosen = {each.subrequest.name: classes.get(each.subrequest.class_name) for each in picks}
-    settings = [
-        k8s.Configuration(entry.opaque, (), "FromClass")
-        for found in chosen.values()
-        if found
-        for entry in found.spec.config
-    ]
-    names = {*chosen, *(name.partition("/")[0] for name in chosen)}
-    for entry in claim.spec.devices.config:
-        if not entry.requests or not names.isdisjoint(entry.requests):
-            settings.append(replace(entry, source="FromClaim"))
-    return tuple(settings)
-
-
-def _node_selector(slices: Sequence[k8s.SliceSpec]) -> k8s.NodeSelectorTerms | None:
-    """The nodes that reach every one of the slices; None for all nodes."""
-    for spec in slices:
-        if spec.node_name:
-            named = k8s.Expression("metadata.name", "In", (spec.node_name,))
-            return k8s.NodeSelectorTerms((k8s.NodeSelectorTerm(match_fields=(named,)),))
-    terms = [spec.node_selector.node_selector_terms[0] for spec in slices if spec.node_selector]
-    labels = _distinct(term.match_expressions for term in terms)
-    fields = _distinct(term.match_fields for term in terms)
-    return (
-        k8s.NodeSelectorTerms((k8s.NodeSelectorTerm(labels, fields),)) if labels or fields else None
-    )
-
-
-def _distinct(groups: Iterable[Iterable[k8s.Expression]]) -> tuple[k8s.Expression, ...]:
-    return tuple(dict.fromkeys(expression for group in groups for expression in group))

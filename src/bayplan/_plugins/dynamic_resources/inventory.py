@@ -4,187 +4,133 @@ Each node has a slot in `stamps`: a counter that goes up whenever the devices th
 use may have changed. What was worked out for a node holds for as long as its stamp does.
 """
 
-import logging
 from collections import Counter
-from collections.abc import Iterable
-from itertools import groupby
-from typing import NamedTuple
+from typing import Any
 
-import msgspec
 import numpy as np
 
+import bayplan.objects as k8s
 from bayplan import Event, Node, NodeObject, Nodes
-from bayplan.objects import Attribute, Device, DeviceClass, ResourceClaim, ResourceSlice, SliceSpec
 
 from ..helpers import Ints
-
-log = logging.getLogger("bayplan")
-
-# Kubernetes 1.34 leaves these features off. To ignore one would hand out devices wrongly.
-BINDING_CONDITIONS = "DRADeviceBindingConditions"
-CONSUMABLE_CAPACITY = "DRAConsumableCapacity"
-EXTENDED_RESOURCE = "DRAExtendedResource"
-PARTITIONABLE = "DRAPartitionableDevices"
-TAINTS = "DRADeviceTaints"
-
-PoolId = tuple[str, str]
-"""Driver and pool."""
-
-_fingerprint = msgspec.msgpack.Encoder(order="deterministic").encode
+from .features import Features
+from .pools import Budget, Draws, NodePools, Pool, PoolId, Slice
 
 DeviceId = tuple[PoolId, str]
 
-
-def unsupported(subject: str, feature: str) -> str:
-    return f"{subject} relies on the feature {feature}, which is not supported"
-
-
-def alpha_feature_of_device(spec: SliceSpec, device: Device) -> str:
-    if spec.per_device_node_selection or device.consumes_counters:
-        return PARTITIONABLE
-    if device.taints:
-        return TAINTS
-    if device.binding_conditions:
-        return BINDING_CONDITIONS
-    return CONSUMABLE_CAPACITY if device.allow_multiple_allocations else ""
-
-
-def alpha_feature_of_claim(claim: ResourceClaim) -> str:
-    if allocation := claim.status.allocation:
-        waits = any(result.binding_conditions for result in allocation.devices.results)
-        return BINDING_CONDITIONS if waits else ""
-    wanted = claim.spec.devices
-    for request in wanted.requests:
-        if any(ask and ask.capacity for ask in (request.exactly, *request.first_available)):
-            return CONSUMABLE_CAPACITY
-    return CONSUMABLE_CAPACITY if any(c.distinct_attribute for c in wanted.constraints) else ""
-
-
-def warn_of_class(event: Event[DeviceClass]) -> None:
-    """Pods that count on it have no claim, so only NodeResourcesFit ever sees them."""
-    if event.new and (resource := event.new.spec.extended_resource_name):
-        what = unsupported(f"device class {event.new.metadata.name}", EXTENDED_RESOURCE)
-        log.warning("%s: pods that request %s get none of its devices", what, resource)
-
-
-class SliceDevice(msgspec.Struct, frozen=True, eq=False, gc=False):
-    driver: str
-    device: Device
-    fingerprint: bytes
-    """Equal for devices that no selector can tell apart."""
-    alpha_feature: str
-    """The unsupported feature that the device relies on, if any."""
-
-    def attribute(self, qualified: str) -> Attribute | None:
-        """A driver may leave its own domain out of a name."""
-        attributes, short = self.device.attributes, qualified.removeprefix(f"{self.driver}/")
-        return attributes.get(qualified) or attributes.get(short)
-
-
-class Slice:
-    """One version of one slice."""
-
-    __slots__ = ("bits", "items", "name", "node_selector", "pool", "spec", "taken")
-
-    def __init__(self, source: ResourceSlice) -> None:
-        self.name, self.spec = source.metadata.name, source.spec
-        spec = source.spec
-        self.pool: PoolId = spec.driver, spec.pool.name
-        self.node_selector = spec.node_selector.compile() if spec.node_selector else None
-        self.items = tuple(
-            SliceDevice(
-                spec.driver,
-                device,
-                _fingerprint((spec.driver, device.attributes, device.capacity)),
-                alpha_feature_of_device(spec, device),
-            )
-            for device in spec.devices
-        )
-        self.bits = {device.name: 1 << index for index, device in enumerate(spec.devices)}
-        self.taken = 0
-        """A bit for each device that a claim holds."""
-
-
-class NodeSlices(NamedTuple):
-    """The slices that a node can draw on, in the order in which devices are handed out."""
-
-    slices: tuple[Slice, ...]
-    incomplete: PoolId | None
-    """A pool of which slices are missing, so that nobody knows what "all devices" are."""
-    invalid: tuple[PoolId, str] | None
-    """A pool that is left out because it lists a device twice, and that device."""
-
-    @staticmethod
-    def of(reachable: Iterable[Slice]) -> "NodeSlices":
-        """A node's own devices come first, which leaves shared ones for nodes that have none."""
-        slices: list[Slice] = []
-        incomplete = invalid = None
-        ordered = sorted(reachable, key=lambda slice_: (slice_.pool, slice_.name))
-        for pool, group in groupby(ordered, lambda slice_: slice_.pool):
-            every = list(group)
-            newest = max(slice_.spec.pool.generation for slice_ in every)
-            current = [slice_ for slice_ in every if slice_.spec.pool.generation == newest]
-            if len(current) != current[0].spec.pool.resource_slice_count:
-                incomplete = pool
-            names = Counter(item.device.name for slice_ in current for item in slice_.items)
-            if twice := [name for name, count in names.items() if count > 1]:
-                invalid = pool, twice[0]
-            else:
-                slices += current
-        slices.sort(key=lambda slice_: not slice_.spec.node_name)
-        return NodeSlices(tuple(slices), incomplete, invalid)
+# A change to a pool of more slices stamps all nodes in one step, rather than each slice's node.
+_SMALL_POOL = 16
 
 
 class DeviceInventory:
-    def __init__(self) -> None:
+    def __init__(self, features: Features) -> None:
+        self.features = features
         self.stamps: Ints = np.ones(64, np.int64)
         self._slots: dict[str, int] = {}
         self._spare_slots: list[int] = []
-        self._node_slices: dict[str, NodeSlices] = {}
+        self._node_pools: dict[str, NodePools] = {}
         self.slices: dict[str, Slice] = {}
         self._by_node: dict[str, list[Slice]] = {}
         """Slices that are not local to one node are under ""."""
         self._by_pool: dict[PoolId, list[Slice]] = {}
+        self._pools: dict[PoolId, dict[int, Pool]] = {}
+        """By generation, as far as they have been asked for."""
+        self._rules: dict[str, k8s.DeviceTaintRule] = {}
         self._holders = Counter[DeviceId]()
+        self._sharers = Counter[DeviceId]()
+        self._consumed = Counter[tuple[DeviceId, str]]()
+        """Of each capacity of a shared device, in billionths."""
+        self.drivers_with_conditions: dict[str, None] = {}
 
     def slots(self, nodes: Nodes) -> Ints:
         return nodes.remember(self._assign_slots)
 
-    def node_slices(self, node: Node) -> NodeSlices:
-        if (node_slices := self._node_slices.get(node.name)) is None:
-            shared = [
-                slice_
-                for slice_ in self._by_node.get("", ())
-                if slice_.node_selector is None
-                or slice_.node_selector.matches(node.name, node.labels)
-            ]
-            node_slices = NodeSlices.of([*self._by_node.get(node.name, ()), *shared])
-            self._node_slices[node.name] = node_slices
-        return node_slices
+    def reached(self, node: Node) -> list[tuple[Slice, int]]:
+        """The slices that a node reaches, each with a bit for each device that it reaches."""
+        slices = *self._by_node.get(node.name, ()), *self._by_node.get("", ())
+        return [(slice_, bits) for slice_ in slices if (bits := slice_.reach(node))]
 
-    def count(self, devices: Iterable[DeviceId], sign: int) -> None:
-        """Each device gains (1) or loses (-1) a claim. It stays taken while no slice lists it."""
-        for device in devices:
-            self._holders[device] += sign
-            if not (in_use := self._holders[device]):
-                del self._holders[device]
-            pool, name = device
+    def node_pools(self, node: Node) -> NodePools:
+        if (pools := self._node_pools.get(node.name)) is None:
+            pools = NodePools.of(self.reached(node), self._pool, self.features)
+            self._node_pools[node.name] = pools
+        return pools
+
+    def room(self, pool: Pool) -> Draws:
+        """What is left of the pool's counters and of the capacity of its shared devices."""
+        if pool.room is None:
+            left = dict(pool.counters)
+            for slice_ in pool.slices:
+                in_use = slice_.taken | slice_.shared
+                for index, item in enumerate(slice_.items):
+                    for budget, amount in item.counters if in_use >> index & 1 else ():
+                        left[budget] -= amount
+                    name = item.device.name
+                    for each, size in item.device.capacity.items() if item.shareable else ():
+                        consumed = self._consumed[(slice_.pool, name), each]
+                        left[Budget(False, name, each)] = k8s.nanos(size.value) - consumed
+            pool.room = tuple(left.items())
+        return pool.room
+
+    def count(self, allocation: k8s.Allocation | None, sign: int) -> None:
+        """Its devices gain (1) or lose (-1) a claim. They stay taken while no slice lists them."""
+        for result in allocation.devices.results if allocation else ():
+            if result.admin_access:  # That takes a device from nobody.
+                continue
+            pool = result.driver, result.pool
+            device = pool, result.device
+            _add(self._sharers if result.share_id else self._holders, device, sign)
+            for name, size in result.consumed_capacity.items() if result.share_id else ():
+                _add(self._consumed, (device, name), sign * k8s.nanos(size))
             for slice_ in self._by_pool.get(pool, ()):
-                if bit := slice_.bits.get(name):
-                    slice_.taken = slice_.taken | bit if in_use else slice_.taken & ~bit
+                if (index := slice_.positions.get(result.device)) is not None:
+                    self._mark(slice_, index)
+                    item = slice_.items[index]
+                    if item.counters or item.shareable:
+                        for each in self._pools.get(pool, {}).values():
+                            each.room = None
+                    for node_name in self._nodes_of(pool) if item.counters else ():
+                        self._stamp(node_name)
                     self._stamp(slice_.spec.node_name)
 
-    def _put_slice(self, source: ResourceSlice) -> None:
+    def _mark(self, slice_: Slice, index: int) -> None:
+        item, bit = slice_.items[index], 1 << index
+        device = slice_.pool, item.device.name
+        shared = device in self._sharers
+        taken = device in self._holders or (shared and not item.shareable)
+        slice_.taken = slice_.taken & ~bit | bit * taken
+        slice_.shared = slice_.shared & ~bit | bit * shared
+
+    def _pool(self, pool: PoolId, generation: int) -> Pool:
+        known = self._pools.setdefault(pool, {})
+        if generation not in known:
+            known[generation] = Pool(self._by_pool[pool], generation, self.features)
+        return known[generation]
+
+    def _put_slice(self, source: k8s.ResourceSlice) -> None:
         self._drop_slice(source.metadata.name)
-        slice_ = self.slices[source.metadata.name] = Slice(source)
-        slice_.taken = sum(
-            b for name, b in slice_.bits.items() if (slice_.pool, name) in self._holders
-        )
+        slice_ = Slice(source, self._rules.values(), self.features)
+        self.slices[slice_.name] = slice_
+        for index in range(len(slice_.items)):
+            self._mark(slice_, index)
+        if slice_.has_binding_conditions:
+            self.drivers_with_conditions[slice_.spec.driver] = None
         self._by_pool.setdefault(slice_.pool, []).append(slice_)
         self._by_node.setdefault(slice_.spec.node_name, []).append(slice_)
-        self._slices_changed(slice_.spec.node_name)
+        self._pool_changed(slice_.pool)
 
-    def slice_changed(self, event: Event[ResourceSlice]) -> None:
+    def rule_changed(self, event: Event[k8s.DeviceTaintRule]) -> None:
+        old, new = event.old, event.new
+        if old and new and old.spec == new.spec:
+            return
+        self._rules.pop(event.object.metadata.name, None)
+        if new:
+            self._rules[new.metadata.name] = new
+        for slice_ in list(self.slices.values()):
+            if any(rule and slice_.is_named_by(rule) for rule in (old, new)):
+                self._put_slice(slice_.source)
+
+    def slice_changed(self, event: Event[k8s.ResourceSlice]) -> None:
         if event.new is None:
             self._drop_slice(event.object.metadata.name)
         elif event.old is None or event.old.spec != event.new.spec:
@@ -199,19 +145,29 @@ class DeviceInventory:
     def _drop_slice(self, name: str) -> None:
         if (slice_ := self.slices.pop(name, None)) is None:
             return
+        self._pool_changed(slice_.pool)
         self._by_pool[slice_.pool].remove(slice_)
         if not self._by_pool[slice_.pool]:
             del self._by_pool[slice_.pool]
         self._by_node[slice_.spec.node_name].remove(slice_)
         if not self._by_node[slice_.spec.node_name]:
             del self._by_node[slice_.spec.node_name]
-        self._slices_changed(slice_.spec.node_name)
+
+    def _nodes_of(self, pool: PoolId) -> set[str]:
+        """The nodes that a change to the pool may concern. "" stands for all."""
+        slices = self._by_pool[pool]
+        return {""} if len(slices) > _SMALL_POOL else {each.spec.node_name for each in slices}
+
+    def _pool_changed(self, pool: PoolId) -> None:
+        self._pools.pop(pool, None)
+        for node_name in self._nodes_of(pool):
+            self._slices_changed(node_name)
 
     def _slices_changed(self, node_name: str) -> None:
         if node_name:
-            self._node_slices.pop(node_name, None)
+            self._node_pools.pop(node_name, None)
         else:
-            self._node_slices.clear()
+            self._node_pools.clear()
         self._stamp(node_name)
 
     def _stamp(self, node_name: str) -> None:
@@ -228,3 +184,9 @@ class DeviceInventory:
         if len(slots) > len(self.stamps):
             self.stamps = np.concatenate((self.stamps, np.ones(len(slots), np.int64)))
         return np.array([slots[node.name] for node in nodes], np.int64)
+
+
+def _add(counts: Counter[Any], key: object, amount: int) -> None:
+    counts[key] += amount
+    if not counts[key]:
+        del counts[key]

@@ -1,9 +1,11 @@
 """DynamicResources at each extension point."""
 
-from collections.abc import Hashable
+import logging
+from collections.abc import Hashable, Iterator
 from functools import partial
+from itertools import compress
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,22 +13,44 @@ import numpy as np
 import bayplan as bp
 import bayplan.objects as k8s
 
-from ..helpers import Cache, Mask
-from .allocator import FITS, TIMED_OUT, Allocator, NoCel, allocation_for
-from .describe import describe_shortage
-from .inventory import (
-    DeviceInventory,
-    alpha_feature_of_claim,
-    unsupported,
-    warn_of_class,
+from ..helpers import Cache, Mask, default_normalize
+from .allocation import allocation_for
+from .allocator import FITS, INVALID_POOLS, TIMED_OUT, Allocator, NoCel
+from .binding_conditions import binding_failure, has_timed_out, wait_for_devices
+from .describe import describe_pools, describe_shortage
+from .extended import ExtendedClaim, extended_claim, is_extended_claim
+from .features import missing_gate_of_claim, unsupported
+from .requests import (
+    IN_USE,
+    DeviceRequests,
+    Unschedulable,
+    claims_of,
+    device_requests,
+    is_full,
+    preference_met,
 )
-from .requests import IN_USE, DeviceRequests, Unschedulable, claims_of, device_requests, is_full
-from .reservation import ClaimReservation, ClaimTracker
+from .reservation import ClaimReservation, ExtendedClaimReservation
 from .search import Fault
+from .tracking import start_tracking
+
+log = logging.getLogger("bayplan")
 
 NOT_AVAILABLE_ON_NODE = "resourceclaim not available on the node"
+LEFT_OVER = "cannot schedule extended resource claim"
+NOT_OFFERED = "cannot fit resource"
 
 _ALLOCATORS_KEPT = 128
+_BINDING_TIMEOUT = k8s.Duration(600)
+_CODES = {TIMED_OUT: "DeviceSearchTimedOut", INVALID_POOLS: "InvalidDevicePool"}
+
+
+class _Plan(NamedTuple):
+    """What there is to allocate on a node."""
+
+    claims: list[k8s.ResourceClaim]
+    allocator: Allocator
+    extended: ExtendedClaim | None
+    """The last of the claims, if it has yet to be created."""
 
 
 class _State(msgspec.Struct, eq=False):
@@ -34,7 +58,12 @@ class _State(msgspec.Struct, eq=False):
 
     allocated: list[k8s.ResourceClaim] = []
     unallocated: list[k8s.ResourceClaim] = []
-    allocator: Allocator | None = None
+    extended: tuple[str, ...] = ()
+    """The pod's extended resources that a DeviceClass can meet."""
+    left_over: k8s.ResourceClaim | None = None
+    """The claim that an earlier attempt created for them."""
+    plans: dict[tuple[str, ...], _Plan | None] = {}
+    """By the extended resources that a node does not offer itself."""
     deadline: float = float("inf")
     """On the real clock, even offline: filterTimeout limits how long a search computes."""
     reservations: list[ClaimReservation] = []
@@ -49,10 +78,13 @@ _NO_CLAIMS = _State()
 
 class DynamicResourcesArgs(msgspec.Struct, frozen=True, rename="camel"):
     filter_timeout: k8s.Duration = k8s.Duration(10)
+    binding_timeout: k8s.Duration | None = None
 
     def __post_init__(self) -> None:
         if self.filter_timeout < 0:
             raise ValueError("filterTimeout must be zero or positive")
+        if self.binding_timeout is not None and self.binding_timeout < 1:
+            raise ValueError("bindingTimeout must be at least 1 second")
 
 
 class DynamicResources(bp.Plugin):
@@ -68,7 +100,14 @@ class DynamicResources(bp.Plugin):
         self._claims = self.handle.watch(k8s.RESOURCE_CLAIM)
         self._classes = self.handle.watch(k8s.DEVICE_CLASS)
         # The profiles of one scheduler hand out the same devices.
-        self._inventory, self._tracker = self.handle.shared(_start_tracking)
+        self._inventory, self._tracker, self._extended = self.handle.shared(start_tracking)
+        self._features = features = self._inventory.features
+        if self.args.binding_timeout and not features.binding_conditions:
+            raise ValueError("bindingTimeout needs the feature gate DRADeviceBindingConditions")
+        self._binding_timeout: float = self.args.binding_timeout or _BINDING_TIMEOUT
+        self._warned_of: set[str] = set()
+        if features.taint_rules:
+            self.wakes_on = self.wakes_on | {k8s.DEVICE_TAINT_RULE: bp.Change.ANY}  # type: ignore[misc]
         self._allocators = Cache(partial(Allocator, inventory=self._inventory), _ALLOCATORS_KEPT)
 
     def pre_enqueue(self, pod: bp.Pod) -> bp.Reject | None:
@@ -85,6 +124,8 @@ class DynamicResources(bp.Plugin):
             return event.kind is bp.NODE or old is None or new is None or old.spec != new.spec
         if old and old.status.allocation not in (None, new and new.status.allocation):
             return True  # Devices were freed.
+        if old and new is None and is_extended_claim(old):
+            return True  # Its pod can now have a new one.
         if new is None or new.metadata.namespace != pod.namespace:
             return False
         changed = old is None or old.status != new.status or old.metadata.uid != new.metadata.uid
@@ -104,15 +145,17 @@ class DynamicResources(bp.Plugin):
 
     def pre_filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject | bp.Skip | None:
         cycle.save(_NO_CLAIMS)
-        if not cycle.pod.spec.resource_claims:
+        pod = cycle.pod
+        extended = self._extended.met_by_classes[pod.demand] if self._extended.classes else ()
+        if not (pod.spec.resource_claims or extended):
             return bp.SKIP
         if not cycle.dry_run:
-            self._tracker.notify(cycle.pod, self._wake)
+            self._tracker.notify(pod, self._wake)
         try:
-            claims = claims_of(cycle.pod, self._claims)
-            if not claims:
+            claims = claims_of(pod, self._claims)
+            if not (claims or extended):
                 return bp.SKIP
-            cycle.save(self._prepare(cycle.pod, claims))
+            cycle.save(self._prepare(pod, claims, extended))
         except (Unschedulable, NoCel) as reason:
             return bp.Reject(str(reason), resolvable=False, code="ResourceClaimUnusable")
         return None
@@ -120,23 +163,41 @@ class DynamicResources(bp.Plugin):
     def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> list[bp.Reject]:
         """Evicting a pod frees no device: its claim may live on. So nothing is resolvable."""
         state, rejects = cycle.load(_State), []
+        if state.left_over:
+            return [bp.Reject(LEFT_OVER, resolvable=False, code="ResourceClaimUnusable")]
         fits = np.ones(len(nodes), np.bool_)
-        if state.allocator:
-            outcomes = state.allocator.outcomes(nodes, state.check_time)
-            fits = outcomes == FITS
+
+        def reject(reason: str, where: Mask, code: str) -> None:
+            rejects.append(bp.Reject(reason, where=where & fits, resolvable=False, code=code))
+            fits[where] = False
+
+        # NodeResourcesFit has rejected such nodes already, unless it ignores the resource.
+        for name in cycle.pod.requests if state.extended else ():
+            is_plain = k8s.is_extended(name) and name not in state.extended
+            if is_plain and (lacking := nodes.remember(_lacks, name)).any():
+                reject(NOT_OFFERED, lacking, "InsufficientResource")
+        for resources, group in _groups(nodes, state.extended):
+            try:
+                plan = self._plan(cycle.pod, state, resources)
+            except (Unschedulable, NoCel) as reason:
+                reject(str(reason), group, "ResourceClaimUnusable")
+                continue
+            if plan is None:
+                continue
+            outcomes = np.full(len(nodes), FITS)
+            some = nodes.take(group) if state.extended else nodes
+            outcomes[group] = plan.allocator.outcomes(some, state.check_time)
             for outcome in np.bincount(outcomes).nonzero()[0].tolist():
-                if isinstance(failure := state.allocator.failures[outcome], Fault):
-                    raise bp.SchedulingError(_fault_message(failure, state.unallocated))
+                if isinstance(failure := plan.allocator.failures[outcome], Fault):
+                    raise bp.SchedulingError(_fault_message(failure, plan.claims))
+                if failure == TIMED_OUT and self._features.timeout_is_error:
+                    name = nodes[int((outcomes == outcome).argmax())].name
+                    raise bp.SchedulingError(f"node {name}: {TIMED_OUT}")
                 if outcome != FITS:
-                    code = "DeviceSearchTimedOut" if failure == TIMED_OUT else "InsufficientDevices"
-                    where = outcomes == outcome
-                    rejects.append(bp.Reject(failure, where=where, resolvable=False, code=code))
+                    reject(failure, outcomes == outcome, _CODES.get(failure, "InsufficientDevices"))
         if state.allocated:
-            away = np.any([_unavailable_on(claim, nodes) for claim in state.allocated], axis=0)
-            where, code = away & fits, "DevicesElsewhere"
-            rejects.append(
-                bp.Reject(NOT_AVAILABLE_ON_NODE, where=where, resolvable=False, code=code)
-            )
+            away = np.any([self._unavailable(claim, nodes) for claim in state.allocated], axis=0)
+            reject(NOT_AVAILABLE_ON_NODE, away, "DevicesElsewhere")
         return rejects
 
     def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
@@ -146,76 +207,158 @@ class DynamicResources(bp.Plugin):
                 selector = _node_selector(claim)
                 if selector and not selector.matches(node.name, node.labels):
                     return f"claim {claim.key} has devices that only nodes with {selector} can use"
+                if why := self._why_never_ready(claim):
+                    return f"claim {claim.key}: {why}"
         elif reason == TIMED_OUT:
             return f"the search took over {self.args.filter_timeout.text()} (filterTimeout)"
-        elif state.allocator:
-            slices = self._inventory.node_slices(node)
-            return describe_shortage(state.allocator.wanted, state.unallocated, slices)
+        elif state.left_over:
+            return f"claim {state.left_over.key} is from an earlier attempt, and is deleted first"
+        elif reason == NOT_OFFERED:
+            return "the pod requests an extended resource that neither the node nor a class offers"
+        elif plan := state.plans.get(resources := _not_offered(node, state.extended)):
+            names = [f"claim {claim.key}" for claim in plan.claims]
+            if plan.extended:
+                names[-1] = f"the claim for {', '.join(resources)}"
+            pools = self._inventory.node_pools(node)
+            shortage = describe_shortage(plan.allocator.wanted, names, pools, self._inventory)
+            return shortage + describe_pools(pools, self._features)
         return None
 
-    async def post_filter(self, cycle: bp.Cycle, verdict: bp.Verdict) -> bp.Reject:
+    async def post_filter(self, cycle: bp.Cycle, verdict: bp.Verdict) -> bp.Reject | None:
         """Frees one claim that ties the pod to nodes where it does not fit, if nobody uses it."""
         if (state := cycle.find(_State)) is None:
             # PreFilter did not run. "not found" is how kube-scheduler reports the missing state.
             return bp.Reject("not found", resolvable=False, code="NoClaimFreed")
-        if state is _NO_CLAIMS:
-            return bp.Reject("no new claims to deallocate", code="NoClaimFreed")
-        blocked = verdict.rejected_by(self.name, NOT_AVAILABLE_ON_NODE)
         for claim in state.allocated:
+            blocked = verdict.rejected_by(self.name, NOT_AVAILABLE_ON_NODE)
             unused = all(consumer.uid == cycle.pod.uid for consumer in claim.status.reserved_for)
-            in_the_way = (blocked & _unavailable_on(claim, verdict.nodes)).any()
+            in_the_way = (blocked & self._unavailable(claim, verdict.nodes)).any()
             if unused and in_the_way and not self._tracker.has_writers(claim):
                 if not cycle.dry_run:
                     await self._reservation(cycle.pod, claim).deallocate()
                 return bp.Reject("deallocation of ResourceClaim completed", code="ClaimFreed")
-        return bp.Reject("still not schedulable", code="NoClaimFreed")
+        if state.left_over and not self._tracker.has_writers(state.left_over):
+            if not cycle.dry_run:
+                await self._reservation(cycle.pod, state.left_over).delete()
+            return bp.Reject("deletion of ResourceClaim completed", code="ClaimFreed")
+        if not self._features.says_nothing_was_freed:
+            return None
+        text = "no new claims to deallocate" if state is _NO_CLAIMS else "still not schedulable"
+        return bp.Reject(text, code="NoClaimFreed")
+
+    def score(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Scores:
+        state = cycle.find(_State) or _NO_CLAIMS
+        if not (self._features.scores and (state.unallocated or state.extended)):
+            return 0
+        scores = np.full(len(nodes), float(sum(map(preference_met, state.allocated))))
+        for resources, group in _groups(nodes, state.extended) if state.unallocated else ():
+            if plan := self._plan(cycle.pod, state, resources):
+                scores[group] += plan.allocator.preferences(nodes.take(group), state.check_time)
+        return default_normalize(scores)
+
+    def describe_score(self, cycle: bp.Cycle, node: bp.Node) -> str | None:
+        state = cycle.find(_State) or _NO_CLAIMS
+        plan = state.plans.get(_not_offered(node, state.extended))
+        picks = plan and plan.allocator.picked_devices(node, state.check_time)
+        met = dict.fromkeys(p.subrequest.name for p in picks or () if p.subrequest.preference)
+        return f"would meet {', '.join(met)}" if met else None
 
     def reserve(self, cycle: bp.Cycle, node: bp.Node) -> bp.Skip | None:
-        if not cycle.pod.spec.resource_claims:
-            return bp.SKIP
-        state = cycle.load(_State)
-        if not (state.allocated or state.unallocated):
+        pod, state = cycle.pod, cycle.find(_State) or _NO_CLAIMS
+        if state is _NO_CLAIMS:
+            if pod.spec.resource_claims:
+                cycle.load(_State)  # It is an error to reserve claims without PreFilter.
             return bp.SKIP
         if not self.handle.dry_run:
-            self._tracker.forget(cycle.pod)
-        picks = state.allocator.picked_devices(node, state.check_time) if state.allocator else []
-        if picks is None:
-            raise bp.SchedulingError("claim allocation not found for node")
-        for index, claim in enumerate(state.unallocated):
-            own = [pick for pick in picks if pick.subrequest.claim == index]
-            allocation = allocation_for(claim, own, self._classes)
-            state.reservations.append(self._reservation(cycle.pod, claim, allocation))
-        state.reservations += (self._reservation(cycle.pod, claim) for claim in state.allocated)
-        return None
+            self._tracker.forget(pod)
+        if plan := self._plan(pod, state, _not_offered(node, state.extended)):
+            if (picks := plan.allocator.picked_devices(node, state.check_time)) is None:
+                raise bp.SchedulingError("claim allocation not found for node")
+            for index, claim in enumerate(plan.claims):
+                own = [pick for pick in picks if pick.subrequest.claim == index]
+                new = allocation_for(claim, own, pod, node.name, self._classes, self._features)
+                state.reservations.append(
+                    ExtendedClaimReservation(self.handle, self._tracker, pod, plan.extended, new)
+                    if plan.extended and claim is plan.extended.claim
+                    else self._reservation(pod, claim, new)
+                )
+        state.reservations += (self._reservation(pod, claim) for claim in state.allocated)
+        return None if state.reservations else bp.SKIP
 
     def unreserve(self, cycle: bp.Cycle, node_name: str) -> None:
         for reservation in (cycle.find(_State) or _NO_CLAIMS).reservations:
             reservation.cancel(self._claims)
 
     async def pre_bind(self, cycle: bp.Cycle, node_name: str) -> bp.Reject | None:
-        reservations = cycle.load(_State).reservations if cycle.pod.spec.resource_claims else []
+        reservations = (cycle.find(_State) or _NO_CLAIMS).reservations
         try:
             for reservation in reservations:
+                if isinstance(reservation, ExtendedClaimReservation):
+                    await reservation.create(self._claims)
                 await reservation.commit()
         except Unschedulable as reason:
             return bp.Reject(str(reason), code="ResourceClaimUnusable")
+        if self._features.binding_conditions and not self.handle.offline:
+            claims = [reservation.claim for reservation in reservations]
+            await wait_for_devices(
+                self.handle, self._claims, cycle.pod, node_name, claims, self._binding_timeout
+            )
         return None
 
-    def _prepare(self, pod: bp.Pod, claims: list[k8s.ResourceClaim]) -> _State:
-        state = _State(deadline=monotonic() + (self.args.filter_timeout or float("inf")))
+    def _prepare(
+        self, pod: bp.Pod, claims: list[k8s.ResourceClaim], extended: tuple[str, ...]
+    ) -> _State:
+        deadline = monotonic() + (self.args.filter_timeout or float("inf"))
+        state = _State(extended=extended, deadline=deadline)
         for claim in claims:
             if self._tracker.has_pending_allocation(claim):
                 raise Unschedulable(
                     f"resource claim {claim.key} is in the process of being allocated"
                 )
-            if feature := alpha_feature_of_claim(claim):
-                raise Unschedulable(unsupported(f"resource claim {claim.key}", feature))
+            if gate := missing_gate_of_claim(claim, self._features):
+                raise Unschedulable(unsupported(f"resource claim {claim.key}", gate))
             if is_full(claim, pod):
                 raise Unschedulable(IN_USE)
             (state.allocated if claim.status.allocation else state.unallocated).append(claim)
-        if state.unallocated:
-            state.allocator = self._allocator_for(device_requests(state.unallocated, self._classes))
+        state.left_over = self._extended.claim_of(pod) if extended else None
+        self._plan(pod, state, ())  # A fault in the pod's own claims holds for every node.
+        if self.handle.offline and self._features.binding_conditions:
+            self._warn_of_binding_conditions()
         return state
+
+    def _plan(self, pod: bp.Pod, state: _State, resources: tuple[str, ...]) -> _Plan | None:
+        if resources not in state.plans:
+            extended = extended_claim(pod, resources, self._extended.classes)
+            claims = [*state.unallocated, extended.claim] if extended else state.unallocated
+            wanted = device_requests(claims, self._classes)
+            plan = _Plan(claims, self._allocator_for(wanted), extended) if claims else None
+            state.plans[resources] = plan
+        return state.plans[resources]
+
+    def _unavailable(self, claim: k8s.ResourceClaim, nodes: bp.Nodes) -> Mask:
+        if self._why_never_ready(claim):
+            return np.ones(len(nodes), np.bool_)
+        return ~nodes.matches(_node_selector(claim))
+
+    def _why_never_ready(self, claim: k8s.ResourceClaim) -> str:
+        """Offline no driver reports anything, and the clock is not the cluster's."""
+        if failure := binding_failure(claim):
+            return failure
+        if not self.handle.offline and has_timed_out(
+            claim, self.handle.now(), self._binding_timeout
+        ):
+            return "its devices did not meet their binding conditions within bindingTimeout"
+        return ""
+
+    def _warn_of_binding_conditions(self) -> None:
+        for driver in self._inventory.drivers_with_conditions:
+            if driver not in self._warned_of:
+                self._warned_of.add(driver)
+                log.warning(
+                    "devices of %s have binding conditions, which only their driver can meet: "
+                    "the answer assumes that it does so in time",
+                    driver,
+                )
 
     def _allocator_for(self, wanted: DeviceRequests) -> Allocator:
         if self._allocators[wanted].is_oversized:
@@ -231,24 +374,29 @@ class DynamicResources(bp.Plugin):
         self.handle.activate([pod], after_backoff=True)
 
 
-def _start_tracking(handle: bp.Handle) -> tuple[DeviceInventory, ClaimTracker]:
-    inventory = DeviceInventory()
-    tracker = ClaimTracker(inventory)
-    handle.watch(bp.NODE, inventory.node_changed)
-    handle.watch(k8s.RESOURCE_SLICE, inventory.slice_changed)
-    handle.watch(k8s.RESOURCE_CLAIM, tracker.claim_changed)
-    handle.watch(k8s.DEVICE_CLASS, warn_of_class)
-    return inventory, tracker
+def _groups(nodes: bp.Nodes, extended: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Mask]]:
+    """The nodes, by which of the extended resources they do not offer themselves."""
+    lacks = np.array([nodes.allocatable(name) == 0 for name in extended], np.bool_)
+    lacks = lacks.reshape(len(extended), len(nodes))
+    rest = np.ones(len(nodes), np.bool_)
+    while rest.any():
+        pattern = lacks[:, rest.argmax()]
+        group = (lacks == pattern[:, None]).all(axis=0)
+        rest &= ~group
+        yield tuple(compress(extended, pattern)), group
+
+
+def _not_offered(node: bp.Node, extended: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in extended if not node.allocatable(name))
+
+
+def _lacks(nodes: bp.Nodes, resource: str) -> Mask:
+    return np.array([resource not in node.object.allocatable for node in nodes], np.bool_)
 
 
 def _node_selector(claim: k8s.ResourceClaim) -> k8s.NodeSelector | None:
     allocation = claim.status.allocation
     return allocation.node_selector.compile() if allocation and allocation.node_selector else None
-
-
-def _unavailable_on(claim: k8s.ResourceClaim, nodes: bp.Nodes) -> Mask:
-    node_selector = _node_selector(claim)
-    return ~nodes.matches(node_selector) if node_selector else np.zeros(len(nodes), np.bool_)
 
 
 def _fault_message(fault: Fault, claims: list[k8s.ResourceClaim]) -> str:

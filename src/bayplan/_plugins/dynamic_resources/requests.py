@@ -10,6 +10,7 @@ MAX_CONSUMERS = 256
 IN_USE = "resourceclaim in use"
 
 ALL = 0
+_MAX_SUBREQUESTS = 8
 _MODES = ("ExactCount", "All", "")
 
 
@@ -56,13 +57,23 @@ class SubRequest(NamedTuple):
     admin: bool
     constraints: tuple[int, ...]
     """Indexes into `DeviceRequests.attributes`."""
+    capacity: tuple[tuple[str, int], ...] = ()
+    """What it asks of each device, in billionths."""
+    tolerations: tuple[k8s.DeviceToleration, ...] = ()
+    preference: int = 0
+    """What a node earns by meeting it."""
+
+    def untolerated(self, taints: Sequence[k8s.DeviceTaint]) -> list[k8s.DeviceTaint]:
+        return [t for t in taints if not any(each.tolerates(t) for each in self.tolerations)]
 
 
 class DeviceRequests(NamedTuple):
     requests: tuple[tuple[SubRequest, ...], ...]
     """Each request of each claim, as its subrequests in order of preference."""
     attributes: tuple[str, ...]
-    """For each constraint, the attribute that its devices must agree on."""
+    """For each constraint, the attribute that its devices must agree on or differ in."""
+    distinct: frozenset[int] = frozenset()
+    """The constraints whose devices must differ."""
 
     @property
     def subrequests(self) -> list[SubRequest]:
@@ -74,15 +85,17 @@ def device_requests(
 ) -> DeviceRequests:
     requests: list[tuple[SubRequest, ...]] = []
     attributes: list[str] = []
+    distinct: set[int] = set()
     number = 0
     for index, claim in enumerate(claims):
         constraints = list(enumerate(claim.spec.devices.constraints, len(attributes)))
-        attributes += (constraint.match_attribute for _, constraint in constraints)
+        attributes += (c.match_attribute or c.distinct_attribute for _, c in constraints)
+        distinct.update(at for at, c in constraints if c.distinct_attribute)
         if not all(attributes):
             raise Unschedulable(f"resource claim {claim.key}: unknown constraint type")
         for request in claim.spec.devices.requests:
             subrequests = []
-            for name, ask in _named_subrequests(claim, request):
+            for rank, (name, ask) in enumerate(_named_subrequests(claim, request)):
                 if (found := classes.get(ask.device_class_name)) is None:
                     raise Unschedulable(
                         f"request {name}: device class {ask.device_class_name} does not exist"
@@ -92,6 +105,7 @@ def device_requests(
                     for at, c in constraints
                     if not c.requests or name in c.requests or request.name in c.requests
                 )
+                sizes = ask.capacity.requests if ask.capacity else {}
                 subrequests.append(
                     SubRequest(
                         number,
@@ -103,11 +117,26 @@ def device_requests(
                         ALL if ask.allocation_mode == "All" else ask.count or 1,
                         ask.admin_access,
                         binding,
+                        tuple((each, k8s.nanos(size)) for each, size in sizes.items()),
+                        ask.tolerations,
+                        0 if request.exactly else _MAX_SUBREQUESTS - rank,
                     )
                 )
                 number += 1
             requests.append(tuple(subrequests))
-    return DeviceRequests(tuple(requests), tuple(attributes))
+    return DeviceRequests(tuple(requests), tuple(attributes), frozenset(distinct))
+
+
+def preference_met(claim: k8s.ResourceClaim) -> int:
+    """What an allocated claim has earned by the entries of firstAvailable that it was given."""
+    allocation = claim.status.allocation
+    met = {result.request for result in allocation.devices.results} if allocation else set()
+    return sum(
+        _MAX_SUBREQUESTS - rank
+        for request in claim.spec.devices.requests
+        for rank, ask in enumerate(request.first_available)
+        if f"{request.name}/{ask.name}" in met
+    )
 
 
 def _named_subrequests(claim: k8s.ResourceClaim, request: k8s.Request) -> list[tuple[str, k8s.Ask]]:

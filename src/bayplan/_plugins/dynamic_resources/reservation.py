@@ -1,20 +1,24 @@
 """One pod's use of one claim, from Reserve until it is written or rolled back."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import UTC, datetime
 from itertools import count
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from bayplan import POD, ApiError, Event, Handle, Pod, SchedulingError, Store
 from bayplan.objects import CLAIM_FINALIZER, RESOURCE_CLAIM, Allocation, Consumer, ResourceClaim
 
-from .inventory import DeviceId, DeviceInventory
+from .extended import ExtendedClaim
+from .inventory import DeviceInventory
 from .requests import IN_USE, Unschedulable, is_full
 
 _ATTEMPTS = 5
 _LONGEST_PAUSE_SECONDS = 30
+_WATCH_DELAY_SECONDS = 120
 _NOT_FOUND, _CONFLICT = 404, 409
 _RETRIABLE = (401, 408, _CONFLICT, 429)
 _UNALLOCATED = {"allocation": None, "reservedFor": None, "devices": None}
@@ -53,8 +57,11 @@ class ClaimTracker:
 
     def __init__(self, inventory: DeviceInventory) -> None:
         self._inventory = inventory
+        self.dates_allocations = inventory.features.binding_conditions
         self._in_flight_claims: dict[tuple[str, str], InFlightClaim] = {}
         self._waiting: dict[str, tuple[Pod, Callable[[Pod], None]]] = {}
+        self.serial = count()
+        """Tells apart the claims that are reserved but have yet to be created."""
 
     def has_pending_allocation(self, claim: ResourceClaim) -> bool:
         in_flight = self._in_flight_claims.get(_key(claim))
@@ -90,20 +97,20 @@ class ClaimTracker:
         old, new = event.old, event.new
         before, after = (claim.status.allocation if claim else None for claim in (old, new))
         if before != after:
-            self._inventory.count(_devices(after), 1)
-            self._inventory.count(_devices(before), -1)
+            self._inventory.count(after, 1)
+            self._inventory.count(before, -1)
         if old is None or (in_flight := self._in_flight_claims.get(_key(old))) is None:
             return
         in_flight.watched = new if new and _key(new) == _key(old) else None
         if in_flight.watched:
             in_flight.observe(in_flight.watched)
-            if after and after == in_flight.pending_allocation:
+            if _same_devices(after, in_flight.pending_allocation):
                 self._hold(in_flight, None)
         self._settle(in_flight)
 
     def _hold(self, in_flight: InFlightClaim, allocation: Allocation | None) -> None:
-        self._inventory.count(_devices(allocation), 1)
-        self._inventory.count(_devices(in_flight.pending_allocation), -1)
+        self._inventory.count(allocation, 1)
+        self._inventory.count(in_flight.pending_allocation, -1)
         in_flight.pending_allocation = allocation
 
     def _settle(self, in_flight: InFlightClaim, may_wake: bool = True) -> None:
@@ -120,10 +127,15 @@ class ClaimTracker:
                 wake(pod)
 
 
-def _devices(allocation: Allocation | None) -> Iterable[DeviceId]:
-    """Admin access takes a device from nobody."""
-    results = allocation.devices.results if allocation else ()
-    return [((r.driver, r.pool), r.device) for r in results if not r.admin_access]
+def _same_devices(one: Allocation | None, other: Allocation | None) -> bool:
+    """The API server may respell an allocation's quantities and fill in its defaults."""
+    if one is None or other is None:
+        return False
+    first, second = (
+        [(r.request, r.driver, r.pool, r.device, r.share_id) for r in each.devices.results]
+        for each in (one, other)
+    )
+    return first == second
 
 
 def _key(claim: ResourceClaim) -> tuple[str, str]:
@@ -155,6 +167,11 @@ class ClaimReservation:
         self._reserved = claim.is_reserved_for(pod.uid)
         """Whether the API server may have a reservation for the pod."""
 
+    @property
+    def claim(self) -> ResourceClaim:
+        """As it was last read or written."""
+        return self._base
+
     async def commit(self) -> None:
         """Write the finalizer, the allocation and the reservation, where they are missing."""
         await self._update(self._commit, fresh=self._reserved)
@@ -181,6 +198,19 @@ class ClaimReservation:
             self._in_flight.releasing = True
         finally:
             self._close()
+
+    async def delete(self) -> None:
+        """Instead of `commit`: delete a claim that an earlier attempt created for the pod."""
+        try:
+            if CLAIM_FINALIZER in (finalizers := self._base.metadata.finalizers):
+                await self._set_finalizers([each for each in finalizers if each != CLAIM_FINALIZER])
+            await self._delete()
+        finally:
+            self._close()
+
+    async def _delete(self) -> None:
+        known = self._base.metadata
+        await self._api.delete(RESOURCE_CLAIM, known.name, known.namespace, uid=known.uid)
 
     def _close(self) -> None:
         if self._open:
@@ -215,8 +245,11 @@ class ClaimReservation:
         consumer = Consumer("pods", self._pod.name, self._pod.uid)
         status: dict[str, Any] = {"reservedFor": (*claim.status.reserved_for, consumer)}
         self._reserved = True
-        if not claim.status.allocation:
+        if self._allocation and not claim.status.allocation:
             status["allocation"] = self._allocation
+            if self._tracker.dates_allocations:
+                now = datetime.fromtimestamp(int(self._handle.now()), UTC)
+                status["allocation"] = replace(self._allocation, allocation_timestamp=now)
             if CLAIM_FINALIZER not in claim.metadata.finalizers:
                 await self._set_finalizers([*claim.metadata.finalizers, CLAIM_FINALIZER])
         await self._patch({"status": status}, "status")
@@ -238,8 +271,7 @@ class ClaimReservation:
             await self._set_finalizers([name for name in finalizers if name != CLAIM_FINALIZER])
 
     def _is_as_planned(self, claim: ResourceClaim) -> bool:
-        found, planned = claim.status.allocation, self._allocation
-        return bool(found and planned and found.devices.results == planned.devices.results)
+        return _same_devices(claim.status.allocation, self._allocation)
 
     async def _is_bound(self) -> bool:
         try:
@@ -286,3 +318,46 @@ class ClaimReservation:
         )
         self._base = RESOURCE_CLAIM.convert(reply)
         self._in_flight.observe(self._base)
+
+
+class ExtendedClaimReservation(ClaimReservation):
+    """For extended resources. The claim is created at PreBind, and deleted if the attempt fails.
+
+    Until it exists, a stand-in holds the devices. If the attempt ends before anything is allocated,
+    the claim may be left over, and the pod's next attempt deletes it.
+    """
+
+    def __init__(
+        self, handle: Handle, tracker: ClaimTracker, pod: Pod, plan: ExtendedClaim, new: Allocation
+    ) -> None:
+        metadata = replace(plan.claim.metadata, uid=str(next(tracker.serial)))
+        super().__init__(handle, tracker, pod, replace(plan.claim, metadata=metadata), new)
+        self._plan = plan
+
+    async def create(self, claims: Store[ResourceClaim]) -> None:
+        """Call this before `commit`."""
+        made = RESOURCE_CLAIM.convert(await self._api.create(RESOURCE_CLAIM, self._plan.document))
+
+        def watched() -> ResourceClaim | None:
+            found = claims.get(made.metadata.name, made.metadata.namespace)
+            return found if found and found.metadata.uid == made.metadata.uid else None
+
+        # The tracker lets go of a claim's devices by its events, so the watch must know of it.
+        await self._handle.until(lambda: watched() is not None, _WATCH_DELAY_SECONDS)
+        if (claim := watched()) is None:
+            raise SchedulingError(f"claim {made.key} got deleted in the meantime")
+        stand_in, self._base = self._in_flight, claim
+        self._in_flight = self._tracker.open(claim, self._allocation)
+        self._tracker.close(stand_in, wake=False)
+
+    async def commit(self) -> None:
+        await super().commit()
+        pod, name = self._pod, self._base.metadata.name
+        status = {"resourceClaimName": name, "requestMappings": self._plan.mappings}
+        patch = {"metadata": {"uid": pod.uid}, "status": {"extendedResourceClaimStatus": status}}
+        await self._api.patch(POD, pod.name, pod.namespace, patch, subresource="status")
+
+    async def _roll_back(self, claim: ResourceClaim) -> None:
+        await super()._roll_back(claim)
+        if not self._base.status.allocation:
+            await self._delete()

@@ -5,11 +5,12 @@ counts only if the search gets as far as it, so shortcuts are taken only where t
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from bayplan.objects import Attribute
 
+from .pools import Budget, Draws
 from .requests import ALL, DeviceRequests, SubRequest
 
 MAX_DEVICES = 32
@@ -31,7 +32,15 @@ class CandidateDevice(NamedTuple):
     """For each subrequest."""
     values: tuple[Attribute | None, ...]
     """For each constraint."""
-    alpha_feature: str
+    missing_gate: str
+    tainted: frozenset[int] = frozenset()
+    """The subrequests that do not tolerate it."""
+    counters: Draws = ()
+    """What it takes from its pool's counters by coming into use."""
+    shares: tuple[Draws, ...] | None = None
+    """What each subrequest takes of its capacity. None unless claims can share it."""
+    pool: int = 0
+    """Which of the search's `rooms` it draws on."""
 
 
 class Pick(NamedTuple):
@@ -52,9 +61,14 @@ class Search:
         taken: Sequence[bool],
         at_dead_end: Fault | None,
         check_time: Callable[[], None],
+        rooms: Sequence[Mapping[Budget, int]] = (),
     ) -> None:
         """`at_dead_end` is raised as soon as a request runs out of devices to try. It stands for an
-        invalid pool, which kube-scheduler reports only when its own search comes to it."""
+        invalid pool, which kube-scheduler reports only when its own search comes to it.
+        `rooms` has what is left of each pool's counters and capacities."""
+        self._rooms, self._distinct = [dict(room) for room in rooms], wanted.distinct
+        self._users: list[list[int]] = [[] for _ in candidates]
+        """The claims that each device has been picked for."""
         self._requests, self._candidates, self._taken = wanted.requests, candidates, taken
         self._at_dead_end, self._check_time = at_dead_end, check_time
         self._eligible = [self._eligible_for(subrequest) for subrequest in wanted.subrequests]
@@ -70,8 +84,6 @@ class Search:
         ]
         """Equal for devices that are interchangeable."""
         self._picks: list[Pick] = []
-        self._users: list[list[int]] = [[] for _ in candidates]
-        """The claims that each device has been picked for. Admin access allows several."""
         self._agreed: list[list[Attribute | None]] = [[] for _ in wanted.attributes]
         """For each constraint, the values of the devices picked so far."""
         self._sizes = Counter[int]()
@@ -96,18 +108,41 @@ class Search:
             selected = candidate.selected[subrequest.number]
             if subrequest.amount == ALL and isinstance(selected, Fault):
                 raise Aborted(selected)
+            if selected is True and candidate.shares:
+                # Even "all devices" leaves out those that have too little capacity left.
+                selected = self._has_room(at, candidate.shares[subrequest.number])
             if selected and (subrequest.amount == ALL or self._is_free(subrequest, at)):
                 positions.append(at)
         return positions
 
     def _is_free(self, subrequest: SubRequest, at: int) -> bool:
-        return not self._candidates[at].alpha_feature and (subrequest.admin or not self._taken[at])
+        return not self._candidates[at].missing_gate and (subrequest.admin or not self._taken[at])
+
+    def _is_usable(self, subrequest: SubRequest, at: int) -> bool:
+        """Whether neither a taint nor a lack of counters or capacity is in the way."""
+        return subrequest.number not in self._candidates[at].tainted and self._has_room(
+            at, self._draws(subrequest, at)
+        )
+
+    def _has_room(self, at: int, draws: Draws) -> bool:
+        pool = self._candidates[at].pool
+        return all(amount <= self._rooms[pool][budget] for budget, amount in draws)
+
+    def _draws(self, subrequest: SubRequest, at: int) -> Draws:
+        """A shared device takes counters once, however many claims share it."""
+        candidate = self._candidates[at]
+        if candidate.shares is None:
+            return candidate.counters
+        return candidate.shares[subrequest.number] + (() if self._users[at] else candidate.counters)
 
     def _amount(self, subrequest: SubRequest) -> int:
         return subrequest.amount or len(self._eligible[subrequest.number])
 
     def _has_enough(self, subrequest: SubRequest) -> bool:
-        usable = sum(self._is_free(subrequest, at) for at in self._eligible[subrequest.number])
+        usable = sum(
+            self._is_free(subrequest, at) and self._is_usable(subrequest, at)
+            for at in self._eligible[subrequest.number]
+        )
         return usable >= max(self._amount(subrequest), 1)
 
     def _satisfy(self, request: int) -> bool:
@@ -129,6 +164,8 @@ class Search:
         before = len(self._picks)
         for at in self._eligible[subrequest.number]:
             if not self._is_free(subrequest, at) or self._is_picked(subrequest, at):
+                break
+            if not self._is_usable(subrequest, at):
                 break
             if not self._agrees(subrequest, at):
                 text = "cannot add all devices because a claim constraint would not be satisfied"
@@ -155,7 +192,7 @@ class Search:
             tried.add(equivalent)
             if isinstance(fault := self._candidates[at].selected[subrequest.number], Fault):
                 raise Aborted(fault)
-            if self._agrees(subrequest, at):
+            if self._agrees(subrequest, at) and self._is_usable(subrequest, at):
                 self._push(subrequest, at)
                 if self._pick_some(request, subrequest, missing - 1, index + 1):
                     return True
@@ -165,17 +202,21 @@ class Search:
         return False
 
     def _is_picked(self, subrequest: SubRequest, at: int) -> bool:
+        if self._candidates[at].shares is not None:
+            return False
         return subrequest.claim in self._users[at] if subrequest.admin else bool(self._users[at])
 
     def _agrees(self, subrequest: SubRequest, at: int) -> bool:
         for constraint in subrequest.constraints:
             value, others = self._candidates[at].values[constraint], self._agreed[constraint]
-            if value is None or (others and others[0] != value):
+            if value is None or (others and (value in others) == (constraint in self._distinct)):
                 return False
         return True
 
     def _push(self, subrequest: SubRequest, at: int) -> None:
         self._picks.append(Pick(subrequest, at))
+        for budget, amount in self._draws(subrequest, at):
+            self._rooms[self._candidates[at].pool][budget] -= amount
         self._users[at].append(subrequest.claim)
         self._sizes[subrequest.claim] += 1
         for constraint in subrequest.constraints:
@@ -184,6 +225,8 @@ class Search:
     def _pop(self) -> None:
         subrequest, at = self._picks.pop()
         self._users[at].pop()
+        for budget, amount in self._draws(subrequest, at):
+            self._rooms[self._candidates[at].pool][budget] += amount
         self._sizes[subrequest.claim] -= 1
         for constraint in subrequest.constraints:
             self._agreed[constraint].pop()

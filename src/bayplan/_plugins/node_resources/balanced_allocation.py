@@ -9,6 +9,7 @@ from msgspec.structs import force_setattr
 from bayplan import MAX_SCORE, Cycle, Node, Nodes, Plugin, Scores
 from bayplan.objects import Demand, Fields
 
+from ..dynamic_resources.tracking import extended_resources
 from ..helpers import Cache, Floats, Mask
 from .scoring import CPU_AND_MEMORY, ResourceSpec, ScoredRequests, scored_requests, usage_with_pod
 
@@ -29,9 +30,12 @@ class NodeResourcesBalancedAllocation(Plugin):
 
     def __init__(self) -> None:
         self._scored_requests = Cache(self._list_scored_requests)
+        self._extended = extended_resources(self.handle)
 
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
         requests = self._scored_requests[cycle.pod.demand]
+        if self._extended:
+            nodes = self._extended.with_devices(nodes, cycle.pod.demand, requests)
         return nodes.remember_with_pods(_score, _score_one, requests) if requests else 0
 
     def describe_score(self, cycle: Cycle, node: Node) -> str:

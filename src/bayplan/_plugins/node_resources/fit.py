@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 import bayplan as bp
-from bayplan.objects import Demand, Fields, is_extended, nanos, rounded, spelt
+from bayplan.objects import DEVICE_CLASS, Demand, Fields, is_extended, nanos, rounded, spelt
 
+from ..dynamic_resources.tracking import extended_resources
 from ..helpers import Cache, Doc, Ints, check_qualified_name
 from .scoring import ResourceAllocationScorer, ScoredRequests, ScoringStrategy, scored_requests
 
@@ -42,9 +43,16 @@ class NodeResourcesFit(bp.Plugin):
         self._scorer = ResourceAllocationScorer(self.args.scoring_strategy)
         self._requests = Cache(self._list_requests)
         self._scored_requests = Cache(self._list_scored_requests)
+        self._extended = extended_resources(self.handle)
+        if self._extended:
+            self.wakes_on = self.wakes_on | {DEVICE_CLASS: bp.Change.ANY}  # type: ignore[misc]
 
     def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         """Whether the node had no room and now has, counting what the pod could preempt."""
+        if event.kind is DEVICE_CLASS:
+            return any("/" in resource for resource in pod.requests)
+        if self._met_by_classes(pod):
+            return True
         if (node := self._node_of(event)) is None:
             return False
         requests = self._requests[pod.demand]
@@ -54,11 +62,15 @@ class NodeResourcesFit(bp.Plugin):
         return any(amount > self._free_before(event, node, name) for name, amount, _ in requests)
 
     def wake_key(self, pod: bp.Pod) -> Hashable:
-        return self._requests[pod.demand], pod.priority
+        """A pod whose room depends on devices lists no requests, and is always asked."""
+        return () if self._met_by_classes(pod) else self._requests[pod.demand], pod.priority
 
     def wake_index(self, keys: Sequence[Any]) -> Callable[[bp.Event[Any]], Iterable[Any]]:
         """`could_help` for all waiting pods at once, with a column of requests for each resource.
         It takes every pod to have the highest priority among them, so it may name too many."""
+        if always := [key for key in keys if not key[0]]:
+            others = [key for key in keys if key[0]]
+            return partial(_with_keys, always, others and self.wake_index(others))
         wanted: dict[str, Ints] = defaultdict(lambda: np.zeros(len(keys), np.int64))
         for index, (requests, _) in enumerate(keys):
             for resource, amount, _ in requests:
@@ -70,6 +82,8 @@ class NodeResourcesFit(bp.Plugin):
     def _could_help_each(
         self, keys: Sequence[Any], spans: list[Any], highest: int, event: bp.Event[Any]
     ) -> Iterable[Any]:
+        if event.kind is DEVICE_CLASS:
+            return keys
         if (node := self._node_of(event)) is None:
             return ()
         fit: Any = True
@@ -90,6 +104,9 @@ class NodeResourcesFit(bp.Plugin):
         rejects = []
         for resource, amount, reason in self._requests[cycle.pod.demand]:
             if (short := nodes.insufficient(resource, amount)) is not None:
+                if self._extended and resource in self._extended.classes:
+                    # Where the node has none, DynamicResources looks for devices instead.
+                    short = short & (nodes.allocatable(resource) > 0)
                 # No eviction helps on a node that is too small for the pod even when empty.
                 large_enough = resource == "pods" or nodes.allocatable(resource) >= amount
                 code = "TooManyPods" if resource == "pods" else "InsufficientResource"
@@ -128,12 +145,17 @@ class NodeResourcesFit(bp.Plugin):
 
     def score(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Scores:
         requests = self._scored_requests[cycle.pod.demand]
+        if self._extended:
+            nodes = self._extended.with_devices(nodes, cycle.pod.demand, requests)
         return nodes.remember_with_pods(self._scorer.score, self._scorer.score_one, requests)
 
     def describe_score(self, cycle: bp.Cycle, node: bp.Node) -> str:
         used = {r: node.requested(r) + cycle.pod.request(r) for r in ("cpu", "memory")}
         shares = (f"{100 * size // max(node.allocatable(r), 1)}% {r}" for r, size in used.items())
         return f"would be at {', '.join(shares)}"
+
+    def _met_by_classes(self, pod: bp.Pod) -> tuple[str, ...]:
+        return self._extended.met_by_classes[pod.demand] if self._extended else ()
 
     def _node_of(self, event: bp.Event[Any]) -> bp.Node | None:
         return self.handle.node(
@@ -166,6 +188,10 @@ class NodeResourcesFit(bp.Plugin):
             resource in self.args.ignored_resources
             or resource.partition("/")[0] in self.args.ignored_resource_groups
         )
+
+
+def _with_keys(keys: list[Any], index: Any, event: bp.Event[Any]) -> list[Any]:
+    return [*keys, *index(event)] if index else keys
 
 
 def _free_after_preemption(node: bp.Node, resource: str, priority: int) -> int:

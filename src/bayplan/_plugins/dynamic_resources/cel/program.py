@@ -115,8 +115,11 @@ class Program:
         padded = _TOKEN.sub(lambda m: f"padded.{m[2]}" if m[2] else m[0], expression)
         self._compiled = compile_expression(padded)
 
-    def accepts(self, driver: str, device: Device) -> bool:
+    def accepts(self, driver: str, device: Device, shareable: bool | None = None) -> bool:
+        """`shareable` is None in a release whose selectors cannot ask about that."""
         real = _device_variable(driver, device)
+        if shareable is not None:
+            real["allowMultipleAllocations"] = shareable
         padded = {name: _padded(real[name], self._names) for name in _MAPS}
         added: set[str] = set()
         while isinstance(answer := self._run(real, padded), str):
