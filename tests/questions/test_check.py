@@ -123,7 +123,8 @@ def test_a_manifest_of_which_no_pod_can_be_made_is_invalid_and_cannot_be_allowed
     assert ask("simulate", A, release).status == 2
 
 
-def test_bad_usage(ask, bayplan):
+def test_bad_usage(ask, bayplan, saved):
+    assert "is empty: did the" in bayplan("check", "-f", saved(A), "-f", saved()).err
     assert "did you mean Quota?" in ask("check --allow quotas", A).err
     assert "nothing to check" in bayplan("check", "--cluster").err
 

@@ -1,6 +1,7 @@
 """`bayplan check`."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
@@ -40,6 +41,9 @@ def check(
     """
     if not (options.filename or options.scale or options.remove_nodes or options.add_nodes):
         raise InputError("there is nothing to check: name the release with -f, or give --scale")
+    for path in map(Path, options.filename):
+        if path.is_file() and not path.stat().st_size:  # It would pass for a harmless release.
+            raise InputError(f"{path} is empty: did the command that wrote it fail?")
     from bayplan._controllers.apply import InvalidManifestError
     from bayplan._questions.check import MOST_RUNS, REASONS, Check, check_release
     from bayplan._report.check import check_report, junit

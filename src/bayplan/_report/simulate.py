@@ -56,7 +56,7 @@ def _headline(result: Result) -> str:
     doubted = {each.object for each in result.findings if each.reason in _NOT_SURE_TO_FIT} - stuck
     is_partial = any(each.reason == "PartialInput" for each in result.findings)
     if not total:
-        text = f"No pod needs a node. The cluster has {nodes}."
+        text = f"No {'other ' * bool(stuck)}pod needs a node. The cluster has {nodes}."
     elif not summary.unschedulable:
         text = f"{counted(total, 'pod')} placed in a cluster of {nodes}."
         text = f"Everything fits: {text}" if result.fits and not doubted else text
