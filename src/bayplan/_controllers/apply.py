@@ -129,8 +129,8 @@ class Application:
         new = [each for each in self._workloads if not (each.manifest.dumped or each.running)]
         world.quotas.add(self._quotas, (pod for pod in given.pods.values() if pod.finished), new)
         disruption = world.controller(DisruptionController)
-        for budget, has_status in self._budgets:
-            disruption.add(budget, has_status)
+        for budget, status in self._budgets:
+            disruption.add(budget, status)
         self._add_namespaces()
 
         new_nodes = [(node, list[Any]()) for node in self._objects[NODE] if node.name not in stored]

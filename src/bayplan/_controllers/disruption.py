@@ -5,7 +5,7 @@ real controller knows more: the replica counts of custom resources, for one.
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -23,10 +23,11 @@ from .replica_set import ReplicaSetController
 from .workloads import WorkloadManager
 
 SYNC_FAILED = BudgetCondition("SyncFailed")
+GivenStatus = Literal["current", "stale", "none"]
+"""The scheduler believes a stale status too, but an eviction waits for a new one."""
 
 
-def read_budget(manifest: Manifest) -> tuple[PodDisruptionBudget, bool]:
-    """The budget, and whether it came with a status that can be believed."""
+def read_budget(manifest: Manifest) -> tuple[PodDisruptionBudget, GivenStatus]:
     with error_context(manifest):
         document = as_stored(manifest)
         budget = DISRUPTION_BUDGET.convert(document)
@@ -37,15 +38,18 @@ def read_budget(manifest: Manifest) -> tuple[PodDisruptionBudget, bool]:
         is_stale = status.observed_generation < budget.metadata.generation
         # An older snapshot has lost the conditions, and a failed budget looks stale for good.
         is_cut = manifest.is_trimmed and "expectedPods" not in given
-        return budget, SYNC_FAILED in status.conditions or is_cut or not is_stale
+        stands = SYNC_FAILED in status.conditions or is_cut or not is_stale
+        return budget, "current" if stands else "stale"
     # A status that was written by hand stands. Generators leave one that is all zeros.
-    return budget, bool(given) and (dig(given, "expectedPods") != 0 or any(given.values()))
+    stands = bool(given) and (dig(given, "expectedPods") != 0 or any(given.values()))
+    return budget, "current" if stands else "none"
 
 
 @dataclass
 class _Count:
     given: BudgetStatus | None
     """None if the status is worked out from the pods."""
+    is_stale: bool = False
     pods: int = 0
     healthy: int = 0
     """While there is a `given` status, this is only the change since."""
@@ -62,8 +66,10 @@ class DisruptionController(Controller):
         self._counts: dict[Key, _Count] = {}
         self._follows = False
 
-    def add(self, budget: PodDisruptionBudget, has_status: bool) -> None:
-        self._counts[key_of(budget)] = _Count(budget.status if has_status else None)
+    def add(self, budget: PodDisruptionBudget, given: GivenStatus) -> None:
+        self._counts[key_of(budget)] = _Count(
+            None if given == "none" else budget.status, given == "stale"
+        )
         self.api.put(DISRUPTION_BUDGET, budget)
 
     def count(self, budgets: list[PodDisruptionBudget]) -> None:
@@ -73,6 +79,8 @@ class DisruptionController(Controller):
     def follow(self) -> None:
         """Keep every status up to date from now on, as evictions need."""
         manager, self._follows = self.world.controller(WorkloadManager), True
+        for count in self._counts.values():
+            count.given = None if count.is_stale else count.given
         for controller in manager.controllers.values():
             workload = controller.workload
             if workload and (workload.is_applied or controller.name in manager.scaled):

@@ -156,7 +156,8 @@ def _pod(name: str, arrival: float, duration: float, requests: dict[str, str]) -
         "annotations": {ARRIVAL: f"{arrival:f}", DURATION: f"{duration:f}"},
         "ownerReferences": [owner_reference(JOB, name, f"task/{name}")],
     }
-    container = {"name": "task", "resources": {"requests": requests, "limits": devices}}
+    resources = {"requests": requests, "limits": devices}
+    container = {"name": "task", "image": "task", "resources": resources}
     spec = {"containers": [container], "restartPolicy": "Never"}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
