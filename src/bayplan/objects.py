@@ -5,6 +5,7 @@ Every name here is public.
 
 from bayplan._cluster.selector_index import SelectorIndex as SelectorIndex
 from bayplan._objects.demand import Demand as Demand
+from bayplan._objects.demand import tagged as tagged
 from bayplan._objects.devices import CLAIM_FINALIZER as CLAIM_FINALIZER
 from bayplan._objects.devices import AllocatedDevice as AllocatedDevice
 from bayplan._objects.devices import AllocatedDevices as AllocatedDevices

@@ -140,10 +140,18 @@ class Sandbox(Simulation):
         plugins: Plugins = (),
         seed: int = 0,
         namespace: str = "default",
+        emulated_version: str | None = None,
+        feature_gates: Mapping[str, bool] | None = None,
     ) -> None:
         with _raising_faults():
             super().__init__(
-                *objects, config=config, plugins=plugins, seed=seed, namespace=namespace
+                *objects,
+                config=config,
+                plugins=plugins,
+                seed=seed,
+                namespace=namespace,
+                emulated_version=emulated_version,
+                feature_gates=feature_gates,
             )
 
     def where(self) -> dict[str, str | None]:

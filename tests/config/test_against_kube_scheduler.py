@@ -5,11 +5,14 @@ import random
 import pytest
 
 from bayplan._config import Duration, load_configuration
-from bayplan._config.defaults import DEFAULT_PLUGINS
+from bayplan._config.defaults import default_plugins
 from bayplan._errors import InputError
 from bayplan._framework import POINTS
+from bayplan._release import DEFAULT_RELEASE
 from tests.config.cases import ACCEPTED, REFUSED
 from tests.config.helpers import enabled_plugins, kube_scheduler, off, profile
+
+DEFAULT_PLUGINS = default_plugins(DEFAULT_RELEASE)
 
 pytestmark = pytest.mark.usefixtures("kubernetes_binaries")
 

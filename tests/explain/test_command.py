@@ -192,7 +192,7 @@ def test_a_faulty_claim_is_the_one_thing_in_the_way(bayplan, volume):
     dumped["metadata"] |= {"namespace": "default", "uid": "p"}
     status, out, _ = bayplan([node("n"), UNBOUND, dumped], "explain")
     assert (status, out.count("  x ")) == (1, 1)
-    assert out.endswith("Once that is solved, nothing else is in the way on 1 of 1 node.\n")
+    assert "Once that is solved, nothing else is in the way on 1 of 1 node.\n\nDecided as" in out
 
 
 def test_simulate_names_the_pending_workloads_that_it_does_not_explain(bayplan):

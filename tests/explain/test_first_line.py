@@ -81,7 +81,7 @@ def test_the_cause_is_about_the_nodes_that_are_meant_for_the_pod(cause):
 def test_brief_stops_at_the_cause_and_the_best_fix(bayplan):
     objects = [node("n", taints=["a:NoSchedule"]), workload("Deployment", pod("web"), 3)]
     status, out, _ = bayplan(objects, "explain", "web", "--brief")
-    cause, fix = out.splitlines()
+    cause, fix = out.partition("\nDecided as")[0].splitlines()
     assert status == 1
     assert "(and 2 more) is Pending: the only node has the taint a:NoSchedule" in cause
     assert fix == "> Tolerate the taint a:NoSchedule: fits on n"
@@ -96,7 +96,7 @@ def test_another_schedulers_pod_is_called_that(bayplan):
     assert "That scheduler last said: queue is full." in out
     assert "Set schedulerName: default-scheduler: fits on n" in out
     _, out, _ = bayplan(objects, "explain", "placed")
-    assert out == "default/placed runs on n. It is another scheduler's pod.\n"
+    assert out.startswith("default/placed runs on n. It is another scheduler's pod.\n\nDecided as")
 
 
 def unstarted(reason, *false_conditions, name="p", statuses="containerStatuses", **fields):
@@ -137,7 +137,7 @@ def test_a_snapshot_keeps_why_a_container_waits_and_it_is_found_without_a_name(b
     objects = [node("n"), unstarted("ImagePullBackOff"), unstarted("ContainerCreating", name="new")]
     _, snapshot, _ = bayplan(objects, "snapshot")
     _, out, _ = bayplan(json.loads(snapshot)["items"], "explain")
-    (line,) = out.splitlines()
+    (line,) = out.partition("\nDecided as")[0].splitlines()
     assert line.startswith("default/p: it is Pending on n: container main cannot pull the image")
 
 

@@ -10,11 +10,12 @@ from tests import manual
 
 SOURCE = Path(bayplan.__file__).parent
 PLUGINS = sorted(SOURCE.glob("_plugins/**/*.py"))
-# The configuration names plugins. A kubelet has reasons and messages of its own in the same words.
+# The configuration names plugins. A kubelet has reasons and messages of its own in the same words,
+# and a feature gate has the name of its plugin.
 OTHERS = [
     path
     for path in sorted(SOURCE.rglob("*.py"))
-    if path.relative_to(SOURCE).parts[0] not in ("_plugins", "_config", "_kubelet")
+    if path.relative_to(SOURCE).parts[0] not in ("_plugins", "_config", "_kubelet", "_release")
 ]
 REJECT = ("Reject", "bp.Reject")
 SEARCHES = {"startswith", "endswith", "partition", "rpartition", "removeprefix", "split", "find"}

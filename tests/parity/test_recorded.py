@@ -7,7 +7,7 @@ from tools.parity.check import check, describe
 
 
 def case_id(path):
-    return f"{path.parent.name}/{path.name.removesuffix('.json.gz')}"
+    return str(path.relative_to(casefile.RECORDED)).removesuffix(".json.gz")
 
 
 @pytest.mark.parametrize("path", casefile.find([casefile.RECORDED]), ids=case_id)

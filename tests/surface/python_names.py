@@ -24,7 +24,8 @@ MEMBERS = {
         clear_nomination waiting activate evict reviews_victims review_victims spawn every until
         shared dry_run after release""",
     "Node": "name labels annotations taints pods allocatable requested free whole object",
-    "NodeObject": "name labels taints unschedulable allocatable metadata schedules_like",
+    "NodeObject": """name labels taints unschedulable allocatable metadata schedules_like
+        declared_features""",
     "Nodes": """__len__ __iter__ __getitem__ hypothetical all actual take only without pick
         allocatable requested free named has_label matches map_label map_taints domains count
         holding pods remember names insufficient image requested_by count_by count_with_term
@@ -42,12 +43,12 @@ MEMBERS = {
         request requests metadata spec status rules demand whole""",
     "PodSelector": "of",
     "Pods": "__iter__ node priority start_time requested take within",
-    "Reject": "reason where resolvable code",
+    "Reject": "reason where resolvable code wording",
     "Release": "version has",
     "Result": "fits summary pods preempted preemptions nodes warnings",
     "Sandbox": "where",
     "Simulation": """run step advance explain add patch remove now nodes pending pod placement
-        result plugin fork close __enter__""",
+        result plugin fork close release __enter__""",
     "Store": "__iter__ get within assume restore follow",
     "Suggestion": "text edit target topic cost",
     "Taint": "key value effect",

@@ -16,6 +16,8 @@ from bayplan._questions.compare import Comparison
 from bayplan._questions.drain import Drain
 from bayplan._questions.packing import Packing
 from bayplan._questions.replay.results import ReplayResult
+from bayplan._questions.upgrade import Upgrade
+from bayplan._report.data import Kubernetes
 from tests.surface.python_names import python_names
 
 RELEASED = Path(__file__).with_name("released.txt")
@@ -27,6 +29,8 @@ OUTPUTS = {
     "capacity": Copies,
     "capacity --pool": PoolSize,
     "compare": Comparison[Packing],
+    "compare --versions": Upgrade,
+    "kubernetes": Kubernetes,
     "replay": ReplayResult,
 }
 

@@ -11,6 +11,7 @@ from typing import Annotated
 import yaml
 from cyclopts import App, Parameter
 
+from tools.binaries import RELEASE
 from tools.controlplane import ApiError
 from tools.parity import casefile
 from tools.parity.casefile import Json, pod_key
@@ -61,6 +62,7 @@ def record_cluster(
     *,
     config: Path | None = None,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    release: str = RELEASE,
 ) -> None:
     """Ask the real kube-scheduler about each pending pod of a cluster.
 
@@ -68,11 +70,12 @@ def record_cluster(
         cluster: A v1 List as JSON, or a recorded case.
         config: A KubeSchedulerConfiguration.
         output: The case to write, as .json.gz or .json.
+        release: The release of Kubernetes to ask, from 1.31 to 1.34.
     """
     source = casefile.read(cluster)
     settings: Json | None = yaml.safe_load(config.read_text()) if config else source.get("config")
     objects = source.get("cluster", source).get("items", [source])
-    with recording_plane() as plane:
+    with recording_plane(release) as plane:
         case = record(plane, objects, settings, lambda text: print(text, file=sys.stderr))
     for decision in case["decisions"]:
         print(f"{pod_key(decision)}: {summary(decision)}")
@@ -89,6 +92,7 @@ def generate(
     first_seed: int = 1,
     count: int = 15,
     once: bool = False,
+    release: str = RELEASE,
 ) -> None:
     """Record seeded random cases as FOLDER/SUITE/SEED.json.gz.
 
@@ -98,11 +102,12 @@ def generate(
         first_seed: The seed of each suite's first case.
         count: Cases per suite.
         once: Skip the second recording, which weeds out decisions that do not repeat.
+        release: The release of Kubernetes to ask, from 1.31 to 1.34.
     """
     if unknown := set(suite or ()) - SUITES.keys():
         raise ValueError(f"no suite {', '.join(sorted(unknown))}; there are {', '.join(SUITES)}")
     seeds = range(first_seed, first_seed + count)
-    report(generate_all(folder, suite or SUITES, seeds, twice=not once))
+    report(generate_all(folder, suite or SUITES, seeds, not once, release))
 
 
 @app.command

@@ -36,6 +36,8 @@ def explain(case: Json) -> dict[str, Json]:
     from bayplan._cli import main  # recording must work while bayplan is broken
 
     argv, output, errors = ["explain", "-o", "json"], io.StringIO(), io.StringIO()
+    if version := case.get("version"):
+        argv += ["--emulated-version", version]
     with tempfile.TemporaryDirectory(prefix="parity-") as folder:
         for flag, name in (("-f", "cluster"), ("--config", "config")):
             if case[name] is not None:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
+
 from tools.parity.casefile import Json, pod_key
 
 REFUSED = 'forbidden: User "observer"'
+# Before 1.33, victims are evicted within the attempt, so the refusal is in the message.
+REFUSED_EVICTION = re.compile(rf' preemption: pods "([^"]+)" is {REFUSED}.* namespace "([^"]+)"')
 NOT_STARTED = "9999"  # a pod with no start time counts as starting now, after every other
 
 
@@ -36,6 +40,10 @@ def decide(
     if "Unable to schedule pod; no nodes are registered to the cluster; waiting" in last:
         return decision | {"message": "no nodes available to schedule pods"}
     decision["message"] = last["Unable to schedule pod; no fit; waiting"]["err"]
+    if refused := REFUSED_EVICTION.search(decision["message"]):
+        nodes = {pod_key(p["metadata"]): p["spec"].get("nodeName") for p in pods_by_uid.values()}
+        decision["message"] = decision["message"][: refused.start()]
+        return decision | _preemption(nodes[f"{refused[2]}/{refused[1]}"], candidates, pods_by_uid)
     if REFUSED in decision["message"]:
         raise NoDecision("its message depends on a write (deallocating a claim) that was refused")
     if target := last.get("the target node for the preemption is determined"):

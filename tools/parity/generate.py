@@ -39,8 +39,10 @@ def generate(plane: ControlPlane, suite: str, seed: int, twice: bool) -> Json:
     return case
 
 
-def generate_all(folder: Path, suites: Iterable[str], seeds: range, twice: bool) -> Iterator[Json]:
-    with recording_plane() as plane:
+def generate_all(
+    folder: Path, suites: Iterable[str], seeds: range, twice: bool, release: str
+) -> Iterator[Json]:
+    with recording_plane(release) as plane:
         for suite in suites:
             for seed in seeds:
                 try:

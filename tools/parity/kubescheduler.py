@@ -25,7 +25,7 @@ class Log:
         for entry in self.follow(f"{message!r} for {pod}", timeout):
             if pod is None or subject(entry) == pod:
                 entries.append(entry)
-                if entry["msg"] == message:
+                if entry["msg"].startswith(message):
                     break
         return entries
 
@@ -65,7 +65,7 @@ def kube_scheduler(plane: ControlPlane, config: Json, user: str) -> Iterator[Log
     }
     path.write_text(json.dumps(config | connection))
     flags = [f"--config={path}", "--secure-port=0", "--logging-format=json", "-v=10"]
-    process = plane.spawn("kube-scheduler", [binary("kube-scheduler"), *flags])
+    process = plane.spawn("kube-scheduler", [binary("kube-scheduler", plane.release), *flags])
     try:
         with (plane.dir / "kube-scheduler.log").open("rb") as file:
             log = Log(process, file)

@@ -17,7 +17,7 @@ from tools.parity.kubescheduler import kube_scheduler
 
 ATTEMPT_STARTS = "Attempting to schedule pod"
 # Ends every attempt here, since even a pod that fits fails to bind. Its room is free by then.
-ATTEMPT_ENDS = "Updating pod condition and nominated node name"
+ATTEMPT_ENDS = "Updating pod condition"  # From 1.34 it goes on: "and nominated node name".
 
 
 def grant_read_access(plane: ControlPlane) -> None:

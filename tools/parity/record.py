@@ -10,6 +10,7 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from tools.binaries import RELEASE
 from tools.controlplane import ControlPlane
 from tools.parity.casefile import Json, pod_key
 from tools.parity.decision import NoDecision, decide
@@ -23,9 +24,9 @@ SERVER_FLAGS = ("--watch-cache=false", "--enable-priority-and-fairness=false")
 
 
 @contextmanager
-def recording_plane() -> Iterator[ControlPlane]:
+def recording_plane(release: str = RELEASE) -> Iterator[ControlPlane]:
     """A control plane that can record any number of cases, one after another."""
-    with ControlPlane(SERVER_FLAGS) as plane:
+    with ControlPlane(SERVER_FLAGS, release=release) as plane:
         grant_read_access(plane)
         yield plane
 
@@ -54,6 +55,7 @@ def record(
                     warn(f"{pod_key(probe['metadata'])}: no decision: {reason}")
     return {
         "kubernetes": plane.call("GET", "/version")["gitVersion"],
+        "version": plane.release,
         "config": config,
         "cluster": {"apiVersion": "v1", "kind": "List", "items": cluster},
         "decisions": sorted(decisions, key=pod_key),

@@ -67,9 +67,10 @@ def _dispatch(argv: list[str]) -> int:
         return 0
     from cyclopts import CycloptsError
 
-    from .options import printed_warnings
+    from .options import choices, printed_warnings
 
     printed_warnings.clear()
+    choices.clear()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the locale.
     try:

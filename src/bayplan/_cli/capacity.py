@@ -32,7 +32,8 @@ def capacity(
     from bayplan._questions.capacity.pool import size_pool
     from bayplan._report.capacity import copies_report, pool_report
 
-    world = options.load(without_preemption(options.configuration()))
+    configure = options.configuration()
+    world = options.load(lambda release: without_preemption(configure(release)))
     if subject is None:
         size = size_pool(world, pool or "")
         options.show("capacity", size, lambda: pool_report(size))

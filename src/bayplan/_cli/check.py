@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from bayplan._errors import InputError
 from bayplan._wording import did_you_mean
 
-from .options import Offline, warn
+from .options import Offline, choices, warn
 
 
 @Parameter(name="*", negative="", show_default=False)
@@ -64,7 +64,7 @@ def check(
         answer, plan = Check(False, (error.finding,), (), 0, ("nothing else was checked",)), None
     if options.output == "junit":
         warn(answer.warnings)
-        write_utf8(junit(answer))
+        write_utf8(junit(answer, choices[0]))
     else:
         options.show("check", answer, lambda: check_report(answer, plan))
     return int(not answer.ok)

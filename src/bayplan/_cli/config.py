@@ -9,6 +9,7 @@ from bayplan._cli.options import PathText, warn
 from bayplan._config import Configuration, load_configuration
 from bayplan._config.defaults import DEFAULT_PLUGINS
 from bayplan._documents.yaml_format import as_yaml
+from bayplan._release import Emulation
 
 
 def config(
@@ -17,6 +18,10 @@ def config(
     policy_config_file: Annotated[PathText | None, Parameter(metavar="FILE")] = None,
     plugin: Annotated[
         tuple[PathText, ...], Parameter(metavar="FILE", negative="", show_default=False)
+    ] = (),
+    emulated_version: Annotated[str | None, Parameter(metavar="1.NN")] = None,
+    feature_gates: Annotated[
+        tuple[str, ...], Parameter(metavar="NAME=BOOL", negative="", show_default=False)
     ] = (),
     output: Annotated[Literal["yaml", "json"], Parameter(name=["--output", "-o"])] = "yaml",
 ) -> int:
@@ -31,17 +36,23 @@ def config(
         A legacy Policy that supplies the plugins and extenders of CONFIG.
     plugin
         A Python file or module whose plugins to enable, or FILE:Class for one. May be repeated.
+    emulated_version
+        The release of Kubernetes whose defaults and rules apply. By default, 1.34.
+    feature_gates
+        Those that the cluster sets otherwise than by default. May be repeated.
     output
         The format to print.
     """
+    choice = Emulation.of_flags(emulated_version, feature_gates).choose()
     configuration = load_configuration(
-        config, plugins=plugin, policy=policy_config_file, convert=True
+        config, plugins=plugin, policy=policy_config_file, convert=True, release=choice.release
     )
-    warn([*configuration.warnings, *_beyond_upstream(configuration)])
+    warn([*choice.warnings, *configuration.warnings, *_beyond_upstream(configuration)])
     document = configuration.document()
     if output == "json":
         print(json.dumps(document, indent=2))
     else:
+        print(f"# For Kubernetes {choice.release.version}")
         print(as_yaml(document), end="")
     return 0
 

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Literal, Protocol
 from cyclopts import Group, Parameter
 
 from bayplan._errors import InputError
+from bayplan._release import Choice, Emulation
 from bayplan._world.progress import Progress, no_progress
 
 if TYPE_CHECKING:
-    from bayplan._config import Configuration
+    from bayplan._config import Configuration, Configure
     from bayplan._questions.bay_plan import BayPlan
     from bayplan._questions.setup import ClusterReader
     from bayplan._report.blocks import Blocks
@@ -25,6 +26,8 @@ else:
     PathText = str | Path
 
 printed_warnings: set[str] = set()
+choices: list[Choice] = []
+"""The releases that this command decides as, which its answer states."""
 
 _INPUT = Group("Input", sort_key=1)
 _WHAT_IF = Group("What if", sort_key=2)
@@ -54,11 +57,18 @@ class Inputs:
     """A KubeSchedulerConfiguration."""
     plugin: Annotated[tuple[PathText, ...], Parameter(metavar="FILE", group=_SCHEDULER)] = ()
     """A Python file or module whose plugins to enable, or FILE:Class for one. May be repeated."""
+    emulated_version: Annotated[str | None, Parameter(metavar="1.NN", group=_SCHEDULER)] = None
+    """The release of Kubernetes to decide as. By default, the one that the input shows."""
+    feature_gates: Annotated[tuple[str, ...], Parameter(metavar="NAME=BOOL", group=_SCHEDULER)] = ()
+    """Those that the cluster sets otherwise than by default. May be repeated."""
 
-    def configuration(self) -> "Configuration":
-        from bayplan._config import load_configuration
+    def configuration(self) -> "Configure":
+        from bayplan._config import read_configuration
 
-        return load_configuration(self.config, plugins=self.plugin)
+        return read_configuration(self.config, plugins=self.plugin)
+
+    def emulation(self) -> Emulation:
+        return Emulation.of_flags(self.emulated_version, self.feature_gates)
 
     def connect(self) -> tuple["ClusterReader | None", str]:
         """What reads the cluster, if one is wanted, and the namespace of its context."""
@@ -104,12 +114,12 @@ class Offline(Inputs):
     ] = "text"
     """The format to print."""
 
-    def load(self, configuration: "Configuration | None" = None) -> "World":
+    def load(self, configuration: "Configure | None" = None) -> "World":
         return next(self.load_each([configuration or self.configuration()]))
 
     def load_each(
         self,
-        configurations: Iterable["Configuration"],
+        configurations: Iterable["Configuration | Configure"],
         *,
         timed: bool = False,
         shuffled: bool = False,
@@ -135,6 +145,8 @@ class Offline(Inputs):
             scale=scale,
             add_nodes=add_nodes,
             remove_nodes=self.remove_nodes,
+            emulation=self.emulation(),
+            on_choice=choices.append,
         ).worlds(configurations)
         first = [next(worlds)]
         warn(first[0].warnings.lines())
@@ -160,22 +172,29 @@ class Offline(Inputs):
 
         warn(answer.warnings)
         if self.output == "json":
-            data.print_json(answer)
+            data.print_json(answer, choices[0])
         elif self.output == "markdown":
             from bayplan._report.markdown import markdown
 
-            data.write_utf8(markdown(report(), answer.warnings).encode())
+            data.write_utf8(markdown(_stating_release(report()), answer.warnings).encode())
         elif self.output == "html":
             from bayplan._report.page import page
 
-            print(page(command, report(), answer.warnings))
+            print(page(command, _stating_release(report()), answer.warnings))
         else:
             from bayplan._report.text import print_text
 
-            print_text(report())
+            print_text(_stating_release(report()))
 
 
 DEFAULTS = Offline()
+
+
+def _stating_release(report: "Blocks") -> "Blocks":
+    from bayplan._report.blocks import Footnote
+
+    yield from report
+    yield Footnote(f"Decided as {'; '.join(map(str, choices))}.")
 
 
 def progress() -> Progress:

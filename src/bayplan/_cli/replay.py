@@ -14,7 +14,7 @@ from bayplan._errors import InputError
 from .options import DEFAULTS, Offline, PathText
 
 if TYPE_CHECKING:
-    from bayplan._config import Configuration
+    from bayplan._config import Configure
     from bayplan._questions.replay.results import ReplayResult
     from bayplan._world.world import World
 
@@ -31,7 +31,7 @@ class ReplayOptions:
     """Count a CSV's GPUs in thousandths of this resource, for a plugin that handles shares."""
 
     def load(
-        self, options: Offline, configurations: Iterable["Configuration"]
+        self, options: Offline, configurations: Iterable["Configure"]
     ) -> tuple[Iterator["World"], Play]:
         """As `options.load_each`, with CSV files too. Also gives what replays a World."""
         from bayplan._objects.times import parse_seconds

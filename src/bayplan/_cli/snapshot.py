@@ -29,9 +29,11 @@ def snapshot(
     output
         The format to print. To save it: bayplan snapshot > cluster.json
     """
+    from bayplan._config import provisional
     from bayplan._questions.snapshot import snapshot_lines
 
-    configuration, (cluster, _) = inputs.configuration(), inputs.connect()
+    configuration = provisional(inputs.configuration(), inputs.emulation())
+    cluster, _ = inputs.connect()
     warnings: list[str] = []
     lines = snapshot_lines(
         configuration, cluster, inputs.filename, keep_annotation, warnings.append

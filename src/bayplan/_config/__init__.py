@@ -4,7 +4,7 @@ from bayplan._objects.times import Duration
 
 from .configuration import Configuration
 from .defaults import DEFAULT_PLUGINS
-from .loading import load_configuration
+from .loading import Configure, load_configuration, provisional, read_configuration
 from .schema import (
     ClientConnection,
     ExtenderSpec,

@@ -11,7 +11,7 @@ from bayplan._framework import POINTS, ProfileSpec
 from bayplan._release import Release
 
 from .codec import decode, encode, suggestion
-from .defaults import DEFAULT_PLUGINS, FIT, IN_TREE_LIMITS
+from .defaults import DEFAULT_PLUGINS, FIT, IN_TREE_LIMITS, idle_plugins
 from .enabled_plugins import enabled_plugins, useless_disables
 from .registry import PluginRegistry
 from .schema import (
@@ -22,6 +22,7 @@ from .schema import (
     File,
     LeaderElection,
     PluginConfig,
+    PluginSet,
     ProfileSection,
 )
 
@@ -76,6 +77,11 @@ class Configuration:
 
 def resolve(file: File, registry: PluginRegistry, warnings: list[str]) -> Configuration:
     file = structs.replace(file, profiles=_named(file.profiles or (ProfileSection(),)))
+    running = (
+        _without_idle(profile, registry, f"profiles[{index}]", warnings)
+        for index, profile in enumerate(file.profiles)
+    )
+    file = structs.replace(file, profiles=tuple(running))
     profiles = tuple(
         _resolve_profile(profile, file, registry, f"profiles[{index}]", warnings)
         for index, profile in enumerate(file.profiles)
@@ -106,6 +112,31 @@ def _named(profiles: tuple[ProfileSection, ...]) -> tuple[ProfileSection, ...]:
     return profiles
 
 
+def _without_idle(
+    profile: ProfileSection, registry: PluginRegistry, path: str, warnings: list[str]
+) -> ProfileSection:
+    idle = idle_plugins(registry.release)
+    for name in registry.requested:
+        if name in DEFAULT_PLUGINS and name not in registry.defaults:
+            raise InputError(f"--plugin {name}: {idle.get(name) or registry.why_unknown(name)}")
+
+    def kept(entries: tuple[Any, ...], *, warn: bool) -> tuple[Any, ...]:
+        found = (each.name for each in entries if each.name in idle and warn)
+        warnings.extend(f"{path}: no effect: {name} does not run: {idle[name]}" for name in found)
+        return tuple(each for each in entries if each.name not in idle)
+
+    sets = {
+        point: PluginSet(
+            enabled=kept(written.enabled, warn=True), disabled=kept(written.disabled, warn=False)
+        )
+        for point, written in structs.asdict(profile.plugins).items()
+    }
+    plugins = structs.replace(profile.plugins, **sets)
+    return structs.replace(
+        profile, plugins=plugins, plugin_config=kept(profile.plugin_config, warn=True)
+    )
+
+
 def _resolve_profile(
     profile: ProfileSection, file: File, registry: PluginRegistry, path: str, warnings: list[str]
 ) -> ProfileSpec:
@@ -113,6 +144,12 @@ def _resolve_profile(
     warnings.extend(useless_disables(profile.plugins, registry, f"{path}.plugins"))
     running = {name: registry[name] for names in points.values() for name in names}
     args = read_args(profile.plugin_config, running, registry, f"{path}.pluginConfig", warnings)
+    has_shape = "VolumeBinding" in args and args["VolumeBinding"].shape is not None
+    if has_shape and not registry.release.has(gate := "StorageCapacityScoring"):
+        raise InputError(
+            f"{path}.pluginConfig: VolumeBinding's shape: needs {gate}, "
+            f"which is off in Kubernetes {registry.release.version}"
+        )
     managed = [resource for extender in file.extenders for resource in extender.managed_resources]
     if ignored := [resource.name for resource in managed if resource.ignored_by_scheduler]:
         ignore_resources(args, ignored, path)

@@ -39,6 +39,7 @@ DEFAULT_PLUGINS = {
     "NodeResourcesBalancedAllocation": _extends("preScore score"),
     "ImageLocality": _extends("score"),
     "DefaultBinder": _extends("bind"),
+    "NodeDeclaredFeatures": _extends("preFilter filter"),
 }
 
 
@@ -49,12 +50,27 @@ def default_plugins(release: Release) -> dict[str, DefaultPlugin]:
         order = list(plugins)
         order.insert(order.index("NodeUnschedulable"), order.pop(order.index("NodeName")))
         plugins = {name: plugins[name] for name in order}
+    if not release.has("NodeDeclaredFeatures"):
+        del plugins["NodeDeclaredFeatures"]
     if not release.has("DynamicResourceAllocation"):
         del plugins["DynamicResources"]
     elif release.has("FirstAvailableScores"):
         points = plugins["DynamicResources"].points | {"score"}
         plugins["DynamicResources"] = DefaultPlugin(points, weight=2)
     return plugins
+
+
+def idle_plugins(release: Release) -> dict[str, str]:
+    """Those that a profile may name in this release but that do not run, each with the reason."""
+    idle = {}
+    if not release.has(gate := "DynamicResourceAllocation"):
+        idle["DynamicResources"] = f"Kubernetes {release.version} has {gate} off"
+    if release.has("DeclaredFeaturesPlugin") and not release.has(gate := "NodeDeclaredFeatures"):
+        idle[gate] = f"Kubernetes {release.version} has its feature gate off"
+    if release.has("InTreeVolumeLimitPlugins"):
+        why = "bayplan counts in-tree disks only as NodeVolumeLimits does, under their CSI drivers"
+        idle |= dict.fromkeys(IN_TREE_LIMITS, why)
+    return idle
 
 
 FIT = "NodeResourcesFit"

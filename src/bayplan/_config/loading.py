@@ -3,13 +3,13 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from bayplan._documents import Source, open_text, parse_documents
 from bayplan._errors import InputError
-from bayplan._release import DEFAULT_RELEASE, Release
+from bayplan._release import DEFAULT_RELEASE, VERSIONS, Emulation, Release
 
 from . import beta
 from .codec import decode
@@ -27,6 +27,10 @@ class _Document(NamedTuple):
     fields: Mapping[str, Any]
 
 
+Configure = Callable[[Release], Configuration]
+"""Gives what one set of files means in a release. It raises what that release would refuse."""
+
+
 def load_configuration(
     source: Source | None = None,
     *,
@@ -35,13 +39,24 @@ def load_configuration(
     convert: bool = False,
     release: Release = DEFAULT_RELEASE,
 ) -> Configuration:
-    """Read and check a KubeSchedulerConfiguration, given as a path or as parsed data.
+    """`release` picks the default plugins, and how they all decide."""
+    return read_configuration(source, plugins=plugins, policy=policy, convert=convert)(release)
+
+
+def read_configuration(
+    source: Source | None = None,
+    *,
+    plugins: Iterable[PluginSource] = (),
+    policy: Source | None = None,
+    convert: bool = False,
+) -> Configure:
+    """Read a KubeSchedulerConfiguration, given as a path or as parsed data.
 
     `plugins` are enabled in every profile that does not mention them. `policy` is a legacy Policy,
     a ConfigMap that holds one, or that ConfigMap's data. With `convert`, `source` may also be a
-    beta version or a Policy. `release` picks the default plugins, and how they all decide.
+    beta version or a Policy.
     """
-    registry = PluginRegistry(plugins, release)
+    registry = PluginRegistry(plugins)
     warnings: list[str] = []
     config = None if source is None else _read(source, "configuration")
     legacy = None if policy is None else _read(policy, "policy")
@@ -56,8 +71,23 @@ def load_configuration(
             if (kind := legacy.fields.get("kind", "Policy")) != "Policy":
                 raise InputError(f"kind: must be Policy, not {kind!r}")
             file = apply_policy(file, decode(legacy.fields, Policy), warnings)
-    with _naming_files(config, legacy):
-        return resolve(file, registry, warnings)
+
+    def configure(release: Release) -> Configuration:
+        with _naming_files(config, legacy):
+            return resolve(file, registry.in_release(release), list(warnings))
+
+    return configure
+
+
+def provisional(configure: Configure, emulation: Emulation) -> Configuration:
+    """For use before the input has shown its release: in the first release that accepts it."""
+    refusals = []
+    for version in [DEFAULT_RELEASE.version, *VERSIONS] if emulation.version is None else [""]:
+        try:
+            return configure(emulation.choose(server=version).release)
+        except InputError as error:
+            refusals.append(error)
+    raise refusals[0]
 
 
 def _read(source: Source, role: str) -> _Document:

@@ -1,24 +1,24 @@
 """Which class a plugin's name stands for: built in, given with --plugin, or installed."""
 
 from collections.abc import Iterable
+from copy import copy
 from pathlib import Path
 
 from bayplan._errors import InputError
 from bayplan._framework import Plugin, points_of
 from bayplan._plugins import BUILT_IN
-from bayplan._release import Release
+from bayplan._release import DEFAULT_RELEASE, Release
 
 from . import discovery
 from .codec import suggestion
-from .defaults import NO_SUCCESSOR, SUCCESSORS, default_plugins
+from .defaults import DEFAULT_PLUGINS, NO_SUCCESSOR, SUCCESSORS, default_plugins
 
 PluginSource = str | Path | type[Plugin]
 
 
 class PluginRegistry:
-    def __init__(self, sources: Iterable[PluginSource], release: Release) -> None:
-        self.release = release
-        self.defaults = default_plugins(release)
+    def __init__(self, sources: Iterable[PluginSource]) -> None:
+        self.release, self.defaults = DEFAULT_RELEASE, default_plugins(DEFAULT_RELEASE)
         self._classes = dict(BUILT_IN)
         self.requested: dict[str, type[Plugin]] = {}
         """What --plugin asked for, in order."""
@@ -28,10 +28,18 @@ class PluginRegistry:
             for plugin in self._load(source):
                 self._request(plugin)
 
+    def in_release(self, release: Release) -> "PluginRegistry":
+        """The same plugins, without loading any file again."""
+        registry = copy(self)
+        registry.release, registry.defaults = release, default_plugins(release)
+        return registry
+
     def __getitem__(self, name: str) -> type[Plugin]:
         return self._classes[name]
 
     def knows(self, name: str) -> bool:
+        if name in DEFAULT_PLUGINS:
+            return name in self.defaults
         if name not in self._classes and (plugin := discovery.installed(name)):
             self._classes[name] = plugin
         return name in self._classes
@@ -40,6 +48,8 @@ class PluginRegistry:
         return self.defaults[name].points if name in self.defaults else points_of(self[name])
 
     def why_unknown(self, name: str) -> str:
+        if name in DEFAULT_PLUGINS:
+            return f"Kubernetes {self.release.version} has no plugin {name}"
         if name in SUCCESSORS:
             return f"{name} was removed from Kubernetes; {SUCCESSORS[name]} does its job"
         if name in NO_SUCCESSOR:

@@ -347,9 +347,8 @@ def _create_pod(world: World, given: _PodManifest, is_new: bool) -> None:
     manifest, document, node_name = given
     admitted, key = world.admission.admit(document), f"{manifest.namespace}/{manifest.name}"
     if running := world.api.find(POD, manifest.name, manifest.namespace):
-        is_dumped = (
-            world.inventory.pods.get(manifest.key) is running and world.api.holds_pending_pods
-        )
+        dumped = world.inventory.pods.get(manifest.key)
+        is_dumped = dumped and dumped.metadata is running.metadata and world.api.holds_pending_pods
         if is_dumped and could_have_made(
             world.admission.named(admitted, manifest.name, node_name), running
         ):

@@ -131,7 +131,7 @@ class DaemonSetController(ReplicaSetController):
     @cached_property
     def _unadmitted(self) -> Pod:
         """The controller picks nodes by the bare template, before admission adds to it."""
-        return POD.convert(self.template.pod())
+        return self.world.scheduler.adapt(POD.convert(self.template.pod()))
 
     def _suits(self, node: NodeObject, *, running: bool = False) -> bool:
         """Whether the controller starts a pod on the node, or leaves one `running` there."""

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from bayplan._cluster import Nodes
 from bayplan._objects import Pod
@@ -86,7 +87,7 @@ def _rejects(answer: Any, size: int) -> list[Reject]:
         resolvable = (
             _mask(resolvable, "resolvable", size) if np.ndim(resolvable) else bool(resolvable)
         )
-        checked.append(Reject(reject.reason, where=where, resolvable=resolvable, code=reject.code))
+        checked.append(replace(reject, where=where, resolvable=resolvable))
     return checked
 
 

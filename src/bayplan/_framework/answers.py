@@ -1,6 +1,6 @@
 """What a hook may answer, besides None for "no objection"."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import Enum
 from typing import Any, Final, Literal
 
@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from bayplan._cluster import Mask
+from bayplan._cluster import Mask, Nodes
 from bayplan._errors import ApiError
 from bayplan._objects import Pod
 
@@ -34,6 +34,8 @@ class _RejectOptions(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=Tr
     """Whether evicting pods from the node could help."""
     code: str = ""
     """Names the cause for programs, such as `InsufficientResource`, whatever `reason` says."""
+    wording: Callable[[Nodes], Mapping[str, int]] | None = None
+    """Where `reason` has many wordings: counts some rejected nodes under each, for the message."""
 
 
 class Reject(_RejectOptions, frozen=True):

@@ -1,7 +1,7 @@
 """One attempt to place one pod, and what the filters said in it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -55,6 +55,7 @@ class RejectedNodes(msgspec.Struct, frozen=True, eq=False, gc=False):
     resolvable: bool | Mask
     earlier: Mask | None
     """The nodes that earlier plugins had rejected."""
+    wording: Callable[[Nodes], Mapping[str, int]] | None
 
     @property
     def first(self) -> Mask:
@@ -111,6 +112,15 @@ class Diagnosis(Verdict):
 
     __slots__ = ()
 
+    def worded_reasons(self) -> Counter[str]:
+        """`reasons`, as the pod's message words them."""
+        counts = self.reasons()
+        for rejection in self.rejections:
+            if rejection.wording and len(nodes := self.nodes.take(rejection.first)):
+                counts[rejection.reason] -= len(nodes)
+                counts.update(rejection.wording(nodes))
+        return +counts
+
     def plugins(self) -> frozenset[str]:
         return frozenset(r.plugin for r in self.rejections if np.count_nonzero(r.first))
 
@@ -126,7 +136,9 @@ class Diagnosis(Verdict):
             if at is not None:
                 where, resolvable = self._widen(where, at), self._widen_if_mask(resolvable, at)
             self.rejections.append(
-                RejectedNodes(plugin, reject.reason, reject.code, where, resolvable, earlier)
+                RejectedNodes(
+                    plugin, reject.reason, reject.code, where, resolvable, earlier, reject.wording
+                )
             )
             self.failed = where if self.failed is None else self.failed | where
 
@@ -139,7 +151,7 @@ class Diagnosis(Verdict):
                 earlier = self._widen(r.earlier, at) | (False if before is None else before)
             resolvable = self._widen_if_mask(r.resolvable, at)
             self.rejections.append(
-                RejectedNodes(r.plugin, r.reason, r.code, where, resolvable, earlier)
+                RejectedNodes(r.plugin, r.reason, r.code, where, resolvable, earlier, r.wording)
             )
             self.failed = where if self.failed is None else self.failed | where
 

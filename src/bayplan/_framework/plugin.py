@@ -25,7 +25,7 @@ class Plugin:
     """The score's weight when `--plugin` enables the plugin."""
     Args: ClassVar[type[Any] | None] = None
     """A dataclass or msgspec.Struct for the plugin's args in a profile."""
-    wakes_on: ClassVar[Mapping[Kind[Any], Change] | None] = None
+    wakes_on: Mapping[Kind[Any], Change] | None = None
     """The changes after which a pod that this plugin rejected is tried again; None for all.
     `POD` stands for pods that hold room on a node. A change to the pod itself always counts."""
     cheap_filter: ClassVar[bool] = False

@@ -182,7 +182,7 @@ class Profile:
                 raise PluginError(name, "post_filter", error) from error
             if isinstance(answer, Nominate):
                 if answer.node:
-                    return answer, ""
+                    return answer, answer.reason
                 nominate = answer
             elif answer is not None:
                 diagnosis.post_filter += (answer,)

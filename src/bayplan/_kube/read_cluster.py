@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -23,7 +24,7 @@ def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[s
     The Snapshot names the kinds that are forbidden or not served. Any other failure is an
     InputError, since half a cluster gives wrong answers.
     """
-    listed, unread = [resource_of(POD)], {}
+    listed, unread, version = [resource_of(POD)], {}, ""
     others = list({(k.api_version, k.kind): k for k in kinds if k.kind != POD.kind}.values())
     client = Client(Credentials(target), fence=_refuse_write)
     client.compress = True
@@ -46,10 +47,12 @@ def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[s
                     unread[resource_of(kind)] = "forbidden"
                 else:
                     raise _fatal(target, f"list {kind.plural}", found)
+            with suppress(ApiError):  # The kubelets' versions then stand in for it.
+                version = runner.run(git_version(client))
         finally:
             runner.run(client.__aexit__())
     metadata = {"name": "cluster", "creationTimestamp": datetime.now(UTC).replace(microsecond=0)}
-    record = {"metadata": metadata, "status": Coverage(tuple(listed), unread)}
+    record = {"metadata": metadata, "status": Coverage(tuple(listed), unread, version)}
     yield SNAPSHOT.api_version, SNAPSHOT.kind, msgspec.json.encode(record)
 
 

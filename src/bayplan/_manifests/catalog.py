@@ -148,6 +148,8 @@ class Coverage(Fields, frozen=True):
     listed: tuple[str, ...]
     unread: Mapping[str, str] = {}
     """With the reason: `forbidden` or `not served`."""
+    version: str = ""
+    """The API server's, as in v1.34.3. Older snapshots have none."""
 
 
 class Snapshot(Fields, frozen=True):

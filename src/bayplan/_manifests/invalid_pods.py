@@ -16,6 +16,7 @@ from bayplan._objects.meta import check_label, is_subdomain
 from bayplan._objects.podspec import PodSpec, pod_affinity_terms
 from bayplan._objects.quantity import is_extended
 from bayplan._objects.selectors import LabelSelector
+from bayplan._objects.taints import COMPARISONS
 
 DNS_LABEL_RULE = "must be up to 63 of a-z, 0-9, and within them -"
 _PORT_NAME = re.compile(r"(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*")
@@ -264,7 +265,8 @@ def _placement_faults(spec: PodSpec) -> Iterator[str]:
         )
         yield from _one_of(f"{path}.effect", toleration.effect, effects)
         if toleration.key:
-            yield from _label_faults(path, [(toleration.key, toleration.value)])
+            value = "" if toleration.operator in COMPARISONS else toleration.value
+            yield from _label_faults(path, [(toleration.key, value)])
         if toleration.toleration_seconds is not None and toleration.effect != "NoExecute":
             yield f"{path}.effect: must be NoExecute when tolerationSeconds is given"
     path, spread = "spec.topologySpreadConstraints", spec.topology_spread_constraints

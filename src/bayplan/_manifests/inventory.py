@@ -29,6 +29,7 @@ from bayplan._objects import (
     DISRUPTION_BUDGET,
     KINDS,
     NAMESPACE,
+    NODE,
     POD,
     Kind,
     Pod,
@@ -100,6 +101,7 @@ class Inventory:
         self._clusters: set[object] = set()
         """The sources that hold a whole cluster: a live one, or a snapshot."""
         self.coverage: Coverage | None = None
+        self.server_version = self.snapshot_version = ""
         self.invalid: list[tuple[Manifest, str]] = []
         """What the API server would refuse in manifests, once `check_manifests` has run."""
         self._security: dict[tuple[str, str], bytes] = {}
@@ -112,6 +114,12 @@ class Inventory:
     @property
     def has_cluster(self) -> bool:
         return bool(self._clusters)
+
+    def kubelet_versions(self) -> set[str]:
+        """Of the dumped nodes, or else of those in manifests."""
+        nodes = [each.running or each for each in self[NODE]]
+        dumped = {_kubelet_version(each) for each in nodes if each.dumped} - {""}
+        return dumped or set(map(_kubelet_version, nodes))
 
     def is_in_cluster(self, manifest: Manifest) -> bool:
         """Whether a live cluster or a snapshot has the object, and so all of its pods too."""
@@ -158,6 +166,10 @@ class Inventory:
         if entry.kind == SNAPSHOT.kind and entry.api_version == SNAPSHOT.api_version:
             with error_context(_ObjectName(entry.place, entry.kind)):
                 self.coverage = as_struct(msgspec.json.decode(entry.json), Snapshot).status
+            if entry.place is _LIVE:
+                self.server_version = self.coverage.version
+            else:
+                self.snapshot_version = self.coverage.version or self.snapshot_version
             self._clusters.add(_source_of(entry.place))
             if entry.place is not _LIVE and not is_in_snapshot(entry.place):
                 self._mark_as_trimmed(_source_of(entry.place))
@@ -283,6 +295,15 @@ class Inventory:
             key = str(dig(document, "metadata", "namespace") or self.namespace), str(name)
             kind = Kind(entry.api_version, entry.kind, "")
             self.undeclared.append(Manifest(kind, *key, b"", entry.place, entry.has_uid))
+
+
+def _kubelet_version(node: Manifest) -> str:
+    if node.decoded:
+        return str(node.decoded.kubelet_version)
+    if b"kubeletVersion" not in bytes(node.json):
+        return ""
+    with error_context(node):
+        return str(dig(node.document(), "status", "nodeInfo", "kubeletVersion") or "")
 
 
 def _security_fields(entry: Entry) -> bytes:

@@ -8,6 +8,7 @@ from bayplan._objects.pod import PodFields
 from bayplan._objects.podspec import PodSpec, pod_affinity_terms
 from bayplan._objects.quantity import canonical_nanos, in_nanos, is_extended, is_scalar
 from bayplan._objects.storage import ClaimSpec
+from bayplan._objects.taints import COMPARISONS, is_int64
 
 
 def containers(spec: Doc) -> list[Doc]:
@@ -146,8 +147,10 @@ def _check_resources(spec: PodSpec) -> None:
 def _check_tolerations(spec: PodSpec) -> None:
     for index, toleration in enumerate(spec.tolerations):
         path = f"spec.tolerations[{index}]"
-        if toleration.operator not in ("", "Equal", "Exists"):
+        if toleration.operator not in ("", "Equal", "Exists", *COMPARISONS):
             raise ValueError(f"{path}.operator: must be Equal or Exists")
+        if toleration.operator in COMPARISONS and not is_int64(toleration.value):
+            raise ValueError(f"{path}.value: must be a whole number when operator is Gt or Lt")
         if toleration.operator == "Exists" and toleration.value:
             raise ValueError(f"{path}.value: may not be given when operator is Exists")
         if toleration.operator != "Exists" and not toleration.key:

@@ -71,6 +71,15 @@ _ANNOTATIONS = (
     "vpaUpdates",
 )
 _COPIES_OF_THE_OBJECT = ("*last-applied*", "kapp.k14s.io/original*", "*/applied")
+# A patch that takes from a pod's shape what snapshots without hashes never had.
+_ADDED_LATER = {
+    "spec": {
+        "hostUsers": None,
+        "volumes": {"image": None},
+        "containers": {"restartPolicyRules": None},
+        "initContainers": {"restartPolicyRules": None},
+    }
+}
 _ONLY_FOR_DRIVERS = "opaque"
 _NEVER = ("env", "envFrom", "command", "args", "managedFields")
 # What may be kept of a workload's message. Kubernetes' own admission plugins name only objects and
@@ -98,7 +107,11 @@ def template_changed(applied: Manifest, running: Manifest) -> bool | None:
     template = template_of(kind, new)
     if hashes and not (applied.is_trimmed or HASHES in new):
         return not is_accepted(kind, template, uid, hashes)
-    shape = _pod() if hashes else _placement() | {"metadata": _keep("labels")}
+    shape = (
+        _pod()
+        if hashes
+        else merge_patch(_placement(), _ADDED_LATER) | {"metadata": _keep("labels")}
+    )
     first, second = (Trimmer().cut(each, shape) for each in (template, template_of(kind, old)))
     if normal_form(kind, first) != normal_form(kind, second):
         return True

@@ -1,11 +1,15 @@
 """What a pod's containers take from a node. Replicas share one `Demand`."""
 
 from collections.abc import Mapping
+from functools import reduce
 from types import MappingProxyType
+from typing import NamedTuple
 
 import msgspec
 
-from .podspec import Container, PodSpec, PodStatus, is_sidecar, running_containers
+from bayplan._release import Release
+
+from .podspec import Container, PodSpec, PodStatus, Resources, is_sidecar, running_containers
 from .quantity import NANO, from_nanos, in_nanos, is_scalar
 
 Sizes = dict[str, int]
@@ -30,23 +34,54 @@ class Demand(msgspec.Struct, frozen=True, eq=False):
     images: tuple[str, ...]
 
 
-def measure(spec: PodSpec, status: PodStatus) -> Demand:
-    main = _requests(spec.containers, "spec.containers")
-    init = _requests(spec.init_containers, "spec.initContainers")
-    pod_level = _pod_level(spec)
-    asked = held = _total(spec, main, init, pod_level, {})
-    scored = placed = _total(spec, main, init, {}, _DEFAULTS)
-    if status.container_statuses or status.init_container_statuses:
-        main = [_resized(c, r, status) for c, r in zip(spec.containers, main, strict=True)]
-        init = [
-            _resized(c, r, status) if is_sidecar(c) else r
-            for c, r in zip(spec.init_containers, init, strict=True)
-        ]
-        held = _total(spec, main, init, pod_level, {})
-        placed = _total(spec, main, init, {}, _DEFAULTS)
-    if pod_level:
-        defaults = {name: size for name, size in _DEFAULTS.items() if name not in held}
-        placed = _total(spec, main, init, pod_level, defaults)
+class Accounting(NamedTuple):
+    """How a release counts what a pod takes."""
+
+    container_resize: bool
+    pod_level: bool
+    pod_level_resize: bool
+    by_totals: bool
+    sidecars_add_up: bool
+    sidecar_ports: bool
+
+    @staticmethod
+    def of(release: Release) -> "Accounting":
+        return Accounting(
+            release.has("InPlacePodVerticalScaling"),
+            release.has("PodLevelResources"),
+            release.has("InPlacePodLevelResourcesVerticalScaling"),
+            release.has("ResizeByPodTotals"),
+            release.has("SidecarsAddUpInScores"),
+            release.has("SidecarHostPorts"),
+        )
+
+
+def measure(spec: PodSpec, status: PodStatus, accounting: Accounting) -> Demand:
+    written = _Requests(
+        _requests(spec.containers, "spec.containers"),
+        _requests(spec.init_containers, "spec.initContainers"),
+    )
+    pod_level = _pod_level(spec.resources) if accounting.pod_level else {}
+    containers, defaulted_containers = _peak(spec, written, {}), _peak(spec, written, _DEFAULTS)
+    asked = held = _total(spec, containers | pod_level)
+    scored = placed = _total(spec, defaulted_containers)
+    # Read in every release, so that a bad quantity is an error when the pod is decoded.
+    reported = _pod_status(status) if status.resources else {}
+    if status.container_statuses or status.init_container_statuses or pod_level or status.resources:
+        views, floor = _while_resizing(spec, status, written, accounting)
+        if pod_level and accounting.pod_level_resize and status.resources is not None:
+            resized = _larger({} if _is_infeasible(status) else pod_level, reported)
+            names = filter(_is_pod_level, resized) if accounting.by_totals else pod_level
+            pod_level = {name: resized.get(name, 0) for name in names}
+
+        def total(defaults: Sizes) -> Sizes:
+            peaks = (_peak(spec, view, defaults) for view in views)
+            return _total(spec, reduce(_larger, peaks, floor) | pod_level)
+
+        held = total({})
+        placed = total({k: v for k, v in _DEFAULTS.items() if not (pod_level and k in held)})
+    if not accounting.sidecars_add_up:
+        placed = _placed_without_sidecars(spec, written)
     defaulted = {column: placed.get(name, 0) for name, column in DEFAULTED.items()}
     return Demand(
         asked=MappingProxyType({name: size for name, size in asked.items() if size}),
@@ -54,11 +89,13 @@ def measure(spec: PodSpec, status: PodStatus) -> Demand:
         scored=MappingProxyType(scored),
         host_ports=tuple(
             (port.protocol or "TCP", port.host_port, port.host_ip or ANY_ADDRESS)
-            for container in running_containers(spec)
+            for container in (
+                running_containers(spec) if accounting.sidecar_ports else spec.containers
+            )
             for port in container.ports
             if port.host_port > 0
         ),
-        images=tuple(_tagged(c.image) for c in (*spec.init_containers, *spec.containers)),
+        images=tuple(tagged(c.image) for c in (*spec.init_containers, *spec.containers)),
     )
 
 
@@ -69,47 +106,111 @@ def _requests(containers: tuple[Container, ...], field: str) -> list[Sizes]:
     ]
 
 
-def _resized(container: Container, wanted: Sizes, status: PodStatus) -> Sizes:
-    """Until a resize is through, the node must cover both the old and the new size."""
-    for state in (*status.init_container_statuses, *status.container_statuses):
-        if state.name == container.name and state.resources is not None:
-            actual = _larger(
-                in_nanos(state.resources.requests, "status.containerStatuses.resources.requests"),
-                in_nanos(state.allocated_resources, "status.containerStatuses.allocatedResources"),
-            )
-            pending = status.condition("PodResizePending")
-            return actual if pending and pending.reason == "Infeasible" else _larger(wanted, actual)
-    return wanted
+class _Requests(NamedTuple):
+    main: list[Sizes]
+    init: list[Sizes]
 
 
-def _total(
-    spec: PodSpec, main: list[Sizes], init: list[Sizes], pod_level: Sizes, defaults: Sizes
-) -> Sizes:
-    """The most that the pod needs at any one time. Sidecars run beside all that start later."""
+def _while_resizing(
+    spec: PodSpec, status: PodStatus, written: _Requests, accounting: Accounting
+) -> tuple[list[_Requests], Sizes]:
+    """Until a resize is through, the node must cover both the old and the new size. Gives each
+    view of the containers that it must cover, and what the pod's own status adds."""
+    if not accounting.container_resize:
+        return [written], {}
+    infeasible = _is_infeasible(status)
+    wanted = [] if infeasible else [written]
+    if accounting.by_totals and accounting.pod_level_resize and _has_pod_status(status):
+        return wanted, _pod_status(status)
+    states = {each.name: each for each in status.container_statuses}
+    states |= {each.name: each for each in status.init_container_statuses}
+    allocated, actual = _Requests([], []), _Requests([], [])
+    for part, containers in enumerate((spec.containers, spec.init_containers)):
+        for container, asked in zip(containers, written[part], strict=True):
+            given: Sizes = {}
+            in_use: Sizes = {}
+            if state := states.get(container.name):
+                path = "status.containerStatuses"
+                given = in_nanos(state.allocated_resources, f"{path}.allocatedResources")
+                if state.resources is not None:
+                    in_use = in_nanos(state.resources.requests, f"{path}.resources.requests")
+            unless_infeasible = {} if infeasible else asked
+            if accounting.by_totals:
+                allocated[part].append(given or unless_infeasible)
+                actual[part].append(in_use or given or unless_infeasible)
+            elif state and state.resources is not None and (not part or is_sidecar(container)):
+                actual[part].append(_larger(unless_infeasible, _larger(in_use, given)))
+            else:
+                actual[part].append(asked)
+    return [*wanted, allocated, actual] if accounting.by_totals else [actual], {}
+
+
+def _is_infeasible(status: PodStatus) -> bool:
+    pending = status.condition("PodResizePending")
+    return pending is not None and pending.reason == "Infeasible"
+
+
+def _has_pod_status(status: PodStatus) -> bool:
+    return bool(status.allocated_resources and status.resources and status.resources.requests)
+
+
+def _pod_status(status: PodStatus) -> Sizes:
+    return _larger(
+        in_nanos((status.resources or Resources()).requests, "status.resources.requests"),
+        in_nanos(status.allocated_resources, "status.allocatedResources"),
+    )
+
+
+def _peak(spec: PodSpec, requests: _Requests, defaults: Sizes) -> Sizes:
+    """The most that containers need at any one time. Sidecars run beside all that start later."""
     running: Sizes = {}
     peak: Sizes = {}
-    for container, requests in zip(spec.init_containers, init, strict=True):
-        together = _sum(running, defaults | requests)
+    for container, sizes in zip(spec.init_containers, requests.init, strict=True):
+        together = _sum(running, defaults | sizes)
         peak = _larger(peak, together)
         if is_sidecar(container):
             running = together
-    for requests in main:
-        running = _sum(running, defaults | requests)
-    total = _larger(peak, running) | pod_level
+    for sizes in requests.main:
+        running = _sum(running, defaults | sizes)
+    return _larger(peak, running)
+
+
+def _placed_without_sidecars(spec: PodSpec, requests: _Requests) -> Sizes:
+    """For scoring: the ordinary containers or the largest step of initialization, whichever is
+    more. Each is rounded, and given its defaults, by itself."""
+
+    def rounded(sizes: Sizes) -> Sizes:
+        return {name: from_nanos(name, sizes.get(name, size)) for name, size in _DEFAULTS.items()}
+
+    placed = reduce(_sum, map(rounded, requests.main), Sizes())
+    running: Sizes = {}
+    for container, sizes in zip(spec.init_containers, requests.init, strict=True):
+        placed = _larger(placed, rounded(together := _sum(running, sizes)))
+        if is_sidecar(container):
+            running = together
+    return _sum(placed, _total(spec, {}))
+
+
+def _total(spec: PodSpec, sizes: Sizes) -> Sizes:
+    """With the pod's overhead, and in the units of a node's columns."""
     if spec.overhead:
-        total = _sum(total, in_nanos(spec.overhead, "spec.overhead"))
+        sizes = _sum(sizes, in_nanos(spec.overhead, "spec.overhead"))
     return {
         name: from_nanos(name, size)
-        for name, size in total.items()
+        for name, size in sizes.items()
         if name in ("cpu", "memory", "ephemeral-storage") or is_scalar(name)
     }
 
 
-def _pod_level(spec: PodSpec) -> Sizes:
-    if spec.resources is None:
+def _pod_level(resources: Resources | None) -> Sizes:
+    if resources is None:
         return {}
-    requests = in_nanos(spec.resources.requests, "spec.resources.requests")
-    return {k: v for k, v in requests.items() if k in _DEFAULTS or k.startswith("hugepages-")}
+    requests = in_nanos(resources.requests, "spec.resources.requests")
+    return {name: size for name, size in requests.items() if _is_pod_level(name)}
+
+
+def _is_pod_level(resource: str) -> bool:
+    return resource in _DEFAULTS or resource.startswith("hugepages-")
 
 
 def _sum(a: Sizes, b: Sizes) -> Sizes:
@@ -120,5 +221,6 @@ def _larger(a: Sizes, b: Sizes) -> Sizes:
     return a | {name: max(size, a.get(name, 0)) for name, size in b.items()}
 
 
-def _tagged(image: str) -> str:
+def tagged(image: str) -> str:
+    """An image's name as a node lists it."""
     return image if ":" in image.rpartition("/")[2] else f"{image}:latest"

@@ -164,5 +164,6 @@ def _node_document(node: NodeObject) -> Doc:
     return {
         "metadata": _plain(node.metadata),
         "spec": {"taints": _plain(node.taints), "unschedulable": node.unschedulable},
-        "status": {"allocatable": sizes, "images": images},
+        "status": {"allocatable": sizes, "images": images}
+        | ({"declaredFeatures": sorted(node.declared_features)} if node.declared_features else {}),
     }

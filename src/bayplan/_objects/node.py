@@ -34,10 +34,16 @@ class Image(Fields, frozen=True):
     size_bytes: int = 0
 
 
+class NodeInfo(Fields, frozen=True):
+    kubelet_version: str = ""
+
+
 class NodeStatus(Fields, frozen=True):
     capacity: ResourceList = {}
     allocatable: ResourceList | None = None
     images: tuple[Image, ...] = ()
+    declared_features: frozenset[str] = frozenset()
+    node_info: NodeInfo = NodeInfo()
 
 
 class NodeFields(Fields, frozen=True):
@@ -57,6 +63,8 @@ class NodeObject(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
     images: Mapping[str, int]
     """Size in bytes, by image name."""
     metadata: ObjectMeta
+    declared_features: frozenset[str] = frozenset()
+    kubelet_version: str = ""
     raw: bytes | None = None
     """Internal: its JSON, if whole nodes are kept. Plugins call `Node.whole`."""
 
@@ -68,6 +76,7 @@ class NodeObject(msgspec.Struct, frozen=True, eq=False, gc=False, kw_only=True):
             and self.unschedulable == other.unschedulable
             and self.allocatable == other.allocatable
             and self.images == other.images
+            and self.declared_features == other.declared_features
             and self.metadata.annotations == other.metadata.annotations
             and self.raw == other.raw
         )
@@ -94,6 +103,8 @@ def build_node(fields: NodeFields, raw: bytes | None) -> NodeObject:
         ),
         images=MappingProxyType(images),
         metadata=meta,
+        declared_features=status.declared_features,
+        kubelet_version=status.node_info.kubelet_version,
         raw=raw,
     )
 

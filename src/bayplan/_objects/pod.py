@@ -7,18 +7,23 @@ from types import MappingProxyType
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from .demand import Demand, measure
+from bayplan._release import DEFAULT_RELEASE, Release
+
+from .demand import Accounting, Demand, measure
 from .meta import Fields, Labels, ObjectMeta
 from .podspec import PodSpec, PodStatus
 from .rules import Rules, compile_rules
+from .taints import COMPARISONS, ComparingToleration
 
 T = TypeVar("T")
 
 _CACHE_SIZE = 4096
 _NO_RULES = Rules()
+_DECODED_AS = Accounting.of(DEFAULT_RELEASE)
 _demands: dict[bytes, Demand] = {}
+_recounted: dict[tuple[Demand, Accounting], Demand] = {}
 _rules: dict[bytes, Rules] = {}
 _pod_by_owner: dict[tuple[str, str], Pod] = {}
 """One pod of each controller, whose parts its siblings can share."""
@@ -118,6 +123,37 @@ def build_pod(fields: PodFields, raw: bytes | None) -> Pod:
     return pod
 
 
+class PodAdapter:
+    """Gives a pod as one release sees it. Pods are decoded before the release is known, and as
+    the default one sees them, so each passes through here on its way into a scheduler."""
+
+    def __init__(self, release: Release) -> None:
+        self._accounting = Accounting.of(release)
+        self._recounts = self._accounting != _DECODED_AS
+        self._compares = release.has("TaintTolerationComparisonOperators")
+
+    def __call__(self, pod: Pod) -> Pod:
+        """The same pod, if the release makes no difference to it."""
+        if self._recounts:
+            demand = _recounted.get((pod.demand, self._accounting)) or self._recount(pod)
+            if demand is not pod.demand:
+                pod = replace(pod, demand=demand)
+        if self._compares:
+            tolerations = tuple(
+                ComparingToleration(*astuple(each)) if each.operator in COMPARISONS else each
+                for each in pod.spec.tolerations
+            )
+            if tolerations != pod.spec.tolerations:
+                pod = replace(pod, spec=replace(pod.spec, tolerations=tolerations))
+        return pod
+
+    def _recount(self, pod: Pod) -> Demand:
+        old, new = pod.demand, measure(pod.spec, pod.status, self._accounting)
+        demand = old if astuple(new) == astuple(old) else new
+        _cache(_recounted, (demand, self._accounting), demand)
+        return _cache(_recounted, (old, self._accounting), demand)
+
+
 def _sharing_parts(sibling: Pod, fields: PodFields) -> tuple[ObjectMeta, PodSpec, PodStatus] | None:
     """The pod's fields, built from the sibling's own objects. None if the two pods differ.
 
@@ -145,7 +181,9 @@ def _sharing_parts(sibling: Pod, fields: PodFields) -> tuple[ObjectMeta, PodSpec
 
 
 def _shared_demand(spec: PodSpec, status: PodStatus) -> Demand:
-    resize = (status.container_statuses or status.init_container_statuses) and (
+    resize = (status.container_statuses or status.init_container_statuses or status.resources) and (
+        status.resources,
+        status.allocated_resources,
         status.container_statuses,
         status.init_container_statuses,
         status.condition("PodResizePending"),
@@ -153,7 +191,7 @@ def _shared_demand(spec: PodSpec, status: PodStatus) -> Demand:
     key = _fingerprint(
         (spec.containers, spec.init_containers, spec.resources, spec.overhead, resize)
     )
-    return _demands.get(key) or _cache(_demands, key, measure(spec, status))
+    return _demands.get(key) or _cache(_demands, key, measure(spec, status, _DECODED_AS))
 
 
 def _shared_rules(spec: PodSpec, namespace: str) -> Rules:

@@ -27,12 +27,17 @@ class Port(Fields, frozen=True):
     protocol: str = "TCP"
 
 
+class RestartRule(Fields, frozen=True):
+    action: str = ""
+
+
 class Container(Fields, frozen=True):
     name: str = ""
     image: str = ""
     resources: Resources = Resources()
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
 
 
 class PreferredNodeTerm(Fields, frozen=True):
@@ -102,12 +107,17 @@ class HostPath(Fields, frozen=True):
     """A drain warns of such a volume, because its data stays on the node."""
 
 
+class ImageSource(Fields, frozen=True):
+    reference: str = ""
+
+
 class Volume(DiskSources, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Ephemeral | None = None
     empty_dir: EmptyDir | None = None
     host_path: HostPath | None = None
+    image: ImageSource | None = None
 
 
 class PodResourceClaim(Fields, frozen=True):
@@ -136,7 +146,9 @@ class PodSpec(Fields, frozen=True):
     active_deadline_seconds: int | None = None
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[PodResourceClaim, ...] = ()
-    # Pod groups of releases after 1.34. They are read only to refuse them.
+    host_network: bool = False
+    host_users: bool = True
+    # Pod groups, which no release has by default. They are read only to refuse them.
     workload_ref: Any = None
     scheduling_group: Any = None
 
@@ -192,6 +204,8 @@ class PodStatus(Fields, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodResourceClaimStatus, ...] = ()
     extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
+    resources: Resources | None = None
+    allocated_resources: ResourceList = {}
 
     def condition(self, name: str) -> Condition | None:
         for condition in self.conditions:

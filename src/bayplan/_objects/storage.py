@@ -222,6 +222,7 @@ class CsiNode(Fields, frozen=True):
 class CsiDriverSpec(Fields, frozen=True):
     storage_capacity: bool = False
     attach_required: bool = True
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class CsiDriver(Fields, frozen=True):

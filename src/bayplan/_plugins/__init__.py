@@ -14,6 +14,7 @@ from .dynamic_resources.plugin import DynamicResources
 from .image_locality import ImageLocality
 from .inter_pod_affinity import InterPodAffinity
 from .node_affinity import NodeAffinity
+from .node_declared_features import NodeDeclaredFeatures
 from .node_name import NodeName
 from .node_ports import NodePorts
 from .node_prefer_avoid_pods import NodePreferAvoidPods
@@ -52,6 +53,7 @@ BUILT_IN: Mapping[str, type[Plugin]] = {
         NodeResourcesBalancedAllocation,
         ImageLocality,
         DefaultBinder,
+        NodeDeclaredFeatures,
         # Off unless a profile enables them:
         Coscheduling,
         NodePreferAvoidPods,

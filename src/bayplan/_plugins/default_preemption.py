@@ -218,7 +218,11 @@ class DefaultPreemption(bp.Plugin):
             self.handle.spawn(self._prepare_candidate(pod, chosen))
         violated = chain.from_iterable(self._budgets.violated_by(chosen.victims))
         return bp.Nominate(
-            chosen.node, chosen.victims, broken_budgets=list(dict.fromkeys(violated))
+            chosen.node,
+            chosen.victims,
+            broken_budgets=list(dict.fromkeys(violated)),
+            reason=f"preemption: found a potential placement for pod on node {chosen.node}, "
+            f"preempting {len(chosen.victims)} victims",
         )
 
     def _awaits_victims(self, pod: bp.Pod, verdict: bp.Verdict) -> bool:

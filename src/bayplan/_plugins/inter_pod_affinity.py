@@ -44,6 +44,7 @@ class InterPodAffinity(bp.Plugin):
     cheap_filter = True
 
     def __init__(self) -> None:
+        self._tries_no_labels = self.handle.release.has("NamespaceSelectorTriesNoLabels")
         self._namespaces = self.handle.watch(NAMESPACE, self._namespace_changed)
         self._selectors = Cache(self._resolve)
         """For a term of the incoming pod, the existing pods that it selects."""
@@ -212,8 +213,8 @@ class InterPodAffinity(bp.Plugin):
         by_label = term.namespace_labels
         if by_label == NOTHING:
             return bp.PodSelector(term.labels, term.namespaces)
-        # kube-scheduler also tries the selector on each pod's namespace as if that had no labels.
-        if by_label.matches({}):
+        # Some releases also try the selector on each pod's namespace as if that had no labels.
+        if by_label.matches({}) and (self._tries_no_labels or not by_label.requirements):
             return bp.PodSelector(term.labels, None)
         chosen = (n.metadata.name for n in self._namespaces if by_label.matches(n.metadata.labels))
         return bp.PodSelector(term.labels, term.namespaces.union(chosen))

@@ -1,5 +1,6 @@
 """Taints keep off, or discourage, the pods that do not tolerate them."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from functools import partial
 
@@ -19,6 +20,9 @@ class TaintToleration(bp.Plugin):
     wakes_on = {bp.NODE: bp.Change.ADDED | bp.Change.TAINTS}
     cheap_filter = True
 
+    def __init__(self) -> None:
+        self._names_taints = not self.handle.release.has("UnnamedTaintMessage")
+
     def could_help(self, pod: bp.Pod, event: bp.Event[bp.NodeObject]) -> bool:
         tolerations = pod.spec.tolerations
         was_blocked = event.old is None or bool(_blocking_taints(event.old.taints, tolerations))
@@ -28,8 +32,14 @@ class TaintToleration(bp.Plugin):
         return pod.spec.tolerations
 
     def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject:
-        where = nodes.remember(has_untolerated_taint, cycle.pod.spec.tolerations)
-        return bp.Reject(UNTOLERATED, where=where, resolvable=False, code="UntoleratedTaint")
+        tolerations = cycle.pod.spec.tolerations
+        return bp.Reject(
+            UNTOLERATED,
+            where=nodes.remember(has_untolerated_taint, tolerations),
+            resolvable=False,
+            code="UntoleratedTaint",
+            wording=partial(_count_by_first_taint, tolerations) if self._names_taints else None,
+        )
 
     def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str:
         taints = _blocking_taints(node.taints, cycle.pod.spec.tolerations)
@@ -80,6 +90,20 @@ def _tolerate(taint: bp.Taint, pod: Doc) -> None:
 def has_untolerated_taint(nodes: bp.Nodes, tolerations: Tolerations) -> Mask:
     blocked = nodes.map_taints(lambda taints: bool(_blocking_taints(taints, tolerations)))
     return blocked.astype(np.bool_)
+
+
+def _count_by_first_taint(tolerations: Tolerations, nodes: bp.Nodes) -> Counter[str]:
+    reasons: list[str] = []
+
+    def number(taints: tuple[bp.Taint, ...]) -> int:
+        first = _blocking_taints(taints, tolerations)[0]
+        reasons.append(f"node(s) had untolerated taint {{{first.key}: {first.value}}}")
+        return len(reasons) - 1
+
+    counts = Counter[str]()
+    for index, count in enumerate(np.bincount(nodes.map_taints(number)).tolist()):
+        counts[reasons[index]] += count
+    return counts
 
 
 def _blocking_taints(taints: tuple[bp.Taint, ...], tolerations: Tolerations) -> list[bp.Taint]:

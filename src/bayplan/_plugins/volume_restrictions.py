@@ -15,6 +15,9 @@ READ_WRITE_ONCE_POD_CONFLICT = (
     "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode "
     "already in-use by another pod"
 )
+_OLDER_WORDING = (
+    "node has pod using PersistentVolumeClaim with the same name and ReadWriteOncePod access mode"
+)
 
 
 class _DiskUse(NamedTuple):
@@ -40,6 +43,8 @@ class VolumeRestrictions(bp.Plugin):
 
     def __init__(self) -> None:
         self._claims = self.handle.watch(VOLUME_CLAIM)
+        is_newer = self.handle.release.has("ReadWriteOncePodMessage")
+        self._claim_conflict = READ_WRITE_ONCE_POD_CONFLICT if is_newer else _OLDER_WORDING
 
     def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         if event.kind is VOLUME_CLAIM:
@@ -87,7 +92,7 @@ class VolumeRestrictions(bp.Plugin):
         claim_taken &= ~disk_taken
         return [
             bp.Reject(DISK_CONFLICT, where=disk_taken, code="DiskInUse"),
-            bp.Reject(READ_WRITE_ONCE_POD_CONFLICT, where=claim_taken, code="VolumeClaimInUse"),
+            bp.Reject(self._claim_conflict, where=claim_taken, code="VolumeClaimInUse"),
         ]
 
     def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
@@ -95,7 +100,7 @@ class VolumeRestrictions(bp.Plugin):
             for other in node.pods:
                 for use in sorted(cycle.load(_State).disks.intersection(_disk_uses(other))):
                     return f"{use.disk} is mounted by {other.key}"
-        elif reason == READ_WRITE_ONCE_POD_CONFLICT:
+        elif reason == self._claim_conflict:
             nodes = self.handle.nodes
             for key in sorted(cycle.load(_State).claims):
                 for holder in nodes.take(nodes.count_by(_claim_keys, key) > 0):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bayplan._config import DEFAULT_PLUGINS, Configuration
+from bayplan._config import DEFAULT_PLUGINS, Configuration, Configure, provisional
 from bayplan._controllers.apply import CONTROLLERS, Application
 from bayplan._controllers.nodes import NodeController
 from bayplan._documents import Source
@@ -21,6 +21,7 @@ from bayplan._manifests.missing_objects import (
 from bayplan._manifests.partial_dumps import partial_input_warnings
 from bayplan._manifests.workload_kind import built_in_kinds
 from bayplan._objects import KINDS, NODE, POD, Kind
+from bayplan._release import Choice, Emulation
 from bayplan._world.journal import Objection
 from bayplan._world.optional_admission import check_plugin_names
 from bayplan._world.progress import Progress, no_progress
@@ -52,40 +53,66 @@ class Setup:
     """How many more nodes each NodePool has."""
     remove_nodes: tuple[str, ...] = ()
     """Names or selectors. They pick among the added nodes too: a lost zone gets no new ones."""
+    emulation: Emulation = field(default_factory=Emulation)
+    on_choice: Callable[[Choice], None] | None = None
+    """Hears which release is used, once the input has been read."""
 
-    def world(self, configuration: Configuration) -> World:
+    def world(self, configuration: Configuration | Configure) -> World:
         """It has not started, so no pending pod is in its queue yet. Bad input is an InputError."""
         return next(self.worlds([configuration]))
 
-    def worlds(self, configurations: Iterable[Configuration]) -> Iterator[World]:
-        """One for each configuration. The input is read once, and each is filled in its turn."""
+    def worlds(self, configurations: Iterable[Configuration | Configure]) -> Iterator[World]:
+        """One for each configuration. The input is read once, and each is filled in its turn.
+
+        A Configuration has its release. The others get the one that `emulation` chooses.
+        """
         check_plugin_names(self.admission_plugins)
-        usable = (
-            each if self.call_extenders else _without_extenders(each) for each in configurations
-        )
-        worlds = [World(configuration, self.seed, timed=self.timed) for configuration in usable]
-        for run, world in enumerate(worlds[1:] if self.shuffled else (), 1):
-            world.leave_to_chance(self.seed + run)
+        given = list(configurations)
+        # The plugins say what to read, and what is read says which release they are to follow.
+        worlds = [
+            self._empty_world(provisional(each, self.emulation) if callable(each) else each)
+            for each in given
+        ]
         read = [kind for world in worlds for kind in world.scheduler.kinds]
-        wanted = list(dict.fromkeys([*CLUSTER_KINDS, *read]))
+        listed = list(dict.fromkeys([*CLUSTER_KINDS, *KINDS, *read]))  # For any release
         whole = frozenset(kind for world in worlds for kind in world.scheduler.whole)
         inventory = Inventory(Catalog([*KINDS, *read]), self.namespace, whole, Warnings())
         task = "Reading the cluster" if self.cluster else "Reading"
         with self.progress(task, None), no_garbage_collection():
             inventory.read_cluster(
-                self.cluster([*wanted, *built_in_kinds()]) if self.cluster else ()
+                self.cluster([*listed, *built_in_kinds()]) if self.cluster else ()
             )
             inventory.read(self.sources)
+            choice = self._choose(inventory) if any(map(callable, given)) else None
             check_manifests(inventory)
+        for index, each in enumerate(given):
+            if choice and callable(each) and worlds[index].configuration.release != choice.release:
+                worlds[index] = self._empty_world(each(choice.release))
+        for run, world in enumerate(worlds[1:] if self.shuffled else (), 1):
+            world.leave_to_chance(self.seed + run)
         while worlds:
             with self.progress("Setting up", None), no_garbage_collection():
-                self._fill(world := worlds.pop(0), inventory, wanted)
+                self._fill(world := worlds.pop(0), inventory)
             yield world
 
-    def _fill(self, world: World, inventory: Inventory, wanted: list[Kind[Any]]) -> None:
+    def _empty_world(self, configuration: Configuration) -> World:
+        usable = configuration if self.call_extenders else _without_extenders(configuration)
+        return World(usable, self.seed, timed=self.timed)
+
+    def _choose(self, inventory: Inventory) -> Choice:
+        choice = self.emulation.choose(
+            inventory.server_version, inventory.snapshot_version, inventory.kubelet_versions()
+        )
+        for warning in choice.warnings:
+            inventory.warnings.add(warning)
+        if self.on_choice:
+            self.on_choice(choice)
+        return choice
+
+    def _fill(self, world: World, inventory: Inventory) -> None:
         world.progress = self.progress
         world.connect(inventory, CONTROLLERS, self.admission_plugins)
-        for warning in (*world.configuration.warnings, *self._gaps(world, wanted)):
+        for warning in (*world.configuration.warnings, *self._gaps(world)):
             world.warnings.add(warning)
         world.warnings.extend(inventory.warnings)
         unread = coverage_warnings(inventory.coverage, GUARDS, ()) if inventory.coverage else ()
@@ -108,11 +135,12 @@ class Setup:
         world.reconcile()
         world.scheduler.drain()
 
-    def _gaps(self, world: World, wanted: list[Kind[Any]]) -> Iterator[str]:
+    def _gaps(self, world: World) -> Iterator[str]:
         """What a live cluster or a snapshot has not told."""
         inventory, configuration = world.inventory, world.configuration
         if inventory.coverage is None:
             return
+        wanted = (*CLUSTER_KINDS, *world.scheduler.kinds)
         others = (kind for kind in wanted if kind not in GUARDS)
         yield from coverage_warnings(inventory.coverage, others, inventory.pods.values())
         yield from unread_workload_warnings(inventory.coverage, inventory.pods.values())

@@ -6,7 +6,7 @@ from math import isfinite
 from typing import Any, Self, TypeVar
 
 from bayplan._cluster import Nodes
-from bayplan._config import load_configuration
+from bayplan._config import read_configuration
 from bayplan._controllers.apply import Application
 from bayplan._controllers.nodes import NodeController
 from bayplan._controllers.workloads import WorkloadManager
@@ -18,6 +18,7 @@ from bayplan._manifests.manifest import Warnings
 from bayplan._manifests.workload import Workload
 from bayplan._manifests.workload_index import is_spelt
 from bayplan._objects import NODE, POD, Kind, Pod
+from bayplan._release import Emulation, Release
 from bayplan._wording import counted
 from bayplan._world.forking import Forkable, forked
 
@@ -38,6 +39,7 @@ class Simulation(Forkable):
     Objects are files, folders, dicts, or lists of those. `config` is a KubeSchedulerConfiguration,
     as a file or a dict. `plugins` are classes, files, modules or names, enabled as by `--plugin`.
     `admission_plugins` are the API server's, as for `--enable-admission-plugins`.
+    Without `emulated_version`, such as "1.36", the release is found in the objects.
     A name may be written `namespace/name`. Bad input raises `InputError`.
     """
 
@@ -49,17 +51,25 @@ class Simulation(Forkable):
         seed: int = 0,
         namespace: str = "default",
         admission_plugins: Iterable[str] = (),
+        emulated_version: str | None = None,
+        feature_gates: Mapping[str, bool] | None = None,
     ) -> None:
         if isinstance(admission_plugins, str):
             raise InputError(f"admission_plugins must be a list: write [{admission_plugins!r}]")
         if isinstance(plugins, str | os.PathLike | type):
             raise InputError(f"plugins must be a list: write plugins=[{plugins!r}]")
-        configuration = load_configuration(_plain(config), plugins=map(_plain, plugins))
+        if not isinstance(emulated_version, str | None):
+            raise InputError('emulated_version must be text, as in "1.36"')
+        gates = {} if feature_gates is None else feature_gates
+        if not (isinstance(gates, Mapping) and all(type(on) is bool for on in gates.values())):
+            raise InputError('feature_gates must be a dict, as in {"PodLevelResources": False}')
+        configuration = read_configuration(_plain(config), plugins=map(_plain, plugins))
         setup = Setup(
             sources=list(_flat(objects)),
             seed=seed,
             namespace=namespace,
             admission_plugins=tuple(admission_plugins),
+            emulation=Emulation(emulated_version, gates),
         )
         self._world = setup.world(configuration)
         self._generated_names = self._world.inventory.generated_names
@@ -135,6 +145,11 @@ class Simulation(Forkable):
         self._apply_changes()
 
     # Reading
+
+    @property
+    def release(self) -> Release:
+        """The release of Kubernetes that it decides as."""
+        return self._world.configuration.release
 
     @property
     def now(self) -> float:

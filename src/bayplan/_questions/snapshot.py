@@ -13,7 +13,7 @@ from bayplan._manifests.missing_objects import coverage_warnings
 from bayplan._manifests.pod_sets import template_hashes
 from bayplan._manifests.snapshot import HASHES, OPENING, Trimmer, is_in_snapshot
 from bayplan._manifests.workload_kind import WorkloadKind, built_in_kinds
-from bayplan._objects import POD, Kind, Pod, as_struct
+from bayplan._objects import KINDS, POD, Kind, Pod, as_struct
 from bayplan._world.world import World
 
 from .setup import ClusterReader
@@ -30,7 +30,8 @@ def snapshot_lines(
 ) -> Iterator[bytes]:
     """The List is closed only at the end, so what a failure leaves behind cannot be loaded."""
     wanted = dict.fromkeys([*CLUSTER_KINDS, *World(configuration, 0).scheduler.kinds])
-    kinds = [kind for kind in wanted if (kind.api_version, kind.kind) not in _WITHHELD]
+    every = dict.fromkeys([*wanted, *KINDS])  # It may be used as any release.
+    kinds = [kind for kind in every if (kind.api_version, kind.kind) not in _WITHHELD]
     catalog, trim = Catalog(k for k in kinds if k not in CLUSTER_KINDS), Trimmer(annotations)
     custom = {(kind.api_version, kind.kind): kind for kind in built_in_kinds()}
     claimants: list[Pod] = []

@@ -42,13 +42,13 @@ BEHAVIOURS = {
     "UnnamedTaintMessage": _row("1.34-", "Messages do not name the taint"),
     "ReadWriteOncePodMessage": _row("1.34-", "New words for a ReadWriteOncePod claim in use"),
     "NamespaceSelectorTriesNoLabels": _row(
-        "1.34-1.36", "A pod affinity's namespaceSelector that matches no labels takes in all"
+        "1.34-1.36", "A namespaceSelector of only NotIn or DoesNotExist picks all"
     ),
     "DeallocationInMessage": _row("-1.36", "Messages say that no claim could be deallocated"),
     "FirstAvailableScores": _row("1.35-", "Nodes score by the firstAvailable choice they meet"),
     "IncompletePoolsGiveNothing": _row("1.35-", "An incomplete or invalid pool gives no devices"),
     "TiesGoToFirstNode": _row("1.35-", "Without extenders, a tie is not drawn at random"),
-    "TerminatingVictimsLeftAlone": _row("1.35-", "A terminating victim is not deleted again"),
+    "DeclaredFeaturesPlugin": _row("1.35-", "A profile may name NodeDeclaredFeatures"),
     "BalanceScoresTheChange": _row("1.36-", "The balance score is the change that the pod makes"),
     "ImageVolumesScore": _row("1.36-", "ImageLocality counts the images of image volumes"),
     "PoolsInNameOrder": _row("1.36-", "Device pools and slices are tried in the order of names"),
@@ -65,7 +65,7 @@ GATES = {
     "InPlacePodVerticalScaling": _row(
         "1.33-", "A resizing container counts what it still holds", "1.33-1.34"
     ),
-    "PodLevelResources": _row("1.34-", "A pod's own spec.resources counts", "1.32-"),
+    "PodLevelResources": _row("1.34-", "A pod's own spec.resources counts", "1.34-"),
     "InPlacePodLevelResourcesVerticalScaling": _row(
         "1.36-", "A pod that resizes its spec.resources counts what it still holds", "1.35-"
     ),

@@ -10,7 +10,9 @@ from bayplan._questions.bay_plan import BayPlan
 T = TypeVar("T")
 
 Text: TypeAlias = "str | Span | Bar | Folded | tuple[Text, ...]"
-Block: TypeAlias = "Headline | Paragraph | List | Table | Section | Article | Folded | Chart | Plan"
+Block: TypeAlias = (
+    "Headline | Paragraph | List | Table | Section | Article | Folded | Footnote | Chart | Plan"
+)
 Blocks = Iterable[Block]
 Points = Sequence[tuple[float, float]]
 
@@ -84,6 +86,12 @@ class Folded(Struct):
     mark: str = ""
     advice: str = ""
     command: str = ""
+
+
+class Footnote(Struct):
+    """What holds for the whole report."""
+
+    text: str
 
 
 class Chart(Struct):

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.check import Check, CheckedWorkload
 from bayplan._questions.results import Finding
+from bayplan._release import Choice
 from bayplan._wording import counted, printable, some
 
 from . import blocks as b
@@ -50,13 +51,16 @@ def _row(workload: CheckedWorkload) -> tuple[b.Text, ...]:
     return workload.name, b.judged(count, not workload.pending)
 
 
-def junit(answer: Check) -> bytes:
+def junit(answer: Check, choice: Choice) -> bytes:
     """One test case for each object. CI systems take a suite without cases for a fault."""
     by_object = defaultdict[str, list[Finding]](list, {each.name: [] for each in answer.workloads})
     for finding in answer.findings:
         by_object[finding.object].append(finding)
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name="bayplan check", tests=str(len(by_object) or 1))
+    SubElement(
+        SubElement(suite, "properties"), "property", name="kubernetes", value=printable(str(choice))
+    )
     for name, findings in (by_object or {"release": []}).items():
         case = SubElement(suite, "testcase", classname="bayplan check", name=printable(name))
         lines = "\n".join(printable(f"{each.reason}: {each.message}") for each in findings)

@@ -9,25 +9,43 @@ from typing import TYPE_CHECKING, TextIO
 import msgspec
 
 from bayplan._questions.explain.question import Explanations
+from bayplan._release import Choice, VersionSource
 from bayplan._wording import printable
 
 if TYPE_CHECKING:
     from bayplan._questions.replay.results import ReplayEvent
 
 
-def print_json(record: object) -> None:
-    """It is indented only for a terminal."""
+class Kubernetes(msgspec.Struct, rename="camel"):
+    version: str
+    feature_gates: dict[str, bool]
+    source: VersionSource
+    reason: str
+
+
+def print_json(record: object, choice: Choice) -> None:
+    """The record's keys, and `kubernetes`. It is indented only for a terminal."""
     encode, indented = msgspec.json.encode, sys.stdout.isatty()
+    stated = Kubernetes(
+        choice.release.version, dict(choice.release.gates), choice.source, choice.reason
+    )
+    end = b',"kubernetes":' + encode(stated) + b"}"
     if not isinstance(record, Explanations):
-        write_utf8((msgspec.json.format(encode(record)) if indented else encode(record)) + b"\n")
+        whole = encode(record).removesuffix(b"}") + end
+        write_utf8((msgspec.json.format(whole) if indented else whole) + b"\n")
     elif indented:
-        print_json({"pods": list(record), "findings": record.findings, "warnings": record.warnings})
+        whole_record = {
+            "pods": list(record),
+            "findings": record.findings,
+            "warnings": record.warnings,
+        }
+        print_json(whole_record, choice)
     else:  # One pod at a time, so that they are never all in memory.
         write_utf8(b'{"pods":[')
         for index, answer in enumerate(record):
             write_utf8(b"," * bool(index) + encode(answer))
         write_utf8(b'],"findings":' + encode(record.findings))
-        write_utf8(b',"warnings":' + encode(record.warnings) + b"}\n")
+        write_utf8(b',"warnings":' + encode(record.warnings) + end + b"\n")
 
 
 def write_utf8(encoded: bytes) -> None:

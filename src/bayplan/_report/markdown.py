@@ -27,7 +27,7 @@ def _blocks(blocks: b.Blocks, heading: str) -> Iterator[str]:
         match block:
             case b.Headline(text, more=more):
                 yield _line((b.strong(text), " ", more))
-            case b.Paragraph(text):
+            case b.Paragraph(text) | b.Footnote(text):
                 yield _line(text)
             case b.List(items, numbered):
                 bullets = ((f"{n}. " if numbered else "- ", i) for n, i in enumerate(items, 1))

@@ -43,6 +43,8 @@ class _Printer:
                 case b.Article(title, inside):
                     self._heading(title)
                     self.blocks(inside, 0)
+                case b.Footnote(text):
+                    self._heading(b.Span(text, "faint"))
                 case b.Folded(command=command) if command:
                     self._heading(b.Span("For more, with the same input:", "faint"))
                     self._print(self._styled(b.Span(f"  {command}", "faint")))

@@ -9,6 +9,7 @@ from bayplan._cluster import Cluster, Nominations
 from bayplan._config import Configuration
 from bayplan._framework import Change, Nominate, PluginError, SchedulingError
 from bayplan._objects import POD, Pod
+from bayplan._objects.pod import PodAdapter
 
 from .environment import Environment, Failure, Throttle
 from .extenders import Extenders
@@ -30,6 +31,8 @@ class Core:
     ) -> None:
         self.environment, self.observer = environment, observer
         self.release = configuration.release
+        self.extended = bool(configuration.extenders)
+        self.adapt = PodAdapter(self.release)
         self.random = Random(seed)
         self.inbox = Inbox(environment)
         self.tasks = self.inbox.tasks

@@ -21,7 +21,7 @@ from .event_handlers import EventHandlers
 from .handle import PluginHandle
 from .observer import Observer
 from .queued_pod import QueuedPod
-from .scheduling_cycle import SchedulingCycle, unsupported
+from .scheduling_cycle import SchedulingCycle
 from .timed_profile import TimedProfile
 from .trial import Trial
 
@@ -38,10 +38,12 @@ class Scheduler:
         self._core = core = Core(configuration, environment, seed, observer or Observer())
         self.cluster, self.queue, self.inbox = core.cluster, core.queue, core.inbox
         self.tasks, self.nominations, self.random = core.tasks, core.nominations, core.random
-        self.extended = bool(configuration.extenders)
+        self.adapt = core.adapt
+        self.extended = core.extended
         """Whether any extender is configured."""
         self.profiles: dict[str, Profile] = {}
         self._scheduling = SchedulingCycle(core)
+        self.unsupported = self._scheduling.unsupported
         self.binder = BindingCycle(core, lambda pod: self._events.bound_at_once(pod))
         self._events = EventHandlers(core, self.profiles, self.binder.cancel)
         self.stores = self._events.stores
@@ -73,7 +75,7 @@ class Scheduler:
         return min((when for when in times if when is not None), default=None)
 
     def put(self, kind: Kind[Any], new: Any) -> None:
-        self.inbox.post(self._events.put, kind, new)
+        self.inbox.post(self._events.put, kind, self.adapt(new) if kind is POD else new)
 
     def delete(self, kind: Kind[Any], gone: Any) -> None:
         self.inbox.post(self._events.delete, kind, gone)
@@ -98,7 +100,7 @@ class Scheduler:
     async def attempt(self, entry: QueuedPod) -> None:
         core, pod, profile = self._core, entry.pod, entry.profile
         observer, started = core.observer, perf_counter()
-        if reason := unsupported(pod):
+        if reason := self.unsupported(pod):
             entry.message = reason
             core.queue.suspend(entry)
             return core.environment.report(Failure(pod, reason, True))
@@ -120,7 +122,12 @@ class Scheduler:
             )
         if observer.wants_scores and result.scores:
             observer.scored(pod, result.feasible, result.scores, profile.weights)
-        return self.binder.begin(entry, cycle, result.choose(core.random), started)
+        return self.binder.begin(entry, cycle, self._scheduling.choose(result), started)
+
+    def draw_ties(self, seed: int) -> None:
+        """Also in a release that gives a tie to the first node, as goroutines race to be that."""
+        self.random.seed(seed)
+        self._scheduling.draws_ties = True
 
     def trial(self) -> Trial:
         return Trial(self._core, self.profiles, self._events, self._scheduling, self.binder)

@@ -1,7 +1,6 @@
 """The scheduling cycle up to the choice of a node: PreFilter, Filter, PostFilter and Score."""
 
 from collections.abc import Sequence
-from random import Random
 
 import msgspec
 import numpy as np
@@ -55,11 +54,6 @@ class ScheduleResult(msgspec.Struct, eq=False, gc=False):
         best: Rows = (self.totals == self.totals[self.totals.argmax()]).nonzero()[0]
         return best
 
-    def choose(self, random: Random) -> Node:
-        """One of the best nodes. Ties are broken at random."""
-        best = self.best
-        return self.feasible[best.item(int(random.random() * len(best)))]
-
     @property
     def rejected_by(self) -> frozenset[str]:
         narrowers = self.prefilter.plugins if isinstance(self.prefilter, Narrowing) else ()
@@ -72,6 +66,33 @@ class SchedulingCycle:
     def __init__(self, core: Core) -> None:
         self._all_nodes, self._nominations = Nodes(core.cluster), core.nominations
         self.sampler, self._extenders = Sampler(core.cluster), core.extenders
+        release, self._random = core.release, core.random
+        self.draws_ties = core.extended or not release.has("TiesGoToFirstNode")
+        self._counts_prefiltered = release.has("PreFilteredNodesInMessage")
+        self._announces_preemption = release.has("PreemptionInMessage")
+        self._allocates_claims = release.has("DynamicResourceAllocation")
+        self._version = release.version
+
+    def unsupported(self, pod: Pod) -> str:
+        """Why the pod must stay Pending, if it relies on what this scheduler does not do."""
+        spec = pod.spec
+        if spec.resource_claims and not self._allocates_claims:
+            return (
+                f"spec.resourceClaims is not supported: Kubernetes {self._version} has "
+                "DynamicResourceAllocation off, and bayplan cannot turn it on"
+            )
+        if spec.workload_ref is None and spec.scheduling_group is None:
+            return ""
+        field = "schedulingGroup" if spec.workload_ref is None else "workloadRef"
+        return (
+            f"spec.{field} is not supported: bayplan schedules as Kubernetes {self._version} does"
+        )
+
+    def choose(self, result: ScheduleResult) -> Node:
+        """One of the best nodes."""
+        best = result.best
+        place = int(self._random.random() * len(best)) if self.draws_ties else 0
+        return result.feasible[best.item(place)]
 
     async def run(self, profile: Profile, cycle: Cycle, placing: bool = False) -> ScheduleResult:
         """A dry run looks at every node, whatever percentageOfNodesToScore says, unless a trial
@@ -142,12 +163,14 @@ class SchedulingCycle:
         if isinstance(prefilter, Refusal):
             message = unavailable(total, prefilter.reason)
         else:
-            reasons = diagnosis.reasons()
+            reasons = diagnosis.worded_reasons()
             unexplained = reasons.pop(UNEXPLAINED, 0)
-            if prefilter is not None:
+            if prefilter is not None and self._counts_prefiltered:
                 reasons[prefilter.reason] += total - len(diagnosis.nodes) + unexplained
             message = unavailable(total, reasons)
         nomination, more = await profile.post_filter(cycle, diagnosis)
+        if nomination and nomination.node and not self._announces_preemption:
+            more = ""
         return ScheduleResult(
             diagnosis,
             diagnosis.nodes.only(()),
@@ -158,14 +181,6 @@ class SchedulingCycle:
             if nomination and nomination.node
             else cycle.find(PostFilterDiagnoses) or (),
         )
-
-
-def unsupported(pod: Pod) -> str:
-    """Why the pod must stay Pending, if it relies on what this scheduler does not do."""
-    if pod.spec.workload_ref is None and pod.spec.scheduling_group is None:
-        return ""
-    field = "schedulingGroup" if pod.spec.workload_ref is None else "workloadRef"
-    return f"spec.{field} is not supported: bayplan schedules as Kubernetes 1.34 does"
 
 
 def no_profile(pod: Pod) -> str:

@@ -17,7 +17,7 @@ from bayplan._objects import NODE, POD, Kind, Pod
 from .binding_cycle import BindingCycle
 from .core import Core
 from .event_handlers import EventHandlers
-from .scheduling_cycle import ScheduleResult, SchedulingCycle, no_profile, unsupported
+from .scheduling_cycle import ScheduleResult, SchedulingCycle, no_profile
 
 
 class Trial:
@@ -55,6 +55,7 @@ class Trial:
 
     def put(self, kind: Kind[Any], new: Any) -> None:
         """Add or update an object. A pod takes room if it has a node, and otherwise none."""
+        new = self._core.adapt(new) if kind is POD else new
         if kind is POD and not new.node_name and new.uid in self._cluster.pods:
             self.delete(POD, new)  # Plugins never see a pod lose its node.
         with self._core.inbox.held():
@@ -94,7 +95,7 @@ class Trial:
 
         Raises `SchedulingError` if the pod would get no cycle, or if its cycle breaks.
         """
-        state = self._core.random.getstate()
+        pod, state = self._core.adapt(pod), self._core.random.getstate()
         try:
             return await self._scheduling.run(self._profile(pod), Cycle(pod, dry_run=True))
         except SchedulingError as error:
@@ -108,6 +109,7 @@ class Trial:
         what it needs there. None if it gets no node: `schedule` says why."""
         if pod.uid in self._cluster.pods:
             raise ValueError(f"{pod.key} already has a node: delete it first")
+        pod = self._core.adapt(pod)
         # Until Reserve, plugins must change nothing, since only Reserve has an inverse.
         cycle = Cycle(pod.on("") if pod.node_name else pod, dry_run=True)
         try:
@@ -115,7 +117,7 @@ class Trial:
             found = await self._scheduling.run(profile, cycle, placing=True)
             if not len(found.feasible):
                 return None
-            node, cycle.dry_run = found.choose(self._core.random), False
+            node, cycle.dry_run = self._scheduling.choose(found), False
             with self._core.inbox.held():
                 return node.name if self._reserve(profile, cycle, pod.on(node.name)) else None
         except SchedulingError as error:
@@ -151,6 +153,6 @@ class Trial:
         if (profile := self._profiles.get(pod.spec.scheduler_name)) is None:
             raise SchedulingError(no_profile(pod))
         gate = profile.pre_enqueue(pod)
-        if reason := gate.reason if gate else unsupported(pod):
+        if reason := gate.reason if gate else self._scheduling.unsupported(pod):
             raise SchedulingError(reason)
         return profile

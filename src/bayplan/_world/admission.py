@@ -18,6 +18,8 @@ from bayplan._manifests.pod_spec import containers, default_requests, selecting_
 from bayplan._manifests.security_fields import SECURITY_UNKNOWN, SecuredSpec
 from bayplan._objects import NAMESPACE, POD, Doc, Fields, Kind, Pod, Toleration, as_struct
 from bayplan._objects.quantity import ResourceList, in_nanos
+from bayplan._objects.taints import COMPARISONS
+from bayplan._release import Release
 
 from .api import InMemoryApi
 from .journal import Objection
@@ -89,7 +91,10 @@ class Admitted(NamedTuple):
 
 
 class Admission:
-    def __init__(self, api: InMemoryApi, inventory: Inventory, optional: OptionalPlugins) -> None:
+    def __init__(
+        self, api: InMemoryApi, inventory: Inventory, optional: OptionalPlugins, release: Release
+    ) -> None:
+        self._release = release
         self._api, self._inventory, self._optional = api, inventory, optional
         self._priority_classes = {
             "system-cluster-critical": PriorityClass(2_000_000_000),
@@ -123,7 +128,7 @@ class Admission:
             metadata, spec = document["metadata"], document["spec"]
             objections = tuple(self._run_plugins(metadata, spec))
             security, more = self._review_security(metadata, spec)
-            pod = POD.convert(document, POD in self._inventory.whole)
+            pod = self._api.scheduler.adapt(POD.convert(document, POD in self._inventory.whole))
             admitted = self._outcomes[written] = Admitted(pod, objections + more, security)
         return admitted
 
@@ -171,6 +176,7 @@ class Admission:
 
     def _run_plugins(self, metadata: Doc, spec: Doc) -> Iterator[Objection]:
         """Changes `spec` in place, in the API server's order."""
+        yield from self._gated_fields(spec)
         default_requests(spec)
         if spec.get("hostNetwork"):
             for port in (p for container in containers(spec) for p in container.get("ports", ())):
@@ -191,6 +197,19 @@ class Admission:
             yield Objection("LimitRange", why)
         for limit_range in limit_ranges:
             yield from (Objection("LimitRange", why) for why in limit_range.violations(spec))
+
+    def _gated_fields(self, spec: Doc) -> Iterator[Objection]:
+        release, name = self._release, f"Kubernetes {self._release.version}"
+        if not release.has("PodLevelResources") and spec.pop("resources", None):
+            message = f"{name} has PodLevelResources off, so it drops spec.resources"
+            yield Objection("Invalid", message, refuses=False)
+        if not release.has(gate := "TaintTolerationComparisonOperators"):
+            for index, toleration in enumerate(spec.get("tolerations", ())):
+                if toleration.get("operator") in COMPARISONS:
+                    path = f"spec.tolerations[{index}].operator"
+                    yield Objection(
+                        "Invalid", f"{path}: must be Equal or Exists, as {name} has {gate} off"
+                    )
 
     def _review_security(
         self, metadata: Doc, spec: Doc

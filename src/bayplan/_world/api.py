@@ -43,7 +43,7 @@ class InMemoryApi:
     def load(self, kind: Kind[Any], objects: Iterable[Any]) -> None:
         """Take in the objects of a new cluster in bulk. No watcher hears of them."""
         stored, tell_scheduler = self.objects[kind], self.scheduler.put
-        for each in objects:
+        for each in map(self.scheduler.adapt, objects) if kind is POD else objects:
             stored[key_of(each)] = each
             if kind is not POD or each.node_name:
                 tell_scheduler(kind, each)
@@ -57,6 +57,7 @@ class InMemoryApi:
             self.scheduler.put(POD, pod)
 
     def put(self, kind: Kind[Any], new: Any) -> None:
+        new = self.scheduler.adapt(new) if kind is POD else new
         if (old := self.objects[kind].get(key_of(new))) and old.metadata.uid != new.metadata.uid:
             self.remove(kind, old)
         if not (self.holds_pending_pods and kind is POD and not new.node_name):

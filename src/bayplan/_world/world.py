@@ -123,7 +123,7 @@ class World:
         """`inventory` tells what is known of the cluster. Its objects are not created here."""
         self.inventory, self.namespace = inventory, inventory.namespace
         optional = OptionalPlugins(self.api, inventory, self.workloads, admission_plugins)
-        self.admission = Admission(self.api, inventory, optional)
+        self.admission = Admission(self.api, inventory, optional, self.configuration.release)
         for controller in controllers:
             self.add_controller(controller(self))
 
@@ -134,7 +134,7 @@ class World:
     def leave_to_chance(self, seed: int) -> None:
         """From now on, ties and races fall otherwise than in the order of the input."""
         self._chance = Random(seed)
-        self.scheduler.random.seed(seed)
+        self.scheduler.draw_ties(seed)
 
     def in_any_order(self, racing: Iterable[T]) -> list[T]:
         """Things whose order a real cluster does not fix."""

@@ -107,7 +107,7 @@ class DynamicResources(bp.Plugin):
         self._binding_timeout: float = self.args.binding_timeout or _BINDING_TIMEOUT
         self._warned_of: set[str] = set()
         if features.taint_rules:
-            self.wakes_on = self.wakes_on | {k8s.DEVICE_TAINT_RULE: bp.Change.ANY}  # type: ignore[misc]
+            self.wakes_on = self.wakes_on | {k8s.DEVICE_TAINT_RULE: bp.Change.ANY}
         self._allocators = Cache(partial(Allocator, inventory=self._inventory), _ALLOCATORS_KEPT)
 
     def pre_enqueue(self, pod: bp.Pod) -> bp.Reject | None:

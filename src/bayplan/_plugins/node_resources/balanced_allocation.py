@@ -13,6 +13,8 @@ from ..dynamic_resources.tracking import extended_resources
 from ..helpers import Cache, Floats, Mask
 from .scoring import CPU_AND_MEMORY, ResourceSpec, ScoredRequests, scored_requests, usage_with_pod
 
+_CHANGE_OFFSET = 3 * MAX_SCORE // 2
+
 
 class NodeResourcesBalancedAllocationArgs(Fields, frozen=True):
     resources: tuple[ResourceSpec, ...] = ()
@@ -31,21 +33,48 @@ class NodeResourcesBalancedAllocation(Plugin):
     def __init__(self) -> None:
         self._scored_requests = Cache(self._list_scored_requests)
         self._extended = extended_resources(self.handle)
+        self._skips_best_effort = self.handle.release.has("BalanceSkipsBestEffort")
+        self._scores_change = self.handle.release.has("BalanceScoresTheChange")
 
     def score(self, cycle: Cycle, nodes: Nodes) -> Scores:
         requests = self._scored_requests[cycle.pod.demand]
+        if not requests:
+            return 0 if self._skips_best_effort else MAX_SCORE
         if self._extended:
             nodes = self._extended.with_devices(nodes, cycle.pod.demand, requests)
-        return nodes.remember_with_pods(_score, _score_one, requests) if requests else 0
+        if self._scores_change:
+            return nodes.remember_with_pods(_score_change, _score_change_of_one, requests)
+        return nodes.remember_with_pods(_score, _score_one, requests)
 
     def describe_score(self, cycle: Cycle, node: Node) -> str:
+        if self._scores_change:
+            return "favours nodes whose resources the pod would even out"
         return "favours nodes whose resources would be evenly used"
 
     def _list_scored_requests(self, demand: Demand) -> ScoredRequests:
         """Empty for a pod that requests none of them. Such pods change no node's balance, so if
         they were scored they would all go to the same node."""
         requests = scored_requests(demand.held, self.args.resources)
-        return requests if any(amount for _, _, amount in requests) else ()
+        is_best_effort = not any(amount for _, _, amount in requests)
+        return () if is_best_effort and self._skips_best_effort else requests
+
+
+def _score_change(nodes: Nodes, requests: ScoredRequests) -> Floats:
+    """75 if the pod leaves the node's balance as it is, and from 50 to 100 otherwise."""
+    scores = _score(nodes, requests)
+    scores -= _score(nodes, _without_pod(requests))
+    scores += _CHANGE_OFFSET
+    scores *= 0.5
+    return np.floor(scores, out=scores)
+
+
+def _score_change_of_one(node: Node, requests: ScoredRequests) -> int:
+    change = _score_one(node, requests) - _score_one(node, _without_pod(requests))
+    return (_CHANGE_OFFSET + change) // 2
+
+
+def _without_pod(requests: ScoredRequests) -> ScoredRequests:
+    return tuple((resource, weight, 0.0) for resource, weight, _ in requests)
 
 
 def _score(nodes: Nodes, requests: ScoredRequests) -> Floats:

@@ -41,11 +41,12 @@ class NodeResourcesFit(bp.Plugin):
 
     def __init__(self) -> None:
         self._scorer = ResourceAllocationScorer(self.args.scoring_strategy)
+        self._always_resolvable = not self.handle.release.has("TooSmallIsUnresolvable")
         self._requests = Cache(self._list_requests)
         self._scored_requests = Cache(self._list_scored_requests)
         self._extended = extended_resources(self.handle)
         if self._extended:
-            self.wakes_on = self.wakes_on | {DEVICE_CLASS: bp.Change.ANY}  # type: ignore[misc]
+            self.wakes_on = self.wakes_on | {DEVICE_CLASS: bp.Change.ANY}
 
     def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         """Whether the node had no room and now has, counting what the pod could preempt."""
@@ -108,7 +109,11 @@ class NodeResourcesFit(bp.Plugin):
                     # Where the node has none, DynamicResources looks for devices instead.
                     short = short & (nodes.allocatable(resource) > 0)
                 # No eviction helps on a node that is too small for the pod even when empty.
-                large_enough = resource == "pods" or nodes.allocatable(resource) >= amount
+                large_enough = (
+                    self._always_resolvable
+                    or resource == "pods"
+                    or nodes.allocatable(resource) >= amount
+                )
                 code = "TooManyPods" if resource == "pods" else "InsufficientResource"
                 rejects.append(bp.Reject(reason, where=short, resolvable=large_enough, code=code))
         return rejects

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 import bayplan.objects as k8s
-from bayplan import Handle, Nodes, Pod
+from bayplan import NODE, Event, Handle, NodeObject, Nodes, Pod
 
 from ..helpers import Ints, Labels, Mask
 from ..volume_helpers import Untranslatable, csi_handle
@@ -23,6 +23,7 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
 
 UNLIMITED = 2**40
+_LIMIT_PREFIX = "attachable-volumes-csi-"
 
 
 class VolumeId(NamedTuple):
@@ -43,6 +44,10 @@ def may_attach(volume: k8s.Volume) -> bool:
         or volume.ephemeral is not None
         or k8s.migration_of(volume) is not None
     )
+
+
+def installed_drivers(csi_node: k8s.CsiNode | None) -> set[str]:
+    return {driver.name for driver in csi_node.spec.drivers} if csi_node else set()
 
 
 class VolumeLookup:
@@ -119,18 +124,25 @@ class AttachCounts:
     def __init__(self, handle: Handle, lookup: VolumeLookup) -> None:
         self._handle, self._lookup = handle, lookup
         self.csi_nodes = handle.watch(k8s.CSI_NODE)
-        self._attachments = handle.watch(k8s.VOLUME_ATTACHMENT)
+        counts_attachments = handle.release.has("AttachmentsCountToLimits")
+        self._attachments = handle.watch(k8s.VOLUME_ATTACHMENT) if counts_attachments else None
+        self._allocatable_limits: dict[str, dict[str, int]] = {}
+        """By node and driver. A CSINode's limit goes before these."""
+        if handle.release.has("AttachLimitsInAllocatable"):
+            handle.watch(NODE, self._node_changed)
         self._attachments_on: dict[str, dict[str, k8s.VolumeAttachment]] = {}
         self._following = False
-        self._generation = 0
+        self._generation = self._csi_nodes_version = 0
         self._reset()
 
     def usage(self, name: str, pods: Iterable[Pod]) -> NodeUsage | None:
         """Counts what a node would attach with these pods on it. None if it has no limits."""
         self._follow()
-        if (csi_node := self.csi_nodes.get(name)) is None or not (limits := csi_node.limits):
+        csi_node = self.csi_nodes.get(name)
+        limits = self._allocatable_limits.get(name, {}) | (csi_node.limits if csi_node else {})
+        if not limits:
             return None
-        migrated = PORTWORX.plugin in csi_node.migrated
+        migrated = csi_node is not None and PORTWORX.plugin in csi_node.migrated
         mounted = _counted_ids(chain.from_iterable(map(self._lookup.of_pod, pods)), migrated)
         attachments = self._attachments_on.get(name, {}).values()
         attached = mounted.union(filter(None, map(self._lookup.of_attachment, attachments)))
@@ -148,6 +160,13 @@ class AttachCounts:
     def limited(self, driver: str) -> bool:
         return driver in self._remaining
 
+    def has_driver(self, nodes: Nodes, driver: str) -> Mask:
+        return nodes.remember(self._has_driver, driver, self._csi_nodes_version)
+
+    def _has_driver(self, nodes: Nodes, driver: str, _version: int) -> Mask:
+        csi_nodes = (self.csi_nodes.get(node.name) for node in nodes)
+        return np.array([driver in installed_drivers(each) for each in csi_nodes], np.bool_)
+
     def remaining(self, nodes: Nodes, driver: str) -> Ints:
         """How many more the nodes can attach, ignoring any hypothesis. It may be below zero."""
         numbers = self._numbers(nodes)
@@ -163,6 +182,7 @@ class AttachCounts:
     def _reset(self) -> None:
         self._generation += 1
         self._stale = {csi_node.metadata.name for csi_node in self.csi_nodes}
+        self._stale.update(self._allocatable_limits)
         # Rows move as nodes come and go, so these columns are indexed by a number for each name.
         self._number_of: dict[str, int] = {}
         self._remaining: dict[str, Ints] = {}
@@ -181,7 +201,8 @@ class AttachCounts:
         self._following = True
         self._handle.nodes.follow(self._pod_moved)
         self.csi_nodes.follow(self._csi_node_changed)
-        self._attachments.follow(self._attachment_changed)
+        if self._attachments is not None:
+            self._attachments.follow(self._attachment_changed)
         self._lookup.claims.follow(self._read_object_changed)
         self._lookup.volumes.follow(self._read_object_changed)
         self._lookup.classes.follow(self._class_changed)
@@ -195,8 +216,21 @@ class AttachCounts:
                 self._mark(pod.node_name)
                 return
 
+    def _node_changed(self, event: Event[NodeObject]) -> None:
+        name, offered = event.object.name, event.new.allocatable if event.new else {}
+        limits = {
+            resource.removeprefix(_LIMIT_PREFIX): count
+            for resource, count in offered.items()
+            if resource.startswith(_LIMIT_PREFIX)
+        }
+        if limits != self._allocatable_limits.pop(name, {}):
+            self._stale.add(name)
+        if limits:
+            self._allocatable_limits[name] = limits
+
     def _csi_node_changed(self, old: k8s.CsiNode | None, new: k8s.CsiNode | None) -> None:
         self._stale.update(each.metadata.name for each in (old, new) if each)
+        self._csi_nodes_version += 1  # A new argument makes `remember` work the column out again.
 
     def _attachment_changed(
         self, old: k8s.VolumeAttachment | None, new: k8s.VolumeAttachment | None

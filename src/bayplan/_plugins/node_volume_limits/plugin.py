@@ -6,11 +6,25 @@ from typing import Any
 import numpy as np
 
 import bayplan as bp
-from bayplan.objects import CSI_NODE, VOLUME_ATTACHMENT, VOLUME_CLAIM, claim_name, migration_of
+from bayplan.objects import (
+    CSI_DRIVER,
+    CSI_NODE,
+    VOLUME_ATTACHMENT,
+    VOLUME_CLAIM,
+    claim_name,
+    migration_of,
+)
 
 from ..helpers import Mask
 from ..volume_helpers import Untranslatable, claim_not_found, csi_handle, mounts, ownership_fault
-from .attach_counts import AttachableVolume, AttachCounts, VolumeId, VolumeLookup, may_attach
+from .attach_counts import (
+    AttachableVolume,
+    AttachCounts,
+    VolumeId,
+    VolumeLookup,
+    installed_drivers,
+    may_attach,
+)
 
 MAX_VOLUME_COUNT_EXCEEDED = "node(s) exceed max volume count"
 
@@ -19,26 +33,37 @@ class NodeVolumeLimits(bp.Plugin):
     wakes_on = {
         bp.POD: bp.Change.DELETED,
         CSI_NODE: bp.Change.ANY,
-        VOLUME_ATTACHMENT: bp.Change.DELETED,
         VOLUME_CLAIM: bp.Change.ADDED | bp.Change.UPDATED,
     }
 
     def __init__(self) -> None:
         self._lookup = VolumeLookup(self.handle)
         self._counts = AttachCounts(self.handle, self._lookup)
+        release, more = self.handle.release, dict[bp.Kind[Any], bp.Change]()
+        if release.has("AttachmentsCountToLimits"):
+            more[VOLUME_ATTACHMENT] = bp.Change.DELETED
+        if release.has("AttachLimitsInAllocatable"):
+            more[bp.NODE] = bp.Change.ADDED | bp.Change.RESOURCES
+        self._drivers = self.handle.watch(CSI_DRIVER) if release.has("VolumeLimitScaling") else None
+        if self._drivers is not None:
+            more[CSI_DRIVER] = bp.Change.UPDATED | bp.Change.DELETED
+        self.wakes_on = {**self.wakes_on, **more}
 
     def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         if event.kind is VOLUME_CLAIM:
             return mounts(pod, event.object)
         if event.kind is bp.POD:
             return any(map(may_attach, event.object.spec.volumes))
+        if event.kind is bp.NODE or event.kind is CSI_DRIVER:
+            return True
         drivers = {attachable.id.driver for attachable in self._lookup.of_pod(pod)}
         if event.kind is VOLUME_ATTACHMENT:
             return event.object.spec.attacher in drivers
         if event.old is None or event.new is None or event.old.migrated != event.new.migrated:
             return True
         old, new = event.old.limits, event.new.limits
-        return any(old.get(driver) != new.get(driver) for driver in drivers)
+        installed = installed_drivers(event.new) - installed_drivers(event.old)
+        return any(old.get(name) != new.get(name) or name in installed for name in drivers)
 
     def wake_key(self, pod: bp.Pod) -> Hashable:
         return pod.namespace, *(claim_name(pod, v) or migration_of(v) for v in pod.spec.volumes)
@@ -49,18 +74,24 @@ class NodeVolumeLimits(bp.Plugin):
                 return None
         return bp.SKIP
 
-    def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject | None:
+    def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> list[bp.Reject]:
         if missing := self._check_own_volumes(cycle.pod, nodes):
-            return missing
+            return [missing]
         self._counts.recount()
+        rejects, rejected = [], np.zeros(len(nodes), np.bool_)
+        for driver in self._required_drivers(cycle.pod):
+            where = ~(self._counts.has_driver(nodes, driver) | rejected)
+            reason = f"{driver} CSI driver is not installed on the node"
+            rejects.append(bp.Reject(reason, where=where, code="VolumeDriverMissing"))
+            rejected |= where
         attachables = {
             each for each in self._lookup.of_pod(cycle.pod) if self._counts.limited(each.id.driver)
         }
         if not attachables:
-            return None
+            return rejects
         exceeded = self._exceeded_hypothetically if nodes.hypothetical else self._exceeded
-        where = exceeded(attachables, nodes)
-        return bp.Reject(MAX_VOLUME_COUNT_EXCEEDED, where=where, code="TooManyVolumes")
+        where = exceeded(attachables, nodes) & ~rejected
+        return [*rejects, bp.Reject(MAX_VOLUME_COUNT_EXCEEDED, where=where, code="TooManyVolumes")]
 
     def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
         usage = self._counts.usage(node.name, node.pods)
@@ -72,6 +103,14 @@ class NodeVolumeLimits(bp.Plugin):
             for driver, more in sorted(usage.exceeded(self._lookup.of_pod(cycle.pod)).items())
         ]
         return "; ".join(sentences) or None
+
+    def _required_drivers(self, pod: bp.Pod) -> list[str]:
+        """The pod's drivers that keep pods off the nodes where they are not installed."""
+        if self._drivers is None:
+            return []
+        names = sorted({each.id.driver for each in self._lookup.of_pod(pod)})
+        drivers = filter(None, map(self._drivers.get, names))
+        return [d.metadata.name for d in drivers if d.spec.prevent_pod_scheduling_if_missing]
 
     def _exceeded(self, attachables: set[AttachableVolume], nodes: bp.Nodes) -> Mask:
         not_mounted: dict[VolumeId, Mask] = {}

@@ -113,7 +113,7 @@ class PodTopologySpread(bp.Plugin):
         self._constraints = Constraints(self.args, self.handle)
         if self._constraints.required_by_default:
             # Services and controllers give default constraints their selectors.
-            self.wakes_on = {**self.wakes_on, **dict.fromkeys(SELECTOR_KINDS, bp.Change.ANY)}  # type: ignore[misc]
+            self.wakes_on = {**self.wakes_on, **dict.fromkeys(SELECTOR_KINDS, bp.Change.ANY)}
 
     def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         if event.kind in SELECTOR_KINDS:

@@ -10,9 +10,11 @@ import bayplan as bp
 import bayplan.objects as k8s
 
 from ..helpers import Mask
+from ..node_resources.scoring import RequestedToCapacityRatio, UtilizationShapePoint
 from ..volume_helpers import claim_not_found, mounts, ownership_fault
 from .pod_volumes import CODES, NOT_ENOUGH_SPACE, Conflict, PodVolumes, VolumeFinder, class_topology
 from .reservation import VolumeReservation
+from .scoring import StorageScorer
 
 UNBOUND_IMMEDIATE = "pod has unbound immediate PersistentVolumeClaims"
 
@@ -21,13 +23,13 @@ _WRITTEN = bp.Change.ADDED | bp.Change.UPDATED
 
 class VolumeBindingArgs(msgspec.Struct, frozen=True, rename="camel"):
     bind_timeout_seconds: int = 600
-    shape: tuple[Any, ...] | None = None
+    shape: tuple[UtilizationShapePoint, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.bind_timeout_seconds < 0:
             raise ValueError("bindTimeoutSeconds: must not be negative")
-        if self.shape is not None:
-            raise ValueError("shape: needs StorageCapacityScoring, an alpha feature that is off")
+        if self.shape:
+            RequestedToCapacityRatio(self.shape)  # It checks the points.
 
 
 class _Reservations(list[VolumeReservation]):
@@ -51,6 +53,8 @@ class VolumeBinding(bp.Plugin):
     def __init__(self) -> None:
         self._claims = self.handle.watch(k8s.VOLUME_CLAIM)
         self._finder = VolumeFinder(self.handle)
+        self._scores = self.handle.release.has("StorageCapacityScoring")
+        self._scorer = StorageScorer(self._finder, self.args.shape or ())
 
     def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         old: Any = event.old
@@ -105,6 +109,17 @@ class VolumeBinding(bp.Plugin):
             if conflict.reason == reason and conflict.where[index]:
                 return _describe_conflict(self._finder, conflict, self.handle.nodes, index)
         return None
+
+    def pre_score(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Skip | None:
+        return None if self._scores and cycle.find(PodVolumes) is not None else bp.SKIP
+
+    def score(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Scores:
+        if not (self._scores and (found := cycle.find(PodVolumes)) and found.bindings):
+            return 0
+        return nodes.pick(self._scorer.score(found.bindings, nodes.all))
+
+    def describe_score(self, cycle: bp.Cycle, node: bp.Node) -> str:
+        return "goes by how full the pod's claims would leave the node's storage"
 
     def reserve(self, cycle: bp.Cycle, node: bp.Node) -> bp.Skip | None:
         if (pod_volumes := cycle.find(PodVolumes)) is None or not pod_volumes.bindings:

@@ -17,11 +17,13 @@ from ..volume_helpers import Untranslatable, csi_affinity
 from .storage_index import PROVISION, StorageIndex
 
 NODE_CONFLICT = "node(s) didn't match PersistentVolume's node affinity"
+_OLDER_NODE_CONFLICT = "node(s) had volume node affinity conflict"
 BIND_CONFLICT = "node(s) didn't find available persistent volumes to bind"
 NOT_ENOUGH_SPACE = "node(s) did not have enough free storage"
 PV_NOT_EXIST = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
 CODES = {
     NODE_CONFLICT: "VolumeNodeAffinityMismatch",
+    _OLDER_NODE_CONFLICT: "VolumeNodeAffinityMismatch",
     BIND_CONFLICT: "NoVolumeToBind",
     NOT_ENOUGH_SPACE: "InsufficientStorage",
     PV_NOT_EXIST: "VolumeNotFound",
@@ -81,6 +83,9 @@ def _translated(volume: k8s.PersistentVolume, migration: k8s.Migration) -> k8s.N
         raise Untranslatable(f"could not translate pv {volume.metadata.name}: {error}") from None
 
 
+_NO_SIZES = np.zeros(0, np.int64)
+
+
 class Conflict(NamedTuple):
     reason: str
     where: Mask
@@ -93,6 +98,8 @@ class ClaimBinding(NamedTuple):
     claim: k8s.PersistentVolumeClaim
     volumes: Sequence[k8s.PersistentVolume]
     choice: Ints
+    sizes: Ints = _NO_SIZES
+    """Those of `volumes`."""
 
 
 class PodVolumes:
@@ -107,7 +114,7 @@ class PodVolumes:
     ) -> Iterator[tuple[k8s.PersistentVolumeClaim, k8s.PersistentVolume | None]]:
         """Each unbound claim once, though a pod may mount it twice."""
         seen = set()
-        for claim, volumes, choice in self.bindings:
+        for claim, volumes, choice, _ in self.bindings:
             if claim.metadata.name not in seen:
                 seen.add(claim.metadata.name)
                 yield claim, None if choice[index] == PROVISION else volumes[choice[index]]
@@ -128,6 +135,8 @@ class _FirstConflicts:
 class VolumeFinder:
     def __init__(self, handle: Handle) -> None:
         self.volumes = handle.watch(k8s.VOLUME)
+        is_newer = handle.release.has("VolumeAffinityMessage")
+        self._node_conflict = NODE_CONFLICT if is_newer else _OLDER_NODE_CONFLICT
         self.classes = handle.watch(k8s.STORAGE_CLASS)
         self.affinity = BoundVolumeAffinity(handle.watch(k8s.CSI_NODE))
         self._drivers = handle.watch(k8s.CSI_DRIVER)
@@ -167,7 +176,7 @@ class VolumeFinder:
             if (volume := self.volumes.get(claim.spec.volume_name)) is None:
                 conflicts.add(PV_NOT_EXIST, claim)
             else:
-                conflicts.add(NODE_CONFLICT, claim, ~self.affinity.nodes(volume, nodes))
+                conflicts.add(self._node_conflict, claim, ~self.affinity.nodes(volume, nodes))
 
     def _bind(
         self, claims: Sequence[k8s.PersistentVolumeClaim], nodes: Nodes, conflicts: _FirstConflicts
@@ -182,7 +191,7 @@ class VolumeFinder:
                 conflicts.add(BIND_CONFLICT, claim, ~nodes.named([claim.selected_node]))
                 bindings.append(ClaimBinding(claim, (), np.full(len(nodes), PROVISION)))
         bindings += self._match(sorted(to_match, key=lambda claim: claim.size), nodes)
-        for claim, _, choice in bindings:
+        for claim, _, choice, _ in bindings:
             unmatched, storage_class = choice == PROVISION, self.class_of(claim)
             if not storage_class.provisions:
                 conflicts.add(BIND_CONFLICT, claim, unmatched)
@@ -207,12 +216,16 @@ class VolumeFinder:
                 choice = np.where(
                     nodes.matches(k8s.volume_node_affinity(prebound[0])), 0, PROVISION
                 )
-                bindings[position] = ClaimBinding(claim, prebound, choice)
+                bindings[position] = ClaimBinding(
+                    claim, prebound, choice, np.array([prebound[0].size])
+                )
             else:
                 by_class.setdefault(claim.class_name, []).append(position)
         for class_name, positions in by_class.items():
             if available := self.storage.available.get(class_name):
                 choices = available.smallest([claims[position] for position in positions], nodes)
                 for position, slots in zip(positions, choices, strict=True):
-                    bindings[position] = ClaimBinding(claims[position], available.slots, slots)
+                    bindings[position] = ClaimBinding(
+                        claims[position], available.slots, slots, available.sizes
+                    )
         return bindings

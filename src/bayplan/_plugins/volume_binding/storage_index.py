@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 import bayplan.objects as k8s
-from bayplan import Nodes, Store
+from bayplan import Nodes, Store, amount
 
 from ..helpers import Ints, Mask
 
@@ -98,7 +98,7 @@ class _SizedObjects(Generic[T]):
     def _clear(self) -> None:
         self.slots: list[T] = []
         self._live: Mask = np.zeros(0, np.bool_)
-        self._size: Ints = np.zeros(0, np.int64)
+        self.sizes: Ints = np.zeros(0, np.int64)
         self._topology: Ints = np.zeros(0, np.int64)
 
     def _apply_changes(self) -> None:
@@ -115,7 +115,7 @@ class _SizedObjects(Generic[T]):
         self._slot_of.update((key, slot) for slot, key in enumerate(self._pending, len(self.slots)))
         self.slots += self._pending.values()
         self._live = np.append(self._live, np.ones(len(sizes), np.bool_))
-        self._size = np.append(self._size, sizes)
+        self.sizes = np.append(self.sizes, sizes)
         self._topology = np.append(self._topology, list(map(self._topologies.number, selectors)))
         self._pending = {}
 
@@ -134,7 +134,7 @@ class AvailableVolumes(_SizedObjects[k8s.PersistentVolume]):
         that no earlier claim took there."""
         self._apply_changes()
         if len(self._by_size) < len(self.slots):
-            self._by_size = self._size.argsort(kind="stable")
+            self._by_size = self.sizes.argsort(kind="stable")
         layout = self._topologies.layout(nodes)
         taken: list[Ints] = []  # A rank in `_by_size` for each group
         for claim in claims:
@@ -177,12 +177,27 @@ class StorageCapacities(_SizedObjects[k8s.StorageCapacity]):
     def __init__(self) -> None:
         super().__init__(_measure_capacity)
 
+    def _clear(self) -> None:
+        super()._clear()
+        self._capacity: Ints = np.zeros(0, np.int64)
+
     def largest_volume(self, nodes: Nodes) -> Ints:
         """The bytes of the largest volume that can be made for each node, or -1."""
         self._apply_changes()
+        return self._largest(self.sizes, self._live, nodes)
+
+    def capacity_for(self, size: int, nodes: Nodes) -> Ints:
+        """The bytes left in the largest pool that can make such a volume for each node, or -1."""
+        self._apply_changes()
+        if unread := self.slots[len(self._capacity) :]:
+            more = [amount("storage", each.capacity or 0) for each in unread]
+            self._capacity = np.append(self._capacity, more)
+        return self._largest(self._capacity, self._live & (self.sizes >= size), nodes)
+
+    def _largest(self, values: Ints, among: Mask, nodes: Nodes) -> Ints:
         layout = self._topologies.layout(nodes)
         by_topology, by_group = np.full(len(self._topologies), -1), np.full(layout.groups, -1)
-        np.maximum.at(by_topology, self._topology[self._live], self._size[self._live])
+        np.maximum.at(by_topology, self._topology[among], values[among])
         np.maximum.at(by_group, layout.link_group, by_topology[layout.link_topology])
         return by_group[layout.group_of_node]
 

@@ -16,7 +16,7 @@ from bayplan._framework.class_checks import is_hook
 from bayplan._framework.profile import Narrowing, Profile
 from bayplan._objects import Pod
 from bayplan._objects.node import pool_of, zone_of
-from bayplan._scheduler import ScheduleResult, unsupported
+from bayplan._scheduler import ScheduleResult
 
 from .dry_run import DryRun
 from .records import (
@@ -73,7 +73,7 @@ class Blockers:
             self._record(found.diagnosis, skip=answered)
         if isinstance(found, str) and all(found != each.reason for each in self.refusals):
             self.refusals.insert(0, Cause("", found, "" if self.profile else OTHER_SCHEDULER))
-        if (reason := unsupported(pod)) and reason != found:
+        if (reason := dry_run.scheduler.unsupported(pod)) and reason != found:
             self.refusals.append(Cause("", reason))
 
     @cached_property

@@ -41,6 +41,8 @@ def _blocks(blocks: b.Blocks, heading: str = "h2") -> Iterator[Content]:
                 yield tag("p", _inline(b.judged(text, good)), " ", more, class_="headline")
             case b.Paragraph(text):
                 yield tag("p", _inline(text))
+            case b.Footnote(text):
+                yield tag("p", text, class_="faint")
             case b.List(items, numbered):
                 yield tag("ol" if numbered else "ul", map(_item, items))
             case b.Table():
