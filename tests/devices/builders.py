@@ -116,3 +116,44 @@ def described(box, name):
     assert plugin.pre_filter(cycle, box.nodes) is None
     [reject] = plugin.filter(cycle, box.nodes)
     return plugin.describe(cycle, box.nodes[0], reject.reason)
+
+
+def _values(sizes):
+    return {name: {"value": str(size)} for name, size in sizes.items()}
+
+
+def partition(name, of="card", **counters):
+    return device(name) | {"consumesCounters": [{"counterSet": of, "counters": _values(counters)}]}
+
+
+def counters(pool, name="card", slices=2, reach=None, **sizes):
+    """A slice that has only a counter set."""
+    made = gpus(pool, [], name=f"{pool}-{name}", slices=slices, **(reach or {}))
+    made["spec"]["sharedCounters"] = [{"name": name, "counters": _values(sizes)}]
+    return made
+
+
+def shareable(name, memory="8Gi", **policy):
+    capacity = {"value": memory} | ({"requestPolicy": policy} if policy else {})
+    return device(name) | {"allowMultipleAllocations": True, "capacity": {"memory": capacity}}
+
+
+def share(memory, count=1, **fields):
+    return ask(count, capacity={"requests": {"memory": memory}}, **fields)
+
+
+def tainted(name, effect="NoSchedule"):
+    return device(name) | {"taints": [{"key": "hot", "value": "very", "effect": effect}]}
+
+
+def attachable(name):
+    return device(name) | {
+        "bindsToNode": True,
+        "bindingConditions": ["Attached"],
+        "bindingFailureConditions": ["Broken"],
+    }
+
+
+def taint_rule(name, **selector):
+    spec = {"taint": {"key": "hot", "effect": "NoSchedule"}, "deviceSelector": selector}
+    return _object("DeviceTaintRule", name, spec)

@@ -90,3 +90,16 @@ def objects(table):
         else each
         for each in made
     ]
+
+
+GATES = "--feature-gates=" + ",".join(
+    f"DRA{name}=true"
+    for name in (
+        "ConsumableCapacity",
+        "DeviceBindingConditions",
+        "DeviceTaints",
+        "ExtendedResource",
+        "PartitionableDevices",
+    )
+)
+"""For 1.34's binaries: the features that 1.36 turns on."""

@@ -1,4 +1,7 @@
-"""The ResourceClaim controller: it makes claims from templates, and frees those of gone pods."""
+"""The ResourceClaim controller: it makes claims from templates, and frees those of gone pods.
+
+It also warns of what drivers and the controller for device taints would do, which is not simulated.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,8 +13,10 @@ from bayplan._manifests.catalog import CLAIM_TEMPLATE
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Key, error_context
 from bayplan._objects import (
+    DEVICE_TAINT_RULE,
     POD,
     RESOURCE_CLAIM,
+    RESOURCE_SLICE,
     Fields,
     Kind,
     Labels,
@@ -22,10 +27,12 @@ from bayplan._objects import (
     merge_patch,
     resource_claim_names,
 )
-from bayplan._objects.devices import ClaimSpec, ResourceClaim
+from bayplan._objects.devices import ClaimSpec, DeviceTaintRule, ResourceClaim, ResourceSlice
 from bayplan._objects.meta import OwnerReference
 from bayplan._objects.podspec import PodResourceClaimStatus
 from bayplan._world.world import Controller, World
+
+_NO_EVICTION = "a NoExecute taint on a device evicts the pods that use it, which is not simulated"
 
 
 class _Metadata(Fields, frozen=True):
@@ -49,7 +56,7 @@ def claim_templates_in(inventory: Inventory) -> Iterator[tuple[Key, _TemplateSpe
 
 
 class ResourceClaimController(Controller):
-    watches = (POD,)
+    watches = (POD, RESOURCE_SLICE, DEVICE_TAINT_RULE)
 
     def __init__(self, world: World) -> None:
         super().__init__(world)
@@ -57,6 +64,31 @@ class ResourceClaimController(Controller):
         self._names_used: set[Key] = set()
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if kind is POD:
+            self._pod_changed(old, new)
+        elif new is not None:
+            for warning in (
+                self._slice_doubts(new) if kind is RESOURCE_SLICE else self._rule_doubts(new)
+            ):
+                self.world.warnings.add(warning, f"{kind.kind} {new.metadata.name}")
+
+    def _slice_doubts(self, slice_: ResourceSlice) -> Iterator[str]:
+        devices, release = slice_.spec.devices, self.world.configuration.release
+        if any(d.binding_conditions for d in devices) and release.has("DRADeviceBindingConditions"):
+            yield (
+                f"devices of {slice_.spec.driver} have binding conditions, and the answer assumes "
+                "that the driver meets them in time"
+            )
+        if any(taint.effect == "NoExecute" for device in devices for taint in device.taints):
+            yield _NO_EVICTION
+
+    def _rule_doubts(self, rule: DeviceTaintRule) -> Iterator[str]:
+        if DEVICE_TAINT_RULE not in self.world.scheduler.kinds:
+            yield "the feature gate DRADeviceTaintRules is off, so the rule taints no device"
+        elif rule.spec.taint.effect == "NoExecute":
+            yield _NO_EVICTION
+
+    def _pod_changed(self, old: Any, new: Any) -> None:
         if old and (new is None or new.finished):
             made = old.status.extended_resource_claim_status
             if claim := made and self.api.find(

@@ -116,6 +116,7 @@ def missing_object_warnings(
     yield from _owners(objects, pending, inventory)
     yield from _volumes(objects, pending, inventory)
     yield from _devices(objects, pending)
+    yield from _devices_in_use(objects, pods)
 
 
 def _nodes(objects: Objects, pods: list[Pod], inventory: Inventory) -> Iterator[str]:
@@ -229,6 +230,18 @@ def _devices(objects: Objects, pending: list[Pod]) -> Iterator[str]:
     ]
     if named and not objects[RESOURCE_CLAIM]:
         yield f"the input lacks ResourceClaim {_some(named)}, so the pods that need it stay Pending"
+
+
+def _devices_in_use(objects: Objects, pods: list[Pod]) -> Iterator[str]:
+    if objects[RESOURCE_SLICE] and not objects[RESOURCE_CLAIM]:
+        users = [
+            pod.key
+            for pod in pods
+            if pod.status.resource_claim_statuses or pod.status.extended_resource_claim_status
+            if pod.node_name and not pod.finished
+        ]
+        if users:
+            yield f"the input has no ResourceClaims, so the devices of {_some(users)} seem free"
 
 
 def _some(names: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ The count is an upper bound. It knows resources, node selectors, taints, host po
 members' affinity among themselves, so a gang that passes may still fail on another rule.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,19 @@ from bayplan import Nodes, Pod, Taint, amount
 from .gang import Gang, PodGroup, Role
 
 
-def why_it_cannot_fit(nodes: Nodes, pod: Pod, gang: Gang, group: PodGroup, wanted: int) -> str:
-    """Why `wanted` more members, of which `pod` is one, cannot all be placed; or ""."""
+def why_it_cannot_fit(
+    nodes: Nodes, pod: Pod, gang: Gang, group: PodGroup, wanted: int, by_devices: Container[str]
+) -> str:
+    """Why `wanted` more members, of which `pod` is one, cannot all be placed; or "".
+
+    Resources that a DeviceClass can meet, `by_devices`, are not counted.
+    """
     roles = gang.roles(pod)
 
     def check(nodes: Nodes) -> str:
-        if why := _below_minimum(nodes, gang, group):
+        if why := _below_minimum(nodes, gang, group, by_devices):
             return why
-        if (room := _room(nodes, pod, roles)) < wanted:
+        if (room := _room(nodes, pod, roles, by_devices)) < wanted:
             return f"{gang} needs room for {wanted} more pod(s), and there is room for {room}"
         return ""
 
@@ -35,8 +40,10 @@ def why_it_cannot_fit(nodes: Nodes, pod: Pod, gang: Gang, group: PodGroup, wante
     return why
 
 
-def _below_minimum(nodes: Nodes, gang: Gang, group: PodGroup) -> str:
+def _below_minimum(nodes: Nodes, gang: Gang, group: PodGroup, by_devices: Container[str]) -> str:
     for resource, quantity in group.spec.min_resources.items():
+        if resource in by_devices:
+            continue
         free = np.maximum(nodes.free(resource), 0).sum(dtype=float)
         if (lacking := amount(resource, quantity) - free) > 0:
             placed = (gang.members[uid] for uid in gang.members.keys() - gang.role_of.keys())
@@ -45,11 +52,14 @@ def _below_minimum(nodes: Nodes, gang: Gang, group: PodGroup) -> str:
     return ""
 
 
-def _room(nodes: Nodes, pod: Pod, roles: Mapping[Role, int]) -> int:
+def _room(nodes: Nodes, pod: Pod, roles: Mapping[Role, int], by_devices: Container[str]) -> int:
     """At most how many of the unbound members fit."""
     # A resource that no node has is either managed by an extender, or the filters will name it.
     uncounted = {resource for resource in pod.requests if not nodes.allocatable(resource).any()}
-    asks = [{r: n for r, n in role.requests if r not in uncounted} for role in roles]
+    asks = [
+        {r: n for r, n in role.requests if r not in uncounted and r not in by_devices}
+        for role in roles
+    ]
     slots = [_pods_per_node(nodes, role, ask) for role, ask in zip(roles, asks, strict=True)]
     counts = [
         min(roles[role], _max_members(nodes, role, s)) for role, s in zip(roles, slots, strict=True)

@@ -7,6 +7,7 @@ import msgspec
 
 import bayplan as bp
 
+from ..dynamic_resources.tracking import extended_resources
 from .feasibility import why_it_cannot_fit
 from .gang import POD_GROUP, Gang, PodGroup, gang_key
 
@@ -27,6 +28,7 @@ class Coscheduling(bp.Plugin):
         self._resting: set[Gang] = set()
         self._backing_off: set[Gang] = set()
         self._serials = 0
+        self._extended = extended_resources(self.handle)
         self._groups = self.handle.watch(POD_GROUP, self._on_group)
         self._pods = self.handle.watch(bp.POD, self._on_pod)
         self.handle.watch(bp.NODE, self._on_node)
@@ -117,7 +119,8 @@ class Coscheduling(bp.Plugin):
         # `explain` may ask about a pod that it has changed, or taken off its node.
         if (size := len(gang.members) + (pod.uid not in gang.members)) < least:
             return f"{gang} has {size} of the {least} pods that it needs"
-        return why_it_cannot_fit(self.handle.nodes, pod, gang, group, wanted)
+        by_devices = self._extended.classes if self._extended else ()
+        return why_it_cannot_fit(self.handle.nodes, pod, gang, group, wanted, by_devices)
 
     def _why_backing_off(self, cycle: bp.Cycle, gang: Gang) -> str:
         if not gang.gave_up:

@@ -43,6 +43,13 @@ class ExtendedResources:
     def claim_of(self, pod: Pod) -> k8s.ResourceClaim | None:
         return next(iter(self._claims.get(pod.uid, {}).values()), None)
 
+    def claim_in_use(self, pod: Pod) -> k8s.ResourceClaim | None:
+        """The allocated claim that the pod's status names."""
+        named = pod.status.extended_resource_claim_status
+        key = f"{pod.namespace}/{named.resource_claim_name}" if named else ""
+        claim = self._claims.get(pod.uid, {}).get(key)
+        return claim if claim and claim.status.allocation else None
+
     def with_devices(self, nodes: Nodes, demand: k8s.Demand, scored: Iterable[Any]) -> Nodes:
         """For resource scores: the nodes, as if their allocatable counted a class's devices.
         Each entry of `scored` begins with the name of a resource."""

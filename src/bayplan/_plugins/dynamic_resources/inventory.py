@@ -40,7 +40,6 @@ class DeviceInventory:
         self._sharers = Counter[DeviceId]()
         self._consumed = Counter[tuple[DeviceId, str]]()
         """Of each capacity of a shared device, in billionths."""
-        self.drivers_with_conditions: dict[str, None] = {}
 
     def slots(self, nodes: Nodes) -> Ints:
         return nodes.remember(self._assign_slots)
@@ -113,8 +112,6 @@ class DeviceInventory:
         self.slices[slice_.name] = slice_
         for index in range(len(slice_.items)):
             self._mark(slice_, index)
-        if slice_.has_binding_conditions:
-            self.drivers_with_conditions[slice_.spec.driver] = None
         self._by_pool.setdefault(slice_.pool, []).append(slice_)
         self._by_node.setdefault(slice_.spec.node_name, []).append(slice_)
         self._pool_changed(slice_.pool)

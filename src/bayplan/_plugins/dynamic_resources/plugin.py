@@ -1,6 +1,5 @@
 """DynamicResources at each extension point."""
 
-import logging
 from collections.abc import Hashable, Iterator
 from functools import partial
 from itertools import compress
@@ -32,8 +31,6 @@ from .requests import (
 from .reservation import ClaimReservation, ExtendedClaimReservation
 from .search import Fault
 from .tracking import start_tracking
-
-log = logging.getLogger("bayplan")
 
 NOT_AVAILABLE_ON_NODE = "resourceclaim not available on the node"
 LEFT_OVER = "cannot schedule extended resource claim"
@@ -105,7 +102,6 @@ class DynamicResources(bp.Plugin):
         if self.args.binding_timeout and not features.binding_conditions:
             raise ValueError("bindingTimeout needs the feature gate DRADeviceBindingConditions")
         self._binding_timeout: float = self.args.binding_timeout or _BINDING_TIMEOUT
-        self._warned_of: set[str] = set()
         if features.taint_rules:
             self.wakes_on = self.wakes_on | {k8s.DEVICE_TAINT_RULE: bp.Change.ANY}
         self._allocators = Cache(partial(Allocator, inventory=self._inventory), _ALLOCATORS_KEPT)
@@ -153,6 +149,9 @@ class DynamicResources(bp.Plugin):
             self._tracker.notify(pod, self._wake)
         try:
             claims = claims_of(pod, self._claims)
+            if extended and cycle.dry_run and (own := self._extended.claim_in_use(pod)):
+                # A question about a pod that has a node: it keeps its devices, as with any claim.
+                claims, extended = [*claims, own], ()
             if not (claims or extended):
                 return bp.SKIP
             cycle.save(self._prepare(pod, claims, extended))
@@ -322,8 +321,6 @@ class DynamicResources(bp.Plugin):
             (state.allocated if claim.status.allocation else state.unallocated).append(claim)
         state.left_over = self._extended.claim_of(pod) if extended else None
         self._plan(pod, state, ())  # A fault in the pod's own claims holds for every node.
-        if self.handle.offline and self._features.binding_conditions:
-            self._warn_of_binding_conditions()
         return state
 
     def _plan(self, pod: bp.Pod, state: _State, resources: tuple[str, ...]) -> _Plan | None:
@@ -349,16 +346,6 @@ class DynamicResources(bp.Plugin):
         ):
             return "its devices did not meet their binding conditions within bindingTimeout"
         return ""
-
-    def _warn_of_binding_conditions(self) -> None:
-        for driver in self._inventory.drivers_with_conditions:
-            if driver not in self._warned_of:
-                self._warned_of.add(driver)
-                log.warning(
-                    "devices of %s have binding conditions, which only their driver can meet: "
-                    "the answer assumes that it does so in time",
-                    driver,
-                )
 
     def _allocator_for(self, wanted: DeviceRequests) -> Allocator:
         if self._allocators[wanted].is_oversized:
