@@ -22,9 +22,9 @@ rules:
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses, resourceslices]
+    resources: [deviceclasses, resourceslices, devicetaintrules]
     verbs: [list, watch]
-  # Binding, and preemption, which is the only use of delete
+  # Binding, and preemption, which deletes pods
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, delete]
@@ -45,8 +45,12 @@ rules:
     resources: [resourceclaims]
     verbs: [get, list, watch, patch]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims/status]
+    resources: [resourceclaims/status, resourceclaims/binding] # the second from 1.36
     verbs: [patch]
+  # From 1.36, a pod gets a claim of its own for an extended resource that a DeviceClass meets
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [create, delete]
   # Checking who asks for /metrics and /configz
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

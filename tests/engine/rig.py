@@ -164,6 +164,9 @@ class Rig:
     def report(self, failure):
         self.failures.append(failure)
 
+    def announce(self, pod):
+        pass
+
     def clear_nomination(self, pod):
         self.events.append((pod.name, "nomination cleared"))
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from bayplan._kubelet.eviction import EvictionManager
 from bayplan._kubelet.status import StatusReporter
+from bayplan._release import Release
 from tests.kubelet.builders import Bench, pod
 
 HARD = {"evictionHard": {"memory.available": "1Gi"}}
@@ -191,6 +192,16 @@ def test_admission_checks_what_a_scheduler_should_have():
     assert bench.rejection(on_port("second")).reason == "NodePorts"
     assert bench.rejection(pod("plain")).reason == "TaintToleration"
     assert bench.rejection(pod("fits", cpu=3, tolerations=TOLERANT)) is None
+
+
+def test_a_node_declares_features_from_the_release_that_asks_for_them():
+    kubelet = Bench().kubelet
+    before, after = (
+        StatusReporter("n", {}, "198.18.0.1", Release(version)).status(kubelet, 0)
+        for version in ("1.35", "1.36")
+    )
+    assert "declaredFeatures" not in before
+    assert after["declaredFeatures"] == ["RestartAllContainersOnContainerExits"]
 
 
 def test_status_keeps_transition_times_and_announces_each_change_once():

@@ -7,6 +7,7 @@ from tests.live.running import BAYPLAN, Running, events, node_of, refused
 from tools.waiting import wait_for
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
+REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
 def test_the_base_runs_two_replicas_with_its_own_rights_and_plugins(plane, tmp_path):
@@ -28,6 +29,21 @@ def test_the_base_runs_two_replicas_with_its_own_rights_and_plugins(plane, tmp_p
     token = plane.kubectl("create", "token", account, "--namespace=bayplan").strip()
     authority = plane.ca_file.read_bytes()
     kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", plane.url, authority, {"token": token})
+
+    # What 1.36 and 1.37 ask for. RBAC answers for resources that this server lacks, too.
+    for verb, resource, subresource in [
+        ("patch", "resourceclaims", "binding"),
+        ("create", "resourceclaims", ""),
+        ("delete", "resourceclaims", ""),
+        ("watch", "devicetaintrules", ""),
+    ]:
+        asked = {"verb": verb, "group": "resource.k8s.io", "resource": resource}
+        spec = {
+            "user": f"system:serviceaccount:bayplan:{account}",
+            "resourceAttributes": asked | {"subresource": subresource},
+        }
+        review = plane.call("POST", REVIEWS, {"spec": spec})
+        assert review["status"]["allowed"], asked
 
     ours = {"schedulerName": "bayplan"}
     plane.apply([

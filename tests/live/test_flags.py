@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 import socket
 import subprocess
@@ -17,7 +18,8 @@ from tools.controlplane import binary
 
 def run(*flags):
     argv = [BAYPLAN, "run", "--secure-port=0", "--bind-address=127.0.0.1", *map(str, flags)]
-    return subprocess.run(argv, capture_output=True, text=True, timeout=60, env={"KUBECONFIG": "-"})
+    env = {"KUBECONFIG": "-", "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+    return subprocess.run(argv, capture_output=True, text=True, timeout=60, env=env)
 
 
 def test_every_flag_of_kube_scheduler_is_known(kubernetes_binaries):
@@ -77,8 +79,9 @@ def test_a_port_in_use_is_one_line_with_advice(plane):
 @pytest.mark.parametrize(
     ("flag", "cause"),
     [
-        ("--feature-gates=DRADeviceTaints=true", "would change decisions"),
-        ("--emulated-version=1.33", "only 1.34"),
+        ("--feature-gates=GenericWorkload=true", "would change decisions"),
+        ("--feature-gates=PodLevelResources", "write NAME=true or NAME=false"),
+        ("--emulated-version=latest", "'latest' is not a version of Kubernetes"),
         ("--tls-sni-cert-key=a.crt,a.key", "not supported: one certificate"),
         ("--leader-elect-renew-deadline=20s", "leaseDuration must be longer"),
         ("--leader-elect-retry-period=soon", "soon"),

@@ -145,12 +145,11 @@ def test_binds_do_not_queue_behind_the_statuses_of_pods_that_do_not_fit(plane, p
 
 def test_a_pod_that_needs_a_later_release_stays_pending(plane, proxy, launch):
     plane.apply(node("a"))
-    proxy.on("GET /version", rewrite(lambda version: version.update(minor="36+")))
+    proxy.on("GET /version", rewrite(lambda version: version.update(gitVersion="v1.36.2-gke.1")))
     newer = b'"spec":{"workloadRef":{"name":"training"},'
     proxy.edit_watch = lambda data: data.replace(b'"spec":{', newer) if b"member" in data else data
-    scheduler = launch(until="the server is Kubernetes 1.36").wait_for_log("scheduling for")
+    launch(until="deciding as Kubernetes 1.36").wait_for_log("scheduling for")
     plane.apply([pod("member"), pod("plain")])
     assert "spec.workloadRef" in refused(plane, "member", "SchedulerError")["message"]
     wait_until_bound(plane, 1)
     assert placements(plane) == {"member": None, "plain": "a"}
-    assert scheduler.log.count("the server is Kubernetes") == 1

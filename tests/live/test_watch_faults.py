@@ -137,12 +137,29 @@ def test_a_garbled_watch_loses_nothing(plane, proxy, launch):
     assert "garbled" in scheduler.log
 
 
-def test_a_missing_api_is_no_obstacle(fresh_plane):
+def test_a_missing_api_stops_only_the_pods_that_need_it(fresh_plane):
     plane = fresh_plane(["--runtime-config=resource.k8s.io/v1=false"])
-    plane.apply([node("a"), pod("web")])
+    claims = [{"name": "gpu", "resourceClaimName": "gpu"}]
+    plane.apply([node("a"), pod("web"), pod("trainer", resourceClaims=claims)])
     scheduler = Running(plane, [BAYPLAN, "run"], configuration(plane.kubeconfig("scheduler")))
     scheduler.wait_for_log("the server has no resourceclaims")
     assert node_of(plane, "web") == "a"
+    message = refused(plane, "trainer", "SchedulerError")["message"]
+    assert message.endswith("the server does not serve resource.k8s.io/v1")
+    assert [each["note"] for each in wait_for(lambda: events(plane, "FailedScheduling"))] == [
+        message
+    ]
+
+
+def test_a_403_for_an_api_that_the_server_lacks_is_no_missing_permission(plane, proxy, launch):
+    def without_devices(reply):
+        reply["groups"] = [each for each in reply["groups"] if each["name"] != "resource.k8s.io"]
+
+    proxy.on("GET /apis$", rewrite(without_devices))
+    proxy.on("/apis/resource.k8s.io", answer(403, "forbidden"))
+    scheduler = launch()
+    assert "the server has no resourceslices" in scheduler.log
+    assert "missing permission" not in scheduler.log
 
 
 def test_a_load_balancers_404_does_not_make_an_api_absent(plane, proxy, launch):
@@ -157,6 +174,6 @@ def test_a_load_balancers_404_does_not_make_an_api_absent(plane, proxy, launch):
 
 def test_an_outage_is_logged_once_and_not_for_each_kind(proxy, launch):
     proxy.on("", answer(503, "starting"))
-    scheduler = launch(until="cannot list")
+    scheduler = launch("--emulated-version=1.34", until="cannot list")
     wait_for(lambda: len(proxy.seen("/nodes")) >= 3 and len(proxy.seen("/csinodes")) >= 3)
     assert scheduler.log.count("cannot list") == 1

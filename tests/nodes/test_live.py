@@ -106,6 +106,7 @@ def test_the_lives_of_pods_and_the_status_of_their_node(plane, launch):
     assert (node["metadata"]["labels"]["bayplan/simulated"], node["spec"]) == ("true", {})
     reported = node["status"]
     assert (reported["capacity"]["cpu"], reported["allocatable"]["cpu"]) == ("4", "3")
+    assert reported["nodeInfo"]["kubeletVersion"] == "v1.34.0+bayplan"
     assert reported["daemonEndpoints"] == {"kubeletEndpoint": {"Port": 10250}}
     assert [handler["name"] for handler in reported["runtimeHandlers"]] == ["", "kata"]
     assert condition(plane.get("Node", "host-0"), "Ready")["status"] == "True"
@@ -180,6 +181,12 @@ def test_it_takes_no_name_but_from_a_run_that_is_dead(plane, launch):
         )
     launch(plane, [pool()])
     assert [node["metadata"]["name"] for node in plane.items("Node")] == ["general-0", "real-0"]
+
+
+def test_the_kubelets_report_the_release_that_is_asked_for(plane, launch):
+    launch(plane, [pool("general")], "--emulated-version=1.32")
+    reported = plane.get("Node", "general-0")["status"]
+    assert reported["nodeInfo"]["kubeletVersion"] == "v1.32.0+bayplan"
 
 
 def test_a_file_without_a_pool_is_named(plane, launch):

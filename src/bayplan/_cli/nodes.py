@@ -21,6 +21,8 @@ def nodes(
     no_taint: Annotated[bool, _PLAIN] = False,
     kubeconfig: Annotated[PathText | None, Parameter(metavar="FILE")] = None,
     context: Annotated[str | None, Parameter(metavar="NAME")] = None,
+    emulated_version: Annotated[str | None, Parameter(metavar="VERSION")] = None,
+    feature_gates: Annotated[tuple[str, ...], _PLAIN, Parameter(metavar="LIST")] = (),
 ) -> int:
     """Give a real API server simulated nodes until interrupted, and then remove them.
 
@@ -36,6 +38,10 @@ def nodes(
         Instead of $KUBECONFIG or ~/.kube/config.
     context
         Instead of the kubeconfig's current context.
+    emulated_version
+        The release that the kubelets report, such as 1.33. The default is the server's.
+    feature_gates
+        NAME=BOOL pairs. NodeDeclaredFeatures changes what the nodes report.
     """
     from bayplan import _logs as logs
     from bayplan._kube.credentials import Credentials
@@ -47,9 +53,11 @@ def nodes(
     from bayplan._manifests.inventory import Inventory
     from bayplan._manifests.manifest import Warnings
     from bayplan._manifests.nodepool import pools_in
+    from bayplan._release import Emulation
 
     if "" in (kubeconfig, context):  # An unset variable must not pick a cluster.
         raise InputError("--kubeconfig and --context cannot be empty")
+    emulation = Emulation.of_flags(emulated_version, feature_gates)
     given = Inventory(Catalog(()), "default", (), Warnings())
     given.read(filename)
     check_manifests(given)
@@ -66,4 +74,4 @@ def nodes(
     for warning in given.warnings.lines():
         log.warning("%s", warning)
     credentials = Credentials(find_target(kubeconfig or "", context or ""))
-    return run(list(pools.values()), credentials, tainted=not no_taint)
+    return run(list(pools.values()), credentials, emulation, tainted=not no_taint)

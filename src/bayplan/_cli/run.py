@@ -25,19 +25,18 @@ def run(*, flags: Flags = _DEFAULTS) -> int:
     as_json = flags.logging_format == "json"
     split_streams = flags.log_json_split_stream if as_json else flags.log_text_split_stream
     logs.configure(flags.v, as_json, split_streams)
-    notes = flags.review()
+    flags.check()
 
-    from bayplan._live import daemon, settings  # too heavy an import for --help
+    from bayplan._live import daemon, settings, version  # too heavy an import for --help
 
-    configuration = settings.configure(flags)
-    for note in (*notes, *settings.notes_on(configuration)):
-        log.info("%s", note)
-    if warning := settings.lease_warning(configuration):
-        log.warning("%s", warning)
-    if flags.write_config_to:
-        _write(configuration, Path(flags.write_config_to))
-        return 0
-    return daemon.run(flags, configuration, settings.credentials_for(flags, configuration))
+    configure = settings.read(flags)
+    if not flags.write_config_to:
+        return daemon.run(flags, configure, settings.credentials_for(flags, configure))
+    # This works without a cluster, so the server is not asked for its version.
+    configuration = configure(version.announce(flags.emulation().choose()))
+    settings.log_notes(flags, configuration)
+    _write(configuration, Path(flags.write_config_to))
+    return 0
 
 
 def _write(configuration: "Configuration", path: Path) -> None:

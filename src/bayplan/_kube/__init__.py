@@ -12,4 +12,4 @@ from .credentials import Credentials
 from .events import ApiEvent, EventRecorder, Reference
 from .informer import Informer, Sink
 from .kubeconfig import find_target
-from .listing import LEASE, UNFINISHED_PODS, list_all, patch_status, path_of
+from .listing import LEASE, UNFINISHED_PODS, git_version, is_served, list_all, patch_status, path_of

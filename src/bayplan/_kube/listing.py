@@ -44,6 +44,8 @@ class _Resources(msgspec.Struct):
 
 class _Version(msgspec.Struct, rename="camel"):
     git_version: str
+    minor: str = ""
+    emulation_minor: str = ""
 
 
 def path_of(kind: Kind[Any], namespace: str = "", name: str = "", subresource: str = "") -> str:
@@ -106,7 +108,12 @@ async def list_page(
 
 
 async def git_version(client: Client) -> str:
-    return (await client.call(_Version, "GET", "/version")).git_version
+    """A server that emulates an earlier release serves that one's APIs, so it is named first."""
+    server = await client.call(_Version, "GET", "/version")
+    emulated = server.emulation_minor.rstrip("+")  # Some clouds write "34+".
+    if emulated in ("", server.minor.rstrip("+")):
+        return server.git_version
+    return f"v1.{emulated}-emulated-by-{server.git_version}"
 
 
 async def is_absent(client: Client, kind: Kind[Any], error: ApiError) -> bool:

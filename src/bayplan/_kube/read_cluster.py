@@ -33,7 +33,7 @@ def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[s
             # Pods come first, so that whatever one refers to exists by the time that is listed.
             token = ""
             while True:
-                items, token = runner.run(_pods(client, target, token))
+                items, token = runner.run(_pods(client, token))
                 yield from ((POD.api_version, POD.kind, bytes(item)) for item in items)
                 if not token:
                     break
@@ -41,12 +41,12 @@ def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[s
                 if isinstance(found, list):
                     yield from ((kind.api_version, kind.kind, item) for item in found)
                     listed.append(resource_of(kind))
-                elif runner.run(is_absent(client, kind, found)):
+                elif found is None:
                     unread[resource_of(kind)] = NOT_SERVED
                 elif found.status == 403 and kind is not NODE:
                     unread[resource_of(kind)] = "forbidden"
                 else:
-                    raise _fatal(target, f"list {kind.plural}", found)
+                    raise _fatal(client, kind, found)
             with suppress(ApiError):  # The kubelets' versions then stand in for it.
                 version = runner.run(git_version(client))
         finally:
@@ -56,48 +56,37 @@ def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[s
     yield SNAPSHOT.api_version, SNAPSHOT.kind, msgspec.json.encode(record)
 
 
-def server_version(target: Target) -> str:
-    """The server's gitVersion, as in v1.34.3-eks-113cf36."""
-
-    async def ask() -> str:
-        async with Client(Credentials(target), fence=_refuse_write) as client:
-            return await git_version(client)
-
-    try:
-        return asyncio.run(ask())
-    except ApiError as error:
-        raise _fatal(target, "read the server's version", error) from None
-
-
 def _refuse_write() -> None:
     raise AssertionError("the offline commands do not write to a cluster")
 
 
-async def _pods(client: Client, target: Target, token: str) -> tuple[list[msgspec.Raw], str]:
+async def _pods(client: Client, token: str) -> tuple[list[msgspec.Raw], str]:
     """A page at a time, since all pods' JSON together can take gigabytes."""
     try:
         items, token, _ = await list_page(client, POD, {"fieldSelector": UNFINISHED_PODS}, token)
     except ApiError as error:
-        raise _fatal(target, "list pods", error) from None
+        raise _fatal(client, POD, error) from None
     return items, token
 
 
-async def _lists(client: Client, kinds: list[Kind[Any]]) -> list[list[bytes] | ApiError]:
-    async def one(kind: Kind[Any]) -> list[bytes] | ApiError:
+async def _lists(client: Client, kinds: list[Kind[Any]]) -> list[list[bytes] | ApiError | None]:
+    """None stands for a kind that the server does not serve."""
+
+    async def one(kind: Kind[Any]) -> list[bytes] | ApiError | None:
         try:
             return (await list_all(client, kind, bytes))[0]
         except ApiError as error:
-            return error
+            return None if await is_absent(client, kind, error) else error
 
     return await asyncio.gather(*map(one, kinds))
 
 
-def _fatal(target: Target, action: str, error: ApiError) -> InputError:
+def _fatal(client: Client, kind: Kind[Any], error: ApiError) -> InputError:
     advice = {
         0: "to work without a cluster, name files with -f",
         401: "log in again",
         403: "every answer needs all nodes and the pods of all namespaces",
         410: "the listing took so long that its pages no longer agree: try again",
     }.get(error.status)
-    where = f" at {target.url}" if error.status else ""
-    return InputError(f"cannot {action}{where}: {error}" + f"; {advice}" * bool(advice))
+    where = f" at {client.url}" if error.status else ""
+    return InputError(f"cannot list {kind.plural}{where}: {error}" + f"; {advice}" * bool(advice))

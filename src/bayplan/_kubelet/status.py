@@ -6,14 +6,15 @@ from typing import NamedTuple
 from bayplan._objects import Doc
 from bayplan._objects.quantity import canonical
 from bayplan._objects.times import stamp
+from bayplan._release import DEFAULT_RELEASE, Release
 
 from .kubelet import Kubelet
 from .machine import Machine
 
-VERSION = "v1.34.0+bayplan"
 REPORT_SECONDS = 300.0
 """A status that has not changed is sent again after this long."""
 
+_DECLARED_FEATURES = ["RestartAllContainersOnContainerExits"]
 # For each condition when false and when true: how its reason and event end, and its message.
 _PRESSURES = {
     "MemoryPressure": (
@@ -49,7 +50,11 @@ def machine_status(machine: Machine) -> Doc:
 
 
 class StatusReporter:
-    def __init__(self, name: str, labels: Mapping[str, str], address: str) -> None:
+    def __init__(
+        self, name: str, labels: Mapping[str, str], address: str, release: Release = DEFAULT_RELEASE
+    ) -> None:
+        self._version = f"v{release.version}.0+bayplan"
+        self._declares = release.has("NodeDeclaredFeatures")
         self._name, self._labels, self._address = name, labels, address
         self._states: dict[str, tuple[bool, float]] = {}
         """Each condition as last reported, and since when."""
@@ -64,27 +69,32 @@ class StatusReporter:
         ]
         conditions.append(self._condition("Ready", True, "Ready", "is posting ready status", now))
         features = {"recursiveReadOnlyMounts": True, "userNamespaces": True}
-        return machine_status(machine) | {
-            "conditions": conditions,
-            "addresses": [
-                {"type": "InternalIP", "address": self._address},
-                {"type": "Hostname", "address": self._name},
-            ],
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": machine.config.port}},
-            "nodeInfo": {
-                "kubeletVersion": VERSION,
-                "containerRuntimeVersion": "simulated://1",
-                "osImage": "simulated by bayplan",
-                "operatingSystem": self._labels.get("kubernetes.io/os", ""),
-                "architecture": self._labels.get("kubernetes.io/arch", ""),
-            },
-            # The handler without a name is the default one.
-            "runtimeHandlers": [
-                {"name": name, "features": features} for name in ("", *machine.runtime_handlers)
-            ],
-            "features": {"supplementalGroupsPolicy": True},
-            "volumesInUse": volumes_in_use(kubelet),
-        }
+        declared = {"declaredFeatures": _DECLARED_FEATURES} if self._declares else {}
+        return (
+            machine_status(machine)
+            | declared
+            | {
+                "conditions": conditions,
+                "addresses": [
+                    {"type": "InternalIP", "address": self._address},
+                    {"type": "Hostname", "address": self._name},
+                ],
+                "daemonEndpoints": {"kubeletEndpoint": {"Port": machine.config.port}},
+                "nodeInfo": {
+                    "kubeletVersion": self._version,
+                    "containerRuntimeVersion": "simulated://1",
+                    "osImage": "simulated by bayplan",
+                    "operatingSystem": self._labels.get("kubernetes.io/os", ""),
+                    "architecture": self._labels.get("kubernetes.io/arch", ""),
+                },
+                # The handler without a name is the default one.
+                "runtimeHandlers": [
+                    {"name": name, "features": features} for name in ("", *machine.runtime_handlers)
+                ],
+                "features": {"supplementalGroupsPolicy": True},
+                "volumesInUse": volumes_in_use(kubelet),
+            }
+        )
 
     def cordoned(self, unschedulable: bool) -> None:
         if unschedulable != self._unschedulable:

@@ -1,34 +1,32 @@
-"""The life of `bayplan run`: warm the cache, win the lease, schedule, and shut down."""
+"""The life of `bayplan run`: find the release, warm the cache, win the lease, schedule, stop."""
 
 import asyncio
 import contextlib
 import gc
-import itertools
 import logging
-import re
 import signal
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-import msgspec
-
-from bayplan._config import Configuration
-from bayplan._errors import ApiError, InputError
+from bayplan._config import Configuration, Configure
+from bayplan._errors import InputError
 from bayplan._kube import CONNECTIONS, Client, Credentials, Deadlines, EventRecorder, RateLimiter
 from bayplan._kube.connection import ignore_aborted_handshakes
 from bayplan._scheduler import Scheduler
 
+from . import settings
 from .environment import LiveEnvironment
 from .flags import Flags
 from .leader_election import LeaderElector
 from .loop import Loop
 from .metrics import DecisionLog, Metrics, MetricsPage, read_state
 from .tasks import Heartbeat, first_error, on_own_thread, running
+from .version import choose_release, watch_for_upgrades
 
 if TYPE_CHECKING:
-    from .server import Server
+    from .server import Pages, Server
 
 log = logging.getLogger(__name__)
 
@@ -37,23 +35,20 @@ FINISH_BINDS_SECONDS = 3
 VOID_BINDS_SECONDS = 1
 FLUSH_SECONDS = 1
 
-MINOR_VERSION = 34
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-def run(flags: Flags, configuration: Configuration, credentials: Credentials) -> int:
+def run(flags: Flags, configure: Configure, credentials: Credentials) -> int:
     """The exit status: 0 after SIGTERM or SIGINT, 3 after a fault in bayplan itself."""
-
-    async def main() -> None:
-        asyncio.get_running_loop().set_exception_handler(ignore_aborted_handshakes)
-        await Daemon(flags, configuration, credentials).run()
-
     try:
         from uvloop import new_event_loop
     except ImportError:
         from asyncio import new_event_loop  # type: ignore[assignment]
     try:
         with asyncio.Runner(loop_factory=new_event_loop) as runner:
-            runner.run(main())
+            runner.run(_start(flags, configure, credentials))
+    except asyncio.CancelledError:
+        log.info("stopping")
     except ExceptionGroup as errors:
         cause = first_error(errors)
         if isinstance(cause, InputError):
@@ -63,9 +58,35 @@ def run(flags: Flags, configuration: Configuration, credentials: Credentials) ->
     return 0
 
 
+async def _start(flags: Flags, configure: Configure, credentials: Credentials) -> None:
+    """The plugins depend on the server's version, so the probes are served before they exist."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+    loop.set_exception_handler(ignore_aborted_handshakes)
+    for number in _STOP_SIGNALS:  # until the daemon has something to finish first
+        loop.add_signal_handler(number, task.cancel)
+    server = None
+    if flags.secure_port:
+        from .server import Server  # it imports aiohttp, which takes a while
+
+        server = Server(flags, credentials)
+    url = credentials.target.url
+    log.info("bayplan %s starting, with the API server %s", version("bayplan"), url)
+    async with running(*([on_own_thread("https", server.serve)] if server else [])):
+        async with Client(credentials) as client:
+            release = await choose_release(flags.emulation(), client)
+        configuration = configure(release)
+        settings.log_notes(flags, configuration)
+        await Daemon(flags, configuration, credentials, server).run()
+
+
 class Daemon:
     def __init__(
-        self, flags: Flags, configuration: Configuration, credentials: Credentials
+        self,
+        flags: Flags,
+        configuration: Configuration,
+        credentials: Credentials,
+        server: "Server | None",
     ) -> None:
         self._configuration = configuration
         connection, election = configuration.client_connection, configuration.leader_election
@@ -84,7 +105,7 @@ class Daemon:
         recorder = EventRecorder(event_client, self._binds_are_waiting)
         environment = LiveEnvironment(configuration, self._client, recorder, self._heartbeat)
         self._environment = environment
-        metrics = Metrics() if flags.secure_port else None  # nobody could read them without a port
+        metrics = Metrics() if server else None  # nobody could read them without a port
         scheduler = self._scheduler = Scheduler(
             configuration, environment, seed=flags.seed, observer=metrics or DecisionLog()
         )
@@ -93,20 +114,20 @@ class Daemon:
             scheduler, scheduler.kinds, scheduler.whole, environment.report_unreadable
         )
         self._loop = Loop(scheduler, environment, connection.qps)
-        self._server = self._make_server(flags, credentials, metrics) if metrics else None
+        if server and metrics:
+            server.pages = self._pages(flags, metrics)
 
     async def run(self) -> None:
         stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in _STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         environment = self._environment
-        log.info(
-            "bayplan %s starting, with the API server %s", version("bayplan"), self._client.url
-        )
         async with (
             self._client,
             environment.recorder.client,
-            running(self._serve(), check_version(self._client), self._hold_lease()),
+            running(
+                watch_for_upgrades(self._client, self._configuration.release), self._hold_lease()
+            ),
             running(environment.run()),
         ):
             try:
@@ -158,18 +179,12 @@ class Daemon:
                 "lease", lambda: elector.hold(lambda: loop.call_soon_threadsafe(self._elected.set))
             )
 
-    async def _serve(self) -> None:
-        if self._server:
-            await on_own_thread("https", self._server.serve)
-
-    def _make_server(self, flags: Flags, credentials: Credentials, metrics: Metrics) -> "Server":
-        from .server import Server  # it imports aiohttp, which takes a while
+    def _pages(self, flags: Flags, metrics: Metrics) -> "Pages":
+        from .server import Pages
 
         lease = self._configuration.leader_election.resource_name
         read = partial(read_state, self._scheduler, self._environment, lease)
-        return Server(
-            flags,
-            credentials,
+        return Pages(
             live=lambda: "the scheduling loop is stuck" if self._heartbeat.stuck else None,
             ready=lambda: None if self._synced else "the cluster has not been read yet",
             metrics=MetricsPage(metrics.registry, read, flags.disabled_metrics).page,
@@ -188,26 +203,3 @@ async def _until(condition: Callable[[], bool], seconds: float) -> None:
         async with asyncio.timeout(seconds):
             while not condition():
                 await asyncio.sleep(0.01)
-
-
-class _Version(msgspec.Struct, rename="camel"):
-    minor: str
-    git_version: str
-
-
-async def check_version(client: Client) -> None:
-    """Log the server's release, and warn if it is later than the one that bayplan follows."""
-    for failures in itertools.count(1):
-        try:
-            server = await client.call(_Version, "GET", "/version")
-            break
-        except ApiError as error:  # The informers log why the server cannot be reached.
-            if 400 <= error.status < 500:
-                return
-        await asyncio.sleep(client.deadlines.pause(failures))
-    log.info("connected to Kubernetes %s", server.git_version)
-    minor = int(re.sub(r"\D", "", server.minor) or 0)  # some clouds write "34+"
-    if minor > MINOR_VERSION:
-        log.warning(
-            "the server is Kubernetes 1.%d, and bayplan decides as 1.%d does", minor, MINOR_VERSION
-        )

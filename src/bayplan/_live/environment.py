@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import msgspec
 
@@ -22,7 +22,7 @@ from bayplan._kube import (
     patch_status,
     path_of,
 )
-from bayplan._objects import POD, Doc, Kind, Pod
+from bayplan._objects import POD, RESOURCE_CLAIM, Doc, Kind, Pod
 from bayplan._objects.times import steady_clock
 from bayplan._scheduler import Failure
 from bayplan._scheduler.extender_wire import bind_accepted
@@ -57,6 +57,7 @@ class LiveEnvironment:
         self.now, self.wake = steady_clock(), self.sleeper.wake
         self._errors = logs.ThrottledLog(log)
         self._profiles = {profile.name for profile in configuration.profiles}
+        self._announces = configuration.release.has("NominatedNodeNameForExpectation")
         self._extenders = None
         if configuration.extenders:
             from bayplan._extender_http import ExtenderCaller  # It imports aiohttp, which is slow.
@@ -66,7 +67,12 @@ class LiveEnvironment:
     async def run(self) -> None:
         """Write events and statuses, and check on accepted binds, until cancelled."""
         try:
-            await together(self.recorder.run(), self.statuses.run(), self.binder.confirm_accepted())
+            await together(
+                self.recorder.run(),
+                self.statuses.run(),
+                self.binder.confirm_accepted(),
+                self._report_unserved(),
+            )
         finally:
             if self._extenders:
                 await self._extenders.close()
@@ -97,6 +103,10 @@ class LiveEnvironment:
     def clear_nomination(self, pod: Pod) -> None:
         self.statuses.update(pod, nomination="")
 
+    def announce(self, pod: Pod) -> None:
+        if self._announces:
+            self.statuses.update(pod, nomination=pod.node_name)
+
     async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
         if await _evict(self.client, self.informers, victim, preemptor.spec.scheduler_name):
             log.log(
@@ -122,6 +132,23 @@ class LiveEnvironment:
         else:
             await self._refresh(uid)
         return reply
+
+    async def _report_unserved(self) -> NoReturn:
+        """A pod waits for its claims in silence, but without their API they will never come."""
+        message = (
+            "spec.resourceClaims cannot be read: "
+            f"the server does not serve {RESOURCE_CLAIM.api_version}"
+        )
+        condition = not_scheduled(message, fault=True)
+        while True:
+            await asyncio.sleep(self.client.deadlines.longest_pause)
+            if self.leading and self.informers.is_absent(RESOURCE_CLAIM):
+                for pod in self.informers.pods.objects.values():
+                    spec = pod.spec
+                    if not spec.resource_claims or pod.node_name or spec.scheduling_gates:
+                        continue
+                    if spec.scheduler_name in self._profiles and not condition.holds_for(pod):
+                        self.report(Failure(pod, message, True))
 
     async def _refresh(self, uid: str) -> None:
         """An extender that failed may have bound the pod. Find out before its room is freed."""

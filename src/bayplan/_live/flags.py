@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, get_args
 from cyclopts import Group, Parameter, Token
 
 from bayplan._errors import InputError
+from bayplan._release import Emulation
+from bayplan._release.table import GATES
 
 
 def _duration(_: object, tokens: Sequence[Token]) -> float:
@@ -44,6 +46,7 @@ class _Refused:
 _HIDDEN = Parameter(show=False)
 _SECONDS = Parameter(converter=_duration, metavar="DURATION")
 _LIST = Parameter(converter=_comma_separated, metavar="LIST")
+_VERSION = Parameter(converter=_comma_separated, metavar="VERSION")
 _FILE, _NAME = Parameter(metavar="FILE"), Parameter(metavar="NAME")
 _MAIN, _ELECTION, _SERVING, _ACCESS, _LOGS = (
     Parameter(group=Group(title, sort_key=index, help_formatter=_stacked_help))
@@ -88,9 +91,9 @@ class Flags:
     pod_max_in_unschedulable_pods_duration: Annotated[float, _MAIN, _SECONDS] = 300
     """An unschedulable pod is tried again after this long (5m), even if nothing has changed."""
     feature_gates: Annotated[tuple[str, ...], _MAIN, _LIST] = ()
-    """NAME=BOOL pairs. One that would change decisions is refused."""
-    emulated_version: Annotated[tuple[str, ...], _MAIN, _LIST] = ()
-    """Only 1.34."""
+    """NAME=BOOL pairs. One that changes decisions and is not implemented is refused."""
+    emulated_version: Annotated[tuple[str, ...], _MAIN, _VERSION] = ()
+    """The release of Kubernetes to decide as, such as 1.33. The default is the server's."""
 
     leader_elect: Annotated[bool | None, _ELECTION] = None
     """Schedule only while holding a Lease (true). These flags override the configuration."""
@@ -182,18 +185,33 @@ class Flags:
         str | None, _HIDDEN, _Refused("one certificate is served; give it every name")
     ] = None
 
-    def review(self) -> list[str]:
-        """Raise for what is refused, and return a note on each flag that has no effect."""
-        notes = []
-        for field in fields(self):
-            flag, verdict = f"--{field.name.replace('_', '-')}", get_args(field.type)[-1]
-            value: Any = getattr(self, field.name)
+    def notes(self) -> Iterator[str]:
+        """A note on each flag that has no effect."""
+        for flag, verdict, value in self._verdicts():
+            if isinstance(verdict, _Noted) and value is not None:
+                yield f"{flag} has no effect: {verdict.why}"
+        if self.config and (self.kube_api_qps, self.kube_api_burst) != (None, None):
+            yield "--kube-api-qps and --kube-api-burst have no effect with --config"
+        for name in Emulation.of_flags(None, self.feature_gates).gates:
+            if name not in GATES and name not in _FIXED_GATES:
+                yield f"the feature gate {name} has no effect: no decision depends on it"
+
+    def emulation(self) -> Emulation:
+        """A control plane often has one list of gates, so those of other programs are let by."""
+        asked = Emulation.of_flags(next(reversed(self.emulated_version), None), self.feature_gates)
+        for name, on in asked.gates.items():
+            if _FIXED_GATES.get(name, on) is not on:
+                raise InputError(
+                    f"--feature-gates: {name}={str(on).lower()} would change decisions or "
+                    "elections in a way that bayplan does not implement"
+                )
+        return Emulation(asked.version, {n: on for n, on in asked.gates.items() if n in GATES})
+
+    def check(self) -> None:
+        """Raise for what is refused."""
+        for flag, verdict, value in self._verdicts():
             if isinstance(verdict, _Refused) and value:
                 raise InputError(f"{flag} is not supported: {verdict.why}")
-            if isinstance(verdict, _Noted) and value is not None:
-                notes.append(f"{flag} has no effect: {verdict.why}")
-        if self.config and (self.kube_api_qps, self.kube_api_burst) != (None, None):
-            notes.append("--kube-api-qps and --kube-api-burst have no effect with --config")
         if not 0 <= self.secure_port <= 65535:
             raise InputError(f"--secure-port {self.secure_port} must be from 0 to 65535")
         if self.pod_max_in_unschedulable_pods_duration <= 0:
@@ -204,49 +222,31 @@ class Flags:
             raise InputError("--context cannot be empty")
         if self.policy_config_file and self.policy_configmap:
             raise InputError("give --policy-config-file or --policy-configmap, not both")
-        for version in self.emulated_version:
-            if version.removeprefix("kube=") != "1.34":
-                raise InputError(f"--emulated-version={version}: only 1.34 is implemented")
-        return [*notes, *_review_gates(self.feature_gates)]
+        if (emulation := self.emulation()).version is not None:
+            emulation.choose()
+
+    def _verdicts(self) -> Iterator[tuple[str, object, object]]:
+        for field in fields(self):
+            flag, verdict = f"--{field.name.replace('_', '-')}", get_args(field.type)[-1]
+            yield flag, verdict, getattr(self, field.name)
 
 
-# The gates that change what kube-scheduler 1.34 decides, or how it is elected.
-_GATES_ON = {
-    "CSIMigrationPortworx",
-    "DRAAdminAccess",
-    "DRAPrioritizedList",
-    "DynamicResourceAllocation",
-    "InPlacePodVerticalScaling",
-    "MatchLabelKeysInPodTopologySpread",
-    "NodeInclusionPolicyInPodTopologySpread",
-    "PodLevelResources",
-    "SidecarContainers",
-    "VolumeAttributesClass",
+# Gates that change kube-scheduler's decisions or elections, and the only value that bayplan has.
+_FIXED_GATES = {
+    "AllAlpha": False,
+    "AllBeta": None,  # Some beta gates are on and some off, so it changes one either way.
+    "CSIMigrationPortworx": True,
+    "CompositePodGroup": False,
+    "CoordinatedLeaderElection": False,
+    "GangScheduling": False,
+    "GenericWorkload": False,
+    "InPlacePodVerticalScalingSchedulerPreemption": False,
+    "MatchLabelKeysInPodTopologySpread": True,
+    "NodeInclusionPolicyInPodTopologySpread": True,
+    "PodGroupPreemptionPolicy": False,
+    "SidecarContainers": True,
+    "TopologyAwareWorkloadScheduling": False,
+    "VolumeAttributesClass": True,
+    "VolumeCapacityPriority": False,
+    "WorkloadAwarePreemption": False,
 }
-_GATES_OFF = {
-    "AllAlpha",
-    "CoordinatedLeaderElection",
-    "DRAConsumableCapacity",
-    "DRADeviceBindingConditions",
-    "DRADeviceTaints",
-    "DRAExtendedResource",
-    "DRAPartitionableDevices",
-    "NominatedNodeNameForExpectation",
-    "StorageCapacityScoring",
-}
-
-
-def _review_gates(gates: Sequence[str]) -> Iterator[str]:
-    for gate in gates:
-        name, _, value = (part.strip() for part in gate.removeprefix("kube:").partition("="))
-        if value.lower() not in ("true", "t", "1", "false", "f", "0"):
-            raise InputError(f"--feature-gates: {gate!r} is not NAME=true or NAME=false")
-        on = value.lower() in ("true", "t", "1")
-        # Some beta gates are on and some off, so AllBeta changes one either way.
-        if name == "AllBeta" or name in (_GATES_OFF if on else _GATES_ON):
-            raise InputError(
-                f"--feature-gates: {gate} would change decisions or elections, "
-                "and only the defaults of Kubernetes 1.34 are implemented"
-            )
-        if name not in _GATES_ON | _GATES_OFF:
-            yield f"the feature gate {name} has no effect: no decision in 1.34 depends on it"

@@ -66,6 +66,10 @@ class Informers:
             )
         self.pods = self._informers[POD]
 
+    def is_absent(self, kind: Kind[Any]) -> bool:
+        """Whether a plugin reads this kind, and the server does not serve it."""
+        return kind in self._informers and self._informers[kind].absent
+
     async def sync(self) -> None:
         """List every kind. It must not run at the same time as `follow`."""
         await together(*(informer.sync() for informer in self._informers.values()))

@@ -12,7 +12,7 @@ import os
 import socket
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import msgspec
 from aiohttp import web
@@ -37,6 +37,13 @@ _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 Probe = Callable[[], str | None]
 """Returns what is wrong, if anything."""
+
+
+class Pages(NamedTuple):
+    live: Probe
+    ready: Probe
+    metrics: Callable[[], Awaitable[bytes]]
+    configuration: Mapping[str, Any]
 
 
 class Caller(msgspec.Struct):
@@ -124,16 +131,9 @@ class DelegatedAuth:
 class Server:
     """It listens from the start, so that a bad flag shows before anything is scheduled."""
 
-    def __init__(
-        self,
-        flags: Flags,
-        credentials: Credentials,
-        *,
-        live: Probe,
-        ready: Probe,
-        metrics: Callable[[], Awaitable[bytes]],
-        configuration: Mapping[str, Any],
-    ) -> None:
+    def __init__(self, flags: Flags, credentials: Credentials) -> None:
+        self.pages: Pages | None = None
+        """None while the scheduler waits for the server's version. It is live then, not ready."""
         self._flags = flags
         self._tls = ServerTls(flags)
         self._reviewers = [
@@ -141,8 +141,6 @@ class Server:
             for kubeconfig in (flags.authentication_kubeconfig, flags.authorization_kubeconfig)
         ]
         self._errors = ThrottledLog(log)
-        self._live, self._ready = live, ready
-        self._metrics, self._configuration = metrics, configuration
         self._socket = _listen(flags)
 
     async def serve(self) -> NoReturn:
@@ -194,12 +192,16 @@ class Server:
             raise
 
     async def _page(self, path: str) -> web.Response:
+        if (pages := self.pages) is None:
+            if path in ("/livez", "/healthz"):
+                return web.Response(text="ok")
+            return web.Response(status=500, text="the server's version has not been read yet")
         if path == "/metrics":
-            body = await self._metrics()
+            body = await pages.metrics()
             return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
         if path == "/configz":
-            return web.json_response({"componentconfig": self._configuration})
-        problem = self._live() or (self._ready() if path == "/readyz" else None)
+            return web.json_response({"componentconfig": pages.configuration})
+        problem = pages.live() or (pages.ready() if path == "/readyz" else None)
         return web.Response(status=500, text=problem) if problem else web.Response(text="ok")
 
     async def _look_up_client_authority(self, client: Client, *, required: bool) -> None:

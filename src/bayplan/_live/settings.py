@@ -2,11 +2,19 @@
 
 import asyncio
 import dataclasses
+import logging
 from typing import Any
 
 import msgspec
 
-from bayplan._config import ClientConnection, Configuration, LeaderElection, load_configuration
+from bayplan._config import (
+    ClientConnection,
+    Configuration,
+    Configure,
+    LeaderElection,
+    provisional,
+    read_configuration,
+)
 from bayplan._config.schema import DEFAULT_SCHEDULER
 from bayplan._errors import ApiError, InputError
 from bayplan._kube import Client, Credentials, find_target, path_of
@@ -14,23 +22,33 @@ from bayplan._objects import Doc, Kind
 
 from .flags import Flags
 
+log = logging.getLogger(__name__)
+
 _CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 
 
-def configure(flags: Flags) -> Configuration:
-    configuration = _load(flags, flags.policy_config_file or None)
+def read(flags: Flags) -> Configure:
+    configure = _read(flags, flags.policy_config_file or None)
     if flags.policy_configmap:
-        policy = asyncio.run(_fetch_policy(flags, credentials_for(flags, configuration)))
-        configuration = _load(flags, policy)
-    return configuration
+        policy = asyncio.run(_fetch_policy(flags, credentials_for(flags, configure)))
+        configure = _read(flags, policy)
+    return configure
 
 
-def credentials_for(flags: Flags, configuration: Configuration) -> Credentials:
-    kubeconfig = configuration.client_connection.kubeconfig
+def credentials_for(flags: Flags, configure: Configure) -> Credentials:
+    """They are needed to ask the server for its release, so any release will do to find them."""
+    kubeconfig = provisional(configure, flags.emulation()).client_connection.kubeconfig
     return Credentials(find_target(kubeconfig, flags.context or "", flags.master))
 
 
-def notes_on(configuration: Configuration) -> list[str]:
+def log_notes(flags: Flags, configuration: Configuration) -> None:
+    for note in (*flags.notes(), *_notes_on(configuration)):
+        log.info("%s", note)
+    if warning := _lease_warning(configuration):
+        log.warning("%s", warning)
+
+
+def _notes_on(configuration: Configuration) -> list[str]:
     """A note on each setting in the file that has no effect."""
     notes, connection = list(configuration.warnings), configuration.client_connection
     if configuration.file.parallelism != type(configuration.file)().parallelism:
@@ -41,7 +59,7 @@ def notes_on(configuration: Configuration) -> list[str]:
     return notes
 
 
-def lease_warning(configuration: Configuration) -> str | None:
+def _lease_warning(configuration: Configuration) -> str | None:
     """kube-scheduler's lease and its profile name should be taken over together, or not at all."""
     election, stock = configuration.leader_election, LeaderElection()
     lease = f"{stock.resource_namespace}/{stock.resource_name}"
@@ -62,8 +80,12 @@ def lease_warning(configuration: Configuration) -> str | None:
     return None
 
 
-def _load(flags: Flags, policy: str | dict[str, Any] | None) -> Configuration:
-    loaded = load_configuration(flags.config or None, plugins=flags.plugin, policy=policy)
+def _read(flags: Flags, policy: str | dict[str, Any] | None) -> Configure:
+    configure = read_configuration(flags.config or None, plugins=flags.plugin, policy=policy)
+    return lambda release: _under_flags(flags, configure(release))
+
+
+def _under_flags(flags: Flags, loaded: Configuration) -> Configuration:
     connection: dict[str, Any] = {
         "kubeconfig": loaded.client_connection.kubeconfig or flags.kubeconfig
     }

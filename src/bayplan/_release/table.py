@@ -73,6 +73,9 @@ GATES = {
     "StorageCapacityScoring": _row("1.37-", "Nodes score by the room left in storage", "1.33-"),
     "VolumeLimitScaling": _row("1.37-", "A CSIDriver can keep pods off nodes without it", "1.35-"),
     "TaintTolerationComparisonOperators": _row("", "Tolerations take Gt and Lt", "1.35-"),
+    "NominatedNodeNameForExpectation": _row(
+        "1.35-", "A pod that waits at Permit or PreBind is nominated for its node", "1.34-"
+    ),
     "DynamicResourceAllocation": _row("1.34-", "Pods get devices through ResourceClaims"),
     "DRAResourceClaimDeviceStatus": _row("1.33-", "Drivers report on a claim's devices"),
     "DRAAdminAccess": _row("1.34-", "A claim may ask for devices that are in use"),

@@ -80,6 +80,7 @@ class BindingCycle:
         attempt.stage, attempt.waiting_since = Stage.PERMIT, core.environment.now()
         attempt.waits = {name: self._deadline(attempt, name, s) for name, s in answer.items()}
         self.waiting[pod.uid] = attempt
+        core.environment.announce(pod)
         return None
 
     def allow(self, attempt: Attempt, plugin: str) -> None:
@@ -133,6 +134,8 @@ class BindingCycle:
     async def _bind(self, attempt: Attempt, counted: bool) -> None:
         profile, cycle, pod = attempt.entry.profile, attempt.cycle, attempt.pod
         extenders = self._core.extenders
+        if not counted:  # If PreBind does not wait, the bind withdraws this before it is written.
+            self._core.environment.announce(pod)
         try:
             refusal = None if counted else await profile.pre_bind(cycle, pod.node_name)
             if attempt.cancelled:  # A plugin swallowed the cancellation.

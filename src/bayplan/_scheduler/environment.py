@@ -46,6 +46,9 @@ class Environment(Protocol):
     def clear_nomination(self, pod: Pod) -> None:
         """Empty a pending pod's nominatedNodeName."""
 
+    def announce(self, pod: Pod) -> None:
+        """The pod holds room on its `node_name`, and may have to wait before it is bound."""
+
     async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
         """Mark a bound pod as a DisruptionTarget and delete it. It is no error if it is gone."""
 

@@ -422,6 +422,9 @@ class World:
     def clear_nomination(self, pod: Pod) -> None:
         """The scheduler's own record is the only one."""
 
+    def announce(self, pod: Pod) -> None:
+        """Nobody reads a pod's status here."""
+
     async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
         self.journal.preempted(victim, preemptor)
         self.end_pod(victim, "preempted", f"for {preemptor.key}")

@@ -8,12 +8,14 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from bayplan._errors import ApiError, InputError
-from bayplan._kube import Client, Credentials, EventRecorder, Informer
+from bayplan._kube import Client, Credentials, EventRecorder, Informer, is_served
 from bayplan._live.tasks import first_error
+from bayplan._live.version import choose_release
 from bayplan._logs import ThrottledLog
 from bayplan._manifests.nodepool import NodePool
-from bayplan._objects import NODE, POD, Kind
+from bayplan._objects import NODE, POD, RESOURCE_SLICE, Kind
 from bayplan._objects.times import steady_clock
+from bayplan._release import Emulation
 from bayplan._wording import counted
 
 from .node import Shared, SimulatedNode
@@ -25,12 +27,14 @@ _TAINT = {"key": SIMULATED, "value": "true", "effect": "NoSchedule"}
 _ADDRESSES = IPv4Network("198.18.0.0/15")  # set aside for tests by RFC 2544
 
 
-def run(pools: Sequence[NodePool], credentials: Credentials, *, tainted: bool) -> int:
+def run(
+    pools: Sequence[NodePool], credentials: Credentials, emulation: Emulation, *, tainted: bool
+) -> int:
     """The exit status: 0 after SIGTERM, SIGINT or SIGHUP, 1 if nodes had to be left behind."""
 
     async def main() -> int:
         async with Client(credentials) as client:
-            return await NodesDaemon(pools, client, tainted).run()
+            return await NodesDaemon(pools, client, tainted).run(emulation)
 
     return asyncio.run(main())
 
@@ -46,13 +50,17 @@ class NodesDaemon:
         self._first = {p.node_name(i) for p in pools if not p.script.arrival for i in _indexes(p)}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
-    async def run(self) -> int:
+    async def run(self, emulation: Emulation) -> int:
         client, registrar = self._shared.client, self._shared.registrar
         try:
             await registrar.claim_names(self._nodes)
+            has_devices = any(node.has_devices for node in self._nodes.values())
+            if has_devices and not await is_served(client, RESOURCE_SLICE):
+                api = RESOURCE_SLICE.api_version
+                raise InputError(f"a NodePool has devices, and the server does not serve {api}")
         except ApiError as error:
             raise InputError(f"cannot look at the cluster's nodes: {error}") from None
-        serving = asyncio.create_task(self._serve())
+        serving = asyncio.create_task(self._serve(emulation))
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
         await asyncio.wait([serving])
@@ -92,8 +100,9 @@ class NodesDaemon:
                 documents[0]["spec"]["taints"] += [_TAINT] * tainted
                 yield SimulatedNode(pool, documents, str(next(addresses)), self._shared)
 
-    async def _serve(self) -> None:
+    async def _serve(self, emulation: Emulation) -> None:
         client, registrar, recorder, _, now = self._shared
+        release = await choose_release(emulation, client)
         nodes = Informer(client, NODE, self, whole=True, label_selector=registrar.selector)
         pods = Informer(client, POD, self, field_selector="spec.nodeName!=")
         first = [self._nodes[name] for name in self._first]
@@ -104,7 +113,7 @@ class NodesDaemon:
                 tasks.create_task(work)
             start = now()
             for name, node in self._nodes.items():
-                self._tasks[name] = tasks.create_task(node.run(start))
+                self._tasks[name] = tasks.create_task(node.run(start, release))
             for node in first:
                 await node.registered.wait()
             log.info("serving %s on %s", counted(len(first), "simulated node"), client.url)

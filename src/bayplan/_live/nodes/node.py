@@ -15,6 +15,7 @@ from bayplan._kubelet import REPORT_SECONDS, Kubelet, KubeletEvent, StatusReport
 from bayplan._logs import ThrottledLog
 from bayplan._manifests.nodepool import NodePool
 from bayplan._objects import NODE, Doc, NodeObject, dig
+from bayplan._release import Release
 
 from .pods import NodePods
 from .registrar import LEASE_SECONDS, Registrar, unless_gone
@@ -44,6 +45,10 @@ class SimulatedNode:
         self._reported: object = None
         self._report_due = 0.0
 
+    @property
+    def has_devices(self) -> bool:
+        return bool(self._slices)
+
     def update(self, node: NodeObject) -> None:
         """The watch has brought a new version of the node."""
         self._node = node
@@ -52,19 +57,21 @@ class SimulatedNode:
             self._report_due = 0  # The node controller takes this node for lost.
         self.wake.set()
 
-    async def run(self, start: float) -> None:
+    async def run(self, start: float, release: Release) -> None:
         script = self._pool.script
         await self._sleep_until(start + script.arrival)
-        await self._serve(start + script.failure)
+        await self._serve(start + script.failure, release)
         log.info("%s has failed", self.name)
         await self._sleep_until(start + script.recovery)
         log.info("%s has recovered", self.name)
-        await self._serve(inf)
+        await self._serve(inf, release)
 
-    async def _serve(self, until: float) -> None:
+    async def _serve(self, until: float, release: Release) -> None:
         now = self._shared.now
         kubelet = Kubelet(self._pool.machine, now())
-        reporter = StatusReporter(self.name, self._document["metadata"]["labels"], self._address)
+        reporter = StatusReporter(
+            self.name, self._document["metadata"]["labels"], self._address, release
+        )
         if not self.registered.is_set():
             await self._register(reporter.status(kubelet, now()))
         self.pods.resync()
