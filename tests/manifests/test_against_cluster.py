@@ -156,6 +156,8 @@ def described(each):
     def plain(value, key=""):
         if key in ("requests", "limits", "overhead"):
             return {name: nanos(quantity) for name, quantity in value.items()}
+        if key == "volume_claim_template":  # It is kept as written, and gets its defaults later.
+            value = {"metadata": {}, **value, "spec": {"volumeMode": "Filesystem"} | value["spec"]}
         if isinstance(value, msgspec.Struct):  # with its defaults, which the server spells out
             value = msgspec.structs.asdict(value)
         if isinstance(value, dict):

@@ -169,7 +169,7 @@ def plain(kind):
 def faults(*objects):
     inventory = Inventory(Catalog([]), "default", (), Warnings())
     inventory.read(objects)
-    ((manifest,),) = (found.values() for found in inventory.manifests.values())
+    (manifest,) = (each for found in inventory.manifests.values() for each in found.values())
     return [*name_faults(manifest), *validation_faults(manifest, manifest.document())]
 
 
