@@ -42,7 +42,7 @@ def test_record(kubernetes_binaries, tmp_path):
     assert "1 of 1 decisions match" in run("check", CASES=case)
 
     recorded = casefile.read(case)
-    listed = set(re.findall(r"`(\w+)`", MANUAL.partition("## A case")[2]))
+    listed = set(re.findall(r"`(\w+)`", manual.read("parity.md", "A case")))
     assert listed == {*recorded, *recorded["decisions"][0]}
 
 

@@ -65,6 +65,7 @@ def ask(bayplan, saved, dump, tmp_path):
             reply = bayplan(*argv, *source)
             found = reply.json
             found.get("summary", {}).pop("schedulingSeconds", None)
+            assert found.pop("kubernetes")["version"] == "1.34"
             return reply.status, found
 
         status, live = outcome("--cluster")
@@ -80,6 +81,14 @@ def ask(bayplan, saved, dump, tmp_path):
 
 def blockers(found):
     return sorted(each["reason"] for each in found["blockers"])
+
+
+def test_the_version_is_the_servers_and_a_snapshot_records_it(bayplan, plane, tmp_path):
+    version = plane.call("GET", "/version")["gitVersion"]
+    (snapshot := tmp_path / "snapshot.json").write_text(bayplan("snapshot").out)
+    for flags, source in ((["--cluster"], "server"), ([], "snapshot")):
+        stated = bayplan("simulate", "-f", snapshot, *flags, "-o", "json").json["kubernetes"]
+        assert stated["source"] == source and stated["reason"].endswith(version)
 
 
 def test_explain(ask):
