@@ -125,7 +125,8 @@ def test_simulate(ask):
     assert counts(f"simulate --remove-nodes {ZONE}=a") == (1, 1)
     assert counts("simulate", shop.web()) == (0, 0)
     # The first new pod goes to c, and so does the first old one. No node then has 2 cpu free.
-    assert counts("simulate", larger := shop.web(cpu=2)) == (1, 1)
+    larger = shop.web(cpu=2)
+    assert counts("simulate", larger) == (1, 1)
     larger["spec"]["strategy"] = {"type": "Recreate"}
     assert counts("simulate", larger) == (3, 0)
 
