@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bayplan._config import Configuration, Configure
     from bayplan._questions.bay_plan import BayPlan
     from bayplan._questions.setup import ClusterReader
+    from bayplan._questions.steps import Step
     from bayplan._report.blocks import Blocks
     from bayplan._world.world import World
 
@@ -187,7 +188,41 @@ class Offline(Inputs):
             print_text(_stating_release(report()))
 
 
-DEFAULTS = Offline()
+@Parameter(name="*", negative="", show_default=False)
+@dataclass(frozen=True, kw_only=True)
+class Planning(Offline):
+    """For the commands whose answer is a plan."""
+
+    output: Annotated[
+        Literal["text", "json", "markdown", "html", "script"],
+        Parameter(alias="-o", metavar="FORMAT", show_default=True),
+    ] = "text"  # type: ignore[assignment]
+    """The format to print. A script holds the kubectl commands that carry the plan out."""
+
+    def show_plan(
+        self,
+        command: str,
+        answer: _Answer,
+        report: Callable[[], "Blocks"],
+        steps: "Sequence[Step] | None",
+    ) -> None:
+        """`steps` is None if there is no safe plan."""
+        if self.output != "script":
+            self.show(command, answer, report)
+            return
+        from bayplan._report import data, script
+
+        warn(answer.warnings)
+        if steps is None:
+            warn([why := f"there is no safe plan: bayplan {command} says why, without -o script"])
+            data.write_utf8(script.refusal(why).encode())
+        else:
+            given = {"kubeconfig": self.kubeconfig, "context": self.context}
+            flags = [f"--{flag}={value}" for flag, value in given.items() if value]
+            data.write_utf8(script.script(steps, flags).encode())
+
+
+DEFAULTS, PLANNING_DEFAULTS = Offline(), Planning()
 
 
 def _stating_release(report: "Blocks") -> "Blocks":
