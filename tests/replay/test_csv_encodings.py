@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from bayplan import InputError
-from bayplan._questions.replay.csv_table import Table
+from bayplan._documents.csv_table import Table
 
 ENCODINGS = ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "utf-32-le"]
 

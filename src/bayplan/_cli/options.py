@@ -95,6 +95,8 @@ class Inputs:
 class Offline(Inputs):
     namespace: Annotated[str | None, Parameter(alias="-n", metavar="NAME", group=_INPUT)] = None
     """For objects and names that give none; by default the context's. It filters nothing."""
+    instance_types: Annotated[tuple[PathText, ...], Parameter(metavar="FILE", group=_INPUT)] = ()
+    """Instance types and prices: AWS's or kwok's JSON, or CSV. May be repeated."""
     scale: Annotated[tuple[str, ...], Parameter(metavar="KIND/NAME=N", group=_WHAT_IF)] = ()
     """Another replica count, as in deploy/web=50. May be repeated."""
     add_nodes: Annotated[tuple[str, ...], Parameter(metavar="POOL=N", group=_WHAT_IF)] = ()
@@ -134,6 +136,7 @@ class Offline(Inputs):
         worlds = Setup(
             sources=self.filename,
             cluster=cluster,
+            instance_types=self.instance_types,
             namespace=self.namespace or namespace,
             seed=self.seed,
             call_extenders=self.call_extenders,

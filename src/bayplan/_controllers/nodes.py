@@ -93,6 +93,13 @@ class NodeController(Controller):
         with error_context(f"Node {node.name}"):
             return self._plain_machines[size], NodeScript.of(node.metadata.annotations)
 
+    def price_of(self, node: NodeObject) -> float | None:
+        """By the hour: its NodePool's price, or else its instance type's. None if unknown."""
+        pool = self.pools.get(node.labels.get(POOL_LABEL, ""))
+        if pool is not None and pool.spec.price is not None:
+            return pool.spec.price
+        return self.world.inventory.instance_types.price_of(node.labels)
+
     def pods_of(self, nodes: Collection[str]) -> list[Pod]:
         """Those that are on the nodes, and the daemons that wait for them."""
         return [

@@ -2,7 +2,7 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from bayplan._manifests.catalog import (
     may_make_pods,
     resource_of,
 )
+from bayplan._manifests.instance_types import InstanceTypes
 from bayplan._manifests.manifest import Key, Manifest, Warnings, as_stored, error_context
 from bayplan._manifests.security_fields import SecuredPod, SecuredSpec, revision_of
 from bayplan._manifests.snapshot import is_in_snapshot
@@ -107,6 +108,7 @@ class Inventory:
         self._security: dict[tuple[str, str], bytes] = {}
         """The security fields of one dumped pod of each revision, as compact JSON."""
         self.generated_names = self._count = 0
+        self.instance_types = InstanceTypes()
 
     def __getitem__(self, kind: Kind[Any]) -> Collection[Manifest]:
         return self.manifests[kind].values()
@@ -151,6 +153,10 @@ class Inventory:
             for entry in read_entries(source, self.warnings.add, f"object {number}"):
                 self._add(entry)
         self._add_custom_resources()
+
+    def read_instance_types(self, files: Sequence[str]) -> None:
+        """Call it last, as the nodes that were read are of known types too."""
+        self.instance_types = InstanceTypes(files, list(self[NODE]), self.warnings)
 
     def read_apart(
         self, sources: Iterable[Source], warnings: Warnings, generated_names: int

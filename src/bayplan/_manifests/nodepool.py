@@ -6,7 +6,7 @@ A file that loads today must load for ever, so whatever has no clear meaning is 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,6 +19,7 @@ from bayplan._kubelet import KubeletConfig, Machine, NodeScript
 from bayplan._kubelet.config import KIND, UNKNOWN
 from bayplan._kubelet.status import machine_status
 from bayplan._manifests.catalog import NODE_POOL
+from bayplan._manifests.instance_types.json_formats import Price
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import MAX_POOL_NODES, error_context
 from bayplan._objects import (
@@ -35,8 +36,8 @@ from bayplan._objects.quantity import (
     NANO,
     Quantity,
     ResourceList,
-    from_nanos,
     in_nanos,
+    in_units,
     is_extended,
     is_scalar,
     nanos,
@@ -118,6 +119,8 @@ class PoolSpec(_Strict, frozen=True):
     kubelet: dict[str, Any] | _Text | None = None
     """KubeletConfiguration fields. `NodePool.of` reads them in if they are given as a path."""
     machine: PoolMachine = PoolMachine()
+    price: Price | None = None
+    """Of one node, by the hour."""
 
 
 class PoolMeta(_Strict, frozen=True):
@@ -246,7 +249,7 @@ def _slices_for(node: str, groups: Sequence[PoolDevices]) -> Iterator[Doc]:
 
 
 def _machine_of(capacity: ResourceList, kubelet: Doc | None, given: PoolMachine) -> Machine:
-    size = _amounts(capacity, "spec.capacity")
+    size = in_units(capacity, "spec.capacity")
     try:
         config = UNKNOWN if kubelet is None else KubeletConfig.of(kubelet)
     except ValueError as error:
@@ -261,10 +264,10 @@ def _machine_of(capacity: ResourceList, kubelet: Doc | None, given: PoolMachine)
         size,
         config,
         given.unhealthy_devices,
-        _amounts({"imageDisk": given.image_disk}, "spec.machine")["imageDisk"],
+        in_units({"imageDisk": given.image_disk}, "spec.machine")["imageDisk"],
         given.inodes,
         given.pids,
-        _amounts(given.images, "spec.machine.images"),
+        in_units(given.images, "spec.machine.images"),
         given.runtime_handlers,
     )
 
@@ -289,7 +292,3 @@ def _configuration_in(document: Any) -> Doc | None:
     if isinstance(served := document.get("kubeletconfig"), dict):
         document = {"kind": KIND} | served
     return without_nulls(document) if document.get("kind") == KIND else None
-
-
-def _amounts(quantities: ResourceList, field: str) -> Mapping[str, int]:
-    return {name: from_nanos(name, size) for name, size in in_nanos(quantities, field).items()}

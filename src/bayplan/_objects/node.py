@@ -116,5 +116,9 @@ def pool_of(labels: Labels) -> str:
     return "control-plane" if "node-role.kubernetes.io/control-plane" in labels else ""
 
 
+def instance_type_of(labels: Labels) -> str:
+    return labels.get(INSTANCE_TYPE) or labels.get("beta.kubernetes.io/instance-type", "")
+
+
 def zone_of(labels: Labels) -> str:
     return labels.get(ZONE) or labels.get("failure-domain.beta.kubernetes.io/zone", "")

@@ -56,6 +56,11 @@ def in_nanos(resources: ResourceList, field: str) -> dict[str, int]:
     return sizes
 
 
+def in_units(resources: ResourceList, field: str) -> dict[str, int]:
+    """As `in_nanos`, but in the scheduler's units."""
+    return {name: from_nanos(name, size) for name, size in in_nanos(resources, field).items()}
+
+
 def is_extended(resource: str) -> bool:
     """Whether a vendor defines the resource, as with `nvidia.com/gpu`."""
     return (

@@ -38,6 +38,8 @@ class Setup:
     sources: Sequence[Source] = ()
     cluster: ClusterReader | None = None
     """The sources are laid over what this reads."""
+    instance_types: Sequence[str] = ()
+    """Files of instance types and prices."""
     namespace: str = "default"
     seed: int = 0
     call_extenders: bool = False
@@ -83,6 +85,7 @@ class Setup:
                 self.cluster([*listed, *built_in_kinds()]) if self.cluster else ()
             )
             inventory.read(self.sources)
+            inventory.read_instance_types(self.instance_types)
             choice = self._choose(inventory) if any(map(callable, given)) else None
             check_manifests(inventory)
         for index, each in enumerate(given):

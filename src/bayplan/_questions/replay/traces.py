@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from bayplan._controllers.templates import owner_reference
 from bayplan._documents import NamedDocument
+from bayplan._documents.csv_table import GROUPED, CsvTable, Row
 from bayplan._errors import InputError
 from bayplan._kubelet.annotations import ARRIVAL, DURATION, MEMORY_USAGE, parse_curve
 from bayplan._manifests.catalog import JOB
@@ -15,8 +16,6 @@ from bayplan._objects import HOSTNAME, REQUIRED, Doc, amount
 from bayplan._objects.quantity import is_extended
 from bayplan._objects.times import parse_seconds
 from bayplan._wording import counted, some
-
-from .csv_table import GROUPED, CsvTable, Row
 
 GPU = "nvidia.com/gpu"
 GPU_MODEL = "nvidia.com/gpu.product"

@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from bayplan._documents import open_text
 from bayplan._errors import InputError
+
+from .text import open_text
 
 T = TypeVar("T")
 
