@@ -17,7 +17,7 @@ OTHERS = [
     for path in sorted(SOURCE.rglob("*.py"))
     if path.relative_to(SOURCE).parts[0] not in ("_plugins", "_config", "_kubelet", "_release")
 ]
-REJECT = ("Reject", "bp.Reject")
+REJECT = ("Reject", "bp.Reject", "reject")
 SEARCHES = {"startswith", "endswith", "partition", "rpartition", "removeprefix", "split", "find"}
 
 

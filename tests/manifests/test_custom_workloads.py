@@ -45,7 +45,7 @@ def made(*objects, **options):
 
 
 def findings(*objects, **options):
-    answer = check_release(unstarted(*objects, **options))
+    answer, _ = check_release(iter([unstarted(*objects, **options)]))
     return [(each.reason, each.object.removeprefix("default/")) for each in answer.findings]
 
 
@@ -346,7 +346,7 @@ def test_pods_that_run_already_are_not_counted_twice(name):
 def test_a_changed_template_has_to_fit(name):
     build, pods, *_ = RUNNING[name]
     for stored in ([], [dumped(build())]):
-        assert check_release(unstarted(*pods, *stored, build("1100m"))).ok
+        assert check_release(iter([unstarted(*pods, *stored, build("1100m"))]))[0].ok
         assert not check_release(unstarted(*pods, *stored, build("5"))).ok
 
 

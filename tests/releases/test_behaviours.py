@@ -221,7 +221,7 @@ def test_1_31_reads_an_attach_limit_from_the_node_unless_the_csi_node_has_one():
 
 def test_an_unused_attachment_counts_from_1_32():
     cluster = [node("n"), storage.csi_node("n", 1), *map(storage.bound, ("old", "new"))]
-    cluster += [dumped(storage.attachment("old", "n")), storage.pod("p", "new")]
+    cluster += [dumped(storage.attachment("pv-old", "n")), storage.pod("p", "new")]
     sims = (Sandbox(cluster, emulated_version=each) for each in ("1.31", "1.32"))
     assert [sim.explain("p").outcome for sim in sims] == ["Schedulable", "Unschedulable"]
 

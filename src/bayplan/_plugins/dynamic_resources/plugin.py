@@ -174,12 +174,12 @@ class DynamicResources(bp.Plugin):
         for name in cycle.pod.requests if state.extended else ():
             is_plain = k8s.is_extended(name) and name not in state.extended
             if is_plain and (lacking := nodes.remember(_lacks, name)).any():
-                reject(NOT_OFFERED, lacking, "InsufficientResource")
+                reject(NOT_OFFERED, lacking, code="InsufficientResource")
         for resources, group in _groups(nodes, state.extended):
             try:
                 plan = self._plan(cycle.pod, state, resources)
             except (Unschedulable, NoCel) as reason:
-                reject(str(reason), group, "ResourceClaimUnusable")
+                reject(str(reason), group, code="ResourceClaimUnusable")
                 continue
             if plan is None:
                 continue
@@ -193,10 +193,11 @@ class DynamicResources(bp.Plugin):
                     name = nodes[int((outcomes == outcome).argmax())].name
                     raise bp.SchedulingError(f"node {name}: {TIMED_OUT}")
                 if outcome != FITS:
-                    reject(failure, outcomes == outcome, _CODES.get(failure, "InsufficientDevices"))
+                    code = _CODES.get(failure, "InsufficientDevices")
+                    reject(failure, outcomes == outcome, code=code)
         if state.allocated:
             away = np.any([self._unavailable(claim, nodes) for claim in state.allocated], axis=0)
-            reject(NOT_AVAILABLE_ON_NODE, away, "DevicesElsewhere")
+            reject(NOT_AVAILABLE_ON_NODE, away, code="DevicesElsewhere")
         return rejects
 
     def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
