@@ -347,7 +347,7 @@ def test_a_changed_template_has_to_fit(name):
     build, pods, *_ = RUNNING[name]
     for stored in ([], [dumped(build())]):
         assert check_release(iter([unstarted(*pods, *stored, build("1100m"))]))[0].ok
-        assert not check_release(unstarted(*pods, *stored, build("5"))).ok
+        assert not check_release(iter([unstarted(*pods, *stored, build("5"))]))[0].ok
 
 
 @pytest.mark.parametrize("name", RUNNING)

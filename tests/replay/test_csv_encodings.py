@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from bayplan import InputError
-from bayplan._documents.csv_table import Table
+from bayplan._documents.csv_table import CsvTable
 
 ENCODINGS = ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "utf-32-le"]
 
@@ -16,7 +16,7 @@ ENCODINGS = ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "u
 def test_the_last_cell_is_read_as_it_was_typed(tmp_path, encoding, name, rows_before):
     text = "cpu,name\n" + f"1,{'x' * 100}\n" * rows_before + f"1,{name}"
     (path := tmp_path / "tasks.csv").write_bytes(text.encode(encoding))
-    *_, last = Table(str(path), [("cpu", "name")]).rows()
+    *_, last = CsvTable(str(path), [("cpu", "name")]).rows()
     assert last.text("name") == name
 
 
@@ -24,4 +24,4 @@ def test_a_workbook_is_refused_with_advice(tmp_path):
     with zipfile.ZipFile(path := tmp_path / "tasks.csv", "w") as workbook:
         workbook.writestr("xl/workbook.xml", "cpu,name")
     with pytest.raises(InputError, match="not a text file; save the sheet as CSV"):
-        Table(str(path), [("cpu", "name")])
+        CsvTable(str(path), [("cpu", "name")])
