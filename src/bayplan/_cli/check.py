@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from bayplan._errors import InputError
 from bayplan._wording import did_you_mean
 
-from .options import Offline, choices, warn
+from .options import WHAT_IF, Offline, choices, warn
 
 
 @Parameter(name="*", negative="", show_default=False)
@@ -20,6 +20,8 @@ class _Options(Offline):
         Parameter(alias="-o", metavar="FORMAT", show_default=True),
     ] = "text"  # type: ignore[assignment]
     """The format to print."""
+    autoscale: Annotated[bool | None, Parameter(negative="--no-autoscale", group=WHAT_IF)] = None  # type: ignore[assignment]
+    """Whether the cluster's autoscaler may launch nodes. It may, if the input has one."""
 
 
 _DEFAULTS = _Options()

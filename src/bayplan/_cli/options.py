@@ -31,7 +31,7 @@ choices: list[Choice] = []
 """The releases that this command decides as, which its answer states."""
 
 _INPUT = Group("Input", sort_key=1)
-_WHAT_IF = Group("What if", sort_key=2)
+WHAT_IF = Group("What if", sort_key=2)
 _SCHEDULER = Group("Scheduler", sort_key=3)
 
 
@@ -97,12 +97,14 @@ class Offline(Inputs):
     """For objects and names that give none; by default the context's. It filters nothing."""
     instance_types: Annotated[tuple[PathText, ...], Parameter(metavar="FILE", group=_INPUT)] = ()
     """Instance types and prices: AWS's or kwok's JSON, or CSV. May be repeated."""
-    scale: Annotated[tuple[str, ...], Parameter(metavar="KIND/NAME=N", group=_WHAT_IF)] = ()
+    scale: Annotated[tuple[str, ...], Parameter(metavar="KIND/NAME=N", group=WHAT_IF)] = ()
     """Another replica count, as in deploy/web=50. May be repeated."""
-    add_nodes: Annotated[tuple[str, ...], Parameter(metavar="POOL=N", group=_WHAT_IF)] = ()
+    add_nodes: Annotated[tuple[str, ...], Parameter(metavar="POOL=N", group=WHAT_IF)] = ()
     """More nodes of a NodePool in the input, as in general=3. May be repeated."""
-    remove_nodes: Annotated[tuple[str, ...], Parameter(metavar="NODES", group=_WHAT_IF)] = ()
+    remove_nodes: Annotated[tuple[str, ...], Parameter(metavar="NODES", group=WHAT_IF)] = ()
     """Delete nodes, by names (a,b) or by a selector (zone=a). May be repeated."""
+    autoscale: Annotated[bool, Parameter(group=WHAT_IF)] = False
+    """Let the cluster's Karpenter or Cluster Autoscaler launch nodes for Pending pods."""
     seed: Annotated[int, Parameter(metavar="N", group=_SCHEDULER, show_default=True)] = 0
     """Decides among nodes that tie."""
     call_extenders: Annotated[bool, Parameter(group=_SCHEDULER)] = False
@@ -149,6 +151,7 @@ class Offline(Inputs):
             scale=scale,
             add_nodes=add_nodes,
             remove_nodes=self.remove_nodes,
+            autoscale=self.autoscale,
             emulation=self.emulation(),
             on_choice=choices.append,
         ).worlds(configurations)

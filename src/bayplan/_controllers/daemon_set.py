@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+from msgspec.structs import replace
+
 from bayplan._manifests.workload import Workload
 from bayplan._objects import NODE, POD, REQUIRED, Doc, NodeObject, Pod
 from bayplan._objects.pod_facts import daemon_node
@@ -46,6 +48,18 @@ class DaemonSetController(ReplicaSetController):
         for node in filter(self._suits, nodes):
             self.replicas += 1
             self.vacancies.append(Vacancy(place=node.name))
+
+    def missing_pod(self, node: NodeObject) -> Pod | None:
+        """The pod that it would create for a node that has none. Nothing is created."""
+        joined = self.world.scheduler.cluster.node(node.name)
+        own = (*joined.pods, *self.unready.values()) if joined else ()
+        if not self._suits(node) or any(
+            pod.uid in self.pods and daemon_node(pod) == node.name for pod in own
+        ):
+            return None
+        pod, name = self.admitted(Vacancy(place=node.name)).pod, f"{self.name}/{node.name}"
+        metadata = replace(pod.metadata, name=name, uid=name)
+        return self.world.scheduler.adapt(replace(pod, name=name, uid=name, metadata=metadata))
 
     def pod_ended(self, ended: EndedPod) -> None:
         if ended.how != "finished" and not ended.pod.terminating:

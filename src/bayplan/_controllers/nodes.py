@@ -134,14 +134,19 @@ class NodeController(Controller):
                 f"of a controller that could put them elsewhere: {some(lost)}"
             )
 
+    def with_attach_limits(self, new: list[NewNode]) -> Iterator[NewNode]:
+        """A node that has no CSINode gets a copy of that of a like node."""
+        limits = self._attach_limits() if new else {}
+        for node, objects in new:
+            has_own = self.api.find(CSI_NODE, node.name) or any(k is CSI_NODE for k, _ in objects)
+            copy = self._copy_attach_limits(node, limits) if limits and not has_own else None
+            yield node, [*objects, (CSI_NODE, copy)] if copy else objects
+
     def _register(self, new: list[NewNode], dumped: bool) -> None:
         fresh = [node for node, _ in new if not self.api.find(NODE, node.name)]
-        limits = {} if dumped else self._attach_limits()
-        for node, objects in new:
+        for node, objects in new if dumped else self.with_attach_limits(new):
             for kind, each in ((NODE, node), *objects):
                 self.api.put(kind, each)
-            if limits and not self.api.find(CSI_NODE, node.name):
-                self._copy_attach_limits(node, limits)
         self.world.controller(WorkloadManager).nodes_joined(fresh, dumped=dumped)
 
     def _attach_limits(self) -> dict[str, CsiNode]:
@@ -151,20 +156,18 @@ class NodeController(Controller):
         nodes = ((self.api.find(NODE, each.metadata.name), each) for each in limited)
         return {name: each for node, each in nodes if node for name in ("", *_likeness(node))}
 
-    def _copy_attach_limits(self, node: NodeObject, limits: dict[str, CsiNode]) -> None:
+    def _copy_attach_limits(self, node: NodeObject, limits: dict[str, CsiNode]) -> CsiNode | None:
         if like := next((limits[name] for name in _likeness(node) if name in limits), None):
             metadata = ObjectMeta(
                 name=node.name, uid=node.name, annotations=like.metadata.annotations
             )
-            self.api.put(CSI_NODE, replace(like, metadata=metadata))
-        else:
-            self.world.warnings.add(
-                f"no node with a CSINode has the same {INSTANCE_TYPE} or pool label, so there is "
-                "no limit on the volumes that a new node can attach, though others have one",
-                f"NodePool {pool}"
-                if (pool := node.labels.get(POOL_LABEL))
-                else f"Node {node.name}",
-            )
+            return replace(like, metadata=metadata)
+        self.world.warnings.add(
+            f"no node with a CSINode has the same {INSTANCE_TYPE} or pool label, so there is "
+            "no limit on the volumes that a new node can attach, though others have one",
+            f"NodePool {pool}" if (pool := node.labels.get(POOL_LABEL)) else f"Node {node.name}",
+        )
+        return None
 
 
 def _never(node: NodeObject) -> bool:

@@ -164,6 +164,18 @@ class WorkloadManager(Controller):
             controller.nodes_joined(nodes)
             controller.reconcile()
 
+    def missing_daemons(self, node: NodeObject) -> dict[Workload, Pod]:
+        """The pods that DaemonSets would create for a node, which need not have joined."""
+        missing = {}
+        for controller in self.daemon_controllers():
+            if controller.workload and (pod := controller.missing_pod(node)):
+                missing[controller.workload] = pod
+        return missing
+
+    def daemon_controllers(self) -> list[DaemonSetController]:
+        controllers = map(self.controller_for, self.daemon_sets)
+        return [each for each in controllers if isinstance(each, DaemonSetController)]
+
     def controller_for(self, workload: Workload) -> ReplicaSetController:
         if (controller := self.controllers.get(workload)) is None:
             for pod in self._orphans_of(workload):

@@ -11,7 +11,7 @@ from bayplan._controllers.workloads import WorkloadManager
 from bayplan._objects import DISRUPTION_BUDGET, POD, Pod
 from bayplan._scheduler import no_profile
 from bayplan._wording import counted, some
-from bayplan._world.journal import Finding, PreemptedPod, Record
+from bayplan._world.journal import Finding, LaunchedNode, PreemptedPod, Record
 from bayplan._world.world import World
 
 REASONS = (
@@ -43,6 +43,7 @@ class Check(Record, frozen=True):
     pending_before: int
     """How many pods were Pending in the cluster and still are. They do not count."""
     warnings: tuple[str, ...]
+    launched: tuple[LaunchedNode, ...] = ()
 
 
 def check_release(worlds: Iterator[World], allowed: Collection[str] = ()) -> tuple[Check, World]:
@@ -96,6 +97,7 @@ def _check_run(world: World, allowed: Collection[str]) -> Check:
         tuple(_count(name, pods) for name, pods in own.items()),
         sum(pod.uid in dumped for pod in world.pending_pods()),
         tuple(w for w in world.all_warnings(()) if not any(m in w for m in said)),
+        tuple(world.journal.launched),
     )
 
 

@@ -12,7 +12,7 @@ from bayplan._controllers.workloads import WorkloadManager
 from bayplan._objects import POD, Pod
 from bayplan._objects.node import zone_of
 from bayplan._objects.pod_facts import stays_with_node
-from bayplan._world.journal import Record
+from bayplan._world.journal import LaunchedNode, Record
 from bayplan._world.world import EndedPod, World
 
 from .results import Result, result_of
@@ -33,6 +33,7 @@ class Packing(Record, frozen=True):
     largest_node_share: float | None
     """The share of a workload's pods on its fullest node, averaged over those with two or more."""
     largest_zone_share: float | None
+    launched: tuple[LaunchedNode, ...] = ()
 
 
 def measure_packing(world: World, *, reschedule: bool = False) -> Packing:
@@ -70,6 +71,7 @@ def measure_packing(world: World, *, reschedule: bool = False) -> Packing:
         _stranded(used, resources, map(dict, shapes)),
         _largest_share(replicated),
         _largest_share(by_zone if any(zones.values()) else []),
+        result.launched,
     )
 
 

@@ -6,6 +6,7 @@ from bayplan._cluster import Node
 from bayplan._objects import Pod
 from bayplan._objects.demand import DEFAULTED
 from bayplan._world.journal import Finding as Finding
+from bayplan._world.journal import LaunchedNode as LaunchedNode
 from bayplan._world.journal import PreemptedPod as PreemptedPod
 from bayplan._world.journal import Record
 from bayplan._world.world import World
@@ -48,6 +49,7 @@ class Result(Record, frozen=True):
     """Pods of removed nodes that nothing brings back."""
     findings: tuple[Finding, ...] = ()
     """What keeps other pods from being created or from starting."""
+    launched: tuple[LaunchedNode, ...] = ()
 
     @property
     def fits(self) -> bool:
@@ -76,6 +78,7 @@ def result_of(world: World) -> Result:
         (*world.all_warnings(), *dict.fromkeys(broken)),
         tuple(journal.lost),
         tuple(world.findings()),
+        tuple(journal.launched),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from bayplan._config import DEFAULT_PLUGINS, Configuration, Configure, provisional
 from bayplan._controllers.apply import CONTROLLERS, Application
+from bayplan._controllers.autoscaler import switch_on
 from bayplan._controllers.nodes import NodeController
 from bayplan._documents import Source
 from bayplan._manifests.catalog import CLUSTER_KINDS, Catalog
@@ -55,6 +56,8 @@ class Setup:
     """How many more nodes each NodePool has."""
     remove_nodes: tuple[str, ...] = ()
     """Names or selectors. They pick among the added nodes too: a lost zone gets no new ones."""
+    autoscale: bool | None = False
+    """Whether autoscalers launch nodes. With None they do, but the input need not have any."""
     emulation: Emulation = field(default_factory=Emulation)
     on_choice: Callable[[Choice], None] | None = None
     """Hears which release is used, once the input has been read."""
@@ -137,6 +140,7 @@ class Setup:
         nodes.remove([node for node in objects[NODE].values() if node in removal])
         world.reconcile()
         world.scheduler.drain()
+        switch_on(world, self.autoscale)
 
     def _gaps(self, world: World) -> Iterator[str]:
         """What a live cluster or a snapshot has not told."""

@@ -3,6 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
+from bayplan._controllers.autoscaler import later_rounds_warning, show_first_decision
 from bayplan._objects import POD, Pod
 from bayplan._objects.node import pool_of, zone_of
 from bayplan._world.journal import Record
@@ -41,7 +44,10 @@ class Overview(Record, frozen=True):
 
 
 def simulate(world: World) -> Result:
+    show_first_decision(world)
     world.settle()
+    if warning := world.wait(later_rounds_warning(world)):
+        world.warnings.add(warning)
     return result_of(world)
 
 
@@ -71,10 +77,15 @@ def overview(world: World, result: Result, explained: int) -> Overview:
     return Overview(
         result,
         sorted(workloads.values(), key=lambda each: (not each.pending, each.name)),
-        [world.wait(explainer.explain(pod, alone=True)) for pod in firsts],
+        [_explained(world, explainer, pod) for pod in firsts],
         sum(bool(pod.metadata.resource_version) for pods in pending.values() for pod in pods),
         sorted(map(_pool_use, pools, pools.values()), key=lambda p: (-p.node_count, p.name)),
     )
+
+
+def _explained(world: World, explainer: Explainer, pod: Pod) -> Explanation:
+    answer = world.wait(explainer.explain(pod, alone=True))
+    return replace(answer, autoscaler=world.journal.not_launched.get(pod.uid, ""))
 
 
 def _pool_use(name: str, nodes: list[NodeUse]) -> PoolUse:

@@ -11,6 +11,7 @@ from bayplan._wording import counted, some
 
 from .blocks import Blocks, Headline, Paragraph, Section, Table, shortened
 from .explain import amounts, plain_reason
+from .launched import launched_section
 
 _ROWS = 10
 
@@ -32,6 +33,7 @@ def copies_report(answer: Copies) -> Blocks:
         yield from _table(title, (">nodes", "reason"), rows)
     rows = [(f"{each.copies:,}", each.name) for each in answer.nodes]
     yield from _table("Room", (">copies", "node"), rows)
+    yield from launched_section(answer.launched)
 
 
 def pool_report(answer: PoolSize) -> Blocks:

@@ -11,6 +11,7 @@ from bayplan._release import Choice
 from bayplan._wording import counted, printable, some
 
 from . import blocks as b
+from .launched import launched_section
 
 _ROWS = 25
 
@@ -24,6 +25,8 @@ def check_report(answer: Check, plan: BayPlan | None) -> b.Blocks:
     else:
         placed = counted(sum(each.placed for each in answer.workloads), "new pod")
         more = f"{placed} can be placed." if answer.workloads else "It places no new pod."
+        if answer.launched:
+            more += f" That counts on {counted(len(answer.launched), 'node')} yet to be launched."
         yield b.Headline("The release passes.", True, more)
     if rest := answer.findings[len(errors) :]:
         yield b.Section("Worth knowing", b.shortened(rest, _ROWS, lambda f: b.List(map(_item, f))))
@@ -31,6 +34,7 @@ def check_report(answer: Check, plan: BayPlan | None) -> b.Blocks:
         ordered = sorted(answer.workloads, key=lambda each: not each.pending)
         table = b.table_of(("workload", ">new pods placed"), _row)
         yield b.Section("", b.shortened(ordered, _ROWS, table))
+    yield from launched_section(answer.launched)
     if answer.pending_before:
         count = counted(answer.pending_before, "pod")
         yield b.Section("", [b.Paragraph(f"Not judged: {count} Pending in the cluster already.")])

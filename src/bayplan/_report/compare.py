@@ -1,12 +1,13 @@
 """The report of `compare`: a column for each variant, and a row for each figure."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from bayplan._objects.quantity import spelt
 from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.compare import Comparison
 from bayplan._questions.packing import Packing
+from bayplan._questions.results import LaunchedNode
 
 from .blocks import Blocks, Plan, Span, Table, Text
 
@@ -37,6 +38,14 @@ def side_by_side(comparison: Comparison[T], figures: Callable[[T], Iterable[Figu
     return Table(["", *(f">{variant.name}" for variant in comparison.variants)], rows)
 
 
+def launched_figures(launched: Sequence[LaunchedNode]) -> Iterator[Figure]:
+    prices = [each.price for each in launched if each.price is not None]
+    if launched:
+        yield Figure("nodes launched", f"{len(launched):,}", -len(launched))
+    if launched and len(prices) == len(launched):
+        yield Figure("their price, an hour", f"{sum(prices):,.2f}", -round(sum(prices), 2))
+
+
 def _packing_figures(result: Packing) -> Iterator[Figure]:
     yield Figure("pods placed", f"{result.scheduled:,}", result.scheduled)
     yield Figure("pods left Pending", f"{result.unschedulable:,}", -result.unschedulable)
@@ -44,6 +53,7 @@ def _packing_figures(result: Packing) -> Iterator[Figure]:
     yield Figure(
         "nodes used", f"{result.nodes_used:,} of {result.node_count:,}", -result.nodes_used
     )
+    yield from launched_figures(result.launched)
     for name, share in result.utilization.items():
         yield Figure(f"{name} requested of used nodes", f"{share:.1%}", round(share, 3))
     for name, size in result.stranded.items():

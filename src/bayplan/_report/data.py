@@ -37,6 +37,7 @@ def print_json(record: object, choice: Choice) -> None:
         whole_record = {
             "pods": list(record),
             "findings": record.findings,
+            "launched": record.launched,
             "warnings": record.warnings,
         }
         print_json(whole_record, choice)
@@ -45,6 +46,7 @@ def print_json(record: object, choice: Choice) -> None:
         for index, answer in enumerate(record):
             write_utf8(b"," * bool(index) + encode(answer))
         write_utf8(b'],"findings":' + encode(record.findings))
+        write_utf8(b',"launched":' + encode(record.launched))
         write_utf8(b',"warnings":' + encode(record.warnings) + end + b"\n")
 
 

@@ -8,6 +8,7 @@ from bayplan._questions.drain import Concern, Drain, Move
 from bayplan._wording import counted, some
 
 from . import blocks as b
+from .launched import launched_section
 
 _ROWS = 25
 _OF_EACH_REASON = 5
@@ -51,6 +52,8 @@ def drain_report(answer: Drain, plan: BayPlan | None) -> b.Blocks:
     counts = f"{placed} can be placed elsewhere" if answer.pods else "No pod has to move"
     if answer.staying:
         counts += f"; {counted(len(answer.staying), 'DaemonSet or static pod')} would stay"
+    if answer.launched:
+        counts += f". That counts on {counted(len(answer.launched), 'node')} yet to be launched"
     verdict = f"Draining {some(answer.nodes)} is {'safe' if answer.safe else 'not safe'}."
     if answer.blockers:  # The counts alone would not say why.
         causes = dict.fromkeys(_CAUSES[each.reason] for each in answer.blockers)
@@ -60,6 +63,7 @@ def drain_report(answer: Drain, plan: BayPlan | None) -> b.Blocks:
         yield b.Section("In the way", _concerns(answer.blockers, "x"))
     if answer.cautions:
         yield b.Section("Worth knowing", _concerns(answer.cautions, "!"))
+    yield from launched_section(answer.launched)
     if answer.pods:
         table = b.table_of(("pod", "from", "to"), row)
         yield b.Section("Moves", b.shortened(sorted(answer.pods, key=moved), _ROWS, table))

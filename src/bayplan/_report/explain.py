@@ -21,6 +21,7 @@ from bayplan._questions.explain.question import Explanations
 from bayplan._wording import counted, some, some_names
 
 from . import blocks as b
+from .launched import launched_section
 
 _GROUPS = 5
 _ROWS = 30
@@ -59,6 +60,7 @@ def explain_report(answers: Explanations, plan: BayPlan | None, *, brief: bool =
     if listed:
         title = "Other pods without a node" if detailed else "Pods without a node"
         yield b.Section(title, _one_line_each(listed), "each judged alone; name one for more")
+    yield from launched_section(answers.launched)
     if plan:
         yield b.Plan("Bay plan", plan)
 
@@ -70,7 +72,12 @@ def article(answer: Explanation, replicas: Sequence[str] = ()) -> b.Article:
 def _brief_article(answer: Explanation, replicas: Sequence[str]) -> b.Article:
     best = answer.fixes[:1] if answer.fixes and not answer.running_on else ()
     fixes = [b.List([b.Item(fix_line(fix), ">")]) for fix in best]
-    return b.Article(_first_line(answer, len(replicas)), fixes)
+    return b.Article(_first_line(answer, len(replicas)), [*_autoscaler(answer), *fixes])
+
+
+def _autoscaler(answer: Explanation) -> b.Blocks:
+    if answer.autoscaler:
+        yield b.Paragraph(b.Span(f"{answer.autoscaler}.", "good" if answer.launched else "caution"))
 
 
 def _first_line(answer: Explanation, replicas: int = 0) -> b.Text:
@@ -151,6 +158,7 @@ def _reasons(answer: Explanation, replicas: Sequence[str]) -> b.Blocks:
             yield b.Paragraph(f"The scheduler has done its part. For the events: {describe}")
         if not answer.comparison or answer.comparison.node.name == answer.running_on:
             return
+    yield from _autoscaler(answer)
     priority = f" and has priority {answer.priority:,}" if answer.priority else ""
     requests = f"It requests {amounts(answer.requests)}{priority}."
     if replicas:
@@ -273,7 +281,7 @@ def _one_line_each(cases: Iterable[_Replicas]) -> b.Blocks:
         if first.message:
             verdict = b.Folded(verdict, [b.Paragraph(first.message)])
         more = b.Span(f" and {len(others):,} more" * bool(others), "faint")
-        return b.Item((first.key, more, ": ", verdict), "-")
+        return b.Item((first.key, more, ": ", verdict), "-", under=list(_autoscaler(first)))
 
     merged: dict[Hashable, _Replicas] = {}
     for first, others in cases:

@@ -12,7 +12,8 @@ from bayplan._questions.results import Placement
 from bayplan._wording import counted
 
 from . import blocks as b
-from .compare import Figure, side_by_side
+from .compare import Figure, launched_figures, side_by_side
+from .launched import launched_section
 
 _PERIODS = 12
 _ROWS = 12
@@ -37,6 +38,7 @@ def replay_report(result: ReplayResult) -> b.Blocks:
     yield from _charts(result, resources)
     if summary.peak_nodes_used:
         yield b.Section("", [_timeline(result.timeline, resources)])
+    yield from launched_section(result.launched)
     if incidents := [each for each in result.events if each.event not in _ROUTINE]:
         yield b.Section("Incidents", _incidents(incidents))
     if result.pending:
@@ -64,6 +66,7 @@ def replay_figures(result: ReplayResult) -> Iterator[Figure]:
     mean, peak = round(summary.mean_nodes_used, 1), summary.peak_nodes_used
     yield Figure("nodes in use, on average", f"{mean:,}", -mean)
     yield Figure("nodes in use, at most", f"{peak:,}", -peak)
+    yield from launched_figures(result.launched)
     for count, _, plural in _disruptions(summary):
         yield Figure(plural, f"{count:,}", -count)
     for name, wait in _waits(summary).items():

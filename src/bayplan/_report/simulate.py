@@ -13,6 +13,7 @@ from bayplan._wording import counted, some, some_names
 
 from . import blocks as b
 from .explain import article, blocker_line, fix_line, group_blocker_lines
+from .launched import launched_section
 
 _ROWS = 25
 _GROUPS = 4
@@ -38,6 +39,7 @@ def simulate_report(overview: Overview, plan: BayPlan | None) -> b.Blocks:
     if overview.workloads:
         table = b.table_of(("workload", ">placed", "where"), _workload_row)
         yield b.Section("", b.shortened(overview.workloads, _ROWS, table, _more_workloads))
+    yield from launched_section(result.launched)
     if overview.pools:
         yield b.Section("", _pools(overview.pools))
     if errors := [each for each in result.findings if each.severity == "error"]:
@@ -74,6 +76,8 @@ def _headline(result: Result) -> str:
         text += " The input leaves this in doubt: see the warnings."
     if stuck:
         text = f"{counted(len(stuck), 'workload')} cannot run as asked. {text}"
+    if result.launched:
+        text += f" That counts on {counted(len(result.launched), 'node')} yet to be launched."
     if summary.preempted:
         text += f" Preemption evicted {counted(summary.preempted, 'pod')}."
     return text
@@ -143,6 +147,7 @@ def _pending(stuck: Sequence[WorkloadPods], answers: Sequence[Explanation]) -> b
     for workload, answer in zip(stuck, answers, strict=False):
         # A pod that passes the filters has failed later: at Reserve or Permit, say.
         lines = (workload.pending[0].message,) if answer.fits else _blockers(answer)
+        lines += (answer.autoscaler,) * bool(answer.autoscaler)
         alike[lines, answer.fixes[0] if answer.fixes else None].append(workload)
     for (lines, fix), workloads in alike.items():
         items = [b.Item(line, "x") for line in lines]

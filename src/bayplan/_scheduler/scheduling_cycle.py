@@ -94,9 +94,12 @@ class SchedulingCycle:
         place = int(self._random.random() * len(best)) if self.draws_ties else 0
         return result.feasible[best.item(place)]
 
-    async def run(self, profile: Profile, cycle: Cycle, placing: bool = False) -> ScheduleResult:
+    async def run(
+        self, profile: Profile, cycle: Cycle, placing: bool = False, only: str = ""
+    ) -> ScheduleResult:
         """A dry run looks at every node, whatever percentageOfNodesToScore says, unless a trial
-        is `placing` the pod. A failure then gets neither PostFilter nor a message."""
+        is `placing` the pod. A failure then gets neither PostFilter nor a message. The trial may
+        name the `only` node to filter."""
         nodes = self._all_nodes
         if not len(nodes):
             message = "no nodes available to schedule pods"
@@ -113,6 +116,8 @@ class SchedulingCycle:
             return await self._post_filter(profile, cycle, diagnosis, prefilter, placing)
 
         nominated = self._nominations.node_of(cycle.pod)
+        if only:
+            nodes, nominated = nodes.only([only]), ""
         if nominated and len(first_choice := nodes.only([nominated])):
             diagnosis = profile.filter(cycle, first_choice)
             if diagnosis.failed is None and await self._extenders_allow(cycle, diagnosis):
@@ -125,7 +130,8 @@ class SchedulingCycle:
         if prefilter is not None:
             nodes = nodes.only(prefilter.nodes | {nominated})
         diagnosis = profile.filter(cycle, nodes)
-        chosen = None if cycle.dry_run and not placing else self.sampler.sample(profile, diagnosis)
+        is_sampled = (placing or not cycle.dry_run) and not only
+        chosen = self.sampler.sample(profile, diagnosis) if is_sampled else None
         if chosen is None and diagnosis.failed is not None:
             chosen = (~diagnosis.failed).nonzero()[0]
         if self._extenders.filters:

@@ -104,9 +104,12 @@ class Trial:
         finally:
             self._core.random.setstate(state)
 
-    async def place(self, pod: Pod) -> str | None:
+    async def place(self, pod: Pod, node_name: str = "") -> str | None:
         """Give the pod the node that the scheduler would give it without preemption, and reserve
-        what it needs there. None if it gets no node: `schedule` says why."""
+        what it needs there. None if it gets no node: `schedule` says why.
+
+        With `node_name`, only that node is filtered and may be given.
+        """
         if pod.uid in self._cluster.pods:
             raise ValueError(f"{pod.key} already has a node: delete it first")
         pod = self._core.adapt(pod)
@@ -114,7 +117,7 @@ class Trial:
         cycle = Cycle(pod.on("") if pod.node_name else pod, dry_run=True)
         try:
             profile = self._profile(pod)
-            found = await self._scheduling.run(profile, cycle, placing=True)
+            found = await self._scheduling.run(profile, cycle, placing=True, only=node_name)
             if not len(found.feasible):
                 return None
             node, cycle.dry_run = self._scheduling.choose(found), False

@@ -29,6 +29,25 @@ class PreemptedPod(Record, frozen=True):
     """The budgets that this preemption, with all its victims, overdrew."""
 
 
+class LaunchedNode(Record, frozen=True):
+    """A node that an autoscaler would launch. What is not known of it is None."""
+
+    name: str
+    autoscaler: str
+    pool: str
+    instance_type: str | None
+    zone: str | None
+    capacity_type: str | None = None
+    price: float | None = None
+    """By the hour."""
+
+    def __str__(self) -> str:
+        kind = " ".join(filter(None, (self.capacity_type, self.instance_type))) or "node"
+        zone = f" in {self.zone}" if self.zone else ""
+        price = "" if self.price is None else f", at {self.price:.4g} an hour"
+        return f"one {kind}{zone}, for its pool {self.pool}{price}"
+
+
 class Finding(Record, frozen=True):
     reason: str
     severity: Literal["error", "warning"]
@@ -58,6 +77,9 @@ class Journal:
         """The pod of each preemption."""
         self.lost: list[str] = []
         """The pods of removed nodes that nothing brings back."""
+        self.launched: list[LaunchedNode] = []
+        self.not_launched: dict[str, str] = {}
+        """By a pod's uid, why the autoscalers do not help it."""
         self.findings: dict[Finding, None] = {}
         """Those that are final. A controller's may yet go away, so it is asked for them."""
         self.seconds = 0.0

@@ -9,7 +9,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from datetime import UTC, datetime
 from math import inf
 from random import Random
@@ -102,6 +102,8 @@ class World:
         """By uid, where each pending pod goes in the queue when the World starts."""
         self.arrivals: list[float] = []
         """In a timed World, when its pods, workloads and nodes arrive."""
+        self.when_idle: list[Callable[[], Awaitable[bool]]] = []
+        """The rounds of the autoscalers that are on. Each says whether it has done anything."""
         self._chance: Random | None = None
         self._controllers: list[Controller] = []
         self._enqueued: dict[Controller, None] = {}
@@ -136,6 +138,10 @@ class World:
         self._chance = Random(seed)
         self.scheduler.draw_ties(seed)
 
+    @property
+    def is_left_to_chance(self) -> bool:
+        return self._chance is not None
+
     def in_any_order(self, racing: Iterable[T]) -> list[T]:
         """Things whose order a real cluster does not fix."""
         listed = list(racing)
@@ -151,6 +157,9 @@ class World:
 
     def controller(self, cls: type[C]) -> C:
         return next(each for each in self._controllers if isinstance(each, cls))
+
+    def controllers(self, cls: type[C]) -> list[C]:
+        return [each for each in self._controllers if isinstance(each, cls)]
 
     def enqueue(self, controller: Controller) -> None:
         self._enqueued[controller] = None
@@ -253,6 +262,8 @@ class World:
         if (attempt := scheduler.binder.attempts.get(pod.uid)) is not None:
             return f"holds room on {attempt.pod.node_name} and waits to be bound"
         if (entry := scheduler.queue.entries.get(pod.uid)) is not None:
+            if why := self.journal.not_launched.get(pod.uid):
+                return f"{entry.message.rstrip('.')}. {why}."
             return entry.message or NOT_TRIED
         return NOT_TRIED if self.api.holds_pending_pods else no_profile(pod)
 
@@ -333,6 +344,8 @@ class World:
         await self._empty_queue()
         if self.guard.give_last_try():
             await self._empty_queue()
+        while await self._autoscale():
+            await self._empty_queue()
 
     async def run_until(self, time: float = inf) -> None:
         """Schedule and jump the clock, up to `time` or else until nothing can move."""
@@ -375,6 +388,12 @@ class World:
         while await scheduler.step():
             if inbox or tasks.busy or self._enqueued:
                 await self.catch_up()
+
+    async def _autoscale(self) -> bool:
+        for run_round in self.when_idle:
+            if await run_round():
+                return True
+        return False
 
     def _is_waiting(self) -> bool:
         """Whether time alone could change anything. The five-minute retry does not count."""

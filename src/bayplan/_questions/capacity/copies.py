@@ -7,6 +7,7 @@ from itertools import starmap
 import numpy as np
 
 from bayplan._cluster import Mask
+from bayplan._controllers.autoscaler import autoscalers_of
 from bayplan._controllers.templates import pod_like
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._errors import InputError
@@ -17,7 +18,7 @@ from bayplan._manifests.workload import Workload
 from bayplan._objects import POD, VOLUME_CLAIM, Pod, named_claims
 from bayplan._objects.pod_facts import stays_with_node
 from bayplan._wording import counted, some
-from bayplan._world.journal import Objection, Record
+from bayplan._world.journal import LaunchedNode, Objection, Record
 from bayplan._world.world import World
 
 from ..lookup import subject_named
@@ -57,6 +58,7 @@ class Copies(Record, frozen=True):
     nodes: tuple[NodeCopies, ...]
     """Where the copies would go, the node with most first."""
     warnings: tuple[str, ...]
+    launched: tuple[LaunchedNode, ...] = ()
 
     @property
     def fits(self) -> bool:
@@ -101,6 +103,7 @@ def count_copies(world: World, named: str) -> Copies:
         message,
         tuple(starmap(NodeCopies, Counter(pod.node_name for pod in copies).most_common())),
         tuple(dict.fromkeys((*warnings, *world.warnings.lines()))),
+        tuple(world.journal.launched),
     )
 
 
@@ -150,13 +153,25 @@ def _fill(
                 first_refusal, admitted = refusal, len(placed) + len(batch)
                 world.quotas.lift()
         world.guard.cluster_changed()
+        launched = len(world.journal.launched)
         world.wait(world.run_until())
         current = [world.api.current(pod) or pod for pod in batch]
         placed += (pod for pod in current if pod.node_name)
         if left_over := next((pod for pod in current if not pod.node_name), None):
             return placed, left_over, first_refusal, admitted
+        _refuse_endless_pools(world, world.journal.launched[launched:], name)
         size = min(2 * size, _LARGEST_BATCH)
     raise InputError(f"more than {MAX_MADE_PODS:,} copies of {name} fit, and the count stops there")
+
+
+def _refuse_endless_pools(world: World, launched: list[LaunchedNode], name: str) -> None:
+    autoscalers = {each.name: each for each in autoscalers_of(world)}
+    for node in launched:
+        if not autoscalers[node.autoscaler].has_limit(node.pool):
+            raise InputError(
+                f"there is no end to the copies of {name}, as {node.autoscaler}'s pool {node.pool} "
+                "has no limit: give it one, or ask about a number of replicas with simulate --scale"
+            )
 
 
 def _reasons(

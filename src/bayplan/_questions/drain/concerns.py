@@ -50,7 +50,7 @@ def blockers(run: DrainRun, before: Before) -> list[Concern]:
     return _grouped(
         _unplaced(run),
         _pinned(run, stuck=True),
-        _preempted(run),
+        _preempted(run, harmless=False),
         _not_replaced(run),
         _never_gone(run, before),
         _refused_by_budgets(run, before),
@@ -60,6 +60,7 @@ def blockers(run: DrainRun, before: Before) -> list[Concern]:
 def cautions(run: DrainRun, before: Before) -> list[Concern]:
     return _grouped(
         _slowed_by_budgets(run, before),
+        _preempted(run, harmless=True),
         _local_storage(before),
         _pinned(run, stuck=False),
         _downtime(run, before),
@@ -87,7 +88,10 @@ def _unplaced(run: DrainRun) -> _Found:
             case = pod.metadata.controller, move.message
             if case not in reasons:
                 plainly = len(reasons) < _EXPLAINED and _why_unplaced(run, successor)
-                reasons[case] = plainly or move.message
+                autoscaler = plainly and run.world.journal.not_launched.get(successor.uid)
+                reasons[case] = (
+                    f"{plainly}. {autoscaler}" if autoscaler else plainly or move.message
+                )
             yield "Unschedulable", reasons[case], pod.key
         elif move.node in run.nodes:
             cause = "names the node" if successor.node_name else "tolerates the cordon"
@@ -140,12 +144,13 @@ def _pinned(run: DrainRun, *, stuck: bool) -> _Found:
                 yield "PinnedVolume", message, pod.key
 
 
-def _preempted(run: DrainRun) -> _Found:
-    for each in run.preemptions:
+def _preempted(run: DrainRun, *, harmless: bool) -> _Found:
+    evicted = "a placeholder, evicted" if harmless else "evicted"
+    for each in (each for each in run.preemptions if (each in run.harmless) == harmless):
         broken = f", which breaks {', '.join(each.broken_budgets)}" * bool(each.broken_budgets)
         yield (
             "Preemption",
-            f"evicted from {each.node} to make room for {each.preemptor}{broken}",
+            f"{evicted} from {each.node} to make room for {each.preemptor}{broken}",
             each.victim,
         )
 

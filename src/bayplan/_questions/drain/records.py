@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from bayplan._world.journal import PreemptedPod, Record
+from bayplan._world.journal import LaunchedNode, PreemptedPod, Record
 
 Reason = Literal[
     "Unschedulable",
@@ -53,3 +53,4 @@ class Drain(Record, frozen=True):
     blockers: tuple[Concern, ...]
     cautions: tuple[Concern, ...]
     warnings: tuple[str, ...]
+    launched: tuple[LaunchedNode, ...] = ()

@@ -6,6 +6,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from bayplan._controllers.autoscaler import is_placeholder
 from bayplan._controllers.replica_set import ReplicaSetController
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._manifests.catalog import DAEMON_SET
@@ -73,10 +74,17 @@ class DrainRun:
             )
             for each in world.journal.preemptions[earlier_preemptions:]
         ]
+        victims = zip(self.preemptions, world.journal.victims[earlier_preemptions:], strict=True)
+        self.harmless = {
+            each for each, pod in victims if not each.broken_budgets and is_placeholder(world, pod)
+        }
+        """The preemptions of placeholder pods."""
 
     @property
     def fits(self) -> bool:
-        return not self.preemptions and all(map(self.has_moved, self.successors))
+        return self.harmless.issuperset(self.preemptions) and all(
+            map(self.has_moved, self.successors)
+        )
 
     def fails_in_any_order(self) -> bool:
         """Whether a replacement is kept off every node by more than the other pods there."""

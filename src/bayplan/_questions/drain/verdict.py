@@ -60,6 +60,7 @@ def check_drain(world: World, selection: NodeSelection) -> Drain:
         found,
         tuple(cautions(shown, before)),
         (*shown.world.all_warnings(findings), *warnings),
+        tuple(shown.world.journal.launched),
     )
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bayplan._controllers.attachments import AttachDetachController
+from bayplan._controllers.autoscaler import Forecast, forecast, show_first_decision
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._errors import InputError
 from bayplan._manifests.workload import Workload
@@ -19,6 +20,8 @@ from .explainer import Explainer
 from .missing_pods import first_unready, seems_short, why_missing
 from .not_started import container_fault, why_not_started
 from .records import Explanation
+
+_MOST_FORECASTS = 40
 
 
 class _Subject(NamedTuple):
@@ -45,6 +48,7 @@ class Explanations:
         brief: int | None = None,
     ) -> None:
         if simulate:
+            show_first_decision(world)
             world.settle()
         world.wait(world.catch_up())
         self._world, self._simulated = world, simulate
@@ -58,6 +62,9 @@ class Explanations:
         told = {f"{each.object}: {each.message}" for each in self.findings}
         warnings = result_of(world).warnings if simulate else world.all_warnings()
         self.warnings = tuple(each for each in warnings if each not in told)
+        self.launched = tuple(world.journal.launched)
+        self._forecasts: dict[str, Forecast | None] = {}
+        self._most_forecasts = None if brief is None or world.when_idle else _MOST_FORECASTS
         self.fits = all(each.severity != "error" for each in self.findings)
         """Whether no pod is missing, and all that have been read so far fit."""
 
@@ -68,9 +75,22 @@ class Explanations:
                 if answer.running_on and answer.cause and not container_fault(pod):
                     disk = self._world.controller(AttachDetachController).obstacle(pod)
                     answer = replace(answer, cause=disk or answer.cause)
+                fits = answer.fits
+                if ahead := self._forecast(pod, answer):
+                    answer = replace(answer, autoscaler=ahead.sentence, launched=ahead.launched)
+                    fits |= ahead.is_served and bool(self._world.when_idle)
                 # A pod that the simulation left Pending has failed, even if it passes the filters.
-                self.fits &= answer.fits and (answer.running_on is not None or not self._simulated)
+                self.fits &= fits and (answer.running_on is not None or not self._simulated)
                 yield answer
+
+    def _forecast(self, pod: Pod, answer: Explanation) -> Forecast | None:
+        """A pod that preempts needs no new node."""
+        if answer.fits or answer.running_on or answer.preemption or answer.has_other_scheduler:
+            return None
+        key = answer.same_as or answer.key
+        if key not in self._forecasts and len(self._forecasts) != self._most_forecasts:
+            self._forecasts[key] = self._world.wait(forecast(self._world, pod))
+        return self._forecasts.get(key)
 
 
 def explain_pod(world: World, name: str) -> Explanation:

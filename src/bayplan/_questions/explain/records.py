@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from bayplan._world.journal import Record
+from bayplan._world.journal import LaunchedNode, Record
 
 NODE_AFFINITY_CODES = ("NodeAffinityMismatch", "EnforcedNodeAffinityMismatch")
 OTHER_SCHEDULER = "OtherScheduler"
@@ -129,6 +129,10 @@ class Explanation(Record, frozen=True):
     """The first few feasible nodes, by score."""
     comparison: ScoreComparison | None = None
     notes: tuple[str, ...] = ()
+    autoscaler: str = ""
+    """What the cluster's autoscaler would do for this pod alone, or why it would do nothing."""
+    launched: tuple[LaunchedNode, ...] = ()
+    """The node that it would launch. The scheduler has accepted it."""
 
     @property
     def key(self) -> str:

@@ -103,7 +103,12 @@ class Recorder:
             utilization=_utilization(timeline),
         )
         return ReplayResult(
-            summary, tuple(pending), timeline, tuple(self._events), self._world.all_warnings()
+            summary,
+            tuple(pending),
+            timeline,
+            tuple(self._events),
+            self._world.all_warnings(),
+            tuple(self._world.journal.launched),
         )
 
     def _count(self, pod: Pod, sign: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from bayplan._controllers.kubelet import NodeEvent
-from bayplan._world.journal import PodEvent, Record
+from bayplan._world.journal import LaunchedNode, PodEvent, Record
 
 from ..results import Placement
 
@@ -66,6 +66,7 @@ class ReplayResult(Record, frozen=True):
     timeline: tuple[Sample, ...]
     events: tuple[ReplayEvent, ...]
     warnings: tuple[str, ...]
+    launched: tuple[LaunchedNode, ...] = ()
 
     @property
     def fits(self) -> bool:

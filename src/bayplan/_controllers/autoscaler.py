@@ -1,0 +1,254 @@
+"""What Karpenter and Cluster Autoscaler have in common: rounds, and the scheduler's last word.
+
+- An autoscaler only plans. A plan changes nothing, so a question may ask for one at any time.
+- With `--autoscale`, a round begins whenever the scheduler has no pod left to try.
+- A pod gets a node from the scheduler alone. A plan only says which node to try first.
+- Rounds end, since one that helps no pod is the last until a new pod arrives or a node goes.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, ClassVar, NamedTuple
+
+from bayplan._errors import InputError
+from bayplan._objects import NODE, Kind, Pod
+from bayplan._objects.pod_facts import daemon_node, stays_with_node
+from bayplan._scheduler import State
+from bayplan._wording import counted
+from bayplan._world.journal import LaunchedNode
+from bayplan._world.world import Controller, World
+
+from .nodes import NewNode, NodeController
+from .workloads import WorkloadManager
+
+MAX_LAUNCHED = 20_000
+
+
+class Launch(NamedTuple):
+    new: NewNode
+    record: LaunchedNode | None
+    """None for a node that is on its way already."""
+
+
+@dataclass
+class Plan:
+    """Pods are given by uid. One that has neither a node nor a refusal is left to the scheduler."""
+
+    launches: list[Launch] = field(default_factory=list)
+    nodes: dict[str, str] = field(default_factory=dict)
+    """The node, new or not, that is meant for each pod, in the order in which they fit."""
+    refusals: dict[str, str] = field(default_factory=dict)
+    """Why no node is launched for a pod, as a clause: "pool gpu is at its maximum of 4 nodes"."""
+
+
+class Forecast(NamedTuple):
+    """What an autoscaler would do for one pod alone."""
+
+    sentence: str
+    is_served: bool = False
+    launched: tuple[LaunchedNode, ...] = ()
+
+
+class Autoscaler(Controller):
+    name: ClassVar[str]
+    watches: ClassVar[tuple[Kind[Any], ...]] = (NODE,)
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self.retries = True
+        """Whether a pod that one round has refused is offered again once that round's nodes are
+        there. `simulate` shows the first decision."""
+        self._offered: set[str] = set()
+        self._refused: set[str] = set()
+        self._expected: dict[str, str] = {}
+        """The pods that the last round did not refuse, with the nodes that it meant for them."""
+
+    # For each autoscaler to write
+
+    @property
+    def is_present(self) -> bool:
+        """Whether the input has this autoscaler."""
+        raise NotImplementedError
+
+    async def plan(self, pods: Sequence[Pod]) -> Plan:
+        """Nodes for pods that have none. It reads `scheduler.cluster`, so a trial may be open."""
+        raise NotImplementedError
+
+    def has_limit(self, pool: str) -> bool:
+        """Whether the pool stops growing at some size."""
+        return True
+
+    def caveats(self) -> Iterable[str]:
+        """What the input does not tell of this autoscaler, or what is not modelled."""
+        return ()
+
+    # What questions ask
+
+    async def forecast(self, pod: Pod) -> Forecast:
+        """The plan for one pod, once the scheduler has tried it."""
+        plan, manager = await self.plan([pod]), self.world.controller(WorkloadManager)
+        if why := plan.refusals.get(pod.uid):
+            return Forecast(self._refusal(why))
+        with self.world.scheduler.trial() as trial:
+            for node, objects in self.world.controller(NodeController).with_attach_limits(
+                [each.new for each in plan.launches]
+            ):
+                daemons = manager.missing_daemons(node)
+                for kind, each in ((NODE, node), *objects):
+                    trial.put(kind, each)
+                for daemon in daemons.values():
+                    await trial.place(daemon)
+            node_name = await trial.place(pod, plan.nodes.get(pod.uid, ""))
+        if node_name is None:
+            return Forecast(self._unconfirmed(plan.nodes.get(pod.uid, "")))
+        if launched := tuple(each.record for each in plan.launches if each.record):
+            return Forecast(f"{self.name} would launch {launched[0]}", True, launched)
+        return Forecast(f"{self.name} waits for {node_name}, which is on its way", True)
+
+    def unused_names(self, pool: str) -> Iterator[str]:
+        """For the nodes of one plan."""
+        nodes, first = self.world.scheduler.cluster, len(self.world.journal.launched) + 1
+        names = (f"{pool[:48]}-new-{number}" for number in count(first))
+        return (name for name in names if not (nodes.node(name) or self.api.find(NODE, name)))
+
+    # Rounds
+
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if kind is NODE and new is None:  # Its pool may now be under its limit.
+            self._refused.clear()
+
+    async def run_round(self) -> bool:
+        """False if nothing has changed."""
+        entries, told = self.world.scheduler.queue.entries, self.world.journal.not_launched
+        pods = [] if entries.keys() <= self._refused else unschedulable_pods(self.world)
+        fresh = {pod.uid for pod in pods} - self._refused
+        expected, self._expected = self._expected, {}
+        if expected and expected.keys() <= fresh <= self._offered:
+            told |= {uid: self._unconfirmed(node_name) for uid, node_name in expected.items()}
+            self._refused |= fresh
+            return False
+        if not fresh:
+            return False
+        plan, self._offered = await self.plan(pods), {pod.uid for pod in pods}
+        told |= {uid: self._refusal(why) for uid, why in plan.refusals.items()}
+        for pod in pods:
+            if pod.uid not in plan.refusals:
+                told.pop(pod.uid, None)
+                self._expected[pod.uid] = plan.nodes.get(pod.uid, "")
+        self._refused = set() if self.retries and plan.launches else set(plan.refusals)
+        await self._carry_out(plan, {pod.uid: pod for pod in pods})
+        return True
+
+    async def _carry_out(self, plan: Plan, pods: dict[str, Pod]) -> None:
+        world, nodes = self.world, self.world.controller(NodeController)
+        world.journal.launched += (each.record for each in plan.launches if each.record)
+        if len(world.journal.launched) > MAX_LAUNCHED:
+            most = counted(MAX_LAUNCHED, "node")
+            raise InputError(f"{self.name} would launch more than the limit of {most}")
+        new = [each.new for each in plan.launches]
+        starting = [node for node, _ in new if self.api.find(NODE, node.name)]
+        nodes.join(new)
+        manager, names = world.controller(WorkloadManager), {node.name for node, _ in new}
+        for node in starting:
+            for workload in manager.missing_daemons(node):
+                manager.nodes_joined([node], only=workload)
+        world.guard.cluster_changed()
+        await world.catch_up()
+        waiting = [entry.pod for entry in world.scheduler.queue.entries.values()]
+        with world.scheduler.trial() as trial:
+            for pod in waiting:  # Daemons are on a node from the moment it joins.
+                if stays_with_node(pod) and daemon_node(pod) in names and self._waits(pod):
+                    await trial.place(pod)
+            # A real scheduler knows nothing of the plan. A run that is left to chance shows that.
+            for uid, node_name in () if world.is_left_to_chance else plan.nodes.items():
+                if (current := self.api.current(pods[uid])) and self._waits(current):
+                    await trial.place(current, node_name)
+            trial.commit()
+
+    def _waits(self, pod: Pod) -> bool:
+        return pod.uid not in self.world.scheduler.cluster.pods
+
+    def _refusal(self, why: str) -> str:
+        return f"{self.name} would launch no node: {why}"
+
+    def _unconfirmed(self, node_name: str) -> str:
+        where = f"node {node_name}" if node_name else "its nodes"
+        return f"{self.name} expects the pod to fit on {where}, but the scheduler does not agree"
+
+
+def autoscalers_of(world: World) -> list[Autoscaler]:
+    """Those that the input has, whether or not they are on."""
+    return [each for each in world.controllers(Autoscaler) if each.is_present]
+
+
+def unschedulable_pods(world: World) -> list[Pod]:
+    """Those that an autoscaler acts on: the scheduler has failed, and is not preempting either."""
+    scheduler = world.scheduler
+    return [
+        entry.pod
+        for entry in scheduler.queue.entries.values()
+        if entry.state in (State.UNSCHEDULABLE, State.BACKOFF) and entry.rejections
+        if not (stays_with_node(entry.pod) or scheduler.nominations.node_of(entry.pod))
+    ]
+
+
+def switch_on(world: World, wanted: bool | None) -> None:
+    """None stands for a question that takes the autoscalers if the input has any."""
+    present = autoscalers_of(world)
+    if wanted and not present:
+        world.warnings.add("--autoscale changes nothing, as the input has no autoscaler")
+    for each in present:
+        if wanted is False:
+            world.warnings.add(
+                f"the cluster has an autoscaler, {each.name}, and this answer does not count on "
+                "new nodes: --autoscale does"
+            )
+        else:
+            world.when_idle.append(each.run_round)
+            for caveat in each.caveats():
+                world.warnings.add(caveat)
+
+
+async def forecast(world: World, pod: Pod) -> Forecast | None:
+    """That of the first autoscaler that would help the pod, or else why none would."""
+    if stays_with_node(pod) or pod.spec.scheduling_gates:
+        return None
+    found = []
+    for each in autoscalers_of(world):
+        found.append(await each.forecast(pod))
+        if found[-1].is_served:
+            return found[-1]
+    return Forecast(". ".join(each.sentence for each in found)) if found else None
+
+
+def show_first_decision(world: World) -> None:
+    """From now on, a pod that a round has refused is not offered again for that round's nodes."""
+    for each in world.controllers(Autoscaler):
+        each.retries = False
+
+
+async def later_rounds_warning(world: World) -> str:
+    """Says so if `show_first_decision` has left pods Pending that would not stay so."""
+    pods = unschedulable_pods(world) if world.when_idle and world.journal.launched else []
+    for each in autoscalers_of(world) if pods else ():
+        if (plan := await each.plan(pods)).launches:
+            return (
+                f"this is {each.name}'s first decision. Once those nodes are there, it would "
+                f"launch {counted(len(plan.launches), 'more node')} for "
+                f"{counted(len(pods) - len(plan.refusals), 'pod')} shown as Pending"
+            )
+    return ""
+
+
+def is_placeholder(world: World, victim: Pod) -> bool:
+    """Whether a preempted pod only kept room free for an autoscaler's sake.
+
+    A negative priority alone may mean real work, so that must have found another node.
+    """
+    controller = world.controller(WorkloadManager).controller_of(victim)
+    if not (world.when_idle and controller and victim.priority < 0):
+        return False
+    images = (image.rpartition("/")[2] for image in victim.demand.images)
+    is_replaced = not controller.vacancies and all(p.node_name for p in controller.pods.values())
+    return is_replaced or all(image.startswith("pause") for image in images)
