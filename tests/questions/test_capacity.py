@@ -141,7 +141,7 @@ def test_the_size_found_fits_and_one_node_fewer_does_not(shapes):
     [
         ("capacity", "either name a pod"),
         ("capacity web --pool p", "either name a pod"),
-        ("capacity --pool q", "no NodePool named 'q': it has p"),
+        ("capacity --pool q", "no pool named 'q': it has p"),
         ("capacity ds/logs", "is a daemon"),
         ("capacity deploy/pinned", "sets nodeName"),
         ("capacity nothing", "there is no pod or workload nothing"),

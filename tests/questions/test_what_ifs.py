@@ -85,7 +85,7 @@ def test_a_release_that_fits_but_cannot_roll_out_is_found_to_stall(ask, strategy
         ("--scale deploy/web=-1", "give a name and a count"),
         ("--scale deploy/wbe=1", "no Deployment named 'wbe'"),
         ("--scale deploy/web=1 --scale deploy/web=2", "twice"),
-        ("--add-nodes q=1", "no NodePool named 'q'"),
+        ("--add-nodes q=1", "no pool named 'q'"),
         ("--add-nodes p=999999999", "between 0 and"),
         ("--remove-nodes p-7", "there is no node 'p-7'"),
         ("--remove-nodes zone=x", "no node matches"),

@@ -100,7 +100,9 @@ class Offline(Inputs):
     scale: Annotated[tuple[str, ...], Parameter(metavar="KIND/NAME=N", group=WHAT_IF)] = ()
     """Another replica count, as in deploy/web=50. May be repeated."""
     add_nodes: Annotated[tuple[str, ...], Parameter(metavar="POOL=N", group=WHAT_IF)] = ()
-    """More nodes of a NodePool in the input, as in general=3. May be repeated."""
+    """More nodes of a pool, as in general=3, or of another type: general/m6i.large=3."""
+    node_group: Annotated[tuple[str, ...], Parameter(metavar="POOL=MIN:MAX", group=_INPUT)] = ()
+    """A pool that Cluster Autoscaler sizes; a third number is its priority. May be repeated."""
     remove_nodes: Annotated[tuple[str, ...], Parameter(metavar="NODES", group=WHAT_IF)] = ()
     """Delete nodes, by names (a,b) or by a selector (zone=a). May be repeated."""
     autoscale: Annotated[bool, Parameter(group=WHAT_IF)] = False
@@ -130,6 +132,7 @@ class Offline(Inputs):
         shuffled: bool = False,
     ) -> Iterator["World"]:
         """A World for each configuration, all of the same input."""
+        from bayplan._manifests.nodepool import node_groups
         from bayplan._questions.setup import Setup
 
         scale = _counts("--scale", self.scale, "deploy/web=50")
@@ -150,6 +153,7 @@ class Offline(Inputs):
             progress=progress(),
             scale=scale,
             add_nodes=add_nodes,
+            node_groups=node_groups(self.node_group),
             remove_nodes=self.remove_nodes,
             autoscale=self.autoscale,
             emulation=self.emulation(),

@@ -107,7 +107,7 @@ class Application:
         self._scale = self._read_scale(scale)
         self._check_workloads()
         for manifest in given[NODE_POOL]:
-            if manifest.name in self._nodes.pools:
+            if manifest.name in self._nodes.pools.described:
                 raise InputError(f"{manifest}: is there already; give the new pool another name")
 
     def apply(self) -> None:
@@ -121,7 +121,7 @@ class Application:
         for kind, objects in self._objects.items():
             for each in objects if kind is not NODE else ():
                 api.put(kind, each)
-        self._nodes.pools |= self._pools
+        self._nodes.pools.describe(self._pools)
         stored = {each.name for each in given[NODE] if each.dumped or each.running}
         self._nodes.join([(n, []) for n in self._objects[NODE] if n.name in stored], dumped=True)
         queued = self._add_dumped_pods()

@@ -1,68 +1,52 @@
 """Nodes that join, from a manifest or a NodePool, and nodes that are deleted with their pods."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
-from typing import Any
-
-from msgspec.structs import replace
 
 from bayplan._errors import InputError
 from bayplan._kubelet import Machine, NodeScript
 from bayplan._manifests.manifest import MAX_POOL_NODES, error_context
-from bayplan._manifests.nodepool import POOL_LABEL, NodePool
-from bayplan._objects import CSI_NODE, HOSTNAME, NODE, POD, Kind, NodeObject, ObjectMeta, Pod, dig
+from bayplan._manifests.nodepool import POOL_LABEL
+from bayplan._objects import CSI_NODE, HOSTNAME, NODE, POD, NodeObject, Pod, dig
 from bayplan._objects.node import INSTANCE_TYPE, pool_of
 from bayplan._objects.pod_facts import daemon_node, stays_with_node
 from bayplan._objects.storage import CsiNode
 from bayplan._wording import counted, some
 from bayplan._world.world import Controller, World
 
+from .node_templates import NewNode, csi_node_like
+from .pools import Pools
 from .workloads import WorkloadManager
 
-NewNode = tuple[NodeObject, list[tuple[Kind[Any], Any]]]
-"""A node, and the objects that come with it."""
+__all__ = ["NewNode", "NodeController"]
 
 
 class NodeController(Controller):
     def __init__(self, world: World) -> None:
         super().__init__(world)
-        self.pools: dict[str, NodePool] = {}
-        self.members: defaultdict[str, list[str]] = defaultdict(list)
-        """The names of each pool's nodes in order, those that were removed too."""
+        self.pools = Pools(world)
         self.arrivals: dict[str, float] = {}
         """In a timed World: for each node, how long after the start it joins."""
         self.is_removed: Callable[[NodeObject], bool] = _never
         """Picks the nodes that a what-if deletes, so that none like them is added."""
         self.left_out: list[NodeObject] = []
-        self._next_index = Counter[str]()
         self._plain_machines: dict[tuple[tuple[str, int], ...], Machine] = {}
 
-    def pool(self, name: str) -> NodePool:
-        if name not in self.pools:
-            others = some(sorted(self.pools))
-            advice = f"it has {others}" if others else "describe one in a file and add it with -f"
-            raise InputError(f"the input has no NodePool named {name!r}: {advice}")
-        return self.pools[name]
-
-    def new_nodes(self, pool_name: str, count: int) -> list[NewNode]:
+    def new_nodes(self, pool: str, count: int, zone: str | None = None) -> list[NewNode]:
         """The pool's next nodes, under names not used before. They have not joined yet."""
-        pool, inventory, made = self.pool(pool_name), self.world.inventory, list[NewNode]()
         if not 0 <= count <= MAX_POOL_NODES:
             raise InputError(f"a pool can be given between 0 and {MAX_POOL_NODES:,} more nodes")
-        while len(made) < count:
-            index = self._next_index[pool_name]
-            self._next_index[pool_name] += 1
-            if self.api.find(NODE, name := pool.node_name(index)) or name in self.arrivals:
-                continue
-            objects = []
-            with error_context(f"NodePool {pool_name}"):
-                for document in pool.documents(index):
-                    kind = inventory.catalog.find(document["apiVersion"], document["kind"])
-                    assert kind
-                    objects.append((kind, kind.convert(document, kind in inventory.whole)))
-            made.append((objects[0][1], objects[1:]))
-        return made
+        self.pools.zones(pool)  # A misspelt name is an error even with a count of 0.
+        return [self.pools.next_node(pool, zone, self._is_taken) for _ in range(count)]
+
+    def new_node_like(self, node: NodeObject) -> NewNode:
+        """A fresh node of the same pool, zone and instance type. It has not joined yet."""
+        return self.pools.node_like(node, self._is_taken)
+
+    def is_lost(self, node: NodeObject) -> bool:
+        """Whether a what-if removes the node. Removing a pool spares those that replace it."""
+        return self.is_removed(self.pools.apart_from_base(node))
 
     def join(self, new: list[NewNode], *, dumped: bool = False, added: bool = False) -> None:
         """Each joins at its time, and gets its DaemonSets' pods and the attach limits of its like.
@@ -71,10 +55,9 @@ class NodeController(Controller):
         """
         by_time: defaultdict[float, list[NewNode]] = defaultdict(list)
         for node, objects in new:
-            if pool := node.labels.get(POOL_LABEL):
-                self.members[pool].append(node.name)
+            self.pools.note(node, is_model=not added)
             arrival = self.machine_of(node)[1].arrival if self.world.timed else 0
-            if (arrival or added) and self.is_removed(node):
+            if (arrival or added) and self.is_lost(node):
                 self.left_out.append(node)
                 continue
             if self.world.timed:
@@ -85,7 +68,7 @@ class NodeController(Controller):
 
     def machine_of(self, node: NodeObject) -> tuple[Machine, NodeScript]:
         """A node that is of no pool is known only by what it has to give."""
-        pool = self.pools.get(node.labels.get(POOL_LABEL, ""))
+        pool = self.pools.described.get(node.labels.get(POOL_LABEL, ""))
         if pool is not None and node.allocatable == pool.machine.allocatable:
             return pool.machine, pool.script
         if (size := tuple(node.allocatable.items())) not in self._plain_machines:
@@ -95,7 +78,7 @@ class NodeController(Controller):
 
     def price_of(self, node: NodeObject) -> float | None:
         """By the hour: its NodePool's price, or else its instance type's. None if unknown."""
-        pool = self.pools.get(node.labels.get(POOL_LABEL, ""))
+        pool = self.pools.described.get(node.labels.get(POOL_LABEL, ""))
         if pool is not None and pool.spec.price is not None:
             return pool.spec.price
         return self.world.inventory.instance_types.price_of(node.labels)
@@ -142,6 +125,9 @@ class NodeController(Controller):
             copy = self._copy_attach_limits(node, limits) if limits and not has_own else None
             yield node, [*objects, (CSI_NODE, copy)] if copy else objects
 
+    def _is_taken(self, name: str) -> bool:
+        return bool(self.api.find(NODE, name)) or name in self.arrivals
+
     def _register(self, new: list[NewNode], dumped: bool) -> None:
         fresh = [node for node, _ in new if not self.api.find(NODE, node.name)]
         for node, objects in new if dumped else self.with_attach_limits(new):
@@ -158,10 +144,7 @@ class NodeController(Controller):
 
     def _copy_attach_limits(self, node: NodeObject, limits: dict[str, CsiNode]) -> CsiNode | None:
         if like := next((limits[name] for name in _likeness(node) if name in limits), None):
-            metadata = ObjectMeta(
-                name=node.name, uid=node.name, annotations=like.metadata.annotations
-            )
-            return replace(like, metadata=metadata)
+            return csi_node_like(like, node.name)
         self.world.warnings.add(
             f"no node with a CSINode has the same {INSTANCE_TYPE} or pool label, so there is "
             "no limit on the volumes that a new node can attach, though others have one",

@@ -5,8 +5,9 @@ A file that loads today must load for ever, so whatever has no clear meaning is 
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -109,6 +110,19 @@ class PoolMachine(_Strict, frozen=True):
     runtime_handlers: tuple[_Text, ...] = ("runc",)
 
 
+class Bounds(_Strict, frozen=True, kw_only=True):
+    """The sizes between which Cluster Autoscaler keeps a pool."""
+
+    min: Annotated[int, msgspec.Meta(ge=0)] = 0
+    max: Annotated[int, msgspec.Meta(ge=0, le=MAX_POOL_NODES)]
+    priority: int | None = None
+    """For the priority expander, which prefers the highest."""
+
+    def __post_init__(self) -> None:
+        if self.min > self.max:
+            raise ValueError(f"the minimum, {self.min}, is above the maximum, {self.max}")
+
+
 class PoolSpec(_Strict, frozen=True):
     capacity: ResourceList
     count: Annotated[int, msgspec.Meta(ge=0, le=MAX_POOL_NODES)] = 1
@@ -121,6 +135,7 @@ class PoolSpec(_Strict, frozen=True):
     machine: PoolMachine = PoolMachine()
     price: Price | None = None
     """Of one node, by the hour."""
+    autoscaling: Bounds | None = None
 
 
 class PoolMeta(_Strict, frozen=True):
@@ -226,6 +241,19 @@ def pools_in(inventory: Inventory) -> dict[str, NodePool]:
             if (total := total + pool.spec.count) > MAX_POOL_NODES:
                 raise ValueError(f"spec.count: pools may have {MAX_POOL_NODES:,} nodes in all")
     return pools
+
+
+def node_groups(flags: Iterable[str]) -> dict[str, Bounds]:
+    groups = {}
+    for text in flags:
+        with error_context(f"--node-group {text!r}"):
+            if not (match := re.fullmatch(r"(.+)=(\d{1,9}):(\d{1,9})(?::(-?\d{1,9}))?", text)):
+                raise ValueError("give a pool, its minimum and its maximum, as in general=2:10")
+            if match[1] in groups:
+                raise ValueError(f"{match[1]} is named twice")
+            numbers = zip(("min", "max", "priority"), match.groups()[1:], strict=True)
+            groups[match[1]] = as_struct({key: int(n) for key, n in numbers if n}, Bounds)
+    return groups
 
 
 def _slices_for(node: str, groups: Sequence[PoolDevices]) -> Iterator[Doc]:

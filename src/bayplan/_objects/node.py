@@ -17,8 +17,10 @@ _POOL_LABELS = (
     "bayplan/pool",
     "karpenter.sh/nodepool",
     "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
     "cloud.google.com/gke-nodepool",
     "kubernetes.azure.com/agentpool",
+    "agentpool",
     "kops.k8s.io/instancegroup",
     INSTANCE_TYPE,
 )

@@ -19,6 +19,7 @@ from bayplan._manifests.missing_objects import (
     missing_object_warnings,
     unread_workload_warnings,
 )
+from bayplan._manifests.nodepool import Bounds
 from bayplan._manifests.partial_dumps import partial_input_warnings
 from bayplan._manifests.workload_kind import built_in_kinds
 from bayplan._objects import KINDS, NODE, POD, Kind
@@ -53,7 +54,9 @@ class Setup:
     scale: Mapping[str, int] = field(default_factory=dict)
     """Replicas by workload, as in `{"deploy/web": 50}`."""
     add_nodes: Mapping[str, int] = field(default_factory=dict)
-    """How many more nodes each NodePool has."""
+    """How many more nodes each pool has."""
+    node_groups: Mapping[str, Bounds] = field(default_factory=dict)
+    """The pools that Cluster Autoscaler sizes, besides the NodePools that say so."""
     remove_nodes: tuple[str, ...] = ()
     """Names or selectors. They pick among the added nodes too: a lost zone gets no new ones."""
     autoscale: bool | None = False
@@ -130,14 +133,16 @@ class Setup:
         objects = world.api.objects
         for warning in missing_object_warnings(objects, list(objects[POD].values()), inventory):
             world.warnings.add(warning)
+        for pool, bounds in self.node_groups.items():
+            nodes.pools.set_bounds(pool, bounds)
         for pool, count in self.add_nodes.items():
             nodes.join(added := nodes.new_nodes(pool, count), added=True)
-            if added and all(node in removal for node, _ in added):
+            if added and all(nodes.is_lost(node) for node, _ in added):
                 world.warnings.add(
                     f"--remove-nodes also removes all the nodes added to pool {pool}"
                 )
         removal.check([*objects[NODE].values(), *nodes.left_out])
-        nodes.remove([node for node in objects[NODE].values() if node in removal])
+        nodes.remove([node for node in objects[NODE].values() if nodes.is_lost(node)])
         world.reconcile()
         world.scheduler.drain()
         switch_on(world, self.autoscale)

@@ -14,7 +14,6 @@ from bayplan._objects.node import INSTANCE_TYPE, instance_type_of, zone_of
 from bayplan._objects.quantity import in_units
 
 from .instance_type import (
-    ARCH,
     AWS,
     ON_DEMAND,
     OS,
@@ -22,16 +21,12 @@ from .instance_type import (
     Offering,
     aws_name_labels,
     capacity_type_of,
+    describes_type,
     price_among,
 )
 from .json_formats import aws_type, kwok_type
 from .sizing import Size
 
-_OF_THE_TYPE = (
-    *(ARCH, OS, AWS, "eks.amazonaws.com/instance-", "karpenter.kwok.sh/instance-"),
-    *("karpenter.azure.com/sku-", "cloud.google.com/machine-family"),
-)
-"""How the labels begin that all nodes of a type share."""
 _FORMATS = (
     "give the output of `aws ec2 describe-instance-types`, a list in the format of Karpenter's "
     "kwok provider, or a file whose name ends in .csv"
@@ -100,8 +95,11 @@ def _seen(name: str, nodes: list[tuple[Manifest, NodeObject]]) -> InstanceType:
     capacity = {key: max(size, stated.get(key, 0)) for key, size in allocatable.items()}
     if labels := aws_name_labels(name):
         labels[f"{AWS}cpu"] = str(-(-capacity.get("cpu", 0) // 1000))
-    for _, node in nodes:
-        labels |= {k: value for k, value in node.labels.items() if k.startswith(_OF_THE_TYPE)}
+    for key, value in least.labels.items():
+        if (describes_type(key) or key == OS) and all(
+            n.labels.get(key, value) == value for _, n in nodes
+        ):
+            labels[key] = value
     sold = {
         Offering(zone_of(node.labels), kind)
         for _, node in nodes

@@ -21,6 +21,11 @@ _SPOT_LABELS = {
     "node-role.kubernetes.io/spot-worker": "true",
     "node.kubernetes.io/lifecycle": "spot",
 }
+_OF_THE_TYPE = (
+    *(ARCH, AWS, "eks.amazonaws.com/instance-", "karpenter.kwok.sh/instance-"),
+    *("karpenter.azure.com/sku-", "cloud.google.com/machine-family", "nvidia.com/"),
+    *("cloud.google.com/gke-accelerator", "k8s.amazonaws.com/accelerator", "feature.node."),
+)
 _AWS_NAME = re.compile(
     r"(?P<family>(?P<category>[a-z]+)(-\d+tb)?(?P<generation>\d+)[^.]*)\.(?P<size>[^.]+)"
 )
@@ -70,6 +75,11 @@ def price_among(offerings: Iterable[Offering], zone: str, capacity_type: str) ->
 def capacity_type_of(labels: Labels) -> str:
     is_spot = any(labels.get(key) == value for key, value in _SPOT_LABELS.items())
     return labels.get(CAPACITY_TYPE) or (SPOT if is_spot else ON_DEMAND)
+
+
+def describes_type(label: str) -> bool:
+    """Whether the label is about the machine, and not about its pool or its place."""
+    return label.startswith(_OF_THE_TYPE)
 
 
 def aws_name_labels(name: str) -> dict[str, str]:

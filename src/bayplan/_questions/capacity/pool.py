@@ -118,20 +118,28 @@ def _not_created(finding: Finding) -> Placement:
     return Placement(namespace, name, None, finding.message)
 
 
+def hosts_in(world: World) -> set[str]:
+    """The nodes that run more than daemons."""
+    return {pod.node_name for pod in world.api.objects[POD].values() if not stays_with_node(pod)}
+
+
 class _Sizer:
     def __init__(self, world: World, pool: str) -> None:
         self._world, self._pool = world, pool
         nodes = world.controller(NodeController)
-        described = nodes.pool(pool)
-        self._allocatable, self._own = described.machine.allocatable, nodes.members[pool]
-        self.given, self.zones = len(self._own), len(described.spec.zones) or 1
-        samples = (NODE.convert(described.documents(self.given + n)[0]) for n in range(self.zones))
-        if all(map(nodes.is_removed, samples)):
+        pools, hosts = nodes.pools, hosts_in(world)
+        self._own = list(pools.members[pool])
+        if pool not in pools.described:  # A NodePool shrinks from its end, to keep its zones even.
+            self._own.sort(key=lambda name: name not in hosts)
+        samples = pools.samples(pool)
+        self.given, self.zones = len(self._own), len(samples)
+        self._allocatable = samples[0].allocatable
+        if all(map(nodes.is_lost, samples)):
+            advice = f", or add {POOL_LABEL}!={pool} to the selector" * (pool in pools.described)
             raise InputError(
                 f"--remove-nodes picks every new node of pool {pool} too, so no size can help: "
-                f"name the old nodes, or add {POOL_LABEL}!={pool} to the selector"
+                f"name the old nodes{advice}"
             )
-        hosts = {p.node_name for p in world.api.objects[POD].values() if not stays_with_node(p)}
         self.least = max((n for n, name in enumerate(self._own, 1) if name in hosts), default=0)
         """Nodes that pods are bound to already must stay."""
         self.order: list[Pod] = []
@@ -146,7 +154,9 @@ class _Sizer:
         world.queue_positions |= {pod.uid: place for place, pod in enumerate(self.order)}
         world.settle()
         every = world.scheduler.cluster.nodes
-        members = {node.name: node for node in every if node.labels.get(POOL_LABEL) == self._pool}
+        members = {
+            node.name: node for node in every if nodes.pools.name_of(node.object) == self._pool
+        }
         allocatable, requested = Counter[str](), Counter[str]()
         for use in map(node_use, members.values()):
             allocatable.update(use.allocatable)

@@ -1,0 +1,227 @@
+"""The pools that can be given more nodes, by name.
+
+- `general`: a NodePool of the input, or else the nodes that a provider's label puts in one pool.
+- `general/m6i.large`: a new pool like that one, on another instance type.
+- `m6i.large`: a new pool of that type, with no labels or taints of its own.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import count
+
+from msgspec import structs
+
+from bayplan._errors import InputError
+from bayplan._kubelet.machine import DISK
+from bayplan._manifests.instance_types import InstanceType, capacity_type_of
+from bayplan._manifests.manifest import error_context
+from bayplan._manifests.nodepool import POOL_LABEL, Bounds, NodePool
+from bayplan._objects import NODE, ZONE, NodeObject
+from bayplan._objects.node import instance_type_of, pool_of, zone_of
+from bayplan._wording import did_you_mean, some
+from bayplan._world.world import World
+
+from .node_templates import NewNode, NodeTemplate, commonest_by_zone, shape_of, template_like
+
+IsTaken = Callable[[str], bool]
+
+
+class Pools:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self.described: dict[str, NodePool] = {}
+        self.bounds: dict[str, Bounds] = {}
+        """Of the pools that Cluster Autoscaler sizes."""
+        self.members: defaultdict[str, list[str]] = defaultdict(list)
+        """The names of each pool's nodes in order, those that were removed too."""
+        self._models: defaultdict[str, dict[str, NodeObject]] = defaultdict(dict)
+        """Each pool's nodes as the input has them."""
+        self._templates: dict[str, dict[str, NodeTemplate]] = {}
+        """By pool and zone."""
+        self._likenesses: dict[tuple[object, ...], NodeTemplate] = {}
+        self._zone_sizes: dict[str, Counter[str]] = {}
+        self._next_index = Counter[str]()
+        self._new_pools: dict[str, str] = {}
+        """The names of the pools of another instance type, by the label that their nodes have."""
+
+    def describe(self, pools: Mapping[str, NodePool]) -> None:
+        self.described |= pools
+        self.bounds |= {name: b for name, pool in pools.items() if (b := pool.spec.autoscaling)}
+
+    def set_bounds(self, pool: str, bounds: Bounds) -> None:
+        self.zones(pool)  # It must exist.
+        self.bounds[pool] = bounds
+
+    def note(self, node: NodeObject, *, is_model: bool) -> None:
+        """The node joins. New ones are made in the likeness of those that are models."""
+        if pool := self.name_of(node):
+            if node.name not in self._models.get(pool, ()):
+                self.members[pool].append(node.name)
+            if is_model:
+                self._models[pool][node.name] = node
+
+    @property
+    def names(self) -> list[str]:
+        """Those that the input has."""
+        return sorted({*self.described, *self._models})
+
+    def name_of(self, node: NodeObject) -> str:
+        """The node's pool, if it has one. A NodePool hides a provider's pool of the same name."""
+        if own := node.labels.get(POOL_LABEL):
+            return self._new_pools.get(own, own)
+        return "" if (pool := pool_of(node.labels)) in self.described else pool
+
+    def zones(self, pool: str) -> list[str]:
+        """One that has no zones has the zone "". An unknown pool is an InputError."""
+        if described := self.described.get(pool):
+            return [*dict.fromkeys(described.spec.zones)] or [described.spec.labels.get(ZONE, "")]
+        return list(self._templates_of(pool))
+
+    def samples(self, pool: str) -> list[NodeObject]:
+        """A node of each of its zones, only to look at."""
+        if described := self.described.get(pool):
+            first, zones = self._next_index[pool], len(described.spec.zones) or 1
+            return [NODE.convert(described.documents(first + n)[0]) for n in range(zones)]
+        templates = self._templates_of(pool).values()
+        return [each.new_node(f"{_slug(pool)}-new", ())[0] for each in templates]
+
+    def next_node(self, pool: str, zone: str | None, is_taken: IsTaken) -> NewNode:
+        """Without a zone, a NodePool takes its zones in turn, and others fill their emptiest."""
+        if described := self.described.get(pool):
+            return self._next_described(described, zone, is_taken)
+        templates = self._templates_of(pool)
+        if pool not in self._zone_sizes:
+            models = self._models.get(pool, {}).values()
+            self._zone_sizes[pool] = Counter(zone_of(node.labels) for node in models)
+        sizes = self._zone_sizes[pool]
+        zone = min(templates, key=sizes.__getitem__) if zone is None else zone
+        sizes[zone] += 1
+        return self._made(pool, templates[zone], is_taken)
+
+    def node_like(self, node: NodeObject, is_taken: IsTaken) -> NewNode:
+        pool, zone = self.name_of(node), zone_of(node.labels)
+        models, described = self._models.get(pool, {}), self.described.get(pool)
+        is_as_described = described and node.allocatable == described.machine.allocatable
+        if is_as_described and zone in self.zones(pool):
+            return self.next_node(pool, zone, is_taken)
+        if (key := (pool or node.name, zone, shape_of(node))) not in self._likenesses:
+            peers = list(({node.name: node} | models).values())
+            self._likenesses[key] = template_like(models.get(node.name, node), peers, self._world)
+        return self._made(pool or node.name, self._likenesses[key], is_taken)
+
+    def apart_from_base(self, node: NodeObject) -> NodeObject:
+        """A node of `general/m6i.large` without the label that says that it is of `general`."""
+        base = self._new_pools.get(node.labels.get(POOL_LABEL, ""), "").rpartition("/")[0]
+        if not base:
+            return node
+        return structs.replace(node, labels={k: v for k, v in node.labels.items() if v != base})
+
+    def _next_described(self, pool: NodePool, zone: str | None, is_taken: IsTaken) -> NewNode:
+        inventory, zones = self._world.inventory, pool.spec.zones
+        assert not (zone and zones) or zone in zones
+        index = next(
+            index
+            for index in count(self._next_index[pool.name])
+            if not is_taken(pool.node_name(index))
+            and not (zone and zones and zones[index % len(zones)] != zone)
+        )
+        self._next_index[pool.name], objects = index + 1, []
+        with error_context(f"NodePool {pool.name}"):
+            for document in pool.documents(index):
+                kind = inventory.catalog.find(document["apiVersion"], document["kind"])
+                assert kind
+                objects.append((kind, kind.convert(document, kind in inventory.whole)))
+        return objects[0][1], objects[1:]
+
+    def _made(self, pool: str, template: NodeTemplate, is_taken: IsTaken) -> NewNode:
+        prefix = f"{_slug(pool)}-new"
+        while is_taken(name := f"{prefix}-{self._next_index[prefix]}"):
+            self._next_index[prefix] += 1
+        self._next_index[prefix] += 1
+        return template.new_node(name, self._world.inventory.whole)
+
+    def _templates_of(self, pool: str) -> dict[str, NodeTemplate]:
+        if pool not in self._templates:
+            is_own = pool in self._models or pool in self.described
+            self._templates[pool] = self._own_templates(pool) if is_own else self._typed(pool)
+        return self._templates[pool]
+
+    def _own_templates(self, pool: str) -> dict[str, NodeTemplate]:
+        nodes = self.samples(pool) if pool in self.described else [*self._models[pool].values()]
+        models = commonest_by_zone(nodes)
+        if len(set(map(shape_of, nodes))) > 1:
+            chosen = some(sorted({_machine(node) for node in models.values()}))
+            self._world.warnings.add(
+                f"pool {pool} has several kinds of node, so new ones are of its commonest, "
+                f"{chosen}; name another as {pool}/TYPE"
+            )
+        return {zone: template_like(model, nodes, self._world) for zone, model in models.items()}
+
+    def _typed(self, pool: str) -> dict[str, NodeTemplate]:
+        base, _, name = pool.rpartition("/")
+        known = self._world.inventory.instance_types.known
+        if not (base in self.names if base else name in known):
+            others, close = some(self.names, 8), did_you_mean(base or name, [*self.names, *known])
+            advice = f"it has {others}" if others else "describe one in a file and add it with -f"
+            raise InputError(f"the input has no pool named {base or name!r}: {advice}{close}")
+        if name not in known:
+            raise InputError(
+                f"the instance type {name!r} is not known: no node has it, and no file of "
+                f"--instance-types describes it{did_you_mean(name, known)}"
+            )
+        instance_type, label, templates = known[name], _slug(pool), {}
+        while self._new_pools.get(label, pool) != pool or label in self.members:
+            label += "x"
+        for zone, each in (
+            self._templates_of(base) if base else self._plain(instance_type)
+        ).items():
+            sold = {one[:2] for one in instance_type.offerings_in([zone])}
+            kind = capacity_type_of(each.labels)
+            if any(kind == other and zone in ("", where) for where, other in sold):
+                made = each.of_type(instance_type, self._allocatable(base, each, instance_type))
+                templates[zone] = replace(made, labels={**made.labels, POOL_LABEL: label})
+        if not templates:
+            where = f"the zones and capacity type of pool {base}" if base else "the cluster's zones"
+            raise InputError(f"the instance type {name} is not known to be sold in {where}")
+        self._new_pools[label] = pool
+        return templates
+
+    def _plain(self, instance_type: InstanceType) -> dict[str, NodeTemplate]:
+        """For each zone of the cluster, a template with only the labels that say where it is."""
+        nodes = (node for models in self._models.values() for node in models.values())
+        by_zone = {zone_of(node.labels): node.labels for node in nodes}
+        by_zone.pop("", None)
+        sold = (each.zone for each in instance_type.offerings)
+        by_zone = by_zone or {zone: {ZONE: zone} if zone else {} for zone in sold}
+        return {
+            zone: NodeTemplate(
+                {k: v for k, v in labels.items() if "zone" in k or "region" in k}, {}
+            )
+            for zone, labels in sorted(by_zone.items())
+        }
+
+    def _allocatable(self, base: str, old: NodeTemplate, new: InstanceType) -> dict[str, int]:
+        """The new type's, with what the pool sets whatever its type: its disk and its kubelet."""
+        size = new.size()
+        sizes = dict(size.allocatable)
+        if DISK in old.allocatable:
+            sizes[DISK] = old.allocatable[DISK]
+        was = self._world.inventory.instance_types.given.get(instance_type_of(old.labels))
+        if was and (pods := old.allocatable.get("pods", 0)) < was.size().allocatable["pods"]:
+            sizes["pods"] = min(pods, sizes["pods"])
+        if (described := self.described.get(base)) and described.spec.kubelet:
+            left = replace(described.machine, size=size.capacity).allocatable
+            sizes |= {name: min(sizes[name], left[name]) for name in ("cpu", "memory", "pods")}
+        return sizes
+
+
+def _slug(pool: str) -> str:
+    """Fit to begin a node's name."""
+    return re.sub(r"[^a-z0-9]+", "-", pool.lower())[:50].strip("-") or "pool"
+
+
+def _machine(node: NodeObject) -> str:
+    size = instance_type_of(node.labels) or f"like {node.name}"
+    return f"{size} ({capacity_type_of(node.labels)})"
