@@ -181,7 +181,8 @@ class _Ending:
     def _preemptions(self, spared: set[str]) -> Iterator[Problem]:
         for pod in self._victims:
             if uid(pod) in self._old and app(pod) not in spared:
-                yield Problem("Preempted", _key(pod), f"from {pod['spec']['nodeName']}")
+                node = pod["spec"].get("nodeName", "the node to which it was being bound")
+                yield Problem("Preempted", _key(pod), f"from {node}")
 
     def _failed_jobs(self) -> Iterator[Problem]:
         for job in self._after.of_kind("Job"):
