@@ -103,6 +103,8 @@ class Offline(Inputs):
     """More nodes of a pool, as in general=3, or of another type: general/m6i.large=3."""
     node_group: Annotated[tuple[str, ...], Parameter(metavar="POOL=MIN:MAX", group=_INPUT)] = ()
     """A pool that Cluster Autoscaler sizes; a third number is its priority. May be repeated."""
+    expander: Annotated[str | None, Parameter(metavar="NAMES", group=_INPUT)] = None
+    """How Cluster Autoscaler picks among pools. By default, priority,least-waste."""
     remove_nodes: Annotated[tuple[str, ...], Parameter(metavar="NODES", group=WHAT_IF)] = ()
     """Delete nodes, by names (a,b) or by a selector (zone=a). May be repeated."""
     autoscale: Annotated[bool, Parameter(group=WHAT_IF)] = False
@@ -154,6 +156,7 @@ class Offline(Inputs):
             scale=scale,
             add_nodes=add_nodes,
             node_groups=node_groups(self.node_group),
+            expander=self.expander,
             remove_nodes=self.remove_nodes,
             autoscale=self.autoscale,
             emulation=self.emulation(),

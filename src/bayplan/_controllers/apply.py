@@ -46,6 +46,7 @@ from bayplan._world.quotas import quotas_in
 from bayplan._world.world import World
 
 from .attachments import AttachDetachController
+from .cluster_autoscaler import ClusterAutoscaler
 from .disruption import DisruptionController, read_budget
 from .nodes import NodeController
 from .replica_set import Vacancy, refusal_finding
@@ -61,6 +62,7 @@ CONTROLLERS = (
     AttachDetachController,
     ResourceClaimController,
     NodeController,
+    ClusterAutoscaler,
 )
 """Those that every World runs, in the order in which they hear of a change."""
 

@@ -18,7 +18,7 @@ from bayplan._kubelet.machine import DISK
 from bayplan._manifests.instance_types import InstanceType, capacity_type_of
 from bayplan._manifests.manifest import error_context
 from bayplan._manifests.nodepool import POOL_LABEL, Bounds, NodePool
-from bayplan._objects import NODE, ZONE, NodeObject
+from bayplan._objects import ZONE, NodeObject
 from bayplan._objects.node import instance_type_of, pool_of, zone_of
 from bayplan._wording import did_you_mean, some
 from bayplan._world.world import World
@@ -81,11 +81,28 @@ class Pools:
 
     def samples(self, pool: str) -> list[NodeObject]:
         """A node of each of its zones, only to look at."""
-        if described := self.described.get(pool):
-            first, zones = self._next_index[pool], len(described.spec.zones) or 1
-            return [NODE.convert(described.documents(first + n)[0]) for n in range(zones)]
-        templates = self._templates_of(pool).values()
-        return [each.new_node(f"{_slug(pool)}-new", ())[0] for each in templates]
+        described = self.described.get(pool)
+        name = described.node_name(self._next_index[pool]) if described else f"{_slug(pool)}-new"
+        return [self.node_named(name, pool, zone)[0] for zone in self.zones(pool)]
+
+    def node_named(self, name: str, pool: str, zone: str) -> NewNode:
+        """Unlike `next_node`, this changes nothing."""
+        inventory, objects = self._world.inventory, []
+        if not (described := self.described.get(pool)):
+            return self._templates_of(pool)[zone].new_node(name, inventory.whole)
+        with error_context(f"NodePool {pool}"):
+            for document in described.documents((*described.spec.zones, zone).index(zone), name):
+                kind = inventory.catalog.find(document["apiVersion"], document["kind"])
+                assert kind
+                objects.append((kind, kind.convert(document, kind in inventory.whole)))
+        return objects[0][1], objects[1:]
+
+    def capacity_of(self, node: NodeObject) -> Mapping[str, int]:
+        """Its allocatable, if neither its NodePool nor its instance type tells."""
+        if described := self.described.get(self.name_of(node)):
+            return described.machine.capacity
+        known = self._world.inventory.instance_types.known.get(instance_type_of(node.labels))
+        return known.size().capacity if known else node.allocatable
 
     def next_node(self, pool: str, zone: str | None, is_taken: IsTaken) -> NewNode:
         """Without a zone, a NodePool takes its zones in turn, and others fill their emptiest."""
@@ -119,21 +136,16 @@ class Pools:
         return structs.replace(node, labels={k: v for k, v in node.labels.items() if v != base})
 
     def _next_described(self, pool: NodePool, zone: str | None, is_taken: IsTaken) -> NewNode:
-        inventory, zones = self._world.inventory, pool.spec.zones
-        assert not (zone and zones) or zone in zones
+        zones = pool.spec.zones or ("",)
+        assert zone in (None, *self.zones(pool.name))
         index = next(
             index
             for index in count(self._next_index[pool.name])
             if not is_taken(pool.node_name(index))
-            and not (zone and zones and zones[index % len(zones)] != zone)
+            if zones[index % len(zones)] in ("", zone) or zone is None
         )
-        self._next_index[pool.name], objects = index + 1, []
-        with error_context(f"NodePool {pool.name}"):
-            for document in pool.documents(index):
-                kind = inventory.catalog.find(document["apiVersion"], document["kind"])
-                assert kind
-                objects.append((kind, kind.convert(document, kind in inventory.whole)))
-        return objects[0][1], objects[1:]
+        self._next_index[pool.name] = index + 1
+        return self.node_named(pool.node_name(index), pool.name, zones[index % len(zones)])
 
     def _made(self, pool: str, template: NodeTemplate, is_taken: IsTaken) -> NewNode:
         prefix = f"{_slug(pool)}-new"

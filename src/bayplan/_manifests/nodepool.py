@@ -180,9 +180,9 @@ class NodePool(_Strict, frozen=True, dict=True):
     def node_name(self, index: int) -> str:
         return f"{self.name}-{index}"
 
-    def documents(self, index: int) -> list[Doc]:
+    def documents(self, index: int, name: str = "") -> list[Doc]:
         """The pool's node number `index`, from 0, and then any objects that come with it."""
-        spec, name = self.spec, self.node_name(index)
+        spec, name = self.spec, name or self.node_name(index)
         labels = _DEFAULT_LABELS | {POOL_LABEL: self.name, HOSTNAME: name} | spec.labels
         if spec.zones:
             labels[ZONE] = spec.zones[index % len(spec.zones)]

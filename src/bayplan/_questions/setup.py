@@ -7,6 +7,7 @@ from typing import Any
 from bayplan._config import DEFAULT_PLUGINS, Configuration, Configure, provisional
 from bayplan._controllers.apply import CONTROLLERS, Application
 from bayplan._controllers.autoscaler import switch_on
+from bayplan._controllers.cluster_autoscaler import ClusterAutoscaler
 from bayplan._controllers.nodes import NodeController
 from bayplan._documents import Source
 from bayplan._manifests.catalog import CLUSTER_KINDS, Catalog
@@ -57,6 +58,7 @@ class Setup:
     """How many more nodes each pool has."""
     node_groups: Mapping[str, Bounds] = field(default_factory=dict)
     """The pools that Cluster Autoscaler sizes, besides the NodePools that say so."""
+    expander: str | None = None
     remove_nodes: tuple[str, ...] = ()
     """Names or selectors. They pick among the added nodes too: a lost zone gets no new ones."""
     autoscale: bool | None = False
@@ -135,6 +137,8 @@ class Setup:
             world.warnings.add(warning)
         for pool, bounds in self.node_groups.items():
             nodes.pools.set_bounds(pool, bounds)
+        if self.expander is not None:
+            world.controller(ClusterAutoscaler).use_expanders(self.expander)
         for pool, count in self.add_nodes.items():
             nodes.join(added := nodes.new_nodes(pool, count), added=True)
             if added and all(nodes.is_lost(node) for node, _ in added):

@@ -1,0 +1,323 @@
+"""Cluster Autoscaler's scale-up: estimate for each group, let an expander pick one, and repeat.
+
+An estimate packs the pods onto new nodes of one group, largest first, by the real filters. The
+real program then packs them again in a random order while the nodes start, and may buy more.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from bayplan._cluster import Nodes
+from bayplan._errors import InputError
+from bayplan._framework import SchedulingError
+from bayplan._manifests.catalog import DEPLOYMENT
+from bayplan._manifests.instance_types import CAPACITY_TYPE, SPOT, capacity_type_of
+from bayplan._objects import CSI_NODE, HOSTNAME, NODE, POD, Kind, NodeObject, Pod, all_claims
+from bayplan._objects.node import instance_type_of, zone_of
+from bayplan._scheduler.trial import Trial
+from bayplan._wording import counted, did_you_mean, some
+from bayplan._world.journal import LaunchedNode
+from bayplan._world.world import World
+
+from .autoscaler import Autoscaler, Launch, Plan
+from .node_templates import NewNode, csi_node_like
+from .nodes import NodeController
+from .workloads import WorkloadManager
+
+# The defaults of --expendable-pods-priority-cutoff and --max-nodes-per-scaleup.
+_EXPENDABLE_BELOW, _MOST_AT_ONCE = -10, 1000
+_KUBE_PROXY = {
+    "metadata": {"name": "kube-proxy", "namespace": "kube-system"},
+    "spec": {"containers": [{"name": "proxy", "resources": {"requests": {"cpu": "100m"}}}]},
+}
+"""It is expected on each new node of a group that has no node to copy."""
+_NO_GROUPS = "which pools it may grow is not known: name each with --node-group POOL=MIN:MAX"
+
+
+@dataclass
+class _Group:
+    name: str
+    limit: int
+    priority: int | None
+    sizes: Counter[str]
+    """Its nodes by zone, those of the plan included."""
+    samples: dict[str, NewNode]
+    """For each zone in which it can grow."""
+    daemons: dict[str, list[Pod]]
+    capacity: dict[str, int]
+
+    @property
+    def room(self) -> int:
+        return self.limit - self.sizes.total()
+
+    def share_of_node(self, pod: Pod) -> float:
+        sizes = next(iter(self.samples.values()))[0].allocatable
+        return sum(pod.request(name) / sizes[name] for name in self.capacity if sizes.get(name))
+
+
+@dataclass
+class _Option:
+    """One group's scale-up, as estimated."""
+
+    group: _Group
+    nodes: list[NewNode] = field(default_factory=list)
+    pods: list[tuple[Pod, str]] = field(default_factory=list)
+
+    @property
+    def waste(self) -> float:
+        """The shares of the new cpu and memory that the pods leave unused, added up."""
+        return sum(
+            1 - sum(pod.request(name) for pod, _ in self.pods) / (size * len(self.nodes))
+            for name, size in self.group.capacity.items()
+            if size
+        )
+
+
+_EXPANDERS: dict[str, Callable[[_Option], float]] = {
+    "least-waste": lambda option: option.waste,
+    "most-pods": lambda option: -len(option.pods),
+    "least-nodes": lambda option: len(option.nodes),
+    "priority": lambda option: np.inf if (rank := option.group.priority) is None else -rank,
+}
+"""Each prefers the lowest figure, and leaves a tie to the next."""
+
+
+class ClusterAutoscaler(Autoscaler):
+    name = "Cluster Autoscaler"
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self._expanders = ["priority", "least-waste"]
+
+    def use_expanders(self, text: str) -> None:
+        """`text` is as for its --expander: names between commas."""
+        self._expanders = [name.strip() for name in text.split(",")]
+        for name in self._expanders:
+            if name not in _EXPANDERS:
+                known, close = some(list(_EXPANDERS), 4), did_you_mean(name, _EXPANDERS)
+                raise InputError(f"--expander {name!r} is not modelled: there are {known}{close}")
+
+    @property
+    def is_present(self) -> bool:
+        deployments = (each.name for each in self.world.inventory[DEPLOYMENT])
+        runs = any(name.endswith("cluster-autoscaler") for name in deployments)
+        return runs or bool(self._nodes.pools.bounds)
+
+    def caveats(self) -> Iterator[str]:
+        pools = self._nodes.pools
+        if not pools.bounds:
+            yield self._refusal(_NO_GROUPS)
+        if spread := [name for name in pools.bounds if pools.zones(name)[1:]]:
+            yield (
+                f"{self.name} is taken to choose the zone of a new node of {some(spread)}, as it "
+                "can with a group for each zone. If one group spans them, the cloud chooses"
+            )
+
+    async def plan(self, pods: Sequence[Pod]) -> Plan:
+        plan, groups, wanted = Plan(), self._groups(), list[Pod]()
+        for pod in sorted(pods, key=lambda pod: -pod.priority):
+            if pod.priority >= _EXPENDABLE_BELOW:
+                wanted.append(pod)
+            else:
+                plan.refusals[pod.uid] = (
+                    f"a pod of priority below {_EXPENDABLE_BELOW} is expendable"
+                )
+        waiting = _alike(wanted)
+        with self.world.scheduler.trial() as trial:
+            while waiting := await _without_those_that_fit(waiting, trial, plan):
+                growing = (group for group in groups if group.room > 0 and group.samples)
+                options = [await self._estimate(group, waiting) for group in growing]
+                if not (options := [each for each in options if each.nodes]):
+                    break
+                ranks = [_EXPANDERS[name] for name in self._expanders]
+                best = min(self.world.in_any_order(options), key=lambda o: [r(o) for r in ranks])
+                await self._scale_up(best, trial, plan)
+            for alike in waiting:
+                why = await self._why_not(groups, alike[0])
+                plan.refusals |= dict.fromkeys((pod.uid for pod in alike), why)
+        return plan
+
+    @property
+    def _nodes(self) -> NodeController:
+        return self.world.controller(NodeController)
+
+    def _refusal(self, why: str) -> str:
+        return f"{self.name} runs here, but {why}" if why == _NO_GROUPS else super()._refusal(why)
+
+    def _groups(self) -> list[_Group]:
+        nodes, manager = self._nodes, self.world.controller(WorkloadManager)
+        pools, sizes, groups = nodes.pools, defaultdict[str, Counter[str]](Counter), []
+        for node in self.world.scheduler.cluster.nodes:
+            sizes[pools.name_of(node.object)][zone_of(node.labels)] += 1
+        for pool, bounds in sorted(pools.bounds.items()):
+            name = next(self.unused_names(pool))
+            made = [pools.node_named(name, pool, zone) for zone in pools.zones(pool)]
+            possible = nodes.with_attach_limits([new for new in made if not nodes.is_lost(new[0])])
+            samples = {zone_of(new[0].labels): new for new in possible}
+            proxy = [] if sizes[pool] else [POD.convert(_KUBE_PROXY)]
+            daemons = {
+                zone: [*manager.missing_daemons(node).values(), *proxy]
+                for zone, (node, _) in samples.items()
+            }
+            size = pools.capacity_of(made[0][0])
+            capacity = {name: size.get(name, 0) for name in ("cpu", "memory")}
+            groups.append(
+                _Group(pool, bounds.max, bounds.priority, sizes[pool], samples, daemons, capacity)
+            )
+        return groups
+
+    async def _estimate(self, group: _Group, waiting: list[list[Pod]]) -> _Option:
+        option, names, sizes = _Option(group), self.unused_names(group.name), group.sizes.copy()
+        most, name = min(group.room, _MOST_AT_ONCE), next(names)
+        suited = [alike for alike in waiting if await self._suits(group, name, alike[0])]
+        with self.world.scheduler.trial() as trial:
+            for alike in sorted(suited, key=lambda alike: -group.share_of_node(alike[0])):
+                turns = self._with_room(alike[0], len(option.nodes))
+                for pod in alike:
+                    if node_name := await self._place_in_turn(pod, turns, trial):
+                        option.pods.append((pod, node_name))
+                        continue
+                    zones = sorted(group.samples, key=sizes.__getitem__)
+                    if len(option.nodes) == most or not (
+                        new := await self._open_node(group, name, zones, pod)
+                    ):
+                        break
+                    option.nodes.append(new)
+                    option.pods.append((pod, name))
+                    turns.append(name)
+                    sizes[zone_of(new[0].labels)] += 1
+                    name = next(names)
+        return option
+
+    async def _suits(self, group: _Group, name: str, pod: Pod) -> bool:
+        with self.world.scheduler.trial():
+            return bool(await self._open_node(group, name, list(group.samples), pod))
+
+    def _with_room(self, pod: Pod, count: int) -> deque[str]:
+        """Of the last nodes to be added. It only spares the filters some hopeless work."""
+        cluster = self.world.scheduler.cluster
+        first, has_room = len(cluster.nodes) - count, np.ones(count, np.bool_)
+        for resource in ("cpu", "memory"):
+            if asked := pod.request(resource):
+                has_room &= Nodes(cluster).free(resource)[first:] >= asked
+        return deque(cluster.nodes[first + row].name for row in has_room.nonzero()[0])
+
+    async def _place_in_turn(self, pod: Pod, turns: deque[str], trial: Trial) -> str | None:
+        """A node that refuses the pod loses its turn, unless its zone may only be ahead for now."""
+        may_recover = any(s.required and s.topology_key != HOSTNAME for s in pod.rules.spread)
+        for _ in range(len(turns)):
+            node = self.world.scheduler.cluster.node(name := turns.popleft())
+            if await trial.place(pod, name):
+                turns.append(name)
+                return name
+            if may_recover and node and all(node.free(r) >= n for r, n in pod.requests.items()):
+                turns.append(name)
+        return None
+
+    async def _open_node(
+        self, group: _Group, name: str, zones: list[str], pod: Pod
+    ) -> NewNode | None:
+        """Add a node with the pod on it, in the first of the zones where that works."""
+        for zone in zones:
+            with self.world.scheduler.trial() as trial:
+                _add(new := self._new_node(group, name, zone), group, trial)
+                if await trial.place(pod, name):
+                    trial.commit()
+                    return new
+        return None
+
+    def _new_node(self, group: _Group, name: str, zone: str) -> NewNode:
+        node, objects = self._nodes.pools.node_named(name, group.name, zone)
+        limits = (each for kind, each in group.samples[zone][1] if kind is CSI_NODE)
+        others: list[tuple[Kind[Any], Any]] = [each for each in objects if each[0] is not CSI_NODE]
+        return node, [*others, *((CSI_NODE, csi_node_like(each, name)) for each in limits)]
+
+    async def _scale_up(self, option: _Option, trial: Trial, plan: Plan) -> None:
+        unopened = {new[0].name: new for new in option.nodes}
+        for pod, name in option.pods:  # In the estimate's order, on which topology spread depends.
+            if new := unopened.pop(name, None):
+                _add(new, option.group, trial)
+                option.group.sizes[zone_of(new[0].labels)] += 1
+                plan.launches.append(Launch(new, self._record(new[0], option.group)))
+            await trial.place(pod, name)
+            plan.nodes[pod.uid] = name
+
+    def _record(self, node: NodeObject, group: _Group) -> LaunchedNode:
+        labels, kind = node.labels, capacity_type_of(node.labels)
+        return LaunchedNode(
+            node.name,
+            self.name,
+            group.name,
+            instance_type_of(labels) or None,
+            zone_of(labels) or None,
+            kind if kind == SPOT or CAPACITY_TYPE in labels else None,
+            self._nodes.price_of(node),
+        )
+
+    async def _why_not(self, groups: list[_Group], pod: Pod) -> str:
+        full, by_reason = [], defaultdict[str, list[str]](list)
+        for group in groups:
+            name = next(self.unused_names(group.name))
+            if not group.samples:
+                by_reason["--remove-nodes picks it too"].append(group.name)
+            elif await self._suits(group, name, pod):
+                size = counted(group.limit, "node")
+                full.append(f"pool {group.name} is at its maximum of {size}")
+            else:
+                reasons = [await self._reasons(group, name, zone, pod) for zone in group.samples]
+                by_reason[", ".join(sorted({*chain(*reasons)}))].append(group.name)
+        unsuited = (f"on a new node of {some(names)}: {why}" for why, names in by_reason.items())
+        return "; ".join(chain(full, unsuited)) or _NO_GROUPS
+
+    async def _reasons(self, group: _Group, name: str, zone: str, pod: Pod) -> list[str]:
+        with self.world.scheduler.trial() as trial:
+            _add(self._new_node(group, name, zone), group, trial)
+            try:
+                verdict = (await trial.schedule(pod)).diagnosis
+            except SchedulingError as error:
+                return [str(error)]
+            is_new = verdict.nodes.named([name])
+            found = [each.reason for each in verdict.rejections if (each.first & is_new).any()]
+        return found or ["the pod is bound to other nodes, or a plugin will not reserve for it"]
+
+
+def _alike(pods: list[Pod]) -> list[list[Pod]]:
+    """Once one of such pods fits nowhere, the others need not be tried."""
+    groups = defaultdict[Hashable, list[Pod]](list)
+    for pod in pods:
+        spec = pod.spec
+        has_own = all_claims(pod) or spec.resource_claims
+        shape = pod.demand, pod.rules, spec.tolerations, spec.scheduler_name, *pod.labels.items()
+        groups[pod.uid if has_own else (pod.namespace, *shape)].append(pod)
+    return list(groups.values())
+
+
+async def _without_those_that_fit(
+    waiting: list[list[Pod]], trial: Trial, plan: Plan
+) -> list[list[Pod]]:
+    """Those that fit on a node that is there or on its way are added to the plan."""
+    left = []
+    for alike in waiting:
+        pods = deque(pod for pod in alike if pod.uid not in plan.nodes)
+        while pods and (node_name := await trial.place(pods[0])):
+            plan.nodes[pods.popleft().uid] = node_name
+        left.append(list(pods))
+    return list(filter(None, left))
+
+
+def _add(new: NewNode, group: _Group, trial: Trial) -> None:
+    node, objects = new
+    for kind, each in ((NODE, node), *objects):
+        trial.put(kind, each)
+    for number, daemon in enumerate(group.daemons[zone_of(node.labels)]):
+        name = f"{node.name}/{number}"
+        metadata = replace(daemon.metadata, name=name, uid=name)
+        trial.put(POD, replace(daemon, name=name, uid=name, metadata=metadata, node_name=node.name))
