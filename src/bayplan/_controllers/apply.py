@@ -48,6 +48,7 @@ from bayplan._world.world import World
 from .attachments import AttachDetachController
 from .cluster_autoscaler import ClusterAutoscaler
 from .disruption import DisruptionController, read_budget
+from .karpenter import Karpenter
 from .nodes import NodeController
 from .replica_set import Vacancy, refusal_finding
 from .resource_claims import ResourceClaimController, claim_templates_in
@@ -62,6 +63,7 @@ CONTROLLERS = (
     AttachDetachController,
     ResourceClaimController,
     NodeController,
+    Karpenter,
     ClusterAutoscaler,
 )
 """Those that every World runs, in the order in which they hear of a change."""

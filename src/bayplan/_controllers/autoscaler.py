@@ -12,11 +12,11 @@ from itertools import count
 from typing import Any, ClassVar, NamedTuple
 
 from bayplan._errors import InputError
-from bayplan._objects import NODE, Kind, Pod
+from bayplan._objects import NODE, POD, Kind, Pod
 from bayplan._objects.pod_facts import daemon_node, stays_with_node
 from bayplan._scheduler import State
 from bayplan._wording import counted
-from bayplan._world.journal import LaunchedNode
+from bayplan._world.journal import LaunchedNode, Objection
 from bayplan._world.world import Controller, World
 
 from .nodes import NewNode, NodeController
@@ -40,6 +40,10 @@ class Plan:
     """The node, new or not, that is meant for each pod, in the order in which they fit."""
     refusals: dict[str, str] = field(default_factory=dict)
     """Why no node is launched for a pod, as a clause: "pool gpu is at its maximum of 4 nodes"."""
+    doubts: list[str] = field(default_factory=list)
+    """What the new nodes are assumed to be, though the input does not show it."""
+    unknown: str = ""
+    """What the input lacks, if there can be no plan at all."""
 
 
 class Forecast(NamedTuple):
@@ -56,9 +60,9 @@ class Autoscaler(Controller):
 
     def __init__(self, world: World) -> None:
         super().__init__(world)
-        self.retries = True
-        """Whether a pod that one round has refused is offered again once that round's nodes are
-        there. `simulate` shows the first decision."""
+        self.held: dict[str, None] = {}
+        """Pods that are kept from the scheduler, by `hold_passed_over_pods`."""
+        self._holds = False
         self._offered: set[str] = set()
         self._refused: set[str] = set()
         self._expected: dict[str, str] = {}
@@ -88,8 +92,8 @@ class Autoscaler(Controller):
     async def forecast(self, pod: Pod) -> Forecast:
         """The plan for one pod, once the scheduler has tried it."""
         plan, manager = await self.plan([pod]), self.world.controller(WorkloadManager)
-        if why := plan.refusals.get(pod.uid):
-            return Forecast(self._refusal(why))
+        if why := self._refusals(plan, [pod]).get(pod.uid):
+            return Forecast(why)
         with self.world.scheduler.trial() as trial:
             for node, objects in self.world.controller(NodeController).with_attach_limits(
                 [each.new for each in plan.launches]
@@ -103,7 +107,8 @@ class Autoscaler(Controller):
         if node_name is None:
             return Forecast(self._unconfirmed(plan.nodes.get(pod.uid, "")))
         if launched := tuple(each.record for each in plan.launches if each.record):
-            return Forecast(f"{self.name} would launch {launched[0]}", True, launched)
+            doubts = "".join(f"; {each}" for each in plan.doubts)
+            return Forecast(f"{self.name} would launch {launched[0]}{doubts}", True, launched)
         return Forecast(f"{self.name} waits for {node_name}, which is on its way", True)
 
     def unused_names(self, pool: str) -> Iterator[str]:
@@ -117,6 +122,8 @@ class Autoscaler(Controller):
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if kind is NODE and new is None:  # Its pool may now be under its limit.
             self._refused.clear()
+        elif new is None and self.held:
+            self.release_held_pods()
 
     async def run_round(self) -> bool:
         """False if nothing has changed."""
@@ -131,14 +138,32 @@ class Autoscaler(Controller):
         if not fresh:
             return False
         plan, self._offered = await self.plan(pods), {pod.uid for pod in pods}
-        told |= {uid: self._refusal(why) for uid, why in plan.refusals.items()}
+        told |= (refusals := self._refusals(plan, pods))
+        for caveat in self.caveats():
+            self.world.warnings.add(caveat)
         for pod in pods:
-            if pod.uid not in plan.refusals:
+            if pod.uid not in refusals:
                 told.pop(pod.uid, None)
                 self._expected[pod.uid] = plan.nodes.get(pod.uid, "")
-        self._refused = set() if self.retries and plan.launches else set(plan.refusals)
+        # New nodes change what a limit or a topology allows, so refused pods are offered again.
+        self._refused = set() if plan.launches else set(refusals)
+        for uid in refusals if plan.launches and self._holds else ():
+            self.world.scheduler.queue.suspend(entries[uid])
+            self.held[uid] = None
         await self._carry_out(plan, {pod.uid: pod for pod in pods})
         return True
+
+    def hold_passed_over_pods(self) -> None:
+        """Until some pod leaves, as in a rollout: the room that it frees is not a round's doing."""
+        self._holds = True
+        self.api.watch([POD], self.changed)
+
+    def release_held_pods(self, *, for_good: bool = False) -> None:
+        queue = self.world.scheduler.queue
+        for entry in filter(None, map(queue.entries.get, self.held)):
+            self.world.scheduler.inbox.post(queue.resume, entry)
+        self.held.clear()
+        self._holds &= not for_good
 
     async def _carry_out(self, plan: Plan, pods: dict[str, Pod]) -> None:
         world, nodes = self.world, self.world.controller(NodeController)
@@ -146,6 +171,8 @@ class Autoscaler(Controller):
         if len(world.journal.launched) > MAX_LAUNCHED:
             most = counted(MAX_LAUNCHED, "node")
             raise InputError(f"{self.name} would launch more than the limit of {most}")
+        for doubt in plan.doubts:
+            world.doubt(Objection("PartialInput", doubt, refuses=False), "the input", None)
         new = [each.new for each in plan.launches]
         starting = [node for node, _ in new if self.api.find(NODE, node.name)]
         nodes.join(new)
@@ -169,8 +196,11 @@ class Autoscaler(Controller):
     def _waits(self, pod: Pod) -> bool:
         return pod.uid not in self.world.scheduler.cluster.pods
 
-    def _refusal(self, why: str) -> str:
-        return f"{self.name} would launch no node: {why}"
+    def _refusals(self, plan: Plan, pods: Iterable[Pod]) -> dict[str, str]:
+        if plan.unknown:
+            why = f"What {self.name} would do is not known, as {plan.unknown}"
+            return {pod.uid: why for pod in pods}
+        return {u: f"{self.name} would launch no node: {why}" for u, why in plan.refusals.items()}
 
     def _unconfirmed(self, node_name: str) -> str:
         where = f"node {node_name}" if node_name else "its nodes"
@@ -206,8 +236,6 @@ def switch_on(world: World, wanted: bool | None) -> None:
             )
         else:
             world.when_idle.append(each.run_round)
-            for caveat in each.caveats():
-                world.warnings.add(caveat)
 
 
 async def forecast(world: World, pod: Pod) -> Forecast | None:
@@ -222,23 +250,29 @@ async def forecast(world: World, pod: Pod) -> Forecast | None:
     return Forecast(". ".join(each.sentence for each in found)) if found else None
 
 
-def show_first_decision(world: World) -> None:
-    """From now on, a pod that a round has refused is not offered again for that round's nodes."""
-    for each in world.controllers(Autoscaler):
-        each.retries = False
-
-
-async def later_rounds_warning(world: World) -> str:
-    """Says so if `show_first_decision` has left pods Pending that would not stay so."""
-    pods = unschedulable_pods(world) if world.when_idle and world.journal.launched else []
-    for each in autoscalers_of(world) if pods else ():
-        if (plan := await each.plan(pods)).launches:
-            return (
-                f"this is {each.name}'s first decision. Once those nodes are there, it would "
-                f"launch {counted(len(plan.launches), 'more node')} for "
-                f"{counted(len(pods) - len(plan.refusals), 'pod')} shown as Pending"
-            )
-    return ""
+def settle_to_first_decision(world: World) -> None:
+    """As `world.settle`, but a pod that a round passes over stays Pending beside that round's
+    nodes. This is what the autoscaler's log would show. A warning tells how the story ends."""
+    if len(world.when_idle) != 1:  # A second autoscaler must get its turn.
+        return world.settle()
+    (autoscaler,) = autoscalers_of(world)
+    autoscaler.hold_passed_over_pods()
+    world.settle()
+    if not autoscaler.held:
+        return None
+    later = world.fork()
+    later.controller(type(autoscaler)).release_held_pods(for_good=True)
+    later.settle()
+    later.wait.close()
+    if served := len(autoscaler.held.keys() - {pod.uid for pod in later.pending_pods()}):
+        more = len(later.journal.launched) - len(world.journal.launched)
+        world.warnings.add(
+            f"this is {autoscaler.name}'s first decision. Once its nodes are there, "
+            f"{counted(served, 'pod')} shown as Pending would be placed after all"
+            + f", and {counted(more, 'more node')} launched"
+            * bool(more)
+        )
+    return None
 
 
 def is_placeholder(world: World, victim: Pod) -> bool:

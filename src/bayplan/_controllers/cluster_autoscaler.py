@@ -39,7 +39,9 @@ _KUBE_PROXY = {
     "spec": {"containers": [{"name": "proxy", "resources": {"requests": {"cpu": "100m"}}}]},
 }
 """It is expected on each new node of a group that has no node to copy."""
-_NO_GROUPS = "which pools it may grow is not known: name each with --node-group POOL=MIN:MAX"
+_NO_GROUPS = (
+    "the input does not say which pools it may grow: name each with --node-group POOL=MIN:MAX"
+)
 
 
 @dataclass
@@ -114,7 +116,7 @@ class ClusterAutoscaler(Autoscaler):
     def caveats(self) -> Iterator[str]:
         pools = self._nodes.pools
         if not pools.bounds:
-            yield self._refusal(_NO_GROUPS)
+            yield f"what {self.name} would do is not known, as {_NO_GROUPS}"
         if spread := [name for name in pools.bounds if pools.zones(name)[1:]]:
             yield (
                 f"{self.name} is taken to choose the zone of a new node of {some(spread)}, as it "
@@ -122,6 +124,8 @@ class ClusterAutoscaler(Autoscaler):
             )
 
     async def plan(self, pods: Sequence[Pod]) -> Plan:
+        if not self._nodes.pools.bounds:
+            return Plan(unknown=_NO_GROUPS)
         plan, groups, wanted = Plan(), self._groups(), list[Pod]()
         for pod in sorted(pods, key=lambda pod: -pod.priority):
             if pod.priority >= _EXPENDABLE_BELOW:
@@ -148,9 +152,6 @@ class ClusterAutoscaler(Autoscaler):
     @property
     def _nodes(self) -> NodeController:
         return self.world.controller(NodeController)
-
-    def _refusal(self, why: str) -> str:
-        return f"{self.name} runs here, but {why}" if why == _NO_GROUPS else super()._refusal(why)
 
     def _groups(self) -> list[_Group]:
         nodes, manager = self._nodes, self.world.controller(WorkloadManager)
@@ -275,7 +276,7 @@ class ClusterAutoscaler(Autoscaler):
                 reasons = [await self._reasons(group, name, zone, pod) for zone in group.samples]
                 by_reason[", ".join(sorted({*chain(*reasons)}))].append(group.name)
         unsuited = (f"on a new node of {some(names)}: {why}" for why, names in by_reason.items())
-        return "; ".join(chain(full, unsuited)) or _NO_GROUPS
+        return "; ".join(chain(full, unsuited))
 
     async def _reasons(self, group: _Group, name: str, zone: str, pod: Pod) -> list[str]:
         with self.world.scheduler.trial() as trial:

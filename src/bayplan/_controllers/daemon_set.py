@@ -49,6 +49,11 @@ class DaemonSetController(ReplicaSetController):
             self.replicas += 1
             self.vacancies.append(Vacancy(place=node.name))
 
+    def sample_pod(self) -> Pod:
+        """One of its pods, with the template's own rules on where to go."""
+        pod = self.world.scheduler.adapt(self.admitted(Vacancy(place="node")).pod)
+        return replace(pod, rules=self._unadmitted.rules)
+
     def missing_pod(self, node: NodeObject) -> Pod | None:
         """The pod that it would create for a node that has none. Nothing is created."""
         joined = self.world.scheduler.cluster.node(node.name)

@@ -31,6 +31,10 @@ AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodaut
 NODE_POOL = Kind("bayplan/v1", "NodePool", "nodepools", namespaced=False)
 WORKLOAD_KIND = Kind("bayplan/v1", "WorkloadKind", "workloadkinds", namespaced=False)
 SNAPSHOT = Kind("bayplan/v1", "Snapshot", "snapshots", namespaced=False)
+KARPENTER_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", namespaced=False)
+NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims", namespaced=False)
+EC2_NODE_CLASS = Kind("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses", namespaced=False)
+KARPENTER_KINDS = KARPENTER_POOL, NODE_CLAIM, EC2_NODE_CLASS
 
 # With the short names that kubectl has for them.
 WORKLOADS: dict[Kind[Any], str] = {
@@ -107,7 +111,8 @@ def _misspelt(api_version: str, name: str) -> Kind[Any] | None:
 class Catalog:
     def __init__(self, extra_kinds: Iterable[Kind[Any]]) -> None:
         own = (*CLUSTER_KINDS, *KINDS, NODE_POOL, WORKLOAD_KIND)
-        self._kinds = {(kind.api_version, kind.kind): kind for kind in (*extra_kinds, *own)}
+        every = *KARPENTER_KINDS, *extra_kinds, *own
+        self._kinds = {(kind.api_version, kind.kind): kind for kind in every}
         self._by_name = {kind.kind.lower(): kind for kind in own}
 
     def find(self, api_version: str, name: str) -> Kind[Any] | None:
@@ -128,7 +133,7 @@ class Catalog:
             return meant
         group = api_version.rpartition("/")[0]
         if "." in group.removesuffix(".k8s.io") and group != meant.group:
-            return None  # Another project's kind of that name: Karpenter's NodePool, Volcano's Job.
+            return None  # Another project's kind of that name, such as Volcano's Job.
         raise ValueError(
             f"apiVersion {api_version!r} and kind {name!r} cannot be read: "
             f"use {meant.api_version} and {meant.kind}"

@@ -72,6 +72,7 @@ _NOT_BUILT = (
     "is not built, so its patches, replicas and names are left out: "
     "pipe `kubectl kustomize FOLDER` to `-f -`"
 )
+_NOT_V1 = "is left out: only NodePools, NodeClaims and EC2NodeClasses of v1 are read"
 _LIVE = "the cluster"
 _DUPLICATE = "is given more than once, and only the last counts"
 
@@ -274,6 +275,8 @@ class Inventory:
         """An object of a kind that is not read, which may all the same stand for pods."""
         if entry.api_version.startswith("kustomize.config.k8s.io/"):
             self.warnings.add(_NOT_BUILT, _ObjectName(entry.place, entry.kind))
+        elif entry.api_version.partition("/")[0] in ("karpenter.sh", "karpenter.k8s.aws"):
+            self.warnings.add(_NOT_V1, _ObjectName(entry.place, f"Karpenter's {entry.kind}"))
         elif entry.kind == "PodGroup":
             self.warnings.add(_NO_GANGS, _ObjectName(entry.place, entry.kind))
 

@@ -9,7 +9,7 @@ import msgspec
 
 from bayplan._documents import Place
 from bayplan._errors import InputError
-from bayplan._manifests.catalog import RESOURCE_QUOTA, WORKLOADS
+from bayplan._manifests.catalog import KARPENTER_POOL, RESOURCE_QUOTA, WORKLOADS
 from bayplan._manifests.workload_kind import WorkloadKind
 from bayplan._objects import (
     NAMESPACE,
@@ -97,7 +97,8 @@ class Manifest(msgspec.Struct, eq=False):
 
     def __str__(self) -> str:
         name = f"{self.namespace}/{self.name}" if self.namespace else self.name
-        return f"{self.place}: {self.kind.kind} {name}".rstrip()
+        whose = "Karpenter's " * (self.kind is KARPENTER_POOL)  # bayplan has NodePools too.
+        return f"{self.place}: {whose}{self.kind.kind} {name}".rstrip()
 
 
 @contextmanager

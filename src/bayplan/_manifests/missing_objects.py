@@ -7,6 +7,7 @@ from typing import Any
 from bayplan._manifests.catalog import (
     AUTOSCALER,
     DAEMON_SET,
+    KARPENTER_POOL,
     LIMIT_RANGE,
     NODE_POOL,
     NOT_SERVED,
@@ -122,7 +123,7 @@ def missing_object_warnings(
 def _nodes(objects: Objects, pods: list[Pod], inventory: Inventory) -> Iterator[str]:
     nodes = objects[NODE]
     # A NodePool with a count of 0 is a pattern, which a question may add nodes to.
-    if not (nodes or inventory[NODE_POOL]):
+    if not (nodes or inventory[NODE_POOL] or inventory[KARPENTER_POOL]):
         yield "the input has no Nodes and no NodePool, so no pod can be placed"
         return
     hosts = {pod.node_name for pod in pods} - {""}

@@ -20,6 +20,7 @@ from bayplan._manifests.catalog import (
     NODE_POOL,
     WORKLOADS,
 )
+from bayplan._manifests.karpenter import STRUCTS
 from bayplan._manifests.manifest import Manifest
 from bayplan._manifests.references import OVERRIDDEN, REFERENCE_FIELDS
 from bayplan._manifests.security_fields import SecuredPod
@@ -293,6 +294,7 @@ def _shapes() -> dict[Kind[Any], Shape]:
     }
     return {
         **shapes,
+        **{kind: _read_by(struct) | _metadata() for kind, struct in STRUCTS.items()},
         AUTOSCALER: _metadata() | autoscaler,
         DISRUPTION_BUDGET: merge_patch(shapes[DISRUPTION_BUDGET], {"status": budget}),
         **dict.fromkeys(WORKLOADS, _workload()),

@@ -10,7 +10,7 @@ from bayplan._controllers.autoscaler import switch_on
 from bayplan._controllers.cluster_autoscaler import ClusterAutoscaler
 from bayplan._controllers.nodes import NodeController
 from bayplan._documents import Source
-from bayplan._manifests.catalog import CLUSTER_KINDS, Catalog
+from bayplan._manifests.catalog import CLUSTER_KINDS, KARPENTER_KINDS, Catalog
 from bayplan._manifests.field_checks import check_manifests
 from bayplan._manifests.inventory import Inventory, no_garbage_collection
 from bayplan._manifests.manifest import Warnings
@@ -90,7 +90,7 @@ class Setup:
         task = "Reading the cluster" if self.cluster else "Reading"
         with self.progress(task, None), no_garbage_collection():
             inventory.read_cluster(
-                self.cluster([*listed, *built_in_kinds()]) if self.cluster else ()
+                self.cluster([*listed, *KARPENTER_KINDS, *built_in_kinds()]) if self.cluster else ()
             )
             inventory.read(self.sources)
             inventory.read_instance_types(self.instance_types)

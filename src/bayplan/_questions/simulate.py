@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from bayplan._controllers.autoscaler import later_rounds_warning, show_first_decision
+from bayplan._controllers.autoscaler import settle_to_first_decision
 from bayplan._objects import POD, Pod
 from bayplan._objects.node import pool_of, zone_of
 from bayplan._world.journal import Record
@@ -44,10 +44,7 @@ class Overview(Record, frozen=True):
 
 
 def simulate(world: World) -> Result:
-    show_first_decision(world)
-    world.settle()
-    if warning := world.wait(later_rounds_warning(world)):
-        world.warnings.add(warning)
+    settle_to_first_decision(world)
     return result_of(world)
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from bayplan._config import Configuration
 from bayplan._documents import Entry, read_entries
-from bayplan._manifests.catalog import CLUSTER_KINDS, SNAPSHOT, Catalog, Snapshot
+from bayplan._manifests.catalog import CLUSTER_KINDS, KARPENTER_KINDS, SNAPSHOT, Catalog, Snapshot
 from bayplan._manifests.manifest import error_context
 from bayplan._manifests.missing_objects import coverage_warnings
 from bayplan._manifests.pod_sets import template_hashes
@@ -36,7 +36,7 @@ def snapshot_lines(
     custom = {(kind.api_version, kind.kind): kind for kind in built_in_kinds()}
     claimants: list[Pod] = []
     opening = OPENING + b"\n"
-    for entry in _entries(cluster, [*kinds, *custom.values()], files, warn):
+    for entry in _entries(cluster, [*KARPENTER_KINDS, *kinds, *custom.values()], files, warn):
         with error_context(entry.place):
             document = msgspec.json.decode(entry.json)
             if (entry.api_version, entry.kind) == (SNAPSHOT.api_version, SNAPSHOT.kind):

@@ -147,7 +147,7 @@ def _pending(stuck: Sequence[WorkloadPods], answers: Sequence[Explanation]) -> b
     for workload, answer in zip(stuck, answers, strict=False):
         # A pod that passes the filters has failed later: at Reserve or Permit, say.
         lines = (workload.pending[0].message,) if answer.fits else _blockers(answer)
-        lines += (answer.autoscaler,) * bool(answer.autoscaler)
+        lines += (answer.autoscaler,) if answer.autoscaler and not answer.fits else ()
         alike[lines, answer.fixes[0] if answer.fixes else None].append(workload)
     for (lines, fix), workloads in alike.items():
         items = [b.Item(line, "x") for line in lines]

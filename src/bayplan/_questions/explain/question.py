@@ -6,7 +6,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bayplan._controllers.attachments import AttachDetachController
-from bayplan._controllers.autoscaler import Forecast, forecast, show_first_decision
+from bayplan._controllers.autoscaler import (
+    Forecast,
+    autoscalers_of,
+    forecast,
+    settle_to_first_decision,
+)
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._errors import InputError
 from bayplan._manifests.workload import Workload
@@ -48,8 +53,7 @@ class Explanations:
         brief: int | None = None,
     ) -> None:
         if simulate:
-            show_first_decision(world)
-            world.settle()
+            settle_to_first_decision(world)
         world.wait(world.catch_up())
         self._world, self._simulated = world, simulate
         self._explainer = Explainer(world.scheduler, node, brief)
@@ -59,6 +63,9 @@ class Explanations:
         self._in_full = {each.pods[0].uid for each in subjects if named and each.pods}
         self.findings = tuple(dict.fromkeys(f for each in subjects for f in each.findings))
         """Why pods that are wanted do not exist, or have not started."""
+        if not all(pod.node_name for pod in self._pods.values()):
+            for caveat in (text for each in autoscalers_of(world) for text in each.caveats()):
+                world.warnings.add(caveat)
         told = {f"{each.object}: {each.message}" for each in self.findings}
         warnings = result_of(world).warnings if simulate else world.all_warnings()
         self.warnings = tuple(each for each in warnings if each not in told)
@@ -85,6 +92,8 @@ class Explanations:
 
     def _forecast(self, pod: Pod, answer: Explanation) -> Forecast | None:
         """A pod that preempts needs no new node."""
+        if not answer.running_on and (why := self._world.journal.not_launched.get(pod.uid)):
+            return Forecast(why)
         if answer.fits or answer.running_on or answer.preemption or answer.has_other_scheduler:
             return None
         key = answer.same_as or answer.key
