@@ -13,6 +13,7 @@ from bayplan._questions.capacity.copies import Copies
 from bayplan._questions.capacity.pool import PoolSize
 from bayplan._questions.check import Check
 from bayplan._questions.compare import Comparison
+from bayplan._questions.consolidate.records import Consolidation, Room
 from bayplan._questions.drain import Drain
 from bayplan._questions.packing import Packing
 from bayplan._questions.replay.results import ReplayResult
@@ -26,6 +27,8 @@ OUTPUTS = {
     "explain pods[]": bayplan.Explanation,
     "check": Check,
     "drain": Drain,
+    "consolidate": Consolidation,
+    "consolidate --for": Room,
     "capacity": Copies,
     "capacity --pool": PoolSize,
     "compare": Comparison[Packing],

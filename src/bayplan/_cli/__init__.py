@@ -20,6 +20,7 @@ _COMMANDS = {
     "simulate": "Place pending pods and workloads, and say what does not fit.",
     "check": "Pass or fail a release, as the gate of a pull request.",
     "drain": "Say whether all that runs on some nodes can move, and what blocks it.",
+    "consolidate": "Find the nodes that can go, or the moves that make room for a pod.",
     "capacity": "Count the copies of a pod that fit, or the nodes that a pool needs.",
     "compare": "Play several configurations or plugins on the same input.",
     "snapshot": "Save what scheduling reads of a cluster, without its secrets.",
@@ -121,7 +122,7 @@ def _discard_output() -> None:
 
 
 def _overview() -> str:
-    commands = "\n".join(f"  {name:<11}{summary}" for name, summary in _COMMANDS.items())
+    commands = "\n".join(f"  {name:<13}{summary}" for name, summary in _COMMANDS.items())
     more = "bayplan COMMAND --help lists a command's flags. bayplan --version gives the version."
     return f"Usage: bayplan COMMAND\n\n{_ABOUT}\n\n{commands}\n\n{_STATUSES}\n{more}"
 

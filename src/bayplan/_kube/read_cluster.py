@@ -52,7 +52,7 @@ def read_cluster(target: Target, kinds: Iterable[Kind[Any]]) -> Iterator[tuple[s
         finally:
             runner.run(client.__aexit__())
     metadata = {"name": "cluster", "creationTimestamp": datetime.now(UTC).replace(microsecond=0)}
-    record = {"metadata": metadata, "status": Coverage(tuple(listed), unread, version)}
+    record = {"metadata": metadata, "status": Coverage(tuple(listed), unread, version, True)}
     yield SNAPSHOT.api_version, SNAPSHOT.kind, msgspec.json.encode(record)
 
 

@@ -155,6 +155,8 @@ class Coverage(Fields, frozen=True):
     """With the reason: `forbidden` or `not served`."""
     version: str = ""
     """The API server's, as in v1.34.3. Older snapshots have none."""
+    has_disruption_annotations: bool = False
+    """Older snapshots have lost those, such as do-not-disrupt."""
 
 
 class Snapshot(Fields, frozen=True):

@@ -12,7 +12,7 @@ from .launched import launched_section
 
 _ROWS = 25
 _OF_EACH_REASON = 5
-_TITLES = {
+TITLES = {
     "Unschedulable": "No node",
     "PinnedVolume": "Pinned volume",
     "ComesBack": "Comes back",
@@ -60,9 +60,9 @@ def drain_report(answer: Drain, plan: BayPlan | None) -> b.Blocks:
         verdict = f"{verdict[:-1]}: {', and '.join(list(causes)[:2])}."
     yield b.Headline(verdict, answer.safe, f"{counts}.")
     if answer.blockers:
-        yield b.Section("In the way", _concerns(answer.blockers, "x"))
+        yield b.Section("In the way", concern_list(answer.blockers, "x"))
     if answer.cautions:
-        yield b.Section("Worth knowing", _concerns(answer.cautions, "!"))
+        yield b.Section("Worth knowing", concern_list(answer.cautions, "!"))
     yield from launched_section(answer.launched)
     if answer.pods:
         table = b.table_of(("pod", "from", "to"), row)
@@ -72,11 +72,11 @@ def drain_report(answer: Drain, plan: BayPlan | None) -> b.Blocks:
         yield b.Plan("After the drain", plan)
 
 
-def _concerns(concerns: Iterable[Concern], mark: str) -> b.Blocks:
+def concern_list(concerns: Iterable[Concern], mark: str) -> b.Blocks:
     """A few of each reason come first, so that many of one cannot hide another."""
 
     def item(concern: Concern) -> b.Item:
-        title = _TITLES.get(concern.reason, concern.reason)
+        title = TITLES.get(concern.reason, concern.reason)
         few, every = some(concern.pods), some(concern.pods, len(concern.pods))
         pods: b.Block = b.Paragraph(b.Span(few, "faint"))
         if few != every:

@@ -201,7 +201,7 @@ def _refused_by_budgets(run: DrainRun, before: Before) -> _Found:
             yield "Budget", f"{' and '.join(names)} {message}", pod.key
         elif budgets:
             blamed[key_of(budgets[0])] = (
-                f"{names[0]} {_allowance(before.budgets[key_of(budgets[0])])}"
+                f"{names[0]} {allowance(before.budgets[key_of(budgets[0])])}"
             )
     for pod in before.evicted if blamed else ():
         for key in map(key_of, run.world.budgets_of(pod)):
@@ -209,7 +209,7 @@ def _refused_by_budgets(run: DrainRun, before: Before) -> _Found:
                 yield "Budget", blamed[key], pod.key
 
 
-def _allowance(budget: PodDisruptionBudget) -> str:
+def allowance(budget: PodDisruptionBudget) -> str:
     status = budget.status
     if SYNC_FAILED in status.conditions:
         return "allows no eviction, as the cluster cannot count the replicas of the pods' owner"

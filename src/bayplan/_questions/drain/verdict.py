@@ -37,7 +37,7 @@ def check_drain(world: World, selection: NodeSelection) -> Drain:
         [pod for pod in present if not is_skipped(pod)],
         dict(world.api.objects[DISRUPTION_BUDGET]),
     )
-    findings, warnings = world.findings(), list(_warnings(world, before))
+    findings, warnings = world.findings(), list(input_warnings(world, before))
     cordon(world, nodes)
     cordoned = world.fork()
     is_large = len(before.evicted) > MOST_PODS_IN_EVERY_ORDER
@@ -82,7 +82,7 @@ def _other_orders(first: DrainRun, pods: list[Pod], cordoned: World) -> Iterator
             yield order
 
 
-def _warnings(world: World, before: Before) -> Iterator[str]:
+def input_warnings(world: World, before: Before) -> Iterator[str]:
     if world.journal.preemptions:
         victims = counted(len(world.journal.preemptions), "pod")
         yield f"before the drain, pending pods preempt {victims}: `bayplan simulate` shows which"

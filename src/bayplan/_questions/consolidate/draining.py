@@ -1,0 +1,164 @@
+"""A plain proposal: nodes whose pods the scheduler places by itself, in any order and on any tie.
+
+Nothing short of trying all orders could prove that. So a set of nodes is played in the orders that
+are hardest for a greedy scheduler, with ties drawn anew each time, and one failure rules it out.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from random import Random
+
+import numpy as np
+
+from bayplan._objects import Pod
+
+from .columns import Columns
+from .records import Hold
+from .scope import Proposal, Scope
+from .search import Deadline, Needs
+from .steering import UNTRIED, no_node_for, too_many_moves
+
+_SCREENING_RUNS = 4
+_FEWEST_RUNS, _MOST_RUNS, _PLACEMENTS = 4, 400, 30_000
+"""A plan is played as often as that many placements allow."""
+_MARGIN = 50
+"""Where that is less than the most, one in so many nodes is left for a margin."""
+_VAIN_ORDERS = 6
+
+
+class Draining:
+    def __init__(
+        self, scope: Scope, columns: Columns, needs: Needs, on_step: Callable[[int], None]
+    ) -> None:
+        self._scope, self._needs, self._on_step = scope, needs, on_step
+        self._random, problem = Random(scope.request.seed), columns.problem
+        choices = problem.masks.sum(1)[problem.mask_of]
+        share = (problem.size / problem.room.sum(0, float).clip(1)).max(1)
+        self._size = dict(zip(columns.pods, share.tolist(), strict=True))
+        self._hardness = dict(zip(columns.pods, (share / (choices + 1)).tolist(), strict=True))
+        self._load = np.bincount(problem.home, problem.bulk, len(scope.names)) + 1e-9
+        self._room = (problem.room / problem.room.sum(0, float).clip(1)).mean(1) + 1e-9
+
+    async def search(self, start: Proposal, bound: float, deadline: Deadline) -> Proposal:
+        """The cheapest that it finds among those that free all that `start` does."""
+        scope, vain = self._scope, 0
+        best = await self.confirmed(start)
+        for order in self._orders():
+            found = await self._grow(start, order, deadline)
+            if self._rank(found) < self._rank(best):
+                found = await self.confirmed(found)
+            if gains := self._rank(found) < self._rank(best):
+                best = found
+            elif set(found.freed) == set(best.freed):
+                best.holds = found.holds | best.holds
+            vain = 0 if gains else vain + 1
+            self._on_step(len(best.freed))
+            if not deadline.left or vain >= _VAIN_ORDERS // (
+                1 + (scope.cost_of(best) <= bound + 1e-4)
+            ):
+                return best
+        raise AssertionError
+
+    async def confirmed(self, plan: Proposal) -> Proposal:
+        """The plan, less the nodes that it takes to pass many more runs."""
+        plan = Proposal(list(plan.freed), plan.added, holds=dict(plan.holds))
+        runs = min(max(_PLACEMENTS // (len(self._pods(plan)) + 1), _FEWEST_RUNS), _MOST_RUNS)
+        margin = len(plan.freed) // _MARGIN * (runs < _MOST_RUNS)
+        hold: Hold | None = Hold("Order", "it stays as a margin for unlucky orders of arrival")
+        while hold:
+            plan.holds |= dict.fromkeys(plan.freed[len(plan.freed) - margin :], hold)
+            del plan.freed[len(plan.freed) - margin :]
+            hold, margin = await self._failure(plan, runs), len(plan.freed) // _MARGIN + 1
+        return plan
+
+    def _rank(self, plan: Proposal) -> tuple[float, int]:
+        return self._scope.cost_of(plan), len(self._pods(plan))
+
+    def _pods(self, plan: Proposal) -> list[Pod]:
+        return [pod for name in plan.freed for pod in self._scope.movable[name]]
+
+    def _orders(self) -> Iterator[list[str]]:
+        """Of nodes, by what they save for the pods that move and for the room that is lost."""
+        scope = self._scope
+        rows = np.array([scope.row_of[name] for name in scope.candidates], np.intp)
+        pods = np.array([len(scope.movable[name]) for name in scope.names]) + 1e-3 * self._load
+        for turn in range(2**31):
+            price = (pods, self._room * (1 + 1e-3 * pods), self._load)[turn % 3] / scope.cost
+            noise = [self._random.lognormvariate(0, 0.4 * (turn > 2)) for _ in rows]
+            yield [scope.names[row] for row in rows[np.argsort(price[rows] * noise, kind="stable")]]
+
+    async def _grow(self, start: Proposal, order: list[str], deadline: Deadline) -> Proposal:
+        """Takes nodes many at a time while that works, since each try plays all their pods."""
+        plan = Proposal(list(start.freed), start.added, holds=dict(start.holds))
+        waiting = [name for name in order if name not in plan.freed]
+        step, alone = len(waiting) // 4 + 1, set[str]()
+        while waiting and deadline.left:
+            taken = waiting[:step]
+            tried = Proposal([*plan.freed, *taken], plan.added)
+            if not (hold := self._limit(tried, taken)) and len(plan.freed) + step > _MARGIN:
+                # A node that cannot even go alone need not spoil a long run.
+                for name in (name for name in taken if name not in alone and deadline.left):
+                    alone.add(name)
+                    if own := await self._failure(Proposal([name], plan.added), 1):
+                        plan.holds[name] = own
+                        waiting.remove(name)
+                if waiting[:step] != taken:
+                    continue
+            if not (hold or self._needs.are_met(self._scope.in_use(tried))):
+                hold = Hold("Unschedulable", "the other nodes would lack the room for the pods")
+            if not (hold := hold or await self._failure(tried, _SCREENING_RUNS, deadline)):
+                plan.freed, waiting = tried.freed, waiting[step:]
+                step += step // 2 + 1
+                self._on_step(len(plan.freed))
+            elif len(taken) > 1:
+                step = len(taken) // 3 or 1
+            elif hold is not UNTRIED:
+                plan.holds[waiting.pop(0)], step = hold, 1
+        return plan
+
+    def _limit(self, plan: Proposal, last: Sequence[str]) -> Hold | None:
+        scope = self._scope
+        if scope.request.max_moves < np.inf and len(self._pods(plan)) > scope.request.max_moves:
+            return too_many_moves(sum(len(scope.movable[name]) for name in last))
+        return scope.broken_limit(scope.in_use(plan))
+
+    async def _failure(
+        self, plan: Proposal, runs: int, deadline: Deadline | None = None
+    ) -> Hold | None:
+        rehearsal, pods = self._scope.rehearsal, self._pods(plan)
+        with rehearsal.trial() as cordoned:
+            rehearsal.cordon(cordoned, [*plan.freed, *self._scope.unused_offers(plan)])
+            for run in range(min(runs, 20 * len(pods) ** 2)):
+                with rehearsal.trial() as trial:
+                    rehearsal.world.scheduler.draw_ties(self._random.getrandbits(32))
+                    # Budgets and slow kubelets decide whether pods leave together or in turn.
+                    for pod in pods if (together := run % 4 in (0, 3)) else ():
+                        rehearsal.lift(trial, pod)
+                    for pod in self._arrivals(pods, run):
+                        if deadline and not deadline.left:
+                            return UNTRIED
+                        if not together:
+                            rehearsal.lift(trial, pod)
+                        if not await trial.place(rehearsal.stand_in(pod)):
+                            why = await rehearsal.tightest_node(trial, pod)
+                            hold = no_node_for(
+                                pod, why if isinstance(why, str) else "it is refused"
+                            )
+                            return (
+                                Hold("Order", f"in some orders, {hold.message}", hold.pod)
+                                if run
+                                else hold
+                            )
+        return None
+
+    def _arrivals(self, pods: list[Pod], run: int) -> list[Pod]:
+        """The hardest last, the largest last, at random, or at random with one workload last."""
+        pods = self._random.sample(pods, len(pods))
+        last = pods[-1].metadata.controller
+        keys: list[Callable[[Pod], float]] = [
+            self._hardness.__getitem__,
+            self._size.__getitem__,
+            lambda pod: 0,
+            lambda pod: pod.metadata.controller == last,
+            lambda pod: self._hardness[pod] * self._random.lognormvariate(0, 0.5),
+        ]
+        return sorted(pods, key=keys[run % len(keys)])

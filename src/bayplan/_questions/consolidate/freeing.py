@@ -1,0 +1,161 @@
+"""`consolidate`: proposals are made and played until one meets no objection."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayplan._errors import InputError
+from bayplan._objects import NODE
+from bayplan._objects.node import zone_of
+from bayplan._wording import counted, some
+from bayplan._world.world import World
+
+from ..drain import Concern, check_drain
+from ..drain.verdict import input_warnings
+from ..node_selection import NodeSelection
+from .columns import Columns
+from .draining import Draining
+from .playing import Play
+from .records import Change, Consolidation, Ending, Hold, StayingNode
+from .scope import Proposal, Request, Scope, prepare, snapshot_warnings
+from .search import Deadline
+from .spare import needed_as_spare
+from .steering import UNTRIED, rehearsed, searched
+
+_SEARCHING = 0.7
+"""The share of the time left that one search gets. The rest is for confirming, and trying again."""
+
+
+def free_nodes(world: World, request: Request, deadline: Deadline) -> tuple[Consolidation, World]:
+    """The plan, and the World as it leaves it. `world` itself stays as it is before the plan."""
+    every = world.api.objects[NODE].values()
+    if not every:
+        raise InputError("the input has no nodes")
+    if request.selection:
+        request.selection.check(every)
+    if request.keep_spare == "zone" and len({zone_of(node.labels) for node in every}) < 2:
+        raise InputError("--keep-spare zone needs nodes in two zones or more")
+    prepare(world)
+    return _Planner(world, request, deadline).answer()
+
+
+def ending(deadline: Deadline, ran_out: bool) -> Ending:
+    return "Interrupted" if deadline.interrupted else "TimeLimit" if ran_out else "Finished"
+
+
+class _Planner:
+    def __init__(self, world: World, request: Request, deadline: Deadline) -> None:
+        self._world, self._request, self._deadline = world, request, deadline
+        self._ran_out, self._fatal_losses = False, list[str]()
+        with world.progress("Looking at what can move", None):
+            self._scope = scope = Scope(world.fork(), request)
+            self._columns = Columns(scope)
+            self._needs = self._columns.needs()
+            self._least_cost = self._needs.least(scope.cost)
+
+    def answer(self) -> tuple[Consolidation, World]:
+        scope, world, proposal = self._scope, self._world, self._propose(None)
+        while objections := self._objections(proposal, play := self._play(proposal)):
+            for node, hold in objections:
+                scope.hold(node, hold)
+            proposal = self._propose(proposal)
+        freed, in_use = set(proposal.freed), scope.in_use(proposal)
+        staying = (
+            StayingNode(name, tuple(scope.holds.get(name) or [proposal.holds.get(name, UNTRIED)]))
+            for name in scope.selected
+            if name not in freed
+        )
+        fewest = self._needs.least(np.ones(len(in_use))) if scope.prices else self._least_cost
+        nodes = Change(int((~scope.is_new).sum()), int(in_use.sum()), int(np.ceil(fewest - 1e-3)))
+        answer = Consolidation(
+            removable=tuple(proposal.freed),
+            moves=play.planned_moves,
+            steered=self._request.steer,
+            steps=tuple(play.steps),
+            launched=(),
+            staying=tuple(staying),
+            nodes=nodes,
+            price=self._price(proposal),
+            prices={name: scope.prices[name] for name in proposal.freed if name in scope.prices},
+            search=ending(self._deadline, self._ran_out),
+            cautions=tuple(play.cautions),
+            warnings=(*play.world.all_warnings(world.findings()), *self._warnings(play)),
+        )
+        return answer, play.world
+
+    def _propose(self, last: Proposal | None) -> Proposal:
+        """Without the time for a new search, the last proposal makes do with fewer nodes."""
+        scope, deadline = self._scope, self._deadline.share(_SEARCHING)
+        is_fresh = last is None or bool(deadline.left)
+        columns = Columns(scope) if last and is_fresh else self._columns
+        bound = columns.needs().least(scope.cost) if last and is_fresh else self._least_cost
+        with self._world.progress("Freeing nodes", len(scope.selected)) as advance:
+            if self._request.steer:
+                wish = searched(scope, columns, bound, deadline, advance) if is_fresh else last
+                assert wish
+                work = rehearsed(scope, wish, self._deadline.with_grace())
+            else:
+                kept = [name for name in (last.freed if last else ()) if name not in scope.holds]
+                start = Proposal(kept, holds=last.holds if last else {})
+                work = Draining(scope, columns, self._needs, advance).search(start, bound, deadline)
+            proposal = scope.world.wait(work)
+        self._ran_out |= not deadline.left
+        return proposal
+
+    def _play(self, proposal: Proposal) -> Play:
+        return Play(self._world.fork(), proposal, self._request.steer)
+
+    def _objections(self, proposal: Proposal, play: Play) -> list[tuple[str, Hold]]:
+        concerns = play.objections
+        if proposal.freed and not (concerns or self._request.steer):
+            concerns = list(check_drain(self._world.fork(), NodeSelection(proposal.freed)).blockers)
+        if concerns:
+            return blamed(concerns, proposal, play)
+        if not self._request.keep_spare:
+            return []
+        freed = {name: self._world.api.find(NODE, name) for name in proposal.freed}
+        check = needed_as_spare(play.world, freed, self._request.keep_spare)
+        needed, self._fatal_losses[:] = play.world.wait(check)
+        # The next proposal must not free other nodes in their place.
+        others = [n for n in self._scope.candidates if n not in freed] if needed else []
+        why = ((name, proposal.holds.get(name, UNTRIED)) for name in others)
+        return [*needed.items(), *((name, Hold(hold.reason, hold.message)) for name, hold in why)]
+
+    def _price(self, proposal: Proposal) -> Change | None:
+        scope = self._scope
+        if not scope.prices:
+            return None
+        prices = np.array([scope.prices.get(name, 0) for name in scope.names])
+        after, least = prices @ scope.in_use(proposal), self._needs.least(prices)
+        amounts = prices @ ~scope.is_new, after, min(least, after)
+        return Change(*(round(float(amount), 6) for amount in amounts))
+
+    def _warnings(self, play: Play) -> Iterator[str]:
+        scope = self._scope
+        yield from input_warnings(self._world, play.before)
+        yield from snapshot_warnings(self._world)
+        if scope.prices and (unpriced := [n for n in scope.names if n not in scope.prices]):
+            yield (
+                f"the price of {counted(len(unpriced), 'node')} is not known ({some(unpriced)}): "
+                "the sums leave them out, and the search takes them to cost the median"
+            )
+        if self._fatal_losses:
+            yield (
+                f"the loss of {some(self._fatal_losses)} would leave pods Pending even with all "
+                "nodes kept: bayplan outage says which"
+            )
+
+
+def blamed(concerns: list[Concern], proposal: Proposal, play: Play) -> list[tuple[str, Hold]]:
+    """The nodes of the pods that the concerns name or, if they name none, the plan's last node."""
+    homes = {pod.key: pod.node_name for pod in (*play.before.evicted, *play.before.staying)}
+    found = [
+        (homes[pod], Hold(each.reason, each.message, pod))
+        for each in concerns
+        for pod in each.pods
+        if pod in homes
+    ]
+    if found or not proposal.moves:
+        return found or [(proposal.freed[-1], Hold(concerns[0].reason, concerns[0].message))]
+    pod = proposal.moves[-1][0]
+    return [(pod.node_name, Hold(concerns[0].reason, concerns[0].message, pod.key))]

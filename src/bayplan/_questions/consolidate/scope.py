@@ -1,0 +1,181 @@
+"""What a plan may change: the pods that may move, and the nodes that may go."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from math import inf
+from statistics import median
+from typing import Literal
+
+import numpy as np
+
+from bayplan._cluster import Floats, Mask
+from bayplan._controllers.disruption import DisruptionController
+from bayplan._controllers.nodes import NodeController
+from bayplan._controllers.workloads import WorkloadManager
+from bayplan._objects import NODE, UNSCHEDULABLE_TAINT, Labels, Pod
+from bayplan._objects.pod_facts import stays_with_node
+from bayplan._objects.taints import untolerated
+from bayplan._wording import counted
+from bayplan._world.api import key_of
+from bayplan._world.world import World
+
+from ..drain.concerns import allowance
+from ..node_selection import NodeSelection
+from ..steps import can_be_steered
+from .records import Hold
+from .rehearsal import Rehearsal
+
+_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+_VETOES = {
+    "karpenter.sh/do-not-evict": "true",
+    "karpenter.sh/do-not-consolidate": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    selection: NodeSelection | None = None
+    steer: bool = False
+    max_moves: float = inf
+    keep_spare: Literal["zone", "node"] | None = None
+    autoscale: bool = False
+    seed: int = 0
+
+
+@dataclass
+class Proposal:
+    freed: list[str] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)
+    moves: list[tuple[Pod, str]] = field(default_factory=list)
+    """Only a steered plan has any."""
+    holds: dict[str, Hold] = field(default_factory=dict)
+    """Why the other nodes that might have gone do not."""
+
+
+def prepare(world: World) -> None:
+    """Pods that are Pending take the room that there is, before a plan counts on it."""
+    world.settle("Placing pending pods")
+    world.when_idle.clear()  # A plan adds no node unless it says so.
+    world.controller(DisruptionController).follow()
+
+
+def snapshot_warnings(world: World) -> Iterator[str]:
+    inventory = world.inventory
+    is_recent = inventory.coverage and inventory.coverage.has_disruption_annotations
+    if not is_recent and any(manifest.is_trimmed for manifest in inventory[NODE]):
+        yield (
+            "this snapshot may have lost the annotations do-not-disrupt and safe-to-evict, so the "
+            "plan may move pods that have them: take a new snapshot of the cluster"
+        )
+
+
+class Scope:
+    """Arrays have an entry for each of `names`."""
+
+    def __init__(self, world: World, request: Request, on_offer: Collection[str] = ()) -> None:
+        """The nodes `on_offer` have joined `world`, but exist only if a plan adds them."""
+        self.world, self.request, self.rehearsal = world, request, Rehearsal(world)
+        nodes, controller = list(world.scheduler.cluster.nodes), world.controller(NodeController)
+        self.names = [node.name for node in nodes]
+        self.row_of = dict(world.scheduler.cluster.row_of)
+        self.is_new = self.mask(on_offer)
+        self.selected = {
+            node.name: None
+            for node in nodes
+            if node.name not in on_offer
+            and (request.selection is None or node.object in request.selection)
+        }
+        self.prices = {n.name: p for n in nodes if (p := controller.price_of(n.object)) is not None}
+        usual = median(self.prices.values()) if self.prices else 1
+        # Even a node that costs nothing is better gone.
+        self.cost: Floats = np.array([self.prices.get(n, usual) for n in self.names]).clip(1e-4)
+        self.limits = dict(self._pool_limits())
+        """As `Problem.limits`, by what each says."""
+        self.holds = defaultdict[str, list[Hold]](list)
+        self.movable: dict[str, list[Pod]] = {name: [] for name in self.names}
+        self.pinned: set[str] = set()
+        """The keys of the pods that turned out not to be movable after all."""
+        for node in nodes:
+            if any(label in node.labels for label in _CONTROL_PLANE):
+                self.holds[node.name].append(Hold("ControlPlane", "it is of the control plane"))
+            if veto := _veto(node.annotations):
+                self.holds[node.name].append(Hold("DoNotDisrupt", f"the node has {veto}"))
+            for pod in node.pods:
+                if hold := self._hold_of(pod):
+                    self.holds[node.name].append(hold)
+                elif not (stays_with_node(pod) or pod.terminating or veto):
+                    self.movable[node.name].append(pod)
+
+    def mask(self, names: Collection[str]) -> Mask:
+        mask = np.zeros(len(self.names), np.bool_)
+        mask[[self.row_of[name] for name in names]] = True
+        return mask
+
+    def in_use(self, proposal: Proposal) -> Mask:
+        return ~(self.is_new | self.mask(proposal.freed)) | self.mask(proposal.added)
+
+    def cost_of(self, proposal: Proposal) -> float:
+        return round(float(self.cost @ self.in_use(proposal)), 9)
+
+    @property
+    def candidates(self) -> list[str]:
+        return [name for name in self.selected if name not in self.holds]
+
+    def unused_offers(self, proposal: Proposal) -> list[str]:
+        return [self.names[row] for row in (self.is_new & ~self.in_use(proposal)).nonzero()[0]]
+
+    def broken_limit(self, in_use: Mask) -> Hold | None:
+        broken = (why for why, (weights, most) in self.limits.items() if weights @ in_use > most)
+        return next((Hold("PoolMinimum", why) for why in broken), None)
+
+    def hold(self, node: str, hold: Hold) -> None:
+        self.holds[node].append(hold)
+        if hold.pod and hold.reason != "Spare":
+            self.pinned.add(hold.pod)
+            self.movable[node] = [pod for pod in self.movable[node] if pod.key != hold.pod]
+
+    def _pool_limits(self) -> Iterator[tuple[str, tuple[Floats, float]]]:
+        pools = self.world.controller(NodeController).pools
+        for pool, bounds in pools.bounds.items():
+            members = self.mask([n for n in pools.members[pool] if n in self.row_of]).astype(float)
+            size = float(members @ ~self.is_new)
+            least, most = counted(bounds.min, "node"), counted(bounds.max, "node")
+            yield f"pool {pool} has a minimum of {least}", (-members, -min(bounds.min, size))
+            yield f"pool {pool} has a maximum of {most}", (members, max(bounds.max, size))
+
+    def _hold_of(self, pod: Pod) -> Hold | None:
+        """What can be told without evicting the pod. `playing` finds the rest."""
+        world = self.world
+        if pod.terminating:
+            return None
+        if veto := _veto(pod.metadata.annotations):
+            return Hold("DoNotDisrupt", f"a pod has {veto}", pod.key)
+        if stays_with_node(pod):
+            return None
+        if world.controller(WorkloadManager).controller_of(pod) is None:
+            return Hold("NoController", "nothing would replace a pod", pod.key)
+        names = ["{}/{}".format(*key_of(each)) for each in world.guarding_budgets(pod)]
+        if len(names) > 1:
+            return Hold("Budget", f"{' and '.join(sorted(names))} overlap on a pod", pod.key)
+        if names and (budget := world.guarding_budgets(pod)[0]).status.disruptions_allowed <= 0:
+            return Hold("Budget", f"{names[0]} {allowance(budget)}", pod.key)
+        new = self.rehearsal.replacement(pod)
+        if new.refusal:
+            return Hold("Admission", f"a replacement is refused: {new.refusal.message}", pod.key)
+        if new.pod.node_name or not untolerated([UNSCHEDULABLE_TAINT], new.pod.spec.tolerations):
+            cause = "names the node" if new.pod.node_name else "tolerates the cordon"
+            return Hold("ComesBack", f"a replacement {cause}", pod.key)
+        if self.request.steer and not can_be_steered(new.pod):
+            return Hold("NotSteerable", "taints cannot steer a pod to one node", pod.key)
+        return None
+
+
+def _veto(annotations: Labels) -> str:
+    # Karpenter also takes a duration. A plan may be carried out at any time, so that counts too.
+    if annotations.get(_DO_NOT_DISRUPT, "false") != "false":
+        return _DO_NOT_DISRUPT
+    return next((f"{k}: {v}" for k, v in _VETOES.items() if annotations.get(k) == v), "")

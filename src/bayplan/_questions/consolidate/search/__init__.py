@@ -1,0 +1,8 @@
+"""Searches for a cheaper layout of pods on nodes. It knows numbers only, and nothing of Kubernetes:
+what it finds is a proposal, which the scheduler has yet to confirm."""
+
+from .bound import Needs
+from .problem import NOWHERE, Deadline, Layout, Problem
+from .strategy import Search
+
+__all__ = ["NOWHERE", "Deadline", "Layout", "Needs", "Problem", "Search"]

@@ -1,0 +1,114 @@
+"""Which method runs when: the quick and rough ones first, and the exact one last."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bayplan._cluster.columns import Rows
+
+from .ejection import Ejection
+from .exact import solved
+from .ordering import ordered_moves
+from .patterns import repacked
+from .problem import NOWHERE, Deadline, Layout, Problem
+
+_WHOLE_PROGRAM = 1500
+"""With no more shapes of pods times nodes than this, the whole cluster is solved at once."""
+_VAIN_ROUNDS, _VAIN_PARTS = 4, 40
+"""A method ends after so many tries in a row that gain nothing."""
+_SECONDS_A_PART = 0.5
+
+
+class Search:
+    """`best` always has `moves` that lead to it, so the search can stop at any time."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        bound: float,
+        deadline: Deadline,
+        seed: int,
+        on_step: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._problem, self._bound, self._deadline = problem, bound, deadline
+        self._random, self._on_step = np.random.default_rng(abs(seed)), on_step
+        self.best = Layout(problem, problem.home, ~problem.is_new)
+        self.moves: list[tuple[int, int]] = []
+
+    def free_nodes(self) -> None:
+        self._by_ejection()
+        vain = 0 if self._problem.max_moves == np.inf else _VAIN_ROUNDS
+        while vain < _VAIN_ROUNDS and self._could_gain(self.best):
+            gained = self._offer(repacked(self.best, self._random, self._deadline))
+            vain = 0 if gained else vain + 1
+        self._by_programs()
+
+    def make_room(self) -> None:
+        """For the pods that have no node."""
+        start, waiting = self.best, (self._problem.home == NOWHERE).nonzero()[0].tolist()
+        for _ in range(_VAIN_ROUNDS):
+            ejection = Ejection(start.copy(), self._random)
+            if ejection.place(list(waiting), 200 + 20 * len(waiting), self._deadline):
+                self._offer(ejection.layout)
+        if self.best is start or len(self.moves) > 1:
+            self._by_programs()
+
+    def _could_gain(self, layout: Layout) -> bool:
+        return bool(self._deadline.left and self._problem.cost @ layout.in_use > self._bound + 1e-4)
+
+    def _offer(self, layout: Layout | None) -> bool:
+        self._on_step()
+        if layout is None:
+            return False
+        (layout := layout.copy()).spare_moves()
+        if layout.rank >= self.best.rank or (moves := ordered_moves(layout)) is None:
+            return False
+        self.best, self.moves = layout, moves
+        return True
+
+    def _by_ejection(self) -> None:
+        ejection, deadline = Ejection(self.best.copy(), self._random), self._deadline
+        ejection.sweep(0, np.inf, deadline)
+        self._offer(ejection.layout)
+        vain = 0
+        while vain < _VAIN_ROUNDS and self._could_gain(ejection.layout):
+            if self._problem.max_moves == np.inf:
+                ejection.gather_room(deadline)
+            gained = ejection.sweep(10 << vain, 8, deadline)
+            vain = 0 if gained else vain + 1
+            self._offer(ejection.layout if gained else None)
+
+    def _by_programs(self) -> None:
+        problem, deadline = self._problem, self._deadline
+        if not (len(problem.home) and deadline.left):
+            return
+        if (problem.shape.max() + 1) * len(problem.room) <= _WHOLE_PROGRAM:
+            layout, is_final = solved(self.best, np.arange(len(problem.room)), deadline.left / 4)
+            if is_final and (self._offer(layout) or not layout or layout.rank >= self.best.rank):
+                return
+            self._offer(layout)
+        vain, count = 0, 12.0
+        while vain < _VAIN_PARTS and deadline.left:
+            seconds = min(_SECONDS_A_PART, deadline.left)
+            layout, is_final = solved(self.best, self._part(round(count)), seconds)
+            vain = 0 if self._offer(layout) else vain + 1
+            # Parts grow as long as the solver keeps up.
+            count = min(count * 1.1, 80) if is_final else max(count * 0.7, 4)
+
+    def _part(self, count: int) -> Rows:
+        """Some nodes that have much room or few pods, the nodes with which they have exchanged
+        pods, and some that could be bought."""
+        problem, best, random = self._problem, self.best, self._random
+        scale = problem.size.sum(0, dtype=float) / problem.room.clip(0).sum(0, float).clip(1) ** 2
+        free = scale @ best.free.clip(0)
+        odds = np.where(best.in_use, free + free[best.in_use].mean() / 4 + 1e-30, 0)
+        nodes = np.argsort(-odds / random.exponential(size=len(odds)))[:count]
+        part = set(nodes[best.in_use[nodes]].tolist())
+        moved = (best.where != problem.home).nonzero()[0]
+        homes, hosts = problem.home[moved], best.where[moved]
+        for node in random.permutation(hosts)[: count // 6 + 1].tolist():
+            part |= {node, *homes[hosts == node].tolist()}
+        for node in random.permutation(homes)[: count // 12 + 1].tolist():
+            part |= {node, *hosts[homes == node].tolist()}
+        unused = random.permutation((problem.is_new & ~best.in_use).nonzero()[0])
+        return np.array(sorted({*part, *unused[:count].tolist()} - {NOWHERE}), np.intp)

@@ -1,0 +1,61 @@
+"""Could the cluster still lose a zone, or a node, once a plan is carried out?"""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping
+
+from bayplan._controllers.workloads import WorkloadManager
+from bayplan._objects import NODE, NodeObject, Pod
+from bayplan._objects.node import zone_of
+from bayplan._objects.pod_facts import stays_with_node
+from bayplan._world.world import World
+
+from ..arrival_order import pod_size
+from .records import Hold
+from .rehearsal import Rehearsal, kind_of
+
+
+async def needed_as_spare(
+    after: World, freed: Mapping[str, NodeObject], unit: str
+) -> tuple[dict[str, Hold], Collection[str]]:
+    """The freed nodes without which some loss would leave a pod Pending, and the losses that would
+    do so even with them. `freed` has the nodes as they were before their cordon."""
+    rehearsal, size, manager = Rehearsal(after), pod_size(after), after.controller(WorkloadManager)
+    domains = defaultdict[str, list[str]](list)
+    for node in rehearsal.cluster.nodes:
+        domains[zone_of(node.labels) if unit == "zone" else node.name].append(node.name)
+    needed, fatal = dict[str, Hold](), dict[str, None]()
+
+    async def rescuer(pod: Pod, lost: list[str]) -> str:
+        with rehearsal.trial() as trial:
+            for name in [n for n in freed if n not in needed and n not in lost]:
+                trial.put(NODE, freed[name])
+            return await trial.place(rehearsal.stand_in(pod)) or ""
+
+    with rehearsal.trial() as outer:
+        for domain, lost in domains.items():
+            pods = [
+                pod
+                for name in lost
+                for pod in rehearsal.cluster.nodes[rehearsal.cluster.row_of[name]].pods
+                if not (pod.terminating or stays_with_node(pod)) and manager.controller_of(pod)
+            ]
+            known, hopeless = len(needed), set[Hashable]()
+            with rehearsal.trial() as trial:
+                rehearsal.cordon(trial, lost)
+                for pod in pods:
+                    rehearsal.lift(trial, pod)
+                for pod in sorted(pods, key=size):  # The largest last is the unlucky order.
+                    if kind_of(pod) in hopeless or await trial.place(rehearsal.stand_in(pod)):
+                        continue
+                    if (name := await rescuer(pod, lost)) in freed and name not in needed:
+                        needed[name] = Hold(
+                            "Spare", f"it is room to spare for the loss of a {unit}"
+                        )
+                        trial.put(NODE, freed[name])
+                        await trial.place(rehearsal.stand_in(pod))
+                    else:
+                        hopeless.add(kind_of(pod))
+                        fatal[domain] = None
+            for name in list(needed)[known:]:
+                outer.put(NODE, freed[name])
+    return needed, fatal
