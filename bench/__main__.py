@@ -13,6 +13,7 @@ from typing import Annotated, Literal, get_args
 
 from cyclopts import App, Parameter, validators
 
+from bench import autoscale as autoscaling
 from bench import explain as explaining
 from bench import http_client as clients
 from bench import live
@@ -69,6 +70,7 @@ def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 
     waiting(nodes=nodes, repeat=repeat)
     plugins(nodes=nodes)
     explain(nodes=nodes)
+    autoscale(pods=2 * nodes, types=max(nodes // 5, 40))
     startup()
     what_if(nodes=max(nodes // 5, 50), repeat=repeat)
     release(nodes=nodes, workload=workload, repeat=1)
@@ -257,6 +259,18 @@ def plugins(*, nodes: Nodes = 5000, repeat: Repeat = 15) -> None:
 def explain(*, nodes: Nodes = 5000) -> None:
     """The time and memory of `bayplan explain` on a dump with 30 pods of 4 KB for each node."""
     explaining.report(nodes)
+
+
+@app.command
+def autoscale(
+    *,
+    pods: Annotated[int, Parameter(validator=validators.Number(gte=50))] = 10_000,
+    types: Annotated[int, Parameter(validator=validators.Number(gte=8))] = 1000,
+    keep: Keep = None,
+) -> None:
+    """`simulate --autoscale` with Karpenter, on an empty cluster."""
+    with input_folder(keep) as folder:
+        autoscaling.report(pods, types, folder)
 
 
 @app.command

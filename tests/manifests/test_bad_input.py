@@ -174,9 +174,9 @@ def test_each_mistake_or_missing_object_gets_one_warning(objects, warning):
 
 
 def test_sound_input_gets_no_warning_even_with_unrelated_kinds():
-    karpenter = obj("NodePool", "x") | {"apiVersion": "karpenter.sh/v1"}
+    other = obj("NodePool", "x") | {"apiVersion": "hypershift.openshift.io/v1beta1"}
     loaded = load(
-        [*running_web(), workload(replicas=4), quota(cpu="400m"), karpenter, obj("Secret", "s")]
+        [*running_web(), workload(replicas=4), quota(cpu="400m"), other, obj("Secret", "s")]
     )
     assert loaded.warnings == []
 
