@@ -73,6 +73,7 @@ def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 
     autoscale(pods=2 * nodes, types=max(nodes // 5, 40))
     startup()
     what_if(nodes=max(nodes // 5, 50), repeat=repeat)
+    outage(nodes=max(nodes // 5, 50), repeat=repeat)
     release(nodes=nodes, workload=workload, repeat=1)
 
 
@@ -285,6 +286,13 @@ def what_if(
     """A drain, a pool's size and a fork on a dump with 30 pods for each node, against a release."""
     with exported(release) as version, input_folder(keep) as folder:
         what_ifs.report(version, nodes, question or get_args(what_ifs.Question), repeat, folder)
+
+
+@app.command
+def outage(*, nodes: Nodes = 1000, repeat: Repeat = 3, keep: Keep = None) -> None:
+    """The outage of each node against one drain, and again with five times the nodes."""
+    with input_folder(keep) as folder:
+        what_ifs.outage(nodes, repeat, folder)
 
 
 @app.command

@@ -38,10 +38,7 @@ class _Command(NamedTuple):
 def report(
     release: Version, nodes: int, questions: Collection[Question], repeat: int, folder: Path
 ) -> None:
-    cluster, pool = folder / f"cluster-{nodes}.json", folder / "pool.json"
-    if not cluster.exists():
-        text = json.dumps(dump.settled_cluster(nodes).as_list())
-        cluster.write_text(text)
+    cluster, pool = _dumped(nodes, folder), folder / "pool.json"
     pool.write_text(json.dumps(dump.NEW_POOL))
     commands = {
         "drain": _Command(
@@ -69,6 +66,40 @@ def report(
             built, forked = (median(map(float, each)) for each in zip(*runs, strict=True))
             heading(f"A `Simulation` of {size}: CPU seconds", "building", "`fork()`", "ratio")
             row(built, forked, at_most(forked / built, 0.2))
+
+
+def outage(nodes: int, repeat: int, folder: Path) -> None:
+    """Whole commands, loading included. A cluster of five times the size is asked only once."""
+    heading(
+        "The outage of each node: CPU seconds",
+        *("nodes", "pods", "one `drain`", "`outage`", "ratio", "peak MiB"),
+    )
+    for size, runs in ((nodes, repeat), (5 * nodes, 1)):
+        flags = "-f", _dumped(size, folder), "-o", "json"
+        drains, outages = [], []
+        for _ in range(runs):
+            drains.append(THIS_TREE.bayplan("drain", "node-00001", *flags).cpu_seconds)
+            outages.append(last := THIS_TREE.bayplan("outage", "--each", "node", *flags))
+        _check_outage(json.loads(last.output), size)
+        one, every = median(drains), median(each.cpu_seconds for each in outages)
+        costs = at_most(every, 60, ""), at_most(every / one, 8), at_most(last.peak_mib, 1907, "")
+        row(size, dump.PODS_PER_NODE * size, one, *costs)
+
+
+def _check_outage(answer: Json, nodes: int) -> None:
+    """Each pod but the daemons is lost once. The cluster has room, so only StatefulSets wait."""
+    hit = [workload for each in answer["scenarios"] for workload in each["workloads"]]
+    lost = sum(each["replicas"] - each["atOnce"] for each in hit)
+    waits = all(("/sts/" in each["name"]) == bool(each["causes"]) for each in hit)
+    if lost != (dump.PODS_PER_NODE - len(dump.DAEMONS)) * nodes or not waits:
+        raise RuntimeError(f"the outage of each of {nodes:,} nodes has a wrong answer")
+
+
+def _dumped(nodes: int, folder: Path) -> Path:
+    if not (cluster := folder / f"cluster-{nodes}.json").exists():
+        text = json.dumps(dump.settled_cluster(nodes).as_list())
+        cluster.write_text(text)
+    return cluster
 
 
 def _compare(release: Version, command: _Command, cluster: Path, repeat: int) -> None:

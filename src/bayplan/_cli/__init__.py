@@ -21,6 +21,7 @@ _COMMANDS = {
     "check": "Pass or fail a release, as the gate of a pull request.",
     "drain": "Say whether all that runs on some nodes can move, and what blocks it.",
     "consolidate": "Find the nodes that can go, or the moves that make room for a pod.",
+    "outage": "Lose each node or zone in turn, and rank the single points of failure.",
     "capacity": "Count the copies of a pod that fit, or the nodes that a pool needs.",
     "compare": "Play several configurations or plugins on the same input.",
     "snapshot": "Save what scheduling reads of a cluster, without its secrets.",

@@ -99,6 +99,8 @@ class Offline(Inputs):
     """Instance types and prices: AWS's or kwok's JSON, or CSV. May be repeated."""
     scale: Annotated[tuple[str, ...], Parameter(metavar="KIND/NAME=N", group=WHAT_IF)] = ()
     """Another replica count, as in deploy/web=50. May be repeated."""
+    hpa: Annotated[Literal["max"] | None, Parameter(metavar="max", group=WHAT_IF)] = None
+    """Give every workload with a HorizontalPodAutoscaler its most replicas."""
     add_nodes: Annotated[tuple[str, ...], Parameter(metavar="POOL=N", group=WHAT_IF)] = ()
     """More nodes of a pool, as in general=3, or of another type: general/m6i.large=3."""
     node_group: Annotated[tuple[str, ...], Parameter(metavar="POOL=MIN:MAX", group=_INPUT)] = ()
@@ -154,6 +156,7 @@ class Offline(Inputs):
             shuffled=shuffled,
             progress=progress(),
             scale=scale,
+            hpas_at_maximum=self.hpa == "max",
             add_nodes=add_nodes,
             node_groups=node_groups(self.node_group),
             expander=self.expander,

@@ -10,7 +10,7 @@ import msgspec
 
 from bayplan._errors import InputError
 from bayplan._kubelet import PodScript
-from bayplan._manifests.catalog import DAEMON_SET, DEPLOYMENT, NODE_POOL, WORKLOADS
+from bayplan._manifests.catalog import AUTOSCALER, DAEMON_SET, DEPLOYMENT, NODE_POOL, WORKLOADS
 from bayplan._manifests.inventory import Inventory, decode
 from bayplan._manifests.manifest import (
     MAX_MADE_PODS,
@@ -87,7 +87,14 @@ class _PodManifest(NamedTuple):
 class Application:
     """Making one checks the whole inventory and changes nothing. `apply` then cannot fail."""
 
-    def __init__(self, world: World, given: Inventory, scale: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        world: World,
+        given: Inventory,
+        scale: Mapping[str, int],
+        *,
+        hpas_at_maximum: bool = False,
+    ) -> None:
         self._world, self._given = world, given
         self._manager, self._nodes = (
             world.controller(WorkloadManager),
@@ -108,7 +115,8 @@ class Application:
         manifests = (manifest for kind in WORKLOADS for manifest in given[kind])
         self._workloads = [*map(Workload, manifests), *self._custom.pod_sets]
         self._workloads.sort(key=lambda each: each.manifest.position)
-        self._scale = self._read_scale(scale)
+        self._unscaled: list[tuple[str, Manifest | None]] = []
+        self._scale = (self._maximums() if hpas_at_maximum else {}) | self._read_scale(scale)
         self._check_workloads()
         for manifest in given[NODE_POOL]:
             if manifest.name in self._nodes.pools.described:
@@ -153,6 +161,8 @@ class Application:
             self._manager.retry_refused()
         world.reconcile()
         disruption.count([budget for budget, _ in self._budgets])
+        for why, autoscaler in self._unscaled:
+            world.warnings.add(f"--hpa max has no effect, as {why}", autoscaler)
         for warning in self._custom.warnings:
             world.warnings.add(*warning)
         for manifest, reason, why in self._custom.doubts:
@@ -201,6 +211,22 @@ class Application:
             if not (pods := in_pods(workload, replicas)):
                 raise InputError(f"{workload} has a fixed number of pods, and cannot be scaled")
             counts |= pods
+        return counts
+
+    def _maximums(self) -> dict[Workload, int]:
+        if not self._autoscalers:
+            if not self._given.knows_all(AUTOSCALER):
+                raise InputError("--hpa max: the input has no HorizontalPodAutoscalers")
+            self._unscaled.append(("the cluster has no HorizontalPodAutoscalers", None))
+        known, counts = Workloads(self._workloads), dict[Workload, int]()
+        for name, bounds, manifest in self._autoscalers:
+            workload = known.by_name.get(name)
+            if workload is None or workload.kind is DAEMON_SET or known.owner_of(workload):
+                self._unscaled.append(
+                    ("its target is not in the input, or not its to scale", manifest)
+                )
+            elif workload.given_replicas != 0:  # An autoscaler leaves a count of 0 alone.
+                counts[workload] = max(bounds.max_replicas, counts.get(workload, 0))
         return counts
 
     def _check_workloads(self) -> None:

@@ -18,6 +18,7 @@ from bayplan._objects import (
     Pod,
     all_claims,
     has_claims,
+    named_claims,
 )
 from bayplan._objects.pod_facts import has_started
 from bayplan._objects.podspec import Condition
@@ -106,6 +107,11 @@ class AttachDetachController(Controller):
                 user = next(iter(nodes[holder].values())).name
                 return f"the ReadWriteOnce disk of claim {name} is attached to {holder} for {user}"
         return ""
+
+    def one_node_claim(self, pod: Pod) -> str:
+        """A claim that the pod's replacement would share, and whose disk only one node can have."""
+        claims = named_claims(pod)
+        return next((c for c in claims if self._attaches_once(self._volume(c, pod.namespace))), "")
 
     def _volume(self, claim_name: str, namespace: str) -> PersistentVolume | None:
         claim = self.api.find(VOLUME_CLAIM, claim_name, namespace)

@@ -66,6 +66,19 @@ class JobController(ReplicaSetController):
         if restarts >= _backoff_limit(job.spec if job else _UNKNOWN):
             self._give_up(pod, "its Job has reached its backoff limit")
 
+    def waits_for_the_end_of(self, pod: Pod) -> bool:
+        """Whether the pod is replaced only once it has stopped, and not when it is deleted."""
+        spec = job.spec if (job := self._job_of(pod)) else _UNKNOWN
+        return spec.pod_replacement_policy == "Failed" or bool(spec.pod_failure_policy.rules)
+
+    def failures_left(self, pod: Pod) -> float:
+        """How many pods like this can surely fail before their Job gives any up."""
+        spec = job.spec if (job := self._job_of(pod)) else _UNKNOWN
+        if spec.pod_failure_policy.rules or spec.backoff_limit_per_index is not None:
+            return 0
+        failed = self._failures[_job_name(pod)] + (job.pods_counted("failed") if job else 0)
+        return _backoff_limit(spec) - failed
+
     def add_vacancy(self, vacancy: Vacancy) -> None:
         if not (vacancy.predecessor and _job_name(vacancy.predecessor) in self.given_up):
             self.vacancies.append(vacancy)

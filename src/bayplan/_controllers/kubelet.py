@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from bayplan._kubelet import PRESSURE_TAINTS, Curve, Kubelet, KubeletEvent, PodRun, PodScript
 from bayplan._manifests.manifest import error_context
-from bayplan._objects import NODE, POD, Kind, NodeObject, Pod, Taint
+from bayplan._objects import NODE, POD, Kind, NodeObject, Pod
 from bayplan._scheduler import Timer
 from bayplan._world.world import START, Controller, World
 
 from .job import DEFAULT_BACKOFF_LIMIT, JobController
+from .node_lifecycle import NO_EXECUTE, NO_SCHEDULE, toleration_seconds
 from .nodes import NodeController
 from .workloads import WorkloadManager
 
@@ -23,10 +24,6 @@ NodeEvent = Literal["joined", "failed", "unreachable", "recovered", "pressure", 
 
 _NODE_MONITOR_GRACE_PERIOD = 50.0
 """How long kube-controller-manager lets a node stay silent."""
-
-_UNREACHABLE = "node.kubernetes.io/unreachable"
-_NO_EXECUTE = Taint(_UNREACHABLE, "NoExecute")
-_OUTAGE_TAINTS = (Taint(_UNREACHABLE, "NoSchedule"), _NO_EXECUTE)
 
 
 class NodeRecorder(Protocol):
@@ -196,7 +193,7 @@ class NodeAgent:
         pressures = self.kubelet.conditions if self.kubelet else []
         added = [
             *(PRESSURE_TAINTS[c] for c in pressures),
-            *(_OUTAGE_TAINTS if self._unreachable else ()),
+            *((NO_SCHEDULE, NO_EXECUTE) if self._unreachable else ()),
         ]
         taints = tuple(dict.fromkeys([*self.node.taints, *added]))
         self._world.api.put(NODE, replace(self.node, taints=taints))
@@ -222,7 +219,7 @@ class NodeAgent:
             self._plan_taint_eviction(pod)
 
     def _plan_taint_eviction(self, pod: Pod) -> None:
-        lost = self._world.time + _toleration_seconds(pod)
+        lost = self._world.time + toleration_seconds(pod)
         if lost < START + self.script.recovery:
             self._timers.at(lost, partial(self._lose, pod))
 
@@ -240,9 +237,3 @@ class NodeAgent:
         for pod, script in list(self._pods.values()):
             self._admit(kubelet, pod, script)
         self._reset_timer()
-
-
-def _toleration_seconds(pod: Pod) -> float:
-    """How long the pod stays on a node that is unreachable."""
-    given = [t.toleration_seconds for t in pod.spec.tolerations if t.tolerates(_NO_EXECUTE)]
-    return min((max(s, 0) for s in given if s is not None), default=inf) if given else 0

@@ -79,6 +79,7 @@ class WorkloadSpec(Fields, frozen=True):
     backoff_limit: _Count | None = None
     backoff_limit_per_index: _Count | None = None
     pod_failure_policy: _FailurePolicy = _FailurePolicy()
+    pod_replacement_policy: str = ""
     manual_selector: bool = False
     managed_by: str = ""
     suspend: bool = False

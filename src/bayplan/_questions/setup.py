@@ -54,6 +54,7 @@ class Setup:
     progress: Progress = no_progress
     scale: Mapping[str, int] = field(default_factory=dict)
     """Replicas by workload, as in `{"deploy/web": 50}`."""
+    hpas_at_maximum: bool = False
     add_nodes: Mapping[str, int] = field(default_factory=dict)
     """How many more nodes each pool has."""
     node_groups: Mapping[str, Bounds] = field(default_factory=dict)
@@ -131,7 +132,7 @@ class Setup:
             world.doubt(Objection("PartialInput", gap, refuses=False), "the input", None)
         nodes, removal = world.controller(NodeController), NodeSelection.of(self.remove_nodes)
         nodes.is_removed = removal.__contains__
-        Application(world, inventory, self.scale).apply()
+        Application(world, inventory, self.scale, hpas_at_maximum=self.hpas_at_maximum).apply()
         objects = world.api.objects
         for warning in missing_object_warnings(objects, list(objects[POD].values()), inventory):
             world.warnings.add(warning)

@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from time import perf_counter
 from typing import Any, Self
 
+from bayplan._cluster import Nodes
 from bayplan._framework import Cycle, SchedulingError
-from bayplan._framework.profile import Profile
+from bayplan._framework.profile import Profile, Refusal
 from bayplan._objects import NODE, POD, Kind, Pod
 
 from .binding_cycle import BindingCycle
@@ -103,6 +104,18 @@ class Trial:
             raise
         finally:
             self._core.random.setstate(state)
+
+    def count_nodes(self, pod: Pod) -> int:
+        """How many nodes pass the pod's filters. No extender is asked, and nothing is scored."""
+        cycle, nodes = Cycle(self._core.adapt(pod), dry_run=True), Nodes(self._cluster)
+        try:
+            profile = self._profile(pod)
+            if isinstance(narrowed := profile.pre_filter(cycle, nodes), Refusal):
+                return 0
+            nodes = nodes if narrowed is None else nodes.only(narrowed.nodes)
+            return int(profile.filter(cycle, nodes).feasible.sum())
+        except SchedulingError:
+            return 0
 
     async def place(self, pod: Pod, node_name: str = "") -> str | None:
         """Give the pod the node that the scheduler would give it without preemption, and reserve

@@ -159,8 +159,14 @@ class Quotas:
             if quota.covers(kind, obj) and not (kind is POD and obj.terminating):
                 _add(quota.used, self._usage(kind, obj), sign)
 
+    def charge_stuck(self, pod: Pod, sign: int = 1) -> None:
+        """A pod that stays Terminating past its grace period counts only as an object."""
+        for quota in self._by_namespace.get(pod.namespace, {}).values():
+            if quota.covers(POD, pod):
+                _add(quota.used, {"count/pods": NANO}, sign)
+
     def _changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
-        if kind is POD and old and new and (old.spec, old.status) == (new.spec, new.status):
+        if kind is POD and old and new and _charged(old) == _charged(new):
             return  # It was only bound.
         for each, sign in ((old, -1), (new, 1)):
             if each is not None:
@@ -214,6 +220,10 @@ class Quotas:
         elif kind in WORKLOADS and not kind.group:  # Core kinds have a plain name too.
             usage[kind.plural] = NANO
         return usage
+
+
+def _charged(pod: Pod) -> tuple[object, ...]:
+    return pod.spec, pod.status, pod.terminating
 
 
 def _add(tally: Counter[str], usage: Usage, times: int) -> None:

@@ -1,0 +1,27 @@
+"""`bayplan outage`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from .options import DEFAULTS, Offline
+
+
+def outage(
+    *,
+    each: Annotated[str, Parameter(metavar="node|zone|LABEL")] = "node",
+    options: Offline = DEFAULTS,
+) -> int:
+    """Lose each node or zone in turn, without a drain, and count the replicas that survive.
+
+    Parameters
+    ----------
+    each
+        What fails at one time: a node, a zone, or the nodes with the same value of a label.
+    """
+    from bayplan._questions.outage import lose_each
+    from bayplan._report.outage import outage_report
+
+    answer = lose_each(options.load(), each)
+    options.show("outage", answer, lambda: outage_report(answer))
+    return int(not answer.ok)
