@@ -73,7 +73,7 @@ def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 
     autoscale(pods=2 * nodes, types=max(nodes // 5, 40))
     startup()
     what_if(nodes=max(nodes // 5, 50), repeat=repeat)
-    outage(nodes=max(nodes // 5, 50), repeat=repeat)
+    outage(nodes=[max(nodes // 5, 50), nodes], repeat=repeat)
     release(nodes=nodes, workload=workload, repeat=1)
 
 
@@ -289,10 +289,10 @@ def what_if(
 
 
 @app.command
-def outage(*, nodes: Nodes = 1000, repeat: Repeat = 3, keep: Keep = None) -> None:
-    """The outage of each node against one drain, and again with five times the nodes."""
+def outage(*, nodes: list[int] | None = None, repeat: Repeat = 3, keep: Keep = None) -> None:
+    """The outage of each node against one drain, by default on 1,000 and on 5,000 nodes."""
     with input_folder(keep) as folder:
-        what_ifs.outage(nodes, repeat, folder)
+        what_ifs.outage(nodes or [1000, 5000], repeat, folder)
 
 
 @app.command

@@ -68,16 +68,16 @@ def report(
             row(built, forked, at_most(forked / built, 0.2))
 
 
-def outage(nodes: int, repeat: int, folder: Path) -> None:
-    """Whole commands, loading included. A cluster of five times the size is asked only once."""
+def outage(sizes: Collection[int], repeat: int, folder: Path) -> None:
+    """Whole commands, loading included."""
     heading(
         "The outage of each node: CPU seconds",
         *("nodes", "pods", "one `drain`", "`outage`", "ratio", "peak MiB"),
     )
-    for size, runs in ((nodes, repeat), (5 * nodes, 1)):
+    for size in sizes:
         flags = "-f", _dumped(size, folder), "-o", "json"
         drains, outages = [], []
-        for _ in range(runs):
+        for _ in range(repeat):
             drains.append(THIS_TREE.bayplan("drain", "node-00001", *flags).cpu_seconds)
             outages.append(last := THIS_TREE.bayplan("outage", "--each", "node", *flags))
         _check_outage(json.loads(last.output), size)

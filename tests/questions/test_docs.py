@@ -11,7 +11,8 @@ from tests.surface.surface import RELEASED
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "explain.md", "check.md", "drain.md", "capacity.md", "compare.md"]
+    "page",
+    ["README.md", "explain.md", "check.md", "drain.md", "outage.md", "capacity.md", "compare.md"],
 )
 def test_the_examples_print_what_the_page_shows(bayplan, monkeypatch, page):
     monkeypatch.chdir(manual.ROOT)
@@ -22,7 +23,7 @@ def test_the_examples_print_what_the_page_shows(bayplan, monkeypatch, page):
 
 
 @pytest.mark.parametrize(
-    "command", ["simulate", "explain", "check", "drain", "capacity", "compare", "replay"]
+    "command", ["simulate", "explain", "check", "drain", "outage", "capacity", "compare", "replay"]
 )
 def test_a_commands_page_names_its_json_keys(command):
     paths = re.findall(rf"^json {command} .*?(\..*)", RELEASED.read_text(), re.MULTILINE)

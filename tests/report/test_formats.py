@@ -41,6 +41,8 @@ COMMANDS = [
     (CLUSTER, ["explain"]),
     (CLUSTER, ["explain", "deploy/web", "--node", "n3"]),
     (CLUSTER, ["drain", "n0", "n1"]),
+    (CLUSTER, ["drain", "n0", "n1", "--batch", "1"]),
+    (CLUSTER, ["outage"]),
     (CLUSTER, ["capacity", "deploy/web"]),
     (CLUSTER, ["capacity", "--pool", "spare"]),
     (CLUSTER, ["compare", PACKING]),

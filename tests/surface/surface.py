@@ -14,7 +14,8 @@ from bayplan._questions.capacity.pool import PoolSize
 from bayplan._questions.check import Check
 from bayplan._questions.compare import Comparison
 from bayplan._questions.consolidate.records import Consolidation, Room
-from bayplan._questions.drain import Drain
+from bayplan._questions.drain import Drain, RollingDrain
+from bayplan._questions.outage import Outage
 from bayplan._questions.packing import Packing
 from bayplan._questions.replay.results import ReplayResult
 from bayplan._questions.upgrade import Upgrade
@@ -29,6 +30,8 @@ OUTPUTS = {
     "drain": Drain,
     "consolidate": Consolidation,
     "consolidate --for": Room,
+    "drain --batch": RollingDrain,
+    "outage": Outage,
     "capacity": Copies,
     "capacity --pool": PoolSize,
     "compare": Comparison[Packing],

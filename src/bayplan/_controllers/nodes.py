@@ -179,5 +179,5 @@ def _vanished_domains(
             yield (
                 f"with its nodes deleted, {key}={some(sorted(gone))} no longer counts for topology "
                 "spread. In an outage the nodes stay and it still does, which can keep pods "
-                "Pending: `bayplan drain` shows that case"
+                "Pending: `bayplan outage` shows that case"
             )

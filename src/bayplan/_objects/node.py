@@ -111,10 +111,14 @@ def build_node(fields: NodeFields, raw: bytes | None) -> NodeObject:
     )
 
 
+def pool_label(labels: Labels) -> str:
+    """The key of the label that names the node's pool, if it has one."""
+    return next((key for key in _POOL_LABELS if labels.get(key)), "")
+
+
 def pool_of(labels: Labels) -> str:
-    for key in _POOL_LABELS:
-        if pool := labels.get(key):
-            return pool
+    if key := pool_label(labels):
+        return labels[key]
     return "control-plane" if "node-role.kubernetes.io/control-plane" in labels else ""
 
 

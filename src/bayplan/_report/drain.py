@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from bayplan._questions.bay_plan import BayPlan
-from bayplan._questions.drain import Concern, Drain, Move
+from bayplan._questions.drain import Batch, Concern, Drain, Move, RollingDrain
 from bayplan._wording import counted, some
 
 from . import blocks as b
@@ -56,20 +56,62 @@ def drain_report(answer: Drain, plan: BayPlan | None) -> b.Blocks:
         counts += f". That counts on {counted(len(answer.launched), 'node')} yet to be launched"
     verdict = f"Draining {some(answer.nodes)} is {'safe' if answer.safe else 'not safe'}."
     if answer.blockers:  # The counts alone would not say why.
-        causes = dict.fromkeys(_CAUSES[each.reason] for each in answer.blockers)
-        verdict = f"{verdict[:-1]}: {', and '.join(list(causes)[:2])}."
+        verdict = f"{verdict[:-1]}: {_why(answer)}."
     yield b.Headline(verdict, answer.safe, f"{counts}.")
-    if answer.blockers:
-        yield b.Section("In the way", concern_list(answer.blockers, "x"))
-    if answer.cautions:
-        yield b.Section("Worth knowing", concern_list(answer.cautions, "!"))
-    yield from launched_section(answer.launched)
+    yield from _all_concerns(answer)
     if answer.pods:
         table = b.table_of(("pod", "from", "to"), row)
         yield b.Section("Moves", b.shortened(sorted(answer.pods, key=moved), _ROWS, table))
     # If the order of arrival matters, the plan may be of another order than the moves.
     if plan and all(each.reason != "Order" for each in answer.blockers):
         yield b.Plan("After the drain", plan)
+
+
+def rolling_report(
+    answer: RollingDrain, before: BayPlan | None, after: BayPlan | None, *, surge_is_sought: bool
+) -> b.Blocks:
+    def row(numbered: tuple[int, Batch]) -> tuple[b.Text, ...]:
+        number, batch = numbered
+        is_reached = number <= (answer.stuck_at or number)
+        return (
+            b.Span(f"{number:,}", "bad" if number == answer.stuck_at else ""),
+            f"{len(batch.added):,}",
+            some(batch.nodes),
+            f"{len(batch.pods):,}" if is_reached else b.Span("not reached", "faint"),
+        )
+
+    what = f"Replacing {counted(len(answer.nodes), 'node')}, {answer.batch_size:,} at a time,"
+    surge, batches = (
+        f"a surge of {answer.surge:,}",
+        counted(len(answer.batches), "batch", "batches"),
+    )
+    if answer.safe:
+        verdict = f"{what} is safe with {surge}{', the least that works' * surge_is_sought}."
+        more = f"It takes {batches} and {counted(len(answer.pods), 'eviction')}."
+    else:
+        verdict = f"{what} sticks at batch {answer.stuck_at:,}: {_why(answer)}."
+        more = f"That is with {surge}{', and so with any' * surge_is_sought}."
+    yield b.Headline(verdict, answer.safe, more)
+    yield from _all_concerns(answer)
+    table = b.table_of((">batch", ">nodes added first", "drain and remove", ">evictions"), row)
+    rows = list(enumerate(answer.batches, 1))
+    yield b.Section("Batches", b.shortened(rows, max(_ROWS, answer.stuck_at or 0), table))
+    if before and after:
+        yield b.Plan("Before", before)
+        yield b.Plan("After" if answer.safe else "Where it sticks", after)
+
+
+def _why(answer: Drain) -> str:
+    causes = dict.fromkeys(_CAUSES[each.reason] for each in answer.blockers)
+    return ", and ".join(list(causes)[:2])
+
+
+def _all_concerns(answer: Drain) -> b.Blocks:
+    if answer.blockers:
+        yield b.Section("In the way", concern_list(answer.blockers, "x"))
+    if answer.cautions:
+        yield b.Section("Worth knowing", concern_list(answer.cautions, "!"))
+    yield from launched_section(answer.launched)
 
 
 def concern_list(concerns: Iterable[Concern], mark: str) -> b.Blocks:

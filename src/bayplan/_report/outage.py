@@ -54,7 +54,8 @@ def _details(scenario: Scenario) -> b.Section:
             f"{each.replicas:,}",
             b.Span(f"{each.at_once:,}", "" if each.at_once else "caution"),
             b.judged(f"{each.after_rescheduling:,}", not each.missing),
-            "; ".join(f"{cause.reason}: {cause.message}" for cause in each.causes[:2]),
+            # The scheduler's first sentence says the most. JSON has the rest.
+            "; ".join(f"{c.reason}: {c.message.partition('. ')[0]}" for c in each.causes[:2]),
         )
 
     table = b.table_of(("workload", ">ready", ">at once", ">rescheduled", "why not all"), row)

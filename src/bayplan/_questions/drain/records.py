@@ -4,6 +4,8 @@ from typing import Literal
 
 from bayplan._world.journal import LaunchedNode, PreemptedPod, Record
 
+from ..steps import Step
+
 Reason = Literal[
     "Unschedulable",
     "PinnedVolume",
@@ -54,3 +56,24 @@ class Drain(Record, frozen=True):
     cautions: tuple[Concern, ...]
     warnings: tuple[str, ...]
     launched: tuple[LaunchedNode, ...] = ()
+    deletes_empty_dirs: bool = False
+
+
+class Batch(Record, frozen=True):
+    added: tuple[str, ...]
+    """The new nodes that join before it."""
+    nodes: tuple[str, ...]
+    pods: tuple[Move, ...]
+
+
+class RollingDrain(Drain, frozen=True, kw_only=True):
+    """A pod is in `pods` once for each time that it moves."""
+
+    batch_size: int
+    surge: int
+    batches: tuple[Batch, ...]
+    """All that are planned. Those after the one that sticks move no pods."""
+    stuck_at: int | None
+    """The batch that has the blockers, counted from 1."""
+    steps: tuple[Step, ...]
+    """Empty unless it is safe."""

@@ -1,6 +1,6 @@
 """The drain is played in several orders, since evictions race and the scheduler is greedy."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from bayplan._controllers.disruption import DisruptionController
 from bayplan._controllers.nodes import NodeController
@@ -10,6 +10,7 @@ from bayplan._world.world import World
 
 from ..arrival_order import MOST_PODS_IN_EVERY_ORDER, hardest_last, pod_size
 from ..node_selection import NodeSelection
+from ..steps import has_empty_dir
 from .concerns import Before, blockers, cautions
 from .records import Concern, Drain
 from .run import DrainRun, cordon, is_skipped
@@ -22,21 +23,8 @@ _DEPENDS_ON_ORDER = (
 
 def check_drain(world: World, selection: NodeSelection) -> Drain:
     """`world` is left as the drain leaves it in the first order."""
-    every = world.api.objects[NODE].values()
-    selection.check(every)
-    nodes = {node.name: None for node in every if node in selection}
-    # Pending pods are placed before the cordon. Otherwise one that fits only on these nodes
-    # would look as if it were Pending with or without the drain.
-    world.settle("Placing pending pods")
-    world.controller(DisruptionController).follow()
-    present = [pod for pod in world.controller(NodeController).pods_of(nodes) if pod.node_name]
-    before = Before(
-        list(world.api.objects[POD].values()),
-        [pod for pod in world.journal.decided.values() if pod.node_name],
-        [pod for pod in present if is_skipped(pod)],
-        [pod for pod in present if not is_skipped(pod)],
-        dict(world.api.objects[DISRUPTION_BUDGET]),
-    )
+    nodes = prepare(world, selection)
+    before = as_it_is(world, nodes)
     findings, warnings = world.findings(), list(input_warnings(world, before))
     cordon(world, nodes)
     cordoned = world.fork()
@@ -61,6 +49,30 @@ def check_drain(world: World, selection: NodeSelection) -> Drain:
         tuple(cautions(shown, before)),
         (*shown.world.all_warnings(findings), *warnings),
         tuple(shown.world.journal.launched),
+        has_empty_dir(before.evicted),
+    )
+
+
+def prepare(world: World, selection: NodeSelection) -> dict[str, None]:
+    """Brings the World to rest, and gives the nodes to drain."""
+    every = world.api.objects[NODE].values()
+    selection.check(every)
+    nodes = {node.name: None for node in every if node in selection}
+    # Pending pods are placed before the cordon. Otherwise one that fits only on these nodes
+    # would look as if it were Pending with or without the drain.
+    world.settle("Placing pending pods")
+    world.controller(DisruptionController).follow()
+    return nodes
+
+
+def as_it_is(world: World, nodes: Collection[str]) -> Before:
+    present = [pod for pod in world.controller(NodeController).pods_of(nodes) if pod.node_name]
+    return Before(
+        list(world.api.objects[POD].values()),
+        [pod for pod in world.journal.decided.values() if pod.node_name],
+        [pod for pod in present if is_skipped(pod)],
+        [pod for pod in present if not is_skipped(pod)],
+        dict(world.api.objects[DISRUPTION_BUDGET]),
     )
 
 

@@ -1,0 +1,219 @@
+"""A rolling replacement: add nodes, drain a batch, remove it, and go on from where that ends.
+
+Where pods land in one batch decides what the next has to move. So the whole replacement is played
+several times, each with other ties among nodes and other orders of arrival.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from functools import cache
+
+from msgspec.structs import replace
+
+from bayplan._controllers.nodes import NewNode, NodeController
+from bayplan._objects import NODE, ZONE, NodeObject, Pod
+from bayplan._objects.node import INSTANCE_TYPE, pool_label
+from bayplan._objects.pod_facts import is_ready
+from bayplan._world.api import key_of
+from bayplan._world.journal import PreemptedPod
+from bayplan._world.world import World
+
+from ..arrival_order import hardest_last, pod_size
+from ..node_selection import NodeSelection
+from ..steps import AddNodes, DrainNodes, RemoveNodes, Step, has_empty_dir
+from .concerns import Before, blockers, cautions
+from .records import Batch, Concern, Move, Reason, RollingDrain
+from .run import DrainRun, cordon
+from .verdict import as_it_is, input_warnings, prepare
+
+_Order = Callable[[World, list[Pod]], list[Pod]]
+_ORDERS: tuple[_Order, ...] = (
+    hardest_last,
+    lambda world, pods: sorted(pods, key=pod_size(world), reverse=True),
+    lambda world, pods: sorted(pods, key=pod_size(world)),
+    lambda world, pods: world.in_any_order(pods),
+    lambda world, pods: world.in_any_order(pods),
+)
+_MOST_PLAYS, _PODS_IN_ALL_PLAYS = 20, 10_000
+_UNLUCKY = Concern(
+    "Order",
+    "it sticks only with some ties among nodes or orders of arrival, and a drain leaves those to "
+    "chance",
+    (),
+)
+
+
+def check_rolling_drain(
+    world: World, selection: NodeSelection, batch_size: int, surge: int | None
+) -> tuple[RollingDrain, World]:
+    """The answer, and the cluster as it ends. Without a `surge`, the least that works is found."""
+    names = prepare(world, selection)
+    before, findings = as_it_is(world, names), world.findings()
+    batches = _batches(world, names, before.evicted, batch_size)
+    controller = world.controller(NodeController)
+    twins = [controller.new_node_like(world.api.find(NODE, n)) for batch in batches for n in batch]
+    plays = min(max(_PODS_IN_ALL_PLAYS // max(len(before.evicted), 1), 1), _MOST_PLAYS)
+
+    @cache
+    def verdict(surge: int) -> _Play:
+        """The first play that sticks, or else the first."""
+        with world.progress(f"Replacing the nodes with a surge of {surge:,}", plays) as advance:
+            first = _Play(world, batches, twins, surge, 0)
+            for number in range(1, 0 if first.blockers else plays):
+                advance(number)
+                if (other := _Play(world, batches, twins, surge, number)).blockers:
+                    other.blockers.append(_UNLUCKY)
+                    return other
+        return first
+
+    if surge is None:
+        surge = _least(lambda surge: not verdict(surge).blockers, len(names))
+    shown, deletes = verdict(surge := min(surge, len(names))), has_empty_dir(before.evicted)
+    additions = _additions(batches, twins, surge)
+    answer = RollingDrain(
+        not shown.blockers,
+        tuple(name for batch in batches for name in batch),
+        tuple(move for moves in shown.moves for move in moves),
+        tuple(pod.key for pod in before.staying),
+        tuple(shown.preemptions),
+        tuple(shown.blockers),
+        _merged(shown.cautions),
+        (*shown.world.all_warnings(findings), *input_warnings(world, before)),
+        tuple(shown.world.journal.launched),
+        deletes,
+        batch_size=batch_size,
+        surge=surge,
+        batches=tuple(
+            Batch(tuple(node.name for node, _ in added), batch, moves)
+            for added, batch, moves in zip(
+                additions, batches, [*shown.moves, *[()] * len(batches)], strict=False
+            )
+        ),
+        stuck_at=len(shown.moves) if shown.blockers else None,
+        steps=() if shown.blockers else tuple(_steps(batches, additions, deletes)),
+    )
+    return answer, shown.world
+
+
+class _Play:
+    """One course of the replacement, on a fork, up to the batch at which it sticks."""
+
+    def __init__(
+        self,
+        start: World,
+        batches: list[tuple[str, ...]],
+        twins: list[NewNode],
+        surge: int,
+        number: int,
+    ) -> None:
+        self.world = world = start.fork()
+        if number:
+            world.leave_to_chance(world.scheduler.random.getrandbits(32) + number)
+        self.moves: list[tuple[Move, ...]] = []
+        self.preemptions: list[PreemptedPod] = []
+        self.blockers: list[Concern] = []
+        self.cautions: list[Concern] = []
+        self._first_names: dict[str, str] = {}
+        """For each replacement, the name of the pod that it goes back to."""
+        nodes = world.controller(NodeController)
+        for added, batch in zip(_additions(batches, twins, surge), [*batches, ()], strict=True):
+            nodes.join(added, added=True)
+            world.settle("Placing pending pods")
+            if batch:
+                before = as_it_is(world, batch)._replace(placed=[])
+                cordon(world, batch)
+                order = _ORDERS[number % len(_ORDERS)](world, before.evicted)
+                self._note(DrainRun(world, batch, order), before, is_shown=not number)
+                if self.blockers:
+                    return
+                nodes.remove([world.api.find(NODE, name) for name in batch])
+
+    def _note(self, run: DrainRun, before: Before, *, is_shown: bool) -> None:
+        def first(key: str) -> str:
+            return self._first_names.get(key, key)
+
+        def renamed(concerns: list[Concern]) -> list[Concern]:
+            return [replace(each, pods=tuple(map(first, each.pods))) for each in concerns]
+
+        self.blockers = renamed(blockers(run, before))
+        self.cautions += renamed(cautions(run, before)) if is_shown or self.blockers else ()
+        moves = run.moves.items()
+        self.moves.append(tuple(replace(m, name=first(p.key).partition("/")[2]) for p, m in moves))
+        self.preemptions += (
+            replace(each, victim=first(each.victim), preemptor=first(each.preemptor))
+            for each in run.preemptions
+        )
+        self._first_names |= {new.key: first(old.key) for old, new in run.successors.items()}
+
+
+def _batches(
+    world: World, names: Collection[str], evicted: list[Pod], size: int
+) -> list[tuple[str, ...]]:
+    """The emptiest nodes go first, as their successors make room for the pods of fuller ones. Where
+    there is a choice, a batch takes no more pods from a budget than it allows at once."""
+    size_of, load = pod_size(world), dict.fromkeys(names, 0.0)
+    demands, allowed = defaultdict[str, Counter[Hashable]](Counter), Counter[Hashable]()
+    for pod in evicted:
+        load[pod.node_name] += size_of(pod)
+        for budget in world.budgets_of(pod) if is_ready(pod) else ():
+            demands[pod.node_name][key_of(budget)] += 1
+            allowed[key_of(budget)] = budget.status.disruptions_allowed
+    left, batches = dict.fromkeys(sorted(names, key=load.__getitem__)), list[tuple[str, ...]]()
+    while left:
+        batch, taken = list[str](), Counter[Hashable]()
+        while left and len(batch) < size:
+            within = (
+                name
+                for name in left
+                if all(not taken[k] or taken[k] + n <= allowed[k] for k, n in demands[name].items())
+            )
+            del left[chosen := next(within, next(iter(left)))]
+            batch.append(chosen)
+            taken.update(demands[chosen])
+        batches.append(tuple(batch))
+    return batches
+
+
+def _additions(
+    batches: list[tuple[str, ...]], twins: list[NewNode], surge: int
+) -> list[list[NewNode]]:
+    """The nodes that join before each batch, and after the last."""
+    additions, start = [twins[:surge]], surge
+    for batch in batches:
+        additions.append(twins[start : (start := start + len(batch))])
+    return additions
+
+
+def _least(works: Callable[[int], bool], most: int) -> int:
+    """The least surge that works, taking it that more is never worse. `most` if none does."""
+    if works(0) or not works(most):
+        return 0 if works(0) else most
+    low, high = 0, most
+    while high - low > 1:
+        middle = min(max(2 * low, 1), (low + high) // 2)  # The answer is mostly small.
+        low, high = (low, middle) if works(middle) else (middle, high)
+    return high
+
+
+def _steps(
+    batches: list[tuple[str, ...]], additions: list[list[NewNode]], deletes_empty_dirs: bool
+) -> Iterator[Step]:
+    for added, batch in zip(additions, [*batches, ()], strict=True):
+        alike = defaultdict(list)
+        for node, _ in added:
+            alike[_selector(node)].append(node.name)
+        yield from (AddNodes(tuple(names), selector) for selector, names in alike.items())
+        if batch:
+            yield from (DrainNodes(batch, deletes_empty_dirs), RemoveNodes(batch))
+
+
+def _selector(node: NodeObject) -> str:
+    keys = dict.fromkeys((pool_label(node.labels), ZONE, INSTANCE_TYPE))
+    return ",".join(f"{key}={node.labels[key]}" for key in keys if key in node.labels)
+
+
+def _merged(concerns: Iterable[Concern]) -> tuple[Concern, ...]:
+    pods = defaultdict[tuple[Reason, str], dict[str, None]](dict)
+    for each in concerns:
+        pods[each.reason, each.message] |= dict.fromkeys(each.pods)
+    return tuple(Concern(*what, tuple(keys)) for what, keys in pods.items())
