@@ -1,6 +1,5 @@
 """`bayplan drain --batch`, and `-o script` as far as it can be seen without a cluster."""
 
-import os
 import subprocess
 
 import pytest
@@ -87,7 +86,11 @@ def test_no_surge_helps_against_a_budget_and_the_script_only_fails(ask):
 
 @pytest.mark.parametrize(
     ("flags", "error"),
-    [("--surge 1", "--surge needs --batch"), ("--batch 0", "--batch"), ("--batch 1 --surge -1", "--surge")],
+    [
+        ("--surge 1", "--surge needs --batch"),
+        ("--batch 0", "--batch"),
+        ("--batch 1 --surge -1", "--surge"),
+    ],
 )
 def test_bad_counts_are_refused(ask, flags, error):
     reply = ask(f"drain a1 {flags}", old("a1"))
@@ -110,4 +113,4 @@ def test_names_stay_text_in_a_script(tmp_path):
     argv = ["bash", "-c", text.replace('\nmain "$@"', dry)]
     lines = subprocess.check_output(argv, cwd=tmp_path, text=True).splitlines()
     assert lines == [name, "1", name, name, f"{name}\\n\\x1b", name, "real"]
-    assert not os.listdir(tmp_path)
+    assert not list(tmp_path.iterdir())

@@ -4,7 +4,7 @@ from typing import Literal
 
 from bayplan._world.journal import LaunchedNode, PreemptedPod, Record
 
-from ..steps import Step
+from ..steps import AddNodes, DrainNodes, RemoveNodes
 
 Reason = Literal[
     "Unschedulable",
@@ -75,5 +75,5 @@ class RollingDrain(Drain, frozen=True, kw_only=True):
     """All that are planned. Those after the one that sticks move no pods."""
     stuck_at: int | None
     """The batch that has the blockers, counted from 1."""
-    steps: tuple[Step, ...]
+    steps: tuple[AddNodes | DrainNodes | RemoveNodes, ...]
     """Empty unless it is safe."""

@@ -20,7 +20,7 @@ from bayplan._world.world import World
 
 from ..arrival_order import hardest_last, pod_size
 from ..node_selection import NodeSelection
-from ..steps import AddNodes, DrainNodes, RemoveNodes, Step, has_empty_dir
+from ..steps import AddNodes, DrainNodes, RemoveNodes, has_empty_dir
 from .concerns import Before, blockers, cautions
 from .records import Batch, Concern, Move, Reason, RollingDrain
 from .run import DrainRun, cordon
@@ -197,7 +197,7 @@ def _least(works: Callable[[int], bool], most: int) -> int:
 
 def _steps(
     batches: list[tuple[str, ...]], additions: list[list[NewNode]], deletes_empty_dirs: bool
-) -> Iterator[Step]:
+) -> Iterator[AddNodes | DrainNodes | RemoveNodes]:
     for added, batch in zip(additions, [*batches, ()], strict=True):
         alike = defaultdict(list)
         for node, _ in added:
