@@ -38,7 +38,7 @@ MEMBERS = {
     "Plugin": """name weight Args args handle wakes_on cheap_filter could_help wake_key describe
         pre_enqueue sort_key pre_filter filter filter_node post_filter pre_score score score_node
         normalize_score reserve unreserve permit pre_bind bind post_bind wake_index
-        describe_score suggest_fixes""",
+        describe_score suggest_fixes shape_key fixed_order""",
     "Pod": """name namespace key uid labels annotations priority node_name terminating finished
         request requests metadata spec status rules demand whole""",
     "PodSelector": "of",

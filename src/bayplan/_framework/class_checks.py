@@ -17,7 +17,7 @@ _OTHER_SPELLINGS = {"less": "sort_key", "queuesort": "sort_key", "normalize": "n
 _SETTINGS = ("weight", "wakes_on", "cheap_filter")
 _CLOSE = 0.8
 # Plugins older than these hooks may have helpers of such names, so the names are not checked.
-_LATER_HOOKS = ("describe_score", "suggest_fixes")
+_LATER_HOOKS = ("describe_score", "suggest_fixes", "shape_key")
 
 
 def check_class(cls: type[Any], base: type[Any]) -> None:

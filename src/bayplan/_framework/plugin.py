@@ -30,6 +30,9 @@ class Plugin:
     `POD` stands for pods that hold room on a node. A change to the pod itself always counts."""
     cheap_filter: ClassVar[bool] = False
     """Lets `filter` see nodes that are already rejected, which saves narrowing the columns."""
+    fixed_order: ClassVar[bool] = False
+    """Promises that `sort_key` reads only its arguments, and puts pods with equal `since` in an
+    order that does not depend on its value. A replay then need not sort a long queue again."""
 
     args: Any
     handle: Handle
@@ -62,6 +65,11 @@ class Plugin:
         """Given the wake keys of many waiting pods, returns a function that quickly finds the
         keys that an event may concern. `could_help` is asked about no others."""
         return partial(_every_key, keys)
+
+    def shape_key(self, pod: Pod) -> Hashable:
+        """All that this plugin reads of a pod, beyond its namespace and spec, to refuse or wake
+        it. In a replay, pods with equal keys share one failed attempt. None is equal to no key."""
+        return None
 
     # Finding a node
 

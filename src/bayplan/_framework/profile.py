@@ -68,6 +68,9 @@ class Profile:
     def has(self, hook: str) -> bool:
         return bool(self._untimed[hook])
 
+    def plugins_at(self, hook: str) -> list[Plugin]:
+        return [each.plugin for each in self._untimed[hook]]
+
     def pre_enqueue(self, pod: Pod) -> Refusal | None:
         for name, call, _ in self._untimed["pre_enqueue"]:
             try:

@@ -139,7 +139,7 @@ def _nodes(objects: Objects, pods: list[Pod], inventory: Inventory) -> Iterator[
                 f"the input has the pods of DaemonSets ({_some(daemons)}) but not the DaemonSets, "
                 "so a NodePool's nodes get no such pods and seem roomier than they are"
             )
-    written = [nodes[m.key] for m in inventory[NODE] if not m.dumped]
+    written = [nodes[m.key] for m in inventory[NODE] if not m.dumped and m.key in nodes]
     if podless := [node.name for node in written if "pods" not in node.allocatable]:
         yield f"no pod fits on {_some(podless)}, as status.allocatable gives no number of pods"
 

@@ -4,5 +4,7 @@ from bayplan import Plugin, Pod
 
 
 class PrioritySort(Plugin):
+    fixed_order = True
+
     def sort_key(self, pod: Pod, since: float) -> tuple[int, float]:
         return -pod.priority, since

@@ -11,12 +11,14 @@ from bayplan._framework import Change, Nominate, PluginError, SchedulingError
 from bayplan._objects import POD, Pod
 from bayplan._objects.pod import PodAdapter
 
+from .cohorts import CohortQueue
 from .environment import Environment, Failure, Throttle
 from .extenders import Extenders
 from .inbox import Inbox
 from .observer import Observer
 from .queue import Queue
 from .queued_pod import QueuedPod
+from .shapes import ShapeQueue
 
 log = logging.getLogger("bayplan")
 
@@ -28,6 +30,7 @@ class Core:
         environment: Environment,
         seed: int | None,
         observer: Observer,
+        timed: bool,
     ) -> None:
         self.environment, self.observer = environment, observer
         self.release = configuration.release
@@ -40,7 +43,8 @@ class Core:
         self.nominations = Nominations(self.cluster)
         self.extenders = Extenders(configuration.extenders, environment, self.cluster)
         backoff = configuration.pod_initial_backoff_seconds, configuration.pod_max_backoff_seconds
-        self.queue = Queue(environment.now, backoff, observer, self._report_error)
+        queue = _replay_queue(configuration) if timed else Queue
+        self.queue = queue(environment.now, backoff, observer, self._report_error)
         self.plugin_state: dict[object, object] = {}
         """What `handle.shared` has created, under the function that created it."""
         self._tracebacks = Throttle(environment)
@@ -59,6 +63,8 @@ class Core:
         rejected_by: Collection[str] | None,
         nomination: Nominate | None,
         started: float,
+        *,
+        on_any_node: bool = False,
     ) -> None:
         """The pod does not fit. Without `rejected_by` to wait on, it returns after a backoff."""
         entry.message = message
@@ -66,6 +72,8 @@ class Core:
             self.nominate(entry.pod, nomination.node or "")
         if rejected_by is None:
             self.queue.back_off(entry, fault=False)
+        elif on_any_node and not (self.extended or self.nominations.node_of(entry.pod)):
+            self.queue.fits_nowhere(entry, rejected_by)
         else:
             self.queue.add_unschedulable(entry, rejected_by)
         self.observer.attempted(entry.profile.name, "unschedulable", perf_counter() - started)
@@ -91,3 +99,9 @@ class Core:
     ) -> None:
         self.log_traceback(pod, error)
         self.environment.report(Failure(pod, str(error), True, nomination))
+
+
+def _replay_queue(configuration: Configuration) -> type[Queue]:
+    profile = configuration.profiles[0]  # All have the same queueSort plugin.
+    sorter = profile.plugins[profile.points["queueSort"][0]]
+    return CohortQueue if sorter.fixed_order is True else ShapeQueue

@@ -31,10 +31,12 @@ from .queued_pod import QueuedPod, State
 from .wakeups import Wakeups
 
 Heap = list[tuple[Any, int, QueuedPod]]
+FLUSH = "UnschedulableTimeout"
 
 
 class Queue:
     flush_seconds = 300.0
+    _entry_class: type[QueuedPod] = QueuedPod
 
     def __init__(
         self,
@@ -60,7 +62,7 @@ class Queue:
     # What happens to pods
 
     def add(self, pod: Pod, profile: Profile) -> None:
-        entry = self.entries[pod.uid] = QueuedPod(pod, profile, self._now())
+        entry = self.entries[pod.uid] = self._entry_class(pod, profile, self._now())
         self._enqueue(entry, "UnschedulablePodAdd")
 
     def update(self, entry: QueuedPod, pod: Pod, matters: bool) -> None:
@@ -99,6 +101,10 @@ class Queue:
         entry.must_wait = False
         self._add_waiting(entry, State.UNSCHEDULABLE, rejected_by, "ScheduleAttemptFailure")
 
+    def fits_nowhere(self, entry: QueuedPod, rejected_by: Collection[str]) -> None:
+        """As `add_unschedulable`, if filters rejected every node and the pod is not nominated."""
+        self.add_unschedulable(entry, rejected_by)
+
     def back_off(self, entry: QueuedPod, fault: bool) -> None:
         """Something broke, or the pod was rejected after its cycle had ended."""
         entry.since, entry.must_wait = self._now(), True
@@ -133,7 +139,7 @@ class Queue:
         return bool(self._waiting_since)
 
     def notify(self, kind: Kind[Any], change: Change, old: Any, new: Any) -> None:
-        if self._waiting_since:
+        if self._wakeups.waiting:
             for entry in self._wakeups.woken_by(kind, change, old, new):
                 self._enqueue(entry, _event_name(kind, change), backing_off=True)
 
@@ -151,6 +157,13 @@ class Queue:
             if self._waiting_since
             else None
         )
+
+    def message(self, entry: QueuedPod) -> str:
+        """Why the pod is not bound."""
+        return entry.message
+
+    def cluster_changed(self) -> None:
+        """A replay calls this before whatever its input or a kubelet does."""
 
     def counts(self) -> dict[str, int]:
         states = Counter(entry.state for entry in list(self.entries.values()))
@@ -227,7 +240,7 @@ class Queue:
                 if ticket == entry.ticket:
                     self._enqueue(entry, "BackoffComplete")
         while (due := self.flush_due) is not None and due <= now:
-            self._enqueue(next(iter(self._waiting_since)), "UnschedulableTimeout", backing_off=True)
+            self._enqueue(next(iter(self._waiting_since)), FLUSH, backing_off=True)
 
 
 def _head(heap: Heap) -> float | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable
 from enum import Enum
+from math import inf
 
 from bayplan._framework import Plugin
 from bayplan._framework.profile import Profile
@@ -18,6 +19,17 @@ class State(Enum):
     GONE = "gone"
 
 
+class Shape:
+    """What the latest attempt came to, for pods that differ in nothing that made it fail."""
+
+    def __init__(self) -> None:
+        self.message = ""
+        self.rejected_by: Collection[str] = ()
+        self.is_plain = False
+        """Whether only resources and rules on the node alone rejected it."""
+        self.tried_at = -inf
+
+
 class QueuedPod:
     __slots__ = (
         "attempts",
@@ -29,6 +41,7 @@ class QueuedPod:
         "profile",
         "rejected_by",
         "rejections",
+        "shape",
         "since",
         "state",
         "ticket",
@@ -52,6 +65,8 @@ class QueuedPod:
         """Why the pod is not bound."""
         self.rejected_by: Collection[str] = ()
         """The plugins whose wake-up events the pod waits for."""
+        self.shape: Shape | None = None
+        """In a replay, once the pod has failed for a reason that holds for other pods too."""
         self.ticket = -1
         """The number of this entry's current heap item. Its items with other numbers are stale."""
         self.wake_keys: list[tuple[Plugin | None, Hashable]] | None = None

@@ -34,8 +34,9 @@ class Scheduler:
         *,
         seed: int | None = None,
         observer: Observer | None = None,
+        timed: bool = False,
     ) -> None:
-        self._core = core = Core(configuration, environment, seed, observer or Observer())
+        self._core = core = Core(configuration, environment, seed, observer or Observer(), timed)
         self.cluster, self.queue, self.inbox = core.cluster, core.queue, core.inbox
         self.tasks, self.nominations, self.random = core.tasks, core.nominations, core.random
         self.adapt = core.adapt
@@ -118,7 +119,12 @@ class Scheduler:
             if len(result.diagnosis.nodes) and profile.has("post_filter"):
                 observer.preempted(len(result.nomination.victims) if result.nomination else 0)
             return core.handle_unschedulable(
-                entry, result.message, result.rejected_by, result.nomination, started
+                entry,
+                result.message,
+                result.rejected_by,
+                result.nomination,
+                started,
+                on_any_node=True,
             )
         if observer.wants_scores and result.scores:
             observer.scored(pod, result.feasible, result.scores, profile.weights)

@@ -11,7 +11,7 @@ from .queued_pod import QueuedPod
 
 log = logging.getLogger("bayplan")
 
-Group = dict[str, QueuedPod]
+Group = dict[QueuedPod, None]
 
 _MOST_UNINDEXED = 16
 
@@ -30,10 +30,10 @@ class _Waiting:
         if key not in self.groups:
             self.groups[key] = {}
             self._unindexed.add(key)
-        self.groups[key][entry.pod.uid] = entry
+        self.groups[key][entry] = None
 
     def remove(self, key: Hashable, entry: QueuedPod) -> None:
-        del self.groups[key][entry.pod.uid]
+        del self.groups[key][entry]
         if not self.groups[key]:
             del self.groups[key]
             self._unindexed.discard(key)
@@ -53,35 +53,35 @@ class _Waiting:
 class Wakeups:
     def __init__(self) -> None:
         # Under None go pods that no plugin rejected: there were no nodes, or an extender did.
-        self._waiting: dict[Plugin | None, _Waiting] = {}
+        self.waiting: dict[Plugin | None, _Waiting] = {}
 
     def add(self, entry: QueuedPod) -> None:
         entry.wake_keys = []
         for plugin in {entry.profile.plugins.get(name) for name in entry.rejected_by} or {None}:
-            if plugin not in self._waiting:
-                self._waiting[plugin] = _Waiting(plugin)
-            self._waiting[plugin].add(key := _wake_key(plugin, entry), entry)
+            if plugin not in self.waiting:
+                self.waiting[plugin] = _Waiting(plugin)
+            self.waiting[plugin].add(key := _wake_key(plugin, entry), entry)
             entry.wake_keys.append((plugin, key))
 
     def remove(self, entry: QueuedPod) -> None:
         for plugin, key in entry.wake_keys or ():
-            self._waiting[plugin].remove(key, entry)
-            if not self._waiting[plugin].groups:
-                del self._waiting[plugin]
+            self.waiting[plugin].remove(key, entry)
+            if not self.waiting[plugin].groups:
+                del self.waiting[plugin]
         entry.wake_keys = None
 
     def woken_by(self, kind: Kind[Any], change: Change, old: Any, new: Any) -> list[QueuedPod]:
         """Longest waiting first."""
         woken: Group = {}
         event = Event(kind, change, old, new)
-        for plugin, waiting in self._waiting.items():
+        for plugin, waiting in self.waiting.items():
             wanted = None if plugin is None else plugin.wakes_on
             # As plain integers, because the flags' own `&` is ten times slower.
             if wanted is None or int.__and__(wanted.get(kind, 0), change):
                 for group in waiting.concerned(event):
-                    if _could_help(plugin, next(iter(group.values())), event):
+                    if _could_help(plugin, next(iter(group)), event):
                         woken |= group
-        return sorted(woken.values(), key=_ticket)
+        return sorted(woken, key=_ticket)
 
 
 def _ticket(entry: QueuedPod) -> int:

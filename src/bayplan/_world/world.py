@@ -93,7 +93,7 @@ class World:
         self.timed = timed
         """Whether pods and nodes come and go at their own times, and controllers back off."""
         self.api, self.journal, self.warnings = InMemoryApi(), Journal(), Warnings()
-        self.scheduler = self.api.scheduler = Scheduler(configuration, self, seed=seed)
+        self.scheduler = self.api.scheduler = Scheduler(configuration, self, seed=seed, timed=timed)
         self.workloads = Workloads()
         self.quotas = Quotas(self.api, self.workloads)
         self.timers, self.guard, self.wait = Timers(), LoopGuard(self.scheduler), Blocking()
@@ -263,8 +263,8 @@ class World:
             return f"holds room on {attempt.pod.node_name} and waits to be bound"
         if (entry := scheduler.queue.entries.get(pod.uid)) is not None:
             if why := self.journal.not_launched.get(pod.uid):
-                return f"{entry.message.rstrip('.')}. {why}."
-            return entry.message or NOT_TRIED
+                return f"{scheduler.queue.message(entry).rstrip('.')}. {why}."
+            return scheduler.queue.message(entry) or NOT_TRIED
         return NOT_TRIED if self.api.holds_pending_pods else no_profile(pod)
 
     def pending_pods(self) -> list[Pod]:

@@ -12,7 +12,6 @@ from bayplan._kubelet.annotations import is_scripted
 from bayplan._manifests.catalog import CRON_JOB
 from bayplan._objects import NODE, POD
 from bayplan._objects.times import DAY
-from bayplan._scheduler import Queue
 from bayplan._wording import some
 from bayplan._world.world import START, World
 
@@ -53,13 +52,11 @@ async def _run(
     await world.catch_up()
     while True:
         if world.timers.due <= world.time:
+            queue.cluster_changed()
             world.timers.run_due(world.time)
             world.guard.cluster_changed()
-            last_change, queue.flush_seconds = world.time, Queue.flush_seconds
+            last_change = world.time
         await world.run_ready()
-        # The queue retries its pods every five minutes. Once is enough if nothing has changed.
-        if (flush := queue.flush_due or inf) < inf and flush - queue.flush_seconds > last_change:
-            queue.flush_seconds = inf
         end = until if until < inf else kubelets.script_end + _TIME_TO_SETTLE
         if world.due > end:
             break
