@@ -16,6 +16,7 @@ from bayplan._questions.compare import Comparison
 from bayplan._questions.consolidate.records import Consolidation, Room
 from bayplan._questions.drain import Drain, RollingDrain
 from bayplan._questions.outage import Outage
+from bayplan._questions.cost import Cost
 from bayplan._questions.packing import Packing
 from bayplan._questions.replay.results import ReplayResult
 from bayplan._questions.upgrade import Upgrade
@@ -36,6 +37,7 @@ OUTPUTS = {
     "capacity --pool": PoolSize,
     "compare": Comparison[Packing],
     "compare --versions": Upgrade,
+    "cost": Cost,
     "kubernetes": Kubernetes,
     "replay": ReplayResult,
 }

@@ -49,9 +49,9 @@ def compare(
     if versions is not None and (variants or replay or options.emulated_version is not None):
         raise InputError("--versions does not work with variants, --replay or --emulated-version")
     configurations = {} if versions is not None else _configurations(variants, options)
+    from bayplan._documents.csv_table import is_csv
     from bayplan._questions.compare import play_variants
     from bayplan._questions.packing import Packing, measure_packing
-    from bayplan._questions.replay.traces import is_csv
     from bayplan._report.compare import packing_report
     from bayplan._report.replay import replays_report
 

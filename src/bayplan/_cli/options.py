@@ -16,6 +16,7 @@ from bayplan._world.progress import Progress, no_progress
 if TYPE_CHECKING:
     from bayplan._config import Configuration, Configure
     from bayplan._questions.bay_plan import BayPlan
+    from bayplan._questions.cost import Cost
     from bayplan._questions.setup import ClusterReader
     from bayplan._questions.steps import Step
     from bayplan._report.blocks import Blocks
@@ -29,6 +30,8 @@ else:
 printed_warnings: set[str] = set()
 choices: list[Choice] = []
 """The releases that this command decides as, which its answer states."""
+costs: "list[Cost | None]" = []
+"""What the nodes that its what-ifs add and remove cost, which its answer states too."""
 
 _INPUT = Group("Input", sort_key=1)
 WHAT_IF = Group("What if", sort_key=2)
@@ -137,6 +140,7 @@ class Offline(Inputs):
     ) -> Iterator["World"]:
         """A World for each configuration, all of the same input."""
         from bayplan._manifests.nodepool import node_groups
+        from bayplan._questions.cost import cost_of_what_ifs
         from bayplan._questions.setup import Setup
 
         scale = _counts("--scale", self.scale, "deploy/web=50")
@@ -166,6 +170,7 @@ class Offline(Inputs):
             on_choice=choices.append,
         ).worlds(configurations)
         first = [next(worlds)]
+        costs[:] = [cost_of_what_ifs(first[0])]
         warn(first[0].warnings.lines())
         if not self.filename and _is_piped_into():
             warn(["standard input was not read: to lay it over the cluster, add --cluster -f -"])
@@ -188,20 +193,24 @@ class Offline(Inputs):
         from bayplan._report import data
 
         warn(answer.warnings)
+        what_ifs = next(iter(costs), None)
+        cost = what_ifs and what_ifs.with_launched(getattr(answer, "launched", ()))
+        # A report prices the nodes that are launched where it lists them.
+        told = cost if what_ifs and (what_ifs.added or what_ifs.removed) else None
         if self.output == "json":
-            data.print_json(answer, choices[0])
+            data.print_json(answer, choices[0], cost)
         elif self.output == "markdown":
             from bayplan._report.markdown import markdown
 
-            data.write_utf8(markdown(_stating_release(report()), answer.warnings).encode())
+            data.write_utf8(markdown(_with_footnotes(report(), told), answer.warnings).encode())
         elif self.output == "html":
             from bayplan._report.page import page
 
-            print(page(command, _stating_release(report()), answer.warnings))
+            print(page(command, _with_footnotes(report(), told), answer.warnings))
         else:
             from bayplan._report.text import print_text
 
-            print_text(_stating_release(report()))
+            print_text(_with_footnotes(report(), told))
 
 
 @Parameter(name="*", negative="", show_default=False)
@@ -241,10 +250,12 @@ class Planning(Offline):
 DEFAULTS, PLANNING_DEFAULTS = Offline(), Planning()
 
 
-def _stating_release(report: "Blocks") -> "Blocks":
+def _with_footnotes(report: "Blocks", cost: "Cost | None") -> "Blocks":
     from bayplan._report.blocks import Footnote
+    from bayplan._report.cost import cost_section
 
     yield from report
+    yield from cost_section(cost)
     yield Footnote(f"Decided as {'; '.join(map(str, choices))}.")
 
 

@@ -7,7 +7,7 @@ real program then packs them again in a random order while the nodes start, and 
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -20,8 +20,9 @@ from bayplan._errors import InputError
 from bayplan._framework import SchedulingError
 from bayplan._manifests.catalog import DEPLOYMENT
 from bayplan._manifests.instance_types import CAPACITY_TYPE, SPOT, capacity_type_of
-from bayplan._objects import CSI_NODE, HOSTNAME, NODE, POD, Kind, NodeObject, Pod, all_claims
+from bayplan._objects import CSI_NODE, HOSTNAME, NODE, POD, Kind, NodeObject, Pod
 from bayplan._objects.node import instance_type_of, zone_of
+from bayplan._objects.pod_facts import equivalent_pods
 from bayplan._scheduler.trial import Trial
 from bayplan._wording import counted, did_you_mean, some
 from bayplan._world.journal import LaunchedNode
@@ -134,7 +135,7 @@ class ClusterAutoscaler(Autoscaler):
                 plan.refusals[pod.uid] = (
                     f"a pod of priority below {_EXPENDABLE_BELOW} is expendable"
                 )
-        waiting = _alike(wanted)
+        waiting = equivalent_pods(wanted)
         with self.world.scheduler.trial() as trial:
             while waiting := await _without_those_that_fit(waiting, trial, plan):
                 growing = (group for group in groups if group.room > 0 and group.samples)
@@ -288,17 +289,6 @@ class ClusterAutoscaler(Autoscaler):
             is_new = verdict.nodes.named([name])
             found = [each.reason for each in verdict.rejections if (each.first & is_new).any()]
         return found or ["the pod is bound to other nodes, or a plugin will not reserve for it"]
-
-
-def _alike(pods: list[Pod]) -> list[list[Pod]]:
-    """Once one of such pods fits nowhere, the others need not be tried."""
-    groups = defaultdict[Hashable, list[Pod]](list)
-    for pod in pods:
-        spec = pod.spec
-        has_own = all_claims(pod) or spec.resource_claims
-        shape = pod.demand, pod.rules, spec.tolerations, spec.scheduler_name, *pod.labels.items()
-        groups[pod.uid if has_own else (pod.namespace, *shape)].append(pod)
-    return list(groups.values())
 
 
 async def _without_those_that_fit(

@@ -31,13 +31,15 @@ class NodeController(Controller):
         self.is_removed: Callable[[NodeObject], bool] = _never
         """Picks the nodes that a what-if deletes, so that none like them is added."""
         self.left_out: list[NodeObject] = []
+        self.at_start: list[NodeObject] = []
+        """The cluster before any change: its dumped nodes, or without a dump all of the input's."""
         self._plain_machines: dict[tuple[tuple[str, int], ...], Machine] = {}
 
     def new_nodes(self, pool: str, count: int, zone: str | None = None) -> list[NewNode]:
         """The pool's next nodes, under names not used before. They have not joined yet."""
         if not 0 <= count <= MAX_POOL_NODES:
             raise InputError(f"a pool can be given between 0 and {MAX_POOL_NODES:,} more nodes")
-        self.pools.zones(pool)  # A misspelt name is an error even with a count of 0.
+        self.pools.warn_of_guesses(pool)
         return [self.pools.next_node(pool, zone, self._is_taken) for _ in range(count)]
 
     def new_node_like(self, node: NodeObject) -> NewNode:
@@ -75,6 +77,18 @@ class NodeController(Controller):
             self._plain_machines[size] = Machine(node.allocatable)
         with error_context(f"Node {node.name}"):
             return self._plain_machines[size], NodeScript.of(node.metadata.annotations)
+
+    def note_start(self) -> None:
+        every, given = self.api.objects[NODE], self.world.inventory.manifests[NODE]
+        dumped = [
+            n for key, n in every.items() if (m := given.get(key)) and (m.dumped or m.running)
+        ]
+        self.at_start = dumped or list(every.values())
+
+    @property
+    def has_prices(self) -> bool:
+        priced = (pool.spec.price is not None for pool in self.pools.described.values())
+        return any(priced) or self.world.inventory.instance_types.has_prices
 
     def price_of(self, node: NodeObject) -> float | None:
         """By the hour: its NodePool's price, or else its instance type's. None if unknown."""

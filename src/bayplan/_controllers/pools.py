@@ -16,10 +16,12 @@ from msgspec import structs
 from bayplan._errors import InputError
 from bayplan._kubelet.machine import DISK
 from bayplan._manifests.instance_types import InstanceType, capacity_type_of
+from bayplan._manifests.instance_types.instance_type import ARCH
 from bayplan._manifests.manifest import error_context
 from bayplan._manifests.nodepool import POOL_LABEL, Bounds, NodePool
-from bayplan._objects import ZONE, NodeObject
+from bayplan._objects import ZONE, Labels, NodeObject
 from bayplan._objects.node import instance_type_of, pool_of, zone_of
+from bayplan._objects.quantity import spelt
 from bayplan._wording import did_you_mean, some
 from bayplan._world.world import World
 
@@ -51,7 +53,7 @@ class Pools:
         self.bounds |= {name: b for name, pool in pools.items() if (b := pool.spec.autoscaling)}
 
     def set_bounds(self, pool: str, bounds: Bounds) -> None:
-        self.zones(pool)  # It must exist.
+        self.warn_of_guesses(pool)
         self.bounds[pool] = bounds
 
     def note(self, node: NodeObject, *, is_model: bool) -> None:
@@ -74,10 +76,27 @@ class Pools:
         return "" if (pool := pool_of(node.labels)) in self.described else pool
 
     def zones(self, pool: str) -> list[str]:
-        """One that has no zones has the zone "". An unknown pool is an InputError."""
+        """One that has no zones has the zone ""."""
         if described := self.described.get(pool):
             return [*dict.fromkeys(described.spec.zones)] or [described.spec.labels.get(ZONE, "")]
         return list(self._templates_of(pool))
+
+    def warn_of_guesses(self, pool: str) -> None:
+        """For a pool that is to grow."""
+        if pool in self.described:
+            return
+        new, warn = self._templates_of(pool).values(), self._world.warnings.add
+        own = list(self._models.get(pool, {}).values())
+        if len(set(map(shape_of, own))) > 1:
+            chosen = some(sorted({_machine(each.labels, each.allocatable) for each in new}))
+            warn(
+                f"pool {pool} has several kinds of node, so new ones are of its commonest, "
+                f"{chosen}; name another as {pool}/TYPE"
+            )
+        arch = next(iter(new)).labels.get(ARCH)
+        in_use = (n.labels.get(ARCH, arch) for each in self._models.values() for n in each.values())
+        if not own and self._models and arch not in in_use:
+            warn(f"no node is {arch} yet, and the pods' images are taken to run on pool {pool}")
 
     def samples(self, pool: str) -> list[NodeObject]:
         """A node of each of its zones, only to look at."""
@@ -163,12 +182,6 @@ class Pools:
     def _own_templates(self, pool: str) -> dict[str, NodeTemplate]:
         nodes = self.samples(pool) if pool in self.described else [*self._models[pool].values()]
         models = commonest_by_zone(nodes)
-        if len(set(map(shape_of, nodes))) > 1:
-            chosen = some(sorted({_machine(node) for node in models.values()}))
-            self._world.warnings.add(
-                f"pool {pool} has several kinds of node, so new ones are of its commonest, "
-                f"{chosen}; name another as {pool}/TYPE"
-            )
         return {zone: template_like(model, nodes, self._world) for zone, model in models.items()}
 
     def _typed(self, pool: str) -> dict[str, NodeTemplate]:
@@ -234,6 +247,6 @@ def _slug(pool: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", pool.lower())[:50].strip("-") or "pool"
 
 
-def _machine(node: NodeObject) -> str:
-    size = instance_type_of(node.labels) or f"like {node.name}"
-    return f"{size} ({capacity_type_of(node.labels)})"
+def _machine(labels: Labels, allocatable: Mapping[str, int]) -> str:
+    size = instance_type_of(labels) or f"{spelt('cpu', allocatable.get('cpu', 0))} cpu"
+    return f"{size} ({capacity_type_of(labels)})"

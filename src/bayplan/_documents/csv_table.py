@@ -73,7 +73,7 @@ class CsvTable:
         self.columns = [name for name in self._header if name]
         if not share:
             wanted = ", ".join(layouts[0])
-            raise InputError(f"{path}: no row names the columns; a list of tasks needs {wanted}")
+            raise InputError(f"{path}: no row names the columns; they must include {wanted}")
         place = f"{path}, line {self._header_line}"
         if missing := [name for name in layouts[self.layout] if name not in self.columns]:
             raise InputError(f"{place}: the header lacks {', '.join(missing)}")
@@ -112,9 +112,13 @@ class CsvTable:
                 raise InputError(f"{self._path}, line {reader.line_num}: {error}") from None
 
 
+def is_csv(path: str) -> bool:
+    return path.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+
+
 def _decoded(data: bytes, path: str) -> str:
     """Besides Unicode, there is Windows-1252, in which Excel on Windows saves a plain "CSV"."""
-    import chardet  # Only a replay of CSV files should pay for this import.
+    import chardet  # Only CSV files should pay for this import.
 
     whole = data + b"\n"  # Or a last "é" could pass for UTF-8 that was cut short.
     found = chardet.detect(whole, max_bytes=len(whole), include_encodings=_ENCODINGS)

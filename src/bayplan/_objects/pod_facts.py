@@ -1,6 +1,10 @@
 """What controllers and kubectl read from a pod."""
 
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
 from .pod import Pod
+from .pod_claims import has_claims
 
 _MIRROR = "kubernetes.io/config.mirror"
 
@@ -42,3 +46,14 @@ def ordinal_of(pod: Pod) -> int:
     """The number that ends the name of a StatefulSet's pod, or -1."""
     suffix = pod.name.rpartition("-")[2]
     return int(suffix) if suffix.isdecimal() and len(suffix) < 20 else -1
+
+
+def equivalent_pods(pods: Iterable[Pod]) -> list[list[Pod]]:
+    """In groups that the built-in filters cannot tell apart."""
+    groups = defaultdict[Hashable, list[Pod]](list)
+    for pod in pods:
+        spec = pod.spec
+        shape = pod.namespace, pod.demand, pod.rules, spec.tolerations, spec.scheduler_name
+        has_own = has_claims(pod) or spec.resource_claims or spec.scheduling_gates
+        groups[pod.uid if has_own else (*shape, *pod.labels.items())].append(pod)
+    return list(groups.values())

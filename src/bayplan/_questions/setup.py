@@ -133,6 +133,7 @@ class Setup:
         nodes, removal = world.controller(NodeController), NodeSelection.of(self.remove_nodes)
         nodes.is_removed = removal.__contains__
         Application(world, inventory, self.scale, hpas_at_maximum=self.hpas_at_maximum).apply()
+        nodes.note_start()
         objects = world.api.objects
         for warning in missing_object_warnings(objects, list(objects[POD].values()), inventory):
             world.warnings.add(warning)

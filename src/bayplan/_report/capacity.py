@@ -6,10 +6,11 @@ from functools import partial
 
 from bayplan._objects.quantity import spelt
 from bayplan._questions.capacity.copies import Copies
-from bayplan._questions.capacity.pool import PoolSize
+from bayplan._questions.capacity.pool import PoolSize, RankedPool
 from bayplan._wording import counted, some
 
 from .blocks import Blocks, Headline, Paragraph, Section, Table, shortened
+from .cost import costs_or_saves, money
 from .explain import amounts, plain_reason
 from .launched import launched_section
 
@@ -43,6 +44,12 @@ def pool_report(answer: PoolSize) -> Blocks:
     left = counted(len(answer.unschedulable), "pod")
     outcome = "Everything fits" if answer.fits else f"More nodes do not help {left}. The rest fit"
     yield Headline(f"{outcome} with {size}: {than} it has.", answer.fits)
+    if change and answer.hourly is not None:
+        yield Paragraph(f"That {costs_or_saves(answer.hourly)}.")
+    if ranking := answer.ranking:
+        headings = "pool", ">nodes", ">extra", ">an hour", ">a month", ">pods left over"
+        aside = f"of {answer.candidate_count:,}" * (answer.candidate_count > len(ranking))
+        yield Section("Best first", [Table(headings, map(_choice, ranking))], aside)
     use = [
         (name, spelt(name, asked), spelt(name, total), f"{asked / total:.0%}")
         for name, total in answer.allocatable.items()
@@ -53,6 +60,13 @@ def pool_report(answer: PoolSize) -> Blocks:
     for pod in answer.unschedulable:
         stuck[pod.message].append(f"{pod.namespace}/{pod.name}")
     yield from _table("Left over", ("pods", "why"), [(some(p), why) for why, p in stuck.items()])
+
+
+def _choice(each: RankedPool) -> Sequence[str]:
+    hourly = "unknown" if each.hourly is None else money(each.hourly)
+    monthly = "" if each.monthly is None else f"{each.monthly:,.0f}"
+    counts = f"{each.node_count:,}", f"{each.extra_node_count:,}"
+    return each.pool, *counts, hourly, monthly, f"{each.left_over:,}"
 
 
 def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Blocks:

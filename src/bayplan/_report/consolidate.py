@@ -10,7 +10,7 @@ from bayplan._wording import counted, some
 
 from . import blocks as b
 from .drain import TITLES, concern_list
-from .launched import HOURS_A_MONTH, launched_section
+from .cost import rate, launched_section
 
 _ROWS = 25
 _TITLES = TITLES | {
@@ -36,7 +36,7 @@ def consolidation_report(
     more = f"That takes {counted(len(answer.moves), 'eviction')}" * bool(freed)
     if freed and price:
         saved = price.before - price.after
-        more += f", and saves {saved:,.2f} an hour, or {saved * HOURS_A_MONTH:,.0f} a month"
+        more += f", and saves {rate(saved)}"
     yield b.Headline(verdict, bool(freed), more and f"{more}.")
     rows = [("nodes", *(f"{n:,}" for n in (nodes.before, nodes.after, nodes.lower_bound)))]
     if price:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import msgspec
 
+from bayplan._questions.cost import Cost
 from bayplan._questions.explain.question import Explanations
 from bayplan._release import Choice, VersionSource
 from bayplan._wording import printable
@@ -23,13 +24,13 @@ class Kubernetes(msgspec.Struct, rename="camel"):
     reason: str
 
 
-def print_json(record: object, choice: Choice) -> None:
-    """The record's keys, and `kubernetes`. It is indented only for a terminal."""
+def print_json(record: object, choice: Choice, cost: Cost | None = None) -> None:
+    """The record's keys, `cost` and `kubernetes`. It is indented only for a terminal."""
     encode, indented = msgspec.json.encode, sys.stdout.isatty()
     stated = Kubernetes(
         choice.release.version, dict(choice.release.gates), choice.source, choice.reason
     )
-    end = b',"kubernetes":' + encode(stated) + b"}"
+    end = b',"cost":' + encode(cost) + b',"kubernetes":' + encode(stated) + b"}"
     if not isinstance(record, Explanations):
         whole = encode(record).removesuffix(b"}") + end
         write_utf8((msgspec.json.format(whole) if indented else whole) + b"\n")
@@ -40,7 +41,7 @@ def print_json(record: object, choice: Choice) -> None:
             "launched": record.launched,
             "warnings": record.warnings,
         }
-        print_json(whole_record, choice)
+        print_json(whole_record, choice, cost)
     else:  # One pod at a time, so that they are never all in memory.
         write_utf8(b'{"pods":[')
         for index, answer in enumerate(record):

@@ -7,9 +7,9 @@ from bayplan._questions.results import LaunchedNode
 from bayplan._wording import counted, some
 
 from . import blocks as b
+from .cost import rate
 
 _ROWS = 15
-HOURS_A_MONTH = 730
 
 
 def launched_section(launched: Sequence[LaunchedNode]) -> b.Blocks:
@@ -31,7 +31,7 @@ def _cost(launched: Sequence[LaunchedNode]) -> str:
     prices = [each.price for each in launched if each.price is not None]
     if not prices:
         return "Their prices are not known: --instance-types gives them."
-    cost = f"That costs {sum(prices):,.2f} an hour, or {sum(prices) * HOURS_A_MONTH:,.0f} a month"
+    cost = f"That costs {rate(sum(prices))}"
     unknown = len(launched) - len(prices)
     return (
         f"{cost}, besides {counted(unknown, 'node')} of unknown price." if unknown else f"{cost}."

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from bayplan._documents import read_documents
+from bayplan._documents.csv_table import is_csv
 from bayplan._errors import InputError
 from bayplan._manifests.manifest import Manifest, Warnings, as_stored, error_context
 from bayplan._objects import NODE, Labels, NodeObject, dig
@@ -13,6 +14,7 @@ from bayplan._objects.meta import check_label
 from bayplan._objects.node import INSTANCE_TYPE, instance_type_of, zone_of
 from bayplan._objects.quantity import in_units
 
+from .csv_format import read_csv
 from .instance_type import (
     AWS,
     ON_DEMAND,
@@ -47,8 +49,11 @@ class InstanceTypes:
         self._prices: dict[str, Sequence[Offering]] = {}
         described: dict[str, InstanceType] = {}
         for path in files:
-            for each in _read_json(path, warnings):
-                described[each.name] = each
+            types, prices = (
+                read_csv(path, warnings) if is_csv(path) else (_read_json(path, warnings), {})
+            )
+            described |= {each.name: each for each in types}
+            self._prices |= prices
         self.given = {name: self._priced(each) for name, each in described.items()}
         """Those that the files describe."""
 

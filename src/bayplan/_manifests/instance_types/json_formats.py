@@ -23,7 +23,7 @@ from .instance_type import (
     Offering,
     aws_name_labels,
 )
-from .sizing import DEFAULT_PODS, MIB, Hardware, Size
+from .sizing import DEFAULT_PODS, GRAVITON_FIRMWARE, MIB, Hardware, Size
 
 _KWOK = "karpenter.kwok.sh/instance-"
 _KWOK_RESERVED = {"cpu": 100, "memory": 10 * MIB}
@@ -195,7 +195,7 @@ def aws_type(document: object) -> InstanceType | None:
     hardware = Hardware(
         {"cpu": cpu, "memory": memory, "pods": network.pods, **+devices},
         local_disks=given.instance_storage_info.gigabytes * 10**9,
-        firmware_memory=64 * MIB if arch == "arm64" else 0,
+        firmware_memory=GRAVITON_FIRMWARE if arch == "arm64" else 0,
     )
     labels = {INSTANCE_TYPE: name, ARCH: arch, OS: "linux"} | aws_name_labels(name)
     for key, value in _aws_facts(given).items():

@@ -17,6 +17,7 @@ from bayplan._objects.quantity import ResourceList, in_units
 
 MIB, GIB = 2**20, 2**30
 DEFAULT_PODS = 110
+GRAVITON_FIRMWARE = 64 * MIB
 
 _HYPERVISOR_SHARE = 0.075  # Karpenter's default --vm-memory-overhead-percent
 # Millicores held back of the first core, the second, the next two, and each further one.

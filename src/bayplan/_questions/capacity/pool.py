@@ -1,6 +1,7 @@
 """The fewest nodes of a pool with which everything fits. Each count is tried on a fork."""
 
 from collections import Counter
+from collections.abc import Iterable
 from math import ceil
 from typing import NamedTuple
 
@@ -12,14 +13,29 @@ from bayplan._manifests.manifest import MAX_POOL_NODES
 from bayplan._manifests.nodepool import POOL_LABEL
 from bayplan._objects import NODE, POD, Pod
 from bayplan._objects.pod_facts import daemon_node, stays_with_node
+from bayplan._wording import counted
 from bayplan._world.journal import Finding, Record
 from bayplan._world.progress import no_progress
 from bayplan._world.world import World
 
 from ..arrival_order import MOST_PODS_IN_EVERY_ORDER, hardest_last
+from ..cost import by_the_month, total
 from ..results import Placement, node_use, placement
 
 _MOST_SPARES = 1000
+
+
+class RankedPool(Record, frozen=True):
+    """One pool of a ranking."""
+
+    pool: str
+    node_count: int
+    extra_node_count: int
+    """Those besides the nodes that pods run on already."""
+    hourly: float | None
+    """What the extra nodes cost."""
+    monthly: float | None
+    left_over: int
 
 
 class PoolSize(Record, frozen=True):
@@ -36,6 +52,12 @@ class PoolSize(Record, frozen=True):
     warnings: tuple[str, ...]
     node_count_in_unlucky_order: int | None = None
     """What it takes if the hardest pods arrive last. None if that order was not tried."""
+    hourly: float | None = None
+    """What the pool costs at this size, less what it costs now. None without a price."""
+    monthly: float | None = None
+    ranking: tuple[RankedPool, ...] = ()
+    """If several pools were compared: the best of them, this one first."""
+    candidate_count: int = 1
 
     @property
     def fits(self) -> bool:
@@ -48,29 +70,19 @@ class _Attempt(NamedTuple):
     """How many pods are left over, and whether the pool's own daemons are too. Less is better."""
     missing: float
     """How many nodes the leftovers would fill, of those that spare nodes can take."""
-    unlucky_order: list[Pod] | None = None
+    ranked: RankedPool
+    unlucky_order: list[Pod] | None
 
 
 def size_pool(world: World, pool: str) -> PoolSize:
     """`world` must not have started. It is left as it is."""
     with world.progress(f"Trying sizes of pool {pool}", None):
-        sizer = _Sizer(world, pool)
-        best = _search(sizer, max(sizer.least, sizer.given), sizer.least)
-        size = _with_reasons(best.size, sizer)
-        if (order := best.unlucky_order) is None:
-            untried = "there are too many pods to try another order of arrival, which may take more"
-            return replace(size, warnings=(*size.warnings, f"{untried} nodes"))
-        sizer.order = order
-        most = _search(sizer, size.node_count, size.node_count).size.node_count
-    depends = (
-        f"the number depends on the order of arrival: if large or constrained pods come last, as "
-        f"they may in a drain, it takes {most:,} nodes"
-    )
-    warnings = (*size.warnings, depends) if most > size.node_count else size.warnings
-    return replace(size, warnings=warnings, node_count_in_unlucky_order=most)
+        sizer = Sizer(world, pool, [pool.rpartition("/")[0]])
+        sizer.search()
+        return sizer.in_both_orders()
 
 
-def _search(sizer: "_Sizer", count: int, least: int) -> _Attempt:
+def _search(sizer: "Sizer", count: int, least: int) -> _Attempt:
     """Grow from `count` until more nodes no longer help, and then bisect down to `least`."""
     best = sizer.attempt(count)
     tried, step, nodes_per_missing = {count: best.shortfall}, 1, 1.0
@@ -98,7 +110,7 @@ def _search(sizer: "_Sizer", count: int, least: int) -> _Attempt:
     return best
 
 
-def _with_reasons(size: PoolSize, sizer: "_Sizer") -> PoolSize:
+def _with_reasons(size: PoolSize, sizer: "Sizer") -> PoolSize:
     """Why the pool does not help a pod shows only if it has nodes."""
     if size.node_count or not size.unschedulable:
         return size
@@ -118,17 +130,33 @@ def _not_created(finding: Finding) -> Placement:
     return Placement(namespace, name, None, finding.message)
 
 
-def hosts_in(world: World) -> set[str]:
+def _hosts_in(world: World) -> set[str]:
     """The nodes that run more than daemons."""
     return {pod.node_name for pod in world.api.objects[POD].values() if not stays_with_node(pod)}
 
 
-class _Sizer:
-    def __init__(self, world: World, pool: str) -> None:
+def remove_idle_nodes(world: World, pools: Iterable[str]) -> None:
+    nodes, hosts = world.controller(NodeController), None
+    for pool in dict.fromkeys(pools):
+        if members := nodes.pools.members.get(pool):
+            hosts = hosts or _hosts_in(world)
+            found = (world.api.find(NODE, name) for name in members if name not in hosts)
+            if idle := [node for node in found if node]:
+                nodes.remove(idle)
+                world.warnings.add(
+                    f"this does without {counted(len(idle), 'node')} of pool {pool}, on which "
+                    "only daemons run"
+                )
+
+
+class Sizer:
+    def __init__(self, world: World, pool: str, rivals: Iterable[str]) -> None:
+        """The pool is to do the work of its `rivals` too, which keep only their busy nodes."""
         self._world, self._pool = world, pool
+        self._rivals = [name for name in rivals if name != pool]
         nodes = world.controller(NodeController)
-        pools, hosts = nodes.pools, hosts_in(world)
-        self._own = list(pools.members[pool])
+        pools, hosts = nodes.pools, _hosts_in(world)
+        self._own = list(pools.members.get(pool, ()))
         if pool not in pools.described:  # A NodePool shrinks from its end, to keep its zones even.
             self._own.sort(key=lambda name: name not in hosts)
         samples = pools.samples(pool)
@@ -145,12 +173,42 @@ class _Sizer:
         self.order: list[Pod] = []
         """The order in which pods arrive, if not that of the input."""
 
-    def attempt(self, count: int, *, probe: bool = True) -> _Attempt:
+    def search(self) -> RankedPool:
+        self._best = _search(self, max(self.least, self.given), self.least)
+        return self._best.ranked
+
+    def in_both_orders(self) -> PoolSize:
+        """What `search` has found, and what it takes if the pods arrive in an unlucky order."""
+        size = _with_reasons(self._best.size, self)
+        if (
+            order := self.attempt(size.node_count, probe=False, ordered=True).unlucky_order
+        ) is None:
+            untried = "there are too many pods to try another order of arrival, which may take more"
+            return replace(size, warnings=(*size.warnings, f"{untried} nodes"))
+        self.order = order
+        most = _search(self, size.node_count, size.node_count).size.node_count
+        depends = (
+            "the number depends on the order of arrival: if large or constrained pods come last, "
+            f"as they may in a drain, it takes {most:,} nodes"
+        )
+        warnings = (*size.warnings, depends) if most > size.node_count else size.warnings
+        return replace(size, warnings=warnings, node_count_in_unlucky_order=most)
+
+    def attempt(self, count: int, *, probe: bool = True, ordered: bool = False) -> _Attempt:
         world = self._world.fork()
         nodes, world.progress = world.controller(NodeController), no_progress
-        surplus = (world.api.find(NODE, name) for name in self._own[count:])
-        nodes.remove([node for node in surplus if node])
-        nodes.join(nodes.new_nodes(self._pool, max(0, count - self.given)), added=True)
+        remove_idle_nodes(world, self._rivals)
+        kept, surplus = (
+            [node for name in names if (node := world.api.find(NODE, name))]
+            for names in (self._own[self.least : count], self._own[count:])
+        )
+        nodes.remove(surplus)
+        nodes.join(new := nodes.new_nodes(self._pool, max(0, count - self.given)), added=True)
+        bought, saved = [nodes.price_of(node) for node, _ in new], map(nodes.price_of, surplus)
+        change = (
+            total([*bought, *(price and -price for price in saved)]) if nodes.has_prices else None
+        )
+        extra = total([*bought, *map(nodes.price_of, kept)]) if nodes.has_prices else None
         world.queue_positions |= {pod.uid: place for place, pod in enumerate(self.order)}
         world.settle()
         every = world.scheduler.cluster.nodes
@@ -179,16 +237,23 @@ class _Sizer:
             dict(requested),
             left_over,
             world.all_warnings(),
+            hourly=change,
+            monthly=by_the_month(change),
+        )
+        ranked = RankedPool(
+            self._pool, count, count - self.least, extra, by_the_month(extra), len(left_over)
         )
         # A pod that waits for another counts, but a refused one is no matter of nodes.
         waiting = sum(
             f.pod_count or 1 for f in stuck if f.reason in ("RolloutStalled", "OrderedReady")
         )
         tried = [pod for pod in world.journal.decided.values() if not stays_with_node(pod)]
-        order = hardest_last(world, tried) if len(tried) <= MOST_PODS_IN_EVERY_ORDER else None
+        is_ordered = ordered and len(tried) <= MOST_PODS_IN_EVERY_ORDER
+        order = hardest_last(world, tried) if is_ordered else None
         missing = self._missing(world, others) if probe and others else 0
         world.wait.close()
-        return _Attempt(size, (len(others) + waiting, len(others) < len(pending)), missing, order)
+        shortfall = len(others) + waiting, len(others) < len(pending)
+        return _Attempt(size, shortfall, missing, ranked, order)
 
     def _missing(self, world: World, pending: list[Pod]) -> float:
         """Each pod is offered a spare node in every zone, all at once, since a gang needs that."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from bayplan._controllers.templates import owner_reference
 from bayplan._documents import NamedDocument
-from bayplan._documents.csv_table import GROUPED, CsvTable, Row
+from bayplan._documents.csv_table import GROUPED, CsvTable, Row, is_csv
 from bayplan._errors import InputError
 from bayplan._kubelet.annotations import ARRIVAL, DURATION, MEMORY_USAGE, parse_curve
 from bayplan._manifests.catalog import JOB
@@ -19,7 +19,6 @@ from bayplan._wording import counted, some
 
 GPU = "nvidia.com/gpu"
 GPU_MODEL = "nvidia.com/gpu.product"
-_SUFFIXES = (".csv", ".tsv")
 
 
 class Traces:
@@ -141,10 +140,6 @@ _LAYOUTS = (
     ),
     _Layout(Traces._openb_node, ("sn", "cpu_milli", "memory_mib", "gpu"), ("model",)),
 )
-
-
-def is_csv(path: str) -> bool:
-    return path.lower().removesuffix(".gz").endswith(_SUFFIXES)
 
 
 def _pod(name: str, arrival: float, duration: float, requests: dict[str, str]) -> Doc:
