@@ -14,9 +14,9 @@ from bayplan._questions.capacity.pool import PoolSize
 from bayplan._questions.check import Check
 from bayplan._questions.compare import Comparison
 from bayplan._questions.consolidate.records import Consolidation, Room
+from bayplan._questions.cost import Cost
 from bayplan._questions.drain import Drain, RollingDrain
 from bayplan._questions.outage import Outage
-from bayplan._questions.cost import Cost
 from bayplan._questions.packing import Packing
 from bayplan._questions.replay.results import ReplayResult
 from bayplan._questions.upgrade import Upgrade

@@ -9,8 +9,9 @@ from bayplan._questions.drain import Move
 from bayplan._wording import counted, some
 
 from . import blocks as b
+from .cost import rate
 from .drain import TITLES, concern_list
-from .cost import rate, launched_section
+from .launched import launched_section
 
 _ROWS = 25
 _TITLES = TITLES | {

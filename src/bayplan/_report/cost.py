@@ -8,7 +8,7 @@ from .blocks import Blocks, Paragraph, Section
 
 def money(hourly: float) -> str:
     """Cheap nodes cost fractions of a cent."""
-    return f"{hourly:,.2f}" if hourly >= 1 or not hourly else f"{hourly:.4f}"
+    return f"{hourly:,.4f}".removesuffix("00") if hourly < 1 else f"{hourly:,.2f}"
 
 
 def rate(hourly: float) -> str:
