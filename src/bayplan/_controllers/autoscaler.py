@@ -171,6 +171,8 @@ class Autoscaler(Controller):
         if len(world.journal.launched) > MAX_LAUNCHED:
             most = counted(MAX_LAUNCHED, "node")
             raise InputError(f"{self.name} would launch more than the limit of {most}")
+        if world.timed and plan.launches:
+            world.warnings.add("in a replay, a launched node is ready at once and is never removed")
         for doubt in plan.doubts:
             world.doubt(Objection("PartialInput", doubt, refuses=False), "the input", None)
         new = [each.new for each in plan.launches]
@@ -200,7 +202,9 @@ class Autoscaler(Controller):
         if plan.unknown:
             why = f"What {self.name} would do is not known, as {plan.unknown}"
             return {pod.uid: why for pod in pods}
-        return {u: f"{self.name} would launch no node: {why}" for u, why in plan.refusals.items()}
+        return {
+            u: f"{self.name} cannot launch a node for it: {why}" for u, why in plan.refusals.items()
+        }
 
     def _unconfirmed(self, node_name: str) -> str:
         where = f"node {node_name}" if node_name else "its nodes"

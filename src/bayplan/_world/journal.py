@@ -1,5 +1,6 @@
 """What has happened in a World: the scheduler's decisions, and what stood in a pod's way."""
 
+import re
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -42,10 +43,12 @@ class LaunchedNode(Record, frozen=True):
     """By the hour."""
 
     def __str__(self) -> str:
-        kind = " ".join(filter(None, (self.capacity_type, self.instance_type))) or "node"
-        zone = f" in {self.zone}" if self.zone else ""
-        price = "" if self.price is None else f", at {self.price:.4g} an hour"
-        return f"one {kind}{zone}, for its pool {self.pool}{price}"
+        """As in `an m6i.2xlarge in us-east-1b (pool general, spot, 0.15 an hour)`."""
+        kind, zone = self.instance_type or "node", f" in {self.zone}" * bool(self.zone)
+        article = "an" if re.match(r"[aeio]|[fhlmnrsx]\d", kind) else "a"
+        price = None if self.price is None else f"{self.price:.4g} an hour"
+        details = ", ".join(filter(None, (f"pool {self.pool}", self.capacity_type, price)))
+        return f"{article} {kind}{zone} ({details})"
 
 
 class Finding(Record, frozen=True):

@@ -117,6 +117,8 @@ class Karpenter(Autoscaler):
                 f"Karpenter is taken to choose among the {count} of the cluster's nodes, in their "
                 "zones. It may have others: see --instance-types"
             )
+        if any(set(pool.market.by_label(ZONE)) == {None} for pool in self._pools.values()):
+            yield "nothing in the input names a zone, so Karpenter's nodes are in none"
 
     def _why_blind(self) -> str:
         inventory = self.world.inventory
@@ -186,7 +188,11 @@ class Karpenter(Autoscaler):
                 markets[reference] = Market(
                     types, reference.group, node_class, sorted(zones), nodes
                 )
-            pools[each.metadata.name] = Pool(each, markets[reference])
+            why_idle = each.why_idle
+            is_known = reference.kind == EC2_NODE_CLASS.kind and inventory.knows_all(EC2_NODE_CLASS)
+            if is_known and reference.name not in self._node_classes:
+                why_idle = f"names the EC2NodeClass {reference.name}, which does not exist"
+            pools[each.metadata.name] = Pool(each, markets[reference], why_idle)
         return pools
 
     @cached_property

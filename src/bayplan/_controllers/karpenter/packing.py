@@ -6,7 +6,7 @@ planned node takes pods for as long as any of its instance types would hold them
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from math import inf
 from typing import Literal, NamedTuple
 
@@ -93,6 +93,8 @@ class Packing:
         self._resources = sorted({name for pod in pods for name in pod.requests} | {"pods"})
         self._hosts: dict[int, Host] = {}
         self._viable: dict[Wish, Mask] = {}
+        self._failed: set[Hashable] = set()
+        """What has found no node since a pod was last placed."""
         existing = len(self._existing)
         self._rows = existing + len(coming)
         self._room = {r: np.zeros(self._rows + len(pods), np.int64) for r in self._resources}
@@ -143,6 +145,8 @@ class Packing:
 
     def _place(self, waiting: _Waiting) -> bool:
         for wish in waiting.wishes:
+            if (case := (wish, waiting.disks, *waiting.counted_by)) in self._failed:
+                continue
             viable, requests = self._viable_rows(wish), _requests(waiting.pod)
             candidates = viable[: self._rows].copy()
             for resource, amount in requests.items():
@@ -161,6 +165,7 @@ class Packing:
                 host = self._new_host(supply, self._within_limits(supply))
                 if host.options.offers and isinstance(found := _fit(host, waiting, wish), Options):
                     return self._add(self._plan(host, supply, found), waiting, found)
+            self._failed.add(case)
         return False
 
     def _viable_rows(self, wish: Wish) -> Mask:
@@ -234,6 +239,7 @@ class Packing:
         host.ports += pod.demand.host_ports
         host.disks |= waiting.disks
         host.pod_count += 1
+        self._failed.clear()
         self.nodes[pod.uid] = host.name
         if pool := options.pool:
             host.options = options._replace(labels={HOSTNAME: host.name})

@@ -99,6 +99,8 @@ class Market:
         offers = []
         for each in types:
             size, labels = each.size(node_class.spec if node_class else NodeClass()), each.labels
+            if node_class and node_class.spec.family == "windows":
+                labels = {**labels, OS: "windows"}
             if group == _AUTO_MODE:
                 labels = {k.replace(AWS, f"{group}/instance-"): v for k, v in labels.items()}
             for zone, capacity_type, price in each.offerings_in(subnets or zones):
@@ -158,9 +160,9 @@ def _cheapest_first(offer: Offer) -> tuple[object, ...]:
 class Pool:
     shared_between_forks = True  # Only its caches change.
 
-    def __init__(self, given: KarpenterPool, market: Market) -> None:
+    def __init__(self, given: KarpenterPool, market: Market, why_idle: str) -> None:
         template = given.spec.template
-        self.name, self.market, self.why_idle = given.metadata.name, market, given.why_idle
+        self.name, self.market, self.why_idle = given.metadata.name, market, why_idle
         self.spec, self.limits = template.spec, in_units(given.spec.limits, "limits")
         self.min_values = {
             ALIASES.get(each.key, each.key): each.min_values
