@@ -112,9 +112,9 @@ def overload(seed, tasks=45):
             cpu=random.choice(sizes),
             memory=random.choice(["1Gi", "2Gi"]),
             priority=random.choice(priorities),
-            labels={"team": random.choice("ab")},
         )
-        objects.append(workload("Job", task))
+        objects.append(job := workload("Job", task))
+        job["spec"]["template"]["metadata"]["labels"]["team"] = random.choice("ab")
     return objects
 
 
@@ -134,6 +134,7 @@ def test_pods_are_placed_as_if_each_had_been_tried(seed, monkeypatch):
     monkeypatch.setattr(core, "CohortQueue", shapes.ShapeQueue)
     monkeypatch.setattr(shapes._Readers, "shape_key", lambda self, pod: None)
     alone = replay(*objects, plugins=plugins)
+    assert not any("error" in each for each in alone.warnings)
     assert shared.events == alone.events
     assert shared.summary == alone.summary
 
