@@ -7,6 +7,7 @@ tried, so pods are placed in the same order. A pod's first attempt is always its
 
 import logging
 from collections.abc import Collection, Hashable
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -28,6 +29,7 @@ _BY_SPEC_ALONE = frozenset(
     ("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodeResourcesFit")
 )
 """These read no labels or names, miss no wake-up, and are never helped by another pod's bind."""
+_FAILURE_HOOKS = ("pre_enqueue", "pre_filter", "post_filter")
 
 
 class _Readers:
@@ -45,10 +47,9 @@ class _Readers:
         filters = profile.plugins_at("filter")
         while filters and filters[-1].name not in self.may_reject:
             filters.pop()
-        others = map(profile.plugins_at, ("pre_enqueue", "pre_filter", "post_filter"))
-        self.are_known = all(
-            is_stock(each) or each in self.keyed for each in sum(others, start=filters)
-        )
+        readers = [*filters, *chain.from_iterable(map(profile.plugins_at, _FAILURE_HOOKS))]
+        self.are_known = all(is_stock(each) or each in self.keyed for each in readers)
+        self.are_built_in = all(map(is_built_in, readers))
 
     def shape_key(self, pod: Pod) -> Hashable:
         """None for a pod that is like no other."""
@@ -113,7 +114,7 @@ class ShapeQueue(Queue):
             return self.add_unschedulable(entry, rejected_by)
         shape = entry.shape = self._shapes.get(key) or self._shapes.setdefault(key, Shape())
         shape.message, shape.rejected_by, shape.tried_at = entry.message, rejected_by, self._now()
-        shape.is_plain = _BY_SPEC_ALONE.issuperset(rejected_by)
+        shape.is_plain = readers.are_built_in and _BY_SPEC_ALONE.issuperset(rejected_by)
         self._failing[shape] = None
         return self._fail(entry, shape)
 
