@@ -2,6 +2,7 @@ from bayplan import testing
 from bayplan._kubelet import Kubelet, PodScript
 from bayplan._manifests.nodepool import NodePool
 from bayplan._objects import NODE, POD
+from bayplan._release import Release
 from tests.manifests.builders import load
 
 MI, GI = 2**20, 2**30
@@ -17,10 +18,12 @@ def scripted(script):
     return {f"bayplan/{key}": value for key, value in script.items()}
 
 
-def pod(name, usage=None, script=None, limits=None, **fields):
+def pod(name, usage=None, script=None, limits=None, image=None, **fields):
     """`usage` is that of memory."""
     script = (script or {}) | ({"usage.memory": usage} if usage else {})
     document = testing.pod(name, annotations=scripted(script), **fields)
+    if image:
+        document["spec"]["containers"][0]["image"] = image
     if limits:
         document["spec"]["containers"][0].setdefault("resources", {})["limits"] = limits
     return document
@@ -45,10 +48,10 @@ def allocatable(**spec):
 class Bench:
     """One kubelet, from time 0."""
 
-    def __init__(self, *pods, **spec):
+    def __init__(self, *pods, release="1.34", **spec):
         made = NodePool.of(pool(**spec))
         self.node = NODE.convert(made.documents(0)[0])
-        self.kubelet = Kubelet(made.machine, 0)
+        self.kubelet = Kubelet(made.machine, 0, Release(release))
         self.heard = []
         for each in pods:
             self.start(each)
@@ -58,7 +61,12 @@ class Bench:
         self.kubelet.start(made, PodScript.of(made))
 
     def rejection(self, document):
-        return self.kubelet.rejection(POD.convert(document), self.node)
+        return self.kubelet.admit(POD.convert(document), self.node)[0]
+
+    def preempted_for(self, document):
+        rejection, events = self.kubelet.admit(POD.convert(document), self.node)
+        assert rejection is None
+        return [each.run.pod.name for each in events]
 
     def until(self, time):
         """Time, what happened, and to which pod or condition."""

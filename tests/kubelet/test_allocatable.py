@@ -7,6 +7,7 @@ from bayplan._errors import InputError
 from bayplan._objects import NODE
 from tests.kubelet.builders import GI, MI, allocatable, pool
 from tests.manifests.builders import load
+from tests.worlds import unstarted
 
 MACHINE = {"cpu": 16, "memory": "32Gi", "ephemeral-storage": "100Gi"}
 DOCUMENTED = {
@@ -25,6 +26,8 @@ WHOLE = {
     "systemReservedCgroup": "/system.slice",
     "readOnlyPort": 0,
     "podPidsLimit": -1,
+    "imageMinimumGCAge": "0s",
+    "imageMaximumGCAge": "0s",
     **DOCUMENTED,
 }
 # 10% as a float32 is a little more than a tenth.
@@ -61,6 +64,7 @@ def test_without_a_kubelet_allocatable_is_capacity():
         ),
         (DOCUMENTED | {"reservedSystemCPUs": "0-2,2,8"}, {"cpu": 12000, "memory": 29196 * MI}),
         ({"kubeReserved": {"cpu": 17, "memory": "33Gi"}}, {"cpu": 0, "memory": 0}),
+        ({"kubeReserved": {"cpu": "600u"}, "systemReserved": {"cpu": "600u"}}, {"cpu": 15999}),
         ({"maxPods": 250}, {"pods": 250}),
         ({"podsPerCore": 2}, {"pods": 32}),
         ({"podsPerCore": 10}, {"pods": 110}),
@@ -100,6 +104,27 @@ def test_a_real_file_is_found_beside_the_pool(tmp_path, text):
     (tmp_path / "kubelet.conf").write_text(text)
     (tmp_path / "pool.yaml").write_text(yaml.dump(pool(capacity=MACHINE, kubelet="kubelet.conf")))
     assert load([tmp_path / "pool.yaml"]).objects[NODE][0].allocatable == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("kubelet", "fault"),
+    [
+        (WHOLE, None),
+        ({"kubeReserved": {"memory": "32Gi"}}, "take 32868Mi of memory, and there is only 32Gi"),
+        ({"systemReserved": {"ephemeral-storage": "95Gi"}}, "of ephemeral-storage"),
+        ({"reservedSystemCPUs": "15"}, None),
+        ({"reservedSystemCPUs": "0,16"}, "names CPU 16, and there are 16"),
+        (WHOLE | {"reservedSystemCPUs": "0"}, "together with kubeReservedCgroup"),
+        ({"kind": "KubeletConfiguration", "cpuManagerPolicy": "static"}, "needs some CPU"),
+        ({"evictionMinimumReclaim": {"pid.available": "0%"}}, "but not 0%"),
+        ({"imageGCHighThresholdPercent": 75}, "imageGCLowThresholdPercent, 80, must be below"),
+        (WHOLE | {"evictionMaxPodGracePeriod": "30s"}, "evictionMaxPodGracePeriod: Expected `int`"),
+    ],
+)
+def test_a_configuration_on_which_a_kubelet_would_not_start_gets_a_warning(kubelet, fault):
+    warnings = unstarted(pool(capacity=MACHINE, kubelet=kubelet)).all_warnings()
+    said = [line for line in warnings if line.startswith("NodePool general: a real kubelet would")]
+    assert fault in said[0] if fault else not said
 
 
 def test_a_fault_in_the_file_names_the_file(tmp_path):

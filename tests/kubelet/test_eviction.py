@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayplan._kubelet.eviction import EvictionManager
+from bayplan._kubelet.images import ImageManager
 from bayplan._kubelet.status import StatusReporter
 from bayplan._release import Release
 from tests.kubelet.builders import Bench, pod
@@ -30,8 +31,8 @@ def test_a_hard_threshold_evicts_at_the_next_check_and_pressure_outlasts_it():
         (1011, "pressure-cleared", "MemoryPressure"),
     ]
     assert bench.heard[1].message == (
-        "The node was low on resource: memory. Threshold quantity: 1Gi, available: 943718Ki. "
-        "Container main was using 7444889Ki, request is 1Gi, has larger consumption of memory. "
+        "The node was low on resource: memory. Threshold quantity: 1Gi, available: 966367642. "
+        "Container main was using 7623566950, request is 1Gi, has larger consumption of memory. "
     )
     assert bench.kubelet.due == inf
 
@@ -49,7 +50,7 @@ def test_a_dip_starts_the_grace_period_again():
 def test_pods_go_one_at_a_time_by_request_then_priority_then_excess():
     bench = Bench(
         pod("within", "2Gi", memory="2Gi", priority=-5),
-        pod("critical", "3Gi", priority=2_000_000_000),
+        pod("critical", "2100Mi", priority=2_000_000_000),
         pod("important", "2Gi", priority=10),
         pod("slightly-over", "1100Mi", memory="1Gi"),
         pod("far-over", "500Mi"),
@@ -84,7 +85,6 @@ def test_a_node_with_no_kubelet_settings_evicts_when_it_is_full():
     [
         ({DISK: "84Gi"}, {}, None),
         ({DISK: "86Gi"}, {}, "DiskPressure"),  # imagefs's 15% is of the same disk
-        ({DISK: "80Gi"}, {"machine": {"images": {"app:1": "6Gi"}}}, "DiskPressure"),
         ({DISK: "95Gi"}, {"machine": {"imageDisk": "200Gi"}}, None),
         ({DISK: "171Gi"}, {"machine": {"imageDisk": "200Gi"}}, "DiskPressure"),
         ({"volume.tmp": "89Gi"}, {"machine": {"imageDisk": "200Gi"}}, None),
@@ -169,7 +169,8 @@ TOLERANT = [{"operator": "Exists"}]
     ],
 )
 def test_admission_under_pressure(hog, fields, admitted):
-    bench = Bench(pod("hog", script={f"usage.{hog}": "1Ti"}), kubelet={})
+    usage = {"memory": "8Gi", DISK: "99Gi"}[hog]
+    bench = Bench(pod("hog", script={f"usage.{hog}": usage}), kubelet={})
     bench.until(60)
     rejection = bench.rejection(pod("new", **fields))
     condition = bench.kubelet.conditions[0]
@@ -192,6 +193,130 @@ def test_admission_checks_what_a_scheduler_should_have():
     assert bench.rejection(on_port("second")).reason == "NodePorts"
     assert bench.rejection(pod("plain")).reason == "TaintToleration"
     assert bench.rejection(pod("fits", cpu=3, tolerations=TOLERANT)) is None
+
+
+def test_inodes_rank_by_priority_and_then_by_count_less_the_bytes_requested():
+    def using(name, inodes, **fields):
+        return pod(name, script={"usage.inodes": str(inodes), f"usage.{DISK}": "0"}, **fields)
+
+    asks = using("asks-for-disk", 4000)
+    asks["spec"]["containers"][0]["resources"] = {"requests": {DISK: "1Mi"}}
+    bench = Bench(
+        *(using("few", 1000), asks, using("many", 3000), using("idle", 0, priority=-1)),
+        kubelet={
+            "evictionHard": {"nodefs.inodesFree": "3000"},
+            "evictionMinimumReclaim": {"nodefs.inodesFree": "70%"},
+        },
+        machine={"inodes": 10000},
+    )
+    assert bench.evicted(60) == ["idle", "many", "few", "asks-for-disk"]
+    assert bench.heard[1].message == (
+        "The node was low on resource: inodes. Threshold quantity: 3k, available: 2k. "
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "quoted"),
+    [
+        ("1.5Gi", "1536Mi"),
+        ("2000M", "2G"),
+        (2**30, "1073741824"),
+        ("15e8", "1500e6"),
+        ("25%", "2Gi"),
+    ],
+)
+def test_a_threshold_is_quoted_in_the_style_it_was_written_in(given, quoted):
+    bench = Bench(pod("p", "8Gi"), kubelet={"evictionHard": {"memory.available": given}})
+    bench.until(10)
+    assert f"Threshold quantity: {quoted}, available: 0." in bench.heard[1].message
+
+
+def test_containers_that_use_what_they_request_are_not_blamed():
+    document = pod("p", memory="7Gi")
+    document["spec"]["containers"].append({"name": "idle"})
+    bench = Bench(document, kubelet={"evictionHard": {"memory.available": "2Gi"}})
+    assert bench.evicted(10) == ["p"]
+    assert bench.heard[1].message.endswith("available: 1Gi. ")
+
+
+@pytest.mark.parametrize(("release", "evicted"), [("1.36", []), ("1.37", ["p"])])
+def test_a_sidecar_is_held_to_its_storage_limit_from_1_37(release, evicted):
+    document = pod("p", script={f"usage.{DISK}.side": "2Mi"}, limits={DISK: "8Mi"})
+    side = {"name": "side", "restartPolicy": "Always", "resources": {"limits": {DISK: "1Mi"}}}
+    document["spec"]["initContainers"] = [side]
+    assert Bench(document, kubelet={}, release=release).evicted(60) == evicted
+
+
+@pytest.mark.parametrize(
+    ("release", "fate"), [("1.36", (600, "oom-killed", "p")), ("1.37", (510, "evicted", "p"))]
+)
+def test_huge_pages_pass_for_available_memory_until_1_37(release, fate):
+    capacity = {"cpu": 4, "memory": "8Gi", "hugepages-2Mi": "2Gi"}
+    leak = pod("p", "0s=0, 800s=8Gi", restart_policy="Never")
+    assert Bench(leak, capacity=capacity, kubelet=HARD, release=release).until(700)[-1] == fate
+
+
+@pytest.mark.parametrize(
+    ("longest", "own", "release", "stopped"),
+    [(0, 30, "1.34", 70), (45, 90, "1.34", 115), (45, 20, "1.34", 90), (45, 20, "1.31", 115)],
+)
+def test_a_soft_eviction_gives_the_shorter_grace_period(longest, own, release, stopped):
+    big = pod("big", "6500Mi", termination_grace_period_seconds=own)
+    bench = Bench(big, kubelet=soft(evictionMaxPodGracePeriod=longest), release=release)
+    assert bench.until(200)[1:] == [(stopped, "evicted", "big")]
+
+
+def test_a_hard_eviction_gives_no_grace_period():
+    bench = Bench(pod("big", "7500Mi"), kubelet=HARD | {"evictionMaxPodGracePeriod": 30})
+    assert bench.until(60)[1:] == [(10, "evicted", "big")]
+
+
+def test_nothing_is_checked_or_freed_while_a_pod_terminates():
+    kubelet = soft(evictionMaxPodGracePeriod=30) | HARD
+    slow = pod("slow", "1Gi", cpu=4, priority=-1)
+    bench = Bench(slow, pod("leak", "75s=5500Mi, 80s=7Gi"), kubelet=kubelet)
+    assert bench.evicted(99) == []  # The hard threshold has been met since before 80 s.
+    assert bench.rejection(pod("next", cpu=1)).reason == "OutOfcpu"
+    assert bench.until(140) == [(100, "evicted", "slow"), (131, "evicted", "leak")]
+
+
+def test_a_pod_that_runs_out_of_memory_while_it_terminates_is_not_restarted():
+    leak = pod("leak", "70s=7Gi, 90s=9Gi")
+    bench = Bench(leak, kubelet=soft(evictionMaxPodGracePeriod=30))
+    assert bench.until(200)[1:] == [(80, "evicted", "leak")]
+
+
+def test_the_kernel_kills_by_qos_when_memory_runs_out_between_two_checks():
+    def once(name, usage, **fields):
+        return pod(name, usage, restart_policy="Never", **fields)
+
+    fixed = {"cpu": 1, "memory": "20Gi"}
+    bench = Bench(
+        once("guaranteed", "11s=0, 19s=16Gi", limits=fixed, **fixed),
+        once("large-request", "1Gi", memory="4Gi"),
+        once("small-request", "1Gi", memory="1Gi", priority=1000),
+        once("node-critical", "1Gi", priority_class_name="system-node-critical"),
+        once("best-effort", "1Gi", priority=2_000_000_000),
+        kubelet={"systemReserved": {"memory": "1Gi"}},
+    )
+    assert bench.until(60) == [
+        (12.5, "oom-killed", "best-effort"),
+        (13, "oom-killed", "small-request"),
+        (13.5, "oom-killed", "large-request"),
+        (14, "oom-killed", "guaranteed"),
+    ]
+    assert {each.message for each in bench.heard} == {"its node ran out of memory"}
+
+
+def test_a_burstable_pod_far_over_its_request_is_killed_before_a_small_best_effort_one():
+    spike = pod("spike", "11s=0, 19s=8Gi", memory="1Gi")
+    bench = Bench(pod("small", "1Gi"), spike, kubelet={})
+    assert bench.until(19) == [(18, "oom-killed", "spike"), (18, "restarted", "spike")]
+
+
+def test_a_pod_over_its_own_limit_is_killed_before_it_harms_others():
+    over = pod("over", "9Gi", limits={"memory": "1Gi"}, memory="1Gi", restart_policy="Never")
+    assert Bench(pod("other", "1Gi"), over, kubelet={}).until(60) == [(0, "oom-killed", "over")]
 
 
 def test_a_node_declares_features_from_the_release_that_asks_for_them():
@@ -256,21 +381,31 @@ def curves(most):
     st.sampled_from(["0s", "25s", "1m"]),
     st.sampled_from(["0", "2Gi"]),
     st.sampled_from(["1s", "30s", "95s"]),
+    st.sampled_from([0, 15]),
 )
-def test_skipping_looks_changes_nothing(pods, grace, reclaim, transition):
+def test_skipping_looks_changes_nothing(pods, grace, reclaim, transition, to_stop):
     kubelet = soft("3Gi", grace, evictionPressureTransitionPeriod=transition)
     kubelet["evictionMinimumReclaim"] = {"memory.available": reclaim}
+    kubelet |= {"imageGCHighThresholdPercent": 70, "imageGCLowThresholdPercent": 60}
+    kubelet["evictionMaxPodGracePeriod"] = to_stop
+    machine = {"images": {"image-0": "9Gi", "image-1": "9Gi", "unused": "9Gi"}}
+
+    def every_period(self, runs, after):
+        return 300 * (after // 300 + 1)
 
     def story():
-        bench, time = Bench(kubelet=kubelet), 0
+        bench, time = Bench(kubelet=kubelet, machine=machine), 0
         for number, (gap, memory, disk, duration, priority, limits) in enumerate(pods):
             bench.until(time := time + gap)
             script = {f"usage.{DISK}": disk, "duration": str(duration)}
-            bench.start(pod(f"p{number}", memory, script, limits, priority=priority))
+            bench.start(
+                pod(f"p{number}", memory, script, limits, f"image-{number % 3}", priority=priority)
+            )
         bench.until(time + 600)
         return [(n.at, n.what, n.reason, n.run and n.run.pod.name, n.message) for n in bench.heard]
 
     skipping = story()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(EvictionManager, "due", lambda self, runs, after: self.next_check(after))
+        patch.setattr(ImageManager, "due", every_period)
         assert story() == skipping

@@ -149,6 +149,23 @@ def test_the_lives_of_pods_and_the_status_of_their_node(plane, launch):
     assert plane.items("ResourceSlice") == []
 
 
+def test_a_kubelet_preempts_rejects_and_deletes_images(plane, launch):
+    launch(plane, [pool(kubelet={}, machine={"images": {"old:1": "9Gi"}})], "--no-taint")
+    assert plane.get("Node", "general-0")["status"]["images"][0]["names"] == ["old:1"]
+    here, critical = {"node": "general-0"}, {"priority_class_name": "system-node-critical"}
+    plane.apply([pod("web", cpu=3, **here), pod("iis", os={"name": "windows"}, **here)])
+    status(plane, "web", "Running")
+    plane.apply(pod("agent", script={"usage.ephemeral-storage": "80Gi"}, cpu=2, **critical, **here))
+
+    assert status(plane, "iis", "Failed")["reason"] == "PodOSNotSupported"
+    assert status(plane, "web", "Failed")["reason"] == "Preempting"
+    assert (
+        condition(plane.get("Pod", "web"), "DisruptionTarget")["reason"] == "TerminationByKubelet"
+    )
+    status(plane, "agent", "Running")
+    wait_for(lambda: not plane.get("Node", "general-0")["status"].get("images"))
+
+
 def test_a_deleted_pod_ends_as_on_sigterm_and_fails_its_job(plane, launch):
     plane.start_controller_manager(["job"])
     launch(plane, [pool()], "--no-taint")

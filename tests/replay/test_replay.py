@@ -231,6 +231,7 @@ def test_no_node_is_overbooked_no_pod_is_stranded_and_a_seed_repeats(tasks, fail
     assert outcome == replay(*objects)
     booked = Counter()
     changes = {"bound": 1, "finished": -1, "evicted": -1, "preempted": -1, "lost": -1}
+    changes["oom-killed"] = -1
     for _, event, name, node in story(outcome, *changes):
         booked[node] += changes[event] * (tasks[int(name[1:])][2] + 1)
         assert booked[node] <= 4

@@ -71,6 +71,8 @@ def nodes(
     if not any(pool.spec.count for pool in pools.values()):
         raise InputError("there are no nodes to register: give a NodePool with -f, or --from-host")
     logs.configure(0, as_json=False)
+    for pool in pools.values():
+        pool.warn(given.warnings)
     for warning in given.warnings.lines():
         log.warning("%s", warning)
     credentials = Credentials(find_target(kubeconfig or "", context or ""))

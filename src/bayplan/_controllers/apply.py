@@ -134,6 +134,8 @@ class Application:
             for each in objects if kind is not NODE else ():
                 api.put(kind, each)
         self._nodes.pools.describe(self._pools)
+        for pool in self._pools.values():
+            pool.warn(world.warnings)
         stored = {each.name for each in given[NODE] if each.dumped or each.running}
         self._nodes.join([(n, []) for n in self._objects[NODE] if n.name in stored], dumped=True)
         queued = self._add_dumped_pods()
@@ -399,6 +401,6 @@ def _create_pod(world: World, given: _PodManifest, is_new: bool) -> None:
                 f"it is taken to be running, but a new pod like it would fail: {refusal.message}"
             )
             world.doubt(Objection(refusal.reason, doubt, refuses=False), key, manifest)
-    pod = world.create_pod(admitted, manifest.name, manifest, node_name)
+    pod = world.create_pod(admitted, manifest.name, manifest, node_name, is_running=not is_new)
     if world.api.holds_pending_pods and not node_name:
         world.queue_positions[pod.uid] = manifest.position

@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from functools import partial
 from math import inf
+from types import MappingProxyType
 from typing import Any, Literal, Protocol
 
 from msgspec.structs import replace
@@ -20,7 +21,9 @@ from .node_lifecycle import NO_EXECUTE, NO_SCHEDULE, toleration_seconds
 from .nodes import NodeController
 from .workloads import WorkloadManager
 
-NodeEvent = Literal["joined", "failed", "unreachable", "recovered", "pressure", "pressure-cleared"]
+NodeEvent = Literal[
+    "joined", "failed", "unreachable", "recovered", "pressure", "pressure-cleared", "images-deleted"
+]
 
 _NODE_MONITOR_GRACE_PERIOD = 50.0
 """How long kube-controller-manager lets a node stay silent."""
@@ -136,21 +139,26 @@ class NodeAgent:
     # While the node is up
 
     def _boot(self) -> Kubelet:
-        self.kubelet = Kubelet(self._machine, self._world.time)
+        self.kubelet = Kubelet(self._machine, self._world.time, self._world.configuration.release)
         self._recorder.node_working(self.node, True)
         self._reset_timer()
         return self.kubelet
 
     def _admit(self, kubelet: Kubelet, pod: Pod, script: PodScript) -> None:
         if pod.status.phase != "Running":
-            if rejection := kubelet.rejection(pod, self.node):
+            rejection, preemptions = kubelet.admit(pod, self.node)
+            self._report(preemptions)
+            if rejection:
                 return self._world.end_pod(pod, "rejected", rejection.message)
             # Preemption spares the pods that have run longest.
             started = datetime.fromtimestamp(self._world.time, UTC)
             pod = replace(pod, status=replace(pod.status, phase="Running", start_time=started))
             self._pods[pod.uid] = pod, script
             self._world.api.put(POD, pod)
+        images = kubelet.images
         self._running_since[kubelet.start(pod, script)] = self._world.time
+        if kubelet.images is not images:
+            self._update_node()
         return self._kubelets.pod_started(pod, script)
 
     def _reset_timer(self) -> None:
@@ -163,12 +171,16 @@ class NodeAgent:
         self._reset_timer()
 
     def _catch_up(self) -> None:
-        for event in self.kubelet.advance(self._world.time) if self.kubelet else ():
-            if event.run is not None:
-                self._on_pod_event(event, event.run)
-            elif event.what == "pressure" or event.what == "pressure-cleared":
-                self._recorder.node_event(event.what, self.node.name, event.reason)
-                self._update_taints()
+        self._report(self.kubelet.advance(self._world.time) if self.kubelet else [])
+
+    def _report(self, events: list[KubeletEvent]) -> None:
+        for event in events:
+            match event.what:
+                case "pressure" | "pressure-cleared" | "images-deleted":
+                    self._recorder.node_event(event.what, self.node.name, event.reason)
+                    self._update_node()
+                case _ if event.run is not None:
+                    self._on_pod_event(event, event.run)
 
     def _on_pod_event(self, event: KubeletEvent, run: PodRun) -> None:
         if event.what == "restarted":
@@ -176,27 +188,28 @@ class NodeAgent:
             self._kubelets.container_restarted(run.pod)
             return
         self._stopped(run)
-        if event.what == "finished" or event.what == "evicted":
+        if event.what == "finished" or event.what == "evicted" or event.what == "preempted":
             self._world.end_pod(run.pod, event.what, event.message.strip())
         elif run.pod.spec.restart_policy == "Never":
-            self._world.end_pod(run.pod, "oom-killed", "it went over its memory limit")
+            self._world.end_pod(run.pod, "oom-killed", event.message)
         else:
-            self._world.journal.pod_event(
-                "oom-killed", run.pod, "it went over its memory limit; restarting"
-            )
+            self._world.journal.pod_event("oom-killed", run.pod, f"{event.message}; restarting")
 
     def _stopped(self, run: PodRun | None) -> None:
         if run is not None and (since := self._running_since.pop(run, None)) is not None:
             self._recorder.memory_used(run.script.usage["memory"], since)
 
-    def _update_taints(self) -> None:
+    def _update_node(self) -> None:
         pressures = self.kubelet.conditions if self.kubelet else []
         added = [
             *(PRESSURE_TAINTS[c] for c in pressures),
             *((NO_SCHEDULE, NO_EXECUTE) if self._unreachable else ()),
         ]
         taints = tuple(dict.fromkeys([*self.node.taints, *added]))
-        self._world.api.put(NODE, replace(self.node, taints=taints))
+        on_disk = self.kubelet.images if self.kubelet else self._machine.images
+        gone = self._machine.images.keys() - on_disk.keys()
+        images = MappingProxyType({k: v for k, v in self.node.images.items() if k not in gone})
+        self._world.api.put(NODE, replace(self.node, taints=taints, images=images))
 
     # Failure and recovery
 
@@ -214,7 +227,7 @@ class NodeAgent:
     def _mark_unreachable(self) -> None:
         self._unreachable = True
         self._recorder.node_event("unreachable", self.node.name)
-        self._update_taints()
+        self._update_node()
         for pod, _ in self._pods.values():
             self._plan_taint_eviction(pod)
 
@@ -233,7 +246,7 @@ class NodeAgent:
         self._unreachable = False
         self._recorder.node_event("recovered", self.node.name)
         kubelet = self._boot()
-        self._update_taints()
+        self._update_node()
         for pod, script in list(self._pods.values()):
             self._admit(kubelet, pod, script)
         self._reset_timer()

@@ -5,9 +5,10 @@ It runs no containers and is always told the time. `bayplan replay` and `bayplan
 
 from bayplan._objects.times import stamp
 
+from .admission import PRESSURE_TAINTS, Rejection
 from .annotations import Curve, NodeScript, PodScript
 from .config import KubeletConfig
-from .kubelet import PRESSURE_TAINTS, Kubelet, Rejection
+from .kubelet import Kubelet
 from .machine import Machine
 from .pod_run import KubeletEvent, PodRun
 from .status import REPORT_SECONDS, StatusReporter, machine_status, volumes_in_use

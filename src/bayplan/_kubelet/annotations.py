@@ -117,6 +117,8 @@ class PodScript(msgspec.Struct, frozen=True, eq=False, gc=False):
     containers: Mapping[str, Curve] = {}
     volumes: Mapping[str, Curve] = {}
     """Disk use by name, where it is given."""
+    gives_memory: bool = False
+    """If it does not, each container uses the memory that it requests."""
 
     @staticmethod
     def of(pod: Pod) -> PodScript:
@@ -169,7 +171,7 @@ def _with_usage(pod: Pod, given: Labels, arrival: float, duration: float) -> Pod
     for counted in ("inodes", "pids"):
         if USAGE + counted in curves:
             usage[counted] = curves[USAGE + counted]
-    return PodScript(arrival, duration, usage, containers, volumes)
+    return PodScript(arrival, duration, usage, containers, volumes, MEMORY_USAGE in curves)
 
 
 class NodeScript(msgspec.Struct, frozen=True):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -26,7 +26,7 @@ SIGNALS: dict[str, tuple[str, Pressure]] = {
     "imagefs.inodesFree": ("inodes", "DiskPressure"),
     "pid.available": ("pids", "PIDPressure"),
 }
-"""The resource that each is short of and the condition that it sets. Memory is dealt with first."""
+"""The resource that each is short of and the condition that it sets."""
 
 _PERCENTAGE = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)%")
 
@@ -56,13 +56,15 @@ class Level(msgspec.Struct, frozen=True):
 
     size: int = 0
     share: float = 0
+    written_like: Quantity = "Ki"
+    """Messages keep the style of its unit."""
 
     @staticmethod
     def parse(given: Quantity) -> Level:
         if not str(given).endswith("%"):
             if (size := amount("", given)) < 0:
                 raise ValueError(f"{given!r} must not be negative")
-            return Level(size)
+            return Level(size, written_like=given)
         if not (match := _PERCENTAGE.fullmatch(str(given))) or float(match[1]) > 100:
             raise ValueError(f"{given!r} is not a percentage from 0% to 100%, such as 7.5%")
         # The kubelet's share is a float32, which shows in the last digits of allocatable.
@@ -100,7 +102,23 @@ class _Fields(msgspec.Struct, rename="camel"):
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 0
 
 
+class _OptionalFields(msgspec.Struct, rename="camel"):
+    """A whole configuration that has one of these wrong still loads, with a warning."""
+
+    eviction_max_pod_grace_period: Annotated[int, msgspec.Meta(lt=2**31)] = 0
+    high: int = msgspec.field(default=85, name="imageGCHighThresholdPercent")
+    low: int = msgspec.field(default=80, name="imageGCLowThresholdPercent")
+    min_age: Duration = msgspec.field(default=Duration(0), name="imageMinimumGCAge")
+
+
 _NAMES = {field.encode_name.lower(): field.encode_name for field in msgspec.structs.fields(_Fields)}
+_OPTIONAL = [field.encode_name for field in msgspec.structs.fields(_OptionalFields)]
+
+
+class ImageGCPolicy(msgspec.Struct, frozen=True):
+    high: int = 85
+    low: int = 80
+    min_age: float = 120
 
 
 class KubeletConfig(msgspec.Struct, frozen=True):
@@ -114,6 +132,11 @@ class KubeletConfig(msgspec.Struct, frozen=True):
     isolates_storage: bool = True
     max_images: int = 50
     port: int = 10250
+    max_pod_grace: int = 0
+    image_gc: ImageGCPolicy = ImageGCPolicy()
+    reserved_cpus: frozenset[int] = frozenset()
+    startup_faults: tuple[str, ...] = ()
+    """Why a kubelet would refuse it, on any machine."""
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> KubeletConfig:
@@ -122,21 +145,30 @@ class KubeletConfig(msgspec.Struct, frozen=True):
             fields = decode(_modelled(given), _Fields)
         except ValueError as error:  # Not an InputError yet: the caller knows which file it is.
             raise ValueError(str(error)) from None
-        reserved = _reservation(fields.kube_reserved, "kubeReserved")
-        reserved += _reservation(fields.system_reserved, "systemReserved")
-        if fields.reserved_cpus != "":
-            reserved["cpu"] = 1000 * _count_cpus(str(fields.reserved_cpus))
+        reserved, cpus = _reserved(fields), _cpu_set(str(fields.reserved_cpus))
+        if cpus:
+            reserved["cpu"] = 1000 * len(cpus)
+        faults = list(_conflicts(given, fields, reserved))
+        try:
+            optional = _optional_fields(given)
+        except ValueError as error:
+            optional = _OptionalFields()
+            faults.append(str(error))
         if fields.eviction_pressure_transition_period < 0:
             raise ValueError("evictionPressureTransitionPeriod: must not be negative")
         return KubeletConfig(
             fields.max_pods,
             fields.pods_per_core,
-            dict(reserved),
+            reserved,
             _thresholds(fields),
             fields.eviction_pressure_transition_period or _DEFAULT_TRANSITION,
             fields.local_storage_capacity_isolation,
             fields.node_status_max_images,
             fields.port or 10250,
+            max(optional.eviction_max_pod_grace_period, 0),
+            ImageGCPolicy(optional.high, optional.low, optional.min_age or ImageGCPolicy().min_age),
+            cpus,
+            tuple(faults),
         )
 
 
@@ -149,13 +181,13 @@ UNKNOWN = KubeletConfig(
 def _modelled(given: Mapping[str, Any]) -> Mapping[str, Any]:
     """A whole configuration has a hundred other fields. Only near misses of ours are refused."""
     if "kind" not in given:
-        if unknown := next((name for name in given if name not in _NAMES.values()), None):
+        known = [*_NAMES.values(), *_OPTIONAL]
+        if unknown := next((name for name in given if name not in known), None):
             raise ValueError(
-                f"{unknown}: is not a field that is modelled{suggestion(unknown, _NAMES.values())}"
+                f"{unknown}: is not a field that is modelled{suggestion(unknown, known)}"
                 f"; a whole configuration, with `kind: {KIND}`, may have others"
             )
-        return given
-    if (given["kind"], given.get("apiVersion", _API_VERSION)) != (KIND, _API_VERSION):
+    elif (given["kind"], given.get("apiVersion", _API_VERSION)) != (KIND, _API_VERSION):
         raise ValueError(f"kind: must be {KIND}, with apiVersion {_API_VERSION}")
     for name in given.keys() - _NAMES.values():
         if close := get_close_matches(name.lower(), _NAMES, n=1, cutoff=0.9):
@@ -163,20 +195,52 @@ def _modelled(given: Mapping[str, Any]) -> Mapping[str, Any]:
     return {name: value for name, value in given.items() if name in _NAMES.values()}
 
 
-def _reservation(given: Mapping[str, Quantity], field: str) -> Counter[str]:
-    if unknown := sorted(given.keys() - _RESERVABLE):
-        raise ValueError(f"{field}.{unknown[0]}: only {', '.join(_RESERVABLE)} can be reserved")
-    return Counter({name: from_nanos(name, size) for name, size in in_nanos(given, field).items()})
+def _optional_fields(given: Mapping[str, Any]) -> _OptionalFields:
+    fields = decode({name: given[name] for name in _OPTIONAL if name in given}, _OptionalFields)
+    if not 0 <= fields.low < fields.high <= 100:
+        raise ValueError(
+            f"imageGCLowThresholdPercent, {fields.low}, must be below "
+            f"imageGCHighThresholdPercent, {fields.high}, and both must be from 0 to 100"
+        )
+    if fields.min_age < 0:
+        raise ValueError("imageMinimumGCAge must not be negative")
+    return fields
 
 
-def _count_cpus(text: str) -> int:
+def _conflicts(
+    given: Mapping[str, Any], fields: _Fields, reserved: dict[str, int]
+) -> Iterator[str]:
+    for name in ("kubeReservedCgroup", "systemReservedCgroup"):
+        if given.get(name) and fields.reserved_cpus != "":
+            yield f"reservedSystemCPUs cannot be set together with {name}"
+    if given.get("cpuManagerPolicy") == "static" and not reserved.get("cpu"):
+        yield "the static cpuManagerPolicy needs some CPU to be reserved"
+    for signal, size in fields.eviction_minimum_reclaim.items():
+        if size == "0%":
+            yield f"evictionMinimumReclaim.{signal} may be 0, but not 0%"
+
+
+def _reserved(fields: _Fields) -> dict[str, int]:
+    """The sum is exact, and allocatable is rounded up. So a reservation is rounded down."""
+    total = Counter[str]()
+    for field, given in (
+        ("kubeReserved", fields.kube_reserved),
+        ("systemReserved", fields.system_reserved),
+    ):
+        if unknown := sorted(given.keys() - _RESERVABLE):
+            raise ValueError(f"{field}.{unknown[0]}: only {', '.join(_RESERVABLE)} can be reserved")
+        total.update(in_nanos(given, field))
+    return {name: -from_nanos(name, -size) for name, size in total.items()}
+
+
+def _cpu_set(text: str) -> frozenset[int]:
     cpus: set[int] = set()
-    for part in text.split(","):
+    for part in text.split(",") if text else ():
         match = _CPU_RANGE.fullmatch(part)
         if not (span := match and range(int(match[1]), int(match[2] or match[1]) + 1)):
             raise ValueError(f"reservedSystemCPUs: {text!r} is not a list of CPUs, such as 0-1,4")
         cpus.update(span)
-    return len(cpus)
+    return frozenset(cpus)
 
 
 def _thresholds(fields: _Fields) -> tuple[Threshold, ...]:
@@ -196,7 +260,11 @@ def _thresholds(fields: _Fields) -> tuple[Threshold, ...]:
             if signal not in graces:
                 raise ValueError(f"evictionSoftGracePeriod.{signal}: a soft threshold needs one")
             thresholds.append(Threshold(signal, level, False, graces[signal], reclaim))
-    return tuple(thresholds)
+    # Of several that are met, a kubelet acts on one by the order of a Go map. This is the likeliest
+    # order: memory, with its soft thresholds first, and then the rest, with the hard ones first.
+    memory = [each for each in thresholds if SIGNALS[each.signal][0] == "memory"]
+    others = [each for each in thresholds if each not in memory]
+    return (*sorted(memory, key=lambda t: t.hard), *sorted(others, key=lambda t: not t.hard))
 
 
 def _by_signal(given: Mapping[str, Any], field: str, parse: Callable[[Any], T]) -> dict[str, T]:
@@ -215,7 +283,7 @@ def _level(given: Quantity) -> Level | None:
     if given in _SWITCHED_OFF:
         return None
     level = Level.parse(given)
-    if level == Level() and not str(given).endswith("%"):
+    if not level.size and not str(given).endswith("%"):
         raise ValueError("must be more than 0; write 0% to switch it off")
     return level
 

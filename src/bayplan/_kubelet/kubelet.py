@@ -1,162 +1,156 @@
-"""One node's kubelet, and its own check of each pod that is bound to the node.
+"""One node's kubelet, with the kernel under it.
 
-The caller first calls `advance` up to the present, and then starts or stops pods.
+The caller first calls `advance` up to the present, and then admits, starts or stops pods.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 from math import inf
 from operator import attrgetter
-from typing import NamedTuple
 
-from bayplan._objects import NodeObject, Pod, Taint
-from bayplan._objects.demand import ANY_ADDRESS
-from bayplan._objects.quantity import is_extended
-from bayplan._objects.taints import untolerated
+from msgspec.structs import replace
 
+from bayplan._objects import NodeObject, Pod
+from bayplan._release import DEFAULT_RELEASE, Release
+
+from .admission import PREEMPTED, Rejection, judge, under_pressure
 from .annotations import PodScript
 from .config import Pressure
 from .eviction import EvictionManager
+from .images import ImageManager
 from .machine import Machine
-from .pod_run import KubeletEvent, PodRun, is_best_effort, is_critical
-
-PRESSURE_TAINTS: dict[str, Taint] = {
-    "MemoryPressure": Taint("node.kubernetes.io/memory-pressure", "NoSchedule"),
-    "DiskPressure": Taint("node.kubernetes.io/disk-pressure", "NoSchedule"),
-    "PIDPressure": Taint("node.kubernetes.io/pid-pressure", "NoSchedule"),
-}
-"""What the node lifecycle controller makes of each condition."""
+from .pod_run import Crossing, KubeletEvent, PodRun, next_crossing, storage_limits
+from .qos import oom_score
 
 _due = attrgetter("due")
 
 
-class Rejection(NamedTuple):
-    reason: str
-    cause: str
-
-    @property
-    def message(self) -> str:
-        return f"Pod was rejected: {self.cause}"
-
-
-def under_pressure(pod: Pod, conditions: Collection[Pressure]) -> Rejection | None:
-    if not conditions or is_critical(pod):
-        return None
-    if list(conditions) == ["MemoryPressure"]:
-        tolerates = not untolerated([PRESSURE_TAINTS["MemoryPressure"]], pod.spec.tolerations)
-        if tolerates or not is_best_effort(pod):
-            return None
-    return Rejection("Evicted", f"The node had condition: [{' '.join(conditions)}]. ")
-
-
-def out_of_room(pod: Pod, node: NodeObject, held: Mapping[str, int]) -> Rejection | None:
-    claimed = pod.status.extended_resource_claim_status
-    for resource, size in {"pods": 1, **pod.requests}.items():
-        if claimed and any(each.resource_name == resource for each in claimed.request_mappings):
-            continue  # A claim's devices meet it.
-        if is_extended(resource) and resource not in node.allocatable:
-            continue  # It belongs to the cluster, and some extender or plugin accounts for it.
-        used, capacity = held.get(resource, 0), node.allocatable.get(resource, 0)
-        if used + size > capacity:
-            amounts = f"requested: {size}, used: {used}, capacity: {capacity}"
-            cause = f"Node didn't have enough resource: {resource}, {amounts}"
-            return Rejection(f"OutOf{resource}", cause)
-    return None
-
-
-def failed_predicate(pod: Pod, node: NodeObject, neighbours: Iterable[Pod]) -> Rejection | None:
-    required = pod.rules.required_nodes
-    if required is not None and not required.matches(node.name, node.labels):
-        return _failed("NodeAffinity", "node(s) didn't match Pod's node affinity/selector")
-    if pod.demand.host_ports and any(_ports_clash(pod, other) for other in neighbours):
-        return _failed("NodePorts", "node(s) didn't have free ports for the requested pod ports")
-    if untolerated((t for t in node.taints if t.effect == "NoExecute"), pod.spec.tolerations):
-        return _failed("TaintToleration", "node(s) had taints that the pod didn't tolerate")
-    return None
-
-
-def _failed(predicate: str, cause: str) -> Rejection:
-    return Rejection(predicate, f"Predicate {predicate} failed: {cause}")
-
-
-def _ports_clash(pod: Pod, other: Pod) -> bool:
-    return any(
-        ours[:2] == theirs[:2] and (ours[2] == theirs[2] or ANY_ADDRESS in (ours[2], theirs[2]))
-        for ours in pod.demand.host_ports
-        for theirs in other.demand.host_ports
-    )
-
-
 class Kubelet:
-    def __init__(self, machine: Machine, now: float) -> None:
+    def __init__(self, machine: Machine, now: float, release: Release = DEFAULT_RELEASE) -> None:
         self.machine = machine
         self.runs: dict[str, PodRun] = {}
         """By the pod's uid."""
         self._now = now
         self._held = Counter[str]()
-        self._eviction = EvictionManager(machine, now)
-        self._next_check: float | None = None
-        """The eviction manager's `due`, kept until the pods change."""
+        self._limits_sidecars = release.has("SidecarStorageLimits")
+        self._images = ImageManager(machine, now)
+        self._eviction = EvictionManager(machine, self._images, now, release)
+        self._terminating: KubeletEvent | None = None
+        """The eviction whose pod is in its grace period. No check is made until it has stopped."""
+        # These are worked out when they are needed, and kept until something changes.
+        self._chores: tuple[float, float] | None = None
+        """When the signals are next checked, and when images are next collected."""
+        self._out_of_memory: Crossing | None = None
 
     @property
     def conditions(self) -> list[Pressure]:
         return list(self._eviction.conditions)
 
     @property
+    def images(self) -> Mapping[str, int]:
+        return self._images.present
+
+    @property
     def due(self) -> float:
         """When the next thing happens, unless pods come or go first. It may be infinity."""
-        if self._next_check is None:
-            self._next_check = self._eviction.due(self.runs.values(), self._now)
-        return min(self._next_check, min(map(_due, self.runs.values()), default=inf))
+        pods = min(map(_due, self.runs.values()), default=inf)
+        return min(*self._next_chores(), self._next_out_of_memory().at, pods)
 
-    def rejection(self, pod: Pod, node: NodeObject) -> Rejection | None:
-        return (
-            under_pressure(pod, self._eviction.conditions)
-            or out_of_room(pod, node, self._held)
-            or failed_predicate(pod, node, (run.pod for run in self.runs.values()))
-        )
+    def admit(self, pod: Pod, node: NodeObject) -> tuple[Rejection | None, list[KubeletEvent]]:
+        """Why the pod may not start. Or else the pods that were stopped to make room for it."""
+        if rejection := under_pressure(pod, self._eviction.conditions):
+            return rejection, []
+        rejection, victims = judge(pod, node, self._held, (run.pod for run in self.runs.values()))
+        stopped = (self.stop(victim.uid) for victim in victims)
+        return rejection, [KubeletEvent(self._now, "preempted", "", r, PREEMPTED) for r in stopped]
 
     def start(self, pod: Pod, script: PodScript) -> PodRun:
-        run = self.runs[pod.uid] = PodRun(pod, script, bool(self.machine.image_disk), self._now)
+        limits = storage_limits(pod, script, bool(self.machine.image_disk), self._limits_sidecars)
+        run = self.runs[pod.uid] = PodRun(pod, script, tuple(limits), self._now)
         self._held.update(pod.demand.held)
-        self._next_check = None
+        self._images.pull(pod, self._now)
+        self._chores = self._out_of_memory = None
         return run
 
     def stop(self, uid: str) -> PodRun | None:
-        """Stop a pod. In this model its containers exit the moment they are asked to."""
+        """Stop a pod at once."""
         if (run := self.runs.pop(uid, None)) is not None:
             self._held.subtract(run.pod.demand.held)
-            self._next_check = None
+            self._images.release(run.pod, self._now)
+            self._chores = self._out_of_memory = None
+            if self._terminating and self._terminating.run is run:
+                self._terminating = None
+                self._eviction.resume(self._now)
         return run
 
     def advance(self, now: float) -> list[KubeletEvent]:
         """Move the clock to `now`, and return what has happened on the way, in order."""
         events: list[KubeletEvent] = []
         while (due := self.due) <= now:
-            is_eviction_check = due == self._next_check
-            self._next_check, self._now = None, due
-            if is_eviction_check:
+            check, collection = self._next_chores()
+            self._chores, self._now = None, due
+            if due == check:
                 events += self._evict()
-            else:
-                events.append(self._advance_pod(min(self.runs.values(), key=_due)))
+            if due == collection:
+                events += self._images.collect(self.runs.values(), due)
+            if due not in (check, collection):
+                events += self._advance_pods()
         self._now = max(self._now, now)
         return events
 
+    def _next_chores(self) -> tuple[float, float]:
+        if self._chores is None:
+            runs = self.runs.values()
+            check = inf if self._terminating else self._eviction.due(runs, self._now)
+            self._chores = check, self._images.due(runs, self._now)
+        return self._chores
+
+    def _next_out_of_memory(self) -> Crossing:
+        if self._out_of_memory is None:
+            room = self.machine.memory_for_pods
+            self._out_of_memory = next_crossing(self.runs.values(), "memory", room, self._now)
+        return self._out_of_memory
+
     def _evict(self) -> list[KubeletEvent]:
-        events = self._eviction.synchronize(self.runs.values(), self._now)
-        for each in events:
-            if each.run is not None:
-                self.stop(each.run.pod.uid)
+        events = []
+        for event in self._eviction.synchronize(self.runs.values(), self._now):
+            if event.run and event.grace:
+                self._terminating, event.run.due = (
+                    event,
+                    min(event.run.due, self._now + event.grace),
+                )
+                continue
+            if event.run:
+                self.stop(event.run.pod.uid)
+            events.append(event)
         return events
 
-    def _advance_pod(self, run: PodRun) -> KubeletEvent:
-        if not run.running:
-            run.restart(self._now)
-            return KubeletEvent(self._now, "restarted", run=run)
-        if run.completes:
+    def _advance_pods(self) -> list[KubeletEvent]:
+        """At one moment, pods first finish or meet their own limits, and restart last."""
+        full, self._out_of_memory = self._next_out_of_memory(), None
+        run = min(self.runs.values(), key=lambda run: (run.due, not run.running))
+        if run.running and run.due == self._now:
+            return [self._exit(run, "" if run.completes else "it went over its memory limit")]
+        if full.at == self._now:
+            return (
+                [self._exit(self._oom_victim(), "its node ran out of memory")] if full.sure else []
+            )
+        run.restart(self._now)
+        return [KubeletEvent(self._now, "restarted", run=run)]
+
+    def _oom_victim(self) -> PodRun:
+        memory = max(self.machine.size["memory"], 1)
+        running = (run for run in self.runs.values() if run.running)
+        return max(running, key=lambda r: oom_score(r.pod, r.used("memory", self._now), memory))
+
+    def _exit(self, run: PodRun, why_killed: str) -> KubeletEvent:
+        if (eviction := self._terminating) and eviction.run is run:
+            self.stop(run.pod.uid)
+            return replace(eviction, at=self._now)
+        if not why_killed:
             self.stop(run.pod.uid)
             return KubeletEvent(self._now, "finished", run=run)
         run.crash(self._now)
         if run.pod.spec.restart_policy == "Never":
             self.stop(run.pod.uid)
-        return KubeletEvent(self._now, "oom-killed", run=run)
+        return KubeletEvent(self._now, "oom-killed", run=run, message=why_killed)

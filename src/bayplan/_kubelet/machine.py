@@ -1,13 +1,18 @@
 """From a machine and its kubelet's configuration to capacity, allocatable and eviction points."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import inf
+from typing import NamedTuple
 
 import msgspec
 
+from bayplan._objects.demand import tagged
+from bayplan._objects.quantity import NANO, canonical, printed
+
 from .annotations import Meter
-from .config import SIGNALS, UNKNOWN, KubeletConfig, Pressure, Threshold
+from .config import SIGNALS, UNKNOWN, KubeletConfig, Pressure
 
 DISK = "ephemeral-storage"
 _DEFAULT_PODS = 110
@@ -15,17 +20,31 @@ _BYTES_PER_INODE = 16384  # as mkfs.ext4 lays a disk out
 _HELD_BACK = {"memory.available": "memory", "nodefs.available": DISK}
 
 
+class Signal(NamedTuple):
+    meter: Meter
+    """What pods use of it."""
+    capacity: int
+    room: int
+    """What is available with no pod and no image."""
+
+
 class MachineThreshold(msgspec.Struct, frozen=True, eq=False):
     """A threshold, worked out for one machine."""
 
-    meter: Meter
+    signal: Signal
     resource: str
     condition: Pressure
-    room: int
-    """What is available with no pod running."""
     level: int
+    quoted: str
+    """The level, as messages spell it."""
     reclaim: int
     grace: float
+    is_image_fs: bool
+
+
+def short_name(image: str) -> str:
+    """One spelling for `nginx` and `docker.io/library/nginx:latest`."""
+    return tagged(image).removeprefix("docker.io/").removeprefix("library/")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,53 +73,87 @@ class Machine:
     @cached_property
     def allocatable(self) -> dict[str, int]:
         left = {
-            name: size - self.config.reserved.get(name, 0) - self.unhealthy.get(name, 0)
+            name: size - self._held_back(name) - self.unhealthy.get(name, 0)
             for name, size in self.capacity.items()
         }
-        for threshold in self.config.thresholds:
-            if threshold.hard and (name := _HELD_BACK.get(threshold.signal)) in left:
-                left[name] -= threshold.level.of(self.capacity[name])
         if "memory" in left:
             left["memory"] -= self._huge_pages
         return {name: max(size, 0) for name, size in left.items()}
 
     @cached_property
-    def thresholds(self) -> tuple[MachineThreshold, ...]:
-        return tuple(filter(None, map(self._resolve, self.config.thresholds)))
+    def memory_for_pods(self) -> float:
+        """Past this, the kernel kills. Without a kubelet's settings, that point is not known."""
+        if self.config is UNKNOWN:
+            return inf
+        return max(
+            self.size["memory"] - self.config.reserved.get("memory", 0) - self._huge_pages, 0
+        )
+
+    @cached_property
+    def image_fs(self) -> Signal:
+        return self._signal("imagefs.available")
+
+    @cached_property
+    def images_by_short_name(self) -> dict[str, str]:
+        return {short_name(name): name for name in self.images}
+
+    def startup_faults(self) -> Iterator[str]:
+        """Why a kubelet would refuse to start on this machine."""
+        yield from self.config.startup_faults
+        cpus = -(-self.size.get("cpu", 0) // 1000)
+        if (highest := max(self.config.reserved_cpus, default=-1)) >= cpus:
+            yield f"reservedSystemCPUs names CPU {highest}, and there are {cpus}, numbered from 0"
+        for name, size in self.capacity.items():
+            if (held := self._held_back(name)) > size:
+                yield (
+                    f"reservations and the hard eviction threshold take {canonical(name, held)} "
+                    f"of {name}, and there is only {canonical(name, size)}"
+                )
+
+    def thresholds(self, huge_page_aware: bool) -> Iterator[MachineThreshold]:
+        for each in self.config.thresholds:
+            signal = self._signal(each.signal, self._huge_pages * huge_page_aware)
+            if signal.capacity > 0:
+                level, reclaim = each.level.of(signal.capacity), each.reclaim.of(signal.capacity)
+                on = ("imagefs",) if self.image_disk else ("imagefs", "nodefs")
+                yield MachineThreshold(
+                    signal,
+                    *SIGNALS[each.signal],
+                    level,
+                    printed(level * NANO, each.level.written_like),
+                    reclaim,
+                    each.grace,
+                    each.signal.startswith(on),
+                )
 
     @property
     def _huge_pages(self) -> int:
         pages = (size for name, size in self.size.items() if name.startswith("hugepages-"))
         return 0 if self.config is UNKNOWN else sum(pages)
 
-    def _resolve(self, threshold: Threshold) -> MachineThreshold | None:
-        meter, capacity, taken = self._signal_source(threshold.signal)
-        if capacity <= 0:
-            return None
-        resource, condition = SIGNALS[threshold.signal]
-        level, reclaim = threshold.level.of(capacity), threshold.reclaim.of(capacity)
-        room = max(capacity - taken, 0)
-        return MachineThreshold(meter, resource, condition, room, level, reclaim, threshold.grace)
+    def _held_back(self, resource: str) -> int:
+        hard = (
+            t for t in self.config.thresholds if t.hard and _HELD_BACK.get(t.signal) == resource
+        )
+        margin = sum(threshold.level.of(self.capacity[resource]) for threshold in hard)
+        return self.config.reserved.get(resource, 0) + margin
 
-    def _signal_source(self, signal: str) -> tuple[Meter, int, int]:
-        """What pods use of a signal, its capacity, and how much of that is taken without them.
+    def _signal(self, name: str, huge_pages: int = 0) -> Signal:
+        """The system is taken to use exactly what is reserved for it."""
 
-        The system is taken to use exactly what is reserved for it.
-        """
-        reserved = self.config.reserved
+        def signal(meter: Meter, capacity: int, reserved: str = "") -> Signal:
+            return Signal(meter, capacity, max(capacity - self.config.reserved.get(reserved, 0), 0))
+
         memory, disk = self.size.get("memory", 0), self.size.get(DISK, 0)
-        images = sum(self.images.values())
-        match signal:
+        match name:
             case "memory.available":
-                return "memory", memory, reserved.get("memory", 0) + self._huge_pages
+                return signal("memory", memory - huge_pages, "memory")
             case "allocatableMemory.available":
-                return "memory", memory - reserved.get("memory", 0), self._huge_pages
-            case "nodefs.available" if self.image_disk:
-                return "volumes", disk, reserved.get(DISK, 0)
+                return signal("memory", memory - self.config.reserved.get("memory", 0))
             case "imagefs.available" if self.image_disk:
-                return "layers", self.image_disk, images
+                return signal("layers", self.image_disk)
             case "nodefs.available" | "imagefs.available":
-                return "disk", disk, reserved.get(DISK, 0) + images
+                return signal("volumes" if self.image_disk else "disk", disk, DISK)
             case "pid.available":
-                return "pids", self.pids, reserved.get("pid", 0)
-        return "inodes", self.inodes or disk // _BYTES_PER_INODE, 0
+                return signal("pids", self.pids, "pid")
+        return signal("inodes", self.inodes or disk // _BYTES_PER_INODE)

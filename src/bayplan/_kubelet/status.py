@@ -37,9 +37,10 @@ class NodeEvent(NamedTuple):
     note: str
 
 
-def machine_status(machine: Machine) -> Doc:
+def machine_status(machine: Machine, on_disk: Mapping[str, int] | None = None) -> Doc:
     """The part of a node's status that the scheduler reads."""
-    images = sorted(machine.images.items(), key=lambda image: (-image[1], image[0]))
+    sizes = machine.images if on_disk is None else on_disk
+    images = sorted(sizes.items(), key=lambda image: (-image[1], image[0]))
     if machine.config.max_images >= 0:
         del images[machine.config.max_images :]
     return {
@@ -71,7 +72,7 @@ class StatusReporter:
         features = {"recursiveReadOnlyMounts": True, "userNamespaces": True}
         declared = {"declaredFeatures": _DECLARED_FEATURES} if self._declares else {}
         return (
-            machine_status(machine)
+            machine_status(machine, kubelet.images)
             | declared
             | {
                 "conditions": conditions,

@@ -22,7 +22,7 @@ from bayplan._kubelet.status import machine_status
 from bayplan._manifests.catalog import NODE_POOL
 from bayplan._manifests.instance_types.json_formats import Price
 from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.manifest import MAX_POOL_NODES, error_context
+from bayplan._manifests.manifest import MAX_POOL_NODES, Warnings, error_context
 from bayplan._objects import (
     HOSTNAME,
     RESOURCE_SLICE,
@@ -172,6 +172,10 @@ class NodePool(_Strict, frozen=True, dict=True):
     @cached_property
     def script(self) -> NodeScript:
         return NodeScript.of(self.metadata.annotations)
+
+    def warn(self, warnings: Warnings) -> None:
+        for fault in self.machine.startup_faults():
+            warnings.add(f"a real kubelet would not start: {fault}", f"NodePool {self.name}")
 
     @property
     def name(self) -> str:

@@ -126,6 +126,10 @@ class PodResourceClaim(Fields, frozen=True):
     resource_claim_template_name: str | None = None
 
 
+class PodOS(Fields, frozen=True):
+    name: str = ""
+
+
 class PodSpec(Fields, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -148,6 +152,8 @@ class PodSpec(Fields, frozen=True):
     resource_claims: tuple[PodResourceClaim, ...] = ()
     host_network: bool = False
     host_users: bool = True
+    os: PodOS | None = None
+    termination_grace_period_seconds: int = 30
     # Pod groups, which no release has by default. They are read only to refuse them.
     workload_ref: Any = None
     scheduling_group: Any = None

@@ -109,6 +109,17 @@ def canonical_nanos(size: int) -> str:
     return f"{size}n"
 
 
+def printed(size: int, like: Quantity) -> str:
+    """Billionths as Go prints a quantity that was first written `like` that: `5M` or `5Mi`."""
+    style = str(like).strip()
+    if not size or (style.endswith("i") and size >= 1024 * NANO and not size % NANO):
+        return canonical("memory", size // NANO)
+    units = reversed(_POWERS_OF_TEN.items())
+    suffix, power = next(unit for unit in units if not size % 10 ** (9 + unit[1]))
+    has_exponent = power and "e" in style[:-1].lower()
+    return f"{size // 10 ** (9 + power)}{f'e{power}' if has_exponent else suffix}"
+
+
 def rounded(resource: str, size: int, *, up: bool = False) -> tuple[int, str]:
     """An amount to suggest for a manifest, in whole MiB, and a quantity that means exactly it."""
     if resource != "cpu" and size >= _MIB:

@@ -58,6 +58,8 @@ BEHAVIOURS = {
     "ResizeByPodTotals": _row("1.37-", "A resizing pod counts the largest of its three totals"),
     "SelectorErrorsNameDevice": _row("1.37-", "A selector's error names the device it failed on"),
     "NodeNameFiltersFirst": _row("1.37-", "NodeName filters before NodeUnschedulable"),
+    "EvictionKeepsShorterGrace": _row("1.32-", "Soft eviction heeds a pod's shorter grace period"),
+    "SidecarStorageLimits": _row("1.37-", "A kubelet enforces a sidecar's own storage limit"),
 }
 
 # Under upstream's names.
@@ -76,6 +78,7 @@ GATES = {
     "NominatedNodeNameForExpectation": _row(
         "1.35-", "A pod that waits at Permit or PreBind is nominated for its node", "1.34-"
     ),
+    "HugepageAwareEviction": _row("1.37-", "Huge pages do not count as available memory", "1.37-"),
     "DynamicResourceAllocation": _row("1.34-", "Pods get devices through ResourceClaims"),
     "DRAResourceClaimDeviceStatus": _row("1.33-", "Drivers report on a claim's devices"),
     "DRAAdminAccess": _row("1.34-", "A claim may ask for devices that are in use"),

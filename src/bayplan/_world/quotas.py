@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from bayplan._kubelet.qos import QoS, qos_class
 from bayplan._manifests.catalog import RESOURCE_QUOTA, WORKLOADS, resource_of
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import error_context
@@ -22,9 +23,8 @@ from bayplan._objects import (
     Requirement,
     as_struct,
     copied,
-    nanos,
 )
-from bayplan._objects.podspec import PodSpec, pod_affinity_terms
+from bayplan._objects.podspec import pod_affinity_terms
 from bayplan._objects.quantity import NANO, ResourceList, from_nanos, in_nanos, spelt
 
 from .api import InMemoryApi
@@ -53,9 +53,9 @@ class _Scope(Fields, frozen=True):
                 requirement = Requirement("", self.operator, self.values or frozenset([""]))
                 return requirement.accepts(pod.spec.priority_class_name or None)
             case "BestEffort":
-                return _is_best_effort(pod.spec)
+                return qos_class(pod) is QoS.BEST_EFFORT
             case "NotBestEffort":
-                return not _is_best_effort(pod.spec)
+                return qos_class(pod) is not QoS.BEST_EFFORT
             case "Terminating":
                 return pod.spec.active_deadline_seconds is not None
             case "NotTerminating":
@@ -229,19 +229,6 @@ def _charged(pod: Pod) -> tuple[object, ...]:
 def _add(tally: Counter[str], usage: Usage, times: int) -> None:
     for name, size in usage.items():
         tally[name] += times * size
-
-
-def _is_best_effort(spec: PodSpec) -> bool:
-    sized = [
-        spec.resources,
-        *(each.resources for each in (*spec.init_containers, *spec.containers)),
-    ]
-    return not any(
-        nanos(given.get(name, 0))
-        for resources in filter(None, sized)
-        for given in (resources.requests, resources.limits)
-        for name in ("cpu", "memory")
-    )
 
 
 def _pod_usage(spec: Doc) -> Usage:

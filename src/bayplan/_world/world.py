@@ -20,16 +20,17 @@ from msgspec.structs import replace
 
 from bayplan._cluster import SelectorIndex
 from bayplan._config import Configuration, ExtenderSpec
-from bayplan._kubelet.kubelet import failed_predicate, out_of_room
+from bayplan._kubelet.admission import PREEMPTED, Rejection, Verdict, judge, names_os, wrong_os
+from bayplan._kubelet.qos import is_critical
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Key, Warnings
 from bayplan._manifests.workload_index import Workloads
-from bayplan._objects import DISRUPTION_BUDGET, POD, Kind, Pod
+from bayplan._objects import DISRUPTION_BUDGET, NODE, POD, Kind, Pod
 from bayplan._objects.groups import PodDisruptionBudget
 from bayplan._objects.pod_facts import has_started, is_ready
 from bayplan._objects.selectors import compile_selector
 from bayplan._scheduler import Failure, Scheduler, Timers, no_profile
-from bayplan._wording import counted
+from bayplan._wording import counted, some
 
 from .admission import Admission, Admitted
 from .api import InMemoryApi, key_of
@@ -56,6 +57,12 @@ class EndedPod(NamedTuple):
     how: Ending
     stops_at: float = 0.0
     """When the cluster can be sure that its containers have stopped, if that is not at once."""
+
+
+def _objection(rejection: Rejection, node: str) -> Objection:
+    return Objection(
+        "KubeletRejection", f"the kubelet of {node} rejects the pod: {rejection.cause}"
+    )
 
 
 class Controller:
@@ -192,12 +199,22 @@ class World:
             or self.kubelet_rejection(admitted.pod, node_name or admitted.pod.node_name)
         )
 
-    def create_pod(self, admitted: Admitted, name: str, about: object, node_name: str = "") -> Pod:
+    def create_pod(
+        self,
+        admitted: Admitted,
+        name: str,
+        about: object,
+        node_name: str = "",
+        *,
+        is_running: bool = False,
+    ) -> Pod:
         """Store a pod to which there is no `refusal`. `about` is where it comes from."""
         pod = self.admission.named(admitted, name, node_name)
         for objection in admitted.objections:
             if not objection.refuses:
                 self.doubt(objection, self.workloads.name_of(pod), about)
+        if pod.node_name and is_critical(pod):
+            self._make_room(pod, about, is_running)
         self.api.put(POD, pod := self.dated(pod))
         return pod
 
@@ -210,18 +227,30 @@ class World:
 
     def kubelet_rejection(self, pod: Pod, node_name: str) -> Objection | None:
         """A pod that names its node skips the scheduler, but not the kubelet's own checks."""
+        if (verdict := self._kubelet_verdict(pod, node_name)) is None:
+            return Objection("KubeletRejection", f"there is no node {node_name}")
+        return verdict.rejection and _objection(verdict.rejection, node_name)
+
+    def _kubelet_verdict(self, pod: Pod, node_name: str) -> Verdict | None:
         if not node_name or self.timed:  # A timed World has kubelets of its own.
-            return None
+            return Verdict()
         self.scheduler.drain()
         if (node := self.scheduler.cluster.node(node_name)) is None:
-            return Objection("KubeletRejection", f"there is no node {node_name}")
+            return None
         requested = {resource: node.requested(resource) for resource in ("pods", *pod.requests)}
-        neighbours = node.pods if pod.demand.host_ports else ()
-        rejection = out_of_room(pod, node.object, requested) or failed_predicate(
-            pod, node.object, neighbours
-        )
-        message = f"the kubelet of {node_name} rejects the pod: {rejection and rejection.cause}"
-        return Objection("KubeletRejection", message) if rejection else None
+        neighbours = node.pods if pod.demand.host_ports or is_critical(pod) else ()
+        return judge(pod, node.object, requested, neighbours)
+
+    def _make_room(self, pod: Pod, about: object, is_running: bool) -> None:
+        """A kubelet preempts others to admit a critical pod."""
+        victims = (self._kubelet_verdict(pod, pod.node_name) or Verdict()).victims
+        if victims and is_running:
+            names = some([victim.key for victim in victims])
+            doubt = f"it is taken to be running, but its kubelet would have preempted {names}"
+            self.doubt(Objection("KubeletRejection", doubt, refuses=False), pod.key, about)
+        for victim in () if is_running else victims:
+            self.journal.preempted(victim, pod)
+            self.end_pod(victim, "preempted", PREEMPTED)
 
     def end_pod(self, pod: Pod, how: Ending, message: str = "", *, stops_at: float = 0.0) -> None:
         """Remove a pod so that its controller can tell why, and replace it."""
@@ -408,6 +437,11 @@ class World:
         if old and new and new.node_name and not old.node_name:
             self.journal.tried(new)
             self.guard.progressed()
+            node = self.api.find(NODE, new.node_name) if names_os(new) and not self.timed else None
+            if node and (rejection := wrong_os(new, node)):
+                reason, message, _ = _objection(rejection, "its node")
+                finding = Finding(reason, "error", self.workloads.name_of(new), message)
+                self.journal.findings[finding] = None
 
     def _index_budget(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if new is None:

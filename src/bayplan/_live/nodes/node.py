@@ -68,7 +68,7 @@ class SimulatedNode:
 
     async def _serve(self, until: float, release: Release) -> None:
         now = self._shared.now
-        kubelet = Kubelet(self._pool.machine, now())
+        kubelet = Kubelet(self._pool.machine, now(), release)
         reporter = StatusReporter(
             self.name, self._document["metadata"]["labels"], self._address, release
         )
@@ -110,14 +110,16 @@ class SimulatedNode:
 
     def _handle(self, event: KubeletEvent) -> None:
         if event.run is not None:
-            self.pods.handle(event, event.run)
+            self.pods.handle(event)
         elif event.what == "reclaiming":
             self._record("Warning", "EvictionThresholdMet", f"Attempting to reclaim {event.reason}")
+        elif event.what == "images-deleted":
+            log.info("%s: deleted images of %s", self.name, event.reason)
         else:
             log.info("%s: %s is %s", self.name, event.reason, event.what == "pressure")
 
     async def _report(self, kubelet: Kubelet, reporter: StatusReporter, now: float) -> None:
-        state = kubelet.conditions, volumes_in_use(kubelet)
+        state = kubelet.conditions, volumes_in_use(kubelet), kubelet.images
         if state != self._reported or now >= self._report_due:
             status = reporter.status(kubelet, now)
             with unless_gone():

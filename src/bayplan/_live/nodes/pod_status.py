@@ -43,11 +43,23 @@ def oom_killed(run: PodRun, now: float) -> Doc:
 
 def evicted(run: PodRun, now: float, message: str, for_the_node: bool) -> Doc:
     """A pod that broke a limit of its own was not disrupted, as a Job's failure policy sees it."""
+    return _killed(run, now, message if for_the_node else "") | {
+        "reason": "Evicted",
+        "message": message,
+    }
+
+
+def preempted(run: PodRun, now: float, message: str) -> Doc:
+    disruption = "Pod was preempted by Kubelet to accommodate a critical pod."
+    return _killed(run, now, disruption) | {"reason": "Preempting", "message": message}
+
+
+def _killed(run: PodRun, now: float, disruption: str) -> Doc:
     status = _status(run, "Failed", now, _exited(_KILLED, "Error", run.started, now))
-    if for_the_node:
-        cause = {"reason": "TerminationByKubelet", "message": message}
+    if disruption:
+        cause = {"reason": "TerminationByKubelet", "message": disruption}
         status["conditions"].append(_condition("DisruptionTarget", True, now) | cause)
-    return status | {"reason": "Evicted", "message": message}
+    return status
 
 
 def _status(run: PodRun, phase: str, since: float, state: Doc) -> Doc:

@@ -65,13 +65,18 @@ class NodePods:
                 del self._attaching[uid]
                 self._show(run)
 
-    def handle(self, event: KubeletEvent, run: PodRun) -> None:
+    def handle(self, event: KubeletEvent) -> None:
+        run = event.run
+        assert run is not None
         pod, at = run.pod, event.at
         if event.what == "finished":
             self._end(pod, pod_status.succeeded(run, at))
         elif event.what == "evicted":
             self._end(pod, pod_status.evicted(run, at, event.message, bool(event.reason)))
             self._warn(pod, "Evicted", event.message)
+        elif event.what == "preempted":
+            self._end(pod, pod_status.preempted(run, at, event.message))
+            self._warn(pod, "Preempting", event.message)
         elif event.what == "oom-killed" and pod.spec.restart_policy == "Never":
             self._end(pod, pod_status.oom_killed(run, at))
         else:
@@ -95,7 +100,10 @@ class NodePods:
             script = PodScript.of(pod)
         except ValueError as error:  # If it failed, its controller would make more without end.
             return self._warn(pod, "InvalidAnnotation", str(error))
-        if rejection := kubelet.rejection(pod, node):
+        rejection, preemptions = kubelet.admit(pod, node)
+        for event in preemptions:
+            self.handle(event)
+        if rejection:
             self._end(pod, pod_status.rejected(rejection))
             return self._warn(pod, rejection.reason, rejection.cause)
         run = kubelet.start(pod, script)
