@@ -16,7 +16,7 @@ from tests.karpenter.builders import (
     node_class,
     node_pool,
 )
-from tests.questions.builders import budget, deployment, running, thing
+from tests.questions.builders import budget, deployment, pool, running, thing
 
 FULL = [member("n"), running("web-0", "n", cpu=3)]
 LEFT_OUT = "the cluster has an autoscaler, Karpenter, and this answer does not count on new nodes"
@@ -106,9 +106,15 @@ def test_copies_are_counted_up_to_the_limit(grow):
     one = pod("p", cpu=3)
     reply = grow("capacity p", limited(cpu=20), one)
     assert (reply.json["copies"], launched(reply)) == (4, ["large", "large", "medium"])
-    reply = grow("capacity p", node_pool(), one)
+    reply = grow("capacity p", limited(**{"nvidia.com/gpu": 8}), one)
     assert reply.status == 2
     assert "has no limit" in reply.err
+
+
+def test_a_pools_size_names_the_nodes_that_make_up_for_it(grow):
+    reply = grow("capacity --pool own", pool("own", 0), limited(cpu=4), deployment("web", 3, cpu=3))
+    assert (reply.json["nodeCount"], launched(reply)) == (2, ["medium"])
+    assert "leave out the nodes that an autoscaler launches" in reply.err
 
 
 def test_a_plan_changes_nothing(saved, types_file):

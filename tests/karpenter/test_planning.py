@@ -187,7 +187,7 @@ def _listening(made):
         ([node_pool(taints=[TAINT]), pod("p")], "has the taint team=ml:NoSchedule, which the pod"),
         ([node_pool(), pod("p", node_selector={"disk": "ssd"})], "has no node with disk=ssd"),
         ([node_pool(), pod("p", cpu=8)], "the pod needs 8 cpu, and the largest has 7.9"),
-        ([node_pool(), pod("p", gpu=1)], "needs 1 nvidia.com/gpu, and the largest has 0"),
+        ([node_pool(), pod("p", gpu=1)], "has no instance type with nvidia.com/gpu"),
         ([node_pool(), *_in_zone("d")], f"has no node with {ZONE}=d, which a volume needs"),
         ([node_pool(), *_LOCAL], "the volume of the claim data is tied to its node"),
         ([node_pool(), pod("p", volumes=mounting("data"))], "the claim data is missing"),

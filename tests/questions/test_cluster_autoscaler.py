@@ -81,7 +81,7 @@ def test_a_pool_of_several_zones_serves_a_spread_but_not_in_a_zone_that_is_lost(
 @pytest.mark.parametrize(
     ("fields", "sentence"),
     [
-        ({"cpu": 2}, "would launch one node, for its pool plain"),
+        ({"cpu": 2}, "would launch a node (pool plain)"),
         (
             {"cpu": 5},
             "of gpu: node(s) had untolerated taint(s); on a new node of plain: Insufficient cpu",

@@ -12,7 +12,16 @@ from tests.surface.surface import RELEASED
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "explain.md", "check.md", "drain.md", "outage.md", "capacity.md", "compare.md"],
+    [
+        "README.md",
+        "explain.md",
+        "check.md",
+        "drain.md",
+        "outage.md",
+        "capacity.md",
+        "compare.md",
+        "autoscaling.md",
+    ],
 )
 def test_the_examples_print_what_the_page_shows(bayplan, monkeypatch, page):
     monkeypatch.chdir(manual.ROOT)

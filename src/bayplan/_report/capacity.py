@@ -56,6 +56,7 @@ def pool_report(answer: PoolSize) -> Blocks:
         if total and (asked := answer.requested.get(name, 0))
     ]
     yield from _table("The pool", ("resource", ">requested", ">allocatable", ">share"), use)
+    yield from launched_section(answer.launched)
     stuck = defaultdict(list)
     for pod in answer.unschedulable:
         stuck[pod.message].append(f"{pod.namespace}/{pod.name}")

@@ -80,7 +80,9 @@ class Karpenter(Autoscaler):
         return bool(self._manifests(KARPENTER_POOL)) or any(POOL_LABEL in n.labels for n in nodes)
 
     def has_limit(self, pool: str) -> bool:
-        return bool(self._pools[pool].limits.keys() & {"cpu", "memory", "nodes", "pods"})
+        own = self._pools[pool]
+        using = (own.market.ladder(name, capacity=True).at_least(1) for name in own.limits)
+        return "nodes" in own.limits or any(not own.offers & ~offers for offers in using)
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         super().changed(kind, old, new)

@@ -357,6 +357,8 @@ def _told(obstacle: _Obstacle, host: Host, wish: Wish) -> str:
     needs["pods"] += 1
     for resource, amount in needs.items():
         if amount > (most := ladder(resource).most(options.offers)):
+            if not most:
+                return f"has no instance type with {resource}"
             daemons = " with its daemons" * bool(host.requested[resource])
             return (
                 f"has no instance type large enough: the pod needs {spelt(resource, amount)} "

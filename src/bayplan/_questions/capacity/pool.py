@@ -14,7 +14,7 @@ from bayplan._manifests.nodepool import POOL_LABEL
 from bayplan._objects import NODE, POD, Pod
 from bayplan._objects.pod_facts import daemon_node, stays_with_node
 from bayplan._wording import counted
-from bayplan._world.journal import Finding, Record
+from bayplan._world.journal import Finding, LaunchedNode, Record
 from bayplan._world.progress import no_progress
 from bayplan._world.world import World
 
@@ -58,6 +58,7 @@ class PoolSize(Record, frozen=True):
     ranking: tuple[RankedPool, ...] = ()
     """If several pools were compared: the best of them, this one first."""
     candidate_count: int = 1
+    launched: tuple[LaunchedNode, ...] = ()
 
     @property
     def fits(self) -> bool:
@@ -229,6 +230,8 @@ class Sizer:
             *map(_not_created, stuck),
             *map(_lost, world.journal.lost),
         )
+        if world.journal.launched:
+            world.warnings.add("sizes and costs leave out the nodes that an autoscaler launches")
         size = PoolSize(
             self._pool,
             count,
@@ -239,6 +242,7 @@ class Sizer:
             world.all_warnings(),
             hourly=change,
             monthly=by_the_month(change),
+            launched=tuple(world.journal.launched),
         )
         ranked = RankedPool(
             self._pool, count, count - self.least, extra, by_the_month(extra), len(left_over)
