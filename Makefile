@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 WORKERS ?= 2
 SEEDS ?= 1-300
 
-.PHONY: test demo lint bench stories constraints clean
+.PHONY: test demo lint bench stories plans constraints clean
 
 test: .venv/dev-installed
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
@@ -30,6 +30,9 @@ bench: .venv/dev-installed
 stories: .venv/dev-installed
 	$(BIN)/python -m tools.stories record --seeds $(SEEDS) -o build/stories/$(SEEDS)
 	$(BIN)/python -m tools.stories check build/stories/$(SEEDS)
+
+plans: .venv/dev-installed
+	$(BIN)/python -m tools.stories plans --keep build/plans $(ARGS)
 
 # Moves every pin to its newest release. Run it on Python 3.11. NumPy's last release for that has
 # no wheel for 3.15, so there it is left unpinned.

@@ -9,8 +9,9 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 from cyclopts import App, Parameter
 
@@ -18,7 +19,11 @@ from tools.apiclient import ApiError, Json
 from tools.parity import casefile
 from tools.stories import check as checking
 from tools.stories.generate import generate
+from tools.stories.outages import compare_outages
+from tools.stories.plans import Kind, carried_out
 from tools.stories.record import record
+
+_BEGAN = time.monotonic()
 
 app = App(
     name="python -m tools.stories",
@@ -39,14 +44,9 @@ def record_seeds(
         output: The folder.
         at_once: How many stories share a control plane.
     """
-    if not (bounds := re.fullmatch(r"(\d+)(?:-(\d+))?", seeds)) or at_once < 1:
-        raise ValueError("--seeds takes a number or a range such as 1-300, and --at-once 1 or more")
-    numbers = range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1)
-    paths, began = {seed: output / f"{seed}.json.gz" for seed in numbers}, time.monotonic()
-
-    def say(text: str) -> None:
-        print(f"{time.monotonic() - began:4.0f} s  {text}", file=sys.stderr)
-
+    if at_once < 1:
+        raise ValueError("--at-once takes 1 or more")
+    paths = {seed: output / f"{seed}.json.gz" for seed in _range(seeds)}
     missing = [seed for seed, path in paths.items() if not path.exists()]
     for first in range(0, len(missing), at_once):
         for recording in record([generate(seed) for seed in missing[first:][:at_once]], say):
@@ -84,6 +84,53 @@ def check(*stories: Path) -> int:
 
 
 @app.command
+def plans(
+    *,
+    kind: list[Kind] | None = None,
+    count: int = 20,
+    first_seed: int = 1,
+    keep: Path | None = None,
+) -> int:
+    """Let plans' own scripts carry them out. The status is 1 if any ends badly.
+
+    Args:
+        kind: May be repeated. By default all.
+        count: How many of each kind. Seeds without a safe plan that moves a pod are passed over.
+        first_seed: Where the seeds start.
+        keep: A folder for the dump, script and output of each plan that ends badly.
+    """
+    is_good = True
+    for each in kind or get_args(Kind):
+        runs = list(islice(carried_out(each, first_seed, say, keep), count))
+        bad, evictions = [run for run in runs if run.problems], sum(run.evictions for run in runs)
+        print(f"{each}: {len(bad)} of {len(runs)} plans ended badly, with {evictions} evictions")
+        for run in bad:
+            print(f"  story {run.seed}: {'; '.join(run.problems)}")
+        is_good &= not bad
+    return int(not is_good)
+
+
+@app.command
+def outages(*, seeds: str) -> int:
+    """Let a node or a zone of each story fail. The status is 1 if bayplan counts on too much.
+
+    Args:
+        seeds: As in 1-40. They share one control plane.
+    """
+    counts = compare_outages([generate(seed) for seed in _range(seeds)], say)
+    for each in counts:
+        if each.foretold != each.real:
+            print(each)
+    more, fewer = (sum(s * (c.foretold - c.real) > 0 for c in counts) for s in (1, -1))
+    lasting = sum(each.real < each.before for each in counts)
+    print(
+        f"{len({each.seed for each in counts})} outages hit {len(counts)} workloads, {lasting} for "
+        f"good. bayplan foretold too many replicas for {more}, and too few for {fewer}"
+    )
+    return int(bool(more))
+
+
+@app.command
 def tally(*stories: Path) -> None:
     """Count how recorded stories ended, by action and by cause.
 
@@ -99,6 +146,16 @@ def unpack(story: Path, folder: Path, /) -> None:
     recording = casefile.read(story)
     casefile.write(folder / "end.json", recording["end"])
     print(shlex.join(["bayplan", *checking.write_inputs(recording, folder)]))
+
+
+def say(text: str) -> None:
+    print(f"{time.monotonic() - _BEGAN:4.0f} s  {text}", file=sys.stderr)
+
+
+def _range(seeds: str) -> range:
+    if not (bounds := re.fullmatch(r"(\d+)(?:-(\d+))?", seeds)):
+        raise ValueError("--seeds takes a number or a range such as 1-300")
+    return range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1)
 
 
 def _read(paths: Iterable[Path]) -> list[Json]:

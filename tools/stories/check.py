@@ -24,7 +24,7 @@ class Verdict(NamedTuple):
     findings: list[str]
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     status: int
     output: str
     errors: str
@@ -34,11 +34,11 @@ def check(recording: Json) -> Iterator[Verdict]:
     """One verdict from the raw dump, and one from bayplan's snapshot of it."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        yield _grade(recording, "dump", _bayplan(*write_inputs(recording, folder), "-o", "json"))
-        run = _bayplan("snapshot", "-f", str(folder / "dump.json"))
+        yield _grade(recording, "dump", bayplan(*write_inputs(recording, folder), "-o", "json"))
+        run = bayplan("snapshot", "-f", str(folder / "dump.json"))
         if run.status == 0:
             (folder / "snapshot.json").write_text(run.output)
-            run = _bayplan(*write_inputs(recording, folder, "snapshot"), "-o", "json")
+            run = bayplan(*write_inputs(recording, folder, "snapshot"), "-o", "json")
         yield _grade(recording, "snapshot", run)
 
 
@@ -65,14 +65,14 @@ def write_inputs(recording: Json, folder: Path, source: str = "dump") -> list[st
     return ["check", *cluster, "-f", str(release)]
 
 
-def _bayplan(*argv: str) -> _Run:
+def bayplan(*argv: str) -> Run:
     output, errors = io.TextIOWrapper(written := io.BytesIO(), write_through=True), io.StringIO()
     with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
         status = main(argv)
-    return _Run(status, written.getvalue().decode(), errors.getvalue())
+    return Run(status, written.getvalue().decode(), errors.getvalue())
 
 
-def _grade(recording: Json, source: str, run: _Run) -> Verdict:
+def _grade(recording: Json, source: str, run: Run) -> Verdict:
     if run.status not in (0, 1):
         return Verdict(source, NO_ANSWER, run.errors.splitlines()[-6:])
     answer = json.loads(run.output)

@@ -12,9 +12,10 @@ from tools.stories.workloads import PRIORITIES, Workloads, cpu_of, pod_spec
 _KINDS = {"Deployment": 5, "StatefulSet": 3, "Job": 1.3}
 
 
-def generate(seed: int) -> Story:
+def generate(seed: int, size: int = 1, fill: float = 1) -> Story:
+    """`size` multiplies the nodes and workloads, and `fill` how full the nodes are."""
     story, dice = Story(seed), Dice(seed)
-    _add_nodes(story, dice)
+    _add_nodes(story, dice, size)
     _add_classes(story)
     workloads = Workloads(story, dice)
     verb = dice.weighted(drain=4, release=4.2, scale=1.8)
@@ -26,7 +27,7 @@ def generate(seed: int) -> Story:
     # The action is about the subject, and so are most of the policies.
     story.workloads += workloads.new(dice.weighted(**kinds), story.name("shop"))
     subject = story.workloads[-1]
-    _add_bystanders(story, dice, workloads)
+    _add_bystanders(story, dice, workloads, size, fill)
     _add_history(story, dice, subject)
     name = subject["metadata"]["name"]
     if verb == "drain":
@@ -42,9 +43,9 @@ def generate(seed: int) -> Story:
     return story
 
 
-def _add_nodes(story: Story, dice: Dice) -> None:
+def _add_nodes(story: Story, dice: Dice, size: int) -> None:
     zones = ["a", "b", "c"][: dice.choice((1, 2, 3, 3))]
-    counts = {"general": dice.randint(3, 6), "extra": dice.choice((0, 0, 1, 2))}
+    counts = {"general": size * dice.randint(3, 6), "extra": dice.choice((0, 0, 1, 2))}
     for name, count in counts.items():
         cpu = dice.choice((2, 2, 3, 4))
         spec = {
@@ -94,15 +95,15 @@ def _add_storage(story: Story, dice: Dice) -> None:
         story.setting.append(manifest("v1", "PersistentVolume", f"{node}-disk", spec=spec))
 
 
-def _add_bystanders(story: Story, dice: Dice, workloads: Workloads) -> None:
+def _add_bystanders(story: Story, dice: Dice, workloads: Workloads, size: int, fill: float) -> None:
     def namespace() -> str:
         return story.name(dice.weighted(shop=1, ops=1))
 
     general = story.pools[0]["spec"]
-    wanted = dice.uniform(0.45, 0.95) * general["count"] * general["capacity"]["cpu"] * 1000
+    wanted = fill * dice.uniform(0.45, 0.95) * general["count"] * general["capacity"]["cpu"] * 1000
     if dice.chance(0.4):
         story.workloads[:0] = workloads.new("DaemonSet", namespace())
-    for _ in range(4):
+    for _ in range(4 * size):
         new = workloads.new(dice.weighted(**_KINDS), namespace())
         if sum(map(_cpu_of_all, [*_with_pods(story), new[-1]])) <= wanted:
             story.workloads += new

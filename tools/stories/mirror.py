@@ -6,6 +6,7 @@ import json
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 from tools.apiclient import ApiClient, Json
 from tools.stories.ending import Objects, condition, is_ready
@@ -24,6 +25,8 @@ class Mirror:
         self.changed: dict[int | None, float] = defaultdict(time.monotonic)
         self.preempted: dict[int | None, dict[str, Json]] = defaultdict(dict)
         """The scheduler's victims, by uid. They are soon gone from the cluster."""
+        self.on_pod: dict[int | None, Callable[[Objects], None]] = {}
+        """By story, what looks at it after each change to one of its pods."""
         self._client = client
         self._objects: dict[int | None, dict[str, Json]] = defaultdict(dict)
         self._failure: Exception | None = None
@@ -71,6 +74,8 @@ class Mirror:
                 self.changed[seed] = time.monotonic()
             if condition(obj, "DisruptionTarget").get("reason") == "PreemptionByScheduler":
                 self.preempted[seed][uid] = obj
+            if obj["kind"] == "Pod" and (look := self.on_pod.get(seed)):
+                look(Objects(self._objects[seed].values()))
 
 
 def _state(obj: Json) -> object:

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tools.apiclient import Json
-from tools.controlplane import ControlPlane, binary, wait_for
+from tools.controlplane import binary, wait_for
 from tools.stories.ending import (
     UNEXPLAINED,
     WORKLOADS,
@@ -24,7 +24,7 @@ from tools.stories.ending import (
     judge,
     name,
 )
-from tools.stories.stage import TIMEOUT, Stage
+from tools.stories.stage import TIMEOUT, Stage, staged
 from tools.stories.story import ZONE, Story, as_list, seed_of, unit
 
 PATIENCE = 35
@@ -42,13 +42,11 @@ def record(
     stories: Sequence[Story], say: Callable[[str], None], patience: float = PATIENCE
 ) -> list[Json]:
     """A story whose ending stays in doubt is left out, and `say` is told why."""
-    flags = ["--enable-priority-and-fairness=false"]
-    with ControlPlane(flags, keep_admission=["ServiceAccount", "TaintNodesByCondition"]) as plane:
-        stage = Stage(plane, [pool for story in stories for pool in story.pools])
-        return _Performance(stage, stories, say, patience).play()
+    with staged(stories) as stage:
+        return Performance(stage, stories, say, patience).play()
 
 
-class _Performance:
+class Performance:
     """Every story takes each step before any takes the next, so that they share the waits."""
 
     def __init__(
@@ -57,7 +55,8 @@ class _Performance:
         self._stage, self._plane, self._say, self._patience = stage, stage.plane, say, patience
         self._stories = {story.seed: story for story in stories}
 
-    def play(self) -> list[Json]:
+    def prepare(self) -> list[Story]:
+        """Play all that comes before the action. Gives the stories that have come to rest."""
         for step, seconds in (
             (self._set_scene, None),
             (self._start_workloads, 0),
@@ -68,9 +67,13 @@ class _Performance:
             with ThreadPoolExecutor(_THREADS) as threads:
                 list(threads.map(step, self._stories.values()))
             if seconds is not None:
-                self._settle(seconds, lambda _, cluster: _nothing_is_starting(cluster))
+                self._settle(seconds, lambda _, cluster: nothing_is_starting(cluster))
+        return list(self._stories.values())
+
+    def play(self) -> list[Json]:
+        self.prepare()
         self._say("act")
-        dumped_at, dumps = time.monotonic(), self._dump()
+        dumped_at, dumps = time.monotonic(), self.dump()
         actions: dict[int, _Action] = {}
         for seed, story in list(self._stories.items()):
             if self._stage.mirror.changed[seed] > dumped_at:
@@ -146,7 +149,7 @@ class _Performance:
             }
             self._plane.call("PATCH", path, {"spec": {"hard": hard}})
 
-    def _dump(self) -> dict[int, Objects]:
+    def dump(self) -> dict[int, Objects]:
         """Each story's own objects, and those that every cluster has."""
         dumps: dict[int, Objects] = defaultdict(Objects)
         for obj in (obj for kind in _DUMPED for obj in self._plane.items(kind)):
@@ -214,7 +217,7 @@ class _Action:
         return {"seed": self._seed, "cluster": cluster, "action": self._action, "end": end}
 
 
-def _nothing_is_starting(cluster: Objects) -> bool:
+def nothing_is_starting(cluster: Objects) -> bool:
     return all(
         "deletionTimestamp" not in pod["metadata"]
         and (pod["status"]["phase"] == "Running" or is_unschedulable(pod))

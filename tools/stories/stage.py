@@ -10,18 +10,20 @@ from __future__ import annotations
 import json
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from tools.apiclient import Json
 from tools.controlplane import ControlPlane, binary, wait_for
 from tools.stories.csi import Driver
 from tools.stories.ending import Objects, lacks_pods
 from tools.stories.mirror import Mirror
-from tools.stories.story import as_list, manifest
+from tools.stories.story import Story, as_list, manifest
 
 _CONTROLLERS = (
     "deployment", "replicaset", "statefulset", "daemonset", "job", "disruption", "resourcequota",
     "serviceaccount", "nodelifecycle", "persistentvolume-binder", "attachdetach",
+    "taint-eviction-controller",
 )  # fmt: skip
 TIMEOUT = 600
 _CANARY_SECONDS = 1.5
@@ -31,10 +33,18 @@ _DOUBT_SECONDS = 40
 """How much longer a story is given if it is still, but for no reason that shows."""
 
 
+@contextmanager
+def staged(stories: Iterable[Story]) -> Iterator[Stage]:
+    """A new control plane, with the stories' nodes."""
+    flags = ["--enable-priority-and-fairness=false", "--default-unreachable-toleration-seconds=1"]
+    with ControlPlane(flags, keep_admission=["ServiceAccount", "TaintNodesByCondition"]) as plane:
+        yield Stage(plane, [pool for story in stories for pool in story.pools])
+
+
 class Stage:
     def __init__(self, plane: ControlPlane, pools: list[Json]) -> None:
         self.plane, self.mirror = plane, Mirror(plane)
-        self._driver = Driver(plane)
+        self.driver = Driver(plane)
         self._rollouts: list[float] = []
         """When each of the canary's rollouts began. The last may be under way."""
         self._prodded: dict[int, float] = {}
@@ -42,7 +52,8 @@ class Stage:
             "controller-manager": plane.start_controller_manager(
                 _CONTROLLERS,
                 # A node must not count as lost because this machine is slow.
-                ["--node-monitor-grace-period=1h", "--resource-quota-sync-period=20s"],
+                ["--node-monitor-grace-period=1h", "--resource-quota-sync-period=20s",
+                 "--node-eviction-rate=100"],
             ),
             "scheduler": plane.spawn("scheduler", [
                 binary("kube-scheduler"), f"--kubeconfig={plane.kubeconfig('scheduler')}",
@@ -64,7 +75,7 @@ class Stage:
             undone, may_move = set(), False
             for seed in seeds:
                 cluster = self.mirror.of(seed)
-                self._driver.serve(cluster)
+                self.driver.serve(cluster)
                 since = max(began, self.mirror.changed[seed])
                 if not (self._is_at_rest(seed, cluster, since, seconds) and is_done(seed, cluster)):
                     undone.add(seed)
