@@ -39,7 +39,11 @@ class Run(NamedTuple):
 
 def story_for(kind: Kind, seed: int) -> Story:
     """Nodes can be freed only where there is room, while a surge is needed where there is none."""
-    return generate(seed) if kind == "rolling" else generate(seed, size=2, fill=0.7)
+    story = generate(seed) if kind == "rolling" else generate(seed, size=2, fill=0.7)
+    if kind == "steered" and seed % _AT_ONCE == 0:  # The scheduler then scores only a sample.
+        spec = story.pools[0]["spec"] | {"count": 110}
+        story.pools.append(manifest("bayplan/v1", "NodePool", story.name("wide"), spec=spec))
+    return story
 
 
 def carried_out(
@@ -65,10 +69,11 @@ def carried_out(
 def plan(kind: Kind, story: Story, dump: Objects, folder: Path) -> str:
     """The script, if there is a safe plan that drains a node with some pod that must move."""
     (path := folder / f"{story.name('plan')}.json").write_text(json.dumps(as_list(dump)))
+    general = f"-l {_POOL}={story.name('general')}"
     question = {
         "plain": "consolidate --time-limit 10",
-        "steered": "consolidate --time-limit 10 --steer",
-        "rolling": f"drain -l {_POOL}={story.name('general')} --batch {1 + story.seed % 3}",
+        "steered": "consolidate --time-limit 10 --steer " + general,
+        "rolling": f"drain {general} --batch {1 + story.seed % 3}",
     }[kind]
     answer = bayplan(*question.split(), "-f", str(path), "-o", "script")
     if answer.status > 1:

@@ -96,6 +96,16 @@ drain() {
   for node; do cordoned=$(grep -vxF -e "$node" <<<"$cordoned" || true)$'\n'; done
 }
 
+# Ten nodes at a time: past that, kubectl slows down to five requests a second.
+taint() {
+  local names=$1 some status=0
+  shift
+  while read -ra some; do
+    ((${#some[@]} == 0)) || k taint nodes "${some[@]}" "$@" </dev/null >/dev/null || status=1
+  done < <(xargs -n 10 <<<"$names")
+  return "$status"
+}
+
 # Taints every node but the one named. Without a name, takes the taint off all.
 steer_to() {
   [[ $# = 1 || $steering ]] || return 0
@@ -104,9 +114,8 @@ steer_to() {
   all=$(nodes) || return
   close=$(awk -v t=" $steering_taint " -v n="${1-}" 'n != "" && $1 != n && !index($0, t) {print $1}' <<<"$all")
   open=$(awk -v t=" $steering_taint " -v n="${1-}" '(n == "" || $1 == n) && index($0, t) {print $1}' <<<"$all")
-  # Unquoted, to be split: these names are the API server's, and hold no spaces or patterns.
-  [[ -z $close ]] || k taint nodes $close "$steering_taint:NoSchedule" --overwrite >/dev/null || return
-  [[ -z $open ]] || k taint nodes $open "$steering_taint-" >/dev/null || return
+  taint "$close" "$steering_taint:NoSchedule" --overwrite || return
+  taint "$open" "$steering_taint-" || return
   steering=${1-}
 }
 
