@@ -252,6 +252,9 @@ def test_a_pod_that_the_scheduler_refuses_on_the_new_node_stays_pending(grow, tm
         (node_pool("x", rule(CORES, "²", operator="Gt")), "requirements[0]: values"),
         (node_pool("x", rule(ZONE, operator="in")), "requirements[0].operator"),
         (thing("karpenter.sh/v1", "NodePool", "x", spec={"count": 3}), "template"),
+        (node_pool(spec={"limit": {"cpu": 1}}), "no field 'limit'; did you mean limits?"),
+        (node_pool(taint=[TAINT]), "spec.template.spec: there is no field 'taint'"),
+        (node_class(kubelet={"maxpods": 8}), "did you mean maxPods?"),
         (node_class(kubelet={"kubeReserved": {"cpu": "x"}}), "spec.kubelet.kubeReserved"),
     ],
 )
@@ -259,6 +262,15 @@ def test_a_bad_object_is_named(grow, broken, cause):
     reply = grow("simulate", node_pool("good", nodeClassRef=EC2), broken, pod("p"))
     assert reply.status == 2
     assert cause in " ".join(reply.err.split())
+
+
+def test_fields_that_are_not_read_pass(grow):
+    unread = "evictionSoft evictionSoftGracePeriod evictionMaxPodGracePeriod cpuCFSQuota clusterDNS"
+    settings = node_class(kubelet=dict.fromkeys(unread.split(), 1))
+    pool = node_pool(
+        nodeClassRef=EC2, expireAfter="1h", terminationGracePeriod="1h", spec={"disruption": {}}
+    )
+    assert launched(grow("simulate", pool, settings, pod("p"))) == ["small"]
 
 
 def test_an_older_api_is_not_dropped_in_silence(grow):

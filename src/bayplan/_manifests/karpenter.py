@@ -1,5 +1,6 @@
 """Karpenter's NodePools, NodeClaims and EC2NodeClasses. A snapshot keeps just these fields."""
 
+from operator import attrgetter
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -7,10 +8,21 @@ import msgspec
 from bayplan._manifests.catalog import EC2_NODE_CLASS, KARPENTER_POOL, NODE_CLAIM
 from bayplan._manifests.instance_types import NodeClass
 from bayplan._manifests.manifest import Manifest, error_context
-from bayplan._objects import Fields, Kind, Labels, ObjectMeta, Requirement, Taint, as_struct
+from bayplan._objects import (
+    Doc,
+    Fields,
+    Kind,
+    Labels,
+    ObjectMeta,
+    Requirement,
+    Taint,
+    as_struct,
+    dig,
+)
 from bayplan._objects.meta import check_label
 from bayplan._objects.quantity import ResourceList, in_units
 from bayplan._objects.selectors import Expression
+from bayplan._wording import did_you_mean
 
 T = TypeVar("T")
 
@@ -139,6 +151,10 @@ STRUCTS: dict[Kind[Any], type[Any]] = {
     NODE_CLAIM: NodeClaim,
     EC2_NODE_CLASS: Ec2NodeClass,
 }
+_LOOKED_OVER: dict[type[Any], tuple[str, ...]] = {
+    KarpenterPool: ("spec", "spec.template", "spec.template.spec"),
+    Ec2NodeClass: ("spec.kubelet",),
+}
 
 
 def read(manifest: Manifest, struct: type[T]) -> T:
@@ -150,4 +166,16 @@ def read(manifest: Manifest, struct: type[T]) -> T:
         with error_context(manifest, "spec."):
             NodeClass.of(document.get("spec", {}))
     with error_context(manifest):
-        return as_struct(document, struct)
+        found = as_struct(document, struct)
+        for path in _LOOKED_OVER.get(struct, ()) if not manifest.dumped else ():
+            _refuse_misspellings(document, found, path)
+    return found
+
+
+def _refuse_misspellings(document: Doc, found: object, path: str) -> None:
+    """A limit or taint that was misspelt would look like none. Other fields may be a later
+    version's, and pass."""
+    known = attrgetter(path)(found).__struct_encode_fields__
+    for field in dig(document, *path.split(".")) or ():
+        if field not in known and (hint := did_you_mean(field, known, 0.8)):
+            raise ValueError(f"{path}: there is no field {field!r}{hint}")
