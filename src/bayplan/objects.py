@@ -29,6 +29,8 @@ from bayplan._objects.disks import CSI_MIGRATIONS as CSI_MIGRATIONS
 from bayplan._objects.disks import DiskSources as DiskSources
 from bayplan._objects.disks import Migration as Migration
 from bayplan._objects.disks import migration_of as migration_of
+from bayplan._objects.finished_pod import FINISHED_POD as FINISHED_POD
+from bayplan._objects.finished_pod import FinishedPod as FinishedPod
 from bayplan._objects.groups import LabelGroup as LabelGroup
 from bayplan._objects.groups import PodDisruptionBudget as PodDisruptionBudget
 from bayplan._objects.kinds import CSI_DRIVER as CSI_DRIVER
@@ -96,3 +98,4 @@ from bayplan._objects.taints import UNSCHEDULABLE_TAINT as UNSCHEDULABLE_TAINT
 from bayplan._objects.taints import Toleration as Toleration
 from bayplan._objects.taints import untolerated as untolerated
 from bayplan._objects.times import Duration as Duration
+from bayplan._objects.times import parse_seconds as parse_seconds

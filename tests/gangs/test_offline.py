@@ -13,7 +13,7 @@ from tests.gangs.builders import LABEL, USUAL, alternately, group, members
 
 
 class Picky(Plugin):
-    """A rule that the look ahead cannot know."""
+    """A rule that only the real filters know."""
 
     def filter_node(self, cycle, node):
         wanted = cycle.pod.labels.get("rack")
@@ -64,7 +64,7 @@ def test_of_two_alternating_gangs_one_runs_whole_and_the_other_holds_nothing(one
     assert bound(sim) == {"a": 6, "b": 10}
 
 
-def test_a_gang_that_fails_on_another_rule_lets_go_at_once_and_rests_until_that_changes():
+def test_a_gang_that_fails_on_another_rule_holds_nothing_and_rests_until_that_changes():
     rack = {"rack": "r1"}
     sim = cluster(node("in", gpu=2, labels=rack), node("out", gpu=8))
     sim.add(
@@ -72,7 +72,9 @@ def test_a_gang_that_fails_on_another_rule_lets_go_at_once_and_rests_until_that_
     )
     drain(sim)
     assert (bound(sim), held(sim)) == ({}, 0)
-    assert "only 2 of the 4 pods that it needs found a node" in sim.placement("a-0").message
+    assert sim.placement("a-0").message.endswith(
+        "there is room for 2. For the next: 1 Insufficient nvidia.com/gpu, 1 wrong rack."
+    )
     sim.add(pod("bystander"))
     assert [each.name for each in drain(sim)] == ["bystander"]
     sim.patch("Node", "out", {"metadata": {"labels": rack}})
@@ -171,23 +173,10 @@ def nearly_whole(**args):
     return sim
 
 
-def test_a_gang_within_the_reject_percentage_holds_on_until_its_timeout():
-    assert held(nearly_whole(podGroupRejectPercentage=0)) == 0
-    sim = nearly_whole()
-    sim.advance(29)
-    assert held(sim) == 9
-    sim.advance(2)
-    assert held(sim) == 0
-    assert "did not all find a node in time" in sim.placement("a-0").message
-    assert drain(sim) == []
-
-
-@pytest.mark.parametrize("gone", [("Pod", "a-0"), ("Pod", "a-odd-0"), ("PodGroup", "a")])
-def test_a_gang_that_loses_what_it_needs_lets_go(gone):
-    sim = nearly_whole()
-    sim.remove(*gone)
-    drain(sim)
-    assert (bound(sim), held(sim)) == ({}, 0)
+@pytest.mark.parametrize("percentage", [0, 10, 100])
+def test_a_gang_that_lacks_one_member_holds_nothing(percentage):
+    sim = nearly_whole(podGroupRejectPercentage=percentage)
+    assert (held(sim), drain(sim)) == (0, [])
 
 
 def test_a_gang_sits_out_its_backoff_and_then_comes_back():

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import bayplan
 import bayplan.testing
-from tests.surface.python_names import CONSTRUCTED, MEMBERS, PARTS, python_names
+from tests.surface.python_names import CONSTRUCTED, MEMBERS, OBJECTS, PARTS, python_names
 
 PLUGINS = Path(bayplan.__file__).with_name("_plugins")
 FILES = [
     *PLUGINS.glob("coscheduling/*.py"),
+    PLUGINS / "backfill.py",
+    PLUGINS / "capacity_scheduling.py",
     PLUGINS / "resource_strategy.py",
     *(Path(__file__).parents[2] / "examples").rglob("*.py"),
 ]
@@ -26,7 +28,7 @@ def test_they_import_only_public_names():
     ours = [line for line in of_type(ast.ImportFrom) if (line.module or "").startswith("bayplan")]
     imported = {alias.name for line in ours for alias in line.names}
     assert "Reject" in imported
-    assert imported <= {*bayplan.__all__, "testing", *bayplan.testing.__all__}
+    assert imported <= {*bayplan.__all__, "testing", *bayplan.testing.__all__, *OBJECTS}
 
 
 def test_they_use_only_public_members():

@@ -1,5 +1,7 @@
 """Questions about pods that pass every filter and can still be left Pending."""
 
+import pytest
+
 from bayplan.testing import node, pod
 from tests.gangs.builders import group, members
 from tests.questions.builders import over_zones
@@ -20,11 +22,11 @@ GANG = (
 )
 
 
-def test_explain_after_a_simulation_fails_for_a_gang_that_stayed_pending(ask):
-    assert ask("explain --plugin Coscheduling", *GANG).status == 0
-    reply = ask("explain --simulate --plugin Coscheduling -o text", *GANG)
+@pytest.mark.parametrize("flag", ["", "--simulate"])
+def test_explain_fails_for_a_gang_whose_members_fit_only_alone(ask, flag):
+    reply = ask(f"explain {flag} --plugin Coscheduling -o text", *GANG)
     assert reply.status == 1
-    assert "though it fits on 1 of 2 nodes: its last attempt failed" in reply.out.splitlines()[0]
+    assert "needs room for 2 more pod(s), and there is room for 1" in reply.out.splitlines()[0]
 
 
 def test_explain_after_a_simulation_warns_of_a_plugins_fault(ask, tmp_path):

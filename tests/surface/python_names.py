@@ -20,9 +20,11 @@ MEMBERS = {
     "Domains": "__len__ count sum per_node",
     "Event": "kind change old new object",
     "Explanation": "outcome best message preemption nodes fixes",
+    "Gang": """name members min_count required_topology preferred_topology min_resources
+        disruption timeout""",
     "Handle": """profile offline api random nodes node now watch filter nomination nominated
         clear_nomination waiting activate evict reviews_victims review_victims spawn every until
-        shared dry_run after release""",
+        shared dry_run after release gang_of preempt would_place""",
     "Node": "name labels annotations taints pods allocatable requested free whole object",
     "NodeObject": """name labels taints unschedulable allocatable metadata schedules_like
         declared_features""",
@@ -38,7 +40,8 @@ MEMBERS = {
     "Plugin": """name weight Args args handle wakes_on cheap_filter could_help wake_key describe
         pre_enqueue sort_key pre_filter filter filter_node post_filter pre_score score score_node
         normalize_score reserve unreserve permit pre_bind bind post_bind wake_index
-        describe_score suggest_fixes shape_key fixed_order""",
+        describe_score suggest_fixes shape_key fixed_order declare_gang count_room
+        preemptible after_failure""",
     "Pod": """name namespace key uid labels annotations priority node_name terminating finished
         request requests metadata spec status rules demand whole""",
     "PodSelector": "of",
@@ -70,6 +73,7 @@ PARTS = {cls.__name__: cls for cls in (AffinityTerm, Demand, Rules, Toleration)}
 # bayplan makes the instances of the other classes.
 CONSTRUCTED = {
     "Candidate",
+    "Gang",
     "Kind",
     "Nominate",
     "Only",

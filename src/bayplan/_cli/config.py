@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from bayplan._cli.options import PathText, warn
 from bayplan._config import Configuration, load_configuration
-from bayplan._config.defaults import DEFAULT_PLUGINS
+from bayplan._config.defaults import default_plugins
 from bayplan._documents.yaml_format import as_yaml
 from bayplan._release import Emulation
 
@@ -58,9 +58,8 @@ def config(
 
 
 def _beyond_upstream(configuration: Configuration) -> list[str]:
-    names = {name for profile in configuration.profiles for name in profile.plugins} - set(
-        DEFAULT_PLUGINS
-    )
+    names = {name for profile in configuration.profiles for name in profile.plugins}
+    names -= default_plugins(configuration.release).keys()
     if not names:
         return []
     return [f"kube-scheduler has no {', '.join(sorted(names))}: this file is for bayplan only"]

@@ -42,6 +42,12 @@ DEFAULT_PLUGINS = {
     "NodeDeclaredFeatures": _extends("preFilter filter"),
 }
 
+# Where scheduler-plugins' own plugins extend the framework, and so where a profile may name ours.
+UPSTREAM_POINTS = {
+    "Coscheduling": frozenset({"preFilter", "postFilter", "reserve", "permit"}),
+    "CapacityScheduling": frozenset({"reserve"}),
+}
+
 
 def default_plugins(release: Release) -> dict[str, DefaultPlugin]:
     """The plugins that are enabled by default, in order."""
@@ -52,6 +58,8 @@ def default_plugins(release: Release) -> dict[str, DefaultPlugin]:
         plugins = {name: plugins[name] for name in order}
     if not release.has("NodeDeclaredFeatures"):
         del plugins["NodeDeclaredFeatures"]
+    if release.has("GenericWorkload"):
+        plugins["GangScheduling"] = _extends("preEnqueue preFilter permit")
     if not release.has("DynamicResourceAllocation"):
         del plugins["DynamicResources"]
     elif release.has("FirstAvailableScores"):

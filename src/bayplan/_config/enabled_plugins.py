@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 from bayplan._errors import InputError
 from bayplan._framework import POINTS
+from bayplan._framework.plugin import overrides
 
 from .registry import PluginRegistry
 from .schema import PluginEntry, Plugins, PluginSet
+
+PREEMPTION = "DefaultPreemption"
 
 
 class EnabledPlugins(NamedTuple):
@@ -26,6 +29,7 @@ def enabled_plugins(plugins: Plugins, registry: PluginRegistry, path: str) -> En
         _weights([*plugins.score.enabled, *shared], registry, path),
     )
     _add_requested(enabled, sets, registry)
+    _put_preemption_last(enabled.points["postFilter"], registry)
 
     if len(sorters := enabled.points["queueSort"]) != 1:
         raise InputError(
@@ -124,6 +128,14 @@ def _add_requested(
             # DefaultBinder takes every pod, so a binder after it would never be asked.
             last = names.index("DefaultBinder") if "DefaultBinder" in names else len(names)
             names.insert(last, name)
+
+
+def _put_preemption_last(names: list[str], registry: PluginRegistry) -> None:
+    """DefaultPreemption answers for every pod, so other rules on who may be evicted go before."""
+    for name in names[names.index(PREEMPTION) + 1 :] if PREEMPTION in names else ():
+        if overrides(registry[name], "preemptible"):
+            names.remove(name)
+            names.insert(names.index(PREEMPTION), name)
 
 
 def _names(entries: tuple[PluginEntry, ...]) -> list[str]:

@@ -11,15 +11,18 @@ from bayplan._release import DEFAULT_RELEASE, Release
 
 from . import discovery
 from .codec import suggestion
-from .defaults import DEFAULT_PLUGINS, NO_SUCCESSOR, SUCCESSORS, default_plugins
+from .defaults import DEFAULT_PLUGINS, NO_SUCCESSOR, SUCCESSORS, UPSTREAM_POINTS, default_plugins
 
 PluginSource = str | Path | type[Plugin]
+
+# Users may have had plugins of these names before bayplan did. Theirs are the ones that are meant.
+_YIELDING = ("Backfill", "CapacityScheduling", "GangScheduling")
 
 
 class PluginRegistry:
     def __init__(self, sources: Iterable[PluginSource]) -> None:
         self.release, self.defaults = DEFAULT_RELEASE, default_plugins(DEFAULT_RELEASE)
-        self._classes = dict(BUILT_IN)
+        self._classes = {name: each for name, each in BUILT_IN.items() if name not in _YIELDING}
         self.requested: dict[str, type[Plugin]] = {}
         """What --plugin asked for, in order."""
         self._files: dict[Path, list[type[Plugin]]] = {}
@@ -35,17 +38,21 @@ class PluginRegistry:
         return registry
 
     def __getitem__(self, name: str) -> type[Plugin]:
-        return self._classes[name]
+        return self._classes.get(name) or BUILT_IN[name]
 
     def knows(self, name: str) -> bool:
         if name in DEFAULT_PLUGINS:
             return name in self.defaults
-        if name not in self._classes and (plugin := discovery.installed(name)):
+        if name not in self._classes and (
+            plugin := discovery.installed(name) or BUILT_IN.get(name)
+        ):
             self._classes[name] = plugin
         return name in self._classes
 
     def points(self, name: str) -> frozenset[str]:
-        return self.defaults[name].points if name in self.defaults else points_of(self[name])
+        if name in self.defaults:
+            return self.defaults[name].points
+        return points_of(self[name]).union(UPSTREAM_POINTS.get(name, ()))
 
     def why_unknown(self, name: str) -> str:
         if name in DEFAULT_PLUGINS:
@@ -54,7 +61,7 @@ class PluginRegistry:
             return f"{name} was removed from Kubernetes; {SUCCESSORS[name]} does its job"
         if name in NO_SUCCESSOR:
             return f"{name} was removed from Kubernetes with no counterpart; {NO_SUCCESSOR[name]}"
-        close = suggestion(name, [*self._classes, *discovery.installed_names()])
+        close = suggestion(name, [*self._classes, *_YIELDING, *discovery.installed_names()])
         advice = close or "; load its file with --plugin, or install its package"
         return f"there is no plugin {name!r}{advice}"
 
@@ -74,6 +81,8 @@ class PluginRegistry:
             return [_pick(self._load(home), name, home)]
         if source.endswith(".py") or not all(map(str.isidentifier, source.split("."))):
             return self._load(Path(source))
+        if source in _YIELDING:
+            return [discovery.installed(source) or BUILT_IN[source]]
         return [BUILT_IN[source]] if source in BUILT_IN else discovery.from_name(source)
 
     def _request(self, plugin: type[Plugin]) -> None:

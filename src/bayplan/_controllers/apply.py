@@ -270,7 +270,7 @@ class Application:
             elif not api.holds_pending_pods:
                 queued.append((position, partial(api.put, POD, pod)))
             elif pod.finished:
-                continue
+                world.note_finished(pod, pod.status.phase)
             elif world.timed and (arrival := self._arrival(pod, f"Pod {pod.key}")):
                 world.on_arrival(arrival, partial(_put_dated, world, pod))
             else:
@@ -387,6 +387,8 @@ def _create_pod(world: World, given: _PodManifest, is_new: bool) -> None:
             return
         world.api.remove(POD, running)
     if admitted.pod.finished and world.api.holds_pending_pods:
+        finished = world.admission.named(admitted, manifest.name, node_name)
+        world.note_finished(finished, finished.status.phase)
         return
     if refusal := not is_mirror(admitted.pod) and world.refusal(admitted, node_name):
         if is_new:

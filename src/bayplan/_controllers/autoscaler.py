@@ -196,7 +196,9 @@ class Autoscaler(Controller):
             trial.commit()
 
     def _waits(self, pod: Pod) -> bool:
-        return pod.uid not in self.world.scheduler.cluster.pods
+        """A gang gets its nodes from its own cycle, which binds all of it or none."""
+        scheduler = self.world.scheduler
+        return not (pod.uid in scheduler.cluster.pods or scheduler.gangs.members.gang_of(pod))
 
     def _refusals(self, plan: Plan, pods: Iterable[Pod]) -> dict[str, str]:
         if plan.unknown:

@@ -3,6 +3,7 @@
 from .answers import (
     MAX_SCORE,
     SKIP,
+    Gang,
     Nominate,
     Only,
     PluginError,

@@ -1,6 +1,6 @@
 """Checks what users' plugins answer. A fault is a `WrongAnswer` that says what was expected."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from math import isfinite, isnan
 from numbers import Real
 from typing import Any
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from bayplan._cluster import Nodes
 from bayplan._objects import Pod
 
-from .answers import MAX_SCORE, Nominate, Only, Reject, Scores, Skip, Wait, WrongAnswer
+from .answers import MAX_SCORE, Gang, Nominate, Only, Reject, Scores, Skip, Wait, WrongAnswer
 
 Hook = Callable[..., Any]
 
@@ -24,6 +24,8 @@ ANSWERS: dict[str, tuple[type, ...]] = {
     "permit": (Reject, Wait),
     "pre_bind": (Reject,),
     "bind": (Reject, Skip),
+    "declare_gang": (Gang,),
+    "after_failure": (str,),
 }
 
 # Read as unsigned bits, a score that is negative or NaN is huge, so one pass checks both ends.
@@ -51,6 +53,13 @@ def comparable_key(sort_key: Hook, is_text: dict[int, bool], pod: Pod, since: fl
 def check_answer(hook: str, answer: Any, arguments: Sequence[Any]) -> Any:
     if hook == "filter":
         return _rejects(answer, len(arguments[1]))
+    if hook == "count_room" and answer is not None:
+        return as_numbers(answer, len(arguments[1]))
+    if hook == "preemptible" and answer is not None:
+        victims = list(answer) if isinstance(answer, Iterable) else [None]
+        if not all(isinstance(each, Pod) for each in victims):
+            raise wrong_answer(answer, "pods or None")
+        return victims
     if answer is None or hook not in ANSWERS:
         return answer
     if not isinstance(answer, ANSWERS[hook]):
@@ -65,8 +74,8 @@ def check_answer(hook: str, answer: Any, arguments: Sequence[Any]) -> Any:
     if isinstance(answer, Nominate):
         if not isinstance(answer.node, str | None):
             raise wrong_answer(answer.node, "Nominate with the name of a node, or None")
-        victims: object = answer.victims
-        if not (isinstance(victims, Collection) and all(isinstance(v, Pod) for v in victims)):
+        named: object = answer.victims
+        if not (isinstance(named, Collection) and all(isinstance(v, Pod) for v in named)):
             raise wrong_answer(answer.victims, "Nominate with victims that are pods")
     if isinstance(answer, Only):
         if isinstance(answer.names, str):

@@ -76,6 +76,29 @@ class Nominate(_NominateOptions, frozen=True):
     victims: Sequence[Pod] = ()
 
 
+class _GangOptions(msgspec.Struct, frozen=True, eq=False, kw_only=True):
+    required_topology: tuple[str, ...] = ()
+    """Node labels. The members that are given the same ones share one value of each."""
+    preferred_topology: tuple[str, ...] = ()
+    """Node labels, the tightest first. Those members share a value of the first that has room."""
+    min_resources: Mapping[str, int] = {}
+    """What must be free in the whole cluster, or held by members, before the gang starts."""
+    disruption: Literal["single", "broken", "all"] = "broken"
+    """Whether the other members are evicted with a victim: never, if too few remain, or always."""
+    timeout: float = 60
+    """How many seconds members wait for one that a Permit plugin holds back."""
+
+
+class Gang(_GangOptions, frozen=True):
+    """From `declare_gang`: pods of which at least `min_count` get a node, or none does."""
+
+    name: str
+    """Tells gangs apart, and stands for this one in messages."""
+    members: Collection[Pod]
+    """With a node or not, but neither finished nor terminating."""
+    min_count: int
+
+
 class _SuggestionOptions(msgspec.Struct, frozen=True, kw_only=True):
     target: Literal["pod", "node", "replicas"] = "pod"
     """What `edit` changes. With "replicas", that is the pod and its running replicas."""

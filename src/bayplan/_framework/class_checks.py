@@ -17,7 +17,10 @@ _OTHER_SPELLINGS = {"less": "sort_key", "queuesort": "sort_key", "normalize": "n
 _SETTINGS = ("weight", "wakes_on", "cheap_filter")
 _CLOSE = 0.8
 # Plugins older than these hooks may have helpers of such names, so the names are not checked.
-_LATER_HOOKS = ("describe_score", "suggest_fixes", "shape_key")
+_LATER_HOOKS = (
+    *("describe_score", "suggest_fixes", "shape_key"),
+    *("declare_gang", "count_room", "preemptible", "after_failure"),
+)
 
 
 def check_class(cls: type[Any], base: type[Any]) -> None:
@@ -55,13 +58,14 @@ def uncover_helpers(cls: type[Any], base: type[Any]) -> None:
 
 
 def is_hook(cls: type[Any], base: type[Any], name: str) -> bool:
-    """A method counts as one of the later hooks only if it has that hook's parameter names."""
+    """A method counts as one of the later hooks only if it is declared as that hook is."""
     if name not in _LATER_HOOKS:
         return True
     given, hook = getattr(cls, name), getattr(base, name)
     if given is hook or not isfunction(given):
         return False
-    return [*signature(given).parameters] == [*signature(hook).parameters]
+    same_names = [*signature(given).parameters] == [*signature(hook).parameters]
+    return same_names and iscoroutinefunction(given) == iscoroutinefunction(hook)
 
 
 def _check_hook(where: str, given: Callable[..., Any], hook: Callable[..., Any]) -> None:

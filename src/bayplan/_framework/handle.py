@@ -11,6 +11,7 @@ from bayplan._cluster import Node, Nodes, Store
 from bayplan._objects import Kind, Pod
 from bayplan._release import Release
 
+from .answers import Gang, Nominate
 from .cycle import Cycle, Verdict
 
 T = TypeVar("T")
@@ -164,7 +165,8 @@ class Handle(Protocol):
     def nomination(self, pod: Pod) -> str:
         """The node that a pending pod is nominated for, or ""."""
 
-    def nominated(self, node_name: str) -> Sequence[Pod]: ...
+    def nominated(self, node_name: str) -> Sequence[Pod]:
+        """The pods that are nominated for a node or, with `CLUSTER`, for any."""
 
     def clear_nomination(self, pod: Pod) -> None: ...
 
@@ -176,6 +178,17 @@ class Handle(Protocol):
 
     async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
         """Preempt a pod. One whose binding has not been sent is rejected instead of deleted."""
+
+    def gang_of(self, pod: Pod) -> Gang | None:
+        """The answer of the pod's own profile."""
+
+    async def preempt(self, cycle: Cycle) -> Nominate | None:
+        """For `post_filter`: make room among the `preemptible` pods so that the least is lost,
+        counting a broken gang whole. None if there is no way. A dry run evicts nobody."""
+
+    async def would_place(self, pod: Pod, *, without: Iterable[Pod] = ()) -> Sequence[Pod]:
+        """The pod and the waiting members of its gang, each on the node that it would get once
+        those other pods are gone. Empty if they would not fit. Nothing changes."""
 
     @property
     def reviews_victims(self) -> bool:

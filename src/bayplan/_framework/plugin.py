@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from bayplan._cluster import Node, Nodes
+from bayplan._cluster import Ints, Node, Nodes
 from bayplan._objects import Kind, Pod
 
-from .answers import SKIP, Nominate, Only, Reject, Rejects, Scores, Skip, Suggestion, Wait
-from .class_checks import check_class, uncover_helpers
+from .answers import SKIP, Gang, Nominate, Only, Reject, Rejects, Scores, Skip, Suggestion, Wait
+from .class_checks import check_class, is_hook, uncover_helpers
 from .cycle import Cycle, Verdict
 from .handle import Change, Event, Handle
 
@@ -106,6 +106,26 @@ class Plugin:
         """Gets this plugin's scores as an array."""
         return 0
 
+    # Gangs
+
+    def declare_gang(self, pod: Pod) -> Gang | None:
+        """The gang that a pod, with a node or not, belongs to. The first answer counts."""
+        return None
+
+    def count_room(self, cycle: Cycle, nodes: Nodes) -> Ints | None:
+        """At most how many pods with the same requests this plugin's filter would pass on each
+        node. It spares a gang that cannot fit the trial of its members."""
+        return None
+
+    def preemptible(self, cycle: Cycle, nodes: Nodes) -> Iterable[Pod] | None:
+        """The pods on these nodes that the pod, with its gang, may evict. The first answer
+        counts."""
+        return None
+
+    async def after_failure(self, cycle: Cycle) -> str | None:
+        """The pod, or its whole gang, has no room and makes none. Text joins its message."""
+        return None
+
     # For `explain`
 
     def describe(self, cycle: Cycle, node: Node, reason: str) -> str | None:
@@ -152,12 +172,12 @@ HOOKS_AT: Mapping[str, tuple[str, ...]] = {
     "preEnqueue": ("pre_enqueue",),
     "queueSort": ("sort_key",),
     "preFilter": ("pre_filter",),
-    "filter": ("filter",),
-    "postFilter": ("post_filter",),
+    "filter": ("filter", "count_room"),
+    "postFilter": ("post_filter", "preemptible", "after_failure"),
     "preScore": ("pre_score",),
     "score": ("score",),
     "reserve": ("reserve", "unreserve"),
-    "permit": ("permit",),
+    "permit": ("permit", "declare_gang"),
     "preBind": ("pre_bind",),
     "bind": ("bind",),
     "postBind": ("post_bind",),
@@ -177,7 +197,7 @@ class ProfileSpec(msgspec.Struct, frozen=True):
 
 
 def overrides(plugin: type[Plugin], hook: str) -> bool:
-    return getattr(plugin, hook) is not getattr(Plugin, hook)
+    return getattr(plugin, hook) is not getattr(Plugin, hook) and is_hook(plugin, Plugin, hook)
 
 
 def extends(plugin: type[Plugin], hook: str) -> bool:

@@ -4,17 +4,17 @@ Whatever a plugin raises leaves here as a `PluginError` that names it.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayplan._cluster import Floats, Mask, Node, Nodes, Nominations
+from bayplan._cluster import Floats, Ints, Mask, Node, Nodes, Nominations
 from bayplan._errors import InputError
 from bayplan._objects import Pod
 
-from .answers import SKIP, Nominate, Only, PluginError, Reject, SchedulingError, Scores, Wait
+from .answers import SKIP, Gang, Nominate, Only, PluginError, Reject, SchedulingError, Scores, Wait
 from .cycle import Cycle, Diagnosis
 from .handle import Handle
 from .hooks import BoundHook, Timing, bind_hook
@@ -64,6 +64,7 @@ class Profile:
         self._untimed = self._bind(spec, None)
         self._hooks = self._untimed, self._bind(spec, timing)
         """Indexed by whether the cycle is timed."""
+        self.has_gangs = self.has("declare_gang")
 
     def has(self, hook: str) -> bool:
         return bool(self._untimed[hook])
@@ -173,10 +174,14 @@ class Profile:
             if answer is not None:
                 diagnosis.add(name, (answer,) if type(answer) is Reject else answer, at)
 
-    async def post_filter(self, cycle: Cycle, diagnosis: Diagnosis) -> tuple[Nominate | None, str]:
+    async def post_filter(
+        self, cycle: Cycle, diagnosis: Diagnosis, only: Collection[str] | None = None
+    ) -> tuple[Nominate | None, str]:
         """What becomes of the pod's nomination (None: nothing), and the end of its message."""
         nominate, reasons = None, []
         for name, call, _ in self._hooks[cycle._timed]["post_filter"]:
+            if only is not None and name not in only:
+                continue
             try:
                 answer = await call(cycle, diagnosis)
             except Exception as error:
@@ -194,6 +199,36 @@ class Profile:
             if answer is not None and answer.reason:
                 reasons.append(answer.reason)
         return nominate, ", ".join(reasons)
+
+    def declare_gang(self, pod: Pod) -> tuple[str, Gang] | None:
+        """With the name of the plugin that knows it."""
+        return next(self._answers("declare_gang", pod), None)
+
+    def count_room(self, cycle: Cycle, nodes: Nodes) -> Iterator[Ints]:
+        return (room for _, room in self._answers("count_room", cycle, nodes))
+
+    def preemptible(self, cycle: Cycle, nodes: Nodes) -> Iterable[Pod]:
+        return next((pods for _, pods in self._answers("preemptible", cycle, nodes)), ())
+
+    async def after_failure(self, cycle: Cycle) -> list[str]:
+        notes = []
+        for name, call, _ in self._untimed["after_failure"]:
+            try:
+                notes.append(await call(cycle))
+            except PluginError:  # From a trial that the plugin asked for
+                raise
+            except Exception as error:
+                raise PluginError(name, "after_failure", error) from error
+        return [f"{note.rstrip('.')}." for note in notes if note]
+
+    def _answers(self, hook: str, *arguments: Any) -> Iterator[tuple[str, Any]]:
+        for name, call, _ in self._untimed[hook]:
+            try:
+                answer = call(*arguments)
+            except Exception as error:
+                raise PluginError(name, hook, error) from error
+            if answer is not None:
+                yield name, answer
 
     def score(self, cycle: Cycle, nodes: Nodes) -> list[tuple[str, Scores]]:
         """Each plugin's scores, before weights."""

@@ -12,6 +12,7 @@ import msgspec
 from bayplan._kube import UNFINISHED_PODS, Client, Informer, Sink
 from bayplan._logs import ThrottledLog
 from bayplan._objects import POD, RESOURCE_CLAIM, VOLUME_ATTACHMENT, Kind, Pod
+from bayplan._objects.finished_pod import FINISHED_POD
 
 from .tasks import together
 
@@ -20,6 +21,10 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 FieldPath = tuple[str | int, ...]
 
+_FIELD_SELECTORS: dict[Kind[Any], str] = {
+    POD: UNFINISHED_PODS,
+    FINISHED_POD: "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown",
+}
 _IDENTITY = ("name", "namespace", "uid", "resourceVersion")
 _AMOUNTS = ("requests", "overhead", "allocatedResources")
 _HOLDS_AMOUNTS = ("spec", "containers", "initContainers", "resources", *_AMOUNTS)
@@ -60,7 +65,7 @@ class Informers:
                 kind,
                 sink,
                 whole=kind in whole,
-                field_selector=UNFINISHED_PODS if kind is POD else "",
+                field_selector=_FIELD_SELECTORS.get(kind, ""),
                 on_unreadable=on_unreadable,
                 errors=errors,
             )

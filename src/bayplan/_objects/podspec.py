@@ -130,6 +130,10 @@ class PodOS(Fields, frozen=True):
     name: str = ""
 
 
+class SchedulingGroup(Fields, frozen=True):
+    pod_group_name: str = ""
+
+
 class PodSpec(Fields, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -154,9 +158,9 @@ class PodSpec(Fields, frozen=True):
     host_users: bool = True
     os: PodOS | None = None
     termination_grace_period_seconds: int = 30
-    # Pod groups, which no release has by default. They are read only to refuse them.
     workload_ref: Any = None
-    scheduling_group: Any = None
+    """The pod groups of 1.35. It is read only to refuse it."""
+    scheduling_group: SchedulingGroup | None = None
 
 
 class Condition(Fields, frozen=True):

@@ -7,9 +7,14 @@ from collections.abc import Mapping
 
 from bayplan import Plugin
 
+from .backfill import Backfill
+from .capacity_scheduling import CapacityScheduling
+from .coscheduling.native import GangScheduling
 from .coscheduling.plugin import Coscheduling
 from .default_binder import DefaultBinder
 from .default_preemption import DefaultPreemption
+from .default_preemption import DisruptionBudgets as DisruptionBudgets
+from .default_preemption import not_reprieved as not_reprieved
 from .dynamic_resources.plugin import DynamicResources
 from .image_locality import ImageLocality
 from .inter_pod_affinity import InterPodAffinity
@@ -54,7 +59,10 @@ BUILT_IN: Mapping[str, type[Plugin]] = {
         ImageLocality,
         DefaultBinder,
         NodeDeclaredFeatures,
+        GangScheduling,
         # Off unless a profile enables them:
+        Backfill,
+        CapacityScheduling,
         Coscheduling,
         NodePreferAvoidPods,
         ResourceStrategy,

@@ -21,6 +21,9 @@ NO_VICTIMS = "No preemption victims found for incoming pod"
 
 NOT_HELPFUL = "Preemption is not helpful for scheduling"
 NOT_ELIGIBLE = "preemption: not eligible due to"
+_NO_CANDIDATE = bp.Reject(
+    "preemption: no candidate node for preemption", code="NoPreemptionCandidate"
+)
 _WATCH_LAG_SECONDS = 60
 
 
@@ -32,16 +35,16 @@ class DisruptionBudgets:
     def __bool__(self) -> bool:
         return bool(len(self._budgets))
 
-    def violated_by(self, victims: Iterable[bp.Pod]) -> Iterator[list[str]]:
+    def violated_by(self, victims: Iterable[bp.Pod], per_node: bool = True) -> Iterator[list[str]]:
         """For each victim, the budgets that evicting it would violate, once the victims that come
-        before it on its node are gone."""
+        before it, on its node or on any, are gone."""
         disruptions = Counter[tuple[str, str, str]]()
         for pod in victims:
             broken = []
             for namespace, name in self._covering.matching(pod.namespace, pod.labels):
                 budget = self._budgets.get(name, namespace)
                 if budget and pod.labels and pod.name not in budget.status.disrupted_pods:
-                    disruptions[key := (pod.node_name, namespace, name)] += 1
+                    disruptions[key := (pod.node_name * per_node, namespace, name)] += 1
                     if disruptions[key] > budget.status.disruptions_allowed:
                         broken.append(f"{namespace}/{name}")
             yield broken
@@ -100,8 +103,6 @@ def _select_victims(
     """The nodes must have passed `_fits_without_lower_priority`. All pods of lower priority are
     taken away, and each is reprieved if the pod still fits with it back: first those whose
     eviction would violate a budget, then the others, each from the most important down.
-
-    Round k tries the k-th pod of every node at once.
     """
     pods = nodes.pods(below_priority=priority)
     pods = pods.take(np.lexsort((pods.start_time, -pods.priority, pods.node)))
@@ -110,14 +111,7 @@ def _select_victims(
         violating = np.fromiter(map(bool, budgets.violated_by(pods)), np.bool_, len(pods))
         first = np.lexsort((~violating, pods.node))
         pods, violating = pods.take(first), violating[first]
-    counts = np.bincount(pods.node)
-    starts = counts.cumsum() - counts
-    evicted = np.ones(len(pods), np.bool_)
-    for turn in range(counts.max()):
-        trying = (counts > turn).nonzero()[0]
-        reprieved = starts[trying] + turn
-        evicted[reprieved] = False
-        evicted[reprieved] = ~run_filters(nodes.take(trying).without(pods, evicted)).feasible
+    evicted = not_reprieved(nodes, pods, run_filters)
     violations = np.bincount(pods.node[evicted & violating], minlength=len(nodes))
     candidates = Candidates(nodes, pods.take(evicted), violations)
     # A node that needs no victims was rejected by something other than a filter: an extender.
@@ -127,6 +121,20 @@ def _select_victims(
     if not left:
         return None
     return Candidates(nodes.take(useful), candidates.victims.within(useful), violations[useful])
+
+
+def not_reprieved(nodes: bp.Nodes, pods: bp.Pods, run_filters: RunFilters) -> Mask:
+    """Each node has some of the pods, which are sorted by node. Round k tries the k-th pod of
+    every node at once."""
+    counts = np.bincount(pods.node)
+    starts = counts.cumsum() - counts
+    evicted = np.ones(len(pods), np.bool_)
+    for turn in range(counts.max()):
+        trying = (counts > turn).nonzero()[0]
+        reprieved = starts[trying] + turn
+        evicted[reprieved] = False
+        evicted[reprieved] = ~run_filters(nodes.take(trying).without(pods, evicted)).feasible
+    return evicted
 
 
 def _ranking_of(candidates: Sequence[bp.Candidate]) -> Ints:
@@ -196,6 +204,9 @@ class DefaultPreemption(bp.Plugin):
             "waiting for the preemption for this pod to be finished", code="AwaitingVictims"
         )
 
+    def preemptible(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Pods:
+        return nodes.pods(below_priority=cycle.pod.priority)
+
     async def post_filter(self, cycle: bp.Cycle, verdict: bp.Verdict) -> bp.Nominate | bp.Reject:
         pod = cycle.pod
         if pod.spec.preemption_policy == "Never":
@@ -210,9 +221,10 @@ class DefaultPreemption(bp.Plugin):
         if not (found := self._find_candidates(cycle, nodes, reasons)):
             return bp.Nominate(None, reason=f"preemption: {bp.unavailable(total, reasons)}")
         if (chosen := await self._select_candidate(pod, found)) is None:
-            return bp.Reject(
-                "preemption: no candidate node for preemption", code="NoPreemptionCandidate"
-            )
+            return _NO_CANDIDATE
+        # The ranking counts pods one by one, and so cannot tell what breaking a gang costs.
+        if any(map(self.handle.gang_of, chosen.victims)):
+            return await self.handle.preempt(cycle) or _NO_CANDIDATE
         if not cycle.dry_run:
             self._preempting[pod.uid] = False
             self.handle.spawn(self._prepare_candidate(pod, chosen))

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from bayplan import MAX_SCORE, POD, Event
+from bayplan import MAX_SCORE, POD, Event, Handle, Pod
 from bayplan.objects import Selector, SelectorIndex, is_label_value, is_subdomain
 
 Ints = NDArray[np.int64]
@@ -70,6 +70,29 @@ def check_qualified_name(field: str, name: str) -> None:
 def check_range(field: str, value: int, lowest: int, highest: int) -> None:
     if not lowest <= value <= highest:
         raise ValueError(f"{field}: must be from {lowest} to {highest}, not {value}")
+
+
+class Arrivals:
+    """When each pending pod was made, and a serial number for ties. For `handle.shared`."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle, self._serial = handle, 0
+        self._known: dict[str, tuple[float, int]] = {}
+        handle.watch(POD, self._on_pod)
+
+    def of(self, pod: Pod) -> tuple[float, int]:
+        created = pod.metadata.creation_timestamp
+        time = created.timestamp() if created else self._handle.now()
+        return self._known.get(pod.uid) or (time, self._serial + 1)
+
+    def _on_pod(self, event: Event[Pod]) -> None:
+        if self._handle.dry_run:
+            return
+        if event.new is None or event.new.node_name:
+            self._known.pop(event.object.uid, None)
+        elif event.old is None:
+            self._known[event.new.uid] = self.of(event.new)
+            self._serial += 1
 
 
 class WakeIndex:

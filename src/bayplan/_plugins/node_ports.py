@@ -8,7 +8,7 @@ import numpy as np
 
 import bayplan as bp
 
-from .helpers import Doc
+from .helpers import Doc, Ints, Mask
 
 ANY_ADDRESS = "0.0.0.0"
 
@@ -32,11 +32,13 @@ class NodePorts(bp.Plugin):
         return None if cycle.pod.demand.host_ports else bp.SKIP
 
     def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject:
-        taken = np.zeros(len(nodes), np.bool_)
-        for key in _conflicting_ports(cycle.pod):
-            taken |= nodes.count_by(_used_ports, key) > 0
         reason = "node(s) didn't have free ports for the requested pod ports"
-        return bp.Reject(reason, where=taken, code="HostPortInUse")
+        return bp.Reject(reason, where=_taken(cycle.pod, nodes), code="HostPortInUse")
+
+    def count_room(self, cycle: bp.Cycle, nodes: bp.Nodes) -> Ints | None:
+        if not cycle.pod.demand.host_ports:
+            return None
+        return (~_taken(cycle.pod, nodes)).astype(np.int64)
 
     def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
         conflicting = set(_conflicting_ports(cycle.pod))
@@ -48,6 +50,13 @@ class NodePorts(bp.Plugin):
     def suggest_fixes(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> Iterator[bp.Suggestion]:
         for _, port, _ in cycle.pod.demand.host_ports:
             yield bp.Suggestion(f"do without host port {port}", partial(_drop_port, port), cost=2)
+
+
+def _taken(pod: bp.Pod, nodes: bp.Nodes) -> Mask:
+    taken = np.zeros(len(nodes), np.bool_)
+    for key in _conflicting_ports(pod):
+        taken |= nodes.count_by(_used_ports, key) > 0
+    return taken
 
 
 def _drop_port(port: int, pod: Doc) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bayplan._config import DEFAULT_PLUGINS, Configuration, Configure, provisional
+from bayplan._config import Configuration, Configure, provisional
+from bayplan._config.defaults import default_plugins
 from bayplan._controllers.apply import CONTROLLERS, Application
 from bayplan._controllers.autoscaler import switch_on
 from bayplan._controllers.cluster_autoscaler import ClusterAutoscaler
@@ -163,7 +164,9 @@ class Setup:
         yield from coverage_warnings(inventory.coverage, others, inventory.pods.values())
         yield from unread_workload_warnings(inventory.coverage, inventory.pods.values())
         names = {name for profile in configuration.profiles for name in profile.plugins}
-        if not self.cluster and (names - set(DEFAULT_PLUGINS) or configuration.extenders):
+        if not self.cluster and (
+            names - default_plugins(configuration.release).keys() or configuration.extenders
+        ):
             yield (
                 "a snapshot keeps only the fields and annotations that the stock plugins read, so "
                 "a plugin or extender that reads others may decide otherwise on the cluster"

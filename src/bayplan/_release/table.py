@@ -96,6 +96,8 @@ GATES = {
     "DRAFractionalCapacityRange": _row(
         "1.37-", "A capacity's valid range may be fractional", "1.37-"
     ),
+    "GenericWorkload": _row("", "A pod's schedulingGroup names its PodGroup", "1.37-"),
+    "TopologyAwareWorkloadScheduling": _row("", "A PodGroup keeps to one domain", "1.37-"),
     "DRAWorkloadResourceClaims": _row("", "A PodGroup has claims"),
     "DRANodeAllocatableResources": _row("", "Devices take from a node's allocatable"),
     "DRAListTypeAttributes": _row("", "A device's attribute may be a list"),

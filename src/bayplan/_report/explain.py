@@ -147,6 +147,10 @@ def _verdict(answer: Explanation) -> str:
         return f"is Pending{' until it preempts' * bool(answer.preemption)}: {cause}."
     if cause:
         return f"is Pending, though it {fits}: {cause}."
+    if answer.gang:
+        return (
+            f"fits, with its gang. It would go to {'one of ' * bool(best[1:])}{some_names(best)}."
+        )
     choice = f"one of {len(best):,} that tie: {some_names(best)}" if best[1:] else best[0]
     return f"{fits}. It would go to {choice}."
 
@@ -166,6 +170,7 @@ def _reasons(answer: Explanation, replicas: Sequence[str]) -> b.Blocks:
         requests += f" The same goes for {more}: {some_names(replicas)}."
     yield b.Paragraph(requests)
     yield from (b.Paragraph(b.Span(_sentence(note), "caution")) for note in answer.notes)
+    yield from _gang(answer)
     yield from _scores(answer)
     if answer.comparison:
         yield _comparison(answer.comparison, answer)
@@ -183,9 +188,27 @@ def _reasons(answer: Explanation, replicas: Sequence[str]) -> b.Blocks:
         none = b.Paragraph("None of the changes that bayplan tries is enough.")
         yield b.Section("What would make it fit", [none])
     if answer.preemption:
-        yield b.Section("Preemption would make room", _preemption(answer.preemption))
+        where = "" if answer.gang else f" from {answer.preemption.node}"
+        yield b.Section("Preemption would make room", _preemption(answer.preemption, where))
     elif why := answer.no_preemption_reason:
         yield b.Section("Preemption would not help", [b.Paragraph(_sentence(why))])
+
+
+def _gang(answer: Explanation) -> b.Blocks:
+    if (gang := answer.gang) is None:
+        return
+    title, level = f"{gang.name} needs {counted(gang.needed, 'more pod')}", "/".join(gang.topology)
+    parts: list[b.Block] = []
+    if gang.domains and not gang.fits:
+        rows = [(name, f"{n:,}", f"{gang.needed - n:,}") for name, n in gang.domains.items()]
+        parts.append(b.Table([level, ">has room for", ">lacks"], rows))
+    if gang.nodes:
+        where = f" in {level} {next(iter(gang.domains))}" if gang.fits and gang.domains else ""
+        nodes = some_names([*dict.fromkeys(gang.nodes.values())])
+        lead = "They" if gang.fits else "After preemption, they"
+        parts.append(b.Paragraph(f"{lead} would go to {nodes}{where}."))
+    if parts:
+        yield b.Section(title, parts)
 
 
 def _scores(answer: Explanation) -> b.Blocks:
@@ -257,12 +280,12 @@ def _group(group: NodeGroup) -> b.Item:
     return b.Item((b.strong(counted(len(group.nodes), "node")), where), under=[blockers])
 
 
-def _preemption(preemption: Preemption) -> b.Blocks:
+def _preemption(preemption: Preemption, where: str) -> b.Blocks:
     low, high = min(levels := preemption.priorities.values() or [0]), max(levels)
     priority = f"{low:,}" if low == high else f"{low:,} to {high:,}"
     victims = f"{counted(len(preemption.victims), 'pod')} of priority {priority}"
     names = some(preemption.victims, 4)
-    yield b.Paragraph(f"It would evict {victims} from {preemption.node}: {names}.")
+    yield b.Paragraph(f"It would evict {victims}{where}: {names}.")
     for budget in preemption.broken_budgets:
         yield b.Paragraph(b.Span(f"That breaks the PodDisruptionBudget {budget}.", "caution"))
 

@@ -5,6 +5,6 @@ from .observer import Observer
 from .queue import Queue
 from .queued_pod import State
 from .scheduler import Scheduler
-from .scheduling_cycle import ScheduleResult, no_profile
+from .scheduling_cycle import GangOutcome, ScheduleResult, no_profile
 from .timers import Timer, Timers
 from .trial import Trial

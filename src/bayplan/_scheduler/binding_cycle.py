@@ -2,16 +2,17 @@
 
 A pod holds its room from just before Reserve. Whatever goes wrong after that, `_undo` runs once:
 it unreserves, frees the room unless the pod has been seen bound, and requeues the pod if it exists.
+The members of a gang leave Permit together, or are all undone.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import Enum, auto
 from time import perf_counter
 
 from bayplan._cluster import Node
 from bayplan._framework import Change, Cycle, Nominate, SchedulingError, unavailable
-from bayplan._framework.profile import Refusal
+from bayplan._framework.profile import MAX_WAIT_SECONDS, Refusal
 from bayplan._objects import POD, Pod
 
 from .core import Core
@@ -48,6 +49,16 @@ class Attempt:
         self._binding.post(self._binding.reject_waiting, self, Refusal(plugin, reason))
 
 
+class Barrier:
+    """Members of a gang at Permit. Each waits here too, as it would for one more plugin."""
+
+    def __init__(self, name: str, uids: Collection[str], needed: int, timeout: float) -> None:
+        self.name, self.uids, self.needed, self.timeout = name, dict.fromkeys(uids), needed, timeout
+        self.ready: set[str] = set()
+        """Those that wait for nothing else."""
+        self.refusal: Refusal | None = None
+
+
 class BindingCycle:
     def __init__(self, core: Core, on_bound: Callable[[Pod], None]) -> None:
         self._core, self._on_bound = core, on_bound
@@ -56,6 +67,8 @@ class BindingCycle:
         self.waiting: dict[str, Attempt] = {}
         """By uid: those at Permit, out of all `attempts`."""
         self.binds_in_flight = 0
+        self.barriers: dict[str, Barrier] = {}
+        """By a member's uid, from the choice of its node until its gang leaves Permit."""
 
     def begin(
         self, entry: QueuedPod, cycle: Cycle, node: Node, started: float, *, reserved: bool = False
@@ -65,8 +78,9 @@ class BindingCycle:
         if not reserved:
             core.cluster.assume(pod)
         attempt = self.attempts[pod.uid] = Attempt(self, entry, cycle, pod, started)
+        barrier = self.barriers.get(pod.uid) if reserved else None
         try:
-            refusal = None if reserved else profile.reserve(cycle, node)
+            refusal = (barrier and barrier.refusal) if reserved else profile.reserve(cycle, node)
             answer = refusal or profile.permit(cycle, node)
         except SchedulingError as error:
             return self._undo(attempt, error)
@@ -75,13 +89,15 @@ class BindingCycle:
         if core.nominations.by_uid:
             core.nominate(pod, "", fulfilled_on=node.name)
         core.queue.notify(POD, Change.ADDED, None, pod)
+        if barrier is not None:
+            answer[barrier.name] = min(barrier.timeout, MAX_WAIT_SECONDS)
         if not answer:
             return self._proceed(attempt)
         attempt.stage, attempt.waiting_since = Stage.PERMIT, core.environment.now()
         attempt.waits = {name: self._deadline(attempt, name, s) for name, s in answer.items()}
         self.waiting[pod.uid] = attempt
         core.environment.announce(pod)
-        return None
+        return self._gather(attempt)
 
     def allow(self, attempt: Attempt, plugin: str) -> None:
         if attempt.stage is Stage.PERMIT and plugin in attempt.waits and not attempt.cancelled:
@@ -89,6 +105,7 @@ class BindingCycle:
             if not attempt.waits:
                 self._leave_permit(attempt, "Success")
                 self._proceed(attempt)
+            self._gather(attempt)
 
     def reject_waiting(self, attempt: Attempt, refusal: Refusal) -> None:
         if attempt.stage is Stage.PERMIT:
@@ -98,6 +115,8 @@ class BindingCycle:
         """Stop an attempt whose bind has not been sent. False if there is no such attempt."""
         if (attempt := self.attempts.get(uid)) is None:
             return False
+        if uid in self.barriers:
+            self.barriers[uid].ready.discard(uid)
         if attempt.stage is Stage.BIND and not self._core.environment.withdraw_bind(attempt.pod):
             return False
         if attempt.task is not None:
@@ -105,6 +124,42 @@ class BindingCycle:
         attempt.cancelled = True
         self.post(self._undo, attempt, refusal)
         return True
+
+    async def evict(self, victim: Pod, preemptor: Pod, node_name: str, plugin: str) -> None:
+        environment = self._core.environment
+        if victim.uid not in self._core.cluster.pods:
+            return  # It has left, or lost its reservation, since it was chosen.
+        if self.cancel(victim.uid, Refusal(plugin, "preempted")):
+            note = f"Preempted by pod {preemptor.uid} on node {node_name}"
+            environment.api.record(
+                victim, "Preempted", note, action="Preempting", related=preemptor
+            )
+        else:
+            await environment.evict(victim, preemptor, node_name)
+
+    def _gather(self, attempt: Attempt) -> None:
+        """Let the gang go on, if this was the last member that it waited for."""
+        barrier = self.barriers.get(attempt.pod.uid)
+        if barrier is None or attempt.waits.keys() != {barrier.name}:
+            return
+        barrier.ready.add(attempt.pod.uid)
+        if len(barrier.ready) >= barrier.needed:
+            for uid in barrier.uids:
+                del self.barriers[uid]
+                if member := self.waiting.get(uid):
+                    self.allow(member, barrier.name)
+
+    def _leave_barrier(self, pod: Pod, cause: Refusal | SchedulingError) -> None:
+        barrier = self.barriers.pop(pod.uid)
+        del barrier.uids[pod.uid]
+        barrier.ready.discard(pod.uid)
+        if len(barrier.uids) < barrier.needed and barrier.refusal is None:
+            why = cause.reason if isinstance(cause, Refusal) else cause
+            barrier.refusal = Refusal(
+                "", f"its gang gave up its room for want of {pod.name}: {why}"
+            )
+            for member in filter(None, map(self.waiting.get, [*barrier.uids])):
+                self._undo(member, barrier.refusal)
 
     def _deadline(self, attempt: Attempt, plugin: str, seconds: float) -> Timer:
         reason = f"rejected due to timeout after waiting {seconds:g}s at plugin {plugin}"
@@ -183,12 +238,14 @@ class BindingCycle:
             self._leave_permit(attempt, "Unschedulable")
         self._end(attempt)
         entry.profile.unreserve(attempt.cycle, pod.node_name)
+        if in_gang := pod.uid in self.barriers:
+            self._leave_barrier(pod, cause)
         if entry.state is State.GONE:  # Deleted or bound, and its room has been dealt with.
             return
         core.cluster.forget(pod.uid)
         # Past its scheduling cycle, other pods have seen the room taken, and this pod may have
         # missed events. So they are woken, and it backs off instead of waiting for an event.
-        if late := stage is not Stage.RESERVE:
+        if late := stage is not Stage.RESERVE or in_gang:
             core.queue.notify(POD, Change.DELETED, pod, None)
         if isinstance(cause, Refusal):
             message = unavailable(1, {cause.reason: 1})

@@ -56,6 +56,11 @@ class Core:
         if old is not None and old.node_name not in (node_name, fulfilled_on):
             self.queue.notify(POD, Change.DELETED, old, None)
 
+    def clear_nomination(self, uid: str) -> None:
+        if (entry := self.queue.entries.get(uid)) and self.nominations.node_of(entry.pod):
+            self.nominate(entry.pod, "")
+            self.environment.clear_nomination(entry.pod)
+
     def handle_unschedulable(
         self,
         entry: QueuedPod,

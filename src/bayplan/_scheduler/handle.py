@@ -4,14 +4,24 @@ import logging
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
-from bayplan._cluster import Node, Nodes, Store
-from bayplan._framework import Candidate, Cycle, Diagnosis, Event, Handle, WaitingPod
-from bayplan._framework.profile import Profile, Refusal
+from bayplan._cluster import CLUSTER, Node, Nodes, Store
+from bayplan._framework import (
+    Candidate,
+    Cycle,
+    Diagnosis,
+    Event,
+    Gang,
+    Handle,
+    Nominate,
+    WaitingPod,
+)
+from bayplan._framework.profile import Profile
 from bayplan._objects import Kind, Pod
 
 from .binding_cycle import BindingCycle
 from .core import Core
 from .event_handlers import EventHandlers
+from .gangs.cycle import GangCycle
 from .scheduling_cycle import PostFilterDiagnoses
 
 log = logging.getLogger("bayplan")
@@ -25,11 +35,12 @@ class PluginHandle:
         core: Core,
         events: EventHandlers,
         binding: BindingCycle,
+        gangs: GangCycle,
         profile: Profile,
         plugin: str,
     ) -> None:
         self._core, self._events, self._binding = core, events, binding
-        self._profile, self._plugin = profile, plugin
+        self._gangs, self._profile, self._plugin = gangs, profile, plugin
         self._repeating: list[tuple[float, Callable[[], Awaitable[None]]]] = []
         self._initialized = False
         self.profile = profile.name
@@ -75,10 +86,11 @@ class PluginHandle:
         return self._core.nominations.node_of(pod)
 
     def nominated(self, node_name: str) -> Sequence[Pod]:
-        return self._core.nominations.on(node_name)
+        nominations = self._core.nominations
+        return [*nominations.by_uid.values()] if node_name == CLUSTER else nominations.on(node_name)
 
     def clear_nomination(self, pod: Pod) -> None:
-        self._core.inbox.post(self._clear_nomination, pod.uid)
+        self._core.inbox.post(self._core.clear_nomination, pod.uid)
 
     def waiting(self) -> Collection[WaitingPod]:
         return list(self._binding.waiting.values())
@@ -88,14 +100,16 @@ class PluginHandle:
             self._core.inbox.post(self._core.queue.activate, pod.uid, after_backoff)
 
     async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
-        core = self._core
-        if victim.uid not in core.cluster.pods:
-            return  # It has left, or lost its reservation, since it was chosen.
-        if self._binding.cancel(victim.uid, Refusal(self._plugin, "preempted")):
-            note = f"Preempted by pod {preemptor.uid} on node {node_name}"
-            self.api.record(victim, "Preempted", note, action="Preempting", related=preemptor)
-        else:
-            await core.environment.evict(victim, preemptor, node_name)
+        await self._binding.evict(victim, preemptor, node_name, self._plugin)
+
+    def gang_of(self, pod: Pod) -> Gang | None:
+        return self._gangs.members.gang_of(pod)
+
+    async def preempt(self, cycle: Cycle) -> Nominate | None:
+        return await self._gangs.preempt_for(cycle)
+
+    async def would_place(self, pod: Pod, *, without: Iterable[Pod] = ()) -> Sequence[Pod]:
+        return await self._gangs.would_place(pod, without)
 
     @property
     def reviews_victims(self) -> bool:
@@ -141,11 +155,6 @@ class PluginHandle:
         except Exception:
             log.exception("the background work of plugin %s failed", self._plugin)
         self._core.inbox.after(seconds, lambda: self.spawn(self._repeat(seconds, work)))
-
-    def _clear_nomination(self, uid: str) -> None:
-        if (entry := self._core.queue.entries.get(uid)) and self.nomination(entry.pod):
-            self._core.nominate(entry.pod, "")
-            self._core.environment.clear_nomination(entry.pod)
 
     def _only_at_start(self, method: str) -> None:
         if self._initialized:

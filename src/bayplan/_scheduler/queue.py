@@ -105,6 +105,12 @@ class Queue:
         """As `add_unschedulable`, if filters rejected every node and the pod is not nominated."""
         self.add_unschedulable(entry, rejected_by)
 
+    def park(self, entry: QueuedPod, rejected_by: Collection[str]) -> None:
+        """As `add_unschedulable`, for a member of a gang that another member's events wake."""
+        self.add_unschedulable(entry, rejected_by)
+        self._wakeups.remove(entry)
+        entry.wake_keys = []
+
     def back_off(self, entry: QueuedPod, fault: bool) -> None:
         """Something broke, or the pod was rejected after its cycle had ended."""
         entry.since, entry.must_wait = self._now(), True

@@ -3,6 +3,7 @@
 put, delete -> inbox -> event handlers -> queue -> scheduling cycle -> binding cycle -> environment
 """
 
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -12,12 +13,14 @@ from bayplan._config import Configuration
 from bayplan._framework import Cycle, ProfileSpec, SchedulingError
 from bayplan._framework.profile import Profile
 from bayplan._objects import NODE, POD, Kind
-from bayplan._plugins import DefaultBinder
+from bayplan._objects.finished_pod import FINISHED_POD
+from bayplan._plugins import DefaultBinder, DefaultPreemption
 
 from .binding_cycle import BindingCycle
 from .core import Core
 from .environment import Environment, Failure
 from .event_handlers import EventHandlers
+from .gangs.cycle import GangCycle
 from .handle import PluginHandle
 from .observer import Observer
 from .queued_pod import QueuedPod
@@ -48,6 +51,7 @@ class Scheduler:
         self.binder = BindingCycle(core, lambda pod: self._events.bound_at_once(pod))
         self._events = EventHandlers(core, self.profiles, self.binder.cancel)
         self.stores = self._events.stores
+        self.gangs = GangCycle(core, self.profiles, self._scheduling, self.binder, self.trial)
         self._handles: list[PluginHandle] = []
         self._timing_credit = 0.0
         for spec in configuration.profiles:
@@ -58,7 +62,10 @@ class Scheduler:
     @property
     def kinds(self) -> tuple[Kind[Any], ...]:
         """What the environment must `put` and `delete`."""
-        return tuple(dict.fromkeys((NODE, POD, *self._events.stores)))
+        kinds: dict[Kind[Any], None] = dict.fromkeys((NODE, POD, *self._events.stores))
+        if self._core.environment.offline:  # A World makes these from its pods.
+            kinds.pop(FINISHED_POD, None)
+        return tuple(kinds)
 
     @property
     def whole(self) -> set[Kind[Any]]:
@@ -111,6 +118,8 @@ class Scheduler:
             self._timing_credit -= 1
         cycle = Cycle(pod, timed=timed)
         try:
+            if profile.has_gangs and await self.gangs.attempt(entry, started):
+                return None
             result = await self._scheduling.run(profile, cycle)
         except SchedulingError as error:
             return core.handle_error(entry, error, started)
@@ -136,11 +145,14 @@ class Scheduler:
         self._scheduling.draws_ties = True
 
     def trial(self) -> Trial:
-        return Trial(self._core, self.profiles, self._events, self._scheduling, self.binder)
+        parts = self._events, self._scheduling, self.binder
+        return Trial(self._core, self.profiles, *parts, self.gangs.dry_run)
 
     def _add_profile(self, spec: ProfileSpec) -> None:
         def handle_for(profile: Profile, plugin: str) -> PluginHandle:
-            handle = PluginHandle(self._core, self._events, self.binder, profile, plugin)
+            handle = PluginHandle(
+                self._core, self._events, self.binder, self.gangs, profile, plugin
+            )
             self._handles.append(handle)
             return handle
 
@@ -152,6 +164,7 @@ class Scheduler:
         )
         self._core.extenders.join(profile)
         self.profiles[spec.name] = profile
+        self.gangs.serve(profile, partial(handle_for, profile, DefaultPreemption.name))
         for plugin in profile.plugins.values():
             for kind in plugin.wakes_on or ():
                 if kind is not POD and kind is not NODE:

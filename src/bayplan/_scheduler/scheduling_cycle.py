@@ -28,6 +28,22 @@ class PostFilterDiagnoses(list[Diagnosis]):
     """Every answer of `handle.filter` in this cycle, such as those that preemption got."""
 
 
+class GangOutcome(msgspec.Struct, frozen=True, rename="camel"):
+    """What becomes of a gang as a whole."""
+
+    name: str
+    needed: int
+    """How many more members must get a node."""
+    fits: bool
+    reason: str = ""
+    topology: tuple[str, ...] = ()
+    """The labels of `domains`."""
+    domains: dict[str, int] = {}
+    """For how many members each has room: the one that is chosen, or those that come closest."""
+    nodes: dict[str, str] = {}
+    """By the members' names, where they would go, after preemption if need be."""
+
+
 class ScheduleResult(msgspec.Struct, eq=False, gc=False):
     """What a cycle found. Its views hold until the cluster next changes."""
 
@@ -45,6 +61,8 @@ class ScheduleResult(msgspec.Struct, eq=False, gc=False):
     post_filter_diagnoses: Sequence[Diagnosis] = ()
     """From a PostFilter that found no node. The plugins that kept the pod from preempting count as
     having rejected it, so that their events wake it too."""
+    gang: GangOutcome | None = None
+    """In a dry run for a member of a gang."""
 
     @property
     def best(self) -> Rows:
@@ -71,6 +89,7 @@ class SchedulingCycle:
         self._counts_prefiltered = release.has("PreFilteredNodesInMessage")
         self._announces_preemption = release.has("PreemptionInMessage")
         self._allocates_claims = release.has("DynamicResourceAllocation")
+        self._reads_pod_groups = release.has("GenericWorkload")
         self._version = release.version
 
     def unsupported(self, pod: Pod) -> str:
@@ -81,11 +100,12 @@ class SchedulingCycle:
                 f"spec.resourceClaims is not supported: Kubernetes {self._version} has "
                 "DynamicResourceAllocation off, and bayplan cannot turn it on"
             )
-        if spec.workload_ref is None and spec.scheduling_group is None:
+        if spec.workload_ref is None and (spec.scheduling_group is None or self._reads_pod_groups):
             return ""
         field = "schedulingGroup" if spec.workload_ref is None else "workloadRef"
         return (
             f"spec.{field} is not supported: bayplan schedules as Kubernetes {self._version} does"
+            + "; 1.37 reads it with the feature gate GenericWorkload" * (spec.workload_ref is None)
         )
 
     def choose(self, result: ScheduleResult) -> Node:
@@ -95,11 +115,11 @@ class SchedulingCycle:
         return result.feasible[best.item(place)]
 
     async def run(
-        self, profile: Profile, cycle: Cycle, placing: bool = False, only: str = ""
+        self, profile: Profile, cycle: Cycle, placing: bool = False, among: Nodes | None = None
     ) -> ScheduleResult:
         """A dry run looks at every node, whatever percentageOfNodesToScore says, unless a trial
         is `placing` the pod. A failure then gets neither PostFilter nor a message. The trial may
-        name the `only` node to filter."""
+        keep it `among` some nodes."""
         nodes = self._all_nodes
         if not len(nodes):
             message = "no nodes available to schedule pods"
@@ -116,8 +136,8 @@ class SchedulingCycle:
             return await self._post_filter(profile, cycle, diagnosis, prefilter, placing)
 
         nominated = self._nominations.node_of(cycle.pod)
-        if only:
-            nodes, nominated = nodes.only([only]), ""
+        if among is not None:
+            nodes, nominated = among, ""
         if nominated and len(first_choice := nodes.only([nominated])):
             diagnosis = profile.filter(cycle, first_choice)
             if diagnosis.failed is None and await self._extenders_allow(cycle, diagnosis):
@@ -130,7 +150,7 @@ class SchedulingCycle:
         if prefilter is not None:
             nodes = nodes.only(prefilter.nodes | {nominated})
         diagnosis = profile.filter(cycle, nodes)
-        is_sampled = (placing or not cycle.dry_run) and not only
+        is_sampled = (placing or not cycle.dry_run) and (among is None or len(among) > 1)
         chosen = self.sampler.sample(profile, diagnosis) if is_sampled else None
         if chosen is None and diagnosis.failed is not None:
             chosen = (~diagnosis.failed).nonzero()[0]
@@ -177,6 +197,8 @@ class SchedulingCycle:
         nomination, more = await profile.post_filter(cycle, diagnosis)
         if nomination and nomination.node and not self._announces_preemption:
             more = ""
+        elif not (nomination and nomination.node) and profile.has("after_failure"):
+            more = " ".join(filter(None, (more, *await profile.after_failure(cycle))))
         return ScheduleResult(
             diagnosis,
             diagnosis.nodes.only(()),

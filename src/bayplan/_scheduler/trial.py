@@ -6,12 +6,12 @@
 - Trials nest. Only the innermost may be used, and the inbox is not drained while one is open.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from time import perf_counter
 from typing import Any, Self
 
 from bayplan._cluster import Nodes
-from bayplan._framework import Cycle, SchedulingError
+from bayplan._framework import Cycle, Diagnosis, Reject, SchedulingError
 from bayplan._framework.profile import Profile, Refusal
 from bayplan._objects import NODE, POD, Kind, Pod
 
@@ -29,9 +29,10 @@ class Trial:
         events: EventHandlers,
         scheduling: SchedulingCycle,
         binding: BindingCycle,
+        dry_run: Callable[[Profile, Pod], Awaitable[ScheduleResult]],
     ) -> None:
         self._core, self._profiles, self._events = core, profiles, events
-        self._scheduling, self._binding = scheduling, binding
+        self._scheduling, self._binding, self._dry_run = scheduling, binding, dry_run
         self._cluster, self._undo = core.cluster, core.cluster.undo
         self._committed = False
 
@@ -93,12 +94,13 @@ class Trial:
 
     async def schedule(self, pod: Pod) -> ScheduleResult:
         """Where the pod would go, from a look at every node, preemption included. Nothing changes.
+        A member of a gang goes nowhere unless its gang would.
 
         Raises `SchedulingError` if the pod would get no cycle, or if its cycle breaks.
         """
         pod, state = self._core.adapt(pod), self._core.random.getstate()
         try:
-            return await self._scheduling.run(self._profile(pod), Cycle(pod, dry_run=True))
+            return await self._dry_run(self._profile(pod), pod)
         except SchedulingError as error:
             self._core.log_traceback(pod, error)
             raise
@@ -121,30 +123,47 @@ class Trial:
         """Give the pod the node that the scheduler would give it without preemption, and reserve
         what it needs there. None if it gets no node: `schedule` says why.
 
-        With `node_name`, only that node is filtered and may be given.
+        With `node_name`, only that node is filtered and may be given. A member of a gang is
+        placed alone: `Scheduler.gangs.place` places them together.
         """
-        if pod.uid in self._cluster.pods:
-            raise ValueError(f"{pod.key} already has a node: delete it first")
-        pod = self._core.adapt(pod)
-        # Until Reserve, plugins must change nothing, since only Reserve has an inverse.
-        cycle = Cycle(pod.on("") if pod.node_name else pod, dry_run=True)
+        nodes = Nodes(self._cluster).only([node_name]) if node_name else None
         try:
-            profile = self._profile(pod)
-            found = await self._scheduling.run(profile, cycle, placing=True, only=node_name)
-            if not len(found.feasible):
-                return None
-            node, cycle.dry_run = self._scheduling.choose(found), False
-            with self._core.inbox.held():
-                return node.name if self._reserve(profile, cycle, pod.on(node.name)) else None
+            return found if isinstance(found := await self.place_among(pod, nodes), str) else None
         except SchedulingError as error:
             self._core.log_traceback(pod, error)
             return None
 
-    def _reserve(self, profile: Profile, cycle: Cycle, placed: Pod) -> bool:
+    async def place_among(
+        self, pod: Pod, nodes: Nodes | None, choose: Callable[[Pod, Nodes], int] | None = None
+    ) -> str | ScheduleResult:
+        """As `place`, but it raises if the cycle breaks, and gives the cycle if it finds no node.
+        `choose` picks among the feasible nodes, in place of the scores."""
+        if pod.uid in self._cluster.pods:
+            raise ValueError(f"{pod.key} already has a node: delete it first")
+        pod = self._core.adapt(pod)
+        # Until Reserve, plugins must change nothing, since only Reserve has an inverse.
+        cycle, profile = (
+            Cycle(pod.on("") if pod.node_name else pod, dry_run=True),
+            self._profile(pod),
+        )
+        found = await self._scheduling.run(profile, cycle, placing=True, among=nodes)
+        if not len(feasible := found.feasible):
+            return found
+        node = feasible[choose(pod, feasible)] if choose else self._scheduling.choose(found)
+        cycle.dry_run = False
+        with self._core.inbox.held():
+            if (refusal := self._reserve(profile, cycle, pod.on(node.name))) is None:
+                return node.name
+        diagnosis = Diagnosis(feasible.only([node.name]))
+        diagnosis.add(refusal.plugin, [Reject(refusal.reason)])
+        return ScheduleResult(diagnosis, feasible.only(()))
+
+    def _reserve(self, profile: Profile, cycle: Cycle, placed: Pod) -> Refusal | None:
         cluster, reserved = self._cluster, False
         cluster.assume(placed)
         try:
-            reserved = not profile.reserve(cycle, cluster.nodes[cluster.row_of[placed.node_name]])
+            refusal = profile.reserve(cycle, cluster.nodes[cluster.row_of[placed.node_name]])
+            reserved = refusal is None
         finally:
             if not reserved:
                 profile.unreserve(cycle, placed.node_name)
@@ -154,7 +173,7 @@ class Trial:
             self._core.nominations.put(placed, "")
             self._events.put_in_store(POD, placed)  # For plugins that count the pods they watch
             self._core.inbox.post(self._go_on_to_permit, cycle, placed)
-        return reserved
+        return refusal
 
     def _go_on_to_permit(self, cycle: Cycle, placed: Pod) -> None:
         """After a commit. A pod that the queue does not know just keeps its room."""

@@ -26,6 +26,7 @@ from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Key, Warnings
 from bayplan._manifests.workload_index import Workloads
 from bayplan._objects import DISRUPTION_BUDGET, NODE, POD, Kind, Pod
+from bayplan._objects.finished_pod import FINISHED_POD, as_finished
 from bayplan._objects.groups import PodDisruptionBudget
 from bayplan._objects.pod_facts import has_started, is_ready
 from bayplan._objects.selectors import compile_selector
@@ -256,10 +257,17 @@ class World:
         """Remove a pod so that its controller can tell why, and replace it."""
         if how != "drained":
             self.journal.pod_event(how, pod, message)
+        if how == "finished":
+            self.note_finished(pod, "Succeeded", datetime.fromtimestamp(self.time, UTC))
         ended = EndedPod(pod, how, stops_at)
         for controller in self._controllers:
             controller.pod_ended(ended)
         self.api.remove(POD, pod)
+
+    def note_finished(self, pod: Pod, phase: str, at: datetime | None = None) -> None:
+        """The World keeps no finished pods, but a plugin may watch them."""
+        if FINISHED_POD in self.scheduler.stores:
+            self.scheduler.put(FINISHED_POD, as_finished(pod, phase, at))
 
     def budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
         budgets = self.api.objects[DISRUPTION_BUDGET]

@@ -1,1 +1,1 @@
-"""Gangs: pods that are bound all together or not at all."""
+"""The two PodGroup APIs. Their plugins declare gangs, and the scheduler places those."""

@@ -118,6 +118,13 @@ class NodeResourcesFit(bp.Plugin):
                 rejects.append(bp.Reject(reason, where=short, resolvable=large_enough, code=code))
         return rejects
 
+    def count_room(self, cycle: bp.Cycle, nodes: bp.Nodes) -> Ints:
+        room = nodes.free("pods")
+        for resource, amount, _ in self._requests[cycle.pod.demand]:
+            if amount and not (self._extended and resource in self._extended.classes):
+                room = np.minimum(room, nodes.free(resource) // amount)
+        return room
+
     def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str:
         if reason == TOO_MANY_PODS:
             return f"already runs {node.requested('pods')} of {node.allocatable('pods')} pods"

@@ -11,6 +11,7 @@ from bayplan._framework.hooks import is_built_in
 from bayplan._objects import POD, Pod
 from bayplan._objects.podspec import Volume
 from bayplan._scheduler import Scheduler, ScheduleResult
+from bayplan._scheduler.gangs.request import shape_of
 from bayplan._wording import counted
 
 from ..node_selection import no_such_node, node_name
@@ -50,6 +51,8 @@ class Explainer:
         # If that replica had an equal spec, no cycle is run. If only its result was equal, the
         # search for reasons and fixes is saved.
         same_input = pod.uid if self._names_matter or nominated else scheduling_key(pod)
+        if gang := not pod.node_name and self._dry_run.scheduler.gangs.members.gang_of(pod):
+            same_input = gang.name, shape_of(pod)  # Each member's answer takes a trial of them all.
         alone = alone or bool(pod.node_name)  # Its cause is in its own status.
         if not alone and same_input in self._replicas:
             return replace(self._replicas[same_input], name=pod.name)
@@ -73,9 +76,12 @@ class Explainer:
             if in_full or self._causes < _MOST_CAUSES:
                 self._causes += 1
                 answer = replace(answer, cause=self._cause(pod, answer, blockers, in_full))
-            if pod.metadata.controller:
+            if pod.metadata.controller or answer.gang:
                 reference = replace(answer, same_as=pod.key)
-                self._replicas[same_input] = self._replicas[same_result] = reference
+                self._replicas[same_result] = reference
+                # Where the gang goes without some members, or has enough, they fare differently.
+                if not gang or (answer.gang and len(answer.gang.nodes) in (0, len(gang.members))):
+                    self._replicas[same_input] = reference
             if not in_full:
                 return answer
             self._in_full += 1
@@ -84,6 +90,8 @@ class Explainer:
     def _cause(self, pod: Pod, answer: Explanation, blockers: Blockers, in_full: bool) -> str:
         if pod.node_name:
             return why_not_started(pod)
+        if not answer.fits and answer.gang:
+            return answer.message.partition(": ")[2].rstrip(".")
         if not answer.fits:
             return cause_of(blockers, in_full) or answer.message
         return (failure := self._last_failure(pod)) and f"its last attempt failed: {failure}"
@@ -149,7 +157,7 @@ class Explainer:
         return notes
 
     def _last_failure(self, pod: Pod) -> str:
-        """A pod can pass every filter and still fail later, as a gang's member does at Permit."""
+        """A pod can pass every filter and still fail later, as at Permit."""
         entry = self._dry_run.scheduler.queue.entries.get(pod.uid)
         return entry.message if entry else ""
 
@@ -173,6 +181,7 @@ def _outline(pod: Pod, found: ScheduleResult | str, blockers: Blockers) -> Expla
     )
     if isinstance(found, str):
         return answer
+    answer = replace(answer, gang=found.gang)
     if not found.message:
         best = tuple(node.name for node in found.feasible.take(found.best))
         return replace(answer, outcome="Schedulable", best=best, feasible_count=len(found.feasible))
@@ -198,6 +207,8 @@ def _no_preemption(found: ScheduleResult | str, blockers: Blockers) -> str:
         return ""
     if found.nomination and found.nomination.node:
         return ""
+    if found.gang:
+        return "no pods that the gang may evict make room for all that it needs"
     pod, resolvable = blockers.pod, blockers.nodes.take(~blockers.unresolvable)
     if blockers.refusals or not len(resolvable):
         return "every node has a blocker that no eviction would lift"

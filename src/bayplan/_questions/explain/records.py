@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
+from bayplan._scheduler import GangOutcome
 from bayplan._world.journal import LaunchedNode, Record
 
 NODE_AFFINITY_CODES = ("NodeAffinityMismatch", "EnforcedNodeAffinityMismatch")
@@ -133,6 +134,8 @@ class Explanation(Record, frozen=True):
     """What the cluster's autoscaler would do for this pod alone, or why it would do nothing."""
     launched: tuple[LaunchedNode, ...] = ()
     """The node that it would launch. The scheduler has accepted it."""
+    gang: GangOutcome | None = None
+    """For a member of a gang that lacks members with a node, or that keeps to a domain."""
 
     @property
     def key(self) -> str:

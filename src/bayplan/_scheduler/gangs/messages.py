@@ -1,0 +1,35 @@
+"""Why a gang waits, in a sentence."""
+
+from bayplan._framework import unavailable
+from bayplan._wording import counted
+
+from .placement import Placement
+from .preemption import Plan
+from .request import Request
+from .victims import pods_of
+
+
+def why_unschedulable(request: Request, found: Placement) -> str:
+    name, domain = request.gang.name, found.domain
+    if found.lack:
+        return f"{name} {found.lack}."
+    needs = f"{name} needs room for {request.needed:,} more pod(s)"
+    if found.refusal:
+        return f"{needs}, and after {found.room:,}: {found.refusal.reason.rstrip('.')}."
+    room = min(found.room, request.needed - 1)
+    if domain is None and (keys := request.parts[0].required):
+        return f"{needs} in one {' and '.join(keys)}, and no node has such a label."
+    if domain is None or not domain.keys:
+        said = f"{needs}, and there is room for {room:,}"
+    else:
+        level = " and ".join(domain.keys)
+        said = f"{needs} in one {level}, and the closest, {domain.name}, has room for {room:,}"
+    if found.miss and (reasons := found.miss.diagnosis.reasons()):
+        return f"{said}. For the next: {unavailable(0, reasons).partition(': ')[2]}"
+    return f"{said}."
+
+
+def why_preempting(request: Request, plan: Plan) -> str:
+    domain, victims = plan.placement.domain, len(pods_of(plan.victims)) + len(plan.leaving)
+    where = f" in {' and '.join(domain.keys)} {domain.name}" if domain and domain.keys else ""
+    return f"{request.gang.name} fits{where} after the preemption of {counted(victims, 'pod')}."

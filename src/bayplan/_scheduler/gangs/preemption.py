@@ -1,0 +1,339 @@
+"""Finds victims for a whole gang. Nobody is evicted here: every step is on a trial.
+
+1. Pods that are terminating count as gone. If that is enough, the gang only has to wait.
+2. Each domain gets the victims that its columns suggest, and the cheapest domains are tried.
+3. While the real filters still refuse, more victims are added.
+4. Every victim without which the gang fits all the same is spared.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, islice
+from math import inf
+
+import numpy as np
+
+from bayplan._cluster import Nodes, Pods
+from bayplan._framework import Candidate, Cycle
+from bayplan._framework.hooks import is_built_in
+from bayplan._framework.plugin import overrides
+from bayplan._objects import POD, Pod
+from bayplan._plugins import DisruptionBudgets, not_reprieved
+
+from ..extenders import Extenders
+from ..trial import Trial
+from .domains import Domain, room_for
+from .members import Members
+from .placement import Placement, Placer
+from .request import Request, Sizes, shape_of
+from .victims import UNKNOWN_COST, Cost, Hole, Shortage, Victim, pods_of, victims_among
+
+_MOST_DOMAINS = 8
+"""Once this many have been found to work, the best of them is taken."""
+_MOST_WEIGHED = 10_000
+"""With more candidates than this, only the nodes with the least important ones are looked at."""
+_MOST_BLIND_VICTIMS = 2000
+_MOST_CYCLES_TO_SPARE = 20_000
+
+
+@dataclass
+class Plan:
+    placement: Placement
+    victims: list[Victim] = field(default_factory=list)
+    leaving: list[Pod] = field(default_factory=list)
+    """Pods that the gang waits for, and that are on their way out already."""
+    broken_budgets: tuple[str, ...] = ()
+
+
+class Preemption:
+    """One search, for one gang."""
+
+    def __init__(
+        self,
+        request: Request,
+        placer: Placer,
+        members: Members,
+        budgets: DisruptionBudgets | None,
+        extenders: Extenders,
+    ) -> None:
+        self._request, self._placer, self._members = request, placer, members
+        self._budgets, self._extenders = budgets, extenders
+        self._nodes, self._sizes = placer.nodes, Sizes(placer.nodes)
+        # No member may evict what the least important of them could not.
+        self._pod = min(request.pending, key=lambda pod: pod.priority)
+        self._profile = placer.profile(self._pod)
+        self._own = {pod.uid for pod in request.placed}
+        self._proposers = [
+            plugin.name
+            for plugin in self._profile.plugins_at("post_filter")
+            if request.plugin
+            and not (is_built_in(plugin) or overrides(type(plugin), "preemptible"))
+        ]
+        """Users' plugins that choose victims for one pod at a time."""
+
+    async def plan(self) -> Plan | None:
+        request, cluster = self._request, self._placer.cluster
+        if any(pod.spec.preemption_policy == "Never" for pod in request.pending):
+            return None
+        candidates = self._preemptible(self._nodes)
+        held = self._nodes.only(request.nominations.values())
+        nearby = chain(candidates.values(), *(node.pods for node in held))
+        leaving = {pod.uid: pod for pod in nearby if self._members.is_leaving(pod)}
+        if request.nominations:  # The rest of a victim's gang may be what frees a quota.
+            leaving |= {
+                uid: cluster.pods[uid] for uid in self._members.evicting & cluster.pods.keys()
+            }
+        if not (candidates or leaving or self._proposers):
+            return None
+        with self._placer.trial() as trial:
+            _delete(trial, leaving.values())
+            if leaving and (placement := await self._placer.preview(request)).fits:
+                plan: Plan | None = Plan(placement)
+            else:
+                plan = await self._cheapest()
+        if plan is None or not await self._extenders_agree(plan):
+            return None
+        used = set(plan.placement.nodes.values())
+        plan.leaving = [pod for pod in leaving.values() if pod.node_name in used]
+        plan.leaving = plan.leaving or ([] if plan.victims else [*leaving.values()])
+        if self._budgets:
+            broken = chain(*self._budgets.violated_by(pods_of(plan.victims), per_node=False))
+            plan.broken_budgets = tuple(dict.fromkeys(broken))
+        return plan
+
+    async def _cheapest(self) -> Plan | None:
+        request, part = self._request, self._request.parts[0]
+        candidates = self._preemptible(self._nodes)
+        if not (candidates or self._proposers):
+            return None
+        emptied = self._nodes.without(self._as_columns(candidates.values(), self._nodes))
+        survey = self._placer.survey(request, part, emptied)
+        least = 0 if self._proposers else len(part.members) - request.spare
+        domains = [domain for domain, _ in survey.candidates(least)]
+        shape = max(part.shapes, key=len)
+        guesses = self._guess(shape[0], len(shape) - request.spare, domains, candidates)
+        costs = [Cost.of(guess) if covers else UNKNOWN_COST for guess, covers in guesses]
+        best, best_cost, found = None, Cost(inf, inf), 0
+        # Of domains that cost the same, the earlier is the tighter.
+        for index in sorted(range(len(domains)), key=lambda index: costs[index][:3]):
+            if best and (found >= _MOST_DOMAINS or costs[index][:3] >= best_cost[:3]):
+                break
+            if plan := await self._make_room(domains[index], guesses[index][0]):
+                found += 1
+                if (cost := Cost.of(plan.victims)) < best_cost:
+                    best, best_cost = plan, cost
+        return best
+
+    async def _make_room(self, domain: Domain, guess: Sequence[Victim]) -> Plan | None:
+        chosen, refused = list[Victim](), set[str]()
+        with self._placer.trial() as trial:
+            more, is_proposed = guess, False
+            while True:
+                for victim in sorted(more, key=lambda each: each.importance):
+                    # A quota lends only so much, so each victim is asked about without the others.
+                    if is_proposed or self._may_evict(victim):
+                        _delete(trial, victim.pods)
+                        chosen.append(victim)
+                    else:
+                        refused.update(pod.uid for pod in victim.pods)
+                if (placement := await self._placer.preview(self._request, domain)).fits:
+                    plan = Plan(placement, chosen)
+                    await self._spare(plan, domain)
+                    return plan
+                candidates = self._preemptible(self._nodes, refused)
+                more, is_proposed = await self._more_victims(domain, candidates)
+                if not more and len(chosen) < _MOST_BLIND_VICTIMS:
+                    more = self._blindly(domain, candidates, placement)[: len(chosen) + 1]
+                if not more:
+                    return None
+
+    async def _more_victims(
+        self, domain: Domain, candidates: dict[str, Pod]
+    ) -> tuple[list[Victim], bool]:
+        """For the members that do not fit yet, and whether a plugin has proposed them."""
+        request, proposed = self._request, list[Victim]()
+        with self._placer.trial() as trial:
+            found = await self._placer.fill(request, domain)
+            if (missing := len(found.stuck) - request.spare) <= 0:
+                return [], False
+            confined = {pod.uid for pod in request.parts[0].members}
+            anywhere = Domain((), "", None, 0)
+            for pod in {shape_of(pod): pod for pod in found.stuck}.values():
+                where = domain if pod.uid in confined else anywhere
+                alike = min(sum(shape_of(each) == shape_of(pod) for each in found.stuck), missing)
+                if more := self._guess(pod, alike, [where], candidates, are_stuck=True)[0][0]:
+                    return more, False
+            for pod in found.stuck if self._proposers else ():
+                among = self._placer.view(domain if pod.uid in confined else anywhere)
+                if not isinstance(answer := await trial.place_among(pod, among), str):
+                    cycle = Cycle(pod, dry_run=True)
+                    self._placer.profile(pod).pre_filter(cycle, self._nodes)
+                    nominate, _ = await self._profile.post_filter(
+                        cycle, answer.diagnosis, self._proposers
+                    )
+                    named = nominate.victims if nominate and nominate.node else ()
+                    pods = self._present(named, but={*self._own, *(p.uid for p in request.pending)})
+                    proposed += (more := self._victims(pods.values(), {}))
+                    _delete(trial, pods_of(more))
+                    answer = await trial.place_among(pod, among)
+                if not (missing := missing - isinstance(answer, str)):
+                    break
+        return proposed, True
+
+    def _guess(
+        self,
+        pod: Pod,
+        count: int,
+        domains: Sequence[Domain],
+        candidates: dict[str, Pod],
+        are_stuck: bool = False,
+    ) -> list[tuple[list[Victim], bool]]:
+        """For each domain, victims to make room for that many such pods, and whether they do."""
+        if not (domains and candidates):
+            return [([], False)] * len(domains)
+        nodes, profile = self._nodes, self._placer.profile(pod)
+        columns = self._as_columns(candidates.values(), nodes)
+        now, at_best = (room_for(profile, pod, n).likely for n in (nodes, nodes.without(columns)))
+        is_wanted = np.zeros(len(nodes), np.bool_)
+        for domain in domains:
+            is_wanted[slice(None) if domain.rows is None else domain.rows] = True
+        rows = (is_wanted & (at_best > now)).nonzero()[0]
+        holes, guesses = dict[str, Hole](), []
+        for domain in domains:
+            within = rows if domain.rows is None else np.intersect1d(rows, domain.rows)
+            room = 0 if are_stuck else int(self._placer.view(domain).pick(now).sum())
+            within = _least_important(within, columns, count - room)
+            local, on_nodes = dict[str, Hole](), list[Pod]()
+            for row, node in zip(within.tolist(), nodes.take(within), strict=True):
+                if node.name not in holes:
+                    holes[node.name] = Hole(pod, node, int(now[row]), int(at_best[row]))
+                local[node.name] = holes[node.name]
+                on_nodes += (each for each in node.pods if each.uid in candidates)
+            victims = self._victims(on_nodes, candidates)
+            self._find_blockers(pod, local, victims)
+            shortage = Shortage(local)
+            chosen = shortage.cheapest_cover(victims, count - room)
+            guesses.append((chosen, shortage.gain(chosen) >= count - room))
+        return guesses
+
+    def _find_blockers(self, pod: Pod, holes: dict[str, Hole], victims: list[Victim]) -> None:
+        """Where requests are not what is in the way, the filters tell who is."""
+        if not (blocked := {name for name, hole in holes.items() if hole.is_blocked}):
+            return
+        nodes, profile = self._nodes.only(blocked), self._placer.profile(pod)
+        there = (each for each in pods_of(reversed(victims)) if each.node_name in blocked)
+        pods = self._as_columns(there, nodes)
+        pods, cycle = pods.take(np.argsort(pods.node, kind="stable")), Cycle(pod, dry_run=True)
+        profile.pre_filter(cycle, self._nodes)
+        for each in pods.take(not_reprieved(nodes, pods, partial(profile.filter, cycle))):
+            holes[each.node_name].blockers.add(each.uid)
+
+    def _blindly(
+        self, domain: Domain, candidates: dict[str, Pod], failed: Placement
+    ) -> list[Victim]:
+        """Some rules look beyond one node, as a quota or anti-affinity by zone does. The least
+        important victims come first, and `_spare` later finds which of them mattered."""
+        if failed.refusal and not failed.refusal.resolvable:
+            return []
+        if failed.miss and not (failed.refusal or failed.miss.diagnosis.resolvable.any()):
+            return []
+        names = set(self._placer.view(domain).names.tolist())
+        victims = self._victims(candidates.values(), candidates)
+        return sorted(
+            victims, key=lambda v: (v.tier, all(p.node_name not in names for p in v.pods))
+        )
+
+    async def _spare(self, plan: Plan, domain: Domain) -> None:
+        """The most important go back first, in halves, so that many cost few trials."""
+        request = self._request
+        limit = request.cycles + _MOST_CYCLES_TO_SPARE
+
+        async def spare(some: list[Victim]) -> None:
+            if not some or request.cycles > limit:
+                return
+            back = set(some)
+            others = [each for each in plan.victims if each not in back]
+            gone = {pod.uid for each in others if each.gang for pod in each.pods}
+            with self._placer.trial() as trial:
+                for pod in pods_of(some):
+                    if pod.uid not in gone and pod.uid not in singles - _singles(some):
+                        trial.put(POD, pod)
+                if (placement := await self._placer.preview(request, domain)).fits:
+                    trial.commit()
+                    plan.placement, plan.victims = placement, others
+                    singles.difference_update(_singles(some))
+                    return
+            if len(some) > 1:
+                await spare(some[: len(some) // 2])
+                await spare(some[len(some) // 2 :])
+
+        singles = _singles(plan.victims)
+        await spare(sorted(plan.victims, key=lambda each: each.importance, reverse=True))
+        # Of a gang that is not to be evicted whole, only the members in the way go.
+        for whole in [v for v in plan.victims if v.gang and v.gang.disruption == "single"]:
+            members = [Victim([pod], whole.loss / len(whole.pods)) for pod in whole.pods]
+            plan.victims = [*(each for each in plan.victims if each is not whole), *members]
+            singles |= _singles(members)
+            await spare(members)
+
+    def _victims(self, pods: Iterable[Pod], candidates: dict[str, Pod]) -> list[Victim]:
+        members = self._members
+        victims = victims_among(
+            pods, members.gang_of, members.running, lambda pod: pod.uid in candidates, self._sizes
+        )
+        if not self._budgets:
+            return victims
+        broken = self._budgets.violated_by((p for v in victims for p in v.pods), per_node=False)
+        for victim in victims:
+            victim.breaks_budget = any([*islice(broken, len(victim.pods))])
+        return sorted(victims, key=lambda each: each.importance)
+
+    def _preemptible(self, nodes: Nodes, but: Iterable[str] = ()) -> dict[str, Pod]:
+        pods = self._profile.preemptible(Cycle(self._pod, dry_run=True), nodes)
+        return self._present(pods, {*self._own, *but})
+
+    def _present(self, pods: Iterable[Pod], but: set[str]) -> dict[str, Pod]:
+        cluster = self._placer.cluster
+        found = (cluster.pods.get(pod.uid) for pod in pods if pod.uid not in but)
+        return {pod.uid: pod for pod in found if pod and pod.node_name in cluster.row_of}
+
+    def _may_evict(self, victim: Victim) -> bool:
+        allowed = self._preemptible(self._nodes.only(pod.node_name for pod in victim.pods))
+        return any(pod.uid in allowed for pod in victim.pods)
+
+    def _as_columns(self, pods: Iterable[Pod], nodes: Nodes) -> Pods:
+        table = self._placer.cluster.table()
+        slots = np.array([table.slot_of[pod.uid] for pod in pods], np.intp)
+        index = np.zeros(len(self._nodes), np.intp)
+        index[nodes.pick(np.arange(len(index)))] = np.arange(len(nodes))
+        return Pods(table, slots, index[table.rows[slots]])
+
+    async def _extenders_agree(self, plan: Plan) -> bool:
+        """An extender's `preemptVerb` can veto a node. Its own choice of victims is not taken."""
+        if not (self._extenders.reviewers and plan.victims):
+            return True
+        on_node: dict[str, list[Pod]] = {}
+        for pod in pods_of(plan.victims):
+            on_node.setdefault(pod.node_name, []).append(pod)
+        asked = [Candidate(name, pods) for name, pods in on_node.items()]
+        return len(await self._extenders.review_victims(self._pod, asked)) == len(asked)
+
+
+def _delete(trial: Trial, pods: Iterable[Pod]) -> None:
+    for pod in pods:
+        trial.delete(POD, pod)
+
+
+def _singles(victims: Iterable[Victim]) -> set[str]:
+    return {each.pods[0].uid for each in victims if each.gang is None}
+
+
+def _least_important(rows: np.ndarray, candidates: Pods, missing: int) -> np.ndarray:
+    counts = np.bincount(candidates.node, minlength=rows.max(initial=0) + 1)
+    if counts[rows].sum() <= _MOST_WEIGHED:
+        return rows
+    top = np.full(len(counts), -(2**32))
+    np.maximum.at(top, candidates.node, candidates.priority)
+    rows = rows[np.lexsort((counts[rows], top[rows]))]
+    return rows[: max(int(np.searchsorted(counts[rows].cumsum(), _MOST_WEIGHED)), 2 * missing)]
