@@ -244,10 +244,9 @@ def test_a_committed_pod_is_bound_with_its_volume():
     assert scheduler_of(sim)._events.stores[VOLUME].get("disk").spec.claim_ref.name == "data"
 
 
-def test_explaining_members_leaves_a_gathering_gang_as_it_was():
+def test_explaining_members_leaves_their_gang_as_it_was():
     gang = group("g", 3), members("g", 1, "up", node="node-0"), members("g", 2)
     sim = Sandbox(nodes(3, gpu=1), gang, config=profile(plugins=USUAL))
-    sim.step()
     for name in ("up-0", "g-0", "g-1"):
         sim.explain(name)
     sim.step()

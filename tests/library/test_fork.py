@@ -15,7 +15,7 @@ import bayplan
 from bayplan import POD, InputError, Plugin, Reject, Simulation
 from bayplan.testing import Sandbox, node, nodes, pod, pods, profile
 from tests.devices import builders as devices
-from tests.gangs.builders import LABEL, USUAL, group, members
+from tests.gangs.builders import LABEL, USUAL, Gatekeeper, group, members
 from tests.volumes import builders as volumes
 
 COPIES = {
@@ -46,12 +46,14 @@ def busy():
         [volumes.storage_class("local"), volumes.volume("disk", on="n2"), volumes.claim("data")],
         [group("late", 2), members("late", 2, node_selector={"kubernetes.io/hostname": "n0"})],
         config=profile({"Coscheduling": {"podGroupBackoffSeconds": 30}}, plugins=USUAL),
+        plugins=[Gatekeeper],
         seed=3,
     )
     sim.advance(1)
-    sim.add(group("train", 3), members("train", 3), volumes.pod("db", "data"), pod("big", cpu=9))
+    train = members("train", 2), members("train", 1, "slow", labels={"held": "9"})
+    sim.add(group("train", 3), train, volumes.pod("db", "data"), pod("big", cpu=9))
     sim.step()
-    assert sim.nodes.requested("nvidia.com/gpu").sum() == 1
+    assert sim.nodes.requested("nvidia.com/gpu").sum() == 3
     assert not sim.pod("train-0").node_name
     return sim
 
@@ -206,12 +208,12 @@ def test_what_cannot_be_copied_is_named(copied):
 
 def test_devices_that_wait_at_permit_are_held_in_the_copy(copied):
     pytest.importorskip("cel_expr_python")
-    gang = group("g", 2), members("g", 1, "late", gpu=0)
+    gang = group("g", 2), members("g", 1, "late", labels={"held": "9"}, gpu=0)
     first = devices.user("first", "one")
     first["metadata"]["labels"] = {LABEL: "g"}
     wanted = devices.ask(1, f"device.driver == '{devices.DRIVER}'")
     offer = devices.device_class(), devices.gpus("a", 1), devices.claim("one", wanted)
-    sim = Sandbox(node("a"), offer, first, gang, config=profile(plugins=USUAL))
+    sim = Sandbox(node("a"), offer, first, gang, config=profile(plugins=USUAL), plugins=[Gatekeeper])
     sim.step()
     for each in (copied(sim), sim):
         each.add(devices.claim("two"), devices.user("rival", "two", priority=5))

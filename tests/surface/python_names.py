@@ -19,7 +19,7 @@ MEMBERS = {
     "Cycle": "pod dry_run thorough save load find",
     "Domains": "__len__ count sum per_node",
     "Event": "kind change old new object",
-    "Explanation": "outcome best message preemption nodes fixes",
+    "Explanation": "outcome best message preemption nodes fixes gang",
     "Gang": """name members min_count required_topology preferred_topology min_resources
         disruption timeout""",
     "Handle": """profile offline api random nodes node now watch filter nomination nominated
