@@ -40,7 +40,7 @@ def looked_for(path):
 
 def test_no_other_code_has_the_name_of_a_plugin():
     found = {(path.name, name) for path in OTHERS for name in strings(walk(path)) & set(BUILT_IN)}
-    assert found == set()
+    assert found == {("flags.py", "GangScheduling")}  # There it is the feature gate.
 
 
 def test_no_other_code_looks_for_words_of_a_plugins_message():

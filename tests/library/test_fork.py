@@ -213,7 +213,9 @@ def test_devices_that_wait_at_permit_are_held_in_the_copy(copied):
     first["metadata"]["labels"] = {LABEL: "g"}
     wanted = devices.ask(1, f"device.driver == '{devices.DRIVER}'")
     offer = devices.device_class(), devices.gpus("a", 1), devices.claim("one", wanted)
-    sim = Sandbox(node("a"), offer, first, gang, config=profile(plugins=USUAL), plugins=[Gatekeeper])
+    sim = Sandbox(
+        node("a"), offer, first, gang, config=profile(plugins=USUAL), plugins=[Gatekeeper]
+    )
     sim.step()
     for each in (copied(sim), sim):
         each.add(devices.claim("two"), devices.user("rival", "two", priority=5))
