@@ -127,6 +127,11 @@ def test_a_configuration_on_which_a_kubelet_would_not_start_gets_a_warning(kubel
     assert fault in said[0] if fault else not said
 
 
+def test_a_misspelt_setting_for_images_gets_a_warning():
+    (warning,) = unstarted(pool(kubelet=WHOLE | {"imageGcLowThresholdPercent": 9})).all_warnings()
+    assert warning.endswith("(did you mean imageGCLowThresholdPercent?)")
+
+
 def test_a_fault_in_the_file_names_the_file(tmp_path):
     (tmp_path / "kubelet.conf").write_text(yaml.dump(WHOLE | {"evictionHard": {"memory": "1Gi"}}))
     with pytest.raises(InputError, match=r"kubelet\.conf: evictionHard\.memory: is not an evict"):

@@ -111,7 +111,7 @@ class _OptionalFields(msgspec.Struct, rename="camel"):
     min_age: Duration = msgspec.field(default=Duration(0), name="imageMinimumGCAge")
 
 
-_NAMES = {field.encode_name.lower(): field.encode_name for field in msgspec.structs.fields(_Fields)}
+_NAMES = [field.encode_name for field in msgspec.structs.fields(_Fields)]
 _OPTIONAL = [field.encode_name for field in msgspec.structs.fields(_OptionalFields)]
 
 
@@ -137,6 +137,7 @@ class KubeletConfig(msgspec.Struct, frozen=True):
     reserved_cpus: frozenset[int] = frozenset()
     startup_faults: tuple[str, ...] = ()
     """Why a kubelet would refuse it, on any machine."""
+    misspelt: tuple[str, ...] = ()
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> KubeletConfig:
@@ -169,6 +170,7 @@ class KubeletConfig(msgspec.Struct, frozen=True):
             ImageGCPolicy(optional.high, optional.low, optional.min_age or ImageGCPolicy().min_age),
             cpus,
             tuple(faults),
+            tuple(_near_misses(given, _OPTIONAL)),
         )
 
 
@@ -181,7 +183,7 @@ UNKNOWN = KubeletConfig(
 def _modelled(given: Mapping[str, Any]) -> Mapping[str, Any]:
     """A whole configuration has a hundred other fields. Only near misses of ours are refused."""
     if "kind" not in given:
-        known = [*_NAMES.values(), *_OPTIONAL]
+        known = [*_NAMES, *_OPTIONAL]
         if unknown := next((name for name in given if name not in known), None):
             raise ValueError(
                 f"{unknown}: is not a field that is modelled{suggestion(unknown, known)}"
@@ -189,10 +191,16 @@ def _modelled(given: Mapping[str, Any]) -> Mapping[str, Any]:
             )
     elif (given["kind"], given.get("apiVersion", _API_VERSION)) != (KIND, _API_VERSION):
         raise ValueError(f"kind: must be {KIND}, with apiVersion {_API_VERSION}")
-    for name in given.keys() - _NAMES.values():
-        if close := get_close_matches(name.lower(), _NAMES, n=1, cutoff=0.9):
-            raise ValueError(f"{name}: is not a field (did you mean {_NAMES[close[0]]}?)")
-    return {name: value for name, value in given.items() if name in _NAMES.values()}
+    if mistake := next(_near_misses(given, _NAMES), None):
+        raise ValueError(mistake)
+    return {name: value for name, value in given.items() if name in _NAMES}
+
+
+def _near_misses(given: Mapping[str, Any], names: list[str]) -> Iterator[str]:
+    lower = {name.lower(): name for name in names}
+    for name in given:
+        if name not in names and (close := get_close_matches(name.lower(), lower, 1, cutoff=0.9)):
+            yield f"{name}: is not a field (did you mean {lower[close[0]]}?)"
 
 
 def _optional_fields(given: Mapping[str, Any]) -> _OptionalFields:

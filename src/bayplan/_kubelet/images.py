@@ -13,7 +13,7 @@ from bayplan._objects.quantity import spelt
 from bayplan._wording import some
 
 from .machine import DISK, Machine, Signal, short_name
-from .pod_run import KubeletEvent, PodRun, next_crossing, next_tick, total_used
+from .pod_run import EPSILON, KubeletEvent, PodRun, next_crossing, next_tick, total_used
 
 _PERIOD = 300.0
 
@@ -54,7 +54,7 @@ class ImageManager:
         disk = self._machine.image_fs
         if not (unused := self.unused) or not disk.capacity or self._policy.high >= 100:
             return inf
-        first = self._booted + _PERIOD * ((after - self._booted) // _PERIOD + 1)
+        first = self._booted + _PERIOD * ((after + EPSILON - self._booted) // _PERIOD + 1)
         ripe = next_tick(first, _PERIOD, min(self._kept_until.get(name, after) for name in unused))
         return next_tick(ripe, _PERIOD, next_crossing(runs, disk.meter, self._most_used, ripe).at)
 

@@ -115,10 +115,8 @@ class Kubelet:
         events = []
         for event in self._eviction.synchronize(self.runs.values(), self._now):
             if event.run and event.grace:
-                self._terminating, event.run.due = (
-                    event,
-                    min(event.run.due, self._now + event.grace),
-                )
+                self._terminating = event
+                event.run.due = min(event.run.due, self._now + event.grace)
                 continue
             if event.run:
                 self.stop(event.run.pod.uid)
@@ -131,10 +129,10 @@ class Kubelet:
         run = min(self.runs.values(), key=lambda run: (run.due, not run.running))
         if run.running and run.due == self._now:
             return [self._exit(run, "" if run.completes else "it went over its memory limit")]
+        if full.at == self._now and full.sure:
+            return [self._exit(self._oom_victim(), "its node ran out of memory")]
         if full.at == self._now:
-            return (
-                [self._exit(self._oom_victim(), "its node ran out of memory")] if full.sure else []
-            )
+            return []
         run.restart(self._now)
         return [KubeletEvent(self._now, "restarted", run=run)]
 

@@ -176,6 +176,8 @@ class NodePool(_Strict, frozen=True, dict=True):
     def warn(self, warnings: Warnings) -> None:
         for fault in self.machine.startup_faults():
             warnings.add(f"a real kubelet would not start: {fault}", f"NodePool {self.name}")
+        for mistake in self.machine.config.misspelt:
+            warnings.add(f"spec.kubelet.{mistake}", f"NodePool {self.name}")
 
     @property
     def name(self) -> str:
