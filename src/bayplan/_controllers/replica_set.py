@@ -105,8 +105,8 @@ class ReplicaSetController(Controller):
     def pod_ended(self, ended: EndedPod) -> None:
         pod = ended.pod
         if ended.how != "finished" and not pod.terminating:
-            # A ReplicaSet has no backoff, but a loop of rejections must take some time.
-            self.replace(ended, self.backoff(pod) if ended.how == "rejected" else 0)
+            # A ReplicaSet has no backoff, but a loop of instant failures must take some time.
+            self.replace(ended, self.backoff(pod) if ended.how in ("rejected", "oom-killed") else 0)
 
     def reconcile(self) -> None:
         self.fill_vacancies()

@@ -52,7 +52,7 @@ class StatefulSetController(ReplicaSetController):
             self._has_looked_for_gaps = True
             if self.workload.status("replicas") == len(self.pods) + len(self.terminating):
                 self._open_missing(range(self._ordinals.start, max(self._taken_ordinals())))
-        backoff = self.backoff(ended.pod) if ended.how == "rejected" else 0
+        backoff = self.backoff(ended.pod) if ended.how in ("rejected", "oom-killed") else 0
         self.replace(ended, max(backoff, ended.stops_at - self.world.time))
 
     def add_vacancy(self, vacancy: Vacancy) -> None:

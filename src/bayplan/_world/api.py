@@ -17,6 +17,8 @@ class InMemoryApi:
     """What is written here goes on to the scheduler and then to the watchers, in that order."""
 
     scheduler: Scheduler
+    check_binding: Callable[[Pod], None]
+    """Raises an ApiError to keep a pod off the node that was chosen."""
 
     def __init__(self) -> None:
         self.objects: defaultdict[Kind[Any], dict[Key, Any]] = defaultdict(dict)
@@ -134,7 +136,8 @@ class InMemoryApi:
         _require(POD, current, pod.metadata.uid)
         if current.node_name:
             raise ApiError(409, f'pod {pod.name} is already assigned to node "{current.node_name}"')
-        self.put(POD, current.on(node_name))
+        self.check_binding(bound := current.on(node_name))
+        self.put(POD, bound)
 
     def record(
         self,

@@ -20,6 +20,7 @@ from msgspec.structs import replace
 
 from bayplan._cluster import SelectorIndex
 from bayplan._config import Configuration, ExtenderSpec
+from bayplan._errors import ApiError
 from bayplan._kubelet.admission import PREEMPTED, Rejection, Verdict, judge, names_os, wrong_os
 from bayplan._kubelet.qos import is_critical
 from bayplan._manifests.inventory import Inventory
@@ -117,6 +118,7 @@ class World:
         self._enqueued: dict[Controller, None] = {}
         self._budgets = SelectorIndex[Key]()
         self._objected: set[tuple[str, Objection]] = set()
+        self.api.check_binding = self._check_os
         self.api.watch([POD], self._note_bind)
         self.api.watch([DISRUPTION_BUDGET], self._index_budget)
         if configuration.extenders:
@@ -445,11 +447,19 @@ class World:
         if old and new and new.node_name and not old.node_name:
             self.journal.tried(new)
             self.guard.progressed()
-            node = self.api.find(NODE, new.node_name) if names_os(new) and not self.timed else None
-            if node and (rejection := wrong_os(new, node)):
-                reason, message, _ = _objection(rejection, "its node")
-                finding = Finding(reason, "error", self.workloads.name_of(new), message)
-                self.journal.findings[finding] = None
+
+    def _wrong_os(self, pod: Pod) -> Objection | None:
+        node = self.api.find(NODE, pod.node_name) if names_os(pod) and not self.timed else None
+        rejection = wrong_os(pod, node) if node else None
+        return rejection and _objection(rejection, pod.node_name)
+
+    def _check_os(self, pod: Pod) -> None:
+        """The scheduler would choose this node again for each replacement, and the kubelet reject
+        it again. Without a clock, the bind fails instead, so that no answer counts on the pod."""
+        if objection := self._wrong_os(pod):
+            finding = Finding(objection.reason, "error", self.workloads.name_of(pod), objection[1])
+            self.journal.findings[finding] = None
+            raise ApiError(409, objection.message)
 
     def _index_budget(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if new is None:
@@ -467,6 +477,8 @@ class World:
         """Nothing here sleeps."""
 
     def bind_at_once(self, pod: Pod) -> bool:
+        if self._wrong_os(pod):
+            return False
         self.api.store(POD, pod)
         return True
 
