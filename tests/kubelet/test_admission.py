@@ -1,8 +1,10 @@
 """A pod's operating system, and preemption for a critical pod. `test_recorded.py` has the rest."""
 
 import pytest
+import yaml
 
 from bayplan import testing
+from bayplan._cli import main
 from bayplan._objects import POD
 from tests.kubelet.builders import Bench, pod, pool, workload
 from tests.replay.helpers import replay, told
@@ -47,6 +49,19 @@ def test_a_pod_that_is_scheduled_onto_the_wrong_operating_system_is_an_error():
     (finding,) = settled(pool(), workload("Deployment", pod("iis", **WINDOWS))).findings()
     assert (finding.reason, finding.severity) == ("KubeletRejection", "error")
     assert "OS field doesn't match" in finding.message
+
+
+@pytest.mark.parametrize(
+    "command", ["drain win-0", "outage --each node", "capacity deploy/iis", "explain"]
+)
+def test_no_answer_counts_on_a_node_of_the_wrong_operating_system(command, tmp_path, capsys):
+    large = {"cpu": 64, "memory": "64Gi"}
+    windows = pool("win", labels={"kubernetes.io/os": "windows"}, capacity=large)
+    pools = [pool(), windows] if command.startswith(("drain", "outage")) else [pool()]
+    iis = workload("Deployment", pod("iis", cpu=1, **WINDOWS))
+    (path := tmp_path / "cluster.yaml").write_text(yaml.dump_all([*pools, iis]))
+    assert main([*command.split(), "-f", str(path)]) == 1
+    assert "OS field doesn't match" in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from bayplan._kubelet.eviction import EvictionManager
 from bayplan._kubelet.images import ImageManager
 from bayplan._kubelet.status import StatusReporter
 from bayplan._release import Release
-from tests.kubelet.builders import Bench, pod
+from tests.kubelet.builders import Bench, pod, pool, workload
+from tests.replay.helpers import replay, told
 
 HARD = {"evictionHard": {"memory.available": "1Gi"}}
 DISK = "ephemeral-storage"
@@ -312,6 +313,13 @@ def test_a_burstable_pod_far_over_its_request_is_killed_before_a_small_best_effo
     spike = pod("spike", "11s=0, 19s=8Gi", memory="1Gi")
     bench = Bench(pod("small", "1Gi"), spike, kubelet={})
     assert bench.until(19) == [(18, "oom-killed", "spike"), (18, "restarted", "spike")]
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_replacing_pods_that_are_killed_as_they_start_takes_time(kind):
+    doomed = workload(kind, pod("huge", "9Gi", restart_policy="Never"))
+    kills = told(replay(pool(kubelet={}), doomed, until=10), "oom-killed")
+    assert [time for time, _, _ in kills] == [0, 1, 3, 7]
 
 
 def test_a_pod_over_its_own_limit_is_killed_before_it_harms_others():

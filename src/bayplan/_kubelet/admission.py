@@ -21,7 +21,7 @@ PRESSURE_TAINTS: dict[str, Taint] = {
 
 PREEMPTED = "Preempted in order to admit critical pod"
 
-_OS = "kubernetes.io/os"
+OS_LABEL = "kubernetes.io/os"
 _CHECKED_FIRST = dict.fromkeys(("pods", "cpu", "memory", "ephemeral-storage"), 0) | {"pods": 1}
 
 _Shortfall = dict[str, int]
@@ -53,15 +53,15 @@ def under_pressure(pod: Pod, conditions: Collection[Pressure]) -> Rejection | No
 
 
 def names_os(pod: Pod) -> bool:
-    return pod.spec.os is not None or _OS in pod.labels
+    return pod.spec.os is not None or OS_LABEL in pod.labels
 
 
 def wrong_os(pod: Pod, node: NodeObject) -> Rejection | None:
     """The scheduler does not check this, so it can befall a pod that was scheduled."""
-    if (running := node.labels.get(_OS)) is None:
+    if (running := node.labels.get(OS_LABEL)) is None:
         return None
-    if pod.labels.get(_OS, running) != running:
-        cause = f"Failed to admit pod as the `{_OS}` label doesn't match node label"
+    if pod.labels.get(OS_LABEL, running) != running:
+        cause = f"Failed to admit pod as the `{OS_LABEL}` label doesn't match node label"
         return Rejection("PodOSSelectorNodeLabelDoesNotMatch", cause)
     if pod.spec.os is not None and pod.spec.os.name != running:
         cause = "Failed to admit pod as the OS field doesn't match node OS"

@@ -234,6 +234,12 @@ class World:
             return Objection("KubeletRejection", f"there is no node {node_name}")
         return verdict.rejection and _objection(verdict.rejection, node_name)
 
+    def os_rejection(self, pod: Pod) -> Objection | None:
+        """The one check of a kubelet that a scheduled pod can fail."""
+        node = self.api.find(NODE, pod.node_name) if names_os(pod) and not self.timed else None
+        rejection = wrong_os(pod, node) if node else None
+        return rejection and _objection(rejection, pod.node_name)
+
     def _kubelet_verdict(self, pod: Pod, node_name: str) -> Verdict | None:
         if not node_name or self.timed:  # A timed World has kubelets of its own.
             return Verdict()
@@ -448,15 +454,10 @@ class World:
             self.journal.tried(new)
             self.guard.progressed()
 
-    def _wrong_os(self, pod: Pod) -> Objection | None:
-        node = self.api.find(NODE, pod.node_name) if names_os(pod) and not self.timed else None
-        rejection = wrong_os(pod, node) if node else None
-        return rejection and _objection(rejection, pod.node_name)
-
     def _check_os(self, pod: Pod) -> None:
         """The scheduler would choose this node again for each replacement, and the kubelet reject
         it again. Without a clock, the bind fails instead, so that no answer counts on the pod."""
-        if objection := self._wrong_os(pod):
+        if objection := self.os_rejection(pod):
             finding = Finding(objection.reason, "error", self.workloads.name_of(pod), objection[1])
             self.journal.findings[finding] = None
             raise ApiError(409, objection.message)
@@ -477,7 +478,7 @@ class World:
         """Nothing here sleeps."""
 
     def bind_at_once(self, pod: Pod) -> bool:
-        if self._wrong_os(pod):
+        if self.os_rejection(pod):
             return False
         self.api.store(POD, pod)
         return True

@@ -14,9 +14,10 @@ from bayplan._controllers.autoscaler import (
 )
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._errors import InputError
+from bayplan._kubelet.admission import names_os
 from bayplan._manifests.workload import Workload
 from bayplan._objects import POD, STATEFUL_SET, Pod
-from bayplan._world.journal import Finding
+from bayplan._world.journal import Finding, Objection
 from bayplan._world.world import World
 
 from ..lookup import POD_KINDS, subjects_named
@@ -83,12 +84,19 @@ class Explanations:
                     disk = self._world.controller(AttachDetachController).obstacle(pod)
                     answer = replace(answer, cause=disk or answer.cause)
                 fits = answer.fits
+                if rejection := self._rejection(pod, answer):
+                    answer, fits = replace(answer, cause=rejection.message), False
                 if ahead := self._forecast(pod, answer):
                     answer = replace(answer, autoscaler=ahead.sentence, launched=ahead.launched)
                     fits |= ahead.is_served and bool(self._world.when_idle)
                 # A pod that the simulation left Pending has failed, even if it passes the filters.
                 self.fits &= fits and (answer.running_on is not None or not self._simulated)
                 yield answer
+
+    def _rejection(self, pod: Pod, answer: Explanation) -> Objection | None:
+        """By the kubelet of a node that the scheduler may choose."""
+        chosen = answer.best if names_os(pod) and not answer.running_on else ()
+        return next(filter(None, (self._world.os_rejection(pod.on(n)) for n in chosen)), None)
 
     def _forecast(self, pod: Pod, answer: Explanation) -> Forecast | None:
         """A pod that preempts needs no new node."""

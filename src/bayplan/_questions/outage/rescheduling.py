@@ -16,6 +16,7 @@ from bayplan._controllers.node_lifecycle import NO_SCHEDULE
 from bayplan._controllers.nodes import NodeController
 from bayplan._controllers.replica_set import ReplicaSetController, Vacancy
 from bayplan._controllers.workloads import WorkloadManager
+from bayplan._kubelet.admission import OS_LABEL, names_os
 from bayplan._objects import (
     HOSTNAME,
     NODE,
@@ -77,6 +78,7 @@ class Rescheduling:
             name in DEFAULT_PLUGINS for profile in profiles for name in profile.plugins
         )
         self._permits = any(profile.has("permit") for profile in profiles)
+        self._mixes_systems = len({node.labels.get(OS_LABEL) for node in nodes}) > 1
         hostnames = Counter(node.labels[HOSTNAME] for node in nodes if HOSTNAME in node.labels)
         self._names_differ = max(hostnames.values(), default=1) == 1
         self._shapes: dict[Hashable, _Shape] = {}
@@ -144,6 +146,7 @@ class Rescheduling:
                 if (
                     self._permits
                     or new.node_name
+                    or (self._mixes_systems and names_os(new))
                     or new.spec.resource_claims
                     or (has_devices and any("/" in resource for resource in new.requests))
                     or any(volume.ephemeral for volume in new.spec.volumes)
