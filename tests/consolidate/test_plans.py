@@ -5,6 +5,7 @@ import pytest
 from bayplan._objects import ZONE
 from bayplan._questions.consolidate.search import Search
 from bayplan.testing import node, pod
+from tests.consolidate.builders import BOTH, cluster, holds, moves
 from tests.questions.builders import (
     apart,
     budget,
@@ -19,23 +20,7 @@ from tests.questions.builders import (
     workload,
 )
 
-BOTH = pytest.mark.parametrize("mode", ["consolidate", "consolidate --steer"])
 A, B, C = (node(name, cpu=4) for name in "abc")
-
-
-def cluster(*loads, cpu=10):
-    """A node for each list of sizes, and a workload for each pod."""
-    nodes = [node(f"n{i}", cpu=cpu) for i in range(len(loads))]
-    sizes = ((i, j, size) for i, load in enumerate(loads) for j, size in enumerate(load))
-    return nodes + [running(f"p{i}x{j}-0", f"n{i}", cpu=size) for i, j, size in sizes]
-
-
-def holds(answer):
-    return {each["name"]: [hold["reason"] for hold in each["holds"]] for each in answer["staying"]}
-
-
-def moves(answer):
-    return [(each["name"], each["fromNode"], each["node"]) for each in answer["moves"]]
 
 
 @BOTH
@@ -125,13 +110,14 @@ def test_a_steered_plan_moves_pods_of_nodes_that_stay_and_each_move_has_room(ask
             [
                 running("w-0", "a", volumes=mounting("c")),
                 claim("c", "v"),
-                volume("v", "old", "yes"),
+                volume("v", ZONE, "z"),
             ],
         ),
+        ("PinnedVolume", [claim("c", "v"), volume("v", "old", "yes")]),
     ],
 )
 def test_what_holds_a_node(ask, mode, reason, objects):
-    answer = ask(f"{mode} -l old", node("a", labels={"old": "yes"}), B, objects).json
+    answer = ask(f"{mode} -l old", node("a", zone="z", labels={"old": "yes"}), B, objects).json
     assert (answer["removable"], answer["steps"], holds(answer)) == ([], [], {"a": [reason]})
 
 
@@ -261,3 +247,12 @@ def test_bad_flags(ask, flags, said):
 def test_a_cluster_without_pods_or_without_nodes(ask, mode):
     assert ask(mode, A, B).json["removable"] == ["a", "b"]
     assert "has no nodes" in ask(mode, pod("p")).err
+
+
+@BOTH
+def test_keeping_a_zone_to_spare_spreads_the_nodes_that_stay(ask, mode):
+    objects = cluster(*[[5]] * 12)
+    for i in range(12):
+        objects[i]["metadata"]["labels"][ZONE] = "abc"[i // 4]
+    answer = ask(f"{mode} --keep-spare zone", objects).json
+    assert answer["nodes"] == {"before": 12, "after": 9, "lowerBound": 9}

@@ -16,6 +16,7 @@ from .options import PLANNING_DEFAULTS, Planning
 
 def consolidate(
     *,
+    for_: Annotated[str | None, Parameter(name="--for", metavar="POD_OR_GANG")] = None,
     selector: Annotated[str | None, Parameter(alias="-l", metavar="SELECTOR")] = None,
     steer: Annotated[bool, Parameter(negative="", show_default=False)] = False,
     max_moves: Annotated[int | None, Parameter(metavar="N")] = None,
@@ -27,6 +28,8 @@ def consolidate(
 
     Parameters
     ----------
+    for_
+        Instead, find the fewest moves after which this pod, workload or PodGroup fits.
     selector
         Only nodes with these labels may go, as in pool=old.
     steer
@@ -44,11 +47,16 @@ def consolidate(
         raise InputError("--max-moves cannot be below 0")
     if selector is not None and not selector.strip():  # An unset variable must not pick all nodes.
         raise InputError("-l cannot be empty")
+    if for_ is not None and (selector or keep_spare or options.autoscale):
+        raise InputError(
+            "--for frees and adds no node, so -l, --keep-spare and --autoscale do not apply"
+        )
     from bayplan._questions.consolidate.freeing import free_nodes
+    from bayplan._questions.consolidate.making_room import make_room
     from bayplan._questions.consolidate.scope import Request
     from bayplan._questions.consolidate.search import Deadline
     from bayplan._questions.node_selection import NodeSelection
-    from bayplan._report.consolidate import consolidation_report
+    from bayplan._report.consolidate import consolidation_report, room_report
 
     request = Request(
         selection=None if selector is None else NodeSelection(selectors=[selector]),
@@ -59,6 +67,16 @@ def consolidate(
         seed=options.seed,
     )
     world, deadline = options.load(), Deadline(time_limit)
+    if for_ is not None:
+        with _on_first_interrupt(deadline.interrupt):
+            room, end = make_room(world, for_, request, deadline)
+        options.show_plan(
+            "consolidate",
+            room,
+            lambda: room_report(room, options.plan(world), options.plan(end) if end else None),
+            room.steps if room.fits else None,
+        )
+        return int(not room.fits)
     with _on_first_interrupt(deadline.interrupt):
         answer, after = free_nodes(world, request, deadline)
     options.show_plan(

@@ -27,12 +27,15 @@ def explain(
     brief
         Give only the cause and the best fix.
     """
+    from bayplan._questions.consolidate.as_a_fix import RoomFixes
     from bayplan._questions.explain.question import Explanations
     from bayplan._report.explain import explain_report
 
     world = options.load()
     in_full = None if options.output == "json" else options.explained
-    answers = Explanations(world, pods, node=node, simulate=simulate, brief=in_full)
+    answers = Explanations(
+        world, pods, node=node, simulate=simulate, brief=in_full, more_fixes=RoomFixes(world)
+    )
     options.show(
         "explain", answers, lambda: explain_report(answers, options.plan(world), brief=brief)
     )

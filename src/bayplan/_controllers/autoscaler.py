@@ -6,13 +6,13 @@
 - Rounds end, since one that helps no pod is the last until a new pod arrives or a node goes.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, ClassVar, NamedTuple
 
 from bayplan._errors import InputError
-from bayplan._objects import NODE, POD, Kind, Pod
+from bayplan._objects import NODE, POD, Kind, Labels, Pod
 from bayplan._objects.pod_facts import daemon_node, stays_with_node
 from bayplan._scheduler import State
 from bayplan._wording import counted
@@ -29,6 +29,19 @@ class Launch(NamedTuple):
     new: NewNode
     record: LaunchedNode | None
     """None for a node that is on its way already."""
+
+
+class Ware(NamedTuple):
+    """A kind of node that an autoscaler could launch."""
+
+    pool: str
+    labels: Labels
+    allocatable: Mapping[str, int]
+    price: float | None
+    limits: Mapping[str, tuple[int, int]]
+    """For each limit of the pool, what one node uses of it and what is left."""
+    launch: Callable[[str], Launch]
+    """Makes a node of that name."""
 
 
 @dataclass
@@ -77,6 +90,9 @@ class Autoscaler(Controller):
 
     async def plan(self, pods: Sequence[Pod]) -> Plan:
         """Nodes for pods that have none. It reads `scheduler.cluster`, so a trial may be open."""
+        raise NotImplementedError
+
+    def wares(self) -> Iterable[Ware]:
         raise NotImplementedError
 
     def has_limit(self, pool: str) -> bool:

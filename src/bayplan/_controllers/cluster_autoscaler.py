@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -28,7 +29,7 @@ from bayplan._wording import counted, did_you_mean, some
 from bayplan._world.journal import LaunchedNode
 from bayplan._world.world import World
 
-from .autoscaler import Autoscaler, Launch, Plan
+from .autoscaler import Autoscaler, Launch, Plan, Ware
 from .node_templates import NewNode, csi_node_like
 from .nodes import NodeController
 from .workloads import WorkloadManager
@@ -149,6 +150,16 @@ class ClusterAutoscaler(Autoscaler):
                 why = await self._why_not(groups, alike[0])
                 plan.refusals |= dict.fromkeys((pod.uid for pod in alike), why)
         return plan
+
+    def wares(self) -> Iterator[Ware]:
+        def launch(group: _Group, zone: str, name: str) -> Launch:
+            return Launch(new := self._new_node(group, name, zone), self._record(new[0], group))
+
+        for group in self._groups():
+            for zone, (node, _) in group.samples.items():
+                price, limits = self._nodes.price_of(node), {"nodes": (1, group.room)}
+                make = partial(launch, group, zone)
+                yield Ware(group.name, node.labels, node.allocatable, price, limits, make)
 
     @property
     def _nodes(self) -> NodeController:

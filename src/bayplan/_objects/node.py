@@ -13,7 +13,7 @@ from .quantity import ResourceList, from_nanos, in_nanos
 from .taints import Taint
 
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-_POOL_LABELS = (
+POOL_LABELS = (
     "bayplan/pool",
     "karpenter.sh/nodepool",
     "eks.amazonaws.com/nodegroup",
@@ -113,7 +113,7 @@ def build_node(fields: NodeFields, raw: bytes | None) -> NodeObject:
 
 def pool_label(labels: Labels) -> str:
     """The key of the label that names the node's pool, if it has one."""
-    return next((key for key in _POOL_LABELS if labels.get(key)), "")
+    return next((key for key in POOL_LABELS if labels.get(key)), "")
 
 
 def pool_of(labels: Labels) -> str:

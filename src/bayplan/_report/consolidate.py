@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from bayplan._questions.bay_plan import BayPlan
-from bayplan._questions.consolidate.records import Consolidation, Hold
+from bayplan._questions.consolidate.records import Consolidation, Hold, Room
 from bayplan._questions.drain import Move
 from bayplan._wording import counted, some
 
@@ -70,6 +70,23 @@ def consolidation_report(
     if answer.cautions:
         yield b.Section("Worth knowing", concern_list(answer.cautions, "!"))
     yield from _pictures(before, after if freed else None)
+
+
+def room_report(answer: Room, before: BayPlan | None, after: BayPlan | None) -> b.Blocks:
+    pods, fit = some(list(answer.pods), 1), "fit" if len(answer.pods) > 1 else "fits"
+    if answer.fits:
+        when = f"after {counted(len(answer.moves), 'move')}" if answer.moves else "without a move"
+        nodes = sorted(set(filter(None, answer.pods.values())))
+        yield b.Headline(f"{pods} {fit} {when}.", True, f"The room is on {some(nodes)}.")
+    else:
+        yield b.Headline(f"No moves were found that make room for {pods}.", False)
+        yield b.Paragraph(answer.message)
+    if answer.search in _ENDINGS:
+        yield b.Paragraph(_ENDINGS[answer.search])
+    yield from _moves(answer.moves)
+    if answer.cautions:
+        yield b.Section("Worth knowing", concern_list(answer.cautions, "!"))
+    yield from _pictures(before, after)
 
 
 def _moves(moves: Sequence[Move]) -> b.Blocks:

@@ -123,11 +123,12 @@ def group_blocker_lines(blocker: GroupBlocker, group: NodeGroup) -> list[str]:
 
 def fix_line(fix: Fix, subject: str = "") -> b.Text:
     """The changes, and where `subject` then fits."""
-    changes = ", and ".join(fix.changes)
+    changes = some(fix.changes) if fix.command and fix.changes[4:] else ", and ".join(fix.changes)
     where = fix.node or "the new node"
     if fix.feasible_count != 1:
         where = counted(fix.feasible_count, "node")
-    return changes[0].upper() + changes[1:], ": ", b.Span(f"{subject}fits on {where}", "good")
+    fits, plan = f"{subject}fits on {where}", f" ({fix.command})" * bool(fix.command)
+    return changes[0].upper() + changes[1:], ": ", b.Span(fits, "good"), b.Span(plan, "faint")
 
 
 def _verdict(answer: Explanation) -> str:

@@ -1,8 +1,8 @@
 """Karpenter's objects in the input, the nodes on their way, and the nodes of a plan."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -36,7 +36,7 @@ from bayplan._wording import counted, some
 from bayplan._world.journal import LaunchedNode
 from bayplan._world.world import World
 
-from ..autoscaler import Autoscaler, Launch, Plan
+from ..autoscaler import Autoscaler, Launch, Plan, Ware
 from ..node_templates import NodeTemplate
 from ..nodes import NodeController
 from ..workloads import WorkloadManager
@@ -92,11 +92,7 @@ class Karpenter(Autoscaler):
     async def plan(self, pods: Sequence[Pod]) -> Plan:
         if why := self._why_blind():
             return Plan(unknown=why)
-        coming, usage = list(self._coming()), {name: Counter[str]() for name in self._pools}
-        joined = {node.name: node.object for node in self.world.scheduler.cluster.nodes}
-        for node in (joined | {node.name: node for node in coming}).values():
-            if (pool := self._pools.get(node.labels.get(POOL_LABEL, ""))) and pool.limits:
-                usage[pool.name].update({**self._capacity(node, pool), "nodes": 1})
+        usage = self._usage(coming := list(self._coming()))
         supplies = [
             Supply(pool, offers, usage[pool.name], self.unused_names(pool.name))
             for pool, offers in self._available_offers().items()
@@ -110,6 +106,19 @@ class Karpenter(Autoscaler):
         if names := some([node.name for node in awaited]):
             doubts.append(f"Karpenter has launched {names}, which it is assumed will become ready")
         return Plan(launches, packing.nodes, packing.refusals, doubts)
+
+    def wares(self) -> Iterator[Ware]:
+        def launch(pool: Pool, offer: Offers, name: str) -> Launch:
+            return self._launch(Host(name, pool.spec.taints, Options({}, pool, offers=offer)))
+
+        usage = self._usage(self._coming())
+        for pool, offers in self._available_offers().items():
+            for index, (labels, size, price) in enumerate(pool.market.offers):
+                if offers >> index & 1:
+                    uses, used = {**size.capacity, "nodes": 1}, usage[pool.name]
+                    limits = {r: (uses.get(r, 0), n - used[r]) for r, n in pool.limits.items()}
+                    make = partial(launch, pool, 1 << index)
+                    yield Ware(pool.name, labels, size.allocatable, price, limits, make)
 
     def caveats(self) -> Iterator[str]:
         types = self.world.inventory.instance_types
@@ -215,6 +224,15 @@ class Karpenter(Autoscaler):
                 gone = sum(1 << index for index, node in enumerate(nodes) if is_removed(node))
                 self._available[1][pool] = pool.offers & ~gone
         return self._available[1]
+
+    def _usage(self, coming: Iterable[NodeObject]) -> dict[str, Counter[str]]:
+        """What counts against each pool's limits."""
+        usage = {name: Counter[str]() for name in self._pools}
+        joined = {node.name: node.object for node in self.world.scheduler.cluster.nodes}
+        for node in (joined | {node.name: node for node in coming}).values():
+            if (pool := self._pools.get(node.labels.get(POOL_LABEL, ""))) and pool.limits:
+                usage[pool.name].update({**self._capacity(node, pool), "nodes": 1})
+        return usage
 
     def _capacity(self, node: NodeObject, pool: Pool) -> Mapping[str, int]:
         """Limits go by capacity, which the scheduler does not keep."""

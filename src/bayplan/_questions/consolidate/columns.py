@@ -11,12 +11,17 @@ from bayplan._cluster import Ints, Mask, Nodes, SelectorIndex
 from bayplan._framework import Cycle, Only, PluginError
 from bayplan._objects import HOSTNAME, NAMESPACE, AffinityTerm, Pod
 
-from ..explain.records import LACK_OF_ROOM_CODES
+from ..explain.records import LACK_OF_ROOM_CODES, NODE_AFFINITY_CODES
 from .rehearsal import kind_of
 from .scope import Scope
 from .search import NOWHERE, Needs, Problem
 
 _ANTI_AFFINITY_CODES = ("PodAntiAffinityMismatch", "ExistingAntiAffinityMismatch")
+_LASTING_CODES = (
+    *NODE_AFFINITY_CODES,
+    *("Cordoned", "UntoleratedTaint", "VolumeNodeAffinityMismatch", "VolumeZoneMismatch"),
+)
+"""Rejections that no move of other pods can lift."""
 _MOVE_COST = 0.05
 """Where nodes may be bought, a move must save this share of what the average pod costs."""
 
@@ -57,7 +62,7 @@ class Columns:
             scope.cost,
             may_go,
             scope.is_new,
-            list(scope.limits.values()),
+            [limit for _, limit in scope.limits],
             scope.request.max_moves,
             _MOVE_COST * bill / max(len(self.pods), 1) if scope.is_new.any() else 0,
         )
@@ -141,9 +146,7 @@ class Columns:
                 return now & False, ever
         for each in rejections:
             now &= ~each.where | (each.code in modelled)
-            ever &= ~each.where | (
-                each.resolvable is not False or each.code == "PodAffinityMismatch"
-            )
+            ever &= ~each.where | (each.code not in _LASTING_CODES)
         for side, rules in enumerate(self._marks_of(new)):
             for rule in rules:
                 now[self._fixed_with.get((1 - side, rule), [])] = False

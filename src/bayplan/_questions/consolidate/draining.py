@@ -5,6 +5,7 @@ are hardest for a greedy scheduler, with ties drawn anew each time, and one fail
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, combinations
 from random import Random
 
 import numpy as np
@@ -22,7 +23,7 @@ _FEWEST_RUNS, _MOST_RUNS, _PLACEMENTS = 4, 400, 30_000
 """A plan is played as often as that many placements allow."""
 _MARGIN = 50
 """Where that is less than the most, one in so many nodes is left for a margin."""
-_VAIN_ORDERS = 6
+_VAIN_ORDERS, _REPLACED_AMONG = 6, 16
 
 
 class Draining:
@@ -30,7 +31,8 @@ class Draining:
         self, scope: Scope, columns: Columns, needs: Needs, on_step: Callable[[int], None]
     ) -> None:
         self._scope, self._needs, self._on_step = scope, needs, on_step
-        self._random, problem = Random(scope.request.seed), columns.problem
+        self._random, self._refused = Random(scope.request.seed), set[object]()
+        problem = self._problem = columns.problem
         choices = problem.masks.sum(1)[problem.mask_of]
         share = (problem.size / problem.room.sum(0, float).clip(1)).max(1)
         self._size = dict(zip(columns.pods, share.tolist(), strict=True))
@@ -40,28 +42,58 @@ class Draining:
 
     async def search(self, start: Proposal, bound: float, deadline: Deadline) -> Proposal:
         """The cheapest that it finds among those that free all that `start` does."""
-        scope, vain = self._scope, 0
-        best = await self.confirmed(start)
-        for order in self._orders():
-            found = await self._grow(start, order, deadline)
+        scope, vain, orders = self._scope, 0, self._orders()
+        best, freeing = await self._confirmed(start), deadline.share(1 - 0.6 * scope.is_new.any())
+        while vain < _VAIN_ORDERS and freeing.left:
+            found = await self._grow(start, next(orders), freeing)
             if self._rank(found) < self._rank(best):
-                found = await self.confirmed(found)
-            if gains := self._rank(found) < self._rank(best):
-                best = found
+                found = await self._confirmed(found)
+            # At the bound only the number of moves can still fall.
+            vain += 1 + (scope.cost_of(best) <= bound + 1e-4)
+            if self._rank(found) < self._rank(best):
+                best, vain = found, 0
             elif set(found.freed) == set(best.freed):
                 best.holds = found.holds | best.holds
-            vain = 0 if gains else vain + 1
             self._on_step(len(best.freed))
-            if not deadline.left or vain >= _VAIN_ORDERS // (
-                1 + (scope.cost_of(best) <= bound + 1e-4)
-            ):
-                return best
-        raise AssertionError
+        while deadline.left and (cheaper := await self._with_a_new_node(best, deadline)):
+            best = cheaper
+            self._on_step(len(best.freed))
+        return best
 
-    async def confirmed(self, plan: Proposal) -> Proposal:
+    async def _with_a_new_node(self, plan: Proposal, deadline: Deadline) -> Proposal | None:
+        """One new node in the place of one, two or three, the largest saving first."""
+        scope, problem, in_use = self._scope, self._problem, self._scope.in_use(plan)
+        if not (offers := [scope.row_of[name] for name in scope.unused_offers(plan)]):
+            return None
+        traits = np.column_stack((scope.cost, problem.room, problem.masks.T))[offers]
+        kinds = np.array(offers)[np.unique(traits, axis=0, return_index=True)[1]]
+        rows = (in_use & problem.may_go & ~scope.is_new).nonzero()[0]
+        rows = rows[np.argsort(self._load[rows] / scope.cost[rows])][:_REPLACED_AMONG].tolist()
+        choices = []
+        for group in chain(*(combinations(rows, count) for count in (1, 2, 3))):
+            pods, price = np.isin(problem.home, group), scope.cost[list(group)].sum()
+            suits = (problem.room[kinds] >= problem.size[pods].sum(0)).all(1)
+            suits &= problem.masks[np.ix_(problem.mask_of[pods], kinds)].all(0)
+            for new in kinds[suits & (scope.cost[kinds] < price - problem.move_cost * pods.sum())]:
+                choices.append((scope.cost[new] - price, group, scope.cost[new], new))
+        for _, group, new_cost, new in sorted(choices):
+            if (group, round(new_cost, 2)) in self._refused or not deadline.left:
+                continue
+            names = [scope.names[row] for row in group]
+            tried = Proposal(
+                [*plan.freed, *names], [*plan.added, scope.names[new]], holds=plan.holds
+            )
+            if not (
+                self._limit(tried, names) or await self._failure(tried, self._runs(tried), deadline)
+            ):
+                return tried
+            self._refused.add((group, round(new_cost, 2)))
+        return None
+
+    async def _confirmed(self, plan: Proposal) -> Proposal:
         """The plan, less the nodes that it takes to pass many more runs."""
         plan = Proposal(list(plan.freed), plan.added, holds=dict(plan.holds))
-        runs = min(max(_PLACEMENTS // (len(self._pods(plan)) + 1), _FEWEST_RUNS), _MOST_RUNS)
+        runs = self._runs(plan)
         margin = len(plan.freed) // _MARGIN * (runs < _MOST_RUNS)
         hold: Hold | None = Hold("Order", "it stays as a margin for unlucky orders of arrival")
         while hold:
@@ -69,6 +101,9 @@ class Draining:
             del plan.freed[len(plan.freed) - margin :]
             hold, margin = await self._failure(plan, runs), len(plan.freed) // _MARGIN + 1
         return plan
+
+    def _runs(self, plan: Proposal) -> int:
+        return min(max(_PLACEMENTS // (len(self._pods(plan)) + 1), _FEWEST_RUNS), _MOST_RUNS)
 
     def _rank(self, plan: Proposal) -> tuple[float, int]:
         return self._scope.cost_of(plan), len(self._pods(plan))

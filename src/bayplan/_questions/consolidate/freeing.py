@@ -10,16 +10,17 @@ from bayplan._objects.node import zone_of
 from bayplan._wording import counted, some
 from bayplan._world.world import World
 
-from ..drain import Concern, check_drain
+from ..drain import check_drain
 from ..drain.verdict import input_warnings
 from ..node_selection import NodeSelection
 from .columns import Columns
 from .draining import Draining
+from .offers import offers_for, steps_to_add, with_nodes
 from .playing import Play
-from .records import Change, Consolidation, Ending, Hold, StayingNode
+from .records import Change, Consolidation, Hold, StayingNode
 from .scope import Proposal, Request, Scope, prepare, snapshot_warnings
 from .search import Deadline
-from .spare import needed_as_spare
+from .spare import needed_as_spare, zone_limits
 from .steering import UNTRIED, rehearsed, searched
 
 _SEARCHING = 0.7
@@ -39,17 +40,17 @@ def free_nodes(world: World, request: Request, deadline: Deadline) -> tuple[Cons
     return _Planner(world, request, deadline).answer()
 
 
-def ending(deadline: Deadline, ran_out: bool) -> Ending:
-    return "Interrupted" if deadline.interrupted else "TimeLimit" if ran_out else "Finished"
-
-
 class _Planner:
     def __init__(self, world: World, request: Request, deadline: Deadline) -> None:
         self._world, self._request, self._deadline = world, request, deadline
-        self._ran_out, self._fatal_losses = False, list[str]()
+        self._fatal_losses: list[str] = []
         with world.progress("Looking at what can move", None):
-            self._scope = scope = Scope(world.fork(), request)
+            self._offers = offers = offers_for(world) if request.autoscale else {}
+            self._scope = scope = Scope(with_nodes(world, offers.values()), request, offers)
             self._columns = Columns(scope)
+            if request.keep_spare == "zone":
+                scope.limits += (more := list(zone_limits(scope, self._columns.problem)))
+                self._columns.problem.limits.extend(limit for _, limit in more)
             self._needs = self._columns.needs()
             self._least_cost = self._needs.least(scope.cost)
 
@@ -60,6 +61,7 @@ class _Planner:
                 scope.hold(node, hold)
             proposal = self._propose(proposal)
         freed, in_use = set(proposal.freed), scope.in_use(proposal)
+        added = {name: self._offers[name] for name in proposal.added}
         staying = (
             StayingNode(name, tuple(scope.holds.get(name) or [proposal.holds.get(name, UNTRIED)]))
             for name in scope.selected
@@ -71,13 +73,13 @@ class _Planner:
             removable=tuple(proposal.freed),
             moves=play.planned_moves,
             steered=self._request.steer,
-            steps=tuple(play.steps),
-            launched=(),
+            steps=(*steps_to_add(added), *play.steps),
+            launched=tuple(each.record for each in added.values()),
             staying=tuple(staying),
             nodes=nodes,
             price=self._price(proposal),
             prices={name: scope.prices[name] for name in proposal.freed if name in scope.prices},
-            search=ending(self._deadline, self._ran_out),
+            search=self._deadline.ending(),
             cautions=tuple(play.cautions),
             warnings=(*play.world.all_warnings(world.findings()), *self._warnings(play)),
         )
@@ -96,23 +98,26 @@ class _Planner:
                 work = rehearsed(scope, wish, self._deadline.with_grace())
             else:
                 kept = [name for name in (last.freed if last else ()) if name not in scope.holds]
-                start = Proposal(kept, holds=last.holds if last else {})
+                start = Proposal(kept, last.added, holds=last.holds) if last else Proposal()
                 work = Draining(scope, columns, self._needs, advance).search(start, bound, deadline)
             proposal = scope.world.wait(work)
-        self._ran_out |= not deadline.left
-        return proposal
+        # New nodes are worth nothing once the nodes that they were for have to stay.
+        is_dearer = proposal.added and scope.cost_of(proposal) >= scope.cost_of(Proposal())
+        return Proposal(holds=proposal.holds) if is_dearer else proposal
 
     def _play(self, proposal: Proposal) -> Play:
-        return Play(self._world.fork(), proposal, self._request.steer)
+        return Play(self._fork(proposal), proposal, self._request.steer)
+
+    def _fork(self, proposal: Proposal) -> World:
+        return with_nodes(self._world, map(self._offers.__getitem__, proposal.added))
 
     def _objections(self, proposal: Proposal, play: Play) -> list[tuple[str, Hold]]:
-        concerns = play.objections
-        if proposal.freed and not (concerns or self._request.steer):
-            concerns = list(check_drain(self._world.fork(), NodeSelection(proposal.freed)).blockers)
-        if concerns:
-            return blamed(concerns, proposal, play)
-        if not self._request.keep_spare:
-            return []
+        holds = play.holds
+        if proposal.freed and not (holds or self._request.steer):
+            at_once = check_drain(self._fork(proposal), NodeSelection(proposal.freed))
+            holds = play.blame(at_once.blockers)
+        if holds or not self._request.keep_spare:
+            return holds
         freed = {name: self._world.api.find(NODE, name) for name in proposal.freed}
         check = needed_as_spare(play.world, freed, self._request.keep_spare)
         needed, self._fatal_losses[:] = play.world.wait(check)
@@ -139,23 +144,13 @@ class _Planner:
                 f"the price of {counted(len(unpriced), 'node')} is not known ({some(unpriced)}): "
                 "the sums leave them out, and the search takes them to cost the median"
             )
+        if self._request.autoscale and not self._offers:
+            yield (
+                "--autoscale adds no node, as no autoscaler can launch one that is known to be "
+                "cheaper: it needs prices (--instance-types), and pools below their limits"
+            )
         if self._fatal_losses:
             yield (
                 f"the loss of {some(self._fatal_losses)} would leave pods Pending even with all "
                 "nodes kept: bayplan outage says which"
             )
-
-
-def blamed(concerns: list[Concern], proposal: Proposal, play: Play) -> list[tuple[str, Hold]]:
-    """The nodes of the pods that the concerns name or, if they name none, the plan's last node."""
-    homes = {pod.key: pod.node_name for pod in (*play.before.evicted, *play.before.staying)}
-    found = [
-        (homes[pod], Hold(each.reason, each.message, pod))
-        for each in concerns
-        for pod in each.pods
-        if pod in homes
-    ]
-    if found or not proposal.moves:
-        return found or [(proposal.freed[-1], Hold(concerns[0].reason, concerns[0].message))]
-    pod = proposal.moves[-1][0]
-    return [(pod.node_name, Hold(concerns[0].reason, concerns[0].message, pod.key))]

@@ -2,7 +2,7 @@
 the queue, none of which a trial has."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from bayplan._controllers.job import JobController
 from bayplan._controllers.nodes import NodeController
@@ -14,6 +14,7 @@ from ..drain import Concern, Move
 from ..drain.concerns import Before, blockers, cautions
 from ..drain.run import DrainRun, cordon, is_skipped
 from ..steps import Cordon, DrainNodes, SteerPod, Step, has_empty_dir
+from .records import Hold
 from .scope import Proposal
 
 
@@ -27,7 +28,11 @@ class Play(DrainRun):
         self._proposal, self._steered = proposal, steered
         self.before = before = Before(
             list(world.api.objects[POD].values()),
-            [pod for pod in world.journal.decided.values() if pod.node_name],
+            [
+                pod
+                for pod in world.journal.decided.values()
+                if pod.node_name and not is_skipped(pod)
+            ],
             [pod for pod in present if is_skipped(pod)],
             list({pod.uid: world.api.current(pod) or pod for pod in evicted}.values()),
             dict(world.api.objects[DISRUPTION_BUDGET]),
@@ -37,12 +42,27 @@ class Play(DrainRun):
         super().__init__(world, freed, before.evicted)
 
     @property
-    def objections(self) -> list[Concern]:
-        """One pod that goes astray upsets the moves after it, so those are not held to blame."""
+    def holds(self) -> list[tuple[str, Hold]]:
+        """What went wrong. A pod that goes astray upsets later moves, which are not to blame."""
         found = blockers(self, self.before)
         if self._astray:
             found = [each for each in found if each.reason not in ("Unschedulable", "PinnedVolume")]
-        return found or self._astray[:1]
+        return self.blame(found or self._astray[:1])
+
+    def blame(self, concerns: Sequence[Concern]) -> list[tuple[str, Hold]]:
+        """The nodes of the pods that the concerns name or, if they name none, the last to go."""
+        homes = {pod.key: pod.node_name for pod in (*self.before.evicted, *self.before.staying)}
+        found = [
+            (homes[pod], Hold(each.reason, each.message, pod))
+            for each in concerns
+            for pod in each.pods
+            if pod in homes
+        ]
+        if found or not concerns:
+            return found
+        last = self._proposal.moves[-1][0] if self._proposal.moves else None
+        hold = Hold(concerns[0].reason, concerns[0].message, last.key if last else None)
+        return [(last.node_name if last else self._proposal.freed[-1], hold)]
 
     @property
     def cautions(self) -> list[Concern]:

@@ -50,7 +50,7 @@ class Rehearsal:
         return found
 
     def stand_in(self, pod: Pod) -> Pod:
-        """It keeps the pod's name and claims, and never preempts."""
+        """It keeps the pod's name and claims, waits at no gate, and never preempts."""
         if (made := self._stand_ins.get(pod.uid)) is None:
             new = self.world.scheduler.adapt(self.replacement(pod).pod) if pod.node_name else pod
             made = self._stand_ins[pod.uid] = replace(
@@ -58,7 +58,12 @@ class Rehearsal:
                 node_name="",
                 demand=new.demand,
                 rules=new.rules,
-                spec=replace(new.spec, volumes=pod.spec.volumes, preemption_policy="Never"),
+                spec=replace(
+                    new.spec,
+                    volumes=pod.spec.volumes,
+                    preemption_policy="Never",
+                    scheduling_gates=(),
+                ),
                 status=PodStatus(resource_claim_statuses=pod.status.resource_claim_statuses),
             )
         return made

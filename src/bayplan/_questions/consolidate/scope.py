@@ -1,7 +1,7 @@
 """What a plan may change: the pods that may move, and the nodes that may go."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import inf
 from statistics import median
@@ -9,11 +9,13 @@ from typing import Literal
 
 import numpy as np
 
-from bayplan._cluster import Floats, Mask
+from bayplan._cluster import Floats, Mask, Nodes
 from bayplan._controllers.disruption import DisruptionController
 from bayplan._controllers.nodes import NodeController
 from bayplan._controllers.workloads import WorkloadManager
-from bayplan._objects import NODE, UNSCHEDULABLE_TAINT, Labels, Pod
+from bayplan._manifests.catalog import KARPENTER_POOL
+from bayplan._manifests.karpenter import KarpenterPool, read
+from bayplan._objects import NODE, UNSCHEDULABLE_TAINT, VOLUME, Labels, Pod, volume_node_affinity
 from bayplan._objects.pod_facts import stays_with_node
 from bayplan._objects.taints import untolerated
 from bayplan._wording import counted
@@ -21,8 +23,10 @@ from bayplan._world.api import key_of
 from bayplan._world.world import World
 
 from ..drain.concerns import allowance
+from ..drain.run import cordon
 from ..node_selection import NodeSelection
 from ..steps import can_be_steered
+from .offers import Offer
 from .records import Hold
 from .rehearsal import Rehearsal
 
@@ -60,6 +64,12 @@ def prepare(world: World) -> None:
     """Pods that are Pending take the room that there is, before a plan counts on it."""
     world.settle("Placing pending pods")
     world.when_idle.clear()  # A plan adds no node unless it says so.
+    if launched := [each.name for each in world.journal.launched]:
+        cordon(world, launched)
+        world.warnings.add(
+            f"{counted(len(launched), 'node')} would first be launched for Pending pods. The plan "
+            "leaves such nodes alone, and counts them both before and after"
+        )
     world.controller(DisruptionController).follow()
 
 
@@ -76,29 +86,32 @@ def snapshot_warnings(world: World) -> Iterator[str]:
 class Scope:
     """Arrays have an entry for each of `names`."""
 
-    def __init__(self, world: World, request: Request, on_offer: Collection[str] = ()) -> None:
-        """The nodes `on_offer` have joined `world`, but exist only if a plan adds them."""
+    def __init__(self, world: World, request: Request, offers: Mapping[str, Offer]) -> None:
+        """The nodes of `offers` have joined `world`, but exist only if a plan adds them."""
         self.world, self.request, self.rehearsal = world, request, Rehearsal(world)
         nodes, controller = list(world.scheduler.cluster.nodes), world.controller(NodeController)
         self.names = [node.name for node in nodes]
         self.row_of = dict(world.scheduler.cluster.row_of)
-        self.is_new = self.mask(on_offer)
+        self.is_new = self.mask(offers)
+        unborn = {*offers, *(each.name for each in world.journal.launched)}
         self.selected = {
             node.name: None
             for node in nodes
-            if node.name not in on_offer
+            if node.name not in unborn
             and (request.selection is None or node.object in request.selection)
         }
         self.prices = {n.name: p for n in nodes if (p := controller.price_of(n.object)) is not None}
         usual = median(self.prices.values()) if self.prices else 1
         # Even a node that costs nothing is better gone.
         self.cost: Floats = np.array([self.prices.get(n, usual) for n in self.names]).clip(1e-4)
-        self.limits = dict(self._pool_limits())
-        """As `Problem.limits`, by what each says."""
+        self.limits = list(self._pool_limits(offers))
+        """As `Problem.limits`, each with what it holds a node by."""
         self.holds = defaultdict[str, list[Hold]](list)
         self.movable: dict[str, list[Pod]] = {name: [] for name in self.names}
         self.pinned: set[str] = set()
         """The keys of the pods that turned out not to be movable after all."""
+        for name, volume in _local_volumes(world):
+            self.holds[name].append(volume)
         for node in nodes:
             if any(label in node.labels for label in _CONTROL_PLANE):
                 self.holds[node.name].append(Hold("ControlPlane", "it is of the control plane"))
@@ -107,7 +120,7 @@ class Scope:
             for pod in node.pods:
                 if hold := self._hold_of(pod):
                     self.holds[node.name].append(hold)
-                elif not (stays_with_node(pod) or pod.terminating or veto):
+                elif not (stays_with_node(pod) or pod.terminating or veto or node.name in unborn):
                     self.movable[node.name].append(pod)
 
     def mask(self, names: Collection[str]) -> Mask:
@@ -129,23 +142,35 @@ class Scope:
         return [self.names[row] for row in (self.is_new & ~self.in_use(proposal)).nonzero()[0]]
 
     def broken_limit(self, in_use: Mask) -> Hold | None:
-        broken = (why for why, (weights, most) in self.limits.items() if weights @ in_use > most)
-        return next((Hold("PoolMinimum", why) for why in broken), None)
+        broken = (hold for hold, (weights, most) in self.limits if weights @ in_use > most)
+        return next(broken, None)
 
     def hold(self, node: str, hold: Hold) -> None:
         self.holds[node].append(hold)
-        if hold.pod and hold.reason != "Spare":
+        if hold.pod:
             self.pinned.add(hold.pod)
             self.movable[node] = [pod for pod in self.movable[node] if pod.key != hold.pod]
 
-    def _pool_limits(self) -> Iterator[tuple[str, tuple[Floats, float]]]:
-        pools = self.world.controller(NodeController).pools
-        for pool, bounds in pools.bounds.items():
+    def _pool_limits(
+        self, offers: Mapping[str, Offer]
+    ) -> Iterator[tuple[Hold, tuple[Floats, float]]]:
+        pools, inventory = self.world.controller(NodeController).pools, self.world.inventory
+        minimums = {pool: bounds.min for pool, bounds in pools.bounds.items()}
+        for manifest in inventory[inventory.catalog.canonical(KARPENTER_POOL)]:
+            minimums.setdefault(manifest.name, read(manifest, KarpenterPool).spec.replicas or 0)
+        for pool, least in minimums.items():
             members = self.mask([n for n in pools.members[pool] if n in self.row_of]).astype(float)
             size = float(members @ ~self.is_new)
-            least, most = counted(bounds.min, "node"), counted(bounds.max, "node")
-            yield f"pool {pool} has a minimum of {least}", (-members, -min(bounds.min, size))
-            yield f"pool {pool} has a maximum of {most}", (members, max(bounds.max, size))
+            why = f"pool {pool} has a minimum of {counted(least, 'node')}"
+            yield Hold("PoolMinimum", why), (-members, -min(least, size))
+        # New nodes come before old ones go, so they must fit under a limit beside those.
+        limits: dict[str, tuple[Floats, float]] = {}
+        for name, (ware, *_) in offers.items():
+            for resource, (uses, left) in ware.limits.items():
+                why = f"pool {ware.pool} has a limit on {resource}"
+                weights, _ = limits.setdefault(why, (np.zeros(len(self.names)), 1))
+                weights[self.row_of[name]] = uses / max(left, 1) / (1 + 1e-12)
+        yield from ((Hold("Unschedulable", why), limit) for why, limit in limits.items())
 
     def _hold_of(self, pod: Pod) -> Hold | None:
         """What can be told without evicting the pod. `playing` finds the rest."""
@@ -172,6 +197,19 @@ class Scope:
         if self.request.steer and not can_be_steered(new.pod):
             return Hold("NotSteerable", "taints cannot steer a pod to one node", pod.key)
         return None
+
+
+def _local_volumes(world: World) -> Iterator[tuple[str, Hold]]:
+    """Their data would go with the node, even if no pod uses it just now."""
+    nodes = Nodes(world.scheduler.cluster)
+    for volume in world.api.objects[VOLUME].values():
+        if (claim := volume.spec.claim_ref) and volume.spec.node_affinity.required:
+            reach = volume_node_affinity(volume)
+            keys = (each.key for term in reach.terms for each in term.labels.requirements)
+            is_zonal = any("zone" in key or "region" in key for key in keys)
+            if not is_zonal and len(names := nodes.names[nodes.matches(reach)]) == 1:
+                message = f"the volume of claim {claim.namespace}/{claim.name} is on the node"
+                yield str(names[0]), Hold("PinnedVolume", message)
 
 
 def _veto(annotations: Labels) -> str:

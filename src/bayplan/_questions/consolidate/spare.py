@@ -1,8 +1,11 @@
 """Could the cluster still lose a zone, or a node, once a plan is carried out?"""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 
+import numpy as np
+
+from bayplan._cluster import Floats
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._objects import NODE, NodeObject, Pod
 from bayplan._objects.node import zone_of
@@ -12,6 +15,25 @@ from bayplan._world.world import World
 from ..arrival_order import pod_size
 from .records import Hold
 from .rehearsal import Rehearsal, kind_of
+from .scope import Scope
+from .search import Problem
+
+
+def zone_limits(scope: Scope, problem: Problem) -> Iterator[tuple[Hold, tuple[Floats, float]]]:
+    """So that the search spreads what it keeps: the other zones must have the room for all pods
+    that can run in them, or at least lose none of what they have."""
+    zones = np.array([zone_of(node.labels) for node in scope.rehearsal.cluster.nodes])
+    for zone in sorted(set(zones.tolist())):
+        outside = zones != zone
+        pods = (problem.masks @ outside)[problem.mask_of] | outside[problem.home]
+        sizes = problem.size[pods].sum(0, dtype=float)
+        for size, room in zip(sizes, problem.room.T * outside, strict=True):
+            if least := min(size, room[~problem.is_new].sum(dtype=float)):
+                yield _spare("zone"), (-room / least, 1e-9 - 1)
+
+
+def _spare(unit: str) -> Hold:
+    return Hold("Spare", f"it is room to spare for the loss of a {unit}")
 
 
 async def needed_as_spare(
@@ -48,9 +70,7 @@ async def needed_as_spare(
                     if kind_of(pod) in hopeless or await trial.place(rehearsal.stand_in(pod)):
                         continue
                     if (name := await rescuer(pod, lost)) in freed and name not in needed:
-                        needed[name] = Hold(
-                            "Spare", f"it is room to spare for the loss of a {unit}"
-                        )
+                        needed[name] = _spare(unit)
                         trial.put(NODE, freed[name])
                         await trial.place(rehearsal.stand_in(pod))
                     else:

@@ -10,6 +10,7 @@ from bayplan._wording import counted
 from ..arrival_order import pod_size
 from .columns import Columns
 from .records import Hold
+from .rehearsal import Rehearsal
 from .scope import Proposal, Scope
 from .search import Deadline, Search
 
@@ -107,7 +108,7 @@ class _Steering:
         pods = sorted(self._on[name], key=self._size, reverse=True)
         with self._rehearsal.trial() as trial:
             self._rehearsal.cordon(trial, [name])
-            if isinstance(moves := await self._disperse(trial, pods), Hold):
+            if isinstance(moves := await disperse(self._rehearsal, trial, pods), Hold):
                 return moves
             if len(self._plan.moves) + len(moves) > scope.request.max_moves:
                 return too_many_moves(len(moves))
@@ -117,16 +118,20 @@ class _Steering:
         self._in_use = in_use
         return None
 
-    async def _disperse(self, trial: Trial, pods: list[Pod]) -> list[tuple[Pod, str]] | Hold:
-        rehearsal, moves = self._rehearsal, []
-        for pod in pods:
-            rehearsal.lift(trial, pod)
-            if isinstance(node := await rehearsal.tightest_node(trial, pod), str):
-                return no_node_for(pod, node)
-            if not await trial.place(rehearsal.stand_in(pod), node.name):
-                return no_node_for(pod, "a plugin refuses to reserve what it needs")
-            moves.append((pod, node.name))
-        return moves
+
+async def disperse(
+    rehearsal: Rehearsal, trial: Trial, pods: list[Pod]
+) -> list[tuple[Pod, str]] | Hold:
+    """Moves each pod to the fullest node that takes it."""
+    moves = []
+    for pod in pods:
+        rehearsal.lift(trial, pod)
+        if isinstance(node := await rehearsal.tightest_node(trial, pod), str):
+            return no_node_for(pod, node)
+        if not await trial.place(rehearsal.stand_in(pod), node.name):
+            return no_node_for(pod, "a plugin refuses to reserve what it needs")
+        moves.append((pod, node.name))
+    return moves
 
 
 def no_node_for(pod: Pod, why: str) -> Hold:

@@ -1,6 +1,6 @@
 """`explain`: the pods that were asked about, each judged alone, and those that do not exist."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -52,11 +52,12 @@ class Explanations:
         node: str | None = None,
         simulate: bool = False,
         brief: int | None = None,
+        more_fixes: Callable[[Explanation], Explanation] = lambda answer: answer,
     ) -> None:
         if simulate:
             settle_to_first_decision(world)
         world.wait(world.catch_up())
-        self._world, self._simulated = world, simulate
+        self._world, self._simulated, self._more_fixes = world, simulate, more_fixes
         self._explainer = Explainer(world.scheduler, node, brief)
         subjects = [_named(world, name) for name in names] or [_whole_cluster(world)]
         self._pods = {pod.uid: pod for each in subjects for pod in each.pods}
@@ -91,7 +92,7 @@ class Explanations:
                     fits |= ahead.is_served and bool(self._world.when_idle)
                 # A pod that the simulation left Pending has failed, even if it passes the filters.
                 self.fits &= fits and (answer.running_on is not None or not self._simulated)
-                yield answer
+                yield self._more_fixes(answer)
 
     def _rejection(self, pod: Pod, answer: Explanation) -> Objection | None:
         """By the kubelet of a node that the scheduler may choose."""

@@ -70,6 +70,8 @@ class Fix(Record, frozen=True):
     """How many nodes would then take the pod."""
     node: str | None
     """The best of them. None if that is a node which the fix adds."""
+    command: str | None = None
+    """One that gives the changes as a plan."""
 
 
 class Preemption(Record, frozen=True):

@@ -1,6 +1,5 @@
 """A cost that no plan can get below. It pours pods into the nodes as if they were liquid."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -42,10 +41,11 @@ class Needs:
 
     def least(self, cost: Floats) -> float:
         problem, program = self._problem, IntegerProgram()
-        kinds = Counter(map(tuple, np.vstack((cost, problem.may_go, self._weights)).T.tolist()))
-        used = [program.variable(kind[0], 0 if kind[1] else n, n, n) for kind, n in kinds.items()]
-        for row, most in enumerate(self._most.tolist(), 2):
-            program.at_most(most, zip(used, (kind[row] for kind in kinds), strict=True))
+        traits = np.vstack((cost, problem.may_go, self._weights))
+        (costs, may_go, *weights), counts = np.unique(traits, return_counts=True, axis=1)
+        used = program.variables(costs, counts * (1 - may_go), counts, counts)
+        for row, most in zip(weights, self._most, strict=True):
+            program.at_most(most, (used, row))
         bound = program.minimize(_SECONDS, gap=1e-4).bound
         return max(bound, float(cost @ ~problem.may_go))
 

@@ -16,7 +16,8 @@ _AT_HOME = 0.5
 
 
 class Ejection:
-    def __init__(self, layout: Layout, random: np.random.Generator) -> None:
+    def __init__(self, layout: Layout, random: np.random.Generator, power: int = 1) -> None:
+        """With a `power` of -1, one large pod is pushed out sooner than several small ones."""
         self.layout, self._problem, self._random = layout, layout.problem, random
         problem, self._none = layout.problem, len(layout.where)
         self._on: list[list[int]] = [[] for _ in problem.room]
@@ -30,9 +31,10 @@ class Ejection:
         self._size = np.vstack((problem.size, np.zeros_like(problem.room[:1]))).T.copy()
         self._home = np.append(problem.home, NOWHERE)
         self._scale = 1 / np.maximum(problem.room.max(0), 1)
-        self._at_home = _AT_HOME if problem.may_go.any() else 10 * problem.bulk.max(initial=0)
+        weight = problem.bulk**power
+        self._at_home = _AT_HOME if problem.may_go.any() else 10 * weight.max(initial=0)
         # A pod that needs a node has no move to lose, but must not be the first to give way.
-        self._first_weight = np.append(problem.bulk + 9 * self._at_home * (problem.home < 0), 0)
+        self._first_weight = np.append(weight + 9 * self._at_home * (problem.home < 0), 0)
         self._weight = self._first_weight.copy()
         self._undo: list[tuple[int, int]] = []
 
@@ -110,8 +112,8 @@ class Ejection:
             mine = self._slots[node, : len(self._on[node]) + 1]
             at, slot = ((slots == self._none).cumsum(1) <= 1).nonzero()
             theirs, before = slots[at, slot], _worth(free)
-            change = size[:, mine, None] - size[:, None, theirs]
-            gain = _worth(free[:, -1:, None] + change) + _worth(free[:, None, at] - change)
+            change = size.take(mine, 1)[:, :, None] - size.take(theirs, 1)[:, None]
+            gain = _worth(free[:, -1:, None] + change) + _worth(free.take(at, 1)[:, None] - change)
             gain -= before[-1] + before[at] + _AT_HOME * (self._home[theirs] == others[at])
             gain -= _AT_HOME * (self._home[mine] == node)[:, None]
             for _ in range(_SWAPS_TRIED):
@@ -161,11 +163,11 @@ class Ejection:
         if not len(nodes := nodes[usable]):
             return None
         left, pods = left[:, usable], self._slots[nodes]
-        weights = self._weight[pods] + self._at_home * (self._home[pods] == nodes[:, None])
-        weights *= self._random.uniform(1, 1.1, weights.shape)
+        weights = self._weight[pods] * self._random.uniform(1, 1.1, pods.shape)
+        weights += self._at_home * (self._home[pods] == nodes[:, None])
         order = np.argsort(-weights).T, np.arange(len(nodes))
         pods, weights = pods.T[order], weights.T[order]
-        sizes, spared = self._size[:, pods], np.ones(pods.shape, np.bool_)
+        sizes, spared = self._size.take(pods, 1), np.ones(pods.shape, np.bool_)
         if group := problem.group[pod]:
             friendly = np.ones(self._none + 1, np.bool_)
             friendly[problem.rivals[group]] = False
@@ -175,7 +177,7 @@ class Ejection:
             left -= sizes[:, rank] * spared[rank]
         # To push out a like pod would change nothing.
         is_like = problem.shape.take(pods, mode="clip") == problem.shape[pod]
-        best = ((weights + 1e6 * is_like) * ~spared).sum(0).argmin()
+        best = ((weights + weights.sum() * is_like) * ~spared).sum(0).argmin()
         return int(nodes[best]), pods[~spared[:, best], best].tolist()
 
     def _put(self, pod: int, node: int) -> None:

@@ -145,7 +145,7 @@ def _cover(pricing: _Pricing, now: list[Pattern], deadline: Deadline) -> list[Pa
     count = len(pricing.volume)
     pods, pool, fixed = np.arange(count), dict.fromkeys(now), list[Pattern]()
     pool |= dict.fromkeys(pricing.better(pricing.volume * 1.2, pods, now))
-    stage, rounds, seconds = deadline.share(0.5), 1000, deadline.left
+    stage, rounds, seconds = Deadline(deadline.left / 2), 1000, deadline.left
     while len(pods) and deadline.left:
         totals = [np.inf] * rounds
         for turn in range(rounds):
@@ -154,7 +154,7 @@ def _cover(pricing: _Pricing, now: list[Pattern], deadline: Deadline) -> list[Pa
             near = [patterns[i] for i in np.argsort(-use)[: len(pods)].tolist()]
             totals[turn] = use.sum()
             has_stalled = turn >= _PATIENCE and totals[turn - _PATIENCE] - totals[turn] < 0.02
-            if turn == rounds - 1 or has_stalled or not stage.left:
+            if turn == rounds - 1 or has_stalled or not (stage.left and deadline.left):
                 break
             loss = np.array([1 - value[list(each)].sum() for each in patterns])
             pool = {

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from time import monotonic
+from typing import Literal
 
 import numpy as np
 
@@ -19,7 +20,7 @@ class Deadline:
 
     def __init__(self, seconds: float, whole: Deadline | None = None) -> None:
         self._seconds, self._whole = seconds, whole or self
-        self._is_interrupted = False
+        self._is_interrupted = self._ran_out = False
 
     @cached_property
     def _end(self) -> float:
@@ -31,7 +32,9 @@ class Deadline:
 
     @property
     def left(self) -> float:
-        return 0 if self.interrupted else max(self._end - monotonic(), 0)
+        left = 0 if self.interrupted else max(self._end - monotonic(), 0)
+        self._whole._ran_out |= not left
+        return left
 
     def share(self, fraction: float) -> Deadline:
         return Deadline(self.left * fraction, self._whole)
@@ -39,6 +42,10 @@ class Deadline:
     def with_grace(self) -> Deadline:
         """For work that ought to be done even if the search has used up the time."""
         return Deadline(max(self.left, self._seconds / 4), self._whole)
+
+    def ending(self) -> Literal["Finished", "TimeLimit", "Interrupted"]:
+        """How the work ended, going by whether any share of the time ran out."""
+        return "Interrupted" if self.interrupted else "TimeLimit" if self._ran_out else "Finished"
 
     def interrupt(self) -> None:
         """It may be called from a signal handler."""

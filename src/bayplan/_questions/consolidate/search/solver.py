@@ -1,11 +1,11 @@
-"""HiGHS, for integer programs that are written one variable and one row at a time."""
+"""HiGHS, for programs that are written as arrays of variables and one row at a time."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bayplan._cluster.columns import Floats
+from bayplan._cluster.columns import Floats, Ints, Rows
 
 if TYPE_CHECKING:
     from highspy import Highs
@@ -21,7 +21,7 @@ def new_solver(**options: str | float) -> "Highs":
 
 
 class Solution(NamedTuple):
-    values: Floats | None
+    values: Ints | None
     """The best that was found, if any."""
     bound: float
     is_final: bool
@@ -30,46 +30,42 @@ class Solution(NamedTuple):
 
 class IntegerProgram:
     def __init__(self) -> None:
-        self._variables: list[tuple[float, float, float, float, bool]] = []
-        self._terms: list[tuple[int, float]] = []
-        self._starts: list[int] = []
-        self._most: list[float] = []
+        self._highs, self._start = new_solver(mip_rel_gap=0.0), list[float]()
 
-    def variable(
-        self, cost: float, least: float, most: float, start: float = 0, *, whole: bool = True
-    ) -> int:
-        self._variables.append((cost, least, most, start, whole))
-        return len(self._variables) - 1
+    def variables(
+        self, cost: ArrayLike, least: ArrayLike, most: ArrayLike, start: ArrayLike
+    ) -> Rows:
+        """Their numbers, in the shape to which the arguments broadcast."""
+        arrays = np.broadcast_arrays(cost, least, most, start)
+        costs, lower, upper, starts = (each.astype(float).ravel() for each in arrays)
+        numbers = np.arange(len(costs), dtype=np.int32) + len(self._start)
+        self._highs.addVars(len(costs), lower, upper)
+        self._highs.changeColsCost(len(costs), numbers, costs)
+        self._start += starts.tolist()
+        return numbers.astype(np.intp).reshape(arrays[0].shape)
 
-    def at_most(self, most: float, terms: Iterable[tuple[int, float]]) -> None:
-        """Each term is a variable and its factor."""
-        self._starts.append(len(self._terms))
-        self._terms += (term for term in terms if term[1])
-        self._most.append(most)
+    def at_most(self, most: float, *terms: tuple[ArrayLike, ArrayLike]) -> None:
+        """Each term is some variables and their factors."""
+        pairs = [np.broadcast_arrays(*term) for term in terms]
+        numbers, factors = (np.concatenate(side, None) for side in zip(*pairs, strict=True))
+        numbers, factors = numbers[factors != 0].astype(np.int32), factors[factors != 0]
+        self._highs.addRow(-np.inf, most, len(numbers), numbers, factors.astype(float))
+
+    def duals(self) -> Floats:
+        """If variables could be fractions: what one more unit of each row's bound would save."""
+        self._highs.run()
+        return -np.array(self._highs.getSolution().row_dual)
 
     def minimize(self, seconds: float, gap: float) -> Solution:
-        highs = new_solver(time_limit=float(seconds), mip_rel_gap=0.0, mip_abs_gap=gap)
-        cost, least, most, start, whole = np.array(self._variables, float).T.copy()
-        columns, factors = np.array(self._terms, float).reshape(-1, 2).T.copy()
-        every, rows = np.arange(len(cost), dtype=np.int32), len(self._most)
-        highs.addVars(len(cost), least, most)
-        highs.changeColsCost(len(cost), every, cost)
-        highs.changeColsIntegrality(len(cost), every, whole.astype(np.uint8))
-        highs.addRows(
-            rows,
-            np.full(rows, -np.inf),
-            np.array(self._most, float),
-            len(factors),
-            np.array(self._starts, np.int32),
-            columns.astype(np.int32),
-            factors,
-        )
-        highs.setSolution(len(cost), every, start)
+        highs, every = self._highs, np.arange(count := len(self._start), dtype=np.int32)
+        highs.setOptionValue("time_limit", float(seconds))
+        highs.setOptionValue("mip_abs_gap", float(gap))
+        highs.changeColsIntegrality(count, every, np.ones(count, np.uint8))
+        highs.setSolution(count, every, np.array(self._start))
         highs.run()
-        info = highs.getInfo()
-        found = info.primal_solution_status == 2
+        info, values = highs.getInfo(), np.array(highs.getSolution().col_value)
         return Solution(
-            np.array(highs.getSolution().col_value).round() if found else None,
+            values.round().astype(np.int64) if info.primal_solution_status == 2 else None,
             info.mip_dual_bound,
             highs.getModelStatus().name in ("kOptimal", "kInfeasible"),
         )

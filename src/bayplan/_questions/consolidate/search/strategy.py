@@ -9,14 +9,17 @@ from bayplan._cluster.columns import Rows
 from .ejection import Ejection
 from .exact import solved
 from .ordering import ordered_moves
+from .part import Part
 from .patterns import repacked
 from .problem import NOWHERE, Deadline, Layout, Problem
+from .shopping import shopped
 
-_WHOLE_PROGRAM = 1500
+_WHOLE_PROGRAM, _WHOLE_SHOPPING = 1500, 15_000
 """With no more shapes of pods times nodes than this, the whole cluster is solved at once."""
 _VAIN_ROUNDS, _VAIN_PARTS = 4, 40
 """A method ends after so many tries in a row that gain nothing."""
-_SECONDS_A_PART = 0.5
+_SECONDS_A_PART, _SECONDS_SHOPPING = 0.5, 3
+_NODES_SHOPPED_FOR, _SHAPES_SHOPPED_FOR = 60, 100
 
 
 class Search:
@@ -33,6 +36,7 @@ class Search:
         self._problem, self._bound, self._deadline = problem, bound, deadline
         self._random, self._on_step = np.random.default_rng(abs(seed)), on_step
         self.best = Layout(problem, problem.home, ~problem.is_new)
+        self._size = (problem.shape.max(initial=0) + 1) * len(problem.room)
         self.moves: list[tuple[int, int]] = []
 
     def free_nodes(self) -> None:
@@ -41,15 +45,18 @@ class Search:
         while vain < _VAIN_ROUNDS and self._could_gain(self.best):
             gained = self._offer(repacked(self.best, self._random, self._deadline))
             vain = 0 if gained else vain + 1
+        self._by_shopping()
         self._by_programs()
 
     def make_room(self) -> None:
         """For the pods that have no node."""
         start, waiting = self.best, (self._problem.home == NOWHERE).nonzero()[0].tolist()
-        for _ in range(_VAIN_ROUNDS):
-            ejection = Ejection(start.copy(), self._random)
+        for power in (1, -1, 1, -1):
+            ejection = Ejection(start.copy(), self._random, power)
             if ejection.place(list(waiting), 200 + 20 * len(waiting), self._deadline):
                 self._offer(ejection.layout)
+        if len(self.moves) > 1:
+            self._by_shopping()
         if self.best is start or len(self.moves) > 1:
             self._by_programs()
 
@@ -78,24 +85,42 @@ class Search:
             vain = 0 if gained else vain + 1
             self._offer(ejection.layout if gained else None)
 
+    def _by_shopping(self) -> None:
+        problem, vain, count = self._problem, 0, _NODES_SHOPPED_FOR
+        while vain < _VAIN_ROUNDS / 2 and self._could_gain(self.best):
+            is_small = (~problem.is_new).sum() <= count or (
+                self._size <= _WHOLE_SHOPPING and count == _NODES_SHOPPED_FOR
+            )
+            some = np.arange(len(problem.room)) if is_small else self._some_nodes(count)
+            if len(np.unique(problem.shape[np.isin(self.best.where, some)])) > _SHAPES_SHOPPED_FOR:
+                if not np.ptp(problem.cost) or (count := count * 2 // 3) < 2:
+                    return
+                continue
+            part = Part(self.best, np.union1d(some, problem.is_new.nonzero()[0]))
+            seconds = Deadline(min(self._deadline.left, _SECONDS_SHOPPING))
+            gained = self._offer(shopped(part, self._random, seconds))
+            vain = 0 if gained else vain + 1
+
     def _by_programs(self) -> None:
         problem, deadline = self._problem, self._deadline
         if not (len(problem.home) and deadline.left):
             return
-        if (problem.shape.max() + 1) * len(problem.room) <= _WHOLE_PROGRAM:
-            layout, is_final = solved(self.best, np.arange(len(problem.room)), deadline.left / 4)
+        if self._size <= _WHOLE_PROGRAM:
+            layout, is_final = solved(
+                Part(self.best, np.arange(len(problem.room))), deadline.left / 4
+            )
             if is_final and (self._offer(layout) or not layout or layout.rank >= self.best.rank):
                 return
             self._offer(layout)
         vain, count = 0, 12.0
         while vain < _VAIN_PARTS and deadline.left:
             seconds = min(_SECONDS_A_PART, deadline.left)
-            layout, is_final = solved(self.best, self._part(round(count)), seconds)
+            layout, is_final = solved(Part(self.best, self._some_nodes(round(count))), seconds)
             vain = 0 if self._offer(layout) else vain + 1
             # Parts grow as long as the solver keeps up.
             count = min(count * 1.1, 80) if is_final else max(count * 0.7, 4)
 
-    def _part(self, count: int) -> Rows:
+    def _some_nodes(self, count: int) -> Rows:
         """Some nodes that have much room or few pods, the nodes with which they have exchanged
         pods, and some that could be bought."""
         problem, best, random = self._problem, self.best, self._random

@@ -1,0 +1,227 @@
+"""`consolidate --for`: the fewest moves after which some pods fit."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace as replace_fields
+
+import numpy as np
+from msgspec.structs import replace
+
+from bayplan._cluster import Nodes
+from bayplan._controllers.workloads import WorkloadManager
+from bayplan._errors import InputError
+from bayplan._objects import POD, Pod
+from bayplan._objects.podspec import SchedulingGate
+from bayplan._objects.quantity import spelt
+from bayplan._scheduler.trial import Trial
+from bayplan._wording import counted
+from bayplan._world.world import World
+
+from ..drain.verdict import input_warnings
+from ..lookup import subjects_named
+from .columns import Columns
+from .playing import Play
+from .records import Hold, Room
+from .scope import Proposal, Request, Scope, prepare, snapshot_warnings
+from .search import NOWHERE, Deadline, Layout, Problem, Search
+from .steering import disperse
+
+GANG_LABEL = "scheduling.x-k8s.io/pod-group"
+_GANG_KINDS = ("podgroup", "podgroups", "pg", "gang")
+_GATE = SchedulingGate("bayplan/room")
+_ATTEMPTS, _RUNS_OF_A_GANG, _NODES_CLEARED = 8, 4, 200
+
+
+def pods_named(world: World, name: str) -> list[Pod]:
+    """The pods without a node of a workload, a PodGroup or a pod, and the rest of their gangs."""
+    world.wait(world.catch_up())
+    *scope, short = name.split("/")
+    is_gang = bool(scope) and scope[-1].lower() in _GANG_KINDS
+    namespace = (scope[:-1] if is_gang else scope) or [world.namespace]
+    gangs, pending = {(namespace[0], short)}, world.pending_pods()
+
+    def members() -> list[Pod]:
+        return [pod for pod in pending if (pod.namespace, pod.labels.get(GANG_LABEL)) in gangs]
+
+    if is_gang or (len(scope) < 2 and members()):
+        if not members():
+            raise InputError(f"no Pending pod is of the PodGroup {namespace[0]}/{short}")
+        return members()
+    found, manager = subjects_named(world, name), world.controller(WorkloadManager)
+    pods = [found] if isinstance(found, Pod) else [p for w in found for p in manager.pods_of(w)]
+    if not (pods := [pod for pod in pods if not pod.node_name]):
+        raise InputError(f"{name} has no Pending pod to make room for: bayplan explain says more")
+    gangs = {(p.namespace, p.labels[GANG_LABEL]) for p in pods if p.labels.get(GANG_LABEL)}
+    return list({pod.uid: pod for pod in (*pods, *members())}.values())
+
+
+def make_room(
+    world: World, name: str, request: Request, deadline: Deadline
+) -> tuple[Room, World | None]:
+    """The plan, and the World as it leaves it."""
+    asked = pods_named(world, name)
+    # Those of a manifest, and those behind a gate, come after the moves, and are not to preempt.
+    later = [p for p in asked if p.spec.scheduling_gates or not p.metadata.resource_version]
+    for pod in later:
+        if pod.spec.scheduling_gates:
+            world.warnings.add("its scheduling gates are taken to be removed", f"Pod {pod.key}")
+        world.api.put(POD, replace(pod, spec=replace(pod.spec, scheduling_gates=(_GATE,))))
+    prepare(world)
+    scope = Scope(world.fork(), replace_fields(request, steer=True), {})
+    proposal, wanted, message = Proposal(), asked, ""
+    for attempt in range(_ATTEMPTS):
+        for run in range(_RUNS_OF_A_GANG if asked[1:] and proposal.moves else 1):
+            fork = world.fork()
+            if run:
+                fork.leave_to_chance(request.seed + run)
+            play = Play(fork, proposal, steered=True)
+            for pod in later:
+                spec = replace(pod.spec, scheduling_gates=(), preemption_policy="Never")
+                fork.api.put(POD, replace(pod, spec=spec))
+            fork.settle()
+            nodes = {pod.key: (fork.api.current(pod) or pod).node_name or None for pod in asked}
+            if (holds := play.holds) or not all(nodes.values()):
+                break
+        else:
+            found = Room(
+                fits=True,
+                pods=nodes,
+                moves=play.planned_moves,
+                steps=tuple(play.steps),
+                search=deadline.ending(),
+                cautions=tuple(c for c in play.cautions if c.reason != "PendingPods"),
+                warnings=_warnings(world, play),
+            )
+            return found, fork
+        for node, hold in holds:
+            scope.hold(node, hold)
+        if holds:
+            message = f"{holds[0][1].pod} cannot move: {holds[0][1].message}"
+        elif stuck := next(
+            filter(None, (fork.api.current(p) for p in asked if not nodes[p.key])), None
+        ):
+            message = fork.why_pending(stuck).partition("preemption: ")[0].rstrip(", ")
+        # Pods that are ahead in the queue take the room first, so they need some too.
+        ahead = (p for p in world.pending_pods() if (now := fork.api.current(p)) and now.node_name)
+        wanted = list({pod.uid: pod for pod in (*wanted, *ahead)}.values())
+        waiting = [p for p in map(world.api.current, wanted) if p and not p.node_name]
+        with world.progress("Making room", None):
+            moves = _fewest_moves(scope, waiting, deadline.share(0.7), request.seed + attempt)
+        if not moves or moves == proposal.moves:
+            message = _why_not(scope, waiting) or message
+            break
+        proposal = Proposal(moves=moves)
+    nodes = dict.fromkeys(pod.key for pod in asked)
+    ending, warnings = deadline.ending(), _warnings(world, play)
+    return Room(fits=False, pods=nodes, message=message, search=ending, warnings=warnings), None
+
+
+def lacking(world: World, pods: Sequence[Pod]) -> str:
+    """A resource of which too little is free on all the nodes together."""
+    nodes = Nodes(world.scheduler.cluster)
+    for name in sorted({name for pod in pods for name in pod.requests}):
+        asked, free = (
+            sum(pod.request(name) for pod in pods),
+            nodes.free(name).clip(0).sum(dtype=float),
+        )
+        if asked > free and nodes.allocatable(name).any():
+            amounts = spelt(name, asked), name, spelt(name, int(free))
+            return "{} {} is asked for, and all nodes together have {} free".format(*amounts)
+    return ""
+
+
+def _warnings(world: World, play: Play) -> tuple[str, ...]:
+    own = (*input_warnings(world, play.before), *snapshot_warnings(world))
+    return *play.world.all_warnings(world.findings()), *own
+
+
+def _why_not(scope: Scope, pods: Sequence[Pod]) -> str:
+    if short := lacking(scope.world, pods):
+        return short
+    if (most := scope.request.max_moves) < np.inf:
+        return f"no way was found with at most {counted(int(most), 'move')}"
+    return ""
+
+
+def _fewest_moves(
+    scope: Scope, wanted: list[Pod], deadline: Deadline, seed: int
+) -> list[tuple[Pod, str]] | None:
+    if not wanted or lacking(scope.world, wanted):
+        return None
+    columns, best, most = Columns(scope, wanted), None, scope.request.max_moves
+    # The search may pass through plans with too many moves on its way to the fewest.
+    unbounded = replace_fields(columns.problem, max_moves=np.inf)
+    problems = list(_within_one_domain(scope, unbounded, wanted))
+    for index, problem in enumerate(problems):
+        search = Search(problem, 0, deadline.share(1 / min(len(problems) - index, 4)), seed)
+        search.make_room()
+        if NOWHERE not in search.best.where and 0 < len(search.moves) <= most:
+            best = [(columns.pods[pod], scope.names[node]) for pod, node in search.moves]
+            most = len(best) - 1
+        if not deadline.left or not most:
+            break
+    if best and scope.world.wait(_agrees(scope, best)):
+        return best
+    return scope.world.wait(_by_clearing_nodes(scope, wanted, deadline.with_grace()))
+
+
+def _within_one_domain(scope: Scope, problem: Problem, wanted: list[Pod]) -> Iterator[Problem]:
+    """A gang that must keep together, in a rack say, is tried in each, the emptiest first."""
+    pod = wanted[0]
+    together = (t for t in pod.rules.terms if t.required and t.attracts)
+    term = next((t for t in together if t.selects(pod.labels, pod.namespace, {})), None)
+    if term is None:
+        yield problem
+        return
+    values = np.array(
+        [node.labels.get(term.topology_key, "") for node in scope.rehearsal.cluster.nodes]
+    )
+    is_wanted = problem.home == NOWHERE
+    need = problem.size[is_wanted].sum(0, dtype=float)
+    free = (
+        Layout(problem, problem.home, problem.may_go).free.T.clip(0)[:, need > 0] / need[need > 0]
+    )
+    rows, mask_of = np.unique(problem.mask_of[is_wanted], return_inverse=True)
+    mask_of = np.append(problem.mask_of[~is_wanted], mask_of + len(problem.masks))
+    domains = [values == value for value in sorted(set(values.tolist()) - {""})]
+    for domain in sorted(domains, key=lambda domain: -free[domain].sum(0).min()):
+        if (problem.room[domain].sum(0, dtype=float) >= need).all():
+            masks = np.vstack((problem.masks, problem.masks[rows] & domain))
+            yield replace_fields(problem, masks=masks, mask_of=mask_of)
+
+
+async def _agrees(scope: Scope, moves: list[tuple[Pod, str]]) -> bool:
+    with scope.rehearsal.trial():
+        return all([await scope.rehearsal.move(pod, node) for pod, node in moves])
+
+
+async def _by_clearing_nodes(
+    scope: Scope, wanted: list[Pod], deadline: Deadline
+) -> list[tuple[Pod, str]] | None:
+    """For what the columns cannot count, such as devices: pod by pod, with the real plugins."""
+    rehearsal, moves = scope.rehearsal, list[tuple[Pod, str]]()
+
+    async def clear(trial: Trial, pod: Pod, name: str) -> list[tuple[Pod, str]] | None:
+        others = [p for p in scope.movable[name] if rehearsal.cluster.pods[p.uid].node_name == name]
+        for other in others:
+            rehearsal.lift(trial, other)
+        if not await trial.place(rehearsal.stand_in(pod), name):
+            return None
+        others = [p for p in others if not await trial.place(rehearsal.stand_in(p), name)]
+        found = await disperse(rehearsal, trial, others)
+        return None if isinstance(found, Hold) else found
+
+    with rehearsal.trial() as outer:
+        for pod in wanted:
+            if await outer.place(rehearsal.stand_in(pod)):
+                continue
+            counts: dict[str, int] = {}
+            for name in (name for name, pods in scope.movable.items() if pods and deadline.left):
+                with rehearsal.trial() as trial:
+                    if cleared := await clear(trial, pod, name):
+                        counts[name] = len(cleared)
+                if counts.get(name) == 1 or len(counts) == _NODES_CLEARED:
+                    break
+            if not counts:
+                return None
+            moves += await clear(outer, pod, min(counts, key=counts.__getitem__)) or []
+    return moves if len(moves) <= scope.request.max_moves else None
