@@ -142,6 +142,8 @@ class Sandbox(Simulation):
         namespace: str = "default",
         emulated_version: str | None = None,
         feature_gates: Mapping[str, bool] | None = None,
+        timed: bool = False,
+        gpu_shares: str | None = None,
     ) -> None:
         with _raising_faults():
             super().__init__(
@@ -152,6 +154,8 @@ class Sandbox(Simulation):
                 namespace=namespace,
                 emulated_version=emulated_version,
                 feature_gates=feature_gates,
+                timed=timed,
+                gpu_shares=gpu_shares,
             )
 
     def where(self) -> dict[str, str | None]:

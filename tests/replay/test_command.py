@@ -69,7 +69,8 @@ def times(out, event):
 
 def test_a_list_of_tasks(run):
     status, out, err = with_tasks(run, TASKS)
-    assert (status, err) == (0, "")
+    assert status == 0
+    assert err == "warning: 1 Job failed (its Job has reached its backoff limit): default/job/c\n"
     assert times(out, "finished") == [(5400, "a"), (5460, "b")]
     assert times(out, "evicted")[0] == (7280, "c")
     summary = json.loads(out)["summary"]

@@ -57,9 +57,6 @@ class OneTeamANodeWithKey(OneTeamANode):
 
 
 class OpeningHours(Plugin):
-    def shape_key(self, pod):
-        return pod.labels["team"]
-
     def pre_enqueue(self, pod):
         is_closed = pod.labels["team"] == "a" and self.handle.now() % 2000 > 1500
         return Reject("closed") if is_closed else None

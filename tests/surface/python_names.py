@@ -51,7 +51,7 @@ MEMBERS = {
     "Result": "fits summary pods preempted preemptions nodes warnings",
     "Sandbox": "where",
     "Simulation": """run step advance explain add patch remove now nodes pending pod placement
-        result plugin fork close release __enter__""",
+        result plugin fork close release jump history jobs events __enter__""",
     "Store": "__iter__ get within assume restore follow",
     "Suggestion": "text edit target topic cost",
     "Taint": "key value effect",

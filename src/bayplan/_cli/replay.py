@@ -45,9 +45,7 @@ class ReplayOptions:
         traces = Traces(options.filename, self.gpu_shares)
 
         def play(world: "World") -> "ReplayResult":
-            for warning in traces.warnings:
-                world.warnings.add(warning)
-            return replay(world, until)
+            return replay(world, until, traces)
 
         return replace(options, filename=tuple(traces.sources)).load_each(
             configurations, timed=True
@@ -61,6 +59,7 @@ def replay(
     *,
     replay_options: ReplayOptions = REPLAY_DEFAULTS,
     events: Annotated[PathText | None, Parameter(metavar="FILE", group=REPLAY_GROUP)] = None,
+    jobs: Annotated[PathText | None, Parameter(metavar="FILE", group=REPLAY_GROUP)] = None,
     options: Offline = DEFAULTS,
 ) -> int:
     """Play manifests or a CSV of tasks over time, with kubelets that evict and nodes that fail.
@@ -71,38 +70,45 @@ def replay(
     ----------
     events
         Write every event to this CSV file.
+    jobs
+        Write a row for each job to this CSV file: its wait, restarts and GPU-hours.
     """
-    from bayplan._report.data import write_events
+    from bayplan._questions.replay.results import ReplayEvent, ReplayJob, columns
+    from bayplan._report.data import write_csv
     from bayplan._report.replay import replay_report
 
     worlds, play = replay_options.load(options, [options.configuration()])
     world = next(worlds)
-    if events is not None:
-        _check_events_file(events, options)
+    files = {flag: path for flag, path in (("events", events), ("jobs", jobs)) if path is not None}
+    if len({Path(path).resolve() for path in files.values()}) < len(files):
+        raise InputError("--events and --jobs need a file each")
+    for flag, path in files.items():
+        _check_file(flag, path, options)
     result = play(world)
-    if events is not None:
-        with _open_events_file(events, "w") as file:
-            write_events(result.events, file)
+    for flag, path in files.items():
+        with _open_file(flag, path, "w") as file:
+            record = ReplayEvent if flag == "events" else ReplayJob
+            write_csv(columns(record, getattr(result, flag)), file)
     options.show("replay", result, lambda: replay_report(result))
     return int(not result.fits)
 
 
-def _check_events_file(path: str, options: Offline) -> None:
+def _check_file(flag: str, path: str, options: Offline) -> None:
     """Before the replay, which may take long."""
     inputs = filter(None, (*options.filename, *options.plugin, options.config, options.kubeconfig))
     if Path(path).resolve() in {Path(each).resolve() for each in inputs}:
-        raise InputError(f"--events {path}: this is one of the inputs")
+        raise InputError(f"--{flag} {path}: this is one of the inputs")
     if path == "-":
-        raise InputError("--events takes a file; for standard output, -o json has the events too")
+        raise InputError(f"--{flag} takes a file; for standard output, -o json has the {flag} too")
     if not Path(path).is_fifo():  # Closing a named pipe would end its reader.
-        with _open_events_file(path, "a"):
+        with _open_file(flag, path, "a"):
             pass
 
 
 @contextmanager
-def _open_events_file(path: str, mode: Literal["a", "w"]) -> Iterator[TextIO]:
+def _open_file(flag: str, path: str, mode: Literal["a", "w"]) -> Iterator[TextIO]:
     try:
         with Path(path).open(mode, encoding="utf-8", newline="") as file:
             yield file
     except OSError as error:
-        raise InputError(f"--events {path}: {error.strerror}") from None
+        raise InputError(f"--{flag} {path}: {error.strerror}") from None

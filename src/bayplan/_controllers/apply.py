@@ -122,6 +122,19 @@ class Application:
             if manifest.name in self._nodes.pools.described:
                 raise InputError(f"{manifest}: is there already; give the new pool another name")
 
+    @property
+    def workloads(self) -> list[Workload]:
+        return self._workloads
+
+    def check_scripts(self) -> None:
+        """In a timed World, `apply` would fail halfway on an annotation that cannot be read."""
+        templates = [(each.manifest, each.spec.template) for each in self._workloads]
+        for manifest, document in (*templates, *(each[:2] for each in self._pods)):
+            with error_context(manifest):
+                PodScript.of(POD.convert({"metadata": {}} | document))
+        for node in self._objects[NODE]:
+            self._nodes.machine_of(node)
+
     def apply(self) -> None:
         """What runs comes first, so that admission and the controllers find it there."""
         world, given, api = self._world, self._given, self._world.api

@@ -28,6 +28,9 @@ _UNKNOWN = WorkloadSpec({})
 class JobController(ReplicaSetController):
     """A CronJob's instance serves all its Jobs, so counts go by the name of the Job."""
 
+    excused = 0
+    """Failures that lengthen the backoff, but do not count towards its limit."""
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.given_up: dict[str, str] = {}
@@ -55,7 +58,7 @@ class JobController(ReplicaSetController):
         elif why := self._count_failure(pod, ended.how, job):
             self._give_up(pod, why)
         else:
-            doublings = min(max(self._failures[_job_name(pod)] - 1, 0), 32)
+            doublings = min(max(self._failures[_job_name(pod)] + self.excused - 1, 0), 32)
             self.replace(ended, min(_FIRST_BACKOFF << doublings, _LONGEST_BACKOFF))
 
     def container_restarted(self, pod: Pod) -> None:

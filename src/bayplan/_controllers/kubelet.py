@@ -12,13 +12,14 @@ from msgspec.structs import replace
 
 from bayplan._kubelet import PRESSURE_TAINTS, Curve, Kubelet, KubeletEvent, PodRun, PodScript
 from bayplan._manifests.manifest import error_context
-from bayplan._objects import NODE, POD, Kind, NodeObject, Pod
+from bayplan._objects import NODE, POD, Kind, NodeObject, Pod, Taint
 from bayplan._scheduler import Timer
 from bayplan._world.world import START, Controller, World
 
 from .job import DEFAULT_BACKOFF_LIMIT, JobController
 from .node_lifecycle import NO_EXECUTE, NO_SCHEDULE, toleration_seconds
 from .nodes import NodeController
+from .timed_job import TimedJobController
 from .workloads import WorkloadManager
 
 NodeEvent = Literal[
@@ -45,6 +46,7 @@ class KubeletController(Controller):
         self.agents: dict[str, NodeAgent] = {}
         self.script_end = max(world.arrivals, default=START)
         """The time of the last thing that the input is so far known to ask for."""
+        self._deadlines: dict[str, Timer] = {}
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if kind is NODE:
@@ -53,7 +55,13 @@ class KubeletController(Controller):
                 agent.join()
                 self._extend_script(START + agent.script.failure)
                 self._extend_script(START + agent.script.recovery)
+            elif new is None:
+                self.agents.pop(old.name).leave()
+            else:
+                self.agents[new.name].node_changed(new)
         elif new is None:
+            if deadline := self._deadlines.pop(old.uid, None):
+                deadline.cancel()
             if old.node_name in self.agents:
                 self.agents[old.node_name].pod_deleted(old)
         elif new.terminating:  # Containers exit the moment they are asked to.
@@ -66,13 +74,30 @@ class KubeletController(Controller):
         # Some pods are killed and replaced for ever, so late replacements do not delay the end.
         controller = self.world.controller(WorkloadManager).controller_of(pod)
         failures = controller.failures_before.get(pod.uid, 0) if controller else 0
-        if failures <= (DEFAULT_BACKOFF_LIMIT if script.duration < inf else 0):
-            self._extend_script(self.world.time + script.span)
+        deadline = pod.spec.active_deadline_seconds or inf
+        if failures <= (DEFAULT_BACKOFF_LIMIT if min(script.duration, deadline) < inf else 0):
+            self._extend_script(self.world.time + (deadline if deadline < inf else script.span))
+        if deadline < inf and pod.uid not in self._deadlines:
+            # A second timer lets it finish, if it is due at that very moment.
+            expire = partial(self.world.after, 0, partial(self._time_out, pod))
+            self._deadlines[pod.uid] = self.world.timers.at(self.world.time + deadline, expire)
+        if isinstance(controller, TimedJobController):
+            controller.pod_started(pod)
+
+    def pod_halted(self, pod: Pod) -> None:
+        """Its node has failed."""
+        controller = self.world.controller(WorkloadManager).controller_of(pod)
+        if isinstance(controller, TimedJobController):
+            controller.pod_stopped(pod)
 
     def container_restarted(self, pod: Pod) -> None:
         controller = self.world.controller(WorkloadManager).controller_of(pod)
         if isinstance(controller, JobController):
             controller.container_restarted(pod)
+
+    def _time_out(self, pod: Pod) -> None:
+        if current := self.api.current(pod):
+            self.world.end_pod(current, "timed-out", "it has reached its activeDeadlineSeconds")
 
     def _finish_off(self, pod: Pod) -> None:
         if self.api.current(pod):
@@ -101,14 +126,30 @@ class NodeAgent:
         self._running_since: dict[PodRun, float] = {}
         self._unreachable = False
         self._timer: Timer | None = None
+        self._script_timers: list[Timer] = []
+        self._added_taints: list[Taint] = []
 
     def join(self) -> None:
         """Start the kubelet, and set the rest of the node's script going."""
         if self.script.arrival:
             self._recorder.node_event("joined", self.node.name)
         self._boot()
-        self._timers.at(START + self.script.failure, self._fail)
-        self._timers.at(START + self.script.recovery, self._recover)
+        self._script_timers.append(self._timers.at(START + self.script.failure, self._fail))
+        self._script_timers.append(self._timers.at(START + self.script.recovery, self._recover))
+
+    def node_changed(self, new: NodeObject) -> None:
+        """Keeps what a user has changed, such as a label or a cordon."""
+        if self.kubelet and new.allocatable != self.node.allocatable:
+            self._recorder.node_working(self.node, False)
+            self._recorder.node_working(new, True)
+        own = (t for t in new.taints if t in self.node.taints or t not in self._added_taints)
+        self.node = replace(new, taints=tuple(own), images=self.node.images)
+
+    def leave(self) -> None:
+        self._shut_down()
+        self._pods.clear()
+        for timer in self._script_timers:
+            timer.cancel()
 
     def pod_bound(self, pod: Pod, script: PodScript) -> None:
         self._pods[pod.uid] = pod, script
@@ -201,7 +242,7 @@ class NodeAgent:
 
     def _update_node(self) -> None:
         pressures = self.kubelet.conditions if self.kubelet else []
-        added = [
+        added = self._added_taints = [
             *(PRESSURE_TAINTS[c] for c in pressures),
             *((NO_SCHEDULE, NO_EXECUTE) if self._unreachable else ()),
         ]
@@ -216,13 +257,20 @@ class NodeAgent:
     def _fail(self) -> None:
         self._catch_up()
         self._recorder.node_event("failed", self.node.name)
-        self._recorder.node_working(self.node, False)
+        for run in self.kubelet.runs.values() if self.kubelet else ():
+            self._kubelets.pod_halted(run.pod)
+        self._shut_down()
+        if self.script.recovery > self.script.failure + _NODE_MONITOR_GRACE_PERIOD:
+            noticed = self._world.time + _NODE_MONITOR_GRACE_PERIOD
+            self._script_timers.append(self._timers.at(noticed, self._mark_unreachable))
+
+    def _shut_down(self) -> None:
+        if self.kubelet:
+            self._recorder.node_working(self.node, False)
         for run in list(self._running_since):
             self._stopped(run)
         self.kubelet = None
         self._reset_timer()
-        if self.script.recovery > self.script.failure + _NODE_MONITOR_GRACE_PERIOD:
-            self._timers.at(self._world.time + _NODE_MONITOR_GRACE_PERIOD, self._mark_unreachable)
 
     def _mark_unreachable(self) -> None:
         self._unreachable = True

@@ -7,7 +7,7 @@ A dump is taken as it is, so a controller does not compare its count with its po
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -39,6 +39,8 @@ class Vacancy(NamedTuple):
     failures: int = 0
     """How many pods have failed in this place."""
     is_outdated: bool = False
+    annotations: Mapping[str, str] = {}
+    """Those in which the new pod differs from its predecessor."""
 
 
 class ReplicaSetController(Controller):
@@ -209,6 +211,8 @@ class ReplicaSetController(Controller):
         if (model := vacancy.predecessor) is None:
             return self.world.admission.admit(self.pod_from_template(vacancy.place))
         document = pod_like(model, self.world.admission)
+        if vacancy.annotations:
+            document["metadata"]["annotations"] |= vacancy.annotations
         if self.workload and (node := dig(self.workload.spec.template, "spec", "nodeName")):
             document["spec"]["nodeName"] = node
         # Only a pod that a cluster stored can be behind its template: ours come from today's.

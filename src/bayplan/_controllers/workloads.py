@@ -27,6 +27,7 @@ from .job import JobController
 from .pod_set import PodSetController
 from .replica_set import ReplicaSetController
 from .stateful_set import StatefulSetController
+from .timed_job import TimedJobController
 
 _CONTROLLERS: dict[str, type[ReplicaSetController]] = {
     DEPLOYMENT.kind: DeploymentController,
@@ -300,6 +301,8 @@ class WorkloadManager(Controller):
         cls = _CONTROLLERS.get(kind, ReplicaSetController)
         if isinstance(workload, PodSet):
             cls = PodSetController
+        if cls is JobController and self.world.timed:
+            cls = TimedJobController
         if cls is DeploymentController and workload is None:
             cls = ReplicaSetController
         controller = self.controllers[key] = cls(self.world, name, workload, pods, replicas)

@@ -24,13 +24,15 @@ T = TypeVar("T")
 PREFIX = "bayplan/"
 ARRIVAL = "bayplan/arrival"
 DURATION = "bayplan/duration"
+CHECKPOINT_INTERVAL = "bayplan/checkpoint-interval"
 FAILURE = "bayplan/failure"
 RECOVERY = "bayplan/recovery"
 USAGE = "bayplan/usage."
 MEMORY_USAGE = USAGE + "memory"
 _DISK_USAGE = USAGE + "ephemeral-storage"
 _VOLUME_USAGE = USAGE + "volume."
-_POD_KEYS = (ARRIVAL, DURATION, MEMORY_USAGE, _DISK_USAGE, USAGE + "inodes", USAGE + "pids")
+_TIME_KEYS = (ARRIVAL, DURATION, CHECKPOINT_INTERVAL)
+_POD_KEYS = (*_TIME_KEYS, MEMORY_USAGE, _DISK_USAGE, USAGE + "inodes", USAGE + "pids")
 _NODE_KEYS = (ARRIVAL, FAILURE, RECOVERY)
 
 Meter = Literal["memory", "layers", "volumes", "disk", "inodes", "pids"]
@@ -100,6 +102,14 @@ def parse_curve(text: str) -> Curve:
     return Curve(tuple(ages), tuple(sizes))
 
 
+def parse_interval(text: str) -> float:
+    if text.strip().lower() == "never":
+        return inf
+    if (seconds := parse_seconds(text)) < 0.001:
+        raise ValueError(f'{text!r:.60} could mean all the time or never: give a time, or "never"')
+    return seconds
+
+
 def _size(text: str) -> int:
     if (size := amount("", text)) < 0:
         raise ValueError(f"{text!r:.60} must not be negative")
@@ -128,7 +138,8 @@ class PodScript(msgspec.Struct, frozen=True, eq=False, gc=False):
             _read(given, ARRIVAL, parse_seconds, 0.0),
             _read(given, DURATION, parse_seconds, inf),
         )
-        if not given.keys() - (ARRIVAL, DURATION):
+        _read(given, CHECKPOINT_INTERVAL, parse_interval, inf)  # The Job's controller uses it.
+        if not given.keys() - _TIME_KEYS:
             return PodScript(arrival, duration, requested_usage(pod))
         return _with_usage(pod, given, arrival, duration)
 

@@ -78,6 +78,7 @@ class WorkloadSpec(Fields, frozen=True):
     completion_mode: Literal["NonIndexed", "Indexed"] = "NonIndexed"
     backoff_limit: _Count | None = None
     backoff_limit_per_index: _Count | None = None
+    active_deadline_seconds: _Count | None = None
     pod_failure_policy: _FailurePolicy = _FailurePolicy()
     pod_replacement_policy: str = ""
     manual_selector: bool = False

@@ -7,6 +7,7 @@ from .pod import Pod
 from .pod_claims import has_claims
 
 _MIRROR = "kubernetes.io/config.mirror"
+POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 
 
 def has_started(pod: Pod) -> bool:
@@ -14,6 +15,12 @@ def has_started(pod: Pod) -> bool:
     if not pod.node_name:
         return False
     return not (pod.spec.node_name and pod.status.phase == "Pending" and pod.status.conditions)
+
+
+def pod_group_of(pod: Pod) -> str:
+    """The name of its gang, or ""."""
+    native = pod.spec.scheduling_group
+    return pod.labels.get(POD_GROUP_LABEL) or (native.pod_group_name if native else "")
 
 
 def is_ready(pod: Pod) -> bool:

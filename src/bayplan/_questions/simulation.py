@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
-from math import isfinite
+from math import inf, isfinite
 from typing import Any, Self, TypeVar
+
+from msgspec.structs import replace
 
 from bayplan._cluster import Nodes
 from bayplan._config import read_configuration
@@ -11,6 +13,7 @@ from bayplan._controllers.apply import Application
 from bayplan._controllers.nodes import NodeController
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._documents import Source
+from bayplan._documents.csv_table import is_csv
 from bayplan._errors import ApiError, InputError
 from bayplan._framework import Plugin
 from bayplan._manifests.field_checks import check_manifests
@@ -24,6 +27,9 @@ from bayplan._world.forking import Forkable, forked
 
 from .explain import Explanation
 from .explain.question import explain_pod
+from .replay.loop import Replay, check_workloads
+from .replay.results import ReplayEvent, ReplayJob, ReplayResult, columns
+from .replay.traces import Traces
 from .results import Placement, Result, placement, result_of
 from .setup import Setup
 
@@ -40,6 +46,8 @@ class Simulation(Forkable):
     as a file or a dict. `plugins` are classes, files, modules or names, enabled as by `--plugin`.
     `admission_plugins` are the API server's, as for `--enable-admission-plugins`.
     Without `emulated_version`, such as "1.36", the release is found in the objects.
+    With `timed` it is a replay: pods arrive and finish at their times, kubelets run, and CSV
+    files are read, with `gpu_shares` as for `--gpu-shares`.
     A name may be written `namespace/name`. Bad input raises `InputError`.
     """
 
@@ -53,6 +61,8 @@ class Simulation(Forkable):
         admission_plugins: Iterable[str] = (),
         emulated_version: str | None = None,
         feature_gates: Mapping[str, bool] | None = None,
+        timed: bool = False,
+        gpu_shares: str | None = None,
     ) -> None:
         if isinstance(admission_plugins, str):
             raise InputError(f"admission_plugins must be a list: write [{admission_plugins!r}]")
@@ -64,8 +74,13 @@ class Simulation(Forkable):
         if not (isinstance(gates, Mapping) and all(type(on) is bool for on in gates.values())):
             raise InputError('feature_gates must be a dict, as in {"PodLevelResources": False}')
         configuration = read_configuration(_plain(config), plugins=map(_plain, plugins))
+        self._timed, self._gpu_shares = timed, gpu_shares
+        if gpu_shares is not None and not timed:
+            raise InputError("gpu_shares needs timed=True")
+        sources, traces = self._sources(objects)
         setup = Setup(
-            sources=list(_flat(objects)),
+            sources=sources,
+            timed=timed,
             seed=seed,
             namespace=namespace,
             admission_plugins=tuple(admission_plugins),
@@ -73,13 +88,15 @@ class Simulation(Forkable):
         )
         self._world = setup.world(configuration)
         self._generated_names = self._world.inventory.generated_names
-        self._wait(self._world.catch_up())
+        self._replay = Replay(self._world, traces) if timed else None
+        self._wait(self._replay.start() if self._replay else self._world.catch_up())
 
     # Scheduling
 
     def run(self) -> Result:
-        """Schedule until nothing can move. The clock jumps over backoffs and waits."""
-        self._wait(self._world.run_until())
+        """Schedule until nothing can move. The clock jumps over backoffs and waits or, if the
+        simulation is timed, to the end of all that is to happen."""
+        self._run_until(inf)
         return self.result()
 
     def step(self) -> Placement | None:
@@ -90,7 +107,12 @@ class Simulation(Forkable):
         """Schedule while this much time passes. Timeouts and plugins' background work fall due."""
         if not (isfinite(seconds) and seconds >= 0):
             raise InputError(f"the clock can advance by zero or more seconds, not {seconds!r}")
-        self._wait(self._world.run_until(self._world.time + seconds))
+        self._run_until(self._world.time + seconds)
+
+    def jump(self) -> bool:
+        """Schedule what is ready, and go to the next moment at which a pod or node does something.
+        No pod has been tried there yet. False if nothing more is to happen. Only if timed."""
+        return self._wait(self._playing("jump").run(pause=True))
 
     def explain(self, pod: str | Pod) -> Explanation:
         """What the scheduler would do with a pod now, and why. Nothing changes."""
@@ -113,9 +135,16 @@ class Simulation(Forkable):
         An object replaces the one of the same name, unless it is a workload or a NodePool.
         """
         world, warnings = self._world, Warnings()
-        batch = world.inventory.read_apart(_flat(objects), warnings, self._generated_names)
+        sources, traces = self._sources(objects)
+        batch = world.inventory.read_apart(sources, warnings, self._generated_names)
         check_manifests(batch)
-        Application(world, batch, {}).apply()
+        application = Application(world, batch, {})
+        if self._replay:
+            application.check_scripts()
+            check_workloads(application.workloads)
+        application.apply()
+        if self._replay:
+            self._replay.take_in(application.workloads, traces)
         world.warnings.extend(warnings)
         self._generated_names = batch.generated_names
         self._apply_changes()
@@ -181,7 +210,20 @@ class Simulation(Forkable):
 
     def result(self) -> Result:
         """All that has been decided so far."""
-        return result_of(self._world)
+        result = result_of(self._world)
+        return replace(result, warnings=self._replay.warnings()) if self._replay else result
+
+    def history(self) -> ReplayResult:
+        """All that has happened so far, as `bayplan replay -o json` gives it. Only if timed."""
+        return self._playing("history").result()
+
+    def jobs(self) -> dict[str, list[Any]]:
+        """Columns for a data frame, with a row for each job that has arrived. Only if timed."""
+        return columns(ReplayJob, self._playing("jobs").recorder.jobs(self.now))
+
+    def events(self) -> dict[str, list[Any]]:
+        """Columns for a data frame, with a row for each event so far. Only if timed."""
+        return columns(ReplayEvent, self._playing("events").recorder.events)
 
     def plugin(self, cls: type[P], /, profile: str | None = None) -> P:
         """The running instance of a plugin class: that of the first profile, or a named one."""
@@ -214,9 +256,25 @@ class Simulation(Forkable):
         self.close()
 
     async def _step(self) -> Placement | None:
-        if (tried := await self._world.step()) is None:
+        if (tried := await (self._replay or self._world).step()) is None:
             return None
         return placement(self._world, self._world.journal.decided.get(tried.uid, tried))
+
+    def _run_until(self, time: float) -> None:
+        self._wait(self._replay.run(time) if self._replay else self._world.run_until(time))
+
+    def _playing(self, method: str) -> Replay:
+        if self._replay is None:
+            raise InputError(f"{method}() needs a simulation that was made with timed=True")
+        return self._replay
+
+    def _sources(self, objects: Iterable[Sources]) -> tuple[list[Any], Traces]:
+        sources = list(_flat(objects))
+        if self._timed:
+            return (traces := Traces(sources, self._gpu_shares)).sources, traces
+        if table := next((each for each in sources if isinstance(each, str) and is_csv(each)), ""):
+            raise InputError(f"{table}: a CSV file is read only with timed=True")
+        return sources, Traces(())
 
     def _find(self, kind: str, name: str) -> tuple[Kind[Any], Any]:
         api = self._world.api
@@ -238,6 +296,8 @@ class Simulation(Forkable):
         return workloads.all_named(f"{namespace or self._world.namespace}/{kind}/{short}", "")
 
     def _apply_changes(self) -> None:
+        if self._replay:
+            self._replay.note_change()
         self._world.guard.cluster_changed()
         self._wait(self._world.catch_up())
 

@@ -1,10 +1,10 @@
-"""Records for programs to read: JSON on standard output, and a replay's events as CSV."""
+"""Records for programs to read: JSON on standard output, and a replay's tables as CSV."""
 
 import csv
 import io
 import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, TextIO
+from collections.abc import Mapping, Sequence
+from typing import Any, TextIO
 
 import msgspec
 
@@ -12,9 +12,6 @@ from bayplan._questions.cost import Cost
 from bayplan._questions.explain.question import Explanations
 from bayplan._release import Choice, VersionSource
 from bayplan._wording import printable
-
-if TYPE_CHECKING:
-    from bayplan._questions.replay.results import ReplayEvent
 
 
 class Kubernetes(msgspec.Struct, rename="camel"):
@@ -60,13 +57,16 @@ def write_utf8(encoded: bytes) -> None:
         sys.stdout.write(encoded.decode())
 
 
-def write_events(events: Iterable["ReplayEvent"], file: TextIO) -> None:
+def write_csv(columns: Mapping[str, Sequence[Any]], file: TextIO) -> None:
     writer = csv.writer(file)
-    writer.writerow(["time", "event", "pod", "node", "message"])
-    for each in events:
-        time = f"{each.time:.3f}".rstrip("0").rstrip(".")
-        texts = (each.pod or "", each.node or "", each.message)
-        writer.writerow([time, each.event, *map(_never_a_formula, texts)])
+    writer.writerow(columns)
+    writer.writerows(zip(*(map(_cell, each) for each in columns.values()), strict=True))
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:f}".rstrip("0").rstrip(".")
+    return _never_a_formula(value) if isinstance(value, str) else value
 
 
 def _never_a_formula(cell: str) -> str:

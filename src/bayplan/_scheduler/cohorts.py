@@ -312,12 +312,6 @@ class CohortQueue(ShapeQueue):
         elif isinstance(entry, _Cohort) and entry not in self._waiting_since:
             self._count_retries(entry)
         super()._enqueue(entry, event, backing_off)
-        if isinstance(entry, _Cohort) and (entry.state is State.GATED or entry.errors):
-            self._move(entry, State.GONE)
-            for member in entry.members:
-                member.take_after(entry)
-                member.cohort = None
-                self._enqueue(member, event, backing_off)
 
     def _push(self, heap: Heap, key: Any, entry: QueuedPod, state: State, event: str) -> None:
         assert isinstance(entry, _Entry)

@@ -10,6 +10,7 @@ from bayplan._config import Configuration
 from bayplan._framework import Change, Nominate, PluginError, SchedulingError
 from bayplan._objects import POD, Pod
 from bayplan._objects.pod import PodAdapter
+from bayplan._plugins import BUILT_IN
 
 from .cohorts import CohortQueue
 from .environment import Environment, Failure, Throttle
@@ -107,6 +108,10 @@ class Core:
 
 
 def _replay_queue(configuration: Configuration) -> type[Queue]:
-    profile = configuration.profiles[0]  # All have the same queueSort plugin.
-    sorter = profile.plugins[profile.points["queueSort"][0]]
-    return CohortQueue if sorter.fixed_order is True else ShapeQueue
+    """A cohort goes through PreEnqueue and QueueSort as one pod, which users' plugins may mind."""
+    for profile in configuration.profiles:
+        gates = (profile.plugins[name] for name in profile.points.get("preEnqueue", ()))
+        sorter = profile.plugins[profile.points["queueSort"][0]]
+        if sorter.fixed_order is not True or not all(BUILT_IN.get(g.name) is g for g in gates):
+            return ShapeQueue
+    return CohortQueue

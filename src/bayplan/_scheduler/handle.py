@@ -1,6 +1,5 @@
 """What `self.handle` is, for one plugin of one profile. `bayplan.Handle` says what it does."""
 
-import logging
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -23,8 +22,6 @@ from .core import Core
 from .event_handlers import EventHandlers
 from .gangs.cycle import GangCycle
 from .scheduling_cycle import PostFilterDiagnoses
-
-log = logging.getLogger("bayplan")
 
 T = TypeVar("T")
 
@@ -152,8 +149,8 @@ class PluginHandle:
     async def _repeat(self, seconds: float, work: Callable[[], Awaitable[None]]) -> None:
         try:
             await work()
-        except Exception:
-            log.exception("the background work of plugin %s failed", self._plugin)
+        except Exception as error:
+            self._core.tasks.note_failure(f"the background work of plugin {self._plugin}", error)
         self._core.inbox.after(seconds, lambda: self.spawn(self._repeat(seconds, work)))
 
     def _only_at_start(self, method: str) -> None:

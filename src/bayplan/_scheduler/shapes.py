@@ -29,7 +29,7 @@ _BY_SPEC_ALONE = frozenset(
     ("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodeResourcesFit")
 )
 """These read no labels or names, miss no wake-up, and are never helped by another pod's bind."""
-_FAILURE_HOOKS = ("pre_enqueue", "pre_filter", "post_filter", "after_failure")
+_FAILURE_HOOKS = ("pre_filter", "post_filter", "preemptible", "after_failure", "declare_gang")
 
 
 class _Readers:

@@ -37,6 +37,8 @@ class Tasks:
         """For each child, its parent's number."""
         self._waits: dict[Task, _Wait] = {}
         self._timers_set = 0
+        self.failures: dict[str, tuple[int, str]] = {}
+        """For each kind of work that has raised, how often, and the first exception."""
         self._settled: asyncio.Future[None] | None = None
 
     def spawn(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
@@ -54,11 +56,16 @@ class Tasks:
             self._timers_set -= 1
             try:
                 action()
-            except Exception:
-                log.exception("%s failed", name)
+            except Exception as error:
+                self.note_failure(name, error)
 
         self._timers_set += 1
         self._after(seconds, run)
+
+    def note_failure(self, work: str, error: BaseException) -> None:
+        log.error("%s failed: %s", work, error, exc_info=error)
+        count, first = self.failures.get(work) or (0, f"{type(error).__name__}: {error}")
+        self.failures[work] = count + 1, first
 
     def cancel(self, task: Task) -> None:
         """From now until it has ended, the task counts as one that can go on."""
@@ -132,7 +139,7 @@ class Tasks:
         del self._known[task]
         is_child = self._parents.pop(task, None) is not None  # Its failure is its parent's to see.
         if not (is_child or task.cancelled()) and (error := task.exception()) is not None:
-            log.error("%s failed: %s", task.get_name(), error, exc_info=error)
+            self.note_failure(task.get_name(), error)
         self._note_if_settled()
 
     def _note_if_settled(self) -> None:

@@ -9,7 +9,9 @@ import msgspec
 from bayplan._objects import Pod
 from bayplan._scheduler import Failure
 
-_OwnEnding = Literal["finished", "preempted", "evicted", "rejected", "oom-killed", "lost"]
+_OwnEnding = Literal[
+    "finished", "preempted", "evicted", "rejected", "oom-killed", "lost", "restarted", "timed-out"
+]
 Ending = Literal[_OwnEnding, "drained"]
 """How a pod came to its end. `drained` is by the eviction API, and `evicted` by a kubelet."""
 PodEvent = Literal["arrived", "unschedulable", "bound", "job-failed", _OwnEnding]
@@ -85,6 +87,8 @@ class Journal:
         """By a pod's uid, why the autoscalers do not help it."""
         self.findings: dict[Finding, None] = {}
         """Those that are final. A controller's may yet go away, so it is asked for them."""
+        self.saved_work: dict[str, float] = {}
+        """By uid, for pods that have stopped: the seconds of work that are in a checkpoint."""
         self.seconds = 0.0
         """The real time that scheduling has taken."""
         self.errors = 0

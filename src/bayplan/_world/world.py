@@ -111,6 +111,8 @@ class World:
         """By uid, where each pending pod goes in the queue when the World starts."""
         self.arrivals: list[float] = []
         """In a timed World, when its pods, workloads and nodes arrive."""
+        self.deadlines: dict[str, float] = {}
+        """In a timed World, when each Job that is not over will have had its time."""
         self.when_idle: list[Callable[[], Awaitable[bool]]] = []
         """The rounds of the autoscalers that are on. Each says whether it has done anything."""
         self._chance: Random | None = None
@@ -343,6 +345,8 @@ class World:
         if journal.errors:  # A pod that a plugin failed on would pass for one that does not fit.
             attempts = counted(journal.errors, "scheduling attempt")
             lines.append(f"{attempts} ended in an error; the first was {journal.first_error}")
+        for work, (count, first) in self.scheduler.tasks.failures.items():
+            lines.append(f"{work} failed {counted(count, 'time')}; the first error was {first}")
         return tuple(dict.fromkeys(lines))
 
     # Running

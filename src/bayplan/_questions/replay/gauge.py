@@ -1,7 +1,9 @@
 """A quantity over time, kept exactly, so that no spike falls between two samples."""
 
 from array import array
+from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -12,21 +14,16 @@ class Gauge:
     """A level that steps up and down, plus any number of curves."""
 
     def __init__(self) -> None:
-        self.level = 0
+        self.level: float = 0
         self._since = 0.0
-        self._peak = 0
         self._pieces = array("d")
         """Straight pieces, four numbers each: start, end, first value, last value."""
 
-    @property
-    def peak(self) -> int:
-        """A level that was left at the instant it was reached does not count."""
-        return max(self._peak, self.level)
-
-    def change(self, time: float, by: int) -> None:
+    def change(self, time: float, by: float) -> None:
+        """A level that is left at the instant it was reached does not count."""
         if time > self._since:
             self._pieces.extend((self._since, time, self.level, self.level))
-            self._since, self._peak = time, self.peak
+            self._since = time
         self.level += by
 
     def add_curve(self, curve: Curve, start: float, end: float) -> None:
@@ -38,14 +35,22 @@ class Gauge:
         """Over equal slices of the time up to `end`."""
         if not end:
             return [self.level] * slices
-        self.change(end, 0)
-        start, stop, first, last = np.array(self._pieces).reshape(-1, 4).T
         means = []
-        for left, right in pairwise(np.linspace(0, end, slices + 1)):
-            inside = np.flatnonzero((start < right) & (stop > left))
-            begins, ends = start[inside], stop[inside]
+        for left, right, begins, ends, first, last in self._slices(end, slices):
             low, high = np.maximum(begins, left), np.minimum(ends, right)
             midway = ((low + high) / 2 - begins) / np.maximum(ends - begins, 1e-9)
-            values = first[inside] + (last[inside] - first[inside]) * midway
+            values = first + (last - first) * midway
             means.append(float((values * (high - low)).sum() / (right - left)))
         return means
+
+    def peaks(self, end: float, slices: int) -> list[float]:
+        """As `means`. It is exact only where no pieces overlap: without curves."""
+        peaks = [float(first.max(initial=0)) for *_, first, _ in self._slices(end, slices)]
+        return [*peaks[:-1], max(peaks[-1], self.level)]
+
+    def _slices(self, end: float, slices: int) -> Iterator[tuple[Any, ...]]:
+        """The bounds of each slice, and the columns of the pieces that reach into it."""
+        latest = array("d", (self._since, max(end, self._since), self.level, self.level))
+        pieces = np.array(self._pieces + latest).reshape(-1, 4).T.copy()
+        for left, right in pairwise(np.linspace(0, end, slices + 1)):
+            yield left, right, *pieces[:, (pieces[0] < right) & (pieces[1] > left)]

@@ -1,34 +1,42 @@
 """Writes down what happens in a replay, and makes a `ReplayResult` of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from bayplan._controllers.kubelet import NodeEvent
+from bayplan._controllers.kubelet import NodeAgent, NodeEvent
 from bayplan._kubelet import Curve
 from bayplan._objects import POD, Kind, NodeObject, Pod
 from bayplan._objects.pod_facts import stays_with_node
+from bayplan._wording import counted, some
 from bayplan._world.journal import PodEvent
 from bayplan._world.world import START, World
 
 from ..results import Placement
 from .gauge import Gauge
-from .results import ReplayEvent, ReplayResult, ReplaySummary, Sample, Waits
+from .jobs import Jobs
+from .results import ReplayEvent, ReplayJob, ReplayResult, ReplaySummary, Sample, Waits
 
 SLICES = 120
 
 
 class Recorder:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, gpu_shares: str | None) -> None:
         self._world, world.journal.on_event = world, self.pod_event
         world.api.watch([POD], self.changed)
-        self._events: list[ReplayEvent] = []
+        self.events: list[ReplayEvent] = []
+        self._jobs = Jobs(gpu_shares, world.journal.saved_work)
+        self._failed_jobs: dict[str, str] = {}
+        self._closing_at: float | None = None
         self._arrivals: dict[str, float] = {}
         """Of the pods that wait, by uid."""
         self._failed_before: set[str] = set()
-        self._waits: list[float] = []
+        self._waits: list[tuple[float, float, bool]] = []
+        """When each pod began and ceased to wait, and whether it was bound then."""
         self._pods_on = Counter[str]()
         """The count on each node, without daemons: they alone would not keep a node in use."""
         self._nodes, self._nodes_used, self._bound, self._pending = (Gauge() for _ in range(4))
@@ -38,7 +46,12 @@ class Recorder:
 
     @property
     def _time(self) -> float:
-        return self._world.time - START
+        return self._world.time - START if self._closing_at is None else self._closing_at
+
+    @property
+    def last_event_at(self) -> float:
+        """On the World's clock, and at most a millisecond early."""
+        return START + (self.events[-1].time - 0.001 if self.events else 0)
 
     def pod_event(self, event: PodEvent, pod: Pod, message: str = "") -> None:
         """Only a pod's first failure is an event."""
@@ -46,11 +59,15 @@ class Recorder:
             return
         if event == "unschedulable":
             self._failed_before.add(pod.uid)
+        elif event not in ("arrived", "bound"):
+            self._jobs.ended(event, pod, self._time)
+        if event == "job-failed":
+            self._failed_jobs[self._world.workloads.name_of(pod)] = message
         node = pod.node_name or None
-        self._events.append(ReplayEvent(round(self._time, 3), event, pod.key, node, message))
+        self.events.append(ReplayEvent(round(self._time, 3), event, pod.key, node, message))
 
     def node_event(self, event: NodeEvent, name: str, message: str = "") -> None:
-        self._events.append(ReplayEvent(round(self._time, 3), event, None, name, message))
+        self.events.append(ReplayEvent(round(self._time, 3), event, None, name, message))
 
     def changed(self, kind: Kind[Any], old: Pod | None, new: Pod | None) -> None:
         if old and new and old.node_name == new.node_name:
@@ -60,13 +77,18 @@ class Recorder:
         if new:
             self._count(new, 1)
             self.pod_event("bound" if old else "arrived", new)
+        time = self._time
         if old and not old.node_name:
-            arrival = self._arrivals.pop(old.uid)
+            self._waits.append((self._arrivals.pop(old.uid), time, bool(new)))
             self._failed_before.discard(old.uid)
-            if new:
-                self._waits.append(self._time - arrival)
         elif new and not new.node_name:
-            self._arrivals[new.uid] = self._time
+            self._arrivals[new.uid] = time
+        if new and not old:
+            self._jobs.arrived(new, time)
+        if new and new.node_name:
+            self._jobs.bound(new, time)
+        elif old:
+            self._jobs.removed(old, time)
 
     def node_working(self, node: NodeObject, working: bool) -> None:
         sign = 1 if working else -1
@@ -81,15 +103,37 @@ class Recorder:
     def memory_still_used(self, curve: Curve, since: float) -> None:
         """As `memory_used`, for a pod that is still running at the end."""
         self.memory_used(curve, since)
-        self._memory_used.change(self._time, round(curve.at(self._world.time - since)))
+        self._memory_used.change(self._time, round(curve.at(START + self._time - since)))
 
-    def result(self, nodes: int, pending: Sequence[Placement]) -> ReplayResult:
-        timeline, counts = self._timeline(), Counter(each.event for each in self._events)
+    def warnings(self) -> Iterator[str]:
+        by_cause = defaultdict[str, list[str]](list)
+        for name, why in self._failed_jobs.items():
+            by_cause[why].append(name)
+        for why, names in by_cause.items():
+            yield f"{counted(len(names), 'Job')} failed ({why}): {some(names)}"
+
+    def jobs(self, end: float) -> tuple[ReplayJob, ...]:
+        return tuple(self._jobs.rows(end - START))
+
+    def result(
+        self,
+        end: float,
+        nodes: int,
+        agents: Iterable[NodeAgent],
+        pending: Sequence[Placement],
+        warnings: tuple[str, ...],
+    ) -> ReplayResult:
+        """The replay can go on afterwards."""
+        memory_used, self._closing_at = deepcopy(self._memory_used), end - START
+        for agent in agents:
+            agent.close()
+        timeline, counts = self._timeline(), Counter(each.event for each in self.events)
+        self._memory_used, self._closing_at = memory_used, None
         summary = ReplaySummary(
-            seconds=round(self._time, 3),
+            seconds=round(end - START, 3),
             nodes=nodes,
-            peak_nodes_used=self._nodes_used.peak,
-            mean_nodes_used=round(self._nodes_used.means(self._time, 1)[0], 3),
+            peak_nodes_used=max(each.peak_nodes_used for each in timeline),
+            mean_nodes_used=round(self._nodes_used.means(end - START, 1)[0], 3),
             pods=counts["arrived"],
             finished=counts["finished"],
             pending=len(pending),
@@ -99,16 +143,21 @@ class Recorder:
             oom_killed=counts["oom-killed"],
             lost=counts["lost"],
             failed_jobs=counts["job-failed"],
-            waits=_percentiles(self._waits),
+            waits=_percentiles([stop - start for start, stop, bound in self._waits if bound]),
             utilization=_utilization(timeline),
+            restarted=counts["restarted"],
+            timed_out=counts["timed-out"],
+            peak_pending=max(each.peak_pods_pending for each in timeline),
+            longest_wait=max(each.longest_wait for each in timeline),
         )
         return ReplayResult(
             summary,
             tuple(pending),
             timeline,
-            tuple(self._events),
-            self._world.all_warnings(),
+            tuple(self.events),
+            warnings,
             tuple(self._world.journal.launched),
+            self.jobs(end),
         )
 
     def _count(self, pod: Pod, sign: int) -> None:
@@ -136,13 +185,38 @@ class Recorder:
             {name: gauges[name].means(end, slices) for name in sorted(self._allocatable)}
             for gauges in (self._allocatable, self._requested)
         )
+        peaks = [each.peaks(end, slices) for each in (self._nodes_used, self._bound, self._pending)]
+        fullest = {name: self._requested[name].peaks(end, slices) for name in allocatable}
+        longest = self._longest_waits(end, slices)
         samples = []
         for index in range(slices):
             nodes, nodes_used, bound, pending = (round(means[index], 3) for means in counts)
             time = round(end * index / slices, 3)
-            amounts = _slice(allocatable, index), _slice(requested, index), round(used[index])
-            samples.append(Sample(time, nodes, nodes_used, bound, pending, *amounts))
+            sample = Sample(
+                time=time,
+                nodes_up=nodes,
+                nodes_used=nodes_used,
+                pods_bound=bound,
+                pods_pending=pending,
+                allocatable=_slice(allocatable, index),
+                requested=_slice(requested, index),
+                memory_used=round(used[index]),
+                peak_nodes_used=int(peaks[0][index]),
+                peak_pods_bound=int(peaks[1][index]),
+                peak_pods_pending=int(peaks[2][index]),
+                peak_requested=_slice(fullest, index),
+                longest_wait=longest[index],
+            )
+            samples.append(sample)
         return tuple(samples)
+
+    def _longest_waits(self, end: float, slices: int) -> list[float]:
+        waits = [*self._waits, *((start, end, False) for start in self._arrivals.values())]
+        start, stop, _ = np.array(waits, float).reshape(-1, 3).T.copy()
+        return [
+            round(float((np.minimum(stop, right) - start)[stop > left].max(initial=0)), 3)
+            for left, right in pairwise(np.linspace(0, end, slices + 1))
+        ]
 
 
 def _slice(series: Mapping[str, list[float]], index: int) -> dict[str, int]:
