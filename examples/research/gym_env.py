@@ -44,7 +44,9 @@ class QueueEnv(gym.Env[np.ndarray, int]):
             arrival += random.integers(1, 900)
             duration = min(int(random.exponential(3600)) + 1, LONGEST)
             times = {"bayplan/arrival": str(arrival), "bayplan/duration": str(duration)}
-            jobs.append(pod(f"job-{number}", gpu=int(random.choice([1, 2, 4, 8])), annotations=times))
+            jobs.append(
+                pod(f"job-{number}", gpu=int(random.choice([1, 2, 4, 8])), annotations=times)
+            )
         self.sim = bayplan.Simulation(nodes(NODES, gpu=GPUS), jobs, plugins=[Turnstile], timed=True)
         self.sim.jump()
         return self._observation(), {}

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import bayplan
-from bayplan.testing import nodes
+from bayplan.testing import nodes, profile
 
 random, count = np.random.default_rng(0), 100
 is_urgent = random.random(count) < 0.25
@@ -38,18 +38,28 @@ class ShortestFirst(bayplan.Plugin):
         return -pod.priority, float(pod.annotations["bayplan/duration"]), since
 
 
-# %% One replay for each variant
+# %% One replay for each variant. Coscheduling places gangs, and leaves the order to others.
+GANGS = profile(
+    plugins={
+        "multiPoint": {"enabled": [{"name": "Coscheduling"}]},
+        "queueSort": {"disabled": [{"name": "Coscheduling"}]},
+    }
+)
+
+
 def replay(order: str, interval: str) -> pd.DataFrame:
-    plugins = ["Coscheduling", ShortestFirst] if order == "shortest" else ["Coscheduling"]
+    plugins = [ShortestFirst] if order == "shortest" else []
     with TemporaryDirectory() as folder:
-        trace.assign(checkpoint_interval=interval).to_csv(path := Path(folder, "t.csv"), index=False)
+        trace.assign(checkpoint_interval=interval).to_csv(
+            path := Path(folder, "t.csv"), index=False
+        )
         cluster = nodes(8, cpu=64, memory="512Gi", gpu=8)
-        sim = bayplan.Simulation(cluster, path, plugins=plugins, timed=True)
+        sim = bayplan.Simulation(cluster, path, config=GANGS, plugins=plugins, timed=True)
     sim.run()
     return pd.DataFrame(sim.jobs()).assign(order=order, interval=interval)
 
 
-variants = [("arrival", "never"), ("arrival", "30m"), ("arrival", "5m"), ("shortest", "30m")]
+variants = [("default", "never"), ("default", "30m"), ("default", "5m"), ("shortest", "30m")]
 jobs = pd.concat(replay(*each) for each in variants)
 
 # %% What the team that is preempted gets

@@ -24,5 +24,5 @@ def test_the_environment_keeps_the_api_and_its_rewards_add_up_to_the_waits():
 def test_the_study_finds_that_checkpoints_save_work():
     names = runpy.run_path(str(FOLDER / "study.py"))
     assert set(names["jobs"]["state"]) == {"finished"}
-    lost = names["table"]["gpu_hours_lost"]["arrival"]
+    lost = names["table"]["gpu_hours_lost"]["default"]
     assert lost["never"] > lost["30m"] > lost["5m"] > 0

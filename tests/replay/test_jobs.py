@@ -117,7 +117,12 @@ def test_a_pods_deadline_counts_from_its_start():
 
 @pytest.mark.parametrize(
     ("cpu", "deadline", "state", "end"),
-    [(1, 29, "failed", 34), (1, 30, "finished", 35), (1, 10**6, "finished", 35), (9, 10**6, "failed", 10**6 + 5)],
+    [
+        (1, 29, "failed", 34),
+        (1, 30, "finished", 35),
+        (1, 10**6, "finished", 35),
+        (9, 10**6, "failed", 10**6 + 5),
+    ],
 )
 def test_a_jobs_deadline_counts_from_its_arrival(cpu, deadline, state, end):
     template = pod("j", script={"arrival": "5", "duration": "10"}, cpu=cpu)

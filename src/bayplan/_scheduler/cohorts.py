@@ -254,12 +254,7 @@ class CohortQueue(ShapeQueue):
     def _leave(self, entry: _Entry) -> None:
         cohort = cast(_Cohort, entry.cohort)
         members, is_waiting = cohort.members, cohort.wake_keys is not None
-        index = (
-            0
-            if members[0] is entry
-            else bisect_left(members, cohort.order(entry), key=cohort.order)
-        )
-        del members[index]
+        members.remove(entry)  # It is nearly always the first.
         entry.message = self.message(entry)
         entry.take_after(cohort)
         entry.cohort, entry.rank = None, entry.rank + cohort.rank

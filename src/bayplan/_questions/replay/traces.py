@@ -53,7 +53,9 @@ class Traces:
         self._shared = self._never_ran = self._gangs = self._members = 0
         self._places: dict[tuple[str, str, str], str] = {}
         self.warnings: list[str] = []
-        self.sources: list[Any] = [self._source(each) if isinstance(each, str) else each for each in sources]
+        self.sources: list[Any] = [
+            self._source(each) if isinstance(each, str) else each for each in sources
+        ]
         if self._shared and not gpu_shares:
             self.warnings.append(
                 f"{counted(self._shared, 'task asks', 'tasks ask')} for a share of a GPU, which "
