@@ -1,5 +1,6 @@
 """`bayplan outage`, and `--hpa max`."""
 
+import json
 from random import Random
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from bayplan._objects import HOSTNAME, ZONE
 from bayplan._questions.outage.rescheduling import Rescheduling
 from bayplan.testing import node, pod
+from tests.karpenter.builders import TYPES, member, node_pool
 
 from .builders import (
     apart,
@@ -16,6 +18,7 @@ from .builders import (
     dumped,
     mounting,
     over_zones,
+    pool,
     quota,
     running,
     thing,
@@ -156,6 +159,25 @@ def test_a_label_that_no_node_has_is_an_error_and_one_that_some_lack_a_warning(a
     assert (reply.status, reply.out) == (2, "")
     assert "no node has the label 'rak'; did you mean rack?" in reply.err
     assert "without the label rack are never lost: b" in ask("outage --each rack", *cluster).err
+
+
+@pytest.mark.parametrize(("in_each_zone", "is_halted"), [(3, False), (4, True)])
+def test_cluster_autoscaler_grows_the_other_zone_unless_it_halts(ask, in_each_zone, is_halted):
+    count = 2 * in_each_zone
+    grown = pool("p", count, zones=["a", "b"], autoscaling={"max": 20})
+    reply = ask("outage --each zone --autoscale", grown, deployment("web", count, cpu=3))
+    after = (in_each_zone, "Unschedulable") if is_halted else (count,)
+    assert fates(reply, "a") == {"web": (count, in_each_zone, *after)}
+    assert scenario(reply, "a")["launchedNodes"] == (0 if is_halted else in_each_zone)
+
+
+@pytest.mark.parametrize(("each", "lost", "after"), [("node", "n", 1), ("zone", "a", 0)])
+def test_karpenter_launches_nothing_in_a_dead_zone(ask, tmp_path, each, lost, after):
+    (types := tmp_path / "types.json").write_text(json.dumps(TYPES))
+    web = running("web-1", "n", cpu=3, nodeSelector={ZONE: "a"})
+    cluster = node_pool(), member("n"), member("m", "b"), web
+    reply = ask(f"outage --each {each} --autoscale --instance-types {types}", *cluster)
+    assert fates(reply, lost)["web"][:3] == (1, 0, after)
 
 
 def _random_cluster(seed):

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from bayplan._objects import ZONE
+from bayplan._questions.drain import rolling
 from bayplan._questions.steps import AddNodes, Cordon, SteerPod
 from bayplan._report.script import script
 from bayplan.testing import node
@@ -36,13 +37,24 @@ def one_on_each(app, names, **fields):
 def test_it_finds_the_least_surge_and_one_less_sticks(ask, batch, fields, least):
     cluster = old("a1 a2 a3 a4"), one_on_each("web", "a1 a2 a3 a4", **fields)
     answer = ask(f"{ROLL} {batch}", *cluster).json
-    assert (answer["safe"], answer["surge"], answer["stuckAt"]) == (True, least, None)
+    assert (answer["safe"], answer["surge"], answer["isLeast"]) == (True, least, True)
     added = [name for step in answer["steps"] for name in step["nodes"] if "selector" in step]
     assert len(added) == 4 and len(answer["batches"][0]["added"]) == least
     if least:
         reply = ask(f"{ROLL} {batch} --surge {least - 1}", *cluster)
         assert (reply.status, reply.json["stuckAt"], reply.json["steps"]) == (1, 1, [])
         assert reply.json["blockers"][0]["reason"] == "Unschedulable"
+
+
+def test_ctrl_c_gives_the_least_surge_so_far(ask, monkeypatch):
+    def play(world, batches, twins, surge, number, real=rolling._Play):
+        if surge == 1:
+            raise KeyboardInterrupt
+        return real(world, batches, twins, surge, number)
+
+    monkeypatch.setattr(rolling, "_Play", play)
+    answer = ask(f"{ROLL} 1", old("a1 a2 a3"), one_on_each("web", "a1 a2 a3", cpu=3)).json
+    assert (answer["safe"], answer["surge"], answer["isLeast"]) == (True, 3, False)
 
 
 def test_it_names_the_batch_that_sticks_and_a_new_node_is_in_the_zone_of_the_old(ask):

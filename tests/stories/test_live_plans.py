@@ -48,11 +48,11 @@ def scene(kubernetes_binaries):
 
 def test_a_generated_plan_of_each_kind_is_carried_out_without_harm(scene):
     stage, stories, dumps = scene
-    for kind, seed in SEEDS.items():
-        text = plans.plan(kind, stories[seed], dumps[seed], stage.plane.dir)
-        assert text, f"story {seed} has no {kind} plan"
-        run = plans.carry_out(stage, stories[seed], dumps[seed], text)
-        assert run.problems == [] and run.evictions > 0
+    found = {k: plans.Plan.of(k, stories[s], dumps[s], stage.plane.dir) for k, s in SEEDS.items()}
+    assert all(found.values())
+    steered = found.pop("steered")
+    runs = plans.carry_out(stage, [*found.values()]) + plans.carry_out(stage, [steered])
+    assert [(run.problems, run.evictions > 0) for run in runs] == [([], True)] * 3
 
 
 def test_a_script_that_is_stopped_takes_off_its_taints_and_cordons(scene):

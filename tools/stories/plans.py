@@ -37,6 +37,29 @@ class Run(NamedTuple):
     problems: list[str]
 
 
+class Plan(NamedTuple):
+    story: Story
+    before: Objects
+    script: str
+
+    @staticmethod
+    def of(kind: Kind, story: Story, dump: Objects, folder: Path) -> Plan | None:
+        """None unless there is a safe plan that drains a node with some pod that must move."""
+        (path := folder / f"{story.name('plan')}.json").write_text(json.dumps(as_list(dump)))
+        general = f"-l {_POOL}={story.name('general')}"
+        question = {
+            "plain": "consolidate --time-limit 10",
+            "steered": f"consolidate {general} --time-limit 10 --steer",
+            "rolling": f"drain {general} --batch {1 + story.seed % 3}",
+        }[kind]
+        answer = bayplan(*question.split(), "-f", str(path), "-o", "script")
+        if answer.status > 1:
+            raise RuntimeError(f"story {story.seed}: {answer.errors}")
+        drained = _drained(answer.output)
+        moves = any(pod["spec"].get("nodeName") in drained for pod in _movable(dump))
+        return Plan(story, dump, answer.output) if moves else None
+
+
 def story_for(kind: Kind, seed: int) -> Story:
     """Nodes can be freed only where there is room, while a surge is needed where there is none."""
     story = generate(seed) if kind == "rolling" else generate(seed, size=2, fill=0.7)
@@ -49,38 +72,22 @@ def story_for(kind: Kind, seed: int) -> Story:
 def carried_out(
     kind: Kind, first_seed: int, say: Callable[[str], None], keep: Path | None = None
 ) -> Iterator[Run]:
-    """Without end. Stories are set up side by side, but steering needs the cluster to itself."""
+    """Without end. Stories share a control plane, but steering needs it to itself."""
     for first in itertools.count(first_seed, _AT_ONCE):
         stories = [story_for(kind, seed) for seed in range(first, first + _AT_ONCE)]
         with staged(stories) as stage:
             performance = Performance(stage, stories, say, patience=6)
-            for story in performance.prepare():
-                dump = performance.dump()[story.seed]
-                if script := plan(kind, story, dump, stage.plane.dir):
-                    run = carry_out(stage, story, dump, script)
+            ready, dumps = performance.prepare(), performance.dump()
+            every = (Plan.of(kind, story, dumps[story.seed], stage.plane.dir) for story in ready)
+            plans = list(filter(None, every))
+            for together in [[each] for each in plans] if kind == "steered" else [plans]:
+                for run in carry_out(stage, together):
                     say(f"{kind} {run}")
                     if run.problems and keep:
                         keep.mkdir(parents=True, exist_ok=True)
-                        for path in stage.plane.dir.glob(f"{story.name('plan')}.*"):
+                        for path in stage.plane.dir.glob(f"s{run.seed}-plan.*"):
                             shutil.copy(path, keep / f"{kind}-{path.name}")
                     yield run
-
-
-def plan(kind: Kind, story: Story, dump: Objects, folder: Path) -> str:
-    """The script, if there is a safe plan that drains a node with some pod that must move."""
-    (path := folder / f"{story.name('plan')}.json").write_text(json.dumps(as_list(dump)))
-    general = f"-l {_POOL}={story.name('general')}"
-    question = {
-        "plain": "consolidate --time-limit 10",
-        "steered": "consolidate --time-limit 10 --steer " + general,
-        "rolling": f"drain {general} --batch {1 + story.seed % 3}",
-    }[kind]
-    answer = bayplan(*question.split(), "-f", str(path), "-o", "script")
-    if answer.status > 1:
-        raise RuntimeError(f"story {story.seed}: {answer.errors}")
-    drained = _drained(answer.output)
-    moves = any(pod["spec"].get("nodeName") in drained for pod in _movable(dump))
-    return answer.output if moves else ""
 
 
 def start_script(stage: Stage, title: str, script: str, **env: str) -> subprocess.Popen[bytes]:
@@ -88,37 +95,50 @@ def start_script(stage: Stage, title: str, script: str, **env: str) -> subproces
     (path := plane.dir / f"{title}.sh").write_text(script)
     env = {
         "PATH": os.pathsep.join((str(Path(binary("kubectl")).parent), os.environ["PATH"])),
-        "INTERVAL": "0.2",
+        "INTERVAL": "0.5",
         "TIMEOUT": str(_STEP_SECONDS),
     } | env
     flags = f"--kubeconfig={plane.kubeconfig()}", f"--cache-dir={plane.dir / 'kubectl'}"
     return plane.spawn(title, ["bash", str(path), *flags], env)
 
 
-def carry_out(stage: Stage, story: Story, before: Objects, script: str) -> Run:
-    seed, mirror, provider = story.seed, stage.mirror, _Provider(stage, story, before)
-    broken: dict[str, None] = {}
-    seen = set(map(uid, _movable(before)))
-
-    def look(cluster: Objects) -> None:
-        broken.update(dict.fromkeys(_broken_budgets(before, cluster)))
-        seen.update(map(uid, _movable(cluster)))
-
-    mirror.on_pod[seed], earlier_victims = look, set(mirror.preempted[seed])
-    process = start_script(stage, story.name("plan"), script, **provider.hooks)
-    while process.poll() is None:  # Each of its waits has a limit.
-        provider.serve()
-        stage.driver.serve(mirror.of(seed))
+def carry_out(stage: Stage, plans: Sequence[Plan]) -> list[Run]:
+    """All at once."""
+    executions = [_Execution(stage, each) for each in plans]
+    while running := [each for each in executions if each.process.poll() is None]:
+        for each in running:  # They end, as each wait of a script has a limit.
+            each.provider.serve()
+            stage.driver.serve(stage.mirror.of(each.seed))
         time.sleep(0.1)
-    stage.settle([seed], 0, lambda _, cluster: nothing_is_starting(cluster))
-    del mirror.on_pod[seed]
-    after, log = mirror.of(seed), stage.plane.log(story.name("plan"))
-    problems = [*broken, *_harm(before, after), *_not_as_planned(before, after, script)]
-    victims = mirror.preempted[seed].items()
-    problems += (f"{name(pod)} was preempted" for key, pod in victims if key not in earlier_victims)
-    if process.returncode:
-        problems.append(f"the script stopped: {log[-500:]}")
-    return Run(seed, len(seen) - len(_movable(after)), problems)
+    stage.settle((each.seed for each in executions), 0, lambda _, now: nothing_is_starting(now))
+    return [each.judge() for each in executions]
+
+
+class _Execution:
+    def __init__(self, stage: Stage, plan: Plan) -> None:
+        self._stage, self._plan, self.seed = stage, plan, plan.story.seed
+        self._broken: dict[str, None] = {}
+        self._seen = set(map(uid, _movable(plan.before)))
+        self._earlier_victims = set(stage.mirror.preempted[self.seed])
+        stage.mirror.on_pod[self.seed] = self._look
+        self.provider, self._title = _Provider(stage, *plan[:2]), plan.story.name("plan")
+        self.process = start_script(stage, self._title, plan.script, **self.provider.hooks)
+
+    def judge(self) -> Run:
+        mirror, (_, before, script) = self._stage.mirror, self._plan
+        del mirror.on_pod[self.seed]
+        after, victims = mirror.of(self.seed), mirror.preempted[self.seed]
+        problems = [*self._broken, *_harm(before, after), *_not_as_planned(before, after, script)]
+        problems += (
+            f"{name(victims[k])} is preempted" for k in victims.keys() - self._earlier_victims
+        )
+        if self.process.returncode:
+            problems.append(f"the script stopped: {self._stage.plane.log(self._title)[-500:]}")
+        return Run(self.seed, len(self._seen) - len(_movable(after)), problems)
+
+    def _look(self, cluster: Objects) -> None:
+        self._broken |= dict.fromkeys(_broken_budgets(self._plan.before, cluster))
+        self._seen.update(map(uid, _movable(cluster)))
 
 
 class _Provider:

@@ -43,11 +43,10 @@ def drain(
     world = options.load()
     if batch is not None:
         rolling, after = check_rolling_drain(world, selection, batch, surge)
-        plans, is_sought = map(options.plan, (world, after)), surge is None
         options.show_plan(
             "drain",
             rolling,
-            lambda: rolling_report(rolling, *plans, surge_is_sought=is_sought),
+            lambda: rolling_report(rolling, options.plan(world), options.plan(after)),
             rolling.steps if rolling.safe else None,
         )
         return int(not rolling.safe)

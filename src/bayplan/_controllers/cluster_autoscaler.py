@@ -30,12 +30,15 @@ from bayplan._world.journal import LaunchedNode
 from bayplan._world.world import World
 
 from .autoscaler import Autoscaler, Launch, Plan, Ware
+from .node_lifecycle import NO_SCHEDULE
 from .node_templates import NewNode, csi_node_like
 from .nodes import NodeController
 from .workloads import WorkloadManager
 
 # The defaults of --expendable-pods-priority-cutoff and --max-nodes-per-scaleup.
 _EXPENDABLE_BELOW, _MOST_AT_ONCE = -10, 1000
+# Those of --ok-total-unready-count and --max-total-unready-percentage.
+_UNREADY_COUNT, _UNREADY_SHARE = 3, 0.45
 _KUBE_PROXY = {
     "metadata": {"name": "kube-proxy", "namespace": "kube-system"},
     "spec": {"containers": [{"name": "proxy", "resources": {"requests": {"cpu": "100m"}}}]},
@@ -128,6 +131,11 @@ class ClusterAutoscaler(Autoscaler):
     async def plan(self, pods: Sequence[Pod]) -> Plan:
         if not self._nodes.pools.bounds:
             return Plan(unknown=_NO_GROUPS)
+        nodes = self.world.scheduler.cluster.nodes
+        silent = sum(NO_SCHEDULE in node.taints for node in nodes)
+        if silent > max(_UNREADY_COUNT, _UNREADY_SHARE * len(nodes)):
+            why = f"it halts while {silent:,} of {counted(len(nodes), 'node')} are unreachable"
+            return Plan(refusals=dict.fromkeys((pod.uid for pod in pods), why))
         plan, groups, wanted = Plan(), self._groups(), list[Pod]()
         for pod in sorted(pods, key=lambda pod: -pod.priority):
             if pod.priority >= _EXPENDABLE_BELOW:

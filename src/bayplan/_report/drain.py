@@ -67,9 +67,7 @@ def drain_report(answer: Drain, plan: BayPlan | None) -> b.Blocks:
         yield b.Plan("After the drain", plan)
 
 
-def rolling_report(
-    answer: RollingDrain, before: BayPlan | None, after: BayPlan | None, *, surge_is_sought: bool
-) -> b.Blocks:
+def rolling_report(answer: RollingDrain, before: BayPlan | None, after: BayPlan | None) -> b.Blocks:
     def row(numbered: tuple[int, Batch]) -> tuple[b.Text, ...]:
         number, batch = numbered
         is_reached = number <= (answer.stuck_at or number)
@@ -81,16 +79,15 @@ def rolling_report(
         )
 
     what = f"Replacing {counted(len(answer.nodes), 'node')}, {answer.batch_size:,} at a time,"
-    surge, batches = (
-        f"a surge of {answer.surge:,}",
-        counted(len(answer.batches), "batch", "batches"),
-    )
+    surge = f"a surge of {answer.surge:,}"
+    batches = counted(len(answer.batches), "batch", "batches")
     if answer.safe:
-        verdict = f"{what} is safe with {surge}{', the least that works' * surge_is_sought}."
+        verdict = f"{what} is safe with {surge}{', the least that works' * answer.is_least}."
         more = f"It takes {batches} and {counted(len(answer.pods), 'eviction')}."
     else:
         verdict = f"{what} sticks at batch {answer.stuck_at:,}: {_why(answer)}."
-        more = f"That is with {surge}{', and so with any' * surge_is_sought}."
+        is_most = answer.surge == len(answer.nodes)
+        more = f"That is with {surge}{', and more would not help' * is_most}."
     yield b.Headline(verdict, answer.safe, more)
     yield from _all_concerns(answer)
     table = b.table_of((">batch", ">nodes added first", "drain and remove", ">evictions"), row)

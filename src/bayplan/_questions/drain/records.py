@@ -71,6 +71,8 @@ class RollingDrain(Drain, frozen=True, kw_only=True):
 
     batch_size: int
     surge: int
+    is_least: bool
+    """A search has found that the surge works, and that one less does not."""
     batches: tuple[Batch, ...]
     """All that are planned. Those after the one that sticks move no pods."""
     stuck_at: int | None

@@ -6,7 +6,7 @@ several times, each with other ties among nodes and other orders of arrival.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from functools import cache
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from bayplan._objects.node import INSTANCE_TYPE, pool_label
 from bayplan._objects.pod_facts import is_ready
 from bayplan._world.api import key_of
 from bayplan._world.journal import PreemptedPod
+from bayplan._world.progress import no_progress
 from bayplan._world.world import World
 
 from ..arrival_order import hardest_last, pod_size
@@ -54,7 +55,6 @@ def check_rolling_drain(
     twins = [controller.new_node_like(world.api.find(NODE, n)) for batch in batches for n in batch]
     plays = min(max(_PODS_IN_ALL_PLAYS // max(len(before.evicted), 1), 1), _MOST_PLAYS)
 
-    @cache
     def verdict(surge: int) -> _Play:
         """The first play that sticks, or else the first."""
         with world.progress(f"Replacing the nodes with a surge of {surge:,}", plays) as advance:
@@ -67,9 +67,10 @@ def check_rolling_drain(
         return first
 
     if surge is None:
-        surge = _least(lambda surge: not verdict(surge).blockers, len(names))
-    shown, deletes = verdict(surge := min(surge, len(names))), has_empty_dir(before.evicted)
-    additions = _additions(batches, twins, surge)
+        shown, is_least = _least_surge(verdict, len(names))
+    else:
+        shown, is_least = verdict(min(surge, len(names))), False
+    additions, deletes = _additions(batches, twins, shown.surge), has_empty_dir(before.evicted)
     answer = RollingDrain(
         not shown.blockers,
         tuple(name for batch in batches for name in batch),
@@ -82,7 +83,8 @@ def check_rolling_drain(
         tuple(shown.world.journal.launched),
         deletes,
         batch_size=batch_size,
-        surge=surge,
+        surge=shown.surge,
+        is_least=is_least,
         batches=tuple(
             Batch(tuple(node.name for node, _ in added), batch, moves)
             for added, batch, moves in zip(
@@ -107,6 +109,8 @@ class _Play:
         number: int,
     ) -> None:
         self.world = world = start.fork()
+        self.surge = surge
+        world.progress = no_progress
         if number:
             world.leave_to_chance(world.scheduler.random.getrandbits(32) + number)
         self.moves: list[tuple[Move, ...]] = []
@@ -118,7 +122,7 @@ class _Play:
         nodes = world.controller(NodeController)
         for added, batch in zip(_additions(batches, twins, surge), [*batches, ()], strict=True):
             nodes.join(added, added=True)
-            world.settle("Placing pending pods")
+            world.settle()
             if batch:
                 before = as_it_is(world, batch)._replace(placed=[])
                 cordon(world, batch)
@@ -184,15 +188,17 @@ def _additions(
     return additions
 
 
-def _least(works: Callable[[int], bool], most: int) -> int:
-    """The least surge that works, taking it that more is never worse. `most` if none does."""
-    if works(0) or not works(most):
-        return 0 if works(0) else most
-    low, high = 0, most
-    while high - low > 1:
-        middle = min(max(2 * low, 1), (low + high) // 2)  # The answer is mostly small.
-        low, high = (low, middle) if works(middle) else (middle, high)
-    return high
+def _least_surge(verdict: Callable[[int], _Play], most: int) -> tuple[_Play, bool]:
+    """It takes it that more is never worse. False if none works, or if Ctrl-C ends the search."""
+    if not (best := verdict(0)).blockers or (best := verdict(most)).blockers:
+        return best, not best.blockers
+    too_few = 0
+    with suppress(KeyboardInterrupt):
+        while best.surge - too_few > 1:
+            # The answer is mostly small, so the surge is doubled before any range is halved.
+            play = verdict(min(max(2 * too_few, 1), (too_few + best.surge) // 2))
+            too_few, best = (play.surge, best) if play.blockers else (too_few, play)
+    return best, best.surge - too_few == 1
 
 
 def _steps(

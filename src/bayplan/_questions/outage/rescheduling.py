@@ -30,6 +30,7 @@ from bayplan._objects import (
 from bayplan._objects.pod_facts import is_ready
 from bayplan._objects.taints import untolerated
 from bayplan._world.admission import Admitted
+from bayplan._world.progress import no_progress
 from bayplan._world.world import EndedPod, World
 
 from ..arrival_order import MOST_PODS_IN_EVERY_ORDER, pod_size
@@ -206,19 +207,17 @@ class Rescheduling:
                 return None
             for lost, new in waiting:
                 found = await self._dry_run.cycle(new)
-                if isinstance(found, str) or (found.nomination and found.nomination.node):
-                    return None
-                missing.append((lost.workload, Cause("Unschedulable", found.message)))
+                if not isinstance(found, str):
+                    if not found.message or (found.nomination and found.nomination.node):
+                        return None
+                    found = found.message
+                missing.append((lost.workload, Cause("Unschedulable", found)))
         return Outcome(missing)
 
     def _play(self, failure: Failure, order: list[_Replacement]) -> Outcome:
         world = self._world.fork()
-        manager, nodes, journal = (
-            world.controller(WorkloadManager),
-            world.controller(NodeController),
-            world.journal,
-        )
-        was_removed = nodes.is_removed
+        manager, nodes = world.controller(WorkloadManager), world.controller(NodeController)
+        journal, was_removed, world.progress = world.journal, nodes.is_removed, no_progress
         nodes.is_removed = lambda node: was_removed(node) or failure.is_of_the_outage(node)
         victims, launched = len(journal.victims), len(journal.launched)
         for each in order:
@@ -227,7 +226,7 @@ class Rescheduling:
             world.api.put(kind, written)
             if kind is POD:
                 world.quotas.charge_stuck(written)
-        world.settle("Placing the lost pods' replacements")
+        world.settle()
         missing, hit = [], defaultdict[ReplicaSetController, list[Pod]](list)
         harmed = [pod for pod in journal.victims[victims:] if not is_placeholder(world, pod)]
         for pod in (*(each.lost.pod for each in order), *harmed):
