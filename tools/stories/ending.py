@@ -172,8 +172,9 @@ class _Ending:
             cause: line for words, cause in _DRAIN_ERRORS.items() for line in lines if words in line
         }
         if status is None:
-            retries = [line for line in lines[-1:] if "violate the pod's disruption budget" in line]
-            yield Problem("Budget" if retries else UNEXPLAINED, "kubectl", "".join(lines[-1:]))
+            last = "".join([line for line in lines if not line.startswith("evicting pod")][-1:])
+            is_refusal = "violate the pod's disruption budget" in last
+            yield Problem("Budget" if is_refusal else UNEXPLAINED, "kubectl", last)
         elif status:
             for cause, line in (errors or {UNEXPLAINED: output}).items():
                 yield Problem(cause, "kubectl", line)

@@ -29,7 +29,8 @@ TIMEOUT = 600
 _CANARY_SECONDS = 1.5
 _QUIET_ROLLOUTS, _MOST_ROLLOUTS = 2, 200
 _FIRST_JOB_BACKOFF = 10
-_DOUBT_SECONDS = 40
+_DOUBT_SECONDS = 120
+"""Under a budget that has no status, kubectl retries for 100 seconds before it prints a word."""
 """How much longer a story is given if it is still, but for no reason that shows."""
 
 
