@@ -8,7 +8,7 @@ import pytest
 from bayplan import POD, Change, Plugin, Reject
 from bayplan._scheduler import cohorts, core, shapes
 from bayplan._scheduler.scheduler import Scheduler
-from bayplan.testing import node
+from bayplan.testing import Sandbox, node
 from tests.kubelet.builders import pod, pool, scripted, workload
 from tests.replay.helpers import replay, told
 
@@ -134,6 +134,29 @@ def test_pods_are_placed_as_if_each_had_been_tried(seed, monkeypatch):
     assert not any("error" in each for each in alone.warnings)
     assert shared.events == alone.events
     assert shared.summary == alone.summary
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_so_are_gangs(seed, monkeypatch, tmp_path):
+    random, rows = Random(seed), ["name,arrival,duration,cpu,memory,priority,gang_size,topology"]
+    for number in range(30):
+        cpu, size = random.choice([(1, 1), (4, 1), (4, 2), (2, 3), (4, 3)])
+        times = f"{20 * number},{random.randrange(400)}"
+        rows.append(f"t{number},{times},{cpu},1Gi,{random.choice([0, 0, 0, seed % 2])},{size},rack")
+    (path := tmp_path / "tasks.csv").write_text("\n".join(rows))
+    cluster = [node(f"n{i}", labels={"rack": str(i % 2)}) for i in range(5)]
+    monkeypatch.setattr(core, "Random", NoOffset)
+    attempts, histories = calls(monkeypatch, Scheduler, "attempt"), []
+    for _ in range(2):
+        sim = Sandbox(cluster, path, plugins=["Coscheduling"], timed=True)
+        sim.run()
+        histories.append((sim.history().events, len(attempts)))
+        attempts.clear()
+        monkeypatch.setattr(core, "CohortQueue", shapes.ShapeQueue)
+        monkeypatch.setattr(shapes._Readers, "shape_key", lambda self, pod: None)
+    (shared, few), (alone, many) = histories
+    assert shared == alone
+    assert few < many
 
 
 def tasks(count, gap, sizes):

@@ -2,11 +2,13 @@
 unused up to its `max`, and loses that when they want it back."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import bayplan as bp
 from bayplan.objects import Fields, spelt
+
+from .coscheduling.plugin import LABEL
 
 Amounts = Mapping[str, int]
 
@@ -52,6 +54,10 @@ class CapacityScheduling(bp.Plugin):
         self._counted: set[str] = set()
         self._store = self.handle.watch(ELASTIC_QUOTA, self._on_quota)
         self.handle.nodes.follow(self._count)
+
+    def shape_key(self, pod: bp.Pod) -> Hashable:
+        """The labels count, since other pods' anti-affinity may keep it from preempting."""
+        return frozenset(each for each in pod.labels.items() if each[0] != LABEL)
 
     def pre_filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject | bp.Skip | None:
         pod, namespace = cycle.pod, cycle.pod.namespace

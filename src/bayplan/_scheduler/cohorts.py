@@ -110,7 +110,8 @@ class CohortQueue(ShapeQueue):
         """Each is here twice: under its shape, and under its time within the five minutes."""
 
     def message(self, entry: QueuedPod) -> str:
-        return entry.shape.message if cast(_Entry, entry).cohort and entry.shape else entry.message
+        shape = entry.shape if cast(_Entry, entry).cohort else None
+        return (shape and shape.message) or entry.message
 
     # Taking turns
 
@@ -134,10 +135,6 @@ class CohortQueue(ShapeQueue):
         self._turn = None
         self._interrupt()
         return None
-
-    def add_unschedulable(self, entry: QueuedPod, rejected_by: Collection[str]) -> None:
-        self._rouse(self._asleep.get(entry.shape, ()))  # It may have made their retries.
-        super().add_unschedulable(entry, rejected_by)
 
     def _fail(self, entry: QueuedPod, shape: Shape) -> None:
         assert isinstance(entry, _Entry)
@@ -213,18 +210,24 @@ class CohortQueue(ShapeQueue):
     # One pod apart from its cohort
 
     def remove(self, uid: str) -> QueuedPod | None:
-        if entry := self._apart(uid):
-            self._rouse(self._asleep.get(entry.shape, ()))
+        self._apart(uid)
         return super().remove(uid)
 
     def update(self, entry: QueuedPod, pod: Pod, matters: bool) -> None:
         self._apart(pod.uid)
-        self._rouse(self._asleep.get(entry.shape, ()))
         super().update(entry, pod, matters)
 
     def take(self, uid: str) -> QueuedPod | None:
         self._apart(uid)
         return super().take(uid)
+
+    def add_unschedulable(self, entry: QueuedPod, rejected_by: Collection[str]) -> None:
+        self._apart(entry.pod.uid)
+        super().add_unschedulable(entry, rejected_by)
+
+    def back_off(self, entry: QueuedPod, fault: bool) -> None:
+        self._apart(entry.pod.uid)
+        super().back_off(entry, fault)
 
     def activate(self, uid: str, after_backoff: bool = False) -> None:
         self._apart(uid)
@@ -234,13 +237,15 @@ class CohortQueue(ShapeQueue):
         self._apart(entry.pod.uid)
         super().suspend(entry)
 
-    def _apart(self, uid: str) -> QueuedPod | None:
+    def _apart(self, uid: str) -> None:
         """Gives a member the place and state that it would have in the plain queue."""
-        if (entry := cast(_Entry | None, self.entries.get(uid))) is None or entry.cohort is None:
-            return entry
-        self._interrupt()
-        cohort = entry.cohort
-        self._rouse([cohort] if cohort in self._asleep.get(cohort.shape, ()) else ())
+        if (entry := cast(_Entry | None, self.entries.get(uid))) is None or entry.shape is None:
+            return
+        if entry.cohort:
+            self._interrupt()
+        self._rouse(self._asleep.get(entry.shape, ()))  # It may have been making their retries.
+        if (cohort := entry.cohort) is None:
+            return
         state, place = cohort.state, cohort.place_of(entry)
         self._leave(entry)
         if state is State.UNSCHEDULABLE:
@@ -249,7 +254,6 @@ class CohortQueue(ShapeQueue):
             self._sort_waiting()
         else:
             self._make_ready(entry, place)
-        return entry
 
     def _leave(self, entry: _Entry) -> None:
         cohort = cast(_Cohort, entry.cohort)

@@ -235,7 +235,7 @@ class Queue:
     def _move(self, entry: QueuedPod, state: State) -> None:
         if entry.wake_keys is not None:
             self._wakeups.remove(entry)
-            del self._waiting_since[entry]
+            self._waiting_since.pop(entry, None)
         entry.state, entry.ticket = state, next(self._tickets)
 
     def _release_due(self) -> None:

@@ -24,6 +24,7 @@ class Shape:
 
     def __init__(self) -> None:
         self.message = ""
+        """Empty if it may name the pod or its gang."""
         self.rejected_by: Collection[str] = ()
         self.is_plain = False
         """Whether only resources and rules on the node alone rejected it."""

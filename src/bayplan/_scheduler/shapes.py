@@ -29,7 +29,10 @@ _BY_SPEC_ALONE = frozenset(
     ("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodeResourcesFit")
 )
 """These read no labels or names, miss no wake-up, and are never helped by another pod's bind."""
-_FAILURE_HOOKS = ("pre_filter", "post_filter", "preemptible", "after_failure", "declare_gang")
+_FAILURE_HOOKS = (
+    *("pre_filter", "post_filter", "after_failure"),
+    *("declare_gang", "count_room", "preemptible"),
+)
 
 
 class _Readers:
@@ -42,10 +45,12 @@ class _Readers:
         plugins = profile.plugins.values()
         self.keyed = [each for each in plugins if is_hook(type(each), Plugin, "shape_key")]
         self.may_reject = {each.name for each in self.keyed}
-        self.may_reject |= _BY_SPEC_ALONE & {each.name for each in plugins if is_stock(each)}
+        stock = {each.name for each in plugins if is_stock(each)}
+        self.may_reject |= stock & {*_BY_SPEC_ALONE, "DefaultPreemption"}
         # Later filters get no node to look at, if those that may reject have rejected them all.
-        filters = profile.plugins_at("filter")
-        while filters and filters[-1].name not in self.may_reject:
+        # Only DefaultPreemption tells which filters it has met with.
+        filters, is_told = profile.plugins_at("filter"), all(map(is_stock, profile.plugins_at("post_filter")))
+        while is_told and filters and filters[-1].name not in self.may_reject:
             filters.pop()
         readers = [*filters, *chain.from_iterable(map(profile.plugins_at, _FAILURE_HOOKS))]
         self.are_known = all(is_stock(each) or each in self.keyed for each in readers)
@@ -95,7 +100,7 @@ class ShapeQueue(Queue):
     def pop(self) -> QueuedPod | None:
         while (entry := super().pop()) is not None and (shape := entry.shape) in self._failing:
             assert shape
-            entry.message = shape.message
+            entry.message = shape.message or entry.message
             self._fail(entry, shape)
         if entry is None:
             self._interrupt()
@@ -113,10 +118,21 @@ class ShapeQueue(Queue):
         if (key := readers.shape_key(entry.pod) if is_typical else None) is None:
             return self.add_unschedulable(entry, rejected_by)
         shape = entry.shape = self._shapes.get(key) or self._shapes.setdefault(key, Shape())
-        shape.message, shape.rejected_by, shape.tried_at = entry.message, rejected_by, self._now()
-        shape.is_plain = readers.are_built_in and _BY_SPEC_ALONE.issuperset(rejected_by)
+        by_spec_alone = _BY_SPEC_ALONE.issuperset(rejected_by)
+        shape.message = entry.message if by_spec_alone else ""
+        shape.rejected_by, shape.tried_at = rejected_by, self._now()
+        shape.is_plain = by_spec_alone and readers.are_built_in
         self._failing[shape] = None
         return self._fail(entry, shape)
+
+    def park(self, entry: QueuedPod, rejected_by: Collection[str]) -> None:
+        super().park(entry, rejected_by)
+        del self._waiting_since[entry]  # The member that listens makes the five-minute retries.
+
+    def activate(self, uid: str, after_backoff: bool = False) -> None:
+        if entry := self.entries.get(uid):
+            entry.shape = None  # Its plugin knows of something that has changed.
+        super().activate(uid, after_backoff)
 
     def update(self, entry: QueuedPod, pod: Pod, matters: bool) -> None:
         self._interrupt()  # Its nomination may have changed, too.

@@ -1,7 +1,7 @@
 """scheduler-plugins' PodGroup, which pods join by a label."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
@@ -54,6 +54,7 @@ class CoschedulingArgs(msgspec.Struct, frozen=True):
 
 class Coscheduling(PodGroupPlugin):
     Args = CoschedulingArgs
+    fixed_order = True
     _kind = bp.Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", PodGroup)
 
     def __init__(self) -> None:
@@ -71,6 +72,10 @@ class Coscheduling(PodGroupPlugin):
         if key := self._key(pod):
             turn = self._turns[key] = min(turn, self._turns.get(key, turn))
         return -pod.priority, *turn
+
+    def shape_key(self, pod: bp.Pod) -> Hashable:
+        backs_off = self.args.pod_group_backoff_seconds and self._group_name(pod)
+        return None if backs_off else super().shape_key(pod)
 
     def declare_gang(self, pod: bp.Pod) -> bp.Gang | None:
         if (found := self._find(pod)) is None:

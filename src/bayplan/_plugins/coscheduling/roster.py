@@ -1,6 +1,7 @@
 """What both PodGroup APIs need: who is in each group, and when to try it again."""
 
 import logging
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -84,7 +85,18 @@ class PodGroupPlugin(bp.Plugin):
         return self._key(pod)
 
     def shape_key(self, pod: bp.Pod) -> Hashable:
-        return None if self._group_name(pod) else ()
+        if not self._group_name(pod):
+            return ()
+        if (gang := self.declare_gang(pod)) is None:
+            return None
+        members = Counter(map(self._needs, gang.members))
+        return gang.min_count, *gang.min_resources.items(), frozenset(members.items())
+
+    def _needs(self, member: bp.Pod) -> Hashable:
+        gang, spec = self.declare_gang(member), member.spec
+        topology = gang and (gang.required_topology, gang.preferred_topology)
+        rules = member.rules, spec.tolerations, spec.preemption_policy, spec.scheduling_gates
+        return *member.requests.items(), member.demand.host_ports, member.priority, topology, rules
 
     def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         """Whatever frees room. Other causes are for the plugins that rejected a member to hear."""

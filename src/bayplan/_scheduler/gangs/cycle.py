@@ -238,7 +238,11 @@ class GangCycle:
             broken = plan.broken_budgets if plan else ()
             nomination = Nominate(home, victims.get(pod.uid, ()), broken_budgets=broken)
             if member is listener:
-                core.handle_unschedulable(member, message, rejected_by, nomination, started)
+                # If no member was even tried, any like gang would fail too.
+                is_typical = not (request.cycles or request.placed or plan or request.spare < 0)
+                core.handle_unschedulable(
+                    member, message, rejected_by, nomination, started, on_any_node=is_typical
+                )
                 continue
             is_news, member.message = _gist(member.message) != _gist(message), message
             if member.wake_keys != []:
