@@ -18,6 +18,7 @@ from bench import explain as explaining
 from bench import http_client as clients
 from bench import live
 from bench import release as releases
+from bench import replay as replays
 from bench import what_if as what_ifs
 from bench.churn import churn_seconds_per_pod
 from bench.devices import GPUS_PER_NODE, gpu_cluster
@@ -72,6 +73,7 @@ def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 
     explain(nodes=nodes)
     autoscale(pods=2 * nodes, types=max(nodes // 5, 40))
     startup()
+    replay(jobs=max(nodes // 5, 50), most=20 * nodes)
     what_if(nodes=max(nodes // 5, 50), repeat=repeat)
     outage(nodes=[max(nodes // 5, 50), nodes], repeat=repeat)
     release(nodes=nodes, workload=workload, repeat=1)
@@ -314,6 +316,18 @@ def release(
             releases.compare_live(version, _chosen(workload, nodes), repeat)
         if "explain" in parts:
             releases.compare_explain(version, nodes, repeat, folder)
+
+
+@app.command
+def replay(
+    *,
+    jobs: Annotated[int, Parameter(validator=validators.Number(gte=50))] = 1000,
+    most: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 100_000,
+    trace: list[replays.Trace] | None = None,
+) -> None:
+    """A replay under overload with some jobs and ten times as many, and with very many."""
+    with input_folder(None) as folder:
+        replays.report(jobs, most, trace or get_args(replays.Trace), folder)
 
 
 @app.command

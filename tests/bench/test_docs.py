@@ -21,6 +21,7 @@ needs_git = pytest.mark.skipif(not (manual.ROOT / ".git").exists(), reason="not 
         ("scaling", f"{ONCE} --grow selectors", "| selectors |"),
         ("waiting", ONCE, "| 50 |"),
         ("outage", ONCE, "| 50 | 1,500 |"),
+        ("replay", "--jobs 50 --most 60 --trace gangs", "| mixed | 60 |"),
         ("startup", "--repeat 1", "| `bayplan explain"),
         pytest.param(
             "what-if", f"{ONCE} --release HEAD --question drain", "| drain 30%", marks=needs_git

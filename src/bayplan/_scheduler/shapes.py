@@ -49,7 +49,10 @@ class _Readers:
         self.may_reject |= stock & {*_BY_SPEC_ALONE, "DefaultPreemption"}
         # Later filters get no node to look at, if those that may reject have rejected them all.
         # Only DefaultPreemption tells which filters it has met with.
-        filters, is_told = profile.plugins_at("filter"), all(map(is_stock, profile.plugins_at("post_filter")))
+        filters, is_told = (
+            profile.plugins_at("filter"),
+            all(map(is_stock, profile.plugins_at("post_filter"))),
+        )
         while is_told and filters and filters[-1].name not in self.may_reject:
             filters.pop()
         readers = [*filters, *chain.from_iterable(map(profile.plugins_at, _FAILURE_HOOKS))]
