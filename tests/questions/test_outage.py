@@ -8,6 +8,8 @@ import pytest
 from bayplan._objects import HOSTNAME, ZONE
 from bayplan._questions.outage.rescheduling import Rescheduling
 from bayplan.testing import node, pod
+from tests.gangs.builders import LABEL as GANG
+from tests.gangs.builders import group
 from tests.karpenter.builders import TYPES, member, node_pool
 
 from .builders import (
@@ -125,6 +127,14 @@ def test_a_replacement_preempts_and_the_victim_is_counted(ask):
     pods = running("web-1", "a1", cpu=3, priority=10), running("batch-1", "b1", cpu=3)
     reply = ask("outage", nodes("a1 b1"), *pods)
     assert fates(reply, "a1") == {"web": (1, 0, 1), "batch": (1, 1, 0, "Preempted")}
+
+
+def test_a_gang_comes_back_whole_or_not_at_all(ask):
+    gang = [running(f"train-{n}", "a1", cpu=2, labels={GANG: "train"}) for n in (1, 2)]
+    reply = ask(
+        "outage --plugin Coscheduling", nodes("a1"), nodes("b1", 2), gang, group("train", 2)
+    )
+    assert fates(reply, "a1") == {"train": (2, 0, 0, "Unschedulable")}
 
 
 def test_pods_that_fit_only_in_some_orders_do_not_count_as_back(ask):

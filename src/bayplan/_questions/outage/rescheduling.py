@@ -138,7 +138,7 @@ class Rescheduling:
             return trial.count_nodes(new)
 
     def _only_the_scheduler_decides(self, replacements: list[_Replacement]) -> bool:
-        """False if admission, a Job's limits, a controller of claims or Permit may have a say."""
+        """False if admission, a controller, a gang or a Permit plugin may have a say."""
         world, quotas = self._world, self._world.quotas
         has_devices, failures = bool(world.api.objects[RESOURCE_SLICE]), Counter[Hashable]()
         with ExitStack() as undo:
@@ -146,6 +146,7 @@ class Rescheduling:
                 new = shape.pod
                 if (
                     self._permits
+                    or world.scheduler.gangs.members.declared(old)
                     or new.node_name
                     or (self._mixes_systems and names_os(new))
                     or new.spec.resource_claims
