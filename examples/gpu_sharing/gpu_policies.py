@@ -133,10 +133,10 @@ class Outlook(Policy):
     320 would leave 210 that few tasks can use. This policy asks what is left when no more fit.
     """
 
-    # Tuned on seed 100 of the openb trace.
+    # Tuned on seed 100 of six task lists of the openb trace.
     TOLERANCE = 20
     """A share is expected to go where it wastes this little more than the best would."""
-    RARE = 0.02
+    RARE = 0.04
     """Room that only this part of all tasks can use may well stay unfilled."""
     EMPTY_BONUS = 15
     """What eight empty devices on one node are worth."""

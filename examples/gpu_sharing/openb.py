@@ -19,7 +19,7 @@ from gpu_share import MILLI, MODEL, GpuShare
 
 from bayplan import testing
 
-NODES, TASKS = "openb_node_list_gpu_node.csv", "openb_pod_list_default.csv"
+NODES, TASKS = "openb_node_list_gpu_node.csv", "openb_pod_list_{}.csv"
 DEMAND = 1.3
 COVERAGE = 0.95
 
@@ -31,6 +31,10 @@ class Task(NamedTuple):
     models: tuple[str, ...]
 
 
+def read_rows(path: Path) -> list[dict[str, str]]:
+    return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
+
+
 def read_nodes(folder: Path) -> list[dict[str, Any]]:
     return [
         testing.node(
@@ -40,19 +44,19 @@ def read_nodes(folder: Path) -> list[dict[str, Any]]:
             resources={MILLI: int(row["gpu"]) * WHOLE, "pods": 1000},
             labels={MODEL: row["model"]},
         )
-        for row in csv.DictReader((folder / NODES).read_text().splitlines())
+        for row in read_rows(folder / NODES)
     ]
 
 
-def read_tasks(folder: Path) -> list[Task]:
+def read_tasks(path: Path) -> list[Task]:
     return [
         Task(
             int(row["cpu_milli"]),
             int(row["memory_mib"]),
             int(row["num_gpu"]) * int(row["gpu_milli"]),
-            tuple(sorted(filter(None, row["gpu_spec"].split("|")))),
+            tuple(sorted(filter(None, (row.get("gpu_spec") or "").split("|")))),
         )
-        for row in csv.DictReader((folder / TASKS).read_text().splitlines())
+        for row in read_rows(path)
     ]
 
 
@@ -107,12 +111,17 @@ def allocated(nodes: list[dict[str, Any]], tasks: list[Task], policy: str, seed:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help=f"the folder with {NODES} and {TASKS}")
+    parser.add_argument("folder", type=Path, help=f"the folder with {NODES} and the task lists")
+    parser.add_argument(
+        "--tasks", default="default", help="a list's name, such as gpushare100, or a CSV file"
+    )
     parser.add_argument("--policy", nargs="+", choices=POLICIES, default=list(POLICIES))
     parser.add_argument("--seed", nargs="+", type=int, default=range(10))
     options = parser.parse_args(argv)
+    is_file = options.tasks.lower().endswith(".csv")
+    path = Path(options.tasks) if is_file else options.folder / TASKS.format(options.tasks)
     try:
-        nodes, tasks = read_nodes(options.folder), read_tasks(options.folder)
+        nodes, tasks = read_nodes(options.folder), read_tasks(path)
     except (OSError, KeyError, TypeError, ValueError) as error:
         parser.error(f"cannot read the trace: {type(error).__name__}: {error}")
     if not (nodes and any(task.gpu for task in tasks)):

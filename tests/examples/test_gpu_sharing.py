@@ -116,12 +116,17 @@ def test_no_device_is_overbooked_as_pods_and_nodes_come_and_go(policy):
 def test_the_script_reads_a_trace_and_resamples_it_until_the_cluster_is_full(tmp_path, capsys):
     hosts = "sn,cpu_milli,memory_mib,gpu,model\na,64000,9000,2,T4\nb,64000,9000,2,P100\n"
     (tmp_path / openb.NODES).write_text(hosts)
-    (tmp_path / openb.TASKS).write_text(
+    (tmp_path / openb.TASKS.format("default")).write_text(
         "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\nx,1000,100,1,300,T4|V100\n"
     )
     openb.main([str(tmp_path), "--seed", "0"])
     # Three shares fit each of the two T4s.
     assert re.findall(r"mean: (\S+)", capsys.readouterr().out) == 3 * ["45.00%"]
+    bare = tmp_path / openb.TASKS.format("bare")
+    bare.write_text("name,cpu_milli,memory_mib,num_gpu,gpu_milli\nx,1000,100,2,1000\n")
+    for tasks in ("bare", str(bare)):
+        openb.main([str(tmp_path), "--seed", "0", "--tasks", tasks])
+        assert re.findall(r"mean: (\S+)", capsys.readouterr().out) == 3 * ["100.00%"]
     with pytest.raises(SystemExit):
         openb.main([str(tmp_path / "elsewhere")])
     assert "cannot read the trace: FileNotFoundError" in capsys.readouterr().err
