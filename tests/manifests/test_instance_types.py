@@ -163,3 +163,12 @@ def test_the_clusters_own_types_are_as_small_as_their_smallest_node(saved):
     assert (seen.size().allocatable["memory"], seen.labels[f"{AWS}family"]) == (14 * GI, "m6i")
     assert seen.offerings == (("a", "on-demand", 0.2), ("b", "on-demand", 0.2))
     assert seen.size(NodeClass.of({"kubelet": {"maxPods": 20}})).allocatable["pods"] == 20
+
+
+def test_a_later_price_replaces_only_those_of_its_capacity_type_and_zone(saved):
+    first = "name,cpu,memory,zones,price,spot_price\nt,4,16Gi,a b c,1,0.1"
+    types = InstanceTypes(saved(first, "name,spot_price\nt,0.2", "name,price,zones\nt,2,b\nt,,c"))
+    on_demand = [("a", "on-demand", 1), ("b", "on-demand", 2), ("c", "on-demand", 1)]
+    spot = [(zone, "spot", 0.2) for zone in "abc"]
+    assert sorted(types.given["t"].offerings) == sorted(on_demand + spot)
+    assert types.price_of({INSTANCE_TYPE: "t", ZONE: "b"}) == 2

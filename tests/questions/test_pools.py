@@ -223,3 +223,9 @@ def test_the_short_cuts_find_what_sizing_every_type_finds(ask, tmp_path, apps):
     full = ask(f"capacity --pool {every} --instance-types {path}", apps)
     assert (quick.json["candidateCount"], len(ranking(full))) == (21, 21)
     assert ranking(quick) == ranking(full)[:5]
+
+
+def test_a_node_that_is_named_as_its_zone_or_pool_does_not_rename_them():
+    for name in ("a", "web"):
+        ((made, _),) = new_nodes(1, member(name, zone="a"))
+        assert (made.labels[ZONE], made.labels[GROUP]) == ("a", "web")

@@ -31,7 +31,7 @@ from bayplan._objects import (
     Taint,
 )
 from bayplan._objects.devices import ResourceSlice
-from bayplan._objects.node import instance_type_of, zone_of
+from bayplan._objects.node import instance_type_of, pool_of, zone_of
 from bayplan._objects.pod_facts import is_mirror, stays_with_node
 from bayplan._objects.quantity import canonical, is_extended
 from bayplan._objects.storage import CsiNode
@@ -172,13 +172,16 @@ def _most_have(nodes: list[NodeObject], of: Callable[[NodeObject], Collection[An
 def _shared_labels(neighbours: list[NodeObject], alike: list[NodeObject]) -> dict[str, str]:
     """Those on which all the nodes agree, or that are a matter of the zone."""
 
-    def values(nodes: list[NodeObject], key: str) -> set[str | None]:
-        own = ((node.labels.get(key), (node.name, node.labels.get(HOSTNAME))) for node in nodes)
-        return {_OWN_NAME if value and value in names else value for value, names in own}
+    def value(node: NodeObject, key: str) -> str | None:
+        found = node.labels.get(key)
+        is_name = found and found in (node.name, node.labels.get(HOSTNAME))
+        return (
+            _OWN_NAME if is_name and "zone" not in key and found != pool_of(node.labels) else found
+        )
 
     labels = {}
     for key in neighbours[0].labels:
-        here, anywhere = values(neighbours, key), values(alike, key)
+        here, anywhere = ({value(node, key) for node in nodes} for nodes in (neighbours, alike))
         is_of_zone = "zone" in key or (len(neighbours) > 1 and None not in anywhere)
         if len(here) == 1 and (here == anywhere or is_of_zone):
             labels[key] = here.pop() or ""

@@ -46,14 +46,17 @@ class InstanceTypes:
     ) -> None:
         """A later file goes over an earlier one, and files go over what the `nodes` show."""
         self._nodes, warnings = nodes, warnings or Warnings()
-        self._prices: dict[str, Sequence[Offering]] = {}
+        self._prices: dict[str, list[Offering]] = {}
         described: dict[str, InstanceType] = {}
         for path in files:
             types, prices = (
                 read_csv(path, warnings) if is_csv(path) else (_read_json(path, warnings), {})
             )
-            described |= {each.name: each for each in types}
-            self._prices |= prices
+            for each in types:
+                described[each.name] = each
+                self._prices[each.name] = _overlaid(self._prices.get(each.name, ()), each.offerings)
+            for name, offerings in prices.items():
+                self._prices[name] = _overlaid(self._prices.get(name, ()), offerings)
         self.given = {name: self._priced(each) for name, each in described.items()}
         """Those that the files describe."""
 
@@ -69,13 +72,11 @@ class InstanceTypes:
 
     @property
     def has_prices(self) -> bool:
-        offerings = (one for each in self.given.values() for one in each.offerings)
-        return bool(self._prices) or any(each.price is not None for each in offerings)
+        return any(self._prices.values())
 
     def price_of(self, labels: Labels) -> float | None:
         """What a node with these labels costs by the hour. None if no file says."""
-        name = instance_type_of(labels)
-        offerings = self.given[name].offerings if name in self.given else self._prices.get(name, ())
+        offerings = self._prices.get(instance_type_of(labels), ())
         return price_among(offerings, zone_of(labels), capacity_type_of(labels))
 
     def _priced(self, described: InstanceType) -> InstanceType:
@@ -85,8 +86,19 @@ class InstanceTypes:
         zones = dict.fromkeys(each.zone for each in described.offerings)
         priced = replace(described, offerings=tuple(prices)).offerings_in(zones)
         kinds = {each.capacity_type for each in prices}
-        others = [each for each in described.offerings if each.capacity_type not in kinds]
-        return replace(described, offerings=(*priced, *others))
+        # A type that is sold everywhere is taken to be sold only where it has a price.
+        others = (e for e in described.offerings if e.zone or e.capacity_type not in kinds)
+        sold = dict.fromkeys(each[:2] for each in (*priced, *others))
+        offerings = tuple(Offering(*each, price_among(prices, *each)) for each in sold)
+        return replace(described, offerings=offerings)
+
+
+def _overlaid(earlier: Sequence[Offering], later: Sequence[Offering]) -> list[Offering]:
+    """The offerings that have a price. A later one replaces those of its capacity type and zone."""
+    priced = [each for each in later if each.price is not None]
+    known = {each[:2] for each in priced}
+    kept = (e for e in earlier if e[:2] not in known and ("", e.capacity_type) not in known)
+    return [*priced, *kept]
 
 
 def _seen(name: str, nodes: list[tuple[Manifest, NodeObject]]) -> InstanceType:
