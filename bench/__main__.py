@@ -271,7 +271,7 @@ def autoscale(
     types: Annotated[int, Parameter(validator=validators.Number(gte=8))] = 1000,
     keep: Keep = None,
 ) -> None:
-    """`simulate --autoscale` with Karpenter, on an empty cluster."""
+    """`simulate --autoscale` and a ranking of instance types, on an empty cluster."""
     with input_folder(keep) as folder:
         autoscaling.report(pods, types, folder)
 

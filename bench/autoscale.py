@@ -1,4 +1,4 @@
-"""Karpenter's model on a large backlog and a large catalogue of instance types."""
+"""The autoscalers' models and `capacity --pool`, on a large backlog and a large catalogue."""
 
 from __future__ import annotations
 
@@ -33,6 +33,39 @@ def report(pods: int, types: int, folder: Path) -> None:
             raise RuntimeError(f"{answer['summary']['unschedulable']} pods got no node")
         seconds = at_most(run.cpu_seconds, 15, " s")
         row(replicas, len(answer["launched"]), seconds, run.wall_seconds, run.peak_mib)
+    _report_pools(pods, types, folder)
+
+
+def _report_pools(pods: int, types: int, folder: Path) -> None:
+    heading("Pools, from launch to exit", "question", "pods", "nodes", "CPU s", "peak MiB")
+    daemons, cluster = pools_and_daemons()[-2:], folder / "pending.json"
+    ranking = "capacity", "--pool", "g16-2/*", "--instance-types", folder / "types.json"
+    for question, count, groups, command in (
+        ("Cluster Autoscaler, 6 groups", pods, _groups(), ("simulate", "--autoscale")),
+        (f"{types:,} types ranked", pods // 10, _groups()[:1], ranking),
+    ):
+        items = [*groups, *daemons, *workloads(max(count // 50, 1), 50)]
+        cluster.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+        run = THIS_TREE.bayplan(*command, "-f", cluster, "-o", "json")
+        answer = json.loads(run.output)
+        if run.status:
+            raise RuntimeError(f"{question}: some pods got no node")
+        nodes = answer["nodeCount"] if command is ranking else len(answer["launched"])
+        row(question, count, nodes, run.cpu_seconds, run.peak_mib)
+
+
+def _groups() -> list[Json]:
+    def group(cores: int, gibibytes: int) -> Json:
+        spec = {
+            "count": 0,
+            "capacity": {"cpu": cores, "memory": f"{cores * gibibytes}Gi"},
+            "zones": ["zone-a", "zone-b", "zone-c"],
+            "labels": {CAPACITY_TYPE: "on-demand"},
+            "autoscaling": {"max": 5000},
+        }
+        return _object("bayplan/v1", "NodePool", f"g{cores}-{gibibytes}", spec)
+
+    return [group(*size) for size in product((16, 32), (2, 4, 8))]
 
 
 def instance_types(count: int) -> list[Json]:

@@ -136,6 +136,7 @@ def test_the_manuals_table(saved):
         ("name,cpu,memory\na,4,16", "line 2: memory: '16' is 16 bytes: give a unit"),
         ("name,cpu,memory\na,4,16384", "give a unit"),
         ("name,price\na,free", "line 2: price: 'free' is not a price"),
+        ("name,cpu,ram,price\na,4,16Gi,1", "the header lacks memory"),
         ("name,price\na,-1", "is not a price"),
         ("name;price\na;1.224", "could be thousands or a fraction"),
         ("name,price\na,$1\nb,€1", "line 3: prices are in $ and €"),

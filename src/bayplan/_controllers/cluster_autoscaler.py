@@ -1,22 +1,24 @@
 """Cluster Autoscaler's scale-up: estimate for each group, let an expander pick one, and repeat.
 
-An estimate packs the pods onto new nodes of one group, largest first, by the real filters. The
-real program then packs them again in a random order while the nodes start, and may buy more.
+An estimate packs the pods onto new nodes of one group, largest first, by the real filters. Only
+its count is kept. The next loop deals all the pods out anew, in a random order, to the nodes that
+are on their way, and buys more for those that then find no room.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, filterfalse
+from random import Random
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from bayplan._cluster import Nodes
+from bayplan._cluster import Cluster, Nodes
 from bayplan._errors import InputError
 from bayplan._framework import SchedulingError
 from bayplan._manifests.catalog import DEPLOYMENT
@@ -39,6 +41,10 @@ from .workloads import WorkloadManager
 _EXPENDABLE_BELOW, _MOST_AT_ONCE = -10, 1000
 # Those of --ok-total-unready-count and --max-total-unready-percentage.
 _UNREADY_COUNT, _UNREADY_SHARE = 3, 0.45
+_QUIET_LOOPS = 3
+"""After so many loops that buy nothing, the nodes are taken to have started."""
+_MOST_DEALT = 20_000
+"""Once so many pods have been dealt out, each stays where it is put, which bounds the work."""
 _KUBE_PROXY = {
     "metadata": {"name": "kube-proxy", "namespace": "kube-system"},
     "spec": {"containers": [{"name": "proxy", "resources": {"requests": {"cpu": "100m"}}}]},
@@ -75,8 +81,8 @@ class _Option:
     """One group's scale-up, as estimated."""
 
     group: _Group
-    nodes: list[NewNode] = field(default_factory=list)
-    pods: list[tuple[Pod, str]] = field(default_factory=list)
+    nodes: list[NewNode]
+    pods: list[tuple[Pod, str]]
 
     @property
     def waste(self) -> float:
@@ -95,6 +101,35 @@ _EXPANDERS: dict[str, Callable[[_Option], float]] = {
     "priority": lambda option: np.inf if (rank := option.group.priority) is None else -rank,
 }
 """Each prefers the lowest figure, and leaves a tie to the next."""
+
+
+class _Turns:
+    """The cluster's last nodes, which take pods in turn."""
+
+    def __init__(self, cluster: Cluster, order: list[int]) -> None:
+        self._cluster, self._next = cluster, 0
+        self._rows = np.array(order, np.intp) + len(cluster.nodes) - len(order)
+        self._refusing = defaultdict[int, set[int]](set)
+
+    def add_last_node(self) -> None:
+        self._rows, self._next = np.append(self._rows, len(self._cluster.nodes) - 1), 0
+
+    async def place(self, pod: Pod, kind: int, trial: Trial) -> str | None:
+        """A node that refuses one pod of a kind is not asked again, unless its zone is to blame."""
+        has_room = np.ones(len(self._rows), np.bool_)
+        for resource in ("cpu", "memory"):  # This only spares the filters hopeless work.
+            if asked := pod.request(resource):
+                has_room &= Nodes(self._cluster).free(resource)[self._rows] >= asked
+        turns, refusing = has_room.nonzero()[0], self._refusing[kind]
+        if any(each.required and each.topology_key != HOSTNAME for each in pod.rules.spread):
+            refusing.clear()
+        first = turns.searchsorted(self._next)
+        for turn in filterfalse(refusing.__contains__, chain(turns[first:], turns[:first])):
+            if node_name := await trial.place(pod, self._cluster.nodes[self._rows[turn]].name):
+                self._next = turn + 1
+                return node_name
+            refusing.add(turn)
+        return None
 
 
 class ClusterAutoscaler(Autoscaler):
@@ -136,28 +171,64 @@ class ClusterAutoscaler(Autoscaler):
         if silent > max(_UNREADY_COUNT, _UNREADY_SHARE * len(nodes)):
             why = f"it halts while {silent:,} of {counted(len(nodes), 'node')} are unreachable"
             return Plan(refusals=dict.fromkeys((pod.uid for pod in pods), why))
-        plan, groups, wanted = Plan(), self._groups(), list[Pod]()
-        for pod in sorted(pods, key=lambda pod: -pod.priority):
-            if pod.priority >= _EXPENDABLE_BELOW:
-                wanted.append(pod)
-            else:
-                plan.refusals[pod.uid] = (
-                    f"a pod of priority below {_EXPENDABLE_BELOW} is expendable"
-                )
-        waiting = equivalent_pods(wanted)
+        plan, groups = Plan(), self._groups()
+        expendable = (pod.uid for pod in pods if pod.priority < _EXPENDABLE_BELOW)
+        why = f"a pod of priority below {_EXPENDABLE_BELOW} is expendable"
+        plan.refusals = dict.fromkeys(expendable, why)
+        waiting = equivalent_pods(pod for pod in pods if pod.uid not in plan.refusals)
         with self.world.scheduler.trial() as trial:
-            while waiting := await _without_those_that_fit(waiting, trial, plan):
-                growing = (group for group in groups if group.room > 0 and group.samples)
-                options = [await self._estimate(group, waiting) for group in growing]
-                if not (options := [each for each in options if each.nodes]):
-                    break
-                ranks = [_EXPANDERS[name] for name in self._expanders]
-                best = min(self.world.in_any_order(options), key=lambda o: [r(o) for r in ranks])
-                await self._scale_up(best, trial, plan)
-            for alike in waiting:
+            for alike in await self._run_loops(groups, waiting, trial, plan):
                 why = await self._why_not(groups, alike[0])
                 plan.refusals |= dict.fromkeys((pod.uid for pod in alike), why)
         return plan
+
+    async def _run_loops(
+        self, groups: list[_Group], waiting: list[list[Pod]], trial: Trial, plan: Plan
+    ) -> list[list[Pod]]:
+        """Gives the pods that are left without a node."""
+        random, dealt, quiet = Random(self.world.scheduler.random.random()), 0, 0
+        while True:
+            dealt += sum(map(len, waiting))
+            with self.world.scheduler.trial() as loop:
+                placed = await self._deal(waiting, len(plan.launches), loop, random)
+                left = _without(waiting, placed)
+                best = await self._best_option(groups, left)
+                quiet = 0 if best else quiet + 1
+                is_last = not best and (quiet == _QUIET_LOOPS or not plan.launches)
+                if is_kept := is_last or dealt > _MOST_DEALT:
+                    loop.commit()
+                    plan.nodes |= placed
+            if best:
+                await self._scale_up(best, trial, plan, with_pods=is_kept)
+            elif is_kept:
+                return left
+            waiting = _without(waiting, plan.nodes)
+
+    async def _deal(
+        self, waiting: list[list[Pod]], upcoming: int, trial: Trial, random: Random
+    ) -> dict[str, str]:
+        """The node of each pod that fits on one that is on its way, or else on any other."""
+        turns = _Turns(self.world.scheduler.cluster, random.sample(range(upcoming), upcoming))
+        pods = [(kind, pod) for kind, alike in enumerate(waiting) for pod in alike]
+        random.shuffle(pods)
+        placed, hopeless = {}, set()
+        for kind, pod in sorted(pods, key=lambda each: -each[1].priority):
+            if kind in hopeless:
+                continue
+            if node_name := await turns.place(pod, kind, trial) or await trial.place(pod):
+                placed[pod.uid] = node_name
+            else:
+                hopeless.add(kind)
+        return placed
+
+    async def _best_option(self, groups: list[_Group], waiting: list[list[Pod]]) -> _Option | None:
+        growing = (group for group in groups if group.room > 0 and group.samples and waiting)
+        options = [await self._estimate(group, waiting) for group in growing]
+        return min(
+            self.world.in_any_order(each for each in options if each.nodes),
+            key=lambda option: [_EXPANDERS[name](option) for name in self._expanders],
+            default=None,
+        )
 
     def wares(self) -> Iterator[Ware]:
         def launch(group: _Group, zone: str, name: str) -> Launch:
@@ -196,52 +267,34 @@ class ClusterAutoscaler(Autoscaler):
         return groups
 
     async def _estimate(self, group: _Group, waiting: list[list[Pod]]) -> _Option:
-        option, names, sizes = _Option(group), self.unused_names(group.name), group.sizes.copy()
+        names, sizes = self.unused_names(group.name), group.sizes.copy()
         most, name = min(group.room, _MOST_AT_ONCE), next(names)
         suited = [alike for alike in waiting if await self._suits(group, name, alike[0])]
+        opened, pods, empty = list[NewNode](), list[tuple[Pod, str]](), ""
         with self.world.scheduler.trial() as trial:
-            for alike in sorted(suited, key=lambda alike: -group.share_of_node(alike[0])):
-                turns = self._with_room(alike[0], len(option.nodes))
+            turns = _Turns(self.world.scheduler.cluster, [])
+            for kind, alike in enumerate(sorted(suited, key=lambda a: -group.share_of_node(a[0]))):
                 for pod in alike:
-                    if node_name := await self._place_in_turn(pod, turns, trial):
-                        option.pods.append((pod, node_name))
+                    if node_name := await turns.place(pod, kind, trial):
+                        pods.append((pod, node_name))
+                        empty = "" if node_name == empty else empty
                         continue
-                    zones = sorted(group.samples, key=sizes.__getitem__)
-                    if len(option.nodes) == most or not (
-                        new := await self._open_node(group, name, zones, pod)
-                    ):
+                    if empty or len(opened) == most:
                         break
-                    option.nodes.append(new)
-                    option.pods.append((pod, name))
-                    turns.append(name)
+                    zones = sorted(group.samples, key=sizes.__getitem__)
+                    if new := await self._open_node(group, name, zones, pod):
+                        pods.append((pod, name))
+                    else:  # As upstream, the node stays, and is bought if a later pod lands on it.
+                        _add(new := self._new_node(group, empty := name, zones[0]), group, trial)
+                    opened.append(new)
+                    turns.add_last_node()
                     sizes[zone_of(new[0].labels)] += 1
                     name = next(names)
-        return option
+        return _Option(group, [new for new in opened if new[0].name != empty], pods)
 
     async def _suits(self, group: _Group, name: str, pod: Pod) -> bool:
         with self.world.scheduler.trial():
             return bool(await self._open_node(group, name, list(group.samples), pod))
-
-    def _with_room(self, pod: Pod, count: int) -> deque[str]:
-        """Of the last nodes to be added. It only spares the filters some hopeless work."""
-        cluster = self.world.scheduler.cluster
-        first, has_room = len(cluster.nodes) - count, np.ones(count, np.bool_)
-        for resource in ("cpu", "memory"):
-            if asked := pod.request(resource):
-                has_room &= Nodes(cluster).free(resource)[first:] >= asked
-        return deque(cluster.nodes[first + row].name for row in has_room.nonzero()[0])
-
-    async def _place_in_turn(self, pod: Pod, turns: deque[str], trial: Trial) -> str | None:
-        """A node that refuses the pod loses its turn, unless its zone may only be ahead for now."""
-        may_recover = any(s.required and s.topology_key != HOSTNAME for s in pod.rules.spread)
-        for _ in range(len(turns)):
-            node = self.world.scheduler.cluster.node(name := turns.popleft())
-            if await trial.place(pod, name):
-                turns.append(name)
-                return name
-            if may_recover and node and all(node.free(r) >= n for r, n in pod.requests.items()):
-                turns.append(name)
-        return None
 
     async def _open_node(
         self, group: _Group, name: str, zones: list[str], pod: Pod
@@ -261,15 +314,18 @@ class ClusterAutoscaler(Autoscaler):
         others: list[tuple[Kind[Any], Any]] = [each for each in objects if each[0] is not CSI_NODE]
         return node, [*others, *((CSI_NODE, csi_node_like(each, name)) for each in limits)]
 
-    async def _scale_up(self, option: _Option, trial: Trial, plan: Plan) -> None:
+    async def _scale_up(
+        self, option: _Option, trial: Trial, plan: Plan, *, with_pods: bool
+    ) -> None:
         unopened = {new[0].name: new for new in option.nodes}
         for pod, name in option.pods:  # In the estimate's order, on which topology spread depends.
             if new := unopened.pop(name, None):
                 _add(new, option.group, trial)
                 option.group.sizes[zone_of(new[0].labels)] += 1
                 plan.launches.append(Launch(new, self._record(new[0], option.group)))
-            await trial.place(pod, name)
-            plan.nodes[pod.uid] = name
+            if with_pods:
+                await trial.place(pod, name)
+                plan.nodes[pod.uid] = name
 
     def _record(self, node: NodeObject, group: _Group) -> LaunchedNode:
         labels, kind = node.labels, capacity_type_of(node.labels)
@@ -310,17 +366,8 @@ class ClusterAutoscaler(Autoscaler):
         return found or ["the pod is bound to other nodes, or a plugin will not reserve for it"]
 
 
-async def _without_those_that_fit(
-    waiting: list[list[Pod]], trial: Trial, plan: Plan
-) -> list[list[Pod]]:
-    """Those that fit on a node that is there or on its way are added to the plan."""
-    left = []
-    for alike in waiting:
-        pods = deque(pod for pod in alike if pod.uid not in plan.nodes)
-        while pods and (node_name := await trial.place(pods[0])):
-            plan.nodes[pods.popleft().uid] = node_name
-        left.append(list(pods))
-    return list(filter(None, left))
+def _without(waiting: list[list[Pod]], placed: Container[str]) -> list[list[Pod]]:
+    return [left for alike in waiting if (left := [p for p in alike if p.uid not in placed])]
 
 
 def _add(new: NewNode, group: _Group, trial: Trial) -> None:

@@ -9,6 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
 
 from msgspec import structs
@@ -214,17 +215,19 @@ class Pools:
         return templates
 
     def _plain(self, instance_type: InstanceType) -> dict[str, NodeTemplate]:
+        """In the cluster's zones or, if it has none, wherever the type is sold."""
+        sold = sorted({each.zone for each in instance_type.offerings})
+        return self._places or {z: NodeTemplate({ZONE: z} if z else {}, {}) for z in sold}
+
+    @cached_property
+    def _places(self) -> dict[str, NodeTemplate]:
         """For each zone of the cluster, a template with only the labels that say where it is."""
         nodes = (node for models in self._models.values() for node in models.values())
         by_zone = {zone_of(node.labels): node.labels for node in nodes}
-        by_zone.pop("", None)
-        sold = (each.zone for each in instance_type.offerings)
-        by_zone = by_zone or {zone: {ZONE: zone} if zone else {} for zone in sold}
         return {
-            zone: NodeTemplate(
-                {k: v for k, v in labels.items() if "zone" in k or "region" in k}, {}
-            )
+            zone: NodeTemplate({k: v for k, v in labels.items() if re.search("zone|region", k)}, {})
             for zone, labels in sorted(by_zone.items())
+            if zone
         }
 
     def _allocatable(self, base: str, old: NodeTemplate, new: InstanceType) -> dict[str, int]:

@@ -33,6 +33,8 @@ _ESTIMATED = (
 def read_csv(path: str, warnings: Warnings) -> tuple[list[InstanceType], dict[str, list[Offering]]]:
     """The types that it describes, and by name the prices of those that it does not."""
     table = CsvTable(path, _LAYOUTS)
+    if len(missing := {"cpu", "memory"} - {*table.columns}) == 1:
+        raise InputError(f"{path}: the header lacks {missing.pop()}")
     columns = (*_OF_PRICES, *(_OF_MACHINES if table.layout == 0 else ()))
     if unread := [name for name in table.columns if name not in columns]:
         known = ", ".join((*_OF_PRICES, *_OF_MACHINES))
