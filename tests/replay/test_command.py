@@ -8,7 +8,8 @@ import yaml
 
 from bayplan._cli import main
 from bayplan._questions.replay import loop
-from bayplan._report.replay import replay_figures
+from bayplan._report.blocks import Chart
+from bayplan._report.replay import replay_figures, replay_report
 from tests import manual
 from tests.kubelet.builders import pod, pool
 from tests.replay.helpers import replay
@@ -160,7 +161,7 @@ def test_names_stay_text_in_every_output(run):
     assert rows[4][:4] == ["10", "evicted", "'=<b>[red]\\x1b/hog", "general-0"]
     _, page, _ = run("-o", "html", cluster=objects)
     assert "=&lt;b&gt;[red]\\x1b/hog" in page
-    assert page.count("<svg") == 4
+    assert page.count("<svg") == 6
 
 
 def test_events_never_overwrite_an_input(run):
@@ -241,6 +242,25 @@ def test_compare_charts_replays_of_a_table_and_warns_once(run):
     _, page, err = run(*flags, command="compare", nodes=OPENB_NODES, tasks=OPENB_TASKS)
     assert page.count("<polyline") == 8
     assert err.count("warning: 2 tasks ask for a share") == err.count("ask for a share") == 1
+
+
+def test_a_short_burst_keeps_its_height_and_its_place():
+    def job(name, arrival, duration):
+        return pod(name, script={"arrival": arrival, "duration": duration}, cpu=4)
+
+    burst = (job(f"b{i}", "1d", "1") for i in range(31))
+    result = replay(pool(), *burst, job("long", "5d", "5d"), job("next", "5d", "0"))
+    charts = {each.title: each for each in replay_report(result) if isinstance(each, Chart)}
+    peaks = {
+        title: max(*chart.series[""], key=lambda p: p[1]) for title, chart in [*charts.items()][:3]
+    }
+    assert peaks == {
+        "Pending pods": (1, 30),
+        "Longest wait": (10 - 1 / 12, 5),
+        "Bound pods": (1, 1),
+    }
+    assert charts["Pending pods"].note == "The most at any moment, in steps of 2h"
+    assert max(y for _, y in charts["Share of allocatable"].series["cpu requested"]) == 100
 
 
 def test_compare_takes_one_class_of_a_file_in_a_folder(run):

@@ -9,8 +9,13 @@ from playwright.sync_api import expect, sync_playwright
 
 from bayplan._report import blocks as b
 from bayplan._report.page import page as render
+from bayplan._report.replay import replay_report
 from bayplan.testing import node, pod, pods, profile
 from tests.explain.builders import run, workload
+from tests.kubelet.builders import pod as scripted_pod
+from tests.kubelet.builders import pool
+from tests.kubelet.builders import workload as scripted_workload
+from tests.replay.helpers import replay
 from tools import browser
 from tools.binaries import BinaryUnavailable
 
@@ -133,6 +138,23 @@ def test_tables_fold_and_charts_draw(visit):
     expect(page.locator("tbody tr:visible").last).to_have_text(f"{HOSTILE}1,099")
     expect(page.locator("svg")).to_have_attribute("aria-label", HOSTILE)
     assert page.locator("polyline").first.bounding_box()["width"] > 400
+
+
+def test_a_replay_counts_in_whole_numbers_and_filters_all_its_incidents(visit):
+    hogs = [
+        scripted_workload("Deployment", scripted_pod(n, "0s=0, 1m=9Gi")) for n in ("ant", "bee")
+    ]
+    result = replay(pool(), *hogs, until=2400)
+    page = visit(render("replay", replay_report(result), []))
+    page.set_viewport_size({"width": 360, "height": 700})
+    ticks = page.locator("figure", has_text="Bound pods").locator(".y")
+    expect(ticks).to_have_text(["0", "1", "2"])
+    assert ticks.first.bounding_box()["height"] >= 12
+    how, count = next(iter(result.stops["default/deploy/bee"].items()))
+    expect(page.locator("tr", has_text="default/deploy/bee")).to_contain_text(str(count))
+    page.get_by_text(re.compile(r"and \d+ more")).click()
+    page.get_by_label("Filter").fill(f"{how} BEE-")
+    expect(page.locator(".filtered tbody tr:visible")).to_have_count(count)
 
 
 def test_a_name_is_not_broken_at_its_hyphen(visit):

@@ -58,6 +58,8 @@ class Table(Struct):
     headings: Sequence[str]
     """One that begins with `>` makes its column right-aligned."""
     rows: Iterable[Sequence[Text]]
+    has_filter: bool = False
+    """Whether the page offers a field that hides the rows which do not match."""
 
 
 class Section(Struct):
@@ -100,6 +102,10 @@ class Chart(Struct):
     title: str
     series: Mapping[str, Points]
     x_unit: str = ""
+    y_unit: str = ""
+    """Without one, the values are counts."""
+    note: str = ""
+    """How to read the lines."""
 
 
 class Plan(Struct):

@@ -1,13 +1,18 @@
 """The reports of `replay` and `compare --replay`."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import ceil
 from operator import attrgetter
-from statistics import fmean
 
 from bayplan._questions.compare import Comparison
-from bayplan._questions.replay.results import ReplayEvent, ReplayResult, ReplaySummary, Sample
+from bayplan._questions.replay.results import (
+    STOPS,
+    ReplayEvent,
+    ReplayResult,
+    ReplaySummary,
+    Sample,
+)
 from bayplan._questions.results import Placement
 from bayplan._wording import counted
 
@@ -17,9 +22,8 @@ from .launched import launched_section
 
 _PERIODS = 12
 _ROWS = 12
-_MOST_INCIDENTS = 2000  # More would make the page slow.
+_MOST_INCIDENTS = 20_000  # More would make the page slow.
 _ROUTINE = ("arrived", "bound", "finished", "unschedulable")
-_STOPS = ("evicted", "preempted", "oom-killed", "rejected", "lost")
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -32,13 +36,24 @@ def replay_report(result: ReplayResult) -> b.Blocks:
         yield b.Paragraph(b.Span(disrupted, "caution"))
     if waits := _waits(summary):
         yield b.Paragraph("Waits: " + ", ".join(f"{k} {_duration(v)}" for k, v in waits.items()))
+    if summary.peak_pending:
+        longest = _duration(summary.longest_wait)
+        yield b.Paragraph(
+            f"Queue: {counted(summary.peak_pending, 'pod')} at most, for up to {longest}"
+        )
+    if lost := _gpu_hours_lost(result):
+        held = sum(job.gpu_hours for job in result.jobs)
+        yield b.Paragraph(f"GPU-hours lost: {lost:,.1f} of {held:,.1f}")
     in_use = f"{summary.mean_nodes_used:,.1f} on average, {summary.peak_nodes_used:,} at most"
     yield b.Paragraph(f"Nodes in use: {in_use}")
     resources = [name for name, mean in summary.utilization.items() if mean]
     yield from _charts(result, resources)
     if summary.peak_nodes_used:
-        yield b.Section("", [_timeline(result.timeline, resources)])
+        note = "counts are the most at any moment, and shares are means"
+        yield b.Section("Over time", [_timeline(result.timeline, resources)], note)
     yield from launched_section(result.launched)
+    if result.stops:
+        yield b.Section("Pods stopped, by workload", _stops(result.stops))
     if incidents := [each for each in result.events if each.event not in _ROUTINE]:
         yield b.Section("Incidents", _incidents(incidents))
     if result.pending:
@@ -47,15 +62,11 @@ def replay_report(result: ReplayResult) -> b.Blocks:
 
 def replays_report(comparison: Comparison[ReplayResult]) -> b.Blocks:
     yield side_by_side(comparison, replay_figures)
-    end = max(variant.result.summary.seconds for variant in comparison.variants)
-    charts: dict[str, Callable[[ReplayResult], b.Points]] = {
-        "Nodes in use": lambda result: _steps(result, attrgetter("nodes_used")),
-        "Pending pods": lambda result: _steps(result, attrgetter("pods_pending")),
-        "Evictions so far": lambda result: _so_far(result, "evicted"),
-        "Preemptions so far": lambda result: _so_far(result, "preempted"),
-    }
-    for title, points in charts.items():
-        yield _chart(title, {each.name: points(each.result) for each in comparison.variants}, end)
+    results = {each.name: each.result for each in comparison.variants}
+    yield from _peak_charts(results)
+    for how in _stops_in(results.values()):
+        so_far = {name: _so_far(result, how) for name, result in results.items()}
+        yield _chart(f"Pods {how} so far", so_far)
 
 
 def replay_figures(result: ReplayResult) -> Iterator[Figure]:
@@ -63,12 +74,16 @@ def replay_figures(result: ReplayResult) -> Iterator[Figure]:
     yield Figure("time replayed", _duration(summary.seconds))
     yield Figure("pods finished", f"{summary.finished:,}", summary.finished)
     yield Figure("pods left Pending", f"{summary.pending:,}", -summary.pending)
+    yield Figure("pods Pending, at most", f"{summary.peak_pending:,}", -summary.peak_pending)
     mean, peak = round(summary.mean_nodes_used, 1), summary.peak_nodes_used
     yield Figure("nodes in use, on average", f"{mean:,}", -mean)
     yield Figure("nodes in use, at most", f"{peak:,}", -peak)
     yield from launched_figures(result.launched)
     for count, _, plural in _disruptions(summary):
         yield Figure(plural, f"{count:,}", -count)
+    if any(job.gpus for job in result.jobs):
+        lost = round(_gpu_hours_lost(result), 1)
+        yield Figure("GPU-hours lost", f"{lost:,}", -lost)
     for name, wait in _waits(summary).items():
         # Leaving pods Pending shortens the others' waits, so that does not count as better.
         yield Figure(f"{name} wait", _duration(wait), None if summary.pending else -wait)
@@ -100,8 +115,14 @@ def _disruptions(summary: ReplaySummary) -> list[tuple[int, str, str]]:
         (summary.oom_killed, "OOM kill", "OOM kills"),
         (summary.rejected, "pod rejected by a kubelet", "pods rejected by kubelets"),
         (summary.lost, "pod lost with its node", "pods lost with their nodes"),
+        (summary.restarted, "pod restarted with its gang", "pods restarted with their gangs"),
+        (summary.timed_out, "pod past its deadline", "pods past their deadlines"),
         (summary.failed_jobs, "failed Job", "failed Jobs"),
     ]
+
+
+def _gpu_hours_lost(result: ReplayResult) -> float:
+    return sum(job.gpu_hours_lost for job in result.jobs)
 
 
 def _shares(samples: Sequence[Sample], resources: Sequence[str]) -> dict[str, float]:
@@ -116,10 +137,10 @@ def _shares(samples: Sequence[Sample], resources: Sequence[str]) -> dict[str, fl
 
 def _timeline(timeline: Sequence[Sample], resources: Sequence[str]) -> b.Table:
     def row(period: Sequence[Sample]) -> tuple[b.Text, ...]:
-        counts = map(attrgetter, ("nodes_used", "pods_bound", "pods_pending"))
+        counts = map(attrgetter, ("peak_nodes_used", "peak_pods_bound", "peak_pods_pending"))
         return (
             _duration(period[0].time),
-            *(f"{fmean(map(count, period)):,.1f}" for count in counts),
+            *(f"{max(map(count, period)):,}" for count in counts),
             *(b.Bar(share, f"{share:6.1%}", 6) for share in _shares(period, resources).values()),
         )
 
@@ -129,6 +150,16 @@ def _timeline(timeline: Sequence[Sample], resources: Sequence[str]) -> b.Table:
     return b.Table(headings, map(row, periods))
 
 
+def _stops(stops: Mapping[str, Mapping[str, int]]) -> b.Blocks:
+    kinds = [how for how in STOPS if any(how in counts for counts in stops.values())]
+
+    def row(name: str) -> tuple[b.Text, ...]:
+        return name, *(f"{stops[name].get(how, 0):,}" for how in kinds)
+
+    table = b.table_of(("workload", *(f">{how}" for how in kinds)), row)
+    return b.shortened(sorted(stops, key=lambda name: -sum(stops[name].values())), _ROWS, table)
+
+
 def _incidents(incidents: Sequence[ReplayEvent]) -> b.Blocks:
     def row(event: ReplayEvent) -> tuple[b.Text, ...]:
         gist = event.message.partition(". Threshold")[0].removeprefix("The node was ")
@@ -136,12 +167,13 @@ def _incidents(incidents: Sequence[ReplayEvent]) -> b.Blocks:
         when = _duration(event.time, exact=True)
         return when, event.event, event.pod or "", event.node or "", why
 
-    table = b.table_of((">at", "what", "pod", "node", ""), row)
-    yield table(incidents[:_ROWS])
+    headings = ">at", "what", "pod", "node", ""
+    yield b.Table(headings, map(row, incidents[:_ROWS]))
     if rest := incidents[_ROWS:]:
-        listed: list[b.Block] = [table(rest[:_MOST_INCIDENTS])]
-        if unlisted := len(rest[_MOST_INCIDENTS:]):
-            listed.append(b.Paragraph(f"and {unlisted:,} more, which only --events FILE lists"))
+        every = b.Table(headings, map(row, incidents[:_MOST_INCIDENTS]), has_filter=True)
+        listed: list[b.Block] = [every]
+        if unlisted := len(incidents[_MOST_INCIDENTS:]):
+            listed.insert(0, b.Paragraph(f"Only --events FILE lists the last {unlisted:,}."))
         summary = b.Span(f"and {len(rest):,} more", "faint")
         yield b.Folded(summary, listed, advice="; --events FILE saves them all")
 
@@ -151,25 +183,53 @@ def _pending(pods: Sequence[Placement]) -> b.List:
 
 
 def _charts(result: ReplayResult, resources: Sequence[str]) -> Iterator[b.Chart]:
-    def percent(name: str) -> b.Points:
-        return _steps(result, lambda sample: 100 * _shares([sample], resources)[name])
+    def requested(name: str) -> b.Points:
+        return _steps(result, lambda sample: 100 * sample.peak_utilization[name])
 
-    def counts(fields: Mapping[str, str]) -> dict[str, b.Points]:
-        return {name: _steps(result, attrgetter(field)) for name, field in fields.items()}
-
-    happened, end = {each.event for each in result.events}, result.summary.seconds
-    yield _chart("Percent of allocatable", {n: percent(n) for n in _shares([], resources)}, end)
-    yield _chart("Nodes", counts({"up": "nodes_up", "in use": "nodes_used"}), end)
-    yield _chart("Pods", counts({"bound": "pods_bound", "pending": "pods_pending"}), end)
-    if stops := [how for how in _STOPS if how in happened]:
-        yield _chart("Pods stopped so far", {how: _so_far(result, how) for how in stops}, end)
+    yield from _peak_charts({"": result})
+    shares = {f"{name} requested": requested(name) for name in resources}
+    shares["memory used (mean)"] = _steps(result, lambda s: 100 * _shares([s], ())["memory used"])
+    yield _chart("Share of allocatable", shares, _peaks_note([result]), "%")
+    if stops := _stops_in([result]):
+        yield _chart("Pods stopped so far", {how: _so_far(result, how) for how in stops})
 
 
-def _chart(title: str, series: Mapping[str, b.Points], end: float) -> b.Chart:
-    """Time is in the largest unit of which the replay lasts three, so that ticks are round."""
-    unit, size = next((each for each in _TIME_UNITS if end >= 3 * each[1]), _TIME_UNITS[-1])
+def _peak_charts(results: Mapping[str, ReplayResult]) -> Iterator[b.Chart]:
+    """The queue has charts of its own, since it would lie flat beside the pods that run."""
+
+    def lines(value: Callable[[Sample], float]) -> dict[str, b.Points]:
+        return {name: _steps(result, value) for name, result in results.items()}
+
+    note = _peaks_note(results.values())
+    unit, size = _unit_for(max(result.summary.longest_wait for result in results.values()))
+    yield _chart("Pending pods", lines(attrgetter("peak_pods_pending")), note)
+    yield _chart("Longest wait", lines(lambda sample: sample.longest_wait / size), note, unit)
+    yield _chart("Bound pods", lines(attrgetter("peak_pods_bound")), note)
+    nodes = lines(attrgetter("peak_nodes_used"))
+    if alone := results.get(""):
+        nodes = {"in use": nodes[""], "up (mean)": _steps(alone, attrgetter("nodes_up"))}
+    yield _chart("Nodes" if alone else "Nodes in use", nodes, note)
+
+
+def _peaks_note(results: Iterable[ReplayResult]) -> str:
+    widths = {_duration(each.summary.seconds / len(each.timeline)) for each in results}
+    return f"The most at any moment, in steps of {' and '.join(sorted(widths))}"
+
+
+def _stops_in(results: Iterable[ReplayResult]) -> list[str]:
+    happened = {how for each in results for counts in each.stops.values() for how in counts}
+    return [how for how in STOPS if how in happened]
+
+
+def _chart(title: str, series: Mapping[str, b.Points], note: str = "", y_unit: str = "") -> b.Chart:
+    unit, size = _unit_for(max(points[-1][0] for points in series.values()))
     scaled = {name: [(x / size, y) for x, y in points] for name, points in series.items()}
-    return b.Chart(title, scaled, unit)
+    return b.Chart(title, scaled, unit, y_unit, note)
+
+
+def _unit_for(seconds: float) -> tuple[str, int]:
+    """The largest of which there are three, so that ticks are round."""
+    return next((each for each in _TIME_UNITS if seconds >= 3 * each[1]), _TIME_UNITS[-1])
 
 
 def _steps(result: ReplayResult, value: Callable[[Sample], float]) -> b.Points:
@@ -181,5 +241,5 @@ def _steps(result: ReplayResult, value: Callable[[Sample], float]) -> b.Points:
 
 def _so_far(result: ReplayResult, event: str) -> b.Points:
     times = [each.time for each in result.events if each.event == event]
-    width = result.summary.seconds / len(result.timeline) + 0.001  # Times are rounded.
-    return _steps(result, lambda sample: bisect_right(times, sample.time + width))
+    moments = (*(sample.time for sample in result.timeline), result.summary.seconds)
+    return [(time, bisect_right(times, time)) for time in moments]

@@ -20,11 +20,14 @@ class Gauge:
         """Straight pieces, four numbers each: start, end, first value, last value."""
 
     def change(self, time: float, by: float) -> None:
+        self.set(time, self.level + by)
+
+    def set(self, time: float, level: float) -> None:
         """A level that is left at the instant it was reached does not count."""
         if time > self._since:
             self._pieces.extend((self._since, time, self.level, self.level))
             self._since = time
-        self.level += by
+        self.level = level
 
     def add_curve(self, curve: Curve, start: float, end: float) -> None:
         ages = [0, *(age for age in curve.ages if 0 < age < end - start), end - start]

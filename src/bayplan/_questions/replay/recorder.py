@@ -19,7 +19,7 @@ from bayplan._world.world import START, World
 from ..results import Placement
 from .gauge import Gauge
 from .jobs import Jobs
-from .results import ReplayEvent, ReplayJob, ReplayResult, ReplaySummary, Sample, Waits
+from .results import STOPS, ReplayEvent, ReplayJob, ReplayResult, ReplaySummary, Sample, Waits
 
 SLICES = 120
 
@@ -43,6 +43,8 @@ class Recorder:
         self._memory_used = Gauge()
         self._allocatable = defaultdict[str, Gauge](Gauge)
         self._requested = defaultdict[str, Gauge](Gauge)
+        self._utilization = defaultdict[str, Gauge](Gauge)
+        self._stops = defaultdict[str, Counter[str]](Counter)
 
     @property
     def _time(self) -> float:
@@ -61,7 +63,9 @@ class Recorder:
             self._failed_before.add(pod.uid)
         elif event not in ("arrived", "bound"):
             self._jobs.ended(event, pod, self._time)
-        if event == "job-failed":
+        if event in STOPS:
+            self._stops[self._world.workloads.name_of(pod)][event] += 1
+        elif event == "job-failed":
             self._failed_jobs[self._world.workloads.name_of(pod)] = message
         node = pod.node_name or None
         self.events.append(ReplayEvent(round(self._time, 3), event, pod.key, node, message))
@@ -96,6 +100,7 @@ class Recorder:
         for resource, size in node.allocatable.items():
             if size and resource != "pods":
                 self._allocatable[resource].change(self._time, sign * size)
+                self._note_utilization(resource)
 
     def memory_used(self, curve: Curve, since: float) -> None:
         self._memory_used.add_curve(curve, since - START, self._time)
@@ -158,6 +163,7 @@ class Recorder:
             warnings,
             tuple(self._world.journal.launched),
             self.jobs(end),
+            {name: dict(counts) for name, counts in self._stops.items()},
         )
 
     def _count(self, pod: Pod, sign: int) -> None:
@@ -167,11 +173,18 @@ class Recorder:
         self._bound.change(time, sign)
         for resource, size in pod.requests.items():
             self._requested[resource].change(time, sign * size)
+            self._note_utilization(resource)
         if not stays_with_node(pod):
             before = self._pods_on[pod.node_name]
             self._pods_on[pod.node_name] += sign
             self._nodes_used.change(time, bool(before + sign) - bool(before))
         return None
+
+    def _note_utilization(self, resource: str) -> None:
+        total = gauge.level if (gauge := self._allocatable.get(resource)) else 0
+        self._utilization[resource].set(
+            self._time, total and self._requested[resource].level / total
+        )
 
     def _timeline(self) -> tuple[Sample, ...]:
         end = self._time
@@ -186,7 +199,7 @@ class Recorder:
             for gauges in (self._allocatable, self._requested)
         )
         peaks = [each.peaks(end, slices) for each in (self._nodes_used, self._bound, self._pending)]
-        fullest = {name: self._requested[name].peaks(end, slices) for name in allocatable}
+        fullest = {name: self._utilization[name].peaks(end, slices) for name in allocatable}
         longest = self._longest_waits(end, slices)
         samples = []
         for index in range(slices):
@@ -204,7 +217,7 @@ class Recorder:
                 peak_nodes_used=int(peaks[0][index]),
                 peak_pods_bound=int(peaks[1][index]),
                 peak_pods_pending=int(peaks[2][index]),
-                peak_requested=_slice(fullest, index),
+                peak_utilization={name: round(each[index], 6) for name, each in fullest.items()},
                 longest_wait=longest[index],
             )
             samples.append(sample)

@@ -9,6 +9,7 @@ from bayplan._world.journal import LaunchedNode, PodEvent, Record
 
 from ..results import Placement
 
+STOPS = ("evicted", "preempted", "oom-killed", "rejected", "lost", "restarted", "timed-out")
 JobState = Literal["pending", "running", "finished", "failed", "deleted"]
 
 
@@ -67,7 +68,7 @@ class Sample(Record, frozen=True):
     peak_nodes_used: int
     peak_pods_bound: int
     peak_pods_pending: int
-    peak_requested: Mapping[str, int]
+    peak_utilization: Mapping[str, float]
     longest_wait: float
     """The longest that any pod had been Pending, at any moment of the slice."""
 
@@ -106,6 +107,8 @@ class ReplayResult(Record, frozen=True):
     warnings: tuple[str, ...]
     launched: tuple[LaunchedNode, ...] = ()
     jobs: tuple[ReplayJob, ...] = ()
+    stops: Mapping[str, Mapping[str, int]] = {}
+    """By workload and event, how often its pods were stopped before their time."""
 
     @property
     def fits(self) -> bool:

@@ -84,7 +84,7 @@ def _table(table: b.Table) -> Markup:
     titles = [heading.removeprefix(">") for heading in table.headings]
     head = tag("thead", row("th", titles)) if any(titles) else ""
     body = tag("tbody", (row("td", texts) for texts in table.rows))
-    return tag("div", tag("table", head, body), class_="scroll")
+    return tag("div", tag("table", head, body), class_="scroll" + " filtered" * table.has_filter)
 
 
 def _inline(text: b.Text) -> Content:

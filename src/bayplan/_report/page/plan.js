@@ -249,4 +249,19 @@ class Plan {
   }
 }
 
+// A row stays if it holds every word that is typed.
+function addFilter(root) {
+  const rows = [...root.querySelectorAll("tbody tr")];
+  const texts = rows.map((row) => [...row.cells].map((cell) => cell.textContent).join(" ").toLowerCase());
+  const count = element("output", { className: "faint" }, counted(rows.length, "row"));
+  const oninput = (event) => {
+    const words = event.target.value.toLowerCase().split(/\s+/);
+    rows.forEach((row, i) => (row.hidden = !words.every((word) => texts[i].includes(word))));
+    count.value = counted(rows.filter((row) => !row.hidden).length, "row");
+  };
+  const field = element("label", {}, "Filter ", element("input", { type: "search", oninput }));
+  root.before(element("div", { className: "controls" }, field, count));
+}
+
+document.querySelectorAll(".filtered").forEach(addFilter);
 for (const root of document.querySelectorAll(".plan")) new Plan(root);
