@@ -73,7 +73,7 @@ def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 
     explain(nodes=nodes)
     autoscale(pods=2 * nodes, types=max(nodes // 5, 40))
     startup()
-    replay(jobs=max(nodes // 5, 50), most=20 * nodes)
+    replay(jobs=max(2 * nodes // 5, 50), most=20 * nodes)
     what_if(nodes=max(nodes // 5, 50), repeat=repeat)
     outage(nodes=[max(nodes // 5, 50), nodes], repeat=repeat)
     release(nodes=nodes, workload=workload, repeat=1)
@@ -321,7 +321,7 @@ def release(
 @app.command
 def replay(
     *,
-    jobs: Annotated[int, Parameter(validator=validators.Number(gte=50))] = 1000,
+    jobs: Annotated[int, Parameter(validator=validators.Number(gte=50))] = 2000,
     most: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 100_000,
     trace: list[replays.Trace] | None = None,
 ) -> None:

@@ -3,7 +3,7 @@
 Each `# %%` begins a notebook cell. The trace is made up, and a checkpoint costs no time.
 """
 
-# %% A day of jobs from two teams, at 110% of what eight nodes of 8 GPUs can do
+# %% Half a day of jobs from two teams, at 110% of what eight nodes of 8 GPUs can do
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +13,7 @@ import pandas as pd
 import bayplan
 from bayplan.testing import nodes, profile
 
-random, count = np.random.default_rng(0), 100
+random, count = np.random.default_rng(0), 50
 is_urgent = random.random(count) < 0.25
 trace = pd.DataFrame(
     {
@@ -22,7 +22,7 @@ trace = pd.DataFrame(
         "priority": 10 * is_urgent,
         "gang_size": random.choice([1, 1, 1, 2, 4], count),
         "duration": random.exponential(4200, count).round() + 1,
-        "arrival": np.sort(random.uniform(0, 86400, count)).round(),
+        "arrival": np.sort(random.uniform(0, 43200, count)).round(),
         "cpu": 32,
         "memory": "256Gi",
         "gpu": 8,

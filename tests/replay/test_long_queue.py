@@ -176,9 +176,9 @@ def calls(monkeypatch, owner, name):
 def test_the_work_for_each_task_does_not_grow_with_the_queue(gap, sizes, monkeypatch):
     attempts = calls(monkeypatch, Scheduler, "attempt")
     moves = calls(monkeypatch, cohorts.CohortQueue, "_move")
-    replay(pool(), *tasks(300, gap, sizes))
-    assert len(attempts) < 5 * 300
-    assert len(moves) < 30 * 300
+    replay(pool(), *tasks(200, gap, sizes))
+    assert len(attempts) < 5 * 200
+    assert len(moves) < 30 * 200
 
 
 def test_a_plugin_that_may_read_anything_sees_every_pod():

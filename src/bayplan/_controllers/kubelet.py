@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol
 from msgspec.structs import replace
 
 from bayplan._kubelet import PRESSURE_TAINTS, Curve, Kubelet, KubeletEvent, PodRun, PodScript
+from bayplan._kubelet.annotations import CHECKPOINT_INTERVAL
 from bayplan._manifests.manifest import error_context
 from bayplan._objects import NODE, POD, Kind, NodeObject, Pod, Taint
 from bayplan._scheduler import Timer
@@ -72,7 +73,8 @@ class KubeletController(Controller):
 
     def pod_started(self, pod: Pod, script: PodScript) -> None:
         # Some pods are killed and replaced for ever, so late replacements do not delay the end.
-        controller = self.world.controller(WorkloadManager).controller_of(pod)
+        saves_work = CHECKPOINT_INTERVAL in pod.metadata.annotations
+        controller = self.world.controller(WorkloadManager).controller_of(pod, stand_in=saves_work)
         failures = controller.failures_before.get(pod.uid, 0) if controller else 0
         deadline = pod.spec.active_deadline_seconds or inf
         if failures <= (DEFAULT_BACKOFF_LIMIT if min(script.duration, deadline) < inf else 0):

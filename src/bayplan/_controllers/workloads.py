@@ -185,12 +185,15 @@ class WorkloadManager(Controller):
             controller = self._new(workload, str(workload), workload.namespace, workload.kind.kind)
         return controller
 
-    def controller_of(self, pod: Pod) -> ReplicaSetController | None:
-        """None for a pod that nothing would replace."""
+    def controller_of(self, pod: Pod, *, stand_in: bool = True) -> ReplicaSetController | None:
+        """None for a pod that nothing would replace. Without `stand_in`, none is made for an owner
+        that is not in the input."""
         if (owner := pod.metadata.controller) is None or is_mirror(pod):
             return None
         if isinstance(key := self._owner_of(pod), Workload):
             return self.controller_for(key)
+        if not stand_in:
+            return self.controllers.get(key)
         is_other_job = owner.kind == JOB.kind and owner.api_version != JOB.api_version
         name, kind = self.world.workloads.name_of(pod), "" if is_other_job else owner.kind
         return self.controllers.get(key) or self._new(key, name, pod.namespace, kind)
@@ -219,7 +222,7 @@ class WorkloadManager(Controller):
             self.retry_refused(pod.namespace)
 
     def pod_ended(self, ended: EndedPod) -> None:
-        if controller := self.controller_of(ended.pod):
+        if controller := self.controller_of(ended.pod, stand_in=ended.how != "finished"):
             controller.pod_ended(ended)
 
     def findings(self) -> Iterator[Finding]:

@@ -60,7 +60,7 @@ class _Entry(QueuedPod):
 
 
 class _Cohort(_Entry):
-    __slots__ = ("highest", "lowest", "members")
+    __slots__ = ("highest", "lowest", "members", "phase")
 
     def __init__(self, members: list[_Entry], like: _Entry, rank: int) -> None:
         super().__init__(members[0].pod, like.profile, like.since)
@@ -69,6 +69,8 @@ class _Cohort(_Entry):
         self.lowest = min(ranks := [each.rank for each in members])
         self.highest = max(ranks)
         """Bounds on the members' own ranks."""
+        self.phase = 0.0
+        """While it sleeps, the second of every five minutes at which its retry is due."""
         for each in members:
             each.cohort = self
 
@@ -98,6 +100,7 @@ class CohortQueue(ShapeQueue):
         self._most_rejections = ceil(log2(self._max_backoff / self._initial_backoff)) + 1
         """More do not lengthen the backoff."""
         self._wakings, self._is_waking = 0, False
+        """Counts the occasions on which pods are queued. Those of one event share a number."""
         self._turn: _Place | None = None
         """That of the pod that was last popped."""
         self._failed: list[_Cohort] = []
@@ -106,8 +109,9 @@ class CohortQueue(ShapeQueue):
         self._newest: dict[tuple[Shape | None, int], _Cohort] = {}
         """Those that began to wait at `_ranked_at`, by shape and rejections."""
         self._awake: dict[Shape | None, _Cohort] = {}
+        """The cohort that makes the five-minute retries of each plain shape."""
         self._asleep = defaultdict[Shape | float | None, dict[_Cohort, None]](dict)
-        """Each is here twice: under its shape, and under its time within the five minutes."""
+        """Each is here twice: under its shape, and under its phase."""
 
     def message(self, entry: QueuedPod) -> str:
         shape = entry.shape if cast(_Entry, entry).cohort else None
@@ -153,8 +157,8 @@ class CohortQueue(ShapeQueue):
         failed, self._failed = self._failed, []
         for index, cohort in enumerate(failed):
             members = cohort.members
-            if self._turn and cohort.place_of(members[-1]) > self._turn:
-                count = bisect_left(members, self._turn, key=cohort.place_of)
+            if self._turn and len(members) > 1 and cohort.place_of(members[-1]) > self._turn:
+                count = bisect_left(members, self._turn, 1, len(members) - 1, key=cohort.place_of)
                 failed[index] = _Cohort(members[:count], cohort, cohort.rank)
                 del members[:count]
                 self._follow_first(cohort)
@@ -173,11 +177,10 @@ class CohortQueue(ShapeQueue):
         any_pod, sort_key = failed[0].pod, failed[0].profile.sort_key
         for cohort in failed:
             backoff_end, _, woken, waiting_since, _ = cohort.place
-            groups[backoff_end, sort_key(any_pod, cohort.since), woken, waiting_since].append(
-                cohort
-            )
+            key = backoff_end, sort_key(any_pod, cohort.since), woken, waiting_since
+            groups[key].append(cohort)
         for _, group in sorted(groups.items()):
-            if (self._span(group)[1]).bit_length() > _MOST_RANK_BITS:
+            if self._span(group)[1].bit_length() > _MOST_RANK_BITS:
                 _close_gaps(group)
             lowest, size = self._span(group)
             shift = self._take_ranks(size) - lowest
@@ -329,11 +332,12 @@ class CohortQueue(ShapeQueue):
         entry.waiting_since = self._now()
         if not isinstance(entry, _Cohort):
             entry.rank = self._take_ranks(1)
-        elif (shape := entry.shape) and shape.is_plain and state is State.UNSCHEDULABLE:
+        elif (shape := entry.shape) and shape.is_plain:
             awake = self._awake.setdefault(shape, entry)
             if awake is not entry and awake.rejected_by == rejected_by:
                 del self._waiting_since[entry]
-                for key in (shape, entry.since % self.flush_seconds):
+                entry.phase = entry.since % self.flush_seconds
+                for key in (shape, entry.phase):
                     self._asleep[key][entry] = None
 
     def _move(self, entry: QueuedPod, state: State) -> None:
@@ -367,7 +371,7 @@ class CohortQueue(ShapeQueue):
             self._sort_waiting()
 
     def _end_sleep(self, cohort: _Cohort) -> None:
-        for key in (cohort.shape, cohort.since % self.flush_seconds):
+        for key in (cohort.shape, cohort.phase):
             del self._asleep[key][cohort]
             if not self._asleep[key]:
                 del self._asleep[key]

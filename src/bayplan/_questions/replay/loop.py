@@ -67,7 +67,7 @@ class Replay:
         for each in workloads:
             if each.kind in (JOB, CRON_JOB) and not world.workloads.owner_of(each):
                 world.controller(WorkloadManager).controller_for(each)  # It sets the deadline.
-                if (each.spec.completions or 0) > each.spec.parallelism:
+                if (each.spec.completions or 0) > each.spec.parallelism and not each.why_idle:
                     self._in_rounds.append(each)
             if each.kind is CRON_JOB:
                 cron_jobs.append(str(each))
@@ -184,7 +184,8 @@ def check_workloads(workloads: Iterable[Workload]) -> None:
                 f"{each.manifest}: annotation {key}: it belongs on the pods, "
                 f"under {each.spec_path}.template.metadata.annotations"
             )
-        if each.kind not in (JOB, CRON_JOB) and CHECKPOINT_INTERVAL in _annotations(each):
+        may_save = each.kind in (JOB, CRON_JOB) or not each.is_applied
+        if not may_save and CHECKPOINT_INTERVAL in _annotations(each):
             raise InputError(
                 f"{each.manifest}: annotation {CHECKPOINT_INTERVAL}: only a Job's pods can restart "
                 "from a checkpoint"
