@@ -416,6 +416,7 @@ def _create_pod(world: World, given: _PodManifest, is_new: bool) -> None:
                 f"it is taken to be running, but a new pod like it would fail: {refusal.message}"
             )
             world.doubt(Objection(refusal.reason, doubt, refuses=False), key, manifest)
-    pod = world.create_pod(admitted, manifest.name, manifest, node_name, is_running=not is_new)
+    is_running = not is_new or is_mirror(admitted.pod)  # A mirror stands for a pod that runs.
+    pod = world.create_pod(admitted, manifest.name, manifest, node_name, is_running=is_running)
     if world.api.holds_pending_pods and not node_name:
         world.queue_positions[pod.uid] = manifest.position

@@ -346,7 +346,7 @@ def decode(manifest: Manifest, kind: Kind[Any], inventory: Inventory) -> Any:
 
 @contextmanager
 def no_garbage_collection() -> Iterator[None]:
-    """Loading makes millions of objects and no cycles, so each collection is a wasted scan."""
+    """Loading and forking make many objects and no garbage, so a collection is a wasted scan."""
     enabled = gc.isenabled()
     gc.disable()
     try:

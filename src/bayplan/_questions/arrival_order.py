@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from bayplan._objects import NODE, Pod
 from bayplan._world.world import World
 
-from .explain.dry_run import DryRun
+from .explain.dry_run import edited
 
 MOST_PODS_IN_EVERY_ORDER = 2000
 """Each order is a whole simulation, so more pods than this are played in only one."""
@@ -22,19 +22,14 @@ def pod_size(world: World) -> Callable[[Pod], float]:
 
 def hardest_last(world: World, pods: Iterable[Pod]) -> list[Pod]:
     """An unlucky order: small pods that can go anywhere take their room first."""
-    size, dry_run = pod_size(world), DryRun(world.scheduler)
+    size, ranked = pod_size(world), list[tuple[float, int, Pod]]()
     hardness: dict[Hashable, float] = {}
-
-    async def ordered() -> list[Pod]:
-        ranked: list[tuple[float, int, Pod]] = []
+    with world.scheduler.trial() as trial:
         for pod in pods:
             # Pods that differ only in their preferences or spreading are about as hard to place.
             required = tuple(term for term in pod.rules.terms if term.weight is None)
             shape = pod.demand, pod.rules.required_nodes, required, pod.spec.tolerations
             if shape not in hardness:
-                nodes, _ = await dry_run.place(pod) or (0, "")
-                hardness[shape] = size(pod) / (nodes + 1)
+                hardness[shape] = size(pod) / (trial.count_nodes(edited(pod)) + 1)
             ranked.append((hardness[shape], len(ranked), pod))
-        return [pod for *_, pod in sorted(ranked)]
-
-    return world.wait(ordered())
+    return [pod for *_, pod in sorted(ranked)]

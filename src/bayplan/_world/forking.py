@@ -38,6 +38,7 @@ import msgspec
 import numpy as np
 
 from bayplan._errors import InputError
+from bayplan._manifests.inventory import no_garbage_collection
 from bayplan._objects import Fields, Kind
 
 T = TypeVar("T")
@@ -54,7 +55,8 @@ _DICT_VIEWS: dict[type, Any] = {
 
 def forked(obj: T) -> T:
     """Raises `InputError` if the graph holds something that cannot be copied."""
-    return _Copier({}).copy(obj)
+    with no_garbage_collection():
+        return _Copier({}).copy(obj)
 
 
 class Forkable:

@@ -72,7 +72,9 @@ class _Attempt(NamedTuple):
     missing: float
     """How many nodes the leftovers would fill, of those that spare nodes can take."""
     ranked: RankedPool
-    unlucky_order: list[Pod] | None
+    unlucky_order: list[Pod]
+    tried: int
+    """How many pods the scheduler was asked about, daemons aside."""
 
 
 def size_pool(world: World, pool: str) -> PoolSize:
@@ -181,12 +183,10 @@ class Sizer:
     def in_both_orders(self) -> PoolSize:
         """What `search` has found, and what it takes if the pods arrive in an unlucky order."""
         size = _with_reasons(self._best.size, self)
-        if (
-            order := self.attempt(size.node_count, probe=False, ordered=True).unlucky_order
-        ) is None:
+        if self._best.tried > MOST_PODS_IN_EVERY_ORDER:
             untried = "there are too many pods to try another order of arrival, which may take more"
             return replace(size, warnings=(*size.warnings, f"{untried} nodes"))
-        self.order = order
+        self.order = self.attempt(size.node_count, probe=False, ordered=True).unlucky_order
         most = _search(self, size.node_count, size.node_count).size.node_count
         depends = (
             "the number depends on the order of arrival: if large or constrained pods come last, "
@@ -252,12 +252,11 @@ class Sizer:
             f.pod_count or 1 for f in stuck if f.reason in ("RolloutStalled", "OrderedReady")
         )
         tried = [pod for pod in world.journal.decided.values() if not stays_with_node(pod)]
-        is_ordered = ordered and len(tried) <= MOST_PODS_IN_EVERY_ORDER
-        order = hardest_last(world, tried) if is_ordered else None
+        order = hardest_last(world, tried) if ordered else []
         missing = self._missing(world, others) if probe and others else 0
         world.wait.close()
         shortfall = len(others) + waiting, len(others) < len(pending)
-        return _Attempt(size, shortfall, missing, ranked, order)
+        return _Attempt(size, shortfall, missing, ranked, order, len(tried))
 
     def _missing(self, world: World, pending: list[Pod]) -> float:
         """Each pod is offered a spare node in every zone, all at once, since a gang needs that."""
