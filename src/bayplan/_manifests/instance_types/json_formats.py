@@ -54,7 +54,7 @@ class _KwokOffering(Fields, frozen=True):
 
 
 class _Kwok(Fields, frozen=True):
-    name: str
+    name: Annotated[str, msgspec.Meta(min_length=1)]
     resources: ResourceList
     offerings: tuple[dict[str, Any], ...]
     architecture: str = "amd64"
