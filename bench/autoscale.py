@@ -42,9 +42,9 @@ def _report_pools(pods: int, types: int, folder: Path) -> None:
     ranking = "capacity", "--pool", "g16-2/*", "--instance-types", folder / "types.json"
     for question, count, groups, command in (
         ("Cluster Autoscaler, 6 groups", pods, _groups(), ("simulate", "--autoscale")),
-        (f"{types:,} types ranked", pods // 10, _groups()[:1], ranking),
+        (f"{types:,} types ranked", max(pods // 10, 50), _groups()[:1], ranking),
     ):
-        items = [*groups, *daemons, *workloads(max(count // 50, 1), 50)]
+        items = [*groups, *daemons, *workloads(count // 50, 50)]
         cluster.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
         run = THIS_TREE.bayplan(*command, "-f", cluster, "-o", "json")
         answer = json.loads(run.output)

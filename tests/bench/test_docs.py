@@ -15,7 +15,7 @@ needs_git = pytest.mark.skipif(not (manual.ROOT / ".git").exists(), reason="not 
     ("name", "flags", "last_row"),
     [
         ("explain", "--nodes 50", "| fits |"),
-        ("autoscale", "--pods 100 --types 40", "| 1 |"),
+        ("autoscale", "--pods 100 --types 40", "| 40 types ranked | 50 |"),
         ("plugins", ONCE, "| `filter_node`"),
         ("sampling", f"{ONCE} --workload basic", "| basic |"),
         ("scaling", f"{ONCE} --grow selectors", "| selectors |"),
