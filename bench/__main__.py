@@ -14,6 +14,7 @@ from typing import Annotated, Literal, get_args
 from cyclopts import App, Parameter, validators
 
 from bench import autoscale as autoscaling
+from bench import consolidate as consolidating
 from bench import explain as explaining
 from bench import http_client as clients
 from bench import live
@@ -76,6 +77,7 @@ def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 
     replay(jobs=max(2 * nodes // 5, 50), most=20 * nodes)
     what_if(nodes=max(nodes // 5, 50), repeat=repeat)
     outage(nodes=[max(nodes // 5, 50), nodes], repeat=repeat)
+    consolidate(nodes=nodes, seconds=60 if nodes >= 1000 else 1)
     release(nodes=nodes, workload=workload, repeat=1)
 
 
@@ -295,6 +297,14 @@ def outage(*, nodes: list[int] | None = None, repeat: Repeat = 3, keep: Keep = N
     """The outage of each node against one drain, by default on 1,000 and on 5,000 nodes."""
     with input_folder(keep) as folder:
         what_ifs.outage(nodes or [1000, 5000], repeat, folder)
+
+
+@app.command
+def consolidate(*, nodes: Nodes = 5000, seconds: float = 60, keep: Keep = None) -> None:
+    """`consolidate` against the real Karpenter's results, and where the best packing is known."""
+    with input_folder(keep) as folder:
+        consolidating.against_karpenter(seconds / 2, folder)
+        consolidating.on_planted(nodes, seconds, folder)
 
 
 @app.command

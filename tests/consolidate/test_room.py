@@ -76,6 +76,28 @@ def test_a_gang_that_keeps_to_one_rack(ask):
     assert (sorted(answer["pods"].values()), len(answer["moves"])) == (["n2", "n3"], 4)
 
 
+def test_a_gang_that_asks_for_one_rack_by_annotation(ask):
+    gang = members(
+        "train", 2, gpu=8, annotations={"kueue.x-k8s.io/podset-required-topology": "rack"}
+    )
+    objects = gpu_cluster(1, 5, 2, 2, rack="aabb"), group("train", 2), gang
+    answer = ask("consolidate --for train --plugin Coscheduling", *objects).json
+    assert (sorted(answer["pods"].values()), len(answer["moves"])) == (["n2", "n3"], 4)
+
+
+def test_a_running_gang_is_not_broken_to_make_room(ask):
+    busy = [running(f"old-{i}", f"n{i}", gpu=1, labels={LABEL: "old"}) for i in range(2)]
+    objects = gpu_cluster(0, 0, 3), group("old", 2), busy, pod("big", gpu=8)
+    answer = ask("consolidate --for big --plugin Coscheduling", *objects).json
+    assert answer["pods"] == {"default/big": "n2"}
+
+
+def test_a_gated_pod_gets_room_and_a_warning(ask):
+    gated = dumped(pod("big", gpu=8, schedulingGates=[{"name": "example.com/queue"}]))
+    reply = ask("consolidate --for big", gpu_cluster(1, 2), gated)
+    assert (len(reply.json["moves"]), "gates are taken to be removed" in reply.err) == (1, True)
+
+
 def test_all_the_pods_of_a_workload(ask):
     job = workload("Job", "train", more={"parallelism": 2}, gpu=8)
     answer = ask("consolidate --for job/train", gpu_cluster(0, 3, 2), job).json

@@ -9,9 +9,10 @@ from bayplan._objects import POD
 from bayplan._world.world import World
 
 from ..explain import Explanation, Fix
-from .making_room import lacking, make_room, pods_named
+from .making_room import make_room
 from .scope import Request
 from .search import Deadline
+from .wanted import lacking, pods_named
 
 _MOST_PLANS, _MOST_PODS, _SECONDS = 5, 5000, 2
 

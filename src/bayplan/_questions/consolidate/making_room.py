@@ -1,57 +1,28 @@
 """`consolidate --for`: the fewest moves after which some pods fit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace as replace_fields
 
 import numpy as np
 from msgspec.structs import replace
 
-from bayplan._cluster import Nodes
-from bayplan._controllers.workloads import WorkloadManager
-from bayplan._errors import InputError
 from bayplan._objects import POD, Pod
 from bayplan._objects.podspec import SchedulingGate
-from bayplan._objects.quantity import spelt
 from bayplan._scheduler.trial import Trial
 from bayplan._wording import counted
 from bayplan._world.world import World
 
 from ..drain.verdict import input_warnings
-from ..lookup import subjects_named
 from .columns import Columns
 from .playing import Play
 from .records import Hold, Room
 from .scope import Proposal, Request, Scope, prepare, snapshot_warnings
-from .search import NOWHERE, Deadline, Layout, Problem, Search
+from .search import NOWHERE, Deadline, Search
 from .steering import disperse
+from .wanted import in_each_domain, lacking, pods_named
 
-GANG_LABEL = "scheduling.x-k8s.io/pod-group"
-_GANG_KINDS = ("podgroup", "podgroups", "pg", "gang")
 _GATE = SchedulingGate("bayplan/room")
 _ATTEMPTS, _RUNS_OF_A_GANG, _NODES_CLEARED = 8, 4, 200
-
-
-def pods_named(world: World, name: str) -> list[Pod]:
-    """The pods without a node of a workload, a PodGroup or a pod, and the rest of their gangs."""
-    world.wait(world.catch_up())
-    *scope, short = name.split("/")
-    is_gang = bool(scope) and scope[-1].lower() in _GANG_KINDS
-    namespace = (scope[:-1] if is_gang else scope) or [world.namespace]
-    gangs, pending = {(namespace[0], short)}, world.pending_pods()
-
-    def members() -> list[Pod]:
-        return [pod for pod in pending if (pod.namespace, pod.labels.get(GANG_LABEL)) in gangs]
-
-    if is_gang or (len(scope) < 2 and members()):
-        if not members():
-            raise InputError(f"no Pending pod is of the PodGroup {namespace[0]}/{short}")
-        return members()
-    found, manager = subjects_named(world, name), world.controller(WorkloadManager)
-    pods = [found] if isinstance(found, Pod) else [p for w in found for p in manager.pods_of(w)]
-    if not (pods := [pod for pod in pods if not pod.node_name]):
-        raise InputError(f"{name} has no Pending pod to make room for: bayplan explain says more")
-    gangs = {(p.namespace, p.labels[GANG_LABEL]) for p in pods if p.labels.get(GANG_LABEL)}
-    return list({pod.uid: pod for pod in (*pods, *members())}.values())
 
 
 def make_room(
@@ -115,20 +86,6 @@ def make_room(
     return Room(fits=False, pods=nodes, message=message, search=ending, warnings=warnings), None
 
 
-def lacking(world: World, pods: Sequence[Pod]) -> str:
-    """A resource of which too little is free on all the nodes together."""
-    nodes = Nodes(world.scheduler.cluster)
-    for name in sorted({name for pod in pods for name in pod.requests}):
-        asked, free = (
-            sum(pod.request(name) for pod in pods),
-            nodes.free(name).clip(0).sum(dtype=float),
-        )
-        if asked > free and nodes.allocatable(name).any():
-            amounts = spelt(name, asked), name, spelt(name, int(free))
-            return "{} {} is asked for, and all nodes together have {} free".format(*amounts)
-    return ""
-
-
 def _warnings(world: World, play: Play) -> tuple[str, ...]:
     own = (*input_warnings(world, play.before), *snapshot_warnings(world))
     return *play.world.all_warnings(world.findings()), *own
@@ -150,7 +107,7 @@ def _fewest_moves(
     columns, best, most = Columns(scope, wanted), None, scope.request.max_moves
     # The search may pass through plans with too many moves on its way to the fewest.
     unbounded = replace_fields(columns.problem, max_moves=np.inf)
-    problems = list(_within_one_domain(scope, unbounded, wanted))
+    problems = list(in_each_domain(scope.world, unbounded, wanted))
     for index, problem in enumerate(problems):
         search = Search(problem, 0, deadline.share(1 / min(len(problems) - index, 4)), seed)
         search.make_room()
@@ -162,31 +119,6 @@ def _fewest_moves(
     if best and scope.world.wait(_agrees(scope, best)):
         return best
     return scope.world.wait(_by_clearing_nodes(scope, wanted, deadline.with_grace()))
-
-
-def _within_one_domain(scope: Scope, problem: Problem, wanted: list[Pod]) -> Iterator[Problem]:
-    """A gang that must keep together, in a rack say, is tried in each, the emptiest first."""
-    pod = wanted[0]
-    together = (t for t in pod.rules.terms if t.required and t.attracts)
-    term = next((t for t in together if t.selects(pod.labels, pod.namespace, {})), None)
-    if term is None:
-        yield problem
-        return
-    values = np.array(
-        [node.labels.get(term.topology_key, "") for node in scope.rehearsal.cluster.nodes]
-    )
-    is_wanted = problem.home == NOWHERE
-    need = problem.size[is_wanted].sum(0, dtype=float)
-    free = (
-        Layout(problem, problem.home, problem.may_go).free.T.clip(0)[:, need > 0] / need[need > 0]
-    )
-    rows, mask_of = np.unique(problem.mask_of[is_wanted], return_inverse=True)
-    mask_of = np.append(problem.mask_of[~is_wanted], mask_of + len(problem.masks))
-    domains = [values == value for value in sorted(set(values.tolist()) - {""})]
-    for domain in sorted(domains, key=lambda domain: -free[domain].sum(0).min()):
-        if (problem.room[domain].sum(0, dtype=float) >= need).all():
-            masks = np.vstack((problem.masks, problem.masks[rows] & domain))
-            yield replace_fields(problem, masks=masks, mask_of=mask_of)
 
 
 async def _agrees(scope: Scope, moves: list[tuple[Pod, str]]) -> bool:

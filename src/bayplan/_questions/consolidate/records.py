@@ -13,6 +13,7 @@ HoldReason = (
         "DoNotDisrupt",
         "ControlPlane",
         "PoolMinimum",
+        "Gang",
         "Spare",
         "MaxMoves",
         "NotSteerable",

@@ -183,6 +183,9 @@ class Scope:
             return None
         if world.controller(WorkloadManager).controller_of(pod) is None:
             return Hold("NoController", "nothing would replace a pod", pod.key)
+        gang = world.scheduler.gangs.members.gang_of(pod)
+        if gang and gang.disruption != "single" and len(gang.members) > 1:
+            return Hold("Gang", f"to evict a member could stop all of {gang.name}", pod.key)
         names = ["{}/{}".format(*key_of(each)) for each in world.guarding_budgets(pod)]
         if len(names) > 1:
             return Hold("Budget", f"{' and '.join(sorted(names))} overlap on a pod", pod.key)

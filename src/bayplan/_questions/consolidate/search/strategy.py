@@ -63,6 +63,14 @@ class Search:
     def _could_gain(self, layout: Layout) -> bool:
         return bool(self._deadline.left and self._problem.cost @ layout.in_use > self._bound + 1e-4)
 
+    def _is_unbeatable(self) -> bool:
+        """Whether the plan is at the bound, and moves no more than any that frees as many nodes."""
+        problem = self._problem
+        if not problem.may_go.any() or np.ptp(problem.cost) or self._could_gain(self.best):
+            return not len(problem.home)
+        pods = np.sort(np.bincount(problem.home, minlength=len(problem.room))[problem.may_go])
+        return bool(len(self.moves) <= pods[: np.count_nonzero(~self.best.in_use)].sum())
+
     def _offer(self, layout: Layout | None) -> bool:
         self._on_step()
         if layout is None:
@@ -103,7 +111,7 @@ class Search:
 
     def _by_programs(self) -> None:
         problem, deadline = self._problem, self._deadline
-        if not (len(problem.home) and deadline.left):
+        if self._is_unbeatable() or not deadline.left:
             return
         if self._size <= _WHOLE_PROGRAM:
             layout, is_final = solved(
@@ -113,7 +121,7 @@ class Search:
                 return
             self._offer(layout)
         vain, count = 0, 12.0
-        while vain < _VAIN_PARTS and deadline.left:
+        while vain < _VAIN_PARTS and deadline.left and not self._is_unbeatable():
             seconds = min(_SECONDS_A_PART, deadline.left)
             layout, is_final = solved(Part(self.best, self._some_nodes(round(count))), seconds)
             vain = 0 if self._offer(layout) else vain + 1
