@@ -300,11 +300,15 @@ def outage(*, nodes: list[int] | None = None, repeat: Repeat = 3, keep: Keep = N
 
 
 @app.command
-def consolidate(*, nodes: Nodes = 5000, seconds: float = 60, keep: Keep = None) -> None:
+def consolidate(
+    *, nodes: Nodes = 5000, seconds: float = 60, only: Literal["karpenter", "planted"] | None = None
+) -> None:
     """`consolidate` against the real Karpenter's results, and where the best packing is known."""
-    with input_folder(keep) as folder:
-        consolidating.against_karpenter(seconds / 2, folder)
-        consolidating.on_planted(nodes, seconds, folder)
+    with input_folder(None) as folder:
+        if only != "planted":
+            consolidating.against_karpenter(seconds / 2, folder)
+        if only != "karpenter":
+            consolidating.on_planted(nodes, seconds, folder)
 
 
 @app.command

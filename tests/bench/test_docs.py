@@ -22,7 +22,7 @@ needs_git = pytest.mark.skipif(not (manual.ROOT / ".git").exists(), reason="not 
         ("waiting", ONCE, "| 50 |"),
         ("outage", ONCE, "| 50 | 1,500 |"),
         ("replay", "--jobs 50 --most 60 --trace gangs", "| mixed | 60 |"),
-        ("consolidate", "--nodes 50 --seconds 0.01", "| steered |"),
+        ("consolidate", "--nodes 50 --seconds 0.01 --only planted", "| steered |"),
         ("startup", "--repeat 1", "| `bayplan explain"),
         pytest.param(
             "what-if", f"{ONCE} --release HEAD --question drain", "| drain 30%", marks=needs_git

@@ -1,4 +1,5 @@
 import signal
+from itertools import product
 
 import pytest
 
@@ -256,3 +257,13 @@ def test_keeping_a_zone_to_spare_spreads_the_nodes_that_stay(ask, mode):
         objects[i]["metadata"]["labels"][ZONE] = "abc"[i // 4]
     answer = ask(f"{mode} --keep-spare zone", objects).json
     assert answer["nodes"] == {"before": 12, "after": 9, "lowerBound": 9}
+
+
+def test_a_plain_plan_does_not_count_on_where_a_pending_pod_lands(ask):
+    """The pending pod ties between b and c, and only b could take the pod of a."""
+    nodes = node("a", cpu=2, labels={"old": "yes", "ssd": "yes"}), node("c", cpu=2)
+    nodes += (node("b", cpu=2, labels={"ssd": "yes"}),)
+    held = running("db-0", "a", cpu=2, nodeSelector={"ssd": "yes"})
+    for pending, seed in product([running("web-0", None, cpu=2), pod("bare", cpu=2)], range(3)):
+        answer = ask(f"consolidate -l old --seed {seed}", *nodes, held, pending).json
+        assert answer["removable"] == []

@@ -92,9 +92,8 @@ class Columns:
         homes, held = homes[homes != NOWHERE], both[homes != NOWHERE, 0]
         room = np.column_stack([nodes.free(name) for name in names])
         np.add.at(room, homes, held)
-        # A pod that runs where there is none of a resource shows that something else provides it.
-        lacks = np.column_stack([nodes.allocatable(name) == 0 for name in names])
-        counted = ~(lacks[homes] & (held > 0)).any(0) | (np.array(names) == "pods")
+        # What no node has comes from a device driver or an extender.
+        counted = np.array([name == "pods" or nodes.allocatable(name).any() for name in names])
         return both.max(1)[:, counted], room[:, counted].clip(0)
 
     def _masks(self, stand_ins: list[Pod]) -> tuple[Mask, Ints]:

@@ -11,14 +11,16 @@ from random import Random
 import numpy as np
 
 from bayplan._objects import Pod
+from bayplan._scheduler.trial import Trial
 
+from ..arrival_order import MOST_PODS_IN_EVERY_ORDER
 from .columns import Columns
 from .records import Hold
 from .scope import Proposal, Scope
 from .search import Deadline, Needs
-from .steering import UNTRIED, no_node_for, too_many_moves
+from .steering import NOT_RESERVED, UNTRIED, no_node_for, too_many_moves
 
-_SCREENING_RUNS = 4
+_SCREENING_RUNS, _SHORT_RUN = 4, 100
 _FEWEST_RUNS, _MOST_RUNS, _PLACEMENTS = 4, 400, 30_000
 """A plan is played as often as that many placements allow."""
 _MARGIN = 50
@@ -32,6 +34,9 @@ class Draining:
     ) -> None:
         self._scope, self._needs, self._on_step = scope, needs, on_step
         self._random, self._refused = Random(scope.request.seed), set[object]()
+        placed = [pod for pod in columns.pods if pod.uid in scope.world.journal.decided]
+        self._unsettled = dict.fromkeys(placed if len(placed) <= MOST_PODS_IN_EVERY_ORDER else ())
+        """They were Pending, and may get other nodes than they got here. Each run places them."""
         problem = self._problem = columns.problem
         choices = problem.masks.sum(1)[problem.mask_of]
         share = (problem.size / problem.room.sum(0, float).clip(1)).max(1)
@@ -99,11 +104,13 @@ class Draining:
         while hold:
             plan.holds |= dict.fromkeys(plan.freed[len(plan.freed) - margin :], hold)
             del plan.freed[len(plan.freed) - margin :]
-            hold, margin = await self._failure(plan, runs), len(plan.freed) // _MARGIN + 1
+            hold = await self._failure(plan, runs) if plan.freed else None
+            margin = len(plan.freed) // _MARGIN + 1
         return plan
 
     def _runs(self, plan: Proposal) -> int:
-        return min(max(_PLACEMENTS // (len(self._pods(plan)) + 1), _FEWEST_RUNS), _MOST_RUNS)
+        pods = len(self._pods(plan)) + len(self._unsettled) + 1
+        return min(max(_PLACEMENTS // pods, _FEWEST_RUNS), _MOST_RUNS)
 
     def _rank(self, plan: Proposal) -> tuple[float, int]:
         return self._scope.cost_of(plan), len(self._pods(plan))
@@ -138,7 +145,9 @@ class Draining:
                         waiting.remove(name)
                 if waiting[:step] != taken:
                     continue
-            if not (hold or self._needs.are_met(self._scope.in_use(tried))):
+            # A short run costs little, and names the pod that is left over.
+            is_long = len(self._pods(tried)) > _SHORT_RUN
+            if is_long and not (hold or self._needs.are_met(self._scope.in_use(tried))):
                 hold = Hold("Unschedulable", "the other nodes would lack the room for the pods")
             if not (hold := hold or await self._failure(tried, _SCREENING_RUNS, deadline)):
                 plan.freed, waiting = tried.freed, waiting[step:]
@@ -159,31 +168,38 @@ class Draining:
     async def _failure(
         self, plan: Proposal, runs: int, deadline: Deadline | None = None
     ) -> Hold | None:
-        rehearsal, pods = self._scope.rehearsal, self._pods(plan)
-        with rehearsal.trial() as cordoned:
-            rehearsal.cordon(cordoned, [*plan.freed, *self._scope.unused_offers(plan)])
-            for run in range(min(runs, 20 * len(pods) ** 2)):
+        rehearsal, closed = self._scope.rehearsal, self._scope.unused_offers(plan)
+        # One run is the quick look at a node alone, which must not cost more than its own pods.
+        unsettled, freed = self._unsettled if runs > 1 else {}, set(plan.freed)
+        settled = [pod for pod in self._pods(plan) if pod not in unsettled]
+        with rehearsal.trial() as outer:
+            rehearsal.cordon(outer, closed)
+            for run in range(min(runs, 20 * len((*settled, *unsettled)) ** 2)):
                 with rehearsal.trial() as trial:
                     rehearsal.world.scheduler.draw_ties(self._random.getrandbits(32))
+                    pods = list(settled)
+                    for pod in unsettled:
+                        rehearsal.lift(trial, pod)
+                    for pod in unsettled:
+                        if await trial.place(rehearsal.stand_in(pod)) in freed:
+                            pods.append(pod)
+                    rehearsal.cordon(trial, plan.freed)
                     # Budgets and slow kubelets decide whether pods leave together or in turn.
                     for pod in pods if (together := run % 4 in (0, 3)) else ():
                         rehearsal.lift(trial, pod)
-                    for pod in self._arrivals(pods, run):
+                    for pod in self._arrivals(pods, run) if pods else ():
                         if deadline and not deadline.left:
                             return UNTRIED
                         if not together:
                             rehearsal.lift(trial, pod)
                         if not await trial.place(rehearsal.stand_in(pod)):
-                            why = await rehearsal.tightest_node(trial, pod)
-                            hold = no_node_for(
-                                pod, why if isinstance(why, str) else "it is refused"
-                            )
-                            return (
-                                Hold("Order", f"in some orders, {hold.message}", hold.pod)
-                                if run
-                                else hold
-                            )
+                            return await self._hold_for(trial, pod, always=not run)
         return None
+
+    async def _hold_for(self, trial: Trial, pod: Pod, *, always: bool) -> Hold:
+        why = await self._scope.rehearsal.tightest_node(trial, pod)
+        hold = no_node_for(pod, why if isinstance(why, str) else NOT_RESERVED)
+        return hold if always else Hold("Order", f"in some orders, {hold.message}", hold.pod)
 
     def _arrivals(self, pods: list[Pod], run: int) -> list[Pod]:
         """The hardest last, the largest last, at random, or at random with one workload last."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayplan._errors import InputError
-from bayplan._objects import NODE
+from bayplan._objects import NODE, POD
 from bayplan._objects.node import zone_of
 from bayplan._wording import counted, some
 from bayplan._world.world import World
@@ -23,12 +23,13 @@ from .search import Deadline
 from .spare import needed_as_spare, zone_limits
 from .steering import UNTRIED, rehearsed, searched
 
+_OTHER_STARTS, _PODS_OF_STARTS = 16, 20_000
 _SEARCHING = 0.7
 """The share of the time left that one search gets. The rest is for confirming, and trying again."""
 
 
 def free_nodes(world: World, request: Request, deadline: Deadline) -> tuple[Consolidation, World]:
-    """The plan, and the World as it leaves it. `world` itself stays as it is before the plan."""
+    """The plan, and the World as it leaves it. In `world` itself, only Pending pods are placed."""
     every = world.api.objects[NODE].values()
     if not every:
         raise InputError("the input has no nodes")
@@ -36,7 +37,6 @@ def free_nodes(world: World, request: Request, deadline: Deadline) -> tuple[Cons
         request.selection.check(every)
     if request.keep_spare == "zone" and len({zone_of(node.labels) for node in every}) < 2:
         raise InputError("--keep-spare zone needs nodes in two zones or more")
-    prepare(world)
     return _Planner(world, request, deadline).answer()
 
 
@@ -44,6 +44,8 @@ class _Planner:
     def __init__(self, world: World, request: Request, deadline: Deadline) -> None:
         self._world, self._request, self._deadline = world, request, deadline
         self._fatal_losses: list[str] = []
+        self._as_given = world.fork() if world.pending_pods() and not request.steer else None
+        prepare(world)
         with world.progress("Looking at what can move", None):
             self._offers = offers = offers_for(world) if request.autoscale else {}
             self._scope = scope = Scope(with_nodes(world, offers.values()), request, offers)
@@ -68,7 +70,11 @@ class _Planner:
             if name not in freed
         )
         fewest = self._needs.least(np.ones(len(in_use))) if scope.prices else self._least_cost
-        nodes = Change(int((~scope.is_new).sum()), int(in_use.sum()), int(np.ceil(fewest - 1e-3)))
+        nodes = Change(
+            int((~scope.is_new).sum()),
+            int(in_use.sum()),
+            int(min(np.ceil(fewest - 1e-3), in_use.sum())),
+        )
         answer = Consolidation(
             removable=tuple(proposal.freed),
             moves=play.planned_moves,
@@ -111,11 +117,24 @@ class _Planner:
     def _fork(self, proposal: Proposal) -> World:
         return with_nodes(self._world, map(self._offers.__getitem__, proposal.added))
 
+    def _starts(self, proposal: Proposal) -> Iterator[World]:
+        """The cluster before the plan, and as other ties would have placed its Pending pods."""
+        yield self._fork(proposal)
+        if self._as_given and any(pod.node_name for pod in self._world.journal.decided.values()):
+            for run in range(
+                min(_OTHER_STARTS, _PODS_OF_STARTS // len(self._world.api.objects[POD]))
+            ):
+                (world := self._as_given.fork()).scheduler.draw_ties(self._request.seed + run + 1)
+                prepare(world)
+                yield with_nodes(world, map(self._offers.__getitem__, proposal.added))
+
     def _objections(self, proposal: Proposal, play: Play) -> list[tuple[str, Hold]]:
         holds = play.holds
         if proposal.freed and not (holds or self._request.steer):
-            at_once = check_drain(self._fork(proposal), NodeSelection(proposal.freed))
-            holds = play.blame(at_once.blockers)
+            for world in self._starts(proposal):
+                at_once = check_drain(world, NodeSelection(proposal.freed))
+                homes = {f"{each.namespace}/{each.name}": each.from_node for each in at_once.pods}
+                holds += play.blame(at_once.blockers, homes)
         if holds or not self._request.keep_spare:
             return holds
         freed = {name: self._world.api.find(NODE, name) for name in proposal.freed}

@@ -2,7 +2,7 @@
 the queue, none of which a trial has."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from bayplan._controllers.job import JobController
 from bayplan._controllers.nodes import NodeController
@@ -47,11 +47,13 @@ class Play(DrainRun):
         found = blockers(self, self.before)
         if self._astray:
             found = [each for each in found if each.reason not in ("Unschedulable", "PinnedVolume")]
-        return self.blame(found or self._astray[:1])
-
-    def blame(self, concerns: Sequence[Concern]) -> list[tuple[str, Hold]]:
-        """The nodes of the pods that the concerns name or, if they name none, the last to go."""
         homes = {pod.key: pod.node_name for pod in (*self.before.evicted, *self.before.staying)}
+        return self.blame(found or self._astray[:1], homes)
+
+    def blame(
+        self, concerns: Sequence[Concern], homes: Mapping[str, str]
+    ) -> list[tuple[str, Hold]]:
+        """The nodes of the pods that the concerns name or, if they name none, the last to go."""
         found = [
             (homes[pod], Hold(each.reason, each.message, pod))
             for each in concerns

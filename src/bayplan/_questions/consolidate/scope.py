@@ -146,7 +146,8 @@ class Scope:
         return next(broken, None)
 
     def hold(self, node: str, hold: Hold) -> None:
-        self.holds[node].append(hold)
+        if hold not in self.holds[node]:
+            self.holds[node].append(hold)
         if hold.pod:
             self.pinned.add(hold.pod)
             self.movable[node] = [pod for pod in self.movable[node] if pod.key != hold.pod]

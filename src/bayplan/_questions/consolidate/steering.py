@@ -14,6 +14,8 @@ from .rehearsal import Rehearsal
 from .scope import Proposal, Scope
 from .search import Deadline, Search
 
+NOT_RESERVED = "a plugin refuses to reserve what it needs"
+_FEW_PODS = 2000
 UNTRIED = Hold("Untried", "the search ended before it came to this node")
 
 
@@ -42,16 +44,21 @@ async def rehearsed(scope: Scope, wish: Proposal, more: Deadline) -> Proposal:
     kept = {name for name in wish.freed if name in scope.holds}
     moves = [m for m in wish.moves if m[0].node_name not in kept and m[0].key not in scope.pinned]
     wish = Proposal([name for name in wish.freed if name not in kept], wish.added, moves)
-    first = await _Steering(scope).follow(wish, more)
-    if first.moves == wish.moves and first.freed == wish.freed:
-        return first
+    plans = [await _Steering(scope).follow(wish, more)]
+    if sum(map(len, scope.movable.values())) <= _FEW_PODS and wish.moves:
+        # Where the columns miss what is scarce, such as devices, the search can be a hindrance.
+        plans.append(await _Steering(scope).follow(Proposal(), more))
+
+    def rank(plan: Proposal) -> tuple[float, int]:
+        return scope.cost_of(plan), len(plan.moves)
+
+    if (best := min(plans, key=rank)).moves == wish.moves and {*best.freed} >= {*wish.freed}:
+        return best
     # Some moves may now free nothing, and some pods may move twice for no reason.
-    freed = set(first.freed)
-    goal = {pod: node for pod, node in first.moves if pod.node_name in freed}
-    second = await _Steering(scope).follow(
-        Proposal(first.freed, first.added, list(goal.items())), more
-    )
-    return min(second, first, key=lambda each: (scope.cost_of(each), len(each.moves)))
+    freed = set(best.freed)
+    goal = {pod: node for pod, node in best.moves if pod.node_name in freed}
+    direct = await _Steering(scope).follow(Proposal(best.freed, best.added, [*goal.items()]), more)
+    return min(best, direct, key=rank)
 
 
 class _Steering:
@@ -129,7 +136,7 @@ async def disperse(
         if isinstance(node := await rehearsal.tightest_node(trial, pod), str):
             return no_node_for(pod, node)
         if not await trial.place(rehearsal.stand_in(pod), node.name):
-            return no_node_for(pod, "a plugin refuses to reserve what it needs")
+            return no_node_for(pod, NOT_RESERVED)
         moves.append((pod, node.name))
     return moves
 
