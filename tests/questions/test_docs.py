@@ -18,6 +18,7 @@ from tests.surface.surface import RELEASED
         "check.md",
         "drain.md",
         "outage.md",
+        "consolidate.md",
         "capacity.md",
         "compare.md",
         "autoscaling.md",
@@ -32,13 +33,25 @@ def test_the_examples_print_what_the_page_shows(bayplan, monkeypatch, page):
 
 
 @pytest.mark.parametrize(
-    "command", ["simulate", "explain", "check", "drain", "outage", "capacity", "compare", "replay"]
+    "command",
+    [
+        "simulate",
+        "explain",
+        "check",
+        "drain",
+        "outage",
+        "consolidate",
+        "capacity",
+        "compare",
+        "replay",
+    ],
 )
 def test_a_commands_page_names_its_json_keys(command):
     paths = re.findall(rf"^json {command} .*?(\..*)", RELEASED.read_text(), re.MULTILINE)
     assert paths
     # The other pages refer to simulate's for the records that they share with it.
     text = manual.read(f"{command}.md") + manual.read("simulate.md", "JSON")
+    text += manual.read("drain.md") * (command == "consolidate")
     named = re.findall(r"[\w-]+", " ".join(re.findall(r"`+([^`]+)`+", text)))
     assert set(re.findall(r"[\w-]+", " ".join(paths))) - set(named) == set()
 

@@ -142,7 +142,7 @@ async def disperse(
 
 
 def no_node_for(pod: Pod, why: str) -> Hold:
-    return Hold("Unschedulable", f"a pod would find no node: {why}", pod.key)
+    return Hold("Unschedulable", f"a pod fits nowhere else: {why}", pod.key)
 
 
 def too_many_moves(count: int) -> Hold:
