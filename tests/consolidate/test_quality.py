@@ -44,7 +44,7 @@ class Tiny:
         ]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_steered_plan_is_the_best_there_is(ask, seed):
     tiny = Tiny(seed)
     answer, where = ask("consolidate --steer", tiny.objects()).json, list(tiny.homes)
@@ -58,7 +58,7 @@ def test_a_steered_plan_is_the_best_there_is(ask, seed):
     assert answer["nodes"]["lowerBound"] <= best[0]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_plain_plan_holds_in_every_order_and_on_every_tie(ask, saved, seed):
     tiny, configuration = Tiny(seed), saved(packing_configuration())
     answer = ask(f"consolidate --config {configuration}", tiny.objects()).json

@@ -105,7 +105,7 @@ def _holds(answer: Consolidation) -> b.Blocks:
             alike[Hold(hold.reason, hold.message)].setdefault(node.name, hold.pod)
 
     def item(hold: Hold) -> b.Item:
-        names = [f"{node} ({pod})" if pod else node for node, pod in alike[hold].items()]
+        names = [f"{node} (for {pod})" if pod else node for node, pod in alike[hold].items()]
         few, every = b.Span(some(names), "faint"), some(names, len(names))
         nodes = b.Paragraph(few) if few.text == every else b.Folded(few, [b.Paragraph(every)])
         title = b.strong(f"{_TITLES.get(hold.reason, hold.reason)}:")
