@@ -126,7 +126,7 @@ class Packing:
         return [
             _Waiting(
                 pod,
-                [wish._replace(rules=(*wish.rules, *topology.repelling(pod))) for wish in found],
+                [wish._replace(rules=(*topology.repelling(pod), *wish.rules)) for wish in found],
                 [*topology.counting(pod), *own[pod]],
                 frozenset(disks(pod, api)),
             )
@@ -333,8 +333,10 @@ def _fit_in(
         if not offers:
             return _Obstacle("size", options=options)
         options = options._replace(offers=offers)
+    before = options
     for rule in wish.rules:
-        if not (options := rule.narrow(options, wish.required, rule in waiting.counted_by)).offers:
+        options = rule.narrow(options, before, wish.required, rule in waiting.counted_by)
+        if not options.offers:
             return _Obstacle("rule", rule)
     if pool and (key := pool.too_few_values(options.offers)):
         return _Obstacle("minValues", key)

@@ -57,12 +57,12 @@ def wishes(pod: Pod, api: InMemoryApi, topology: Topology, has_soft_taints: bool
     optional = sorted((t for t in rules.terms if not t.required), key=lambda term: -term.weight)
     affinities = [topology.of_term(t) for t in sorted(optional, key=lambda term: not term.attracts)]
     spreads = [topology.of_spread(pod, each) for each in rules.spread if not each.required]
-    firm = [topology.of_spread(pod, each) for each in rules.spread if each.required]
-    firm += (topology.of_term(term) for term in rules.terms if term.required)
+    firm_spreads = [topology.of_spread(pod, each) for each in rules.spread if each.required]
+    firm_terms = [topology.of_term(term) for term in rules.terms if term.required]
     places, terms = _volume_places(pod, api), terms or [()]
 
     def wish() -> Wish:
-        every = *firm, *affinities, *spreads
+        every = *firm_terms, *affinities, *firm_spreads, *spreads  # Spread settles ties last.
         first = preferred[0] if preferred else ()
         return Wish(pod.demand, pod.spec.tolerations, terms[0], first, places, every)
 

@@ -46,33 +46,39 @@ class Rule:
     def __str__(self) -> str:
         return f"{'topology' if self.kind == 'spread' else 'pod'} {self.kind} by {self.key}"
 
-    def narrow(self, options: Options, asked: Sequence[Requirement], counts_self: bool) -> Options:
-        """The node, in the domains that may take the pod. `asked` is its node affinity."""
+    def narrow(
+        self, options: Options, before: Options, asked: Sequence[Requirement], counts_self: bool
+    ) -> Options:
+        """The node, in the domains that may take the pod. `asked` is the pod's node affinity.
+
+        Each rule chooses from the node as it was `before` any of the pod's rules narrowed it.
+        """
         key, counts = self.key, self.counts
-        asked = [each for each in asked if each.key == key]
+        asked, left = [each for each in asked if each.key == key], options.values(key)
+
+        def within(domains: list[str]) -> Options:
+            return options.limited_to(key, left.intersection(domains))
 
         def is_wanted(domain: str) -> bool:
             return all(each.accepts(domain) for each in asked)
 
-        def best(domains: list[str]) -> list[str]:
-            """Karpenter draws among ties, and draws again in the next round if it was unlucky."""
+        def emptiest(domains: list[str]) -> list[str]:
+            """Karpenter draws among ties, and draws again for the next pod if it was unlucky."""
             if len(domains) < 2:
                 return domains
-            return [min(domains, key=lambda d: (counts[d], not _within(options, key, d).offers, d))]
+            return [min(domains, key=lambda d: (counts[d], not within([d]).offers, d))]
 
-        own = [each for each in options.values(key) if each is not None]
+        own = [each for each in before.values(key) if each is not None]
         if self.kind == "anti-affinity":
-            domains = [each for each in own if not counts[each]]
-        elif self.kind == "affinity":
-            domains = [each for each in own if counts[each]]
-            if not domains and counts_self:  # The first of its kind may go anywhere.
-                is_first = not (self.is_used and any(n and is_wanted(d) for d, n in counts.items()))
-                domains = best(own) if is_first else []
-        else:
-            wanted = [] if key == HOSTNAME else [n for d, n in counts.items() if is_wanted(d)]
-            most = (min(wanted) if len(wanted) >= self.min_domains else 0) + self.max_skew
-            domains = best([each for each in own if counts[each] + counts_self <= most])
-        return _within(options, key, *domains)
+            return within([each for each in own if not counts[each]])
+        if self.kind == "affinity":
+            if (domains := [each for each in own if counts[each]]) or not counts_self:
+                return within(domains)
+            is_first = not (self.is_used and any(n and is_wanted(d) for d, n in counts.items()))
+            return within(emptiest(own) if is_first else [])  # The first may go anywhere.
+        wanted = [] if key == HOSTNAME else [n for d, n in counts.items() if is_wanted(d)]
+        most = (min(wanted) if len(wanted) >= self.min_domains else 0) + self.max_skew
+        return within(emptiest([each for each in own if counts[each] + counts_self <= most]))
 
     def count(self, host: Host) -> None:
         options = host.options
@@ -85,10 +91,6 @@ class Rule:
         if not terms or any(options.can_meet(normalized(t.labels.requirements)) for t in terms):
             self.counts.update(domains)
             self.is_used = True
-
-
-def _within(options: Options, key: str, *domains: str) -> Options:
-    return options.limited_to(key, frozenset(domains))
 
 
 class Topology:
