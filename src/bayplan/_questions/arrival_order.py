@@ -27,7 +27,7 @@ def hardest_last(world: World, pods: Iterable[Pod]) -> list[Pod]:
     with world.scheduler.trial() as trial:
         for pod in pods:
             # Pods that differ only in their preferences or spreading are about as hard to place.
-            required = tuple(term for term in pod.rules.terms if term.weight is None)
+            required = tuple(term for term in pod.rules.terms if term.required)
             shape = pod.demand, pod.rules.required_nodes, required, pod.spec.tolerations
             if shape not in hardness:
                 hardness[shape] = size(pod) / (trial.count_nodes(edited(pod)) + 1)
