@@ -142,3 +142,39 @@ FALSE_THOUGH_TRUE = [
     '"%f".format([1234.5]) == "1,234.500000"',
 ]
 FALSE_THOUGH_FAILING = [f'{A}.firmware == "1.10.0"']
+
+
+def repeated(step, first, times=28):
+    """Each variable is made of the one before, which `step` calls `_`."""
+    text = f"size(v{times}) > 0"
+    for n in range(times, 0, -1):
+        text = f"cel.bind(v{n}, {step.replace('_', f'v{n - 1}')}, {text})"
+    return f"cel.bind(v0, {first}, {text})"
+
+
+TOO_COSTLY = {
+    "list": repeated("_ + _", "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]"),
+    "string": repeated("_ + _", "device.driver"),
+    "from the root": repeated("_.replace('', _)", ".device.driver", 3),
+    "nesting": repeated("[_, _]", "1"),
+    "type": repeated("[].map(x, {_: _})[0]", "1", 14).replace("v0, 1", "v0, lists.range(200)"),
+    "through an optional": repeated("optional.of(_ + _).value()", "'ab'", 24),
+    "through a map": repeated("{'k': _ + _}.k", "'ab'", 24),
+    "join": repeated("_.split('').join(_)", "'abcd'", 5),
+    "format": repeated("'%s%s'.format([_, _])", "'ab'", 24),
+    "replace": "'a'" + ".replace('', 'aa')" * 20 + " == ''",
+    "loop": "[[1]]" + ".map(x, x + x)" * 26 + ".size() > 0",
+    "two variables": "[[1]]" + ".transformList(i, x, x + x)" * 26 + ".size() > 0",
+    "ranges": "lists.range(5000).all(n, size(lists.range(900000)) > 0)",
+    "appending": "size(lists.range(9000).map(n, n)) > 0",
+    "sets": "sets.equivalent(lists.range(100000), lists.range(100000))",
+    "patterns": r"lists.range(9000).all(n, !'a'.matches('\\pL{100}'))",
+}
+AFFORDABLE = [
+    " || ".join(f'{A}.model == "H{n}-SXM5"' for n in range(1, 101)),
+    f"{A}.index in {[*range(1500)]}",
+    "device.attributes.all(d, device.attributes[d].all(k, k.matches('^[a-z]{2,}$')))",
+    f"{[f'^H{n}0-.*' for n in range(50)]}.exists(p, {A}.model.matches(p))",
+    f"{A}.model.lowerAscii().replace('-', '_').replace('h', 'H').split('_').join('.') != ''",
+    "size(lists.range(1000).filter(n, n % 2 == 0)) == 500",
+]

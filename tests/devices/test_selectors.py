@@ -57,6 +57,23 @@ def test_an_expression_that_cannot_run_fails_its_own_pod_only(text, cause):
     assert cause in box.placement("bad").message
 
 
+@pytest.mark.parametrize("text", expressions.TOO_COSTLY.values(), ids=expressions.TOO_COSTLY)
+def test_what_could_take_minutes_or_gigabytes_is_not_run(text):
+    with pytest.raises(CelError, match="its cost may pass the limit of 2,000,000"):
+        Program(text)
+
+
+@pytest.mark.parametrize("text", expressions.AFFORDABLE)
+def test_a_large_selector_of_the_usual_sort_is_run(text):
+    assert Program(text).accepts(DRIVER, DEVICE)
+
+
+def test_lookups_of_missing_domains_have_a_limit():
+    program = Program("lists.range(9000).all(n, size(device.attributes[string(n)]) == 0)")
+    with pytest.raises(CelError, match="limit of 32 missing domains"):
+        program.accepts(DRIVER, DEVICE)
+
+
 def test_a_selector_runs_once_for_each_distinct_device(monkeypatch):
     seen, accepts = [], Program.accepts
     monkeypatch.setattr(Program, "accepts", lambda *a: seen.append(a[2]) or accepts(*a))

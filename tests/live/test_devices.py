@@ -1,10 +1,12 @@
 """Dynamic resource allocation with the real API server and Kubernetes' own claim controller."""
 
+import psutil
 import pytest
 
 from tests.devices.builders import (
     FINALIZER,
     allocated,
+    ask,
     asking,
     claim,
     device_class,
@@ -12,6 +14,7 @@ from tests.devices.builders import (
     template,
     user,
 )
+from tests.devices.expressions import TOO_COSTLY
 from tests.live.builders import node, pod
 from tests.live.proxy import answer, apply_then, cut, hang
 from tests.live.running import node_of, placements, refused, wait_until_bound
@@ -34,6 +37,21 @@ def holdings(plane):
 
 def one_gpu(plane, *more):
     plane.apply([node("a"), device_class(), gpus("a", 1), *asking("first"), *more])
+
+
+def test_a_selector_that_would_take_gigabytes_fails_its_own_pod_only(plane, launch):
+    scheduler = launch()
+    process = psutil.Process(scheduler.process.pid)
+    if hasattr(process, "rlimit"):  # Should the bound break, it is not the machine that suffers.
+        process.rlimit(psutil.RLIMIT_DATA, (2**31, 2**31))
+    plane.apply([node("a"), device_class(), gpus("a", 2)])
+    plane.apply(asking("greedy", ask(1, TOO_COSTLY["list"])))
+    assert (
+        "may pass the limit of 2,000,000" in refused(plane, "greedy", "SchedulerError")["message"]
+    )
+    plane.apply(asking("modest", ask(1, 'device.driver != ""')))
+    assert node_of(plane, "modest") == "a"
+    assert process.memory_info().rss < 2**29
 
 
 def test_devices_are_filled_through_a_crash_and_used_again(plane, proxy, launch):

@@ -16,6 +16,7 @@ from .comparable import (
     parse_quantity,
     parse_semver,
 )
+from .cost import MAX_COST, MAX_MISSING_DOMAINS, TooCostly, check_cost
 from .network import IP_FUNCTIONS, URL_FUNCTIONS
 from .text import FORMAT_FUNCTIONS, LIST_FUNCTIONS, REGEX_FUNCTIONS
 from .values import DYN, STRING
@@ -58,12 +59,16 @@ def compile_expression(expression: str) -> cel.Expression:
     list_methods = not _LOOSE_OPTIONAL.search(expression)
     environment = _environment(list_methods)
     try:
+        unchecked = environment.compile(expression, disable_check=True)
+        check_cost(unchecked.serialize())
         try:
             return environment.compile(expression)
         except RuntimeError as error:
             if not _ONLY_THE_CHECKER_OBJECTS.search(str(error)):
                 raise
-            return environment.compile(expression, disable_check=True)
+            return unchecked
+    except TooCostly:
+        raise CelError(f"CEL compile error: its cost may pass the limit of {MAX_COST:,}") from None
     except RuntimeError as error:
         message = plain_message(str(error))
         if not list_methods and (method := _LIST_METHOD.search(message)):
@@ -127,6 +132,10 @@ class Program:
                 raise CelError(f"CEL runtime error: {plain_message(answer)}")
             if missing[1] in added:
                 raise CelError(f"CEL runtime error: no such key: {missing[1]}")
+            if len(added) == MAX_MISSING_DOMAINS:
+                raise CelError(
+                    f"CEL runtime error: it passes the limit of {len(added)} missing domains"
+                )
             added.add(missing[1])
             for maps in (real, padded):
                 maps.update({name: _padded(maps[name], added) for name in _MAPS})

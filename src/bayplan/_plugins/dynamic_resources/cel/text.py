@@ -119,6 +119,8 @@ REGEX_FUNCTIONS = (
 
 
 def _sum(items: list[Any]) -> Any:
+    if any(isinstance(each, list) for each in items):
+        raise ValueError("no such overload: sum of lists")
     total = sum(items[1:], items[0]) if items else 0
     return int64(total) if isinstance(total, int) else total
 
