@@ -130,8 +130,8 @@ class PodIndexes:
             spaces[namespace]
             for value in values
             if (spaces := self._by_label[key].get(value))
-            for namespace in (spaces if namespaces is None else namespaces)
-            if namespace in spaces
+            for namespace in (spaces if namespaces is None else min(namespaces, spaces, key=len))
+            if namespace in spaces and (namespaces is None or namespace in namespaces)
         ]
 
     def _index_label(self, key: str | None, pod: Pod, sign: int) -> None:

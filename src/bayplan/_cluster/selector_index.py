@@ -1,6 +1,6 @@
 """Finds the selectors that match some labels without trying them all."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from typing import Generic, TypeVar
 
 from bayplan._objects import Labels, Selector
@@ -8,6 +8,7 @@ from bayplan._objects import Labels, Selector
 K = TypeVar("K", bound=Hashable)
 Anchor = tuple[str | None, str | None, str | None]
 """A namespace, label key and value that whatever matches must have. None stands for any."""
+_MOST_NAMESPACES_FILED = 8
 
 
 class SelectorIndex(Generic[K]):
@@ -15,10 +16,14 @@ class SelectorIndex(Generic[K]):
         self._buckets: dict[Anchor, dict[K, Selector]] = {}
         self._anchors: dict[K, list[Anchor]] = {}
         self._everywhere = 0
+        self._only_in: dict[K, Container[str]] = {}
+        """Items of many namespaces are filed under all, and their namespaces checked afterwards."""
 
     def add(self, item: K, selector: Selector, namespaces: Iterable[str] | None) -> None:
         """File `item` under its selector, for those namespaces or (None) for all."""
         self.discard(item)
+        if isinstance(namespaces, frozenset) and len(namespaces) > _MOST_NAMESPACES_FILED:
+            self._only_in[item], namespaces = namespaces, None
         spaces = [None] if namespaces is None else list(namespaces)
         options: list[list[Anchor]] = [
             [(space, r.key, value) for space in spaces for value in sorted(r.values)]
@@ -32,6 +37,7 @@ class SelectorIndex(Generic[K]):
             self._everywhere += anchor[0] is None
 
     def discard(self, item: K) -> None:
+        self._only_in.pop(item, None)
         for anchor in self._anchors.pop(item, ()):
             del self._buckets[anchor][item]
             self._everywhere -= anchor[0] is None
@@ -47,6 +53,8 @@ class SelectorIndex(Generic[K]):
                         for item, selector in bucket.items():
                             if selector.matches(labels):
                                 found.append(item)
+        if found and (only_in := self._only_in):
+            return [item for item in found if item not in only_in or namespace in only_in[item]]
         return found
 
     def _crowding(self, anchors: list[Anchor]) -> int:

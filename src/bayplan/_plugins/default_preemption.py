@@ -15,7 +15,7 @@ import numpy as np
 import bayplan as bp
 import bayplan.objects as k8s
 
-from .helpers import Ints, Mask, check_range
+from .helpers import Cache, Ints, Mask, check_range
 
 NO_VICTIMS = "No preemption victims found for incoming pod"
 
@@ -25,11 +25,18 @@ _NO_CANDIDATE = bp.Reject(
     "preemption: no candidate node for preemption", code="NoPreemptionCandidate"
 )
 _WATCH_LAG_SECONDS = 60
+# In place of the number of a pod's budget, and of what a budget allows.
+_NO_BUDGET, _SEVERAL_BUDGETS, _DEPENDS_ON_POD = 0, 1, -(2**62)
 
 
 class DisruptionBudgets:
     def __init__(self, handle: bp.Handle) -> None:
         self._covering = k8s.SelectorIndex[tuple[str, str]]()
+        self._numbers: dict[tuple[str, str], int] = {}
+        self._unused: list[int] = []
+        self._allowed: Ints = np.array([2**62, _DEPENDS_ON_POD])
+        """By a budget's number, how many disruptions it allows."""
+        self._number_of = Cache(self._find_number, limit=2**62)
         self._budgets = handle.watch(k8s.DISRUPTION_BUDGET, self._index)
 
     def __bool__(self) -> bool:
@@ -49,9 +56,44 @@ class DisruptionBudgets:
                         broken.append(f"{namespace}/{name}")
             yield broken
 
+    def violating(self, victims: bp.Pods, nodes: bp.Nodes) -> Mask:
+        """Whether `violated_by` names a budget, for the victims of many nodes at once."""
+        if len(self._number_of) > 2 * nodes.all.requested("pods").sum():
+            self._number_of.clear()  # Most are of pods that have gone.
+        numbers = np.fromiter(map(self._number_of.__getitem__, victims), np.int64, len(victims))
+        groups = victims.node * len(self._allowed) + numbers
+        order = groups.argsort(kind="stable")
+        before = np.empty(len(victims), np.int64)  # Victims of the same node and budget
+        before[order] = np.arange(len(victims)) - groups[order].searchsorted(groups[order])
+        allowed = self._allowed[numbers]
+        violating: Mask = before >= allowed
+        if (unusual := allowed == _DEPENDS_ON_POD).any():
+            some = np.isin(victims.node, victims.node[unusual])
+            violating[some] = [*map(bool, self.violated_by(victims.take(some)))]
+        return violating
+
+    def _find_number(self, pod: bp.Pod) -> int:
+        covering = self._covering.matching(pod.namespace, pod.labels) if pod.labels else []
+        if len(covering) == 1:
+            return self._numbers[covering[0]]
+        return _SEVERAL_BUDGETS if covering else _NO_BUDGET
+
     def _index(self, event: bp.Event[k8s.PodDisruptionBudget]) -> None:
-        meta = event.object.metadata
-        self._covering.discard(key := (meta.namespace, meta.name))
+        meta, status = event.object.metadata, event.object.status
+        key = meta.namespace, meta.name
+        if key not in self._numbers:
+            self._numbers[key] = self._unused.pop() if self._unused else len(self._numbers) + 2
+        if (number := self._numbers[key]) == len(self._allowed):
+            self._allowed = np.tile(self._allowed, 2)
+        self._allowed[number] = (
+            _DEPENDS_ON_POD if status.disrupted_pods else status.disruptions_allowed
+        )
+        if event.old and event.new and event.old.spec.selector == event.new.spec.selector:
+            return
+        self._number_of.clear()
+        self._covering.discard(key)
+        if event.new is None:
+            self._unused.append(self._numbers.pop(key))
         # To preemption, unlike to the eviction API, an empty selector covers no pods.
         if event.new and (selector := k8s.compile_selector(event.new.spec.selector)).requirements:
             self._covering.add(key, selector, [meta.namespace])
@@ -98,17 +140,19 @@ def _fits_without_lower_priority(
 
 
 def _select_victims(
-    nodes: bp.Nodes, priority: int, run_filters: RunFilters, budgets: DisruptionBudgets
+    nodes: bp.Nodes, priority: int, run_filters: RunFilters, budgets: DisruptionBudgets, batch: int
 ) -> Candidates | None:
     """The nodes must have passed `_fits_without_lower_priority`. All pods of lower priority are
     taken away, and each is reprieved if the pod still fits with it back: first those whose
     eviction would violate a budget, then the others, each from the most important down.
+
+    Nodes count only up to the first batch of them with a candidate that breaks no budget.
     """
     pods = nodes.pods(below_priority=priority)
     pods = pods.take(np.lexsort((pods.start_time, -pods.priority, pods.node)))
     violating = np.zeros(len(pods), np.bool_)
     if budgets:
-        violating = np.fromiter(map(bool, budgets.violated_by(pods)), np.bool_, len(pods))
+        violating = budgets.violating(pods, nodes)
         first = np.lexsort((~violating, pods.node))
         pods, violating = pods.take(first), violating[first]
     evicted = not_reprieved(nodes, pods, run_filters)
@@ -116,6 +160,8 @@ def _select_victims(
     candidates = Candidates(nodes, pods.take(evicted), violations)
     # A node that needs no victims was rejected by something other than a filter: an extender.
     useful = np.bincount(candidates.victims.node, minlength=len(nodes)) > 0
+    if len(nodes) > batch and len(harmless := (useful & (violations == 0)).nonzero()[0]):
+        useful[(harmless[0] // batch + 1) * batch :] = False
     if (left := np.count_nonzero(useful)) == len(nodes):
         return candidates
     if not left:
@@ -251,8 +297,11 @@ class DefaultPreemption(bp.Plugin):
         """Searches batch after batch of nodes, until one has a candidate that breaks no budget."""
         priority, run_filters = cycle.pod.priority, partial(self.handle.filter, cycle)
         found: list[Candidates] = []
-        for some in self._batches(nodes, priority, run_filters, reasons):
-            if (candidates := _select_victims(some, priority, run_filters, self._budgets)) is None:
+        share = len(nodes) * self.args.min_candidate_nodes_percentage // 100
+        batch = max(share, self.args.min_candidate_nodes_absolute, 1)
+        for some in self._batches(nodes, priority, run_filters, reasons, batch):
+            candidates = _select_victims(some, priority, run_filters, self._budgets, batch)
+            if candidates is None:
                 reasons[NO_VICTIMS] += len(some)
                 continue
             found.append(candidates)
@@ -261,14 +310,17 @@ class DefaultPreemption(bp.Plugin):
         return found
 
     def _batches(
-        self, nodes: bp.Nodes, priority: int, run_filters: RunFilters, reasons: Counter[str]
+        self,
+        nodes: bp.Nodes,
+        priority: int,
+        run_filters: RunFilters,
+        reasons: Counter[str],
+        enough: int,
     ) -> Iterator[bp.Nodes]:
-        """The nodes where preemption would work, from a random offset on, in batches of the
-        number of candidates that the args ask for."""
+        """The nodes where preemption would work, from a random offset on: one batch of `enough`,
+        and after that ten times as many at a time."""
         if not (size := len(nodes)):
             return
-        share = size * self.args.min_candidate_nodes_percentage // 100
-        enough = max(share, self.args.min_candidate_nodes_absolute, 1)
         start = self.handle.random.randrange(size)
         order = np.concatenate((np.arange(start, size), np.arange(start)))
         possible, done = order[:0], 0
@@ -282,7 +334,7 @@ class DefaultPreemption(bp.Plugin):
                 possible, done = np.concatenate((possible, some[passed])), done + len(some)
             if len(possible):
                 yield nodes.take(possible[:enough])
-                possible = possible[enough:]
+                possible, enough = possible[enough:], 10 * enough
 
     async def _select_candidate(self, pod: bp.Pod, found: list[Candidates]) -> bp.Candidate | None:
         if self.handle.reviews_victims:

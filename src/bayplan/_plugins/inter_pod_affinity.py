@@ -2,19 +2,30 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import chain
 from operator import and_
 from typing import Any
 
 import numpy as np
 
 import bayplan as bp
-from bayplan.objects import HOSTNAME, NAMESPACE, NOTHING, PREFERRED, REQUIRED, AffinityTerm, Fields
+from bayplan.objects import (
+    HOSTNAME,
+    NAMESPACE,
+    NOTHING,
+    PREFERRED,
+    REQUIRED,
+    AffinityTerm,
+    Fields,
+    Selector,
+)
 
 from .helpers import Cache, Doc, Ints, Labels, Mask, WakeIndex, check_range, min_and_max
 
 AFFINITY_NOT_MATCHED = "node(s) didn't match pod affinity rules"
 ANTI_AFFINITY_NOT_MATCHED = "node(s) didn't match pod anti-affinity rules"
 EXISTING_ANTI_AFFINITY_NOT_MATCHED = "node(s) didn't satisfy existing pods anti-affinity rules"
+_ANY_LABEL = ("", "")
 _CODES = {
     AFFINITY_NOT_MATCHED: "PodAffinityMismatch",
     ANTI_AFFINITY_NOT_MATCHED: "PodAntiAffinityMismatch",
@@ -48,6 +59,10 @@ class InterPodAffinity(bp.Plugin):
         self._namespaces = self.handle.watch(NAMESPACE, self._namespace_changed)
         self._selectors = Cache(self._resolve)
         """For a term of the incoming pod, the existing pods that it selects."""
+        self._chosen = Cache(self._choose_namespaces)
+        """Terms with one namespaceSelector share one set, which may hold thousands of names."""
+        self._labelled: dict[tuple[str, str], list[str]] = {}
+        """The names of the namespaces with each label. It is filled when first needed."""
 
     def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         if event.kind is NAMESPACE:
@@ -68,7 +83,8 @@ class InterPodAffinity(bp.Plugin):
                     return True
         theirs = filter(_repels, event.object.rules.terms if new is None else ())
         return any(
-            t.selects(pod.labels, pod.namespace, self._namespace_labels(pod)) for t in theirs
+            t.selects(pod.labels, pod.namespace, self._namespace_labels(pod.namespace))
+            for t in theirs
         )
 
     def wake_key(self, pod: bp.Pod) -> Hashable:
@@ -166,10 +182,10 @@ class InterPodAffinity(bp.Plugin):
     def _satisfies(self, pod: bp.Pod, affinity: list[AffinityTerm], nodes: bp.Nodes) -> Mask:
         """Each term's domain must hold a pod that matches all the terms, not only that one."""
         selectors = [self._selectors[term] for term in affinity]
-        listed = [each.namespaces for each in selectors if each.namespaces is not None]
+        listed = {each.namespaces for each in selectors if each.namespaces is not None}
         targets = bp.PodSelector(
             reduce(and_, (each.labels for each in selectors)),
-            frozenset.intersection(*listed) if listed else None,
+            reduce(and_, listed) if listed else None,
         )
         keys = {term.topology_key for term in affinity}
         satisfied: Mask = np.logical_and.reduce([nodes.count(targets, per=key) > 0 for key in keys])
@@ -200,13 +216,15 @@ class InterPodAffinity(bp.Plugin):
 
     def _existing_terms(self, incoming: bp.Pod, nodes: bp.Nodes) -> list[AffinityTerm]:
         """The terms of existing pods that select the incoming pod."""
-        return nodes.terms_selecting(incoming, self._namespace_labels(incoming))
+        return nodes.terms_selecting(incoming, self._namespace_labels(incoming.namespace))
 
     def _namespace_changed(self, event: bp.Event[Any]) -> None:
         self._selectors.clear()
+        self._chosen.clear()
+        self._labelled.clear()
 
-    def _namespace_labels(self, pod: bp.Pod) -> Labels:
-        namespace = self._namespaces.get(pod.namespace)
+    def _namespace_labels(self, name: str) -> Labels:
+        namespace = self._namespaces.get(name)
         return namespace.metadata.labels if namespace else {}
 
     def _resolve(self, term: AffinityTerm) -> bp.PodSelector:
@@ -216,8 +234,21 @@ class InterPodAffinity(bp.Plugin):
         # Some releases also try the selector on each pod's namespace as if that had no labels.
         if by_label.matches({}) and (self._tries_no_labels or not by_label.requirements):
             return bp.PodSelector(term.labels, None)
-        chosen = (n.metadata.name for n in self._namespaces if by_label.matches(n.metadata.labels))
-        return bp.PodSelector(term.labels, term.namespaces.union(chosen))
+        chosen, listed = self._chosen[by_label], term.namespaces
+        return bp.PodSelector(term.labels, chosen if listed <= chosen else chosen | listed)
+
+    def _choose_namespaces(self, selector: Selector) -> frozenset[str]:
+        if not self._labelled:
+            for namespace in self._namespaces:
+                for label in (*namespace.metadata.labels.items(), _ANY_LABEL):
+                    self._labelled.setdefault(label, []).append(namespace.metadata.name)
+        options = [
+            [self._labelled.get((each.key, value), []) for value in each.values]
+            for each in selector.requirements
+            if each.operator == "In"
+        ] or [[self._labelled.get(_ANY_LABEL, [])]]
+        fewest = chain.from_iterable(min(options, key=lambda lists: sum(map(len, lists))))
+        return frozenset(name for name in fewest if selector.matches(self._namespace_labels(name)))
 
 
 def _repels(term: AffinityTerm) -> bool:
