@@ -8,4 +8,4 @@ from .reading import (
     read_documents,
     read_entries,
 )
-from .text import open_text
+from .text import Text, open_text

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from bayplan._errors import InputError
 
-from .text import open_text
+from .text import REMOVE_FENCE, open_text
 
 T = TypeVar("T")
 
@@ -57,6 +57,8 @@ class CsvTable:
     def __init__(self, path: str, layouts: Sequence[Collection[str]]) -> None:
         """Its header is the first row that has all the columns of one of `layouts`."""
         self._path, self._text = path, _decoded(bytes(open_text(path).data), path)
+        if self._text.rstrip().endswith("\n```"):
+            raise InputError(f"{path}: {REMOVE_FENCE}")
         candidates = [
             (len(set(layout) & {*header}) / len(layout), -line, separator, index, header)
             for separator in _SEPARATORS

@@ -167,4 +167,5 @@ class _Cursor:
             yield
 
     def error(self, offset: int, cause: str) -> InputError:
-        return self.text.error(self.text.line_at(offset), f"invalid JSON: {cause}")
+        line = self.text.line_at(offset)
+        return self.text.error(line, f"invalid JSON: {cause}{self.text.pasting_advice(line)}")

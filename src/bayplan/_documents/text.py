@@ -5,6 +5,7 @@ import io
 import json
 import mmap
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterator
@@ -29,6 +30,10 @@ SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
 IN_MEMORY_BYTES = 8 * MIB
 
 _GZIP = b"\x1f\x8b"
+RETYPE = "there is a no-break space; retype it as a plain one"
+USE_SPACES = "indent with spaces, not tabs"
+REMOVE_FENCE = "remove the Markdown fence"
+_PASTED = re.compile(rb"(?P<fence>^(```|~~~))|(?P<tab>^ *\t)|(^ *|[-:,])\xc2\xa0|\xc2\xa0:", re.M)
 
 
 class Text:
@@ -62,6 +67,18 @@ class Text:
         for _ in range(number - 1):
             start = self.data.find(b"\n", start) + 1 or len(self.data)
         return self.data[start : start + 200].partition(b"\n")[0]
+
+    def pasting_advice(self, line: int = 0) -> str:
+        """What copying from a page or a chat did to the text, up to that line if one is given. A
+        parser may stumble only lines after it. Nothing of the text is quoted."""
+        for found in _PASTED.finditer(self.data, 0, MIB):
+            if found["tab"] and (line or self.data[:MIB].lstrip()[:1] in b"{["):
+                continue  # JSON may have tabs, and the YAML parser stops right at one.
+            if (at := self.line_at(found.start())) > line > 0:
+                break
+            cause = REMOVE_FENCE if found["fence"] else USE_SPACES if found["tab"] else RETYPE
+            return f"; {cause}" if at == line else f"; on line {at}, {cause}"
+        return ""
 
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.source}, line {line}: {cause}")

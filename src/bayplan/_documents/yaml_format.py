@@ -18,7 +18,7 @@ import yaml
 from bayplan._errors import InputError
 
 from .entries import Document, Item, Place, Warn, encode
-from .text import ALIAS_ALLOWANCE, ALIAS_GROWTH, MAX_DEPTH, Text
+from .text import ALIAS_ALLOWANCE, ALIAS_GROWTH, MAX_DEPTH, RETYPE, USE_SPACES, Text
 
 Scalar = str | int | float | bool | None
 
@@ -32,8 +32,7 @@ _TAG_TYPES: dict[str, tuple[type, ...]] = {
 _UNRENDERED = "is this a template that was not rendered?"
 # Text pasted from a web page has these, and YAML takes them for part of a key.
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
-_AS_WHITESPACE = re.compile(f"(^|:){_NO_BREAK_SPACE}|{_NO_BREAK_SPACE}$")
-_RETYPE = "there is a no-break space; retype it as a plain one"
+_AS_WHITESPACE = re.compile(f"(^-?|:){_NO_BREAK_SPACE}|{_NO_BREAK_SPACE}$")
 _Event = Any  # PyYAML's events share no typed interface
 
 
@@ -99,7 +98,7 @@ def values(text: Text, warn: Warn) -> Iterator[Any]:
     builder = _Builder(text, warn)
     with _located(text):
         for event in builder.documents():
-            yield builder.build(event, 0)
+            yield builder.document(event)
 
 
 def parts(text: Text, warn: Warn) -> Iterator[Item | Document]:
@@ -150,10 +149,14 @@ class _Builder:
                 yield from (Item(encode(item, place), place, document) for item in items)
                 document["items"] = None
             yield Document(encode(document, place), place, is_list="items" in document)
-        elif (scalar := self.build(event, 0)) is not None:
-            if _AS_WHITESPACE.search(str(scalar)):
-                raise self.error(event, _RETYPE)
+        elif (scalar := self.document(event)) is not None:
             yield Document(encode(scalar, place), place)
+
+    def document(self, event: _Event) -> Any:
+        """With a no-break space after each colon, all of a file reads as one piece of text."""
+        if isinstance(value := self.build(event, 0), str) and _AS_WHITESPACE.search(value):
+            raise self.error(event, RETYPE)
+        return value
 
     def items(self, listing: dict[str, Any]) -> Iterator[Item]:
         while type(event := self.next_event()) is not yaml.SequenceEndEvent:
@@ -229,7 +232,7 @@ class _Builder:
             except ValueError as error:
                 raise self.error(key, str(error)) from None
         elif _NO_BREAK_SPACE in name and _AS_WHITESPACE.search(name):
-            raise self.error(key, _RETYPE)
+            raise self.error(key, RETYPE)
         if name in mapping and name not in merged:
             if depth == 1 and name == "kind":
                 raise self.error(key, "a second `kind`; is a --- missing between two objects?")
@@ -258,11 +261,9 @@ def _located(text: Text) -> Iterator[None]:
         if b"{{" in nearby:
             cause += f"; {_UNRENDERED}"
         elif nearby.lstrip(b" ").startswith(b"\t"):
-            cause += "; indent with spaces, not tabs"
-        elif _NO_BREAK_SPACE.encode() in nearby:
-            cause += f"; {_RETYPE}"
-        elif nearby.startswith(b"```"):
-            cause += "; remove the Markdown fence"
+            cause += f"; {USE_SPACES}"
+        else:
+            cause += text.pasting_advice(mark.line + 1)
         raise text.error(mark.line + 1, cause) from None
     except yaml.reader.ReaderError as error:
         cause = f"not text in UTF-8 or UTF-16 ({error.reason})"

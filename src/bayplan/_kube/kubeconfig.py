@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from bayplan._documents import parse_documents
+from bayplan._documents import Text, parse_documents
 from bayplan._errors import InputError
 from bayplan._network import proxy_for
 from bayplan._objects import without_nulls
@@ -193,11 +193,12 @@ def _from_files(files: dict[Path, _File], name: str, server: str) -> Target:
 
 def _read(path: Path) -> _File:
     try:
-        documents = parse_documents(path.read_bytes(), str(path))
+        documents = parse_documents(data := path.read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"kubeconfig {path}: {error.strerror}") from None
     except InputError:  # its text may quote the file
-        raise InputError(f"kubeconfig {path}: not valid YAML or JSON") from None
+        advice = Text(data, str(path)).pasting_advice()
+        raise InputError(f"kubeconfig {path}: not valid YAML or JSON{advice}") from None
     return _convert(without_nulls(documents[0]) if documents else {}, _File, str(path))
 
 
