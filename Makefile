@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 WORKERS ?= 2
 SEEDS ?= 1-300
 
-.PHONY: test demo lint bench stories plans constraints clean
+.PHONY: test demo lint bench mutation stories plans constraints clean
 
 test: .venv/dev-installed
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
@@ -25,6 +25,9 @@ lint: .venv/dev-installed
 
 bench: .venv/dev-installed
 	$(BIN)/python -m bench $(or $(ARGS),all)
+
+mutation: .venv/dev-installed
+	$(BIN)/python -m tools.mutation $(ARGS)
 
 # Seeds that build/stories has already are not played again.
 stories: .venv/dev-installed
