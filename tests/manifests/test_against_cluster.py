@@ -259,11 +259,16 @@ def test_no_real_field_passes_for_a_misspelt_one(real):
         for name in fields:
             if name not in shape.fields:
                 assert (name, unknown_field_advice(shape, name)) == (name, "")
-            elif inner := shape.fields[name]:
+            elif (inner := shape.fields[name]) and inner.values:
+                listed = fields[name].get("items", fields[name]).get("enum")
+                if listed and inner.complete:  # Ours may have those of later releases too.
+                    assert {*listed} <= {*inner.values}
+            elif inner:
                 check(inner, fields[name], schemas)
 
     for kind in SHAPES.keys() & CLUSTER_KINDS:
         root = f"apis/{kind.api_version}" if kind.group else "api/v1"
         schemas = real.plane.call("GET", f"/openapi/v3/{root}")["components"]["schemas"]
-        own = f"io.k8s.api.{kind.group or 'core'}.v1.{kind.kind}"
+        group, version = kind.group.partition(".")[0], kind.api_version.rpartition("/")[2]
+        own = f"io.k8s.api.{group or 'core'}.{version}.{kind.kind}"
         check(SHAPES[kind], schemas[own], schemas)

@@ -11,9 +11,12 @@ import yaml
 
 from bayplan._documents import text as limits
 from bayplan._errors import InputError
-from bayplan._manifests.manifest import MAX_MADE_PODS, MAX_POOL_NODES
+from bayplan._manifests.manifest import MAX_MADE_PODS, MAX_POOL_DEVICES, MAX_POOL_NODES
 from bayplan._manifests.nodepool import PoolSpec
 from bayplan._objects import NODE, nanos
+from bayplan._objects.quantity import MAX_AMOUNT, spelt
+from bayplan._plugins.dynamic_resources.cel import cost
+from bayplan._questions.capacity.copies import MOST_IN_ENDLESS_ROOM
 from tests import manual
 from tests.manifests.builders import container, load, names, node, pod, workload
 from tools.controlplane import binary
@@ -74,4 +77,10 @@ def test_the_limits_are_those_of_the_code():
         f"plus {limits.ALIAS_GROWTH} times the text read so far",
         f"{MAX_MADE_PODS:,}",
         f"{MAX_POOL_NODES:,}",
+        f"{MAX_POOL_DEVICES:,}",
+        f"{MOST_IN_ENDLESS_ROOM:,}",
+        f"{cost.MAX_COST:,}",
+        f"{cost.MAX_ITERATIONS:,} turns of loops, "
+        f"and {cost.MAX_MISSING_DOMAINS} missing domains whose names it computes",
+        f"{spelt('memory', MAX_AMOUNT)}, or as many millicores",
     ]

@@ -280,11 +280,11 @@ def _counts(flag: str, given: Iterable[str], example: str) -> dict[str, int]:
     counts = {}
     for text in given:
         name, _, count = text.rpartition("=")
-        if not (name and count.isdecimal() and len(count) < 10):
+        if not (name and count.isdecimal()):
             raise InputError(f"{flag} {text!r}: give a name and a count, as in {example}")
         if name in counts:
             raise InputError(f"{flag} names {name} twice")
-        counts[name] = int(count)
+        counts[name] = int(count.lstrip("0")[:20] or 0)  # Twenty digits are beyond every limit.
     return counts
 
 

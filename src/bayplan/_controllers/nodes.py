@@ -1,12 +1,17 @@
 """Nodes that join, from a manifest or a NodePool, and nodes that are deleted with their pods."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 
 from bayplan._errors import InputError
 from bayplan._kubelet import Machine, NodeScript
-from bayplan._manifests.manifest import MAX_POOL_NODES, error_context
+from bayplan._manifests.manifest import (
+    MAX_MADE_PODS,
+    MAX_POOL_DEVICES,
+    MAX_POOL_NODES,
+    error_context,
+)
 from bayplan._manifests.nodepool import POOL_LABEL
 from bayplan._objects import CSI_NODE, HOSTNAME, NODE, POD, NodeObject, Pod, dig
 from bayplan._objects.node import INSTANCE_TYPE, pool_of
@@ -39,8 +44,27 @@ class NodeController(Controller):
         """The pool's next nodes, under names not used before. They have not joined yet."""
         if not 0 <= count <= MAX_POOL_NODES:
             raise InputError(f"a pool can be given between 0 and {MAX_POOL_NODES:,} more nodes")
+        self.check_growth({pool: count})
         self.pools.warn_of_guesses(pool)
         return [self.pools.next_node(pool, zone, self._is_taken) for _ in range(count)]
+
+    def check_growth(self, counts: Mapping[str, int]) -> None:
+        """Refuses more nodes, by pool, if they would pass a limit, before time is spent on them."""
+        if not (more := sum(counts.values())):
+            return
+        nodes = more + len(self.api.objects[NODE])
+        daemons = nodes * len(self.world.controller(WorkloadManager).daemon_sets)
+        pools = self.pools.described
+        devices = sum(
+            n * pools[name].spec.device_count for name, n in counts.items() if name in pools
+        )
+        for total, most, what in (
+            (nodes, MAX_POOL_NODES, "nodes"),
+            (daemons, MAX_MADE_PODS, "pods of DaemonSets"),
+            (devices, MAX_POOL_DEVICES, "devices"),
+        ):
+            if total > most:
+                raise InputError(f"the added nodes would pass the limit of {most:,} {what} in all")
 
     def new_node_like(self, node: NodeObject) -> NewNode:
         """A fresh node of the same pool, zone and instance type. It has not joined yet."""

@@ -127,6 +127,8 @@ class Catalog:
         if stands_for := _NOT_OBJECTS.get((api_version, name)):
             raise ValueError(f"this is a {name}: {stands_for}")
         _refuse_other_releases(api_version, name)
+        if not name.isascii():
+            raise ValueError(f"the kind {name[:60]!a} must be in plain letters")
         if not (meant := self._by_name.get(name.lower()) or _misspelt(api_version, name)):
             return None
         if (api_version, name) in _SAME_SHAPE:

@@ -1,4 +1,4 @@
-"""Likely mistakes in a manifest: a field that is misspelt or out of place, a size in a wrong unit.
+"""Likely mistakes in a manifest: a misspelt or misplaced field or value, a size in a wrong unit.
 
 `kubectl apply` refuses an unknown field. Here it is ignored, as under `--validate=false`.
 """
@@ -13,29 +13,43 @@ from typing import Any, NamedTuple
 import msgspec
 
 from bayplan._manifests.catalog import (
+    AUTOSCALER,
+    CLAIM_TEMPLATE,
     CRON_JOB,
     DAEMON_SET,
+    EC2_NODE_CLASS,
     JOB,
+    LIMIT_RANGE,
     NODE_POOL,
+    PRIORITY_CLASS,
+    RESOURCE_QUOTA,
+    RUNTIME_CLASS,
     WORKLOADS,
 )
 from bayplan._manifests.invalid_manifests import name_faults, validation_faults
 from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.manifest import Manifest
+from bayplan._manifests.manifest import Manifest, Objects
 from bayplan._objects import (
+    DEVICE_TAINT_RULE,
     DISRUPTION_BUDGET,
+    NAMESPACE,
     NODE,
     POD,
     PREFERRED,
     REQUIRED,
+    RESOURCE_CLAIM,
+    RESOURCE_SLICE,
     STATEFUL_SET,
+    VOLUME,
+    VOLUME_CLAIM,
     Doc,
     Kind,
     dig,
     nanos,
     null_labels,
 )
-from bayplan._objects.quantity import NANO
+from bayplan._objects.quantity import MAX_AMOUNT, NANO, spelt
+from bayplan._wording import did_you_mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,20 +58,38 @@ class _Shape:
 
     fields: Mapping[str, _Shape | None] = field(default_factory=dict)
     complete: bool = False
-    """Whether the API has no other fields here."""
-    lookalikes: frozenset[str] = frozenset()
-    """Real fields that look like a misspelling of one of `fields`."""
+    """Whether the API has no other fields, or values, here."""
+    checks_names: bool = True
+    """Whether a field that looks misspelt or out of place is remarked on."""
+    values: tuple[str, ...] = ()
+    """For an enumeration, in place of `fields`. Those that decoding checks are not repeated."""
 
 
-def _partial(plain: str = "", lookalikes: str = "", /, **shaped: _Shape) -> _Shape:
-    return _Shape(dict.fromkeys(plain.split()) | shaped, lookalikes=frozenset(lookalikes.split()))
+def _partial(plain: str = "", /, **shaped: _Shape) -> _Shape:
+    return _Shape(dict.fromkeys(plain.split()) | shaped)
+
+
+def _holding(**shaped: _Shape) -> _Shape:
+    """A mapping that is looked into only for its enumerations."""
+    return _Shape(shaped, checks_names=False)
 
 
 def _complete(plain: str = "", /, **shaped: _Shape) -> _Shape:
     return _Shape(dict.fromkeys(plain.split()) | shaped, complete=True)
 
 
+def _one_of(values: str, *, complete: bool = True) -> _Shape:
+    return _Shape(values=tuple(values.split()), complete=complete)
+
+
 _SIZES = _Shape()
+_PREEMPTION_POLICY = _one_of("PreemptLowerPriority Never")
+_PROFILE = _holding(type=_one_of("RuntimeDefault Localhost Unconfined"))
+_PROFILES = {"seccompProfile": _PROFILE, "appArmorProfile": _PROFILE}
+_CONDITIONS = _holding(
+    type=_one_of("Ready Complete Failed", complete=False),
+    status=_one_of("True False Unknown", complete=False),
+)
 _EXPRESSION = _complete("key operator values")
 _SELECTOR = _complete("matchLabels", matchExpressions=_EXPRESSION)
 _NODE_TERM = _complete(matchExpressions=_EXPRESSION, matchFields=_EXPRESSION)
@@ -77,14 +109,21 @@ _NODE_AFFINITY = _complete(
 )
 _RESOURCES = _complete("claims", requests=_SIZES, limits=_SIZES)
 _CONTAINER = _partial(
-    "image restartPolicy",
-    "restartPolicyRules",
+    "image",
+    # The API server of 1.34 drops any other value, which makes a sidecar a plain init container.
+    restartPolicy=_one_of("Always OnFailure Never", complete=False),
+    restartPolicyRules=_holding(action=_one_of("Restart RestartAllContainers")),
+    securityContext=_holding(procMount=_one_of("Default Unmasked"), **_PROFILES),
     resources=_RESOURCES,
     ports=_complete("name containerPort hostPort hostIP protocol"),
 )
 _POD_SPEC = _partial(
-    "nodeName nodeSelector hostNetwork overhead preemptionPolicy priority priorityClassName "
-    "resourceClaims runtimeClassName schedulerName schedulingGates volumes",
+    "nodeName nodeSelector hostNetwork overhead priority priorityClassName "
+    "resourceClaims runtimeClassName schedulerName schedulingGates",
+    preemptionPolicy=_PREEMPTION_POLICY,
+    os=_holding(name=_one_of("linux windows")),
+    securityContext=_holding(**_PROFILES),
+    volumes=_holding(emptyDir=_holding(medium=_one_of("Memory HugePages", complete=False))),
     containers=_CONTAINER,
     initContainers=_CONTAINER,
     resources=_RESOURCES,
@@ -100,9 +139,33 @@ _POD_SPEC = _partial(
 )
 _METADATA = _partial("name namespace labels annotations")
 _TEMPLATE = _complete(metadata=_METADATA, spec=_POD_SPEC)
-_JOB_SPEC = _partial("parallelism completions completionMode suspend selector", template=_TEMPLATE)
+_FAILURE_RULE = _holding(
+    action=_one_of("FailJob FailIndex Ignore Count"),
+    onExitCodes=_holding(operator=_one_of("In NotIn")),
+    onPodConditions=_holding(type=_one_of("DisruptionTarget", complete=False)),
+)
+_JOB_SPEC = _partial(
+    "parallelism completions completionMode suspend selector",
+    template=_TEMPLATE,
+    podFailurePolicy=_holding(rules=_FAILURE_RULE),
+    podReplacementPolicy=_one_of("Failed TerminatingOrFailed"),
+)
+_SCOPE = _one_of(
+    "Terminating NotTerminating BestEffort NotBestEffort PriorityClass CrossNamespacePodAffinity "
+    "VolumeAttributesClass"
+)
+_SCOPE_RULE = _holding(scopeName=_SCOPE, operator=_one_of("In NotIn Exists DoesNotExist"))
+_DEVICE_TAINT = _holding(effect=_one_of("NoSchedule NoExecute None"))
+_ASK = _holding(allocationMode=_one_of("ExactCount All"), tolerations=_DEVICE_TAINT)
+_DEVICE_CLAIM = _holding(devices=_holding(requests=_holding(exactly=_ASK, firstAvailable=_ASK)))
+_SECURITY_LEVEL = {"pod-security.kubernetes.io/enforce": _one_of("privileged baseline restricted")}
 _STORAGE = _complete(requests=_SIZES, limits=_SIZES)
 _CLAIM = _partial(spec=_partial("accessModes storageClassName", resources=_STORAGE))
+
+
+def _status(phases: str, **shaped: _Shape) -> _Shape:
+    """The API server ignores the status of a manifest, and bayplan takes it for what runs."""
+    return _holding(phase=_one_of(phases, complete=False), **shaped)
 
 
 def _object(spec: _Shape, **shaped: _Shape) -> _Shape:
@@ -112,12 +175,15 @@ def _object(spec: _Shape, **shaped: _Shape) -> _Shape:
 SHAPES: dict[Kind[Any], _Shape] = dict.fromkeys(
     WORKLOADS, _object(_partial("replicas selector", template=_TEMPLATE))
 ) | {
-    POD: _object(_POD_SPEC),
+    POD: _object(
+        _POD_SPEC,
+        status=_status("Pending Running Succeeded Failed Unknown", conditions=_CONDITIONS),
+    ),
     STATEFUL_SET: _object(
         _partial("replicas selector ordinals", template=_TEMPLATE, volumeClaimTemplates=_CLAIM)
     ),
     DAEMON_SET: _object(_partial("selector", template=_TEMPLATE)),
-    JOB: _object(_JOB_SPEC),
+    JOB: _object(_JOB_SPEC, status=_holding(conditions=_CONDITIONS)),
     CRON_JOB: _object(_partial("suspend", jobTemplate=_complete("metadata", spec=_JOB_SPEC))),
     NODE: _object(
         _partial("unschedulable", taints=_complete("key value effect timeAdded")),
@@ -125,7 +191,39 @@ SHAPES: dict[Kind[Any], _Shape] = dict.fromkeys(
     ),
     NODE_POOL: _partial(spec=_partial("labels taints", capacity=_SIZES)),
     DISRUPTION_BUDGET: _object(
-        _complete("minAvailable maxUnavailable unhealthyPodEvictionPolicy", selector=_SELECTOR)
+        _complete(
+            "minAvailable maxUnavailable",
+            selector=_SELECTOR,
+            unhealthyPodEvictionPolicy=_one_of("IfHealthyBudget AlwaysAllow"),
+        )
+    ),
+    NAMESPACE: _holding(metadata=_holding(labels=_holding(**_SECURITY_LEVEL))),
+    LIMIT_RANGE: _holding(
+        spec=_holding(limits=_holding(type=_one_of("Container Pod PersistentVolumeClaim")))
+    ),
+    RESOURCE_QUOTA: _holding(
+        spec=_holding(scopes=_SCOPE, scopeSelector=_holding(matchExpressions=_SCOPE_RULE))
+    ),
+    PRIORITY_CLASS: _holding(preemptionPolicy=_PREEMPTION_POLICY),
+    RUNTIME_CLASS: _holding(
+        scheduling=_holding(tolerations=_holding(operator=_one_of("Equal Exists Gt Lt")))
+    ),
+    AUTOSCALER: _holding(
+        spec=_holding(
+            scaleTargetRef=_holding(kind=_one_of("Deployment StatefulSet", complete=False))
+        )
+    ),
+    VOLUME: _holding(status=_status("Pending Available Bound Released Failed")),
+    VOLUME_CLAIM: _holding(status=_status("Pending Bound Lost")),
+    RESOURCE_CLAIM: _holding(spec=_DEVICE_CLAIM),
+    CLAIM_TEMPLATE: _holding(spec=_holding(spec=_DEVICE_CLAIM)),
+    RESOURCE_SLICE: _holding(spec=_holding(devices=_holding(taints=_DEVICE_TAINT))),
+    DEVICE_TAINT_RULE: _holding(spec=_holding(taint=_DEVICE_TAINT)),
+    EC2_NODE_CLASS: _holding(
+        spec=_holding(
+            instanceStorePolicy=_one_of("RAID0"),
+            amiFamily=_one_of("AL2 AL2023 Bottlerocket Custom", complete=False),
+        )
     ),
 }
 
@@ -173,13 +271,19 @@ def _walk(value: object, shape: _Shape, path: str) -> Iterator[_Remark]:
                     yield _Remark(f"{path}{name} is ignored: {advice}")
             elif inner := shape.fields[name]:
                 yield from _walk(item, inner, f"{path}{name}.")
+    elif shape.values and value and isinstance(value, str) and value not in shape.values:
+        hint = did_you_mean(value[:100], shape.values, 0.8)
+        if shape.complete and "/" not in value:  # A name with a domain is an extension's.
+            yield _refusal(f"{path[:-1]}: must be {' or '.join(shape.values)}, not {value[:60]!r}")
+        elif hint:
+            yield _Remark(f"{path[:-1]} is {value!r}, which has no effect{hint}", is_invalid=False)
 
 
 @lru_cache(maxsize=1024)
 def unknown_field_advice(shape: _Shape, name: str) -> str:
     from difflib import get_close_matches
 
-    if name in shape.lookalikes:
+    if not shape.checks_names:
         return ""
     if name in _RIGHT_PLACES:
         return f"it belongs {_RIGHT_PLACES[name]}"
@@ -195,6 +299,8 @@ def _unit_advice(resource: str, quantity: Any) -> str:
     except (ValueError, TypeError):
         return ""  # That is an error, and is reported as one.
     if resource == "cpu":
+        if size > MAX_AMOUNT * NANO:
+            return ""  # `amount_warnings` tells of it.
         if size >= 1000 * NANO or (size >= 100 * NANO and size % (50 * NANO) == 0):
             return f"which is {size // NANO:,} whole cores: thousandths are written with m"
     elif resource.endswith(("memory", "storage")) and 0 < size < 2**20 * NANO:
@@ -203,6 +309,27 @@ def _unit_advice(resource: str, quantity: Any) -> str:
         if text[-1].isdigit():
             return "which is in bytes: did you mean Mi or Gi?"
     return ""
+
+
+def amount_warnings(objects: Objects) -> Iterator[tuple[str, str]]:
+    """Each with its object, which may be from a dump: the API server takes any amount."""
+    text = "{} is beyond the limit of {}, so {}"
+    for node in objects[NODE].values():
+        for name, size in node.allocatable.items():
+            if size >= MAX_AMOUNT:
+                effect = "no more than that is counted"
+                yield text.format(name, spelt(name, MAX_AMOUNT), effect), f"Node {node.name}"
+    pods = {id(pod.demand): pod for pod in objects[POD].values()}.values()
+    asked = [(pod.requests, "Pod", pod.metadata) for pod in pods]
+    asked += (
+        ({"storage": c.size}, VOLUME_CLAIM.kind, c.metadata) for c in objects[VOLUME_CLAIM].values()
+    )
+    for requests, kind, meta in asked:
+        for name, size in requests.items():
+            if size > MAX_AMOUNT:
+                effect = "it is shown as that, and fits nowhere"
+                about = f"{kind} {meta.namespace}/{meta.name}"
+                yield text.format(f"the request of {name}", spelt(name, MAX_AMOUNT), effect), about
 
 
 def check_manifests(inventory: Inventory) -> None:

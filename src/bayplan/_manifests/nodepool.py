@@ -22,7 +22,7 @@ from bayplan._kubelet.status import machine_status
 from bayplan._manifests.catalog import NODE_POOL
 from bayplan._manifests.instance_types.json_formats import Price
 from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.manifest import MAX_POOL_NODES, Warnings, error_context
+from bayplan._manifests.manifest import MAX_POOL_DEVICES, MAX_POOL_NODES, Warnings, error_context
 from bayplan._objects import (
     HOSTNAME,
     RESOURCE_SLICE,
@@ -137,6 +137,10 @@ class PoolSpec(_Strict, frozen=True):
     """Of one node, by the hour."""
     autoscaling: Bounds | None = None
 
+    @property
+    def device_count(self) -> int:
+        return sum(group.count for group in self.devices)
+
 
 class PoolMeta(_Strict, frozen=True):
     name: _Text
@@ -238,7 +242,7 @@ def _check_names(name: str, spec: PoolSpec) -> None:
 
 
 def pools_in(inventory: Inventory) -> dict[str, NodePool]:
-    pools, total = {}, 0
+    pools, total, devices = {}, 0, 0
     for manifest in inventory[NODE_POOL]:
         with error_context(manifest):
             if path := next(null_labels(manifest.as_written().get("spec"), "spec."), None):
@@ -246,6 +250,8 @@ def pools_in(inventory: Inventory) -> dict[str, NodePool]:
             pool = pools[manifest.name] = NodePool.of(manifest.document(), manifest.folder)
             if (total := total + pool.spec.count) > MAX_POOL_NODES:
                 raise ValueError(f"spec.count: pools may have {MAX_POOL_NODES:,} nodes in all")
+            if (devices := devices + pool.spec.count * pool.spec.device_count) > MAX_POOL_DEVICES:
+                raise ValueError(f"spec.devices: pools may have {MAX_POOL_DEVICES:,} in all")
     return pools
 
 

@@ -13,7 +13,7 @@ from bayplan._objects import (
 )
 
 _COUNT_OR_PERCENT = re.compile(r"([0-9]{1,9})(%?)")
-_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 _Pods = Annotated[int, msgspec.Meta(ge=0, le=MAX_MADE_PODS)]
 
 
@@ -78,7 +78,7 @@ class WorkloadSpec(Fields, frozen=True):
     completion_mode: Literal["NonIndexed", "Indexed"] = "NonIndexed"
     backoff_limit: _Count | None = None
     backoff_limit_per_index: _Count | None = None
-    active_deadline_seconds: _Count | None = None
+    active_deadline_seconds: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
     pod_failure_policy: _FailurePolicy = _FailurePolicy()
     pod_replacement_policy: str = ""
     manual_selector: bool = False

@@ -10,7 +10,7 @@ import msgspec
 from bayplan._release import Release
 
 from .podspec import Container, PodSpec, PodStatus, Resources, is_sidecar, running_containers
-from .quantity import NANO, from_nanos, in_nanos, is_scalar
+from .quantity import BEYOND_MAX, NANO, from_nanos, in_nanos, is_scalar
 
 Sizes = dict[str, int]
 
@@ -196,7 +196,7 @@ def _total(spec: PodSpec, sizes: Sizes) -> Sizes:
     if spec.overhead:
         sizes = _sum(sizes, in_nanos(spec.overhead, "spec.overhead"))
     return {
-        name: from_nanos(name, size)
+        name: from_nanos(name, size, BEYOND_MAX)
         for name, size in sizes.items()
         if name in ("cpu", "memory", "ephemeral-storage") or is_scalar(name)
     }

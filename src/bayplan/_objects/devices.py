@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import field
 
-from .meta import Fields, ObjectMeta
+from .meta import Fields, Int64, ObjectMeta
 from .quantity import Quantity, ResourceList, in_nanos, nanos
 from .selectors import NodeSelectorTerms
 
@@ -17,7 +17,7 @@ CLAIM_FINALIZER = "resource.kubernetes.io/delete-protection"
 class Attribute(Fields, frozen=True):
     """Two attributes match when they are equal: in type, and versions letter for letter."""
 
-    number: int | None = field(default=None, name="int")
+    number: Int64 | None = field(default=None, name="int")
     flag: bool | None = field(default=None, name="bool")
     string: str | None = None
     version: str | None = None
@@ -89,7 +89,7 @@ class DeviceToleration(Fields, frozen=True):
     operator: Literal["", "Equal", "Exists"] = ""
     value: str = ""
     effect: str = ""
-    toleration_seconds: int | None = None
+    toleration_seconds: Int64 | None = None
 
     def tolerates(self, taint: DeviceTaint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
@@ -118,8 +118,8 @@ class Device(Fields, frozen=True):
 
 class Pool(Fields, frozen=True):
     name: str
-    generation: int = 0
-    resource_slice_count: int = 1
+    generation: Int64 = 0
+    resource_slice_count: Int64 = 1
 
 
 class SliceSpec(Fields, frozen=True):
@@ -204,7 +204,7 @@ class Ask(Fields, frozen=True):
     name: str = ""
     selectors: tuple[DeviceSelector, ...] = ()
     allocation_mode: str = "ExactCount"
-    count: int = 0
+    count: Int64 = 0
     """0 stands for the default, which is 1."""
     admin_access: bool = False
     capacity: CapacityRequirements | None = None

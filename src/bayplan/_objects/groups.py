@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .meta import Fields, Labels, ObjectMeta
+from .meta import Fields, Int32, Int64, Labels, ObjectMeta
 from .selectors import LabelSelector
 
 
@@ -30,8 +30,8 @@ class SelectorGroup(Fields, frozen=True):
 
 
 class BudgetSpec(BySelector, frozen=True):
-    min_available: int | str | None = None
-    max_unavailable: int | str | None = None
+    min_available: Int32 | str | None = None
+    max_unavailable: Int32 | str | None = None
     unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
 
 
@@ -40,11 +40,11 @@ class BudgetCondition(Fields, frozen=True):
 
 
 class BudgetStatus(Fields, frozen=True):
-    observed_generation: int = 0
+    observed_generation: Int64 = 0
     conditions: tuple[BudgetCondition, ...] = ()
-    current_healthy: int = 0
-    desired_healthy: int = 0
-    disruptions_allowed: int = 0
+    current_healthy: Int32 = 0
+    desired_healthy: Int32 = 0
+    disruptions_allowed: Int32 = 0
     disrupted_pods: Mapping[str, Any] = {}
 
 

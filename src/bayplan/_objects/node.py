@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 import msgspec
 
-from .meta import ZONE, Fields, Labels, ObjectMeta
+from .meta import ZONE, Fields, Int64, Labels, ObjectMeta
 from .quantity import ResourceList, from_nanos, in_nanos
 from .taints import Taint
 
@@ -33,7 +33,7 @@ class NodeSpec(Fields, frozen=True):
 
 class Image(Fields, frozen=True):
     names: tuple[str, ...] = ()
-    size_bytes: int = 0
+    size_bytes: Int64 = 0
 
 
 class NodeInfo(Fields, frozen=True):

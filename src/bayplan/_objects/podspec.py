@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from .disks import DiskSources
-from .meta import Fields, Labels
+from .meta import Fields, Int32, Int64, Labels
 from .quantity import Quantity, ResourceList
 from .selectors import LabelSelector, NodeSelectorTerm, NodeSelectorTerms
 from .taints import Toleration
@@ -22,7 +22,7 @@ class Resources(Fields, frozen=True):
 
 
 class Port(Fields, frozen=True):
-    host_port: int = 0
+    host_port: Int32 = 0
     host_ip: str = msgspec.field(default="", name="hostIP")
     protocol: str = "TCP"
 
@@ -41,7 +41,7 @@ class Container(Fields, frozen=True):
 
 
 class PreferredNodeTerm(Fields, frozen=True):
-    weight: int
+    weight: Int32
     preference: NodeSelectorTerm = NodeSelectorTerm()
 
 
@@ -58,7 +58,7 @@ class PodAffinityTerm(Fields, frozen=True):
 
 
 class WeightedPodAffinityTerm(Fields, frozen=True):
-    weight: int
+    weight: Int32
     pod_affinity_term: PodAffinityTerm
 
 
@@ -74,12 +74,12 @@ class Affinity(Fields, frozen=True):
 
 
 class TopologySpreadConstraint(Fields, frozen=True):
-    max_skew: int
+    max_skew: Int32
     topology_key: str
     when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
     label_selector: LabelSelector | None = None
     match_label_keys: tuple[str, ...] = ()
-    min_domains: int = 1
+    min_domains: Int32 = 1
     node_affinity_policy: Literal["Honor", "Ignore"] = "Honor"
     node_taints_policy: Literal["Honor", "Ignore"] = "Ignore"
 
@@ -146,18 +146,18 @@ class PodSpec(Fields, frozen=True):
     topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
     scheduler_name: str = "default-scheduler"
     scheduling_gates: tuple[SchedulingGate, ...] = ()
-    priority: int = 0
+    priority: Int32 = 0
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"
     runtime_class_name: str = ""
     restart_policy: str = "Always"
-    active_deadline_seconds: int | None = None
+    active_deadline_seconds: Int64 | None = None
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[PodResourceClaim, ...] = ()
     host_network: bool = False
     host_users: bool = True
     os: PodOS | None = None
-    termination_grace_period_seconds: int = 30
+    termination_grace_period_seconds: Int64 = 30
     workload_ref: Any = None
     """The pod groups of 1.35. It is read only to refuse it."""
     scheduling_group: SchedulingGroup | None = None
@@ -168,7 +168,7 @@ class Condition(Fields, frozen=True):
     status: str = ""
     reason: str = ""
     message: str = ""
-    observed_generation: int = 0
+    observed_generation: Int64 = 0
 
 
 class _Waiting(Fields, frozen=True):

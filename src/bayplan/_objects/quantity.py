@@ -10,6 +10,8 @@ ResourceList = Mapping[str, Quantity]
 NANO = 10**9
 # Far above any machine, yet low enough for a node's pods to sum within an int64 column.
 MAX_AMOUNT = 2**55
+BEYOND_MAX = MAX_AMOUNT + 1
+"""What any larger request counts as, so that it fits nothing whose size was cut down."""
 
 _SPELLING = re.compile(r"([+-]?)([0-9]*)(?:\.([0-9]*))?(?:[eE]([+-]?[0-9]{1,9})|([a-zA-Z]*))")
 _POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "": 0} | {s: 3 * i for i, s in enumerate("kMGTPE", 1)}
@@ -33,9 +35,9 @@ def nanos(quantity: Quantity) -> int:
     return -size if sign == "-" else size
 
 
-def from_nanos(resource: str, size: int) -> int:
+def from_nanos(resource: str, size: int, most: int = MAX_AMOUNT) -> int:
     """Round up to the scheduler's unit: millicores for cpu, otherwise bytes or a count."""
-    return min(-(-size // (NANO // 1000 if resource == "cpu" else NANO)), MAX_AMOUNT)
+    return min(-(-size // (NANO // 1000 if resource == "cpu" else NANO)), most)
 
 
 def amount(resource: str, quantity: Quantity) -> int:

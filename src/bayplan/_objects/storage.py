@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Literal
 
 from .disks import DiskSources
-from .meta import Fields, ObjectMeta
-from .quantity import Quantity, ResourceList, amount, in_nanos
+from .meta import Fields, Int32, ObjectMeta
+from .quantity import BEYOND_MAX, Quantity, ResourceList, amount, from_nanos, in_nanos, nanos
 from .selectors import (
     LabelSelector,
     NodeSelector,
@@ -57,7 +57,8 @@ class PersistentVolumeClaim(Fields, frozen=True):
     @property
     def size(self) -> int:
         """The bytes requested."""
-        return amount("storage", self.spec.resources.requests.get("storage", 0))
+        requested = nanos(self.spec.resources.requests.get("storage", 0))
+        return from_nanos("storage", requested, BEYOND_MAX)
 
     @property
     def class_name(self) -> str:
@@ -190,7 +191,7 @@ class StorageClass(Fields, frozen=True):
 
 
 class DriverAllocatable(Fields, frozen=True):
-    count: int | None = None
+    count: Int32 | None = None
 
 
 class NodeDriver(Fields, frozen=True):

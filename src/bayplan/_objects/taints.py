@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
-from .meta import Fields
+from .meta import Fields, Int64
 
 COMPARISONS = ("Gt", "Lt")
 
@@ -27,7 +27,7 @@ class Toleration(Fields, frozen=True, cache_hash=True):
     operator: str = ""
     value: str = ""
     effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
-    toleration_seconds: int | None = None
+    toleration_seconds: Int64 | None = None
 
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):

@@ -12,7 +12,7 @@ from bayplan._controllers.cluster_autoscaler import ClusterAutoscaler
 from bayplan._controllers.nodes import NodeController
 from bayplan._documents import Source
 from bayplan._manifests.catalog import CLUSTER_KINDS, KARPENTER_KINDS, Catalog
-from bayplan._manifests.field_checks import check_manifests
+from bayplan._manifests.field_checks import amount_warnings, check_manifests
 from bayplan._manifests.inventory import Inventory, no_garbage_collection
 from bayplan._manifests.manifest import Warnings
 from bayplan._manifests.missing_objects import (
@@ -138,10 +138,13 @@ class Setup:
         objects = world.api.objects
         for warning in missing_object_warnings(objects, list(objects[POD].values()), inventory):
             world.warnings.add(warning)
+        for warning, about in amount_warnings(objects):
+            world.warnings.add(warning, about)
         for pool, bounds in self.node_groups.items():
             nodes.pools.set_bounds(pool, bounds)
         if self.expander is not None:
             world.controller(ClusterAutoscaler).use_expanders(self.expander)
+        nodes.check_growth(self.add_nodes)
         for pool, count in self.add_nodes.items():
             nodes.join(added := nodes.new_nodes(pool, count), added=True)
             if added and all(nodes.is_lost(node) for node, _ in added):

@@ -17,6 +17,7 @@ from bayplan._manifests.manifest import Key, Manifest, error_context
 from bayplan._manifests.pod_spec import containers, default_requests, selecting_rules
 from bayplan._manifests.security_fields import SECURITY_UNKNOWN, SecuredSpec
 from bayplan._objects import NAMESPACE, POD, Doc, Fields, Kind, Pod, Toleration, as_struct
+from bayplan._objects.meta import Int32
 from bayplan._objects.quantity import ResourceList, in_nanos
 from bayplan._objects.taints import COMPARISONS
 from bayplan._release import Release
@@ -34,7 +35,7 @@ _MOST_OUTCOMES_KEPT = 10_000
 
 
 class PriorityClass(Fields, frozen=True):
-    value: int = 0
+    value: Int32 = 0
     global_default: bool = False
     preemption_policy: str = "PreemptLowerPriority"
 

@@ -6,7 +6,7 @@ from itertools import starmap
 
 import numpy as np
 
-from bayplan._cluster import Mask
+from bayplan._cluster import Mask, Nodes
 from bayplan._controllers.autoscaler import autoscalers_of
 from bayplan._controllers.templates import pod_like
 from bayplan._controllers.workloads import WorkloadManager
@@ -24,6 +24,8 @@ from bayplan._world.world import World
 from ..lookup import subject_named
 
 _FIRST_BATCH, _LARGEST_BATCH = 64, 1000
+MOST_IN_ENDLESS_ROOM = 10_000
+"""Where resources leave room beyond the limit, other rules have so many copies to end the count."""
 # The scheduler itself enforces ReadWriteOncePod, so that needs no warning either.
 _SHAREABLE = {"ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"}
 
@@ -160,8 +162,23 @@ def _fill(
         if left_over := next((pod for pod in current if not pod.node_name), None):
             return placed, left_over, first_refusal, admitted
         _refuse_endless_pools(world, world.journal.launched[launched:], name)
+        if len(placed) >= MOST_IN_ENDLESS_ROOM:
+            _refuse_endless_room(world, placed, name)
         size = min(2 * size, _LARGEST_BATCH)
     raise InputError(f"more than {MAX_MADE_PODS:,} copies of {name} fit, and the count stops there")
+
+
+def _refuse_endless_room(world: World, placed: list[Pod], name: str) -> None:
+    """Simulated and virtual nodes may claim to hold millions of pods."""
+    nodes = Nodes(world.scheduler.cluster).only({pod.node_name for pod in placed[-_LARGEST_BATCH:]})
+    requests = {**placed[-1].requests, "pods": 1}
+    room = np.minimum.reduce([nodes.free(resource) // size for resource, size in requests.items()])
+    if len(placed) + sum(room.tolist()) > MAX_MADE_PODS:
+        raise InputError(
+            f"{len(placed):,} copies of {name} fit, and the count stops there, as the nodes have "
+            f"room for more than the limit of {MAX_MADE_PODS:,}: give the pod requests, or the "
+            "nodes fewer allocatable pods"
+        )
 
 
 def _refuse_endless_pools(world: World, launched: list[LaunchedNode], name: str) -> None:
