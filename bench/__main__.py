@@ -16,6 +16,7 @@ from cyclopts import App, Parameter, validators
 from bench import autoscale as autoscaling
 from bench import consolidate as consolidating
 from bench import explain as explaining
+from bench import growth as growing
 from bench import http_client as clients
 from bench import live
 from bench import release as releases
@@ -75,6 +76,7 @@ def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 
     autoscale(pods=2 * nodes, types=max(nodes // 5, 40))
     startup()
     replay(jobs=max(2 * nodes // 5, 50), most=20 * nodes)
+    growth()
     what_if(nodes=max(nodes // 5, 50), repeat=repeat)
     outage(nodes=[max(nodes // 5, 50), nodes], repeat=repeat)
     consolidate(nodes=nodes, seconds=60 if nodes >= 1000 else 1)
@@ -342,6 +344,15 @@ def replay(
     """A replay under overload with some jobs and ten times as many, and with very many."""
     with input_folder(None) as folder:
         replays.report(jobs, most, trace or get_args(replays.Trace), folder)
+
+
+@app.command
+def growth(*, case: list[str] | None = None, keep: Keep = None) -> None:
+    """Every command, and two inputs that invite quadratic work, at one size and ten times that."""
+    if unknown := set(case or ()) - growing.CASES.keys():
+        raise ValueError(f"no case {', '.join(unknown)}; there are {', '.join(growing.CASES)}")
+    with input_folder(keep) as folder:
+        growing.report(case or growing.CASES, folder)
 
 
 @app.command

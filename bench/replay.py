@@ -41,8 +41,8 @@ def report(jobs: int, most: int, traces: Collection[Trace], folder: Path) -> Non
 
 
 def _replay(trace: Trace, jobs: int, folder: Path) -> tuple[int, float, float]:
-    (tasks := folder / "tasks.csv").write_text("\n".join(_rows(trace, jobs)))
-    (cluster := folder / "racks.json").write_text(json.dumps(_racks()))
+    (tasks := folder / "tasks.csv").write_text("\n".join(rows(trace, jobs)))
+    (cluster := folder / "racks.json").write_text(json.dumps(racks()))
     plugins = ["--plugin", "Coscheduling"] if trace == "gangs" else []
     run = THIS_TREE.bayplan("replay", "-f", cluster, "-f", tasks, *plugins, "-o", "json")
     summary = (result := json.loads(run.output))["summary"]
@@ -51,7 +51,7 @@ def _replay(trace: Trace, jobs: int, folder: Path) -> tuple[int, float, float]:
     return summary["peakPending"], run.cpu_seconds, run.peak_mib
 
 
-def _rows(trace: Trace, jobs: int) -> Iterator[str]:
+def rows(trace: Trace, jobs: int) -> Iterator[str]:
     random, sizes, time = Random(0), _SIZES[trace], 0.0
     gpus_a_job = sum(gpus * pods for gpus, pods in sizes) / len(sizes)
     yield "name,arrival,duration,cpu,memory,gpu,gang_size,topology"
@@ -61,7 +61,7 @@ def _rows(trace: Trace, jobs: int) -> Iterator[str]:
         yield f"job-{number},{time:.0f},{seconds:.0f},{8 * gpus},{64 * gpus}Gi,{gpus},{pods},rack"
 
 
-def _racks() -> dict[str, object]:
+def racks() -> dict[str, object]:
     capacity = {"cpu": 96, "memory": "1024Gi", "nvidia.com/gpu": GPUS}
     pools = [
         {
