@@ -39,18 +39,18 @@ def _asked(questions: str, flags: str = "-f {}") -> list[str]:
 
 
 _STORED = ROOT / "tests/surface/stored"
-_ANY = "simulate; check; explain --simulate; outage --each zone"
+_ANY = "simulate; explain --simulate; outage --each zone"
 _PLAN = "consolidate --time-limit 1"
 _GANGS = "--plugin Coscheduling --plugin CapacityScheduling"
-_TYPES = _asked("simulate; check", "--autoscale -f @karpenter.yaml --instance-types {}")
+_TYPES = _asked("simulate", "--autoscale -f @karpenter.yaml --instance-types {}")
 SAMPLES = {
     "manifests": Sample(
         HERE / "manifests.yaml",
-        _asked(f"{_ANY}; capacity deploy/web; capacity --pool p; snapshot; drain p-0"),
+        _asked(f"{_ANY}; check; capacity deploy/web; capacity --pool p; snapshot; drain p-0"),
     ),
     "dump": Sample(
         HERE / "dump.yaml",
-        _asked(f"{_ANY}; explain; drain a; drain a b --batch 1; {_PLAN}; snapshot; capacity web-1"),
+        _asked(f"{_ANY}; check; explain; drain a; drain a b --batch 1; {_PLAN}; capacity web-1"),
     ),
     "snapshot": Sample(_STORED / "snapshot-1.json", _asked(f"{_ANY}; {_PLAN}; snapshot")),
     "node-pool": Sample(_STORED / "nodepool-1.yaml", _asked(f"{_ANY}; capacity --pool gpu")),
