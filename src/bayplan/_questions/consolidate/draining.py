@@ -5,7 +5,7 @@ are hardest for a greedy scheduler, with ties drawn anew each time, and one fail
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, combinations
+from itertools import chain, combinations, count
 from random import Random
 
 import numpy as np
@@ -75,7 +75,7 @@ class Draining:
         rows = (in_use & problem.may_go & ~scope.is_new).nonzero()[0]
         rows = rows[np.argsort(self._load[rows] / scope.cost[rows])][:_REPLACED_AMONG].tolist()
         choices = []
-        for group in chain(*(combinations(rows, count) for count in (1, 2, 3))):
+        for group in chain(*(combinations(rows, size) for size in (1, 2, 3))):
             pods, price = np.isin(problem.home, group), scope.cost[list(group)].sum()
             suits = (problem.room[kinds] >= problem.size[pods].sum(0)).all(1)
             suits &= problem.masks[np.ix_(problem.mask_of[pods], kinds)].all(0)
@@ -99,13 +99,15 @@ class Draining:
         """The plan, less the nodes that it takes to pass many more runs."""
         plan = Proposal(list(plan.freed), plan.added, holds=dict(plan.holds))
         runs = self._runs(plan)
-        margin = len(plan.freed) // _MARGIN * (runs < _MOST_RUNS)
-        hold: Hold | None = Hold("Order", "it stays as a margin for unlucky orders of arrival")
-        while hold:
-            plan.holds |= dict.fromkeys(plan.freed[len(plan.freed) - margin :], hold)
-            del plan.freed[len(plan.freed) - margin :]
-            hold = await self._failure(plan, runs) if plan.freed else None
-            margin = len(plan.freed) // _MARGIN + 1
+        margin = Hold("Order", "it stays as a margin for unlucky orders of arrival")
+        for _ in range(len(plan.freed) // _MARGIN * (runs < _MOST_RUNS)):
+            plan.holds[plan.freed.pop()] = margin
+        while plan.freed and (hold := await self._failure(plan, runs)):
+            own = (pod.node_name for pod in self._pods(plan) if pod.key == hold.pod)
+            plan.freed.remove(name := next(own, plan.freed[-1]))
+            plan.holds[name] = hold
+            for _ in range(len(plan.freed) // _MARGIN):
+                plan.holds[plan.freed.pop()] = margin
         return plan
 
     def _runs(self, plan: Proposal) -> int:
@@ -123,9 +125,14 @@ class Draining:
         scope = self._scope
         rows = np.array([scope.row_of[name] for name in scope.candidates], np.intp)
         pods = np.array([len(scope.movable[name]) for name in scope.names]) + 1e-3 * self._load
-        for turn in range(2**31):
-            price = (pods, self._room * (1 + 1e-3 * pods), self._load)[turn % 3] / scope.cost
-            noise = [self._random.lognormvariate(0, 0.4 * (turn > 2)) for _ in rows]
+        hardest = np.array(
+            [max(map(self._hardness.__getitem__, scope.movable[n]), default=0) for n in scope.names]
+        )
+        # Only as many nodes can go as leave room for the hardest pod that moves.
+        prices = hardest * self._load**0.5, pods, self._room * (1 + 1e-3 * pods), self._load
+        for turn in count():
+            price = prices[turn % len(prices)] / scope.cost
+            noise = [self._random.lognormvariate(0, 0.4 * (turn >= len(prices))) for _ in rows]
             yield [scope.names[row] for row in rows[np.argsort(price[rows] * noise, kind="stable")]]
 
     async def _grow(self, start: Proposal, order: list[str], deadline: Deadline) -> Proposal:

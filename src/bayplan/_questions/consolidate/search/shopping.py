@@ -24,13 +24,17 @@ def shopped(part: Part, random: np.random.Generator, deadline: Deadline) -> Layo
     start = np.column_stack((kind_of, part.now))[in_use]
     loads = np.vstack((start, np.column_stack((np.arange(len(models)), 0 * part.now[models]))))
 
+    penalty = 10 * (part.cost * part.may_go).max() + part.move_cost * (part.demand.sum() + 1)
+
     def program_for(loads: Ints) -> IntegerProgram:
         program, nodes = IntegerProgram(), models[loads[:, 0]]
         moves = (loads[:, 1:] - part.at_home[nodes]).clip(0) @ part.is_move
         costs = part.cost[nodes] * part.may_go[nodes] + part.move_cost * moves
         chosen = program.variables(costs, 0, np.inf, np.arange(len(loads)) < len(start))
-        for counts, demand in zip(loads.T[1:], part.demand, strict=True):
-            program.at_most(-demand, (chosen, -counts))
+        # Pods may be left without a node, at a cost that no layout comes near.
+        left_out = program.variables(penalty, 0, np.inf, part.demand - part.now.sum(0))
+        for counts, demand, left in zip(loads.T[1:], part.demand, left_out, strict=True):
+            program.at_most(-demand, (chosen, -counts), (left, -1))
         program.at_most(part.max_moves, (chosen, moves))
         for kind, count in enumerate(copies):
             program.at_most(count, (chosen[loads[:, 0] == kind], 1))
@@ -47,10 +51,10 @@ def shopped(part: Part, random: np.random.Generator, deadline: Deadline) -> Layo
         found = _good_loads(part, models, np.array(value), part.move_cost + per_move, random)
         loads = np.vstack((start, np.unique(np.vstack((loads[len(start) :], found)), axis=0)))
     chosen = program_for(loads).minimize(deadline.left, gap=part.move_cost).values
-    if chosen is None:
+    if chosen is None or chosen[len(loads) :].any():
         return None
     counts, in_use, free = 0 * part.now, ~part.may_go, np.ones(len(kind_of), np.bool_)
-    for load in loads.repeat(chosen, 0):
+    for load in loads.repeat(chosen[: len(loads)], 0):
         node = (free & (kind_of == load[0])).argmax()
         counts[node], in_use[node], free[node] = load[1:], True, False
     return part.laid_out(counts, in_use)

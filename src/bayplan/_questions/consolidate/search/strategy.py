@@ -51,13 +51,13 @@ class Search:
     def make_room(self) -> None:
         """For the pods that have no node."""
         start, waiting = self.best, (self._problem.home == NOWHERE).nonzero()[0].tolist()
+        deadline = Deadline(self._deadline.left / 3)
         for power in (1, -1, 1, -1):
             ejection = Ejection(start.copy(), self._random, power)
-            if ejection.place(list(waiting), 200 + 20 * len(waiting), self._deadline):
+            if ejection.place(list(waiting), 200 + 20 * len(waiting), deadline):
                 self._offer(ejection.layout)
-        if len(self.moves) > 1:
-            self._by_shopping()
         if self.best is start or len(self.moves) > 1:
+            self._by_shopping()
             self._by_programs()
 
     def _could_gain(self, layout: Layout) -> bool:
