@@ -16,6 +16,7 @@ from cyclopts import App, Parameter, validators
 from bench import autoscale as autoscaling
 from bench import consolidate as consolidating
 from bench import explain as explaining
+from bench import gangs as gang_placement
 from bench import growth as growing
 from bench import http_client as clients
 from bench import live
@@ -74,6 +75,7 @@ def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 
     plugins(nodes=nodes)
     explain(nodes=nodes)
     autoscale(pods=2 * nodes, types=max(nodes // 5, 40))
+    gangs(nodes=nodes, repeat=repeat)
     startup()
     replay(jobs=max(2 * nodes // 5, 50), most=20 * nodes)
     growth()
@@ -278,6 +280,12 @@ def autoscale(
     """`simulate --autoscale` and a ranking of instance types, on an empty cluster."""
     with input_folder(keep) as folder:
         autoscaling.report(pods, types, folder)
+
+
+@app.command
+def gangs(*, nodes: Nodes = 5000, repeat: Repeat = 3) -> None:
+    """One gang that wants a fifth of the nodes, from its first attempt to its last binding."""
+    gang_placement.report(nodes, repeat)
 
 
 @app.command

@@ -24,6 +24,7 @@ needs_git = pytest.mark.skipif(not (manual.ROOT / ".git").exists(), reason="not 
         ("replay", "--jobs 50 --most 60 --trace gangs", "| mixed | 60 |"),
         ("consolidate", "--nodes 50 --seconds 0.01 --only planted", "| steered |"),
         ("growth", "--case namespaceSelector", "| namespaceSelector | 300 namespaces |"),
+        ("gangs", ONCE, "| does not fit"),
         ("startup", "--repeat 1", "| `bayplan explain"),
         pytest.param(
             "what-if", f"{ONCE} --release HEAD --question drain", "| drain 30%", marks=needs_git

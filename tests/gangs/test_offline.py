@@ -1,15 +1,29 @@
 """Coscheduling on the virtual clock, where a wait for a timeout shows as time gone by."""
 
-from collections import Counter
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayplan import InputError, Plugin, Reject
+from bayplan import POD, Gang, InputError, Plugin, Reject, Simulation
 from bayplan._objects import HOSTNAME, ZONE
 from bayplan.testing import GPU, Sandbox, node, nodes, pod, pods, profile
-from tests.gangs.builders import LABEL, USUAL, alternately, group, members
+from tests.gangs import builders
+from tests.gangs.builders import (
+    LABEL,
+    USUAL,
+    Gatekeeper,
+    affinity,
+    alternately,
+    attempts,
+    bound,
+    gang,
+    group,
+    members,
+    running,
+)
+from tests.volumes import builders as volumes
 
 
 class Picky(Plugin):
@@ -20,28 +34,11 @@ class Picky(Plugin):
         return Reject("wrong rack") if wanted not in (None, node.labels.get("rack")) else None
 
 
-def cluster(*objects, plugins=(Picky,), **args):
-    return Sandbox(*objects, config=profile({"Coscheduling": args}, plugins=USUAL), plugins=plugins)
-
-
-def bound(sim):
-    return Counter(name.split("-")[0] for name, home in sim.where().items() if home)
+cluster = partial(builders.cluster, plugins=[Picky])
 
 
 def held(sim):
     return sim.nodes.requested(GPU).sum()
-
-
-def drain(sim):
-    """The attempts that are due now. They must come to an end."""
-    attempts = [each for each, _ in zip(iter(sim.step, None), range(2000), strict=False)]
-    assert len(attempts) < 2000
-    return attempts
-
-
-def affinity(kind, key, **labels):
-    term = {"topologyKey": key, "labelSelector": {"matchLabels": labels}}
-    return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
 
 
 @pytest.mark.parametrize("one_by_one", [False, True])
@@ -51,7 +48,7 @@ def test_of_two_alternating_gangs_one_runs_whole_and_the_other_holds_nothing(one
     for each in alternately(members("a", 10), members("b", 10)):
         sim.add(each)
         if one_by_one:
-            drain(sim)
+            attempts(sim)
     sim.run()
     assert (bound(sim), held(sim), sim.now) == ({"a": 10}, 10, start)
     assert "PodGroup default/b needs room for 10 more pod(s), and there is room for 6" in (
@@ -60,7 +57,7 @@ def test_of_two_alternating_gangs_one_runs_whole_and_the_other_holds_nothing(one
     for index in range(4):
         assert bound(sim)["b"] == 0
         sim.remove("Pod", f"a-{index}")
-        drain(sim)
+        attempts(sim)
     assert bound(sim) == {"a": 6, "b": 10}
 
 
@@ -70,16 +67,16 @@ def test_a_gang_that_fails_on_another_rule_holds_nothing_and_rests_until_that_ch
     sim.add(
         group("a", 4), members("a", 4, labels=rack), group("b", 3), members("b", 3, labels=rack)
     )
-    drain(sim)
+    attempts(sim)
     assert (bound(sim), held(sim)) == ({}, 0)
     assert sim.placement("a-0").message.endswith(
         "there is room for 2. For the next: 1 Insufficient nvidia.com/gpu, 1 wrong rack."
     )
     sim.add(pod("bystander"))
     # Picky does not say what it waits for. Each gang costs one attempt all the same.
-    assert [each.name for each in drain(sim)] == ["bystander", "a-2", "b-2"]
+    assert attempts(sim) == ["bystander", "a-2", "b-2"]
     sim.patch("Node", "out", {"metadata": {"labels": rack}})
-    drain(sim)
+    attempts(sim)
     assert bound(sim) == {"a": 4, "b": 3, "bystander": 1}
 
 
@@ -115,7 +112,7 @@ def test_a_gang_waits_for_its_members_without_holding_room(message, remedy):
     assert message in sim.placement("a-0").message
     assert held(sim) == 0
     remedy(sim)
-    drain(sim)
+    attempts(sim)
     assert bound(sim)["a"] >= 2
 
 
@@ -163,21 +160,21 @@ def test_workers_that_must_be_near_their_launcher_may_come_before_it():
     launcher = members("a", 1, "a-launcher", labels={"role": "launcher"}, gpu=0)
     sim = cluster(node("n", gpu=3), group("a", 5), members("a", 1, "a-first", gpu=0))
     sim.add(workers, launcher)
-    drain(sim)
+    attempts(sim)
     assert bound(sim) == {"a": 5}
 
 
 def nearly_whole(**args):
     gang = members("a", 9), members("a", 1, "a-odd", labels={"rack": "r9"})
     sim = cluster(node("n", gpu=10), group("a", 10, scheduleTimeoutSeconds=30), gang, **args)
-    drain(sim)
+    attempts(sim)
     return sim
 
 
 @pytest.mark.parametrize("percentage", [0, 10, 100])
 def test_a_gang_that_lacks_one_member_holds_nothing(percentage):
     sim = nearly_whole(podGroupRejectPercentage=percentage)
-    assert (held(sim), drain(sim)) == (0, [])
+    assert (held(sim), attempts(sim)) == (0, [])
 
 
 def test_a_gang_sits_out_its_backoff_and_then_comes_back():
@@ -221,7 +218,7 @@ def test_gangs_are_whole_or_absent_and_none_that_fits_is_left_out(gangs, sizes, 
         sim.add(each)
         for _ in range(random.randrange(3)):
             sim.step()
-    drain(sim)
+    attempts(sim)
     placed = bound(sim)
     assert held(sim) == sum(placed[f"g{i}"] * gpu for i, (_, gpu, _) in enumerate(gangs))
     for i, (count, gpu, picky) in enumerate(gangs):
@@ -237,7 +234,142 @@ def test_groups_of_the_same_second_keep_their_order_if_members_are_seen_first():
     for each in groups:
         each["metadata"]["creationTimestamp"] = "2020-01-01T00:00:00Z"
     sim.add(every[:3])
-    drain(sim)
+    attempts(sim)
     sim.add(groups, every[3:])
     sim.run()
     assert bound(sim) == {"a": 10}
+
+
+def test_a_waiting_gang_costs_one_attempt_each_time_that_room_comes_free():
+    sim = cluster(nodes(3, gpu=8), pods(24, "busy", gpu=1), plugins=())
+    sim.run()
+    sim.add(gang("a", 20))
+    for index in range(20):
+        assert len(attempts(sim)) == 1
+        assert f"there is room for {index}" in sim.placement("a-7").message
+        sim.remove("Pod", f"busy-{index}")
+    assert (len(attempts(sim)), bound(sim)["a"]) == (1, 20)
+
+
+def test_a_gang_goes_on_waiting_without_the_member_that_listened_for_it():
+    sim = cluster(node("n", gpu=3), pod("busy", gpu=2, node="n"), gang("a", 4, least=2))
+    for name in ("a-0", "a-1"):
+        sim.run()
+        sim.remove("Pod", name)
+    sim.run()
+    sim.remove("Pod", "busy")
+    assert (len(attempts(sim)), bound(sim)) == (1, {"a": 2})
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_members_of_several_sizes_are_packed_tightly_if_spreading_them_fails(seed):
+    homes = node("large", gpu=4), node("small", gpu=3)
+    sizes = members("a", 1, "a-big", gpu=3), members("a", 2, gpu=2)
+    assert cluster(homes, group("a", 3), sizes, seed=seed).run().fits
+
+
+@pytest.mark.parametrize(("disks", "placed"), [(2, 0), (3, 3)])
+def test_members_do_not_count_on_the_same_volume(disks, placed):
+    users = [volumes.pod(f"a-{i}", f"data-{i}") for i in range(3)]
+    for each in users:
+        each["metadata"]["labels"] = {LABEL: "a"}
+    claims = [volumes.claim(f"data-{i}") for i in range(3)]
+    local = [volumes.volume(f"disk-{i}", on="n") for i in range(disks)]
+    sim = cluster(node("n"), volumes.storage_class("local"), local, claims, group("a", 3), users)
+    sim.run()
+    assert bound(sim)["a"] == placed
+    sim.add(volumes.claim("other"), volumes.pod("other", "other"))
+    sim.run()
+    assert bound(sim)["other"] == (not placed)
+
+
+class Spoiler(Plugin):
+    def reserve(self, cycle, node):
+        if cycle.pod.labels.get("spoilt") == "raise":
+            raise ValueError("boom")
+        return Reject("no licence") if cycle.pod.labels.get("spoilt") == "reserve" else None
+
+    def permit(self, cycle, node):
+        return Reject("no licence") if cycle.pod.labels.get("spoilt") == "permit" else None
+
+
+@pytest.mark.parametrize("name", ["a", "a-last"])
+@pytest.mark.parametrize(
+    ("how", "said"), [("reserve", "no licence"), ("permit", "no licence"), ("raise", "boom")]
+)
+def test_a_gang_holds_nothing_if_a_plugin_refuses_its_first_or_last_member(name, how, said):
+    odd = pod(name, gpu=1, labels={LABEL: "a", "spoilt": how})
+    sim = Simulation(node("n", gpu=4), gang("a", 3, 4), odd, plugins=["Coscheduling", Spoiler])
+    result = sim.run()
+    assert (result.summary.scheduled, held(sim)) == (0, 0)
+    assert all(said in each.message for each in result.pods)
+
+
+def test_a_member_that_the_gang_can_spare_may_be_refused_at_permit():
+    odd = members("a", 1, "a-odd", labels={"spoilt": "permit"})
+    sim = cluster(node("n", gpu=4), gang("a", 3), odd, plugins=[Spoiler])
+    sim.run()
+    assert bound(sim) == {"a": 3}
+
+
+@pytest.mark.parametrize(("seconds", "placed"), [(20, 3), (40, 0)])
+def test_members_wait_for_one_that_another_plugin_holds_until_their_timeout(seconds, placed):
+    slow = members("a", 1, "a-slow", labels={"held": str(seconds)})
+    objects = group("a", 3, scheduleTimeoutSeconds=30), members("a", 2), slow
+    sim = cluster(node("n", gpu=3), objects, plugins=[Gatekeeper])
+    sim.advance(19)
+    assert (bound(sim), held(sim)) == ({}, 3)
+    sim.advance(11.5)
+    assert (bound(sim)["a"], held(sim)) == (placed, placed)
+
+
+def test_members_let_go_if_one_is_deleted_at_permit():
+    slow = members("a", 1, "a-slow", labels={"held": "20"})
+    sim = cluster(node("n", gpu=3), gang("a", 2, 3), slow, plugins=[Gatekeeper])
+    sim.advance(1)
+    sim.remove("Pod", "a-0")
+    sim.advance(30)
+    assert (bound(sim), held(sim)) == ({}, 0)
+
+
+@pytest.mark.parametrize(
+    ("owner", "phase", "placed"),
+    [("job", "Succeeded", 1), ("job", "Failed", 0), ("old", "Succeeded", 0)],
+)
+def test_a_replacement_does_not_wait_for_peers_of_its_run_that_have_succeeded(owner, phase, placed):
+    made, *peers, last = running("a", ["n"] * 3)
+    for each in (*peers, last):
+        name = "job" if each is last else owner
+        reference = {"apiVersion": "x.io/v1", "kind": "Run", "name": name, "uid": name}
+        each["metadata"]["ownerReferences"] = [reference | {"controller": True}]
+        each["status"] = {"phase": "Pending" if each is last else phase}
+    del last["spec"]["nodeName"]
+    assert cluster(node("n", gpu=8), made, peers, last).run().summary.scheduled == placed
+
+
+def test_a_profile_may_name_the_plugin_at_each_point_that_scheduler_plugins_has():
+    points = ("preFilter", "postFilter", "reserve", "permit")
+    plugins = {point: {"enabled": [{"name": "Coscheduling"}]} for point in points}
+    config = profile(plugins=plugins | {"queueSort": USUAL["queueSort"]})
+    assert Sandbox(node("n", gpu=2), gang("a", 3), config=config).run().summary.scheduled == 0
+
+
+def test_a_users_plugin_can_declare_gangs():
+    class Teams(Plugin):
+        def __init__(self):
+            self.pods = self.handle.watch(POD)
+
+        def declare_gang(self, pod):
+            team = [each for each in self.pods if each.name[0] == pod.name[0]]
+            return Gang(f"team {pod.name[0]}", team, len(team))
+
+    sim = Sandbox(node("n", gpu=4), pods(5, "a", gpu=1), pods(4, "b", gpu=1), plugins=[Teams])
+    sim.run()
+    assert "team a needs room for 5 more" in sim.placement("a-0").message
+    assert bound(sim) == {"b": 4}
+
+
+@pytest.mark.parametrize("name", ["Backfill", "CapacityScheduling", "GangScheduling"])
+def test_a_users_plugin_keeps_a_name_that_a_later_built_in_one_has(name):
+    own = type(name, (Plugin,), {"pre_filter": lambda self, cycle, nodes: Reject("mine")})
+    assert "mine" in Sandbox(node("n"), pod("p"), plugins=[own]).run().pods[0].message

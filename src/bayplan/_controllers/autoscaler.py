@@ -106,9 +106,10 @@ class Autoscaler(Controller):
     # What questions ask
 
     async def forecast(self, pod: Pod) -> Forecast:
-        """The plan for one pod, once the scheduler has tried it."""
-        plan, manager = await self.plan([pod]), self.world.controller(WorkloadManager)
-        if why := self._refusals(plan, [pod]).get(pod.uid):
+        """The plan for one pod, or its gang, once the scheduler has tried it."""
+        gangs, manager = self.world.scheduler.gangs, self.world.controller(WorkloadManager)
+        pods = request.pending if (request := gangs.members.request(pod)) else [pod]
+        if why := self._refusals(plan := await self.plan(pods), pods).get(pod.uid):
             return Forecast(why)
         with self.world.scheduler.trial() as trial:
             for node, objects in self.world.controller(NodeController).with_attach_limits(
@@ -119,12 +120,16 @@ class Autoscaler(Controller):
                     trial.put(kind, each)
                 for daemon in daemons.values():
                     await trial.place(daemon)
-            node_name = await trial.place(pod, plan.nodes.get(pod.uid, ""))
+            if request:
+                node_name = (await gangs.place(pod)).get(pod.uid)
+            else:
+                node_name = await trial.place(pod, plan.nodes.get(pod.uid, ""))
         if node_name is None:
             return Forecast(self._unconfirmed(plan.nodes.get(pod.uid, "")))
         if launched := tuple(each.record for each in plan.launches if each.record):
             doubts = "".join(f"; {each}" for each in plan.doubts)
-            return Forecast(f"{self.name} would launch {launched[0]}{doubts}", True, launched)
+            more = f", and {len(launched) - 1:,} more for its gang" * bool(request and launched[1:])
+            return Forecast(f"{self.name} would launch {launched[0]}{more}{doubts}", True, launched)
         return Forecast(f"{self.name} waits for {node_name}, which is on its way", True)
 
     def unused_names(self, pool: str) -> Iterator[str]:

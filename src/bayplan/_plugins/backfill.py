@@ -97,7 +97,7 @@ class Backfill(bp.Plugin):
             return f"As the first in line, it is expected to start {found}" if found else None
         self._waiting[name] = self._job_of[job.pod.uid] = job
         if held and held.job is job:
-            held.is_void |= held.is_start_known and now > held.latest
+            held.is_void |= held.is_start_known and now >= held.latest
             if held.is_void or held.may_move_up:
                 held.may_move_up, found = False, await self._reserve(job, bool(gang))
                 if held.is_void or (found and _is_sooner(found, held)):

@@ -78,7 +78,7 @@ class Rescheduling:
         self._is_stock = not world.scheduler.extended and all(
             name in DEFAULT_PLUGINS for profile in profiles for name in profile.plugins
         )
-        self._permits = any(profile.has("permit") for profile in profiles)
+        self._permits = any(profile.has("permit") or profile.has_gangs for profile in profiles)
         self._mixes_systems = len({node.labels.get(OS_LABEL) for node in nodes}) > 1
         hostnames = Counter(node.labels[HOSTNAME] for node in nodes if HOSTNAME in node.labels)
         self._names_differ = max(hostnames.values(), default=1) == 1

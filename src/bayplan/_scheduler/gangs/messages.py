@@ -19,12 +19,15 @@ def why_unschedulable(request: Request, found: Placement) -> str:
     room = min(found.room, request.needed - 1)
     if domain is None and (keys := request.parts[0].required):
         return f"{needs} in one {' and '.join(keys)}, and no node has such a label."
+    closest, even = domain.name if domain else "", ""
+    if request.room_at_best and room < request.room_at_best[1] < request.needed:
+        (closest, room), even = request.room_at_best, " even with preemption"
     if domain is None or not domain.keys:
-        said = f"{needs}, and there is room for {room:,}"
+        said = f"{needs}, and there is room for {room:,}{even}"
     else:
         level = " and ".join(domain.keys)
-        said = f"{needs} in one {level}, and the closest, {domain.name}, has room for {room:,}"
-    if found.miss and (reasons := found.miss.diagnosis.reasons()):
+        said = f"{needs} in one {level}, and the closest, {closest}, has room for {room:,}{even}"
+    if found.miss and not even and (reasons := found.miss.diagnosis.reasons()):
         return f"{said}. For the next: {unavailable(0, reasons).partition(': ')[2]}"
     return f"{said}."
 

@@ -26,7 +26,7 @@ class Placement:
     domain: Domain | None = None
     """Where the members that must stay together went, or came closest."""
     room: int = 0
-    """If it does not fit: for how many members there is room."""
+    """For how many members there is room."""
     stuck: list[Pod] = field(default_factory=list)
     """The members that were tried, or are like one that was, and found no node."""
     miss: ScheduleResult | None = None
@@ -76,6 +76,7 @@ class Placer:
                 spare -= len(part.members) + len(free) - len(found.nodes)
                 whole = Placement(True, whole.nodes | found.nodes, whole.domain or found.domain)
             trial.commit()
+        whole.room = len(whole.nodes)
         return whole
 
     async def preview(self, request: Request, domain: Domain | None = None) -> Placement:

@@ -111,6 +111,8 @@ class Preemption:
         survey = self._placer.survey(request, part, emptied)
         least = 0 if self._proposers else len(part.members) - request.spare
         domains = [domain for domain, _ in survey.candidates(least)]
+        if not domains and len(request.parts) == 1:
+            request.room_at_best = next(((d.name, d.room) for d in survey.closest(1)), None)
         shape = max(part.shapes, key=len)
         guesses = self._guess(shape[0], len(shape) - request.spare, domains, candidates)
         costs = [Cost.of(guess) if covers else UNKNOWN_COST for guess, covers in guesses]

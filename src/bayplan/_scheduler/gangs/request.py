@@ -44,6 +44,8 @@ class Request:
     """Only the last may be one that has no keys."""
     cycles: int = 0
     """How many members have been tried so far, in all trials."""
+    room_at_best: tuple[str, int] | None = None
+    """If preemption is in vain for want of room: the roomiest domain even so, and its room."""
 
     @property
     def needed(self) -> int:
