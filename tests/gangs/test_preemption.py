@@ -19,6 +19,7 @@ from tests.gangs.builders import (
     bound,
     cluster,
     gang,
+    members,
     racks,
     racks_of,
     running,
@@ -76,6 +77,18 @@ def test_priority_counts_before_loss():
 def test_members_beyond_the_minimum_go_alone(wanted, lost):
     elastic = running("low", [f"r0-{i}" for i in range(5)], least=3)
     assert len(cluster(racks(5), elastic, gang("a", wanted, priority=5)).run().preempted) == lost
+
+
+@pytest.mark.parametrize("small", [1, 2, 3])
+def test_no_spare_member_outlives_its_gang(small):
+    """The two sizes of member get their victims in two rounds."""
+    elastic = running("low", [f"r0-{i}" for i in range(4)], least=3, gpu=4)
+    wanting = (
+        gang("a", 1, 1 + small, gpu=4, priority=5),
+        members("a", small, "b", gpu=1, priority=5),
+    )
+    sim = cluster(racks(4, gpu=4), elastic, wanting)
+    assert (sim.run().fits, bound(sim)["low"]) == (True, 0)
 
 
 def test_a_budget_is_broken_only_if_there_is_no_other_way():

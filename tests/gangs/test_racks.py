@@ -82,6 +82,12 @@ def test_a_launcher_without_the_annotation_may_go_outside_the_rack():
     assert (racks_of(sim, "a"), sim.where()["launcher-0"]) == ({"r1": 3}, "login")
 
 
+def test_workers_that_attract_each_other_do_not_span_racks_by_way_of_their_launcher():
+    objects = gang("a", 3, 4, **WAYS["affinity"]), members("a", 1, "launcher", gpu=0)
+    assert placed(racks(2, 2), objects) == {}
+    assert placed(racks(2, 3), objects) == {"r1": 3}
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_launcher_goes_where_its_workers_can_follow(seed):
     workers = members("a", 3, affinity=affinity("podAffinity", "rack", role="launcher"))

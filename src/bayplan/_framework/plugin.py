@@ -113,8 +113,8 @@ class Plugin:
         return None
 
     def count_room(self, cycle: Cycle, nodes: Nodes) -> Ints | None:
-        """At most how many pods with the same requests this plugin's filter would pass on each
-        node. It spares a gang that cannot fit the trial of its members."""
+        """At most how many pods with the same requests and rules this plugin's filter would pass
+        on each node. It spares a gang that cannot fit the trial of its members."""
         return None
 
     def preemptible(self, cycle: Cycle, nodes: Nodes) -> Iterable[Pod] | None:

@@ -63,6 +63,8 @@ class Backfill(bp.Plugin):
         self._job_of: dict[str, Job] = {}
         """By the uid of the pod that stands for it."""
         self._held: Reservation | None = None
+        self._kept_off: dict[str, None] = {}
+        """The names of the jobs that have had to do without the reserved nodes."""
         self._last_start = 0.0
         self.handle.watch(bp.POD, self._on_pod)
         self.handle.watch(bp.NODE, self._on_node)
@@ -73,7 +75,8 @@ class Backfill(bp.Plugin):
     def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject | None:
         if (held := self._held) is None:
             return None
-        where = nodes.remember(bp.Nodes.named, held.nodes)
+        if (where := nodes.remember(bp.Nodes.named, held.nodes)).any():
+            self._kept_off[self._name(cycle.pod)] = None
         why = "node(s) were reserved for a job that has waited longer"
         return bp.Reject(why, where=where, resolvable=False, code="ReservedForEarlierJob")
 
@@ -107,6 +110,7 @@ class Backfill(bp.Plugin):
                 self._hold(found)
             else:
                 job.passed_over_until = now + _RETRY_SECONDS
+                self._call_next()
         if (held := self._held) and held.job is job:
             return f"Its nodes are reserved, and it is expected to start {held}"
         return None
@@ -137,7 +141,17 @@ class Backfill(bp.Plugin):
         """Whatever was kept off the old nodes is tried again, and the next in line gets its own."""
         old, self._held = self._held, new
         if old is not None:
-            self.handle.activate(job.pod for job in self._waiting.values())
+            kept_off, self._kept_off = self._kept_off, {}
+            self.handle.activate(
+                self._waiting[name].pod for name in kept_off if name in self._waiting
+            )
+            self._call_next()
+
+    def _call_next(self) -> None:
+        now, jobs = self._now(), self._waiting.values()
+        hopeful = (job for job in jobs if job.passed_over_until <= now)
+        if self._held is None and (first := min(hopeful, key=lambda job: job.turn, default=None)):
+            self.handle.activate([first.pod])
 
     def _is_large(self, placed: bp.Pod) -> bool:
         """A small pod finds room whenever any other ends, and is not worth an idle node."""
@@ -151,9 +165,11 @@ class Backfill(bp.Plugin):
             return False
         if (owner := pod.metadata.controller) and owner.kind == "DaemonSet":
             return False
-        gang = self.handle.gang_of(pod)
-        job = self._waiting.get(gang.name if gang else pod.key)
+        job = self._waiting.get(self._name(pod))
         return held.job.turn < (job.turn if job else (-pod.priority, *self._arrivals.of(pod)))
+
+    def _name(self, pod: bp.Pod) -> str:
+        return gang.name if (gang := self.handle.gang_of(pod)) else pod.key
 
     def _on_pod(self, event: bp.Event[bp.Pod]) -> None:
         old, new, held = event.old, event.new, self._held

@@ -123,6 +123,13 @@ class InterPodAffinity(bp.Plugin):
             failed = where if failed is None else failed | where
         return rejects
 
+    def count_room(self, cycle: bp.Cycle, nodes: bp.Nodes) -> Ints | None:
+        """Pods that repel each other get one node each at best."""
+        for term in filter(_repels, cycle.pod.rules.terms):
+            if self._selectors[term].matches(cycle.pod):
+                return np.where(nodes.has_label(term.topology_key), 1, 2**31)
+        return None
+
     def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
         pod, examples = cycle.pod, cycle.find(_Examples) or cycle.save(_Examples())
         if reason == AFFINITY_NOT_MATCHED:

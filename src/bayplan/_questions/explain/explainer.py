@@ -208,7 +208,7 @@ def _no_preemption(found: ScheduleResult | str, blockers: Blockers) -> str:
     if found.nomination and found.nomination.node:
         return ""
     if found.gang:
-        return "no pods that the gang may evict make room for all that it needs"
+        return "no victims were found that make room for the whole gang"
     pod, resolvable = blockers.pod, blockers.nodes.take(~blockers.unresolvable)
     if blockers.refusals or not len(resolvable):
         return "every node has a blocker that no eviction would lift"

@@ -80,8 +80,7 @@ class GangCycle:
             elif plan := await self._preempt(request):
                 message = why_preempting(request, plan)
             else:
-                plan, is_news = None, not entry.rejections
-                if is_news and request.spare >= 0:  # Once, it is worth a trial to say more.
+                if not entry.rejections:  # Once, it is worth a trial to say more.
                     found = (await self._closest(request, found, 1))[0]
                 notes = await entry.profile.after_failure(Cycle(entry.pod))
                 message = " ".join((why_unschedulable(request, found), *notes))
@@ -103,8 +102,7 @@ class GangCycle:
                 found = await self._place(request)
             tried = [found]
             if not found.fits:
-                if request.spare >= 0:
-                    tried = await self._closest(request, found, _CLOSEST_DOMAINS)
+                tried = await self._closest(request, found, _CLOSEST_DOMAINS)
                 if plan := await self._preempt(request):
                     reason = why_preempting(request, plan)
                 else:

@@ -119,6 +119,11 @@ class Survey:
         order = order[self._allowed(level)[order]][:count]
         return [level.domain(index, int(room[index])) for index in order.tolist()]
 
+    @property
+    def most_room(self) -> int:
+        level = Level.of(self._cluster, self._part.required)
+        return int(self._count(level, "at_most")[self._allowed(level)].max(initial=0))
+
     def room_in(self, domain: Domain) -> int:
         rows = slice(None) if domain.rows is None else domain.rows
         sums = (int(room.at_most[rows].sum()) for room in self._rooms)

@@ -101,8 +101,8 @@ class Placer:
         each on the fullest node that takes it."""
         survey, least = self.survey(request, part), len(part.members) - spare
         candidates = survey.candidates(least) if only is None else [(only, True)]
-        if only is not None and survey.room_in(only) < least:
-            candidates = []
+        if only is not None and (room := survey.room_in(only)) < least:
+            return Placement(domain=only, room=room)
         closest: Placement | None = None
         for domain, is_last_resort in candidates:
             may_lack = spare if is_last_resort else min(spare, len(part.members) - domain.room)
@@ -136,8 +136,7 @@ class Placer:
         """Those that find no node are tried again after the others, which they may need nearby."""
         found, view = Placement(domain=domain), self.view(domain)
         anywhere = {pod.uid for pod in free}
-        uids = anywhere | {pod.uid for pod in part.members}
-        waiting = [pod for pod in request.pending if pod.uid in uids]
+        waiting = [*part.members, *free]
         while waiting:
             found.stuck, found.miss, failed, is_worth_a_retry = [], None, set(), False
             for pod in waiting:

@@ -6,6 +6,7 @@
 4. Every victim without which the gang fits all the same is spared.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -34,6 +35,8 @@ _MOST_DOMAINS = 8
 _MOST_WEIGHED = 10_000
 """With more candidates than this, only the nodes with the least important ones are looked at."""
 _MOST_BLIND_VICTIMS = 2000
+_MOST_WORK = 300_000
+"""No further domain is tried once the rounds of those before have had this many candidates."""
 _MOST_CYCLES_TO_SPARE = 20_000
 
 
@@ -63,6 +66,7 @@ class Preemption:
         # No member may evict what the least important of them could not.
         self._pod = min(request.pending, key=lambda pod: pod.priority)
         self._profile = placer.profile(self._pod)
+        self._work = 0
         self._own = {pod.uid for pod in request.placed}
         self._proposers = [
             plugin.name
@@ -108,18 +112,21 @@ class Preemption:
         if not (candidates or self._proposers):
             return None
         emptied = self._nodes.without(self._as_columns(candidates.values(), self._nodes))
-        survey = self._placer.survey(request, part, emptied)
+        surveys = [self._placer.survey(request, each, emptied) for each in request.parts]
+        at_best = sum(survey.most_room for survey in surveys)
+        if at_best < request.needed and not self._proposers:
+            request.room_at_best = next(((d.name, at_best) for d in surveys[0].closest(1)), None)
+            return None
         least = 0 if self._proposers else len(part.members) - request.spare
-        domains = [domain for domain, _ in survey.candidates(least)]
-        if not domains and len(request.parts) == 1:
-            request.room_at_best = next(((d.name, d.room) for d in survey.closest(1)), None)
+        domains = [domain for domain, _ in surveys[0].candidates(least)]
         shape = max(part.shapes, key=len)
         guesses = self._guess(shape[0], len(shape) - request.spare, domains, candidates)
         costs = [Cost.of(guess) if covers else UNKNOWN_COST for guess, covers in guesses]
         best, best_cost, found = None, Cost(inf, inf), 0
         # Of domains that cost the same, the earlier is the tighter.
         for index in sorted(range(len(domains)), key=lambda index: costs[index][:3]):
-            if best and (found >= _MOST_DOMAINS or costs[index][:3] >= best_cost[:3]):
+            is_beaten = best and (found >= _MOST_DOMAINS or costs[index][:3] >= best_cost[:3])
+            if is_beaten or self._work > _MOST_WORK:
                 break
             if plan := await self._make_room(domains[index], guesses[index][0]):
                 found += 1
@@ -144,9 +151,10 @@ class Preemption:
                     await self._spare(plan, domain)
                     return plan
                 candidates = self._preemptible(self._nodes, refused)
+                self._work += len(candidates)
                 more, is_proposed = await self._more_victims(domain, candidates)
                 if not more and len(chosen) < _MOST_BLIND_VICTIMS:
-                    more = self._blindly(domain, candidates, placement)[: len(chosen) + 1]
+                    more = self._blindly(domain, candidates, placement)[: 3 * len(chosen) + 4]
                 if not more:
                     return None
 
@@ -247,37 +255,41 @@ class Preemption:
         )
 
     async def _spare(self, plan: Plan, domain: Domain) -> None:
-        """The most important go back first, in halves, so that many cost few trials."""
-        request = self._request
-        limit = request.cycles + _MOST_CYCLES_TO_SPARE
-
-        async def spare(some: list[Victim]) -> None:
-            if not some or request.cycles > limit:
-                return
-            back = set(some)
-            others = [each for each in plan.victims if each not in back]
-            gone = {pod.uid for each in others if each.gang for pod in each.pods}
-            with self._placer.trial() as trial:
-                for pod in pods_of(some):
-                    if pod.uid not in gone and pod.uid not in singles - _singles(some):
-                        trial.put(POD, pod)
-                if (placement := await self._placer.preview(request, domain)).fits:
-                    trial.commit()
-                    plan.placement, plan.victims = placement, others
-                    singles.difference_update(_singles(some))
-                    return
-            if len(some) > 1:
-                await spare(some[: len(some) // 2])
-                await spare(some[len(some) // 2 :])
-
-        singles = _singles(plan.victims)
-        await spare(sorted(plan.victims, key=lambda each: each.importance, reverse=True))
+        # Spare members that went before their gang did cannot come back without it.
+        wholes = {each.gang.name: each for each in plan.victims if each.gang}
+        for pod in pods_of(each for each in plan.victims if wholes and not each.gang):
+            whole = wholes.get(gang.name) if (gang := self._members.gang_of(pod)) else None
+            if whole and pod not in whole.pods:
+                whole.pods = [*whole.pods, pod]
+        await self._put_back(plan, domain, plan.victims)
         # Of a gang that is not to be evicted whole, only the members in the way go.
         for whole in [v for v in plan.victims if v.gang and v.gang.disruption == "single"]:
             members = [Victim([pod], whole.loss / len(whole.pods)) for pod in whole.pods]
             plan.victims = [*(each for each in plan.victims if each is not whole), *members]
-            singles |= _singles(members)
-            await spare(members)
+            await self._put_back(plan, domain, members)
+
+    async def _put_back(self, plan: Plan, domain: Domain, victims: list[Victim]) -> None:
+        """The most important are tried first. After each success, twice as many are at once."""
+        request, spared, count = self._request, set[Victim](), 1
+        limit = request.cycles + _MOST_CYCLES_TO_SPARE
+        # A spare member is a victim of its own, and may be one with its whole gang too.
+        reasons = Counter(pod for each in plan.victims for pod in each.pods)
+        untried = sorted(victims, key=lambda each: each.importance)
+        while untried and request.cycles < limit:
+            some = untried[-count:]
+            fewer = Counter(pod for each in some for pod in each.pods)
+            with self._placer.trial() as trial:
+                for pod in (pod for pod in fewer if fewer[pod] == reasons[pod]):
+                    trial.put(POD, pod)
+                if (placement := await self._placer.preview(request, domain)).fits:
+                    trial.commit()
+                    plan.placement = placement
+                    spared.update(some)
+                    reasons.subtract(fewer)
+            if placement.fits or count == 1:
+                del untried[-count:]
+            count = 2 * count if placement.fits else 1
+        plan.victims = [each for each in plan.victims if each not in spared]
 
     def _victims(self, pods: Iterable[Pod], candidates: dict[str, Pod]) -> list[Victim]:
         members = self._members
@@ -325,10 +337,6 @@ class Preemption:
 def _delete(trial: Trial, pods: Iterable[Pod]) -> None:
     for pod in pods:
         trial.delete(POD, pod)
-
-
-def _singles(victims: Iterable[Victim]) -> set[str]:
-    return {each.pods[0].uid for each in victims if each.gang is None}
 
 
 def _least_important(rows: np.ndarray, candidates: Pods, missing: int) -> np.ndarray:

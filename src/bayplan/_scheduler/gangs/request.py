@@ -58,7 +58,13 @@ class Request:
 
 
 def shape_of(pod: Pod) -> Hashable:
-    return pod.demand, pod.rules, pod.spec.tolerations
+    """Equal for pods that count alike, also under their own anti-affinity."""
+    return pod.demand, pod.rules, pod.spec.tolerations, pod.rules.terms and own_terms(pod)
+
+
+def own_terms(pod: Pod) -> tuple[AffinityTerm, ...]:
+    """Its required terms that select itself."""
+    return tuple(term for term in pod.rules.terms if term.required and _selects(term, pod))
 
 
 def by_shape(pods: Iterable[Pod]) -> list[list[Pod]]:
@@ -130,7 +136,8 @@ def _attracted(members: list[Pod]) -> Iterator[tuple[list[Pod], list[AffinityTer
     groups: list[tuple[set[str], list[AffinityTerm]]] = []
     for term, uids in holders.items():
         if selected := {pod.uid for pod in members if _selects(term, pod)}:
-            uids, terms = uids | selected, [term]
+            # Pods that attract each other need no others, which are then free to go elsewhere.
+            uids, terms = uids if uids <= selected else uids | selected, [term]
             for linked in [group for group in groups if group[0] & uids]:
                 groups.remove(linked)
                 uids, terms = uids | linked[0], linked[1] + terms
