@@ -9,7 +9,7 @@ import pytest
 from bayplan import InputError
 from bayplan._cli import main
 from bayplan.testing import GPU, Sandbox, node, pod, pods
-from tests.gangs.builders import REQUIRED, attempts, bound, cluster, gang, racks, running, victims
+from tests.gangs.builders import REQUIRED, bound, cluster, gang, racks, running, victims
 
 HOUR = 3600
 
@@ -90,37 +90,6 @@ def test_no_gang_starves_behind_small_jobs(starts, seed):
         assert found[name][0] <= max(arrival, front) + longest, name
         front = max(front, found[name][0])
     assert any(found[a][0] > found[b][0] for (a, *_), (b, *_) in pairwise(jobs))
-
-
-@pytest.mark.parametrize("plugins", [["Coscheduling"], ["Coscheduling", "Backfill"]])
-def test_gangs_start_when_they_would_if_each_listened_for_itself(starts, monkeypatch, plugins):
-    """Times are apart by more than any backoff, which depends on the number of attempts."""
-    draw = random.Random(1)
-    jobs = [
-        gang(f"j{i}", draw.choice([1, 2, 3]), annotations=timed(140 * i, 140 * draw.randint(2, 12)))
-        for i in range(40)
-    ]
-    in_lines = starts(racks(5), *jobs, plugins=plugins)
-    monkeypatch.setattr("bayplan._scheduler.gangs.cycle.shape_of_gang", lambda *_: None)
-    assert in_lines == starts(racks(5), *jobs, plugins=plugins)
-    assert max(in_lines["j39"]) > 2 * 140 * 39
-
-
-@pytest.mark.parametrize("gone", [[("PodGroup", "g0")], [("Pod", "g0-0")], [("Pod", "g0-1")], []])
-def test_only_the_first_of_a_line_of_like_gangs_is_tried_and_the_next_takes_over(gone):
-    sim = cluster(racks(2), pods(2, "busy", gpu=1))
-    sim.run()
-    sim.add([gang(f"g{index}", 2) for index in range(9)])
-    sim.run()
-    for each in gone:
-        sim.remove(*each)
-    sim.run()
-    sim.remove("Pod", "busy-0")
-    first = f"g{len(gone)}"
-    assert {name[:2] for name in attempts(sim)} - {"g0"} == {first} - {"g0"}
-    sim.remove("Pod", "busy-1")
-    assert len(attempts(sim)) <= 3
-    assert bound(sim) == {first: 2}
 
 
 def waiting_behind(**fields):

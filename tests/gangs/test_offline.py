@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from bayplan import POD, Gang, InputError, Plugin, Reject, Simulation
 from bayplan._objects import HOSTNAME, ZONE
 from bayplan.testing import GPU, Sandbox, node, nodes, pod, pods, profile
+from tests.devices import builders as devices
 from tests.gangs import builders
 from tests.gangs.builders import (
     LABEL,
@@ -281,6 +282,28 @@ def test_members_do_not_count_on_the_same_volume(disks, placed):
     sim.add(volumes.claim("other"), volumes.pod("other", "other"))
     sim.run()
     assert bound(sim)["other"] == (not placed)
+
+
+def with_devices(*objects):
+    pytest.importorskip("cel_expr_python")
+    users = [devices.user(f"a-{index}", f"claim-{index}", cpu=1) for index in range(2)]
+    for each in users:
+        each["metadata"]["labels"] = {LABEL: "a"}
+    sim = cluster(devices.device_class(), node("n"), group("a", 2), users, *objects, plugins=())
+    sim.run()
+    return sim
+
+
+@pytest.mark.parametrize(("offered", "placed"), [(1, 0), (2, 2)])
+def test_members_do_not_count_on_the_same_device(offered, placed):
+    claims = devices.claim("claim-0"), devices.claim("claim-1")
+    assert bound(with_devices(devices.gpus("n", offered), claims))["a"] == placed
+
+
+def test_a_claim_that_ties_a_member_to_a_full_node_is_freed():
+    full = node("full"), devices.gpus("full", 1), pod("hog", cpu=4, node="full")
+    claims = devices.allocated("claim-0", "full"), devices.claim("claim-1")
+    assert bound(with_devices(full, devices.gpus("n", 2), claims))["a"] == 2
 
 
 class Spoiler(Plugin):

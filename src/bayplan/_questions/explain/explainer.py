@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from bayplan._framework.hooks import is_built_in
 from bayplan._objects import POD, Pod
 from bayplan._objects.podspec import Volume
-from bayplan._scheduler import Scheduler, ScheduleResult
+from bayplan._scheduler import GangOutcome, Scheduler, ScheduleResult
 from bayplan._scheduler.gangs.request import shape_of
 from bayplan._wording import counted
 
@@ -41,6 +41,7 @@ class Explainer:
         self._dry_run, self._compared, self._brief = DryRun(scheduler), compared, brief
         self._in_full = self._causes = 0
         self._replicas: dict[Hashable, Explanation] = {}
+        self._gangs: dict[str, GangOutcome] = {}
         plugins = (p for profile in scheduler.profiles.values() for p in profile.plugins.values())
         # Extenders and users' plugins may read anything, even a pod's name.
         self._names_matter = scheduler.extended or not all(map(is_built_in, plugins))
@@ -51,8 +52,9 @@ class Explainer:
         # If that replica had an equal spec, no cycle is run. If only its result was equal, the
         # search for reasons and fixes is saved.
         same_input = pod.uid if self._names_matter or nominated else scheduling_key(pod)
-        if gang := not pod.node_name and self._dry_run.scheduler.gangs.members.gang_of(pod):
-            same_input = gang.name, shape_of(pod)  # Each member's answer takes a trial of them all.
+        gang = None if pod.node_name else self._dry_run.scheduler.gangs.members.gang_of(pod)
+        if gang and gang.name in self._gangs:
+            same_input = self._member_key(pod, gang.name)
         alone = alone or bool(pod.node_name)  # Its cause is in its own status.
         if not alone and same_input in self._replicas:
             return replace(self._replicas[same_input], name=pod.name)
@@ -76,16 +78,20 @@ class Explainer:
             if in_full or self._causes < _MOST_CAUSES:
                 self._causes += 1
                 answer = replace(answer, cause=self._cause(pod, answer, blockers, in_full))
+            if gang and answer.gang:
+                self._gangs.setdefault(gang.name, answer.gang)
+                same_input = self._member_key(pod, gang.name)
             if pod.metadata.controller or answer.gang:
                 reference = replace(answer, same_as=pod.key)
-                self._replicas[same_result] = reference
-                # Where the gang goes without some members, or has enough, they fare differently.
-                if not gang or (answer.gang and len(answer.gang.nodes) in (0, len(gang.members))):
-                    self._replicas[same_input] = reference
+                self._replicas[same_input] = self._replicas[same_result] = reference
             if not in_full:
                 return answer
             self._in_full += 1
             return await self._with_reasons(answer, found, blockers, table)
+
+    def _member_key(self, pod: Pod, gang: str) -> Hashable:
+        """One member's answer takes a trial of them all, so the like of it share that answer."""
+        return gang, shape_of(pod), pod.name in self._gangs[gang].nodes
 
     def _cause(self, pod: Pod, answer: Explanation, blockers: Blockers, in_full: bool) -> str:
         if pod.node_name:

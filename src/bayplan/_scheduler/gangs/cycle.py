@@ -23,7 +23,7 @@ from bayplan._framework import (
 )
 from bayplan._framework.profile import Profile
 from bayplan._objects import POD, Pod
-from bayplan._plugins import DefaultPreemption, DisruptionBudgets
+from bayplan._plugins import DefaultPreemption, DisruptionBudgets, DynamicResources
 
 from ..binding_cycle import Barrier, BindingCycle
 from ..core import Core
@@ -90,6 +90,8 @@ class GangCycle:
         if plan is not None:
             self._core.observer.preempted(len(pods_of(plan.victims)))
             self._evict(request, plan)
+        elif found.stuck and found.stuck[0].spec.resource_claims:
+            await self._free_claim(found.stuck[0], found)
         return self._wait(entry, request, found, plan, self._message(message), started)
 
     async def dry_run(self, profile: Profile, pod: Pod) -> ScheduleResult:
@@ -249,6 +251,15 @@ class GangCycle:
                 core.nominate(pod, home or "")
             if is_moved or is_news:
                 core.environment.report(Failure(pod, message, False, nomination))
+
+    async def _free_claim(self, pod: Pod, found: Placement) -> None:
+        """A claim that was allocated before a restart may tie a member to a node that is full.
+        Of all PostFilter plugins, only the one that frees such a claim is run for real."""
+        profile, cycle = self._placer.profile(pod), Cycle(pod)
+        among = self._placer.view(found.domain) if found.domain else None
+        alone = await self._scheduling.run(profile, cycle, placing=True, among=among)
+        if not len(alone.feasible):
+            await profile.post_filter(cycle, alone.diagnosis, [DynamicResources.name])
 
     def _evict(self, request: Request, plan: Plan) -> None:
         core, lowest = self._core, min(pod.priority for pod in request.pending)
