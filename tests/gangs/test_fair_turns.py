@@ -9,7 +9,7 @@ import pytest
 from bayplan import InputError
 from bayplan._cli import main
 from bayplan.testing import GPU, Sandbox, node, pod, pods
-from tests.gangs.builders import REQUIRED, bound, cluster, gang, racks, running, victims
+from tests.gangs.builders import REQUIRED, bound, cluster, gang, members, racks, running, victims
 
 HOUR = 3600
 
@@ -40,6 +40,19 @@ def test_a_plain_pod_keeps_its_place_before_later_gangs(starts):
     gangs = [gang(f"g{i}", 2, annotations=timed(600 * i, HOUR)) for i in range(5)]
     plain = pod("plain", gpu=1, annotations=timed(60, HOUR))
     assert starts(racks(2), *gangs, plain, plugins=["Coscheduling"])["plain"] == [HOUR]
+
+
+def test_a_second_run_of_a_group_gets_a_new_turn(starts):
+    again = members("g", 1, "again", annotations=timed(200, HOUR))
+    found = starts(
+        racks(1),
+        gang("g", 1, annotations=timed(0, 100)),
+        pod("first", gpu=1, annotations=timed(10, HOUR)),
+        pod("second", gpu=1, annotations=timed(150, HOUR)),
+        again,
+        plugins=["Coscheduling"],
+    )
+    assert found["second"] < found["again"]
 
 
 def test_later_work_passes_only_if_it_ends_in_time_or_uses_other_nodes(starts):

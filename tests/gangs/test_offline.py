@@ -346,6 +346,17 @@ def test_members_wait_for_one_that_another_plugin_holds_until_their_timeout(seco
     assert (bound(sim)["a"], held(sim)) == (placed, placed)
 
 
+@pytest.mark.parametrize(("seconds", "placed"), [(20, 3), (90, 0)])
+def test_a_further_member_does_not_run_ahead_of_a_gang_at_permit(seconds, placed):
+    sim = cluster(
+        node("n", gpu=3), gang("a", 2, labels={"held": str(seconds)}), plugins=[Gatekeeper]
+    )
+    sim.advance(1)
+    sim.add(members("a", 1, "a-late"))
+    sim.advance(58)
+    assert bound(sim)["a"] == placed
+
+
 def test_members_let_go_if_one_is_deleted_at_permit():
     slow = members("a", 1, "a-slow", labels={"held": "20"})
     sim = cluster(node("n", gpu=3), gang("a", 2, 3), slow, plugins=[Gatekeeper])

@@ -270,7 +270,7 @@ class DefaultPreemption(bp.Plugin):
             return _NO_CANDIDATE
         # The ranking counts pods one by one, and so cannot tell what breaking a gang costs.
         if any(map(self.handle.gang_of, chosen.victims)):
-            return await self.handle.preempt(cycle) or _NO_CANDIDATE
+            return await self._preempt_with_gangs(cycle)
         if not cycle.dry_run:
             self._preempting[pod.uid] = False
             self.handle.spawn(self._prepare_candidate(pod, chosen))
@@ -282,6 +282,15 @@ class DefaultPreemption(bp.Plugin):
             reason=f"preemption: found a potential placement for pod on node {chosen.node}, "
             f"preempting {len(chosen.victims)} victims",
         )
+
+    async def _preempt_with_gangs(self, cycle: bp.Cycle) -> bp.Nominate | bp.Reject:
+        if (found := await self.handle.preempt(cycle)) is None or found.node is None:
+            return _NO_CANDIDATE
+        if not cycle.dry_run:
+            self._preempting[cycle.pod.uid] = False
+            chosen = bp.Candidate(found.node, found.victims)
+            self.handle.spawn(self._prepare_candidate(cycle.pod, chosen, are_evicted=True))
+        return found
 
     def _awaits_victims(self, pod: bp.Pod, verdict: bp.Verdict) -> bool:
         node = self.handle.node(self.handle.nomination(pod))
@@ -346,7 +355,9 @@ class DefaultPreemption(bp.Plugin):
             return kept[0] if kept else None
         return kept[_pick_one(_ranking_of(kept))]
 
-    async def _prepare_candidate(self, pod: bp.Pod, chosen: bp.Candidate) -> None:
+    async def _prepare_candidate(
+        self, pod: bp.Pod, chosen: bp.Candidate, are_evicted: bool = False
+    ) -> None:
         handle, failed = self.handle, True
         uids = {victim.uid for victim in chosen.victims}
 
@@ -358,7 +369,7 @@ class DefaultPreemption(bp.Plugin):
             for other in handle.nominated(chosen.node):
                 if other.priority < pod.priority:
                     handle.clear_nomination(other)
-            staying = [victim for victim in chosen.victims if not victim.terminating]
+            staying = [each for each in chosen.victims if not (each.terminating or are_evicted)]
             if handle.offline:  # There is nothing to overlap, and no watch to wait for.
                 for victim in staying:
                     await handle.evict(victim, pod, chosen.node)

@@ -151,14 +151,16 @@ class PodGroupPlugin(bp.Plugin):
         roster = self._rosters[key]
         if not self.handle.offline:
             self._unwritten[key] = None
-        if not (roster.members or roster.finished):
+        if not roster.members:
             self._forget(key)
         elif retry and not roster.is_retry_due:  # Once for all the changes that come together
             roster.is_retry_due = True
             self.handle.after(0, partial(self._retry, roster))
 
     def _forget(self, key: Key) -> None:
-        del self._rosters[key]
+        """The group has no members any more."""
+        if not self._rosters[key].finished:
+            del self._rosters[key]
 
     def _retry(self, roster: Roster) -> None:
         roster.is_retry_due = False

@@ -64,6 +64,13 @@ class GangCycle:
 
     async def attempt(self, entry: QueuedPod, started: float) -> bool:
         """False if the pod is to be scheduled alone."""
+        barriers = self._binding.barriers
+        gang = self.members.gang_of(entry.pod) if barriers else None
+        if gang and any(pod.uid in barriers for pod in gang.members):
+            # Its peers may yet have to let go, and it would then run alone.
+            message = self._message(f"{gang.name} waits at Permit.")
+            self._core.handle_unschedulable(entry, message, None, None, started)
+            return True
         if (request := self.members.request(entry.pod)) is None:
             return False
         try:
