@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -73,8 +74,9 @@ def carried_out(
     kind: Kind, first_seed: int, say: Callable[[str], None], keep: Path | None = None
 ) -> Iterator[Run]:
     """Without end. Stories share a control plane, but steering needs it to itself."""
-    for first in itertools.count(first_seed, _AT_ONCE):
-        stories = [story_for(kind, seed) for seed in range(first, first + _AT_ONCE)]
+    drawn = (story_for(kind, seed) for seed in itertools.count(first_seed))
+    hopeful = filter(_can_be_replaced, drawn) if kind == "rolling" else drawn
+    while stories := list(itertools.islice(hopeful, _AT_ONCE)):
         with staged(stories) as stage:
             performance = Performance(stage, stories, say, patience=6)
             ready, dumps = performance.prepare(), performance.dump()
@@ -88,6 +90,16 @@ def carried_out(
                         for path in stage.plane.dir.glob(f"s{run.seed}-plan.*"):
                             shutil.copy(path, keep / f"{kind}-{path.name}")
                     yield run
+
+
+def _can_be_replaced(story: Story) -> bool:
+    """Most stories have some pod that can never move, and are not worth setting up."""
+    budgets = Objects(story.later).of_kind("PodDisruptionBudget")
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+        json.dump(as_list([*story.pools, *story.setting, *story.workloads, *budgets]), file)
+        file.flush()
+        flags = f"-l {_POOL}={story.name('general')} --batch 1 --surge 99"
+        return bayplan("drain", *flags.split(), "-f", file.name).status == 0
 
 
 def start_script(stage: Stage, title: str, script: str, **env: str) -> subprocess.Popen[bytes]:
