@@ -50,8 +50,7 @@ def test_a_generated_plan_of_each_kind_is_carried_out_without_harm(scene):
     stage, stories, dumps = scene
     found = {k: plans.Plan.of(k, stories[s], dumps[s], stage.plane.dir) for k, s in SEEDS.items()}
     assert all(found.values())
-    steered = found.pop("steered")
-    runs = plans.carry_out(stage, [*found.values()]) + plans.carry_out(stage, [steered])
+    runs = plans.carry_out(stage, list(found.values()))
     assert [(run.problems, run.evictions > 0) for run in runs] == [([], True)] * 3
 
 
@@ -61,11 +60,11 @@ def test_a_script_that_is_stopped_takes_off_its_taints_and_cordons(scene):
     source, full = first["spec"]["nodeName"], second["spec"]["nodeName"]
     stage.plane.call("PATCH", f"/api/v1/nodes/{full}", {"spec": {"unschedulable": True}})
     steps = Cordon((source, full)), SteerPod(FULL.name("shop"), name(first), source, full)
-    process = plans.start_script(stage, "stopped", script(steps))
+    process = plans.start_script(stage, FULL, script(steps))
     wait_for(lambda: any(map(is_unschedulable, stage.mirror.of(FULL.seed).pods())))
     assert "bayplan/steering" in str(stage.plane.get("Node", source)["spec"])
     process.send_signal(signal.SIGTERM)
-    assert process.wait() == 1 and "stopped at step 2 of 2" in stage.plane.log("stopped")
+    assert process.wait() == 1 and "stopped at step 2 of 2" in stage.plane.log(FULL.name("plan"))
     specs = {name(node): node["spec"] for node in stage.plane.items("Node")}
     assert "bayplan/steering" not in str(specs)
     assert [node for node in (source, full) if specs[node].get("unschedulable")] == [full]

@@ -28,7 +28,7 @@ from tools.stories.story import Story, as_list, manifest
 Kind = Literal["plain", "steered", "rolling"]
 
 _AT_ONCE = 10
-_STEP_SECONDS = 120
+_STEP_SECONDS = 300
 _POOL = "bayplan/pool"
 
 
@@ -63,8 +63,8 @@ class Plan(NamedTuple):
 
 def story_for(kind: Kind, seed: int) -> Story:
     """Nodes can be freed only where there is room, while a surge is needed where there is none."""
-    story = generate(seed) if kind == "rolling" else generate(seed, size=2, fill=0.7)
-    if kind == "steered" and seed % _AT_ONCE == 0:  # The scheduler then scores only a sample.
+    story = generate(seed, *{"plain": (1, 0.8), "steered": (2, 0.7), "rolling": (1, 1)}[kind])
+    if kind == "steered" and seed % 20 == 2:  # The scheduler then scores only a sample.
         spec = story.pools[0]["spec"] | {"count": 110}
         story.pools.append(manifest("bayplan/v1", "NodePool", story.name("wide"), spec=spec))
     return story
@@ -73,7 +73,7 @@ def story_for(kind: Kind, seed: int) -> Story:
 def carried_out(
     kind: Kind, first_seed: int, say: Callable[[str], None], keep: Path | None = None
 ) -> Iterator[Run]:
-    """Without end. Stories share a control plane, but steering needs it to itself."""
+    """Without end, ten stories to a control plane."""
     drawn = (story_for(kind, seed) for seed in itertools.count(first_seed))
     hopeful = filter(_can_be_replaced, drawn) if kind == "rolling" else drawn
     while stories := list(itertools.islice(hopeful, _AT_ONCE)):
@@ -81,15 +81,13 @@ def carried_out(
             performance = Performance(stage, stories, say, patience=6)
             ready, dumps = performance.prepare(), performance.dump()
             every = (Plan.of(kind, story, dumps[story.seed], stage.plane.dir) for story in ready)
-            plans = list(filter(None, every))
-            for together in [[each] for each in plans] if kind == "steered" else [plans]:
-                for run in carry_out(stage, together):
-                    say(f"{kind} {run}")
-                    if run.problems and keep:
-                        keep.mkdir(parents=True, exist_ok=True)
-                        for path in stage.plane.dir.glob(f"s{run.seed}-plan.*"):
-                            shutil.copy(path, keep / f"{kind}-{path.name}")
-                    yield run
+            for run in carry_out(stage, list(filter(None, every))):
+                say(f"{kind} {run}")
+                if run.problems and keep:
+                    keep.mkdir(parents=True, exist_ok=True)
+                    for path in stage.plane.dir.glob(f"s{run.seed}-plan.*"):
+                        shutil.copy(path, keep / f"{kind}-{path.name}")
+                yield run
 
 
 def _can_be_replaced(story: Story) -> bool:
@@ -102,14 +100,19 @@ def _can_be_replaced(story: Story) -> bool:
         return bayplan("drain", *flags.split(), "-f", file.name).status == 0
 
 
-def start_script(stage: Stage, title: str, script: str, **env: str) -> subprocess.Popen[bytes]:
-    plane = stage.plane
+def start_script(stage: Stage, story: Story, script: str, **env: str) -> subprocess.Popen[bytes]:
+    """Its kubectl lists only the story's nodes, so that it steers no other story's pods."""
+    plane, title = stage.plane, story.name("plan")
     (path := plane.dir / f"{title}.sh").write_text(script)
-    env = {
-        "PATH": os.pathsep.join((str(Path(binary("kubectl")).parent), os.environ["PATH"])),
-        "INTERVAL": "0.5",
-        "TIMEOUT": str(_STEP_SECONDS),
-    } | env
+    (kubectl := plane.dir / story.name("bin") / "kubectl").parent.mkdir()
+    own = ",".join(map("=".join, story.node_selector.items()))
+    kubectl.write_text(
+        f'#!/bin/sh\ncase "$*" in *" get nodes -o "*) set -- --selector={own} "$@"; esac\n'
+        f'exec {shlex.quote(binary("kubectl"))} "$@"\n'
+    )
+    kubectl.chmod(0o755)
+    search_path = f"{kubectl.parent}{os.pathsep}{os.environ['PATH']}"
+    env |= {"PATH": search_path, "INTERVAL": "1", "TIMEOUT": str(_STEP_SECONDS)}
     flags = f"--kubeconfig={plane.kubeconfig()}", f"--cache-dir={plane.dir / 'kubectl'}"
     return plane.spawn(title, ["bash", str(path), *flags], env)
 
@@ -134,7 +137,7 @@ class _Execution:
         self._earlier_victims = set(stage.mirror.preempted[self.seed])
         stage.mirror.on_pod[self.seed] = self._look
         self.provider, self._title = _Provider(stage, *plan[:2]), plan.story.name("plan")
-        self.process = start_script(stage, self._title, plan.script, **self.provider.hooks)
+        self.process = start_script(stage, plan.story, plan.script, **self.provider.hooks)
 
     def judge(self) -> Run:
         mirror, (_, before, script) = self._stage.mirror, self._plan
