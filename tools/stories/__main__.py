@@ -89,6 +89,7 @@ def plans(
     kind: list[Kind] | None = None,
     count: int = 20,
     first_seed: int = 1,
+    at_once: int = 10,
     keep: Path | None = None,
 ) -> int:
     """Let plans' own scripts carry them out. The status is 1 if any ends badly.
@@ -97,11 +98,12 @@ def plans(
         kind: May be repeated. By default all.
         count: How many of each kind. Seeds without a safe plan that moves a pod are passed over.
         first_seed: Where the seeds start.
+        at_once: How many stories share a control plane.
         keep: A folder for the dump, script and output of each plan that ends badly.
     """
     is_good = True
     for each in kind or get_args(Kind):
-        runs = list(islice(carried_out(each, first_seed, say, keep), count))
+        runs = list(islice(carried_out(each, first_seed, at_once, say, keep), count))
         bad, evictions = [run for run in runs if run.problems], sum(run.evictions for run in runs)
         print(f"{each}: {len(bad)} of {len(runs)} plans ended badly, with {evictions} evictions")
         for run in bad:

@@ -23,11 +23,11 @@ from tools.stories.ending import Objects, app, is_ready, job_failure, name, uid
 from tools.stories.generate import generate
 from tools.stories.record import Performance, nothing_is_starting
 from tools.stories.stage import TIMEOUT, Stage, staged
-from tools.stories.story import Story, as_list, manifest
+from tools.stories.story import HOSTNAME, Story, as_list, manifest
 
 Kind = Literal["plain", "steered", "rolling"]
 
-_AT_ONCE = 10
+_SAMPLED_ABOVE = 100
 _STEP_SECONDS = 300
 _POOL = "bayplan/pool"
 
@@ -48,12 +48,15 @@ class Plan(NamedTuple):
         """None unless there is a safe plan that drains a node with some pod that must move."""
         (path := folder / f"{story.name('plan')}.json").write_text(json.dumps(as_list(dump)))
         general = f"-l {_POOL}={story.name('general')}"
+        if len(story.nodes) > _SAMPLED_ABOVE:  # Most are empty, and would only take time to drain.
+            hosts = sorted({pod["spec"].get("nodeName") for pod in _movable(dump)} - {None})
+            general = f"-l '{HOSTNAME} in ({', '.join(hosts[:4])})'"
         question = {
             "plain": "consolidate --time-limit 10",
             "steered": f"consolidate {general} --time-limit 10 --steer",
             "rolling": f"drain {general} --batch {1 + story.seed % 3}",
         }[kind]
-        answer = bayplan(*question.split(), "-f", str(path), "-o", "script")
+        answer = bayplan(*shlex.split(question), "-f", str(path), "-o", "script")
         if answer.status > 1:
             raise RuntimeError(f"story {story.seed}: {answer.errors}")
         drained = _drained(answer.output)
@@ -65,18 +68,18 @@ def story_for(kind: Kind, seed: int) -> Story:
     """Nodes can be freed only where there is room, while a surge is needed where there is none."""
     story = generate(seed, *{"plain": (1, 0.8), "steered": (2, 0.7), "rolling": (1, 1)}[kind])
     if kind == "steered" and seed % 20 == 2:  # The scheduler then scores only a sample.
-        spec = story.pools[0]["spec"] | {"count": 110}
+        spec = story.pools[0]["spec"] | {"count": _SAMPLED_ABOVE + 10}
         story.pools.append(manifest("bayplan/v1", "NodePool", story.name("wide"), spec=spec))
     return story
 
 
 def carried_out(
-    kind: Kind, first_seed: int, say: Callable[[str], None], keep: Path | None = None
+    kind: Kind, first_seed: int, at_once: int, say: Callable[[str], None], keep: Path | None = None
 ) -> Iterator[Run]:
-    """Without end, ten stories to a control plane."""
+    """Without end, `at_once` stories to a control plane."""
     drawn = (story_for(kind, seed) for seed in itertools.count(first_seed))
     hopeful = filter(_can_be_replaced, drawn) if kind == "rolling" else drawn
-    while stories := list(itertools.islice(hopeful, _AT_ONCE)):
+    while stories := list(itertools.islice(hopeful, at_once)):
         with staged(stories) as stage:
             performance = Performance(stage, stories, say, patience=6)
             ready, dumps = performance.prepare(), performance.dump()
