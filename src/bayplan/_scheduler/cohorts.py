@@ -163,33 +163,30 @@ class CohortQueue(ShapeQueue):
                 del members[:count]
                 self._follow_first(cohort)
         self._rank(failed)
-        merged = defaultdict[tuple[Shape | None, int], list[_Cohort]](list)
+        merged: dict[tuple[Shape | None, int], list[_Cohort]] = {}
         for cohort in failed:
             cohort.since = cohort.waiting_since = self._now()
             cohort.rejections = min(cohort.rejections + 1, self._most_rejections)
-            merged[cohort.shape, cohort.rejections].append(cohort)
+            merged.setdefault((cohort.shape, cohort.rejections), []).append(cohort)
         for key, cohorts in merged.items():
             self._newest[key] = self._merge(cohorts, self._newest.get(key))
 
     def _rank(self, failed: list[_Cohort]) -> None:
         """Cohorts with one place but for their ranks are interleaved, and the rest are apart."""
-        groups = defaultdict[Any, list[_Cohort]](list)
+        groups: dict[Any, list[_Cohort]] = {}
         any_pod, sort_key = failed[0].pod, failed[0].profile.sort_key
         for cohort in failed:
             backoff_end, _, woken, waiting_since, _ = cohort.place
             key = backoff_end, sort_key(any_pod, cohort.since), woken, waiting_since
-            groups[key].append(cohort)
+            groups.setdefault(key, []).append(cohort)
         for _, group in sorted(groups.items()):
-            if self._span(group)[1].bit_length() > _MOST_RANK_BITS:
+            lowest, size = _span(group)
+            if size.bit_length() > _MOST_RANK_BITS:
                 _close_gaps(group)
-            lowest, size = self._span(group)
+                lowest, size = _span(group)
             shift = self._take_ranks(size) - lowest
             for cohort in group:
                 cohort.rank += shift
-
-    def _span(self, group: list[_Cohort]) -> tuple[int, int]:
-        lowest = min(each.rank + each.lowest for each in group)
-        return lowest, max(each.rank + each.highest for each in group) - lowest + 1
 
     def _take_ranks(self, count: int) -> int:
         if self._ranked_at != self._now():
@@ -380,6 +377,11 @@ class CohortQueue(ShapeQueue):
     def _sort_waiting(self) -> None:
         for entry, _ in sorted(self._waiting_since.items(), key=lambda item: item[1]):
             self._waiting_since.move_to_end(entry)
+
+
+def _span(group: list[_Cohort]) -> tuple[int, int]:
+    lowest = min(each.rank + each.lowest for each in group)
+    return lowest, max(each.rank + each.highest for each in group) - lowest + 1
 
 
 def _close_gaps(group: list[_Cohort]) -> None:

@@ -54,6 +54,9 @@ class Gauge:
     def _slices(self, end: float, slices: int) -> Iterator[tuple[Any, ...]]:
         """The bounds of each slice, and the columns of the pieces that reach into it."""
         latest = array("d", (self._since, max(end, self._since), self.level, self.level))
-        pieces = np.array(self._pieces + latest).reshape(-1, 4).T.copy()
+        pieces = np.array(self._pieces + latest).reshape(-1, 4).T
+        pieces = pieces[:, pieces[0].argsort(kind="stable")]
+        reach = np.maximum.accumulate(pieces[1])
         for left, right in pairwise(np.linspace(0, end, slices + 1)):
-            yield left, right, *pieces[:, (pieces[0] < right) & (pieces[1] > left)]
+            near = pieces[:, reach.searchsorted(left, "right") : pieces[0].searchsorted(right)]
+            yield left, right, *near[:, near[1] > left]
