@@ -169,7 +169,7 @@ class Lingering:
 
 
 class TakeSpotNode(Plugin):
-    """Written for one pod at a time, and blind to priority."""
+    """Written for one pod at a time, blind to priority, and careless of dry runs."""
 
     async def post_filter(self, cycle, verdict):
         nodes = verdict.nodes.take(verdict.resolvable)
@@ -178,7 +178,7 @@ class TakeSpotNode(Plugin):
         if not (fits := self.handle.filter(cycle, nodes.without(spot)).feasible).any():
             return None
         name, chosen = nodes[fits.argmax()].name, list(spot.take(spot.node == fits.argmax()))
-        for victim in () if cycle.dry_run else chosen:
+        for victim in chosen:
             await self.handle.evict(victim, cycle.pod, name)
         return Nominate(name, chosen)
 

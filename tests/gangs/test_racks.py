@@ -3,6 +3,7 @@
 import pytest
 
 from bayplan._objects import HOSTNAME
+from bayplan._plugins import GangScheduling
 from bayplan.testing import Sandbox, node, pod
 from tests.gangs.builders import (
     PREFERRED,
@@ -203,6 +204,28 @@ def test_kubernetes_own_pod_group_is_a_gang_behind_its_gate():
 def test_what_cannot_be_honoured_keeps_the_members_pending(spec, said):
     result = with_gates(racks(4), native("a", 2, **spec), topology=False).run()
     assert [said in each.message and each.node for each in result.pods] == [None, None]
+
+
+def test_the_condition_has_a_members_reason_and_then_stays_true():
+    """The API servers of the tests are older than 1.37, so this looks at the patch itself."""
+
+    def patch(*homes, conditions=()):
+        made, waiting = native("a", 2, homes=homes)
+        made["status"] = {"conditions": list(conditions)}
+        refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+        waiting[0]["status"] = {"conditions": [refused | {"message": "no room"}]}
+        sim = with_gates(racks(2), made, waiting)
+        sim.explain("a-0")
+        plugin = sim.plugin(GangScheduling)
+        return plugin._status(*plugin._find(sim.pod("a-0"))).get("conditions")
+
+    other = {"type": "DisruptionTarget", "status": "False"}
+    kept, failed = patch(conditions=[other])
+    assert (kept, failed["status"], failed["message"]) == (other, "False", "no room")
+    assert patch(conditions=[failed]) is None
+    (done,) = patch("r0-0", "r0-1", conditions=[failed])
+    assert (done["type"], done["status"]) == ("PodGroupInitiallyScheduled", "True")
+    assert patch(conditions=[done]) is None
 
 
 def test_under_the_basic_policy_members_are_ordinary_pods():

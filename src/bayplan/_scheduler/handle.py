@@ -97,7 +97,9 @@ class PluginHandle:
             self._core.inbox.post(self._core.queue.activate, pod.uid, after_backoff)
 
     async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
-        await self._binding.evict(victim, preemptor, node_name, self._plugin)
+        # A plugin that overlooks `dry_run` must not evict for a gang that may not fit.
+        if preemptor.uid != self._gangs.members.asking_for:
+            await self._binding.evict(victim, preemptor, node_name, self._plugin)
 
     def gang_of(self, pod: Pod) -> Gang | None:
         return self._gangs.members.gang_of(pod)

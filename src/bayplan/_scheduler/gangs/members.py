@@ -17,6 +17,8 @@ class Members:
         self._core, self._profiles, self._pods = core, profiles, core.cluster.pods
         self.evicting: set[str] = set()
         """The uids of victims that are not yet seen to be terminating."""
+        self.asking_for = ""
+        """The uid of the member for which PostFilter plugins are only to name victims."""
 
     def declared(self, pod: Pod) -> tuple[str, Gang] | None:
         """Another scheduler's pod may be a victim, so any profile is asked about that."""

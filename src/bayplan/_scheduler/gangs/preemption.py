@@ -16,7 +16,7 @@ from math import inf
 import numpy as np
 
 from bayplan._cluster import Nodes, Pods
-from bayplan._framework import Candidate, Cycle
+from bayplan._framework import Candidate, Cycle, Diagnosis
 from bayplan._framework.hooks import is_built_in
 from bayplan._framework.plugin import overrides
 from bayplan._objects import POD, Pod
@@ -177,12 +177,7 @@ class Preemption:
             for pod in found.stuck if self._proposers else ():
                 among = self._placer.view(domain if pod.uid in confined else anywhere)
                 if not isinstance(answer := await trial.place_among(pod, among), str):
-                    cycle = Cycle(pod, dry_run=True)
-                    self._placer.profile(pod).pre_filter(cycle, self._nodes)
-                    nominate, _ = await self._profile.post_filter(
-                        cycle, answer.diagnosis, self._proposers
-                    )
-                    named = nominate.victims if nominate and nominate.node else ()
+                    named = await self._proposed_victims(pod, answer.diagnosis)
                     pods = self._present(named, but={*self._own, *(p.uid for p in request.pending)})
                     proposed += (more := self._victims(pods.values(), {}))
                     _delete(trial, pods_of(more))
@@ -190,6 +185,16 @@ class Preemption:
                 if not (missing := missing - isinstance(answer, str)):
                     break
         return proposed, True
+
+    async def _proposed_victims(self, pod: Pod, diagnosis: Diagnosis) -> Sequence[Pod]:
+        profile, cycle = self._placer.profile(pod), Cycle(pod, dry_run=True)
+        profile.pre_filter(cycle, self._nodes)
+        self._members.asking_for = pod.uid
+        try:
+            nominate, _ = await profile.post_filter(cycle, diagnosis, self._proposers)
+        finally:
+            self._members.asking_for = ""
+        return nominate.victims if nominate and nominate.node else ()
 
     def _guess(
         self,
