@@ -15,7 +15,7 @@ import numpy as np
 import bayplan as bp
 import bayplan.objects as k8s
 
-from .helpers import Cache, Ints, Mask, check_range
+from .helpers import Cache, Ints, Mask, check_range, spec_alone
 
 NO_VICTIMS = "No preemption victims found for incoming pod"
 
@@ -234,6 +234,7 @@ class DefaultPreemptionArgs(k8s.Fields, frozen=True):
 class DefaultPreemption(bp.Plugin):
     Args = DefaultPreemptionArgs
     wakes_on = {}
+    shape_key = spec_alone
 
     def __init__(self) -> None:
         self._budgets = DisruptionBudgets(self.handle)

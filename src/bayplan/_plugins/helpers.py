@@ -110,3 +110,11 @@ class WakeIndex:
             return list(self._keys)
         pods = filter(None, (event.old, event.new))
         return [self._keys[at] for pod in pods for at, _ in self._index.matching("", pod.labels)]
+
+
+def spec_alone(self: object, pod: Pod) -> Hashable:
+    """A `shape_key`, for a plugin that reads neither a pod's labels nor its name.
+
+    A default filter that has it must also miss no wake-up, and never be helped by a bind.
+    """
+    return ()

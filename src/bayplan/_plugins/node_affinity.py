@@ -8,7 +8,7 @@ import numpy as np
 import bayplan as bp
 import bayplan.objects as k8s
 
-from .helpers import Doc, Floats, Mask, check_qualified_name, default_normalize
+from .helpers import Doc, Floats, Mask, check_qualified_name, default_normalize, spec_alone
 
 NODE_AFFINITY_NOT_MATCHED = "node(s) didn't match Pod's node affinity/selector"
 ENFORCED_AFFINITY_NOT_MATCHED = "node(s) didn't match scheduler-enforced node affinity"
@@ -33,6 +33,7 @@ class NodeAffinity(bp.Plugin):
     Args = NodeAffinityArgs
     wakes_on = {bp.NODE: bp.Change.ADDED | bp.Change.LABELS}
     cheap_filter = True
+    shape_key = spec_alone
 
     def __init__(self) -> None:
         added = self.args.added_affinity or k8s.NodeAffinity()

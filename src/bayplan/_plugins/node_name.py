@@ -2,12 +2,15 @@
 
 from bayplan import NODE, Change, Cycle, Nodes, Plugin, Reject
 
+from .helpers import spec_alone
+
 NAME_NOT_MATCHED = "node(s) didn't match the requested node name"
 
 
 class NodeName(Plugin):
     wakes_on = {NODE: Change.ADDED}
     cheap_filter = True
+    shape_key = spec_alone
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> Reject | None:
         if name := cycle.pod.node_name:

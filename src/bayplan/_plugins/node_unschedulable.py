@@ -7,13 +7,14 @@ import numpy as np
 import bayplan as bp
 from bayplan.objects import UNSCHEDULABLE_TAINT, untolerated
 
-from .helpers import Mask
+from .helpers import Mask, spec_alone
 from .taint_toleration import uncordon
 
 
 class NodeUnschedulable(bp.Plugin):
     wakes_on = {bp.NODE: bp.Change.ADDED | bp.Change.TAINTS}
     cheap_filter = True
+    shape_key = spec_alone
 
     def could_help(self, pod: bp.Pod, event: bp.Event[bp.NodeObject]) -> bool:
         return not event.object.unschedulable and (event.old is None or event.old.unschedulable)

@@ -9,7 +9,7 @@ import numpy as np
 import bayplan as bp
 from bayplan.objects import UNSCHEDULABLE_TAINT, Toleration, untolerated
 
-from .helpers import Doc, Floats, Mask, default_normalize
+from .helpers import Doc, Floats, Mask, default_normalize, spec_alone
 
 UNTOLERATED = "node(s) had untolerated taint(s)"
 
@@ -19,6 +19,7 @@ Tolerations = tuple[Toleration, ...]
 class TaintToleration(bp.Plugin):
     wakes_on = {bp.NODE: bp.Change.ADDED | bp.Change.TAINTS}
     cheap_filter = True
+    shape_key = spec_alone
 
     def __init__(self) -> None:
         self._names_taints = not self.handle.release.has("UnnamedTaintMessage")

@@ -25,10 +25,6 @@ from .queued_pod import QueuedPod, Shape
 
 log = logging.getLogger("bayplan")
 
-_BY_SPEC_ALONE = frozenset(
-    ("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodeResourcesFit")
-)
-"""These read no labels or names, miss no wake-up, and are never helped by another pod's bind."""
 _FAILURE_HOOKS = (
     *("pre_filter", "post_filter", "after_failure"),
     *("declare_gang", "count_room", "preemptible"),
@@ -45,8 +41,10 @@ class _Readers:
         plugins = profile.plugins.values()
         self.keyed = [each for each in plugins if is_hook(type(each), Plugin, "shape_key")]
         self.may_reject = {each.name for each in self.keyed}
-        stock = {each.name for each in plugins if is_stock(each)}
-        self.may_reject |= stock & {*_BY_SPEC_ALONE, "DefaultPreemption"}
+        self.by_spec_alone = {
+            each.name for each in profile.plugins_at("filter") if is_stock(each)
+        } & self.may_reject
+        """The filters that miss no wake-up, and are never helped by another pod's bind."""
         # Later filters get no node to look at, if those that may reject have rejected them all.
         # Only DefaultPreemption tells which filters it has met with.
         filters, is_told = (
@@ -121,7 +119,7 @@ class ShapeQueue(Queue):
         if (key := readers.shape_key(entry.pod) if is_typical else None) is None:
             return self.add_unschedulable(entry, rejected_by)
         shape = entry.shape = self._shapes.get(key) or self._shapes.setdefault(key, Shape())
-        by_spec_alone = _BY_SPEC_ALONE.issuperset(rejected_by)
+        by_spec_alone = readers.by_spec_alone.issuperset(rejected_by)
         shape.message = entry.message if by_spec_alone else ""
         shape.rejected_by, shape.tried_at = rejected_by, self._now()
         shape.is_plain = by_spec_alone and readers.are_built_in

@@ -11,7 +11,7 @@ import bayplan as bp
 from bayplan.objects import DEVICE_CLASS, Demand, Fields, is_extended, nanos, rounded, spelt
 
 from ..dynamic_resources.tracking import extended_resources
-from ..helpers import Cache, Doc, Ints, check_qualified_name
+from ..helpers import Cache, Doc, Ints, check_qualified_name, spec_alone
 from .scoring import ResourceAllocationScorer, ScoredRequests, ScoringStrategy, scored_requests
 
 TOO_MANY_PODS = "Too many pods"
@@ -38,6 +38,7 @@ class NodeResourcesFit(bp.Plugin):
         bp.NODE: bp.Change.ADDED | bp.Change.RESOURCES,
     }
     cheap_filter = True
+    shape_key = spec_alone
 
     def __init__(self) -> None:
         self._scorer = ResourceAllocationScorer(self.args.scoring_strategy)

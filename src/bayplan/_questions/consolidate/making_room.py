@@ -70,7 +70,7 @@ def make_room(
         elif stuck := next(
             filter(None, (fork.api.current(p) for p in asked if not nodes[p.key])), None
         ):
-            message = fork.why_pending(stuck).partition("preemption: ")[0].rstrip(", ")
+            message = fork.why_pending(stuck)
         # Pods that are ahead in the queue take the room first, so they need some too.
         ahead = (p for p in world.pending_pods() if (now := fork.api.current(p)) and now.node_name)
         wanted = list({pod.uid: pod for pod in (*wanted, *ahead)}.values())
