@@ -129,7 +129,10 @@ CASES = {
     "capacity --pool": _dump_case(
         f"capacity --pool new --remove-nodes {dump.OLD_POOL}", lambda answer, _: answer["nodeCount"]
     ),
-    "consolidate": _dump_case("consolidate --time-limit 5", lambda answer, _: answer["moves"]),
+    # A search that its time limit ends would hide how its work grows.
+    "consolidate": _dump_case(
+        f"consolidate -l {dump.OLD_POOL} --time-limit 3600", lambda answer, _: answer["moves"]
+    )._replace(size=30),
     "simulate --autoscale": Case(300, "pods", _pending, _all_placed),
     "replay": Case(500, "jobs", _trace, lambda answer, jobs: len(answer["jobs"]) == jobs),
     "namespaceSelector": Case(300, "namespaces", _namespaces, _all_placed),
