@@ -14,6 +14,7 @@ from bench.versions import THIS_TREE
 from tools.apiclient import Json
 
 TARGET = 15
+_WARM_UP = 20
 Flags = list[str | Path]
 
 # Start-up would flatter a ratio, so the command is first run on a small input in the same process.
@@ -58,6 +59,10 @@ def _deployment(name: str, replicas: int, like: Json, namespace: str = "default"
     }
 
 
+def _dump(nodes: int, folder: Path) -> Flags:
+    return _saved(folder / f"dump-{nodes}.json", lambda: dump.settled_cluster(nodes).objects())
+
+
 def _on_dump(command: str) -> Callable[[int, Path], Flags]:
     """A settled cluster with 30 pods a node, and a release of one more pod for each node."""
 
@@ -65,11 +70,17 @@ def _on_dump(command: str) -> Callable[[int, Path], Flags]:
         new = _deployment("new", nodes, pod("new", "new", 500))
         return [
             *command.split(),
-            *_saved(folder / f"dump-{nodes}.json", lambda: dump.settled_cluster(nodes).objects()),
+            *_dump(nodes, folder),
             *_saved(folder / f"release-{nodes}.json", lambda: [new, dump.NEW_POOL]),
         ]
 
     return argv
+
+
+def _consolidation(nodes: int, folder: Path) -> Flags:
+    """A search that its time limit ends would hide how its work grows."""
+    seconds = "0.01" if nodes == _WARM_UP else "3600"
+    return ["consolidate", "-l", dump.OLD_POOL, "--time-limit", seconds, *_dump(nodes, folder)]
 
 
 def _pending(pods: int, folder: Path) -> Flags:
@@ -129,10 +140,7 @@ CASES = {
     "capacity --pool": _dump_case(
         f"capacity --pool new --remove-nodes {dump.OLD_POOL}", lambda answer, _: answer["nodeCount"]
     ),
-    # A search that its time limit ends would hide how its work grows.
-    "consolidate": _dump_case(
-        f"consolidate -l {dump.OLD_POOL} --time-limit 3600", lambda answer, _: answer["moves"]
-    )._replace(size=30),
+    "consolidate": Case(30, "nodes", _consolidation, lambda answer, _: answer["moves"]),
     "simulate --autoscale": Case(300, "pods", _pending, _all_placed),
     "replay": Case(500, "jobs", _trace, lambda answer, jobs: len(answer["jobs"]) == jobs),
     "namespaceSelector": Case(300, "namespaces", _namespaces, _all_placed),
@@ -156,7 +164,7 @@ def report(names: Collection[str], folder: Path) -> None:
 
 def _measure(name: str, size: int, folder: Path) -> tuple[float, float]:
     case = CASES[name]
-    runs = [[*map(str, case.argv(each, folder)), "-o", "json"] for each in (20, size)]
+    runs = [[*map(str, case.argv(each, folder)), "-o", "json"] for each in (_WARM_UP, size)]
     run = THIS_TREE.python("-c", _MEASURE, json.dumps(runs))
     seconds, answer = run.output.split(maxsplit=1)
     if not case.has_worked(json.loads(answer), size):

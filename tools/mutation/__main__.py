@@ -38,6 +38,8 @@ def main(
                 continue
             command, status, fault = play(case, Path(folder))
             statuses[status] += 1
+            if not statuses.total() % 1000:
+                print(f"{statuses.total():,} cases so far", file=sys.stderr)
             frames = [line for line in fault.splitlines() if line.startswith("  File")]
             if fault and (where := "".join(frames[-2:])) not in faults:
                 faults.add(where)
