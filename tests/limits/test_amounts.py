@@ -61,7 +61,7 @@ DAEMONS = [workload("DaemonSet", f"d{n}") for n in range(11)]
     [
         ("--add-nodes a=60000 --add-nodes b=60000", [pool("a"), pool("b")], "100,000 nodes"),
         ("--add-nodes general=100000", [pool()], "100,000 nodes"),
-        (f"--add-nodes general={'9' * 5000}", [pool()], "100,000 nodes"),
+        (f"--add-nodes general={'9' * 5000}", [pool()], "100,000 more nodes"),
         ("--add-nodes general=99000", [pool(), *DAEMONS], "1,000,000 pods of DaemonSets"),
         ("--add-nodes general=9000", [pool(devices=DEVICES)], "1,000,000 devices"),
         ("", [pool(count=9000, devices=DEVICES)], "spec.devices: pools may have 1,000,000"),

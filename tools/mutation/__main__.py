@@ -36,18 +36,18 @@ def main(
             name = names[case % len(names)]
             if only and name not in only.split(","):
                 continue
-            command, status, fault = play(case, Path(folder))
+            command, status, cause = play(case, Path(folder))
             statuses[status] += 1
             if not statuses.total() % 1000:
                 print(f"{statuses.total():,} cases so far", file=sys.stderr)
-            frames = [line for line in fault.splitlines() if line.startswith("  File")]
-            if fault and (where := "".join(frames[-2:])) not in faults:
+            frames = [line for line in cause.splitlines() if line.startswith("  File")]
+            if status == 3 and (where := "".join(frames[-2:])) not in faults:
                 faults.add(where)
                 keep.mkdir(parents=True, exist_ok=True)
                 broken = Path(folder, SAMPLES[name].path.name)
                 kept = shutil.copy(broken, keep / f"{case}-{broken.name}")
                 command = command.replace(str(broken), str(kept))
-                print(f"case {case}: bayplan {command}\n{fault}", flush=True)
+                print(f"case {case}: bayplan {command}\n{cause}", flush=True)
     answers = statuses[0] + statuses[1]
     print(f"{answers:,} answers, {statuses[2]:,} refusals and {statuses[3]:,} faults")
     return int(bool(faults))

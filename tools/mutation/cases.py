@@ -75,8 +75,8 @@ SAMPLES = {
 class Outcome(NamedTuple):
     command: str
     status: int
-    """As the command's: 2 for a refusal, and 3 for a `fault`."""
-    fault: str = ""
+    """As the command's: 2 for a refusal, and 3 for a fault."""
+    cause: str = ""
 
 
 class _Hang(BaseException):
@@ -123,8 +123,10 @@ def run(command: str, path: Path, output: str = "json") -> Outcome:
             json.loads(out.read(), parse_constant=_refuse)
         if "Traceback" in err.getvalue():
             return Outcome(" ".join(argv), 3, err.getvalue())
-    except InputError:
-        status = 2
+    except InputError as error:
+        if "Traceback" not in err.getvalue():
+            return Outcome(" ".join(argv), 2, str(error))
+        return Outcome(" ".join(argv), 3, err.getvalue())
     except (Exception, _Hang):
         return Outcome(" ".join(argv), 3, traceback.format_exc())
     finally:

@@ -42,14 +42,14 @@ class NodeController(Controller):
 
     def new_nodes(self, pool: str, count: int, zone: str | None = None) -> list[NewNode]:
         """The pool's next nodes, under names not used before. They have not joined yet."""
-        if not 0 <= count <= MAX_POOL_NODES:
-            raise InputError(f"a pool can be given between 0 and {MAX_POOL_NODES:,} more nodes")
         self.check_growth({pool: count})
         self.pools.warn_of_guesses(pool)
         return [self.pools.next_node(pool, zone, self._is_taken) for _ in range(count)]
 
     def check_growth(self, counts: Mapping[str, int]) -> None:
         """Refuses more nodes, by pool, if they would pass a limit, before time is spent on them."""
+        if not all(0 <= count <= MAX_POOL_NODES for count in counts.values()):
+            raise InputError(f"a pool can be given between 0 and {MAX_POOL_NODES:,} more nodes")
         if not (more := sum(counts.values())):
             return
         nodes = more + len(self.api.objects[NODE])

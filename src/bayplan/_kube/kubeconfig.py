@@ -96,7 +96,17 @@ class Target(_Redacted):
         proxy = self.cluster.proxy_url or proxy_for(self.url)
         if proxy.startswith("socks"):
             raise InputError("the API server is behind a SOCKS proxy; only HTTP proxies work")
-        return (proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        if proxy and not _is_usable(proxy := proxy if "://" in proxy else f"http://{proxy}"):
+            raise InputError("the proxy's address must be a URL such as http://host:3128")
+        return proxy or None
+
+
+def _is_usable(address: str) -> bool:
+    try:
+        url = urlsplit(address if "://" in address else f"https://{address}")
+        return bool(url.scheme in ("http", "https") and url.hostname and url.port != 0)
+    except ValueError:
+        return False
 
 
 def find_target(kubeconfig: str = "", context: str = "", server: str = "") -> Target:
@@ -120,12 +130,7 @@ def find_target(kubeconfig: str = "", context: str = "", server: str = "") -> Ta
             f"no cluster to talk to: there is no kubeconfig at {search}, and this is not a pod"
         )
     target.cluster.server = server or target.cluster.server
-    try:
-        url = urlsplit(target.url)
-        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
+    if not _is_usable(target.cluster.server):
         raise InputError("the API server's address must be a URL such as https://host:6443")
     return target
 

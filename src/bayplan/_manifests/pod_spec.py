@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from bayplan._objects import PREFERRED, REQUIRED, Doc, Fields, ObjectMeta, as_struct, dig, nanos
+from bayplan._objects.meta import Int32
 from bayplan._objects.pod import PodFields
 from bayplan._objects.podspec import PodSpec, pod_affinity_terms
 from bayplan._objects.quantity import canonical_nanos, in_nanos, is_extended, is_scalar
@@ -68,7 +69,7 @@ def selecting_rules(spec: Doc) -> Iterator[Doc]:
 
 
 class _Port(Fields, frozen=True):
-    container_port: int = 0
+    container_port: Int32 = 0
 
 
 class _Container(Fields, frozen=True):

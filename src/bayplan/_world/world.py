@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from bayplan._cluster import SelectorIndex
 from bayplan._config import Configuration, ExtenderSpec
-from bayplan._errors import ApiError
+from bayplan._errors import ApiError, InputError
 from bayplan._kubelet.admission import PREEMPTED, Rejection, Verdict, judge, names_os, wrong_os
 from bayplan._kubelet.qos import is_critical
 from bayplan._manifests.inventory import Inventory
@@ -107,6 +107,8 @@ class World:
         self.quotas = Quotas(self.api, self.workloads)
         self.timers, self.guard, self.wait = Timers(), LoopGuard(self.scheduler), Blocking()
         self.progress: Progress = no_progress
+        self._bad_input = ""
+        """What was wrong with a dumped workload, which is read only once it loses a pod."""
         self.queue_positions: dict[str, int] = {}
         """By uid, where each pending pod goes in the queue when the World starts."""
         self.arrivals: list[float] = []
@@ -395,6 +397,8 @@ class World:
             await self._empty_queue()
         while await self._autoscale():
             await self._empty_queue()
+        if self._bad_input:
+            raise InputError(self._bad_input)
 
     async def run_until(self, time: float = inf) -> None:
         """Schedule and jump the clock, up to `time` or else until nothing can move."""
@@ -505,7 +509,10 @@ class World:
 
     async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
         self.journal.preempted(victim, preemptor)
-        self.end_pod(victim, "preempted", f"for {preemptor.key}")
+        try:
+            self.end_pod(victim, "preempted", f"for {preemptor.key}")
+        except InputError as error:  # The scheduler would take it for a plugin's fault, and go on.
+            self._bad_input = str(error)
         self.guard.progressed()
 
     async def call_extender(self, extender: ExtenderSpec, verb: str, body: bytes) -> bytes:
