@@ -9,7 +9,6 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -96,14 +95,14 @@ def plans(
 
     Args:
         kind: May be repeated. By default all.
-        count: How many of each kind. Seeds without a safe plan that moves a pod are passed over.
+        count: At least how many of each kind. Seeds without a safe plan that moves a pod are passed over.
         first_seed: Where the seeds start.
         at_once: How many stories share a control plane.
         keep: A folder for the dump, script and output of each plan that ends badly.
     """
     is_good = True
     for each in kind or get_args(Kind):
-        runs = list(islice(carried_out(each, first_seed, at_once, say, keep), count))
+        runs = list(carried_out(each, count, first_seed, at_once, say, keep))
         bad, evictions = [run for run in runs if run.problems], sum(run.evictions for run in runs)
         print(f"{each}: {len(bad)} of {len(runs)} plans ended badly, with {evictions} evictions")
         for run in bad:

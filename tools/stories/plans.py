@@ -74,12 +74,18 @@ def story_for(kind: Kind, seed: int) -> Story:
 
 
 def carried_out(
-    kind: Kind, first_seed: int, at_once: int, say: Callable[[str], None], keep: Path | None = None
+    kind: Kind,
+    count: int,
+    first_seed: int,
+    at_once: int,
+    say: Callable[[str], None],
+    keep: Path | None = None,
 ) -> Iterator[Run]:
-    """Without end, `at_once` stories to a control plane."""
+    """At least `count` plans, with `at_once` stories to a control plane."""
     drawn = (story_for(kind, seed) for seed in itertools.count(first_seed))
     hopeful = filter(_can_be_replaced, drawn) if kind == "rolling" else drawn
-    while stories := list(itertools.islice(hopeful, at_once)):
+    while count > 0:
+        stories = list(itertools.islice(hopeful, at_once))
         with staged(stories) as stage:
             performance = Performance(stage, stories, say, patience=6)
             ready, dumps = performance.prepare(), performance.dump()
@@ -90,6 +96,7 @@ def carried_out(
                     keep.mkdir(parents=True, exist_ok=True)
                     for path in stage.plane.dir.glob(f"s{run.seed}-plan.*"):
                         shutil.copy(path, keep / f"{kind}-{path.name}")
+                count -= 1
                 yield run
 
 
