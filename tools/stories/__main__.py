@@ -95,7 +95,7 @@ def plans(
 
     Args:
         kind: May be repeated. By default all.
-        count: At least how many of each kind. Seeds without a safe plan that moves a pod are passed over.
+        count: At least how many of each kind. Seeds without a safe plan are passed over.
         first_seed: Where the seeds start.
         at_once: How many stories share a control plane.
         keep: A folder for the dump, script and output of each plan that ends badly.
