@@ -78,8 +78,8 @@ def _on_dump(command: str) -> Callable[[int, Path], Flags]:
 
 
 def _consolidation(nodes: int, folder: Path) -> Flags:
-    """A search that its time limit ends would hide how its work grows."""
-    seconds = "0.01" if nodes == _WARM_UP else "3600"
+    """With the default time limit, which ends the larger search."""
+    seconds = "0.01" if nodes == _WARM_UP else "30"
     return ["consolidate", "-l", dump.OLD_POOL, "--time-limit", seconds, *_dump(nodes, folder)]
 
 
