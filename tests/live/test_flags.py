@@ -79,7 +79,7 @@ def test_a_port_in_use_is_one_line_with_advice(plane):
 @pytest.mark.parametrize(
     ("flag", "cause"),
     [
-        ("--feature-gates=GenericWorkload=true", "would change decisions"),
+        ("--feature-gates=CompositePodGroup=true", "would change decisions"),
         ("--feature-gates=PodLevelResources", "write NAME=true or NAME=false"),
         ("--emulated-version=latest", "'latest' is not a version of Kubernetes"),
         ("--tls-sni-cert-key=a.crt,a.key", "not supported: one certificate"),
