@@ -76,12 +76,12 @@ def words(text):
 
 
 def before_any_click(page):
-    """Without the pictures and the page's own title."""
+    """Without the pictures, the notes on how to read a table, and the page's own title."""
     page = re.sub(r'<section><h2>[^<]*</h2><div class="plan">.*?</section>', "", page)
     return " ".join(
         text
         for text, inside in Reading(page).pieces
-        if not {"head", "script", "h1", "figure"} & set(inside)
+        if not {"head", "script", "h1", "figure", "footer"} & set(inside)
         and inside.count("details") == inside.count("summary")
     )
 
@@ -103,7 +103,9 @@ def test_the_three_formats_say_the_same(capsys, tmp_path, objects, argv):
     # Where text says how to get what it has cut, the page has it folded.
     text = re.sub(r"(: see -o json|; -o json has|; --events FILE).*", "", text)
     text = re.sub("For more, .*\n.*", "All the reasons and fixes, and every Pending pod", text)
-    assert words(before_any_click(page)) == warnings + words(text)
+    aside = "".join(re.findall("<aside.*?</aside>", page))
+    assert words(before_any_click(aside)) == warnings
+    assert words(before_any_click(page.replace(aside, ""))) == words(text)
 
 
 @pytest.mark.parametrize("output", ["text", "markdown"])

@@ -47,7 +47,7 @@ def check(
         if path.is_file() and not path.stat().st_size:  # It would pass for a harmless release.
             raise InputError(f"{path} is empty: did the command that wrote it fail?")
     from bayplan._controllers.apply import InvalidManifestError
-    from bayplan._questions.check import MOST_RUNS, REASONS, Check, check_release
+    from bayplan._questions.check import MOST_RUNS, REASONS, Check, check_release, explain_release
     from bayplan._report.check import check_report, junit
     from bayplan._report.data import write_utf8
 
@@ -59,14 +59,15 @@ def check(
     try:
         worlds = options.load_each([options.configuration()] * MOST_RUNS, shuffled=True)
         answer, world = check_release(worlds, allowed)
-        plan = options.plan(world)
+        plan, reasons = options.plan(world), explain_release(world, answer, options.explained)
     except InvalidManifestError as error:
         if "Invalid" in allowed:  # Nothing has been checked, so the release cannot pass.
             raise
         answer, plan = Check(False, (error.finding,), (), 0, ("nothing else was checked",)), None
+        reasons = iter(())
     if options.output == "junit":
         warn(answer.warnings)
         write_utf8(junit(answer, choices[0]))
     else:
-        options.show("check", answer, lambda: check_report(answer, plan))
+        options.show("check", answer, lambda: check_report(answer, plan, reasons))
     return int(not answer.ok)

@@ -22,6 +22,7 @@ def outage(
     from bayplan._questions.outage import lose_each
     from bayplan._report.outage import outage_report
 
-    answer = lose_each(options.load(), each)
-    options.show("outage", answer, lambda: outage_report(answer))
+    world = options.load()
+    answer = lose_each(world, each)
+    options.show("outage", answer, lambda: outage_report(answer, options.plan(world)))
     return int(not answer.ok)

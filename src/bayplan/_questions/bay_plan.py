@@ -5,6 +5,7 @@ from itertools import count
 
 from bayplan._objects import Pod
 from bayplan._objects.node import pool_of, zone_of
+from bayplan._objects.taints import UNSCHEDULABLE_TAINT
 from bayplan._wording import printable
 from bayplan._world.journal import Record
 from bayplan._world.world import World
@@ -25,7 +26,11 @@ class PlannedNode(Record, frozen=True):
     allocatable: list[int]
     labels: list[int]
     taints: list[str]
+    tainted: bool
+    """A taint keeps pods off it, other than that of a cordon."""
     cordoned: bool
+    launched: bool
+    """By an autoscaler, in the simulation."""
     pods: list[PlannedPod]
 
 
@@ -38,12 +43,14 @@ class BayPlan(Record, frozen=True):
     labels: list[str]
     sizes: list[tuple[int, ...]]
     nodes: list[PlannedNode]
+    pending: list[str]
+    """Pods and workloads without a node. A search for one must not settle for a like name."""
 
 
 def bay_plan(world: World) -> BayPlan:
     """The cluster as it is now. Control characters in names are spelt out."""
     cluster = world.scheduler.cluster
-    decided = world.journal.decided
+    decided, launched = world.journal.decided, {node.name for node in world.journal.launched}
     demands = {pod.demand for pod in cluster.pods.values()}
     others = {name for demand in demands for name in demand.asked} - {"cpu", "memory", "pods"}
     resources = ["cpu", "memory", "pods", *sorted(others)]
@@ -65,15 +72,24 @@ def bay_plan(world: World) -> BayPlan:
             [node.allocatable(resource) for resource in resources],
             [labels[f"{key}={value}"] for key, value in sorted(node.labels.items())],
             [printable(str(taint)) for taint in node.taints],
+            any(
+                t.effect != "PreferNoSchedule" and t.key != UNSCHEDULABLE_TAINT.key
+                for t in node.taints
+            ),
             node.object.unschedulable,
+            node.name in launched,
             list(map(planned, node.pods)),
         )
         for node in cluster.nodes
     ]
+    pending = {
+        name for pod in world.pending_pods() for name in (pod.key, world.workloads.name_of(pod))
+    }
     return BayPlan(
         list(map(printable, resources)),
         list(map(printable, workloads)),
         list(map(printable, labels)),
         list(sizes),
         nodes,
+        sorted(map(printable, (pending | world.workloads.by_name.keys()) - workloads.keys())),
     )

@@ -14,6 +14,9 @@ from bayplan._wording import counted, some
 from bayplan._world.journal import Finding, LaunchedNode, PreemptedPod, Record
 from bayplan._world.world import World
 
+from .explain import Explainer, Explanation
+from .simulate import explain_pending
+
 REASONS = (
     *("Unschedulable", "SchedulingGated", "OtherScheduler", "KubeletRejection", "MultiAttach"),
     *("Quota", "LimitRange", "PriorityClass", "RuntimeClass", "PodSecurity", "Admission"),
@@ -57,6 +60,16 @@ def check_release(worlds: Iterator[World], allowed: Collection[str] = ()) -> tup
             by_chance = Finding("Order", "warning", "the release", _BY_CHANCE)
             return replace(answer, findings=(*answer.findings, by_chance)), other
     return first, world
+
+
+def explain_release(world: World, answer: Check, most: int) -> Iterator[tuple[Explanation, int]]:
+    """Why the first new Pending pod of a workload has no node, and how many of them it has."""
+    dumped = {pod.uid for pod in world.inventory.pods.values()}
+    new = [pod for pod in world.pending_pods() if pod.uid not in dumped]
+    firsts = {world.workloads.name_of(pod): pod for pod in reversed(new)}
+    explainer = Explainer(world.scheduler, brief=0)
+    for each in [each for each in answer.workloads if each.name in firsts][:most]:
+        yield explain_pending(world, explainer, firsts[each.name]), each.pending
 
 
 def _check_run(world: World, allowed: Collection[str]) -> Check:

@@ -74,13 +74,13 @@ def overview(world: World, result: Result, explained: int) -> Overview:
     return Overview(
         result,
         sorted(workloads.values(), key=lambda each: (not each.pending, each.name)),
-        [_explained(world, explainer, pod) for pod in firsts],
+        [explain_pending(world, explainer, pod) for pod in firsts],
         sum(bool(pod.metadata.resource_version) for pods in pending.values() for pod in pods),
         sorted(map(_pool_use, pools, pools.values()), key=lambda p: (-p.node_count, p.name)),
     )
 
 
-def _explained(world: World, explainer: Explainer, pod: Pod) -> Explanation:
+def explain_pending(world: World, explainer: Explainer, pod: Pod) -> Explanation:
     answer = world.wait(explainer.explain(pod, alone=True))
     return replace(answer, autoscaler=world.journal.not_launched.get(pod.uid, ""))
 

@@ -6,20 +6,23 @@ from typing import Literal, TypeAlias, TypeVar
 from msgspec import Struct
 
 from bayplan._questions.bay_plan import BayPlan
+from bayplan._wording import some
 
 T = TypeVar("T")
 
 Text: TypeAlias = "str | Span | Bar | Folded | tuple[Text, ...]"
 Block: TypeAlias = (
-    "Headline | Paragraph | List | Table | Section | Article | Folded | Footnote | Chart | Plan"
+    "Headline | Paragraph | List | Table | Section | Article | Folded | Footnote | Picture"
 )
+Picture: TypeAlias = "Chart | Bars | Plan"
 Blocks = Iterable[Block]
+Tone = Literal["", "good", "bad", "caution", "faint"]
 Points = Sequence[tuple[float, float]]
 
 
 class Span(Struct):
     text: str
-    tone: Literal["", "good", "bad", "caution", "faint"] = ""
+    tone: Tone = ""
     strong: bool = False
 
 
@@ -60,6 +63,8 @@ class Table(Struct):
     rows: Iterable[Sequence[Text]]
     has_filter: bool = False
     """Whether the page offers a field that hides the rows which do not match."""
+    notes: Sequence[Text] = ()
+    """How to read it. Only the page has these."""
 
 
 class Section(Struct):
@@ -108,11 +113,31 @@ class Chart(Struct):
     """How to read the lines."""
 
 
+class Bars(Struct):
+    """A picture, which only the page has."""
+
+    title: str
+    rows: Sequence[tuple[str, float, str]]
+    """A name, the length of its bar, and that in words."""
+
+
 class Plan(Struct):
     """A picture, which only the page has."""
 
     title: str
     plan: BayPlan
+    marks: Iterable[tuple[str, Span]] = ()
+    """What the answer says of a node, in a word or two, by its name. The weightiest come first."""
+
+
+def marked(nodes: Iterable[str], text: str, tone: Tone = "") -> list[tuple[str, Span]]:
+    return [(name, Span(text, tone)) for name in nodes]
+
+
+def with_all(text: Text, names: Sequence[str], few: str) -> Text:
+    """If `few`, which `text` holds, leaves out some of the names, the page folds all under it."""
+    every = some(names, len(names))
+    return text if few == every else Folded(text, [Paragraph(every)])
 
 
 def judged(text: str, good: bool) -> Span:

@@ -9,7 +9,7 @@ from bayplan._questions.capacity.copies import Copies
 from bayplan._questions.capacity.pool import PoolSize, RankedPool
 from bayplan._wording import counted, some
 
-from .blocks import Blocks, Headline, Paragraph, Section, Table, shortened
+from .blocks import Bars, Blocks, Headline, Paragraph, Section, Table, Text, shortened, with_all
 from .cost import costs_or_saves, money
 from .explain import amounts, plain_reason
 from .launched import launched_section
@@ -50,6 +50,7 @@ def pool_report(answer: PoolSize) -> Blocks:
         headings = "pool", ">nodes", ">extra", ">an hour", ">a month", ">pods left over"
         aside = f"of {answer.candidate_count:,}" * (answer.candidate_count > len(ranking))
         yield Section("Best first", [Table(headings, map(_choice, ranking))], aside)
+        yield _ranking_chart(ranking)
     use = [
         (name, spelt(name, asked), spelt(name, total), f"{asked / total:.0%}")
         for name, total in answer.allocatable.items()
@@ -60,7 +61,23 @@ def pool_report(answer: PoolSize) -> Blocks:
     stuck = defaultdict(list)
     for pod in answer.unschedulable:
         stuck[pod.message].append(f"{pod.namespace}/{pod.name}")
-    yield from _table("Left over", ("pods", "why"), [(some(p), why) for why, p in stuck.items()])
+    left_over = [(with_all(few := some(pods), pods, few), why) for why, pods in stuck.items()]
+    yield from _table("Left over", ("pods", "why"), left_over)
+
+
+def _ranking_chart(ranking: Sequence[RankedPool]) -> Bars:
+    """Nodes stand in for costs unless every pool has a price."""
+    is_priced, rows = all(each.monthly is not None for each in ranking), []
+    for each in ranking:
+        words = counted(each.extra_node_count, "extra node")
+        if each.monthly is not None:
+            words = f"{each.monthly:,.0f} a month for {words}"
+        if each.left_over:
+            words += f", with {counted(each.left_over, 'pod')} left over"
+        rows.append((each.pool, (each.monthly or 0) if is_priced else each.extra_node_count, words))
+    return Bars(
+        "What each pool would cost" if is_priced else "The nodes that each pool needs", rows
+    )
 
 
 def _choice(each: RankedPool) -> Sequence[str]:
@@ -70,6 +87,6 @@ def _choice(each: RankedPool) -> Sequence[str]:
     return each.pool, *counts, hourly, monthly, f"{each.left_over:,}"
 
 
-def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Blocks:
+def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[Text]]) -> Blocks:
     if rows:
         yield Section(title, shortened(rows, _ROWS, partial(Table, headings)))

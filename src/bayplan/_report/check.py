@@ -2,21 +2,28 @@
 
 import shlex
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.check import Check, CheckedWorkload
+from bayplan._questions.explain import Explanation
 from bayplan._questions.results import Finding
 from bayplan._release import Choice
 from bayplan._wording import counted, printable, some
 
 from . import blocks as b
+from .explain import article
 from .launched import launched_section
 
 _ROWS = 25
 
 
-def check_report(answer: Check, plan: BayPlan | None) -> b.Blocks:
+def check_report(
+    answer: Check, plan: BayPlan | None, reasons: Iterable[tuple[Explanation, int]]
+) -> b.Blocks:
+    """Only the page reads `reasons`."""
     errors = [each for each in answer.findings if each.severity == "error"]
     if errors:
         causes = some([f"{each.object} ({each.reason})" for each in errors], 2)
@@ -40,7 +47,9 @@ def check_report(answer: Check, plan: BayPlan | None) -> b.Blocks:
         yield b.Section("", [b.Paragraph(f"Not judged: {count} Pending in the cluster already.")])
     if stuck := next((each.name for each in answer.workloads if each.pending), None):
         command = f"bayplan explain --simulate {shlex.quote(stuck)}"
-        yield b.Folded("Reasons and fixes", [b.Paragraph(command)], command=command)
+        articles = (article(each, waiting=count) for each, count in reasons if not each.fits)
+        further = b.Paragraph(f"For more, with the same input: {command}")
+        yield b.Folded("Reasons and fixes", chain(articles, [further]), command=command)
     if plan:
         yield b.Plan("After the release", plan)
 

@@ -1,5 +1,6 @@
 """The report of `compare`: a column for each variant, and a row for each figure."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -8,10 +9,16 @@ from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.compare import Comparison
 from bayplan._questions.packing import Packing
 from bayplan._questions.results import LaunchedNode
+from bayplan._wording import some
 
-from .blocks import Blocks, Plan, Span, Table, Text
+from .blocks import Blocks, Plan, Span, Table, Text, marked, strong
 
 T = TypeVar("T")
+_MEANINGS = {
+    "nodes used": "those with a pod that is not a daemon",
+    "stranded": "free on a used node, but of no use, as no pod that asks for it has room there",
+    "in the fullest": "the share of a workload's pods there, on average; lower is more even",
+}
 
 
 class Figure(NamedTuple):
@@ -23,7 +30,15 @@ class Figure(NamedTuple):
 
 def packing_report(comparison: Comparison[Packing], plans: Mapping[str, BayPlan]) -> Blocks:
     yield side_by_side(comparison, _packing_figures)
-    yield from (Plan(f"Bay plan: {name}", plan) for name, plan in plans.items())
+    usual = next(map(_contents, plans.values()), {})
+    for name, plan in plans.items():
+        changed = (node for node, pods in _contents(plan).items() if pods != usual.get(node))
+        yield Plan(f"Bay plan: {name}", plan, marked(changed, "differs from the first"))
+
+
+def _contents(plan: BayPlan) -> dict[str, Counter[str]]:
+    """Replicas that swap places make no difference."""
+    return {n.name: Counter(plan.workloads[pod.workload] for pod in n.pods) for n in plan.nodes}
 
 
 def side_by_side(comparison: Comparison[T], figures: Callable[[T], Iterable[Figure]]) -> Table:
@@ -35,7 +50,30 @@ def side_by_side(comparison: Comparison[T], figures: Callable[[T], Iterable[Figu
         best = {max(merits)} if len(merits) > 1 else set()
         cells = (Span(f.text, "good", strong=True) if f.merit in best else f.text for f in row)
         rows.append((label, *cells))
-    return Table(["", *(f">{variant.name}" for variant in comparison.variants)], rows)
+    names = [variant.name for variant in comparison.variants]
+    notes: list[Text] = [
+        (strong(name), f" against {names[0]}: {_differences(columns[0], column)}.")
+        for name, column in zip(names[1:], columns[1:], strict=True)
+    ]
+    labels = " ".join(label for column in columns for label in column)
+    meanings = (
+        f" \u201c{word}\u201d: {text}." for word, text in _MEANINGS.items() if word in labels
+    )
+    notes.append(Span("The best of a row is bold." + "".join(meanings), "faint"))
+    return Table(["", *(f">{name}" for name in names)], rows, notes=notes)
+
+
+def _differences(usual: Mapping[str, Figure], other: Mapping[str, Figure]) -> str:
+    found: dict[str, list[str]] = {"better in": [], "worse in": [], "different in": []}
+    for label in {**usual, **other}:
+        old, new = (each.get(label, Figure(label, "-")) for each in (usual, other))
+        if old.text != new.text:
+            how = "different in"
+            if old.merit is not None and new.merit is not None and old.merit != new.merit:
+                how = "better in" if new.merit > old.merit else "worse in"
+            found[how].append(f"{label} ({new.text}, not {old.text})")
+    parts = (f"{how} {some(each, len(each))}" for how, each in found.items() if each)
+    return "; ".join(parts) or "the same in every figure"
 
 
 def launched_figures(launched: Sequence[LaunchedNode]) -> Iterator[Figure]:

@@ -65,11 +65,20 @@ def consolidation_report(
         yield b.Section(title, b.shortened(freed, _ROWS, table))
     if answer.steered:
         yield from _moves(answer.moves)
+    held = [
+        (node.name, b.Span(f"held: {_TITLES.get(reason, reason)}", "faint"))
+        for node in answer.staying
+        for reason in dict.fromkeys(hold.reason for hold in node.holds)
+    ]
+    going = b.marked(freed, "can go", "good")
+    if before:
+        yield b.Plan("Before", before, going + held)
+    if after and freed:
+        yield b.Plan("After", after, going)
     if answer.staying:
         yield b.Section("What holds the others", _holds(answer))
     if answer.cautions:
         yield b.Section("Worth knowing", concern_list(answer.cautions, "!"))
-    yield from _pictures(before, after if freed else None)
 
 
 def room_report(answer: Room, before: BayPlan | None, after: BayPlan | None) -> b.Blocks:
@@ -86,7 +95,10 @@ def room_report(answer: Room, before: BayPlan | None, after: BayPlan | None) -> 
     yield from _moves(answer.moves)
     if answer.cautions:
         yield b.Section("Worth knowing", concern_list(answer.cautions, "!"))
-    yield from _pictures(before, after)
+    room = b.marked(sorted(set(filter(None, answer.pods.values()))), "the room", "good")
+    yield from (
+        b.Plan(title, plan, room) for title, plan in (("Before", before), ("After", after)) if plan
+    )
 
 
 def _moves(moves: Sequence[Move]) -> b.Blocks:
@@ -115,9 +127,3 @@ def _holds(answer: Consolidation) -> b.Blocks:
     return b.shortened(
         holds, _ROWS, lambda listed: b.List(map(item, listed)), advice=": see -o json or -o html"
     )
-
-
-def _pictures(before: BayPlan | None, after: BayPlan | None) -> b.Blocks:
-    for title, plan in (("Before", before), ("After", after)):
-        if plan:
-            yield b.Plan(title, plan)

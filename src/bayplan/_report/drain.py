@@ -64,7 +64,7 @@ def drain_report(answer: Drain, plan: BayPlan | None) -> b.Blocks:
         yield b.Section("Moves", b.shortened(sorted(answer.pods, key=moved), _ROWS, table))
     # If the order of arrival matters, the plan may be of another order than the moves.
     if plan and all(each.reason != "Order" for each in answer.blockers):
-        yield b.Plan("After the drain", plan)
+        yield b.Plan("After the drain", plan, b.marked(answer.nodes, "drained"))
 
 
 def rolling_report(answer: RollingDrain, before: BayPlan | None, after: BayPlan | None) -> b.Blocks:
@@ -74,7 +74,7 @@ def rolling_report(answer: RollingDrain, before: BayPlan | None, after: BayPlan 
         return (
             b.Span(f"{number:,}", "bad" if number == answer.stuck_at else ""),
             f"{len(batch.added):,}",
-            some(batch.nodes),
+            b.with_all(few := some(batch.nodes), batch.nodes, few),
             f"{len(batch.pods):,}" if is_reached else b.Span("not reached", "faint"),
         )
 
@@ -94,8 +94,15 @@ def rolling_report(answer: RollingDrain, before: BayPlan | None, after: BayPlan 
     rows = list(enumerate(answer.batches, 1))
     yield b.Section("Batches", b.shortened(rows, max(_ROWS, answer.stuck_at or 0), table))
     if before and after:
-        yield b.Plan("Before", before)
-        yield b.Plan("After" if answer.safe else "Where it sticks", after)
+        stuck = answer.batches[answer.stuck_at - 1].nodes if answer.stuck_at else ()
+        sticks = b.marked(stuck, "sticks", "bad")
+        turns = [
+            mark for number, batch in rows for mark in b.marked(batch.nodes, f"batch {number}")
+        ]
+        yield b.Plan("Before", before, sticks + turns)
+        added = sorted({node.name for node in after.nodes} - {node.name for node in before.nodes})
+        title = "After" if answer.safe else "Where it sticks"
+        yield b.Plan(title, after, sticks + b.marked(added, "added", "good"))
 
 
 def _why(answer: Drain) -> str:

@@ -65,8 +65,9 @@ def explain_report(answers: Explanations, plan: BayPlan | None, *, brief: bool =
         yield b.Plan("Bay plan", plan)
 
 
-def article(answer: Explanation, replicas: Sequence[str] = ()) -> b.Article:
-    return b.Article(_first_line(answer), _reasons(answer, replicas))
+def article(answer: Explanation, replicas: Sequence[str] = (), waiting: int = 1) -> b.Article:
+    """`waiting` counts the workload's Pending pods, if `replicas` does not name the others."""
+    return b.Article(_first_line(answer), _reasons(answer, replicas, waiting + len(replicas)))
 
 
 def _brief_article(answer: Explanation, replicas: Sequence[str]) -> b.Article:
@@ -156,7 +157,7 @@ def _verdict(answer: Explanation) -> str:
     return f"{fits}. It would go to {choice}."
 
 
-def _reasons(answer: Explanation, replicas: Sequence[str]) -> b.Blocks:
+def _reasons(answer: Explanation, replicas: Sequence[str], waiting: int) -> b.Blocks:
     if answer.running_on and (answer.cause or answer.has_other_scheduler):
         if answer.cause:
             describe = f"kubectl describe pod -n {answer.namespace} {answer.name}"
@@ -180,9 +181,10 @@ def _reasons(answer: Explanation, replicas: Sequence[str]) -> b.Blocks:
         yield b.Section("Ruled out" if answer.fits else "What is in the way", _blockers(answer))
     if answer.fixes:
         fixes = b.List((b.Item(fix_line(fix)) for fix in answer.fixes), numbered=True)
-        yield b.Section(
-            "What would make it fit", [fixes], "any one; each was tried in the scheduler"
-        )
+        aside = "any one; each was tried in the scheduler"
+        if waiting > 1 and not answer.gang:
+            aside += f", for 1 pod of {waiting:,}"
+        yield b.Section("What would make it fit", [fixes], aside)
     if answer.fits or answer.pod_blockers:
         return
     if answer.node_count and not answer.fixes:
@@ -286,7 +288,9 @@ def _preemption(preemption: Preemption, where: str) -> b.Blocks:
     priority = f"{low:,}" if low == high else f"{low:,} to {high:,}"
     victims = f"{counted(len(preemption.victims), 'pod')} of priority {priority}"
     names = some(preemption.victims, 4)
-    yield b.Paragraph(f"It would evict {victims}{where}: {names}.")
+    yield b.Paragraph(
+        b.with_all(f"It would evict {victims}{where}: {names}.", preemption.victims, names)
+    )
     for budget in preemption.broken_budgets:
         yield b.Paragraph(b.Span(f"That breaks the PodDisruptionBudget {budget}.", "caution"))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.outage import Outage, Scenario, Survival
 from bayplan._wording import counted, some
 
@@ -10,7 +11,7 @@ from . import blocks as b
 _RANKED, _DETAILED, _WORKLOADS = 15, 3, 10
 
 
-def outage_report(answer: Outage) -> b.Blocks:
+def outage_report(answer: Outage, plan: BayPlan | None) -> b.Blocks:
     scenarios, noun = answer.scenarios, answer.each
     if noun not in ("node", "zone"):
         noun = f"{noun} group"
@@ -39,6 +40,10 @@ def outage_report(answer: Outage) -> b.Blocks:
 
         table = b.table_of((*headings, ">new nodes") if launches else headings, row)
         yield b.Section("Single points of failure", b.shortened(harmful, _RANKED, table))
+    if plan:
+        loses, interrupts = b.Span("loses replicas", "bad"), b.Span("interrupts", "caution")
+        marks = [(name, loses if s.missing else interrupts) for s in harmful for name in s.nodes]
+        yield b.Plan(f"What the loss of each {noun} does", plan, marks)
     # If nothing is harmed, the first shows what an outage would look like.
     shown = harmful or [each for each in scenarios if each.workloads][:1]
     yield from map(_details, shown[:_DETAILED])
@@ -49,13 +54,15 @@ def outage_report(answer: Outage) -> b.Blocks:
 
 def _details(scenario: Scenario) -> b.Section:
     def row(each: Survival) -> Sequence[b.Text]:
+        # The scheduler's first sentence says the most. JSON and the page have the rest.
+        few = "; ".join(f"{c.reason}: {c.message.partition('. ')[0]}" for c in each.causes[:2])
+        causes = [f"{c.reason}: {c.message}" for c in each.causes]
         return (
             each.name,
             f"{each.replicas:,}",
             b.Span(f"{each.at_once:,}", "" if each.at_once else "caution"),
             b.judged(f"{each.after_rescheduling:,}", not each.missing),
-            # The scheduler's first sentence says the most. JSON has the rest.
-            "; ".join(f"{c.reason}: {c.message.partition('. ')[0]}" for c in each.causes[:2]),
+            few if few == "; ".join(causes) else b.Folded(few, map(b.Paragraph, causes)),
         )
 
     table = b.table_of(("workload", ">ready", ">at once", ">rescheduled", "why not all"), row)

@@ -129,10 +129,12 @@ def _preemptions(victims: Sequence[PreemptedPod]) -> b.Blocks:
     """One line for each preemptor and node. Those that broke a budget come first."""
 
     def item(gone: list[PreemptedPod]) -> b.Item:
-        first, names = gone[0], some_names([each.victim for each in gone])
+        first, every = gone[0], [each.victim for each in gone]
+        names = some_names(every)
         budgets = some(first.broken_budgets)
         broke = b.Span(budgets and f", which broke the budget {budgets}", "caution")
-        return b.Item((f"{first.preemptor} evicted {names} from {first.node}", broke), "-")
+        line = f"{first.preemptor} evicted {names} from {first.node}", broke
+        return b.Item(b.with_all(line, every, names), "-")
 
     together = defaultdict(list)
     for each in victims:
@@ -162,7 +164,14 @@ def _pending(stuck: Sequence[WorkloadPods], answers: Sequence[Explanation]) -> b
     messages = b.Section("In kube-scheduler's words", [b.Table(("pod", "message"), rows)])
     yield b.Folded(
         "All the reasons and fixes, and every Pending pod",
-        [*(article(answer) for answer in answers if not answer.fits), messages],
+        [
+            *(
+                article(a, waiting=len(w.pending))
+                for w, a in zip(stuck, answers, strict=False)
+                if not a.fits
+            ),
+            messages,
+        ],
         command=f"bayplan explain --simulate {shlex.quote(stuck[0].name)}",
     )
 

@@ -7,13 +7,19 @@ from importlib.resources import files
 
 import msgspec
 
+from bayplan._wording import printable
+
 from .. import blocks as b
-from .chart import line_chart
+from .chart import bar_chart, line_chart
 from .markup import Content, Markup, tag
+
+_SCRIPTS = ("elements.js", "panel.js", "plan.js", "tables.js")
+_LONGEST_PHRASE = 40
 
 
 def page(title: str, blocks: b.Blocks, warnings: Sequence[str]) -> str:
-    style, script = (files(__package__).joinpath(n).read_text() for n in ("page.css", "plan.js"))
+    style, *scripts = (files(__package__).joinpath(n).read_text() for n in ("page.css", *_SCRIPTS))
+    script = "\n".join(scripts)
     digest = b64encode(sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     head = tag(
@@ -24,11 +30,14 @@ def page(title: str, blocks: b.Blocks, warnings: Sequence[str]) -> str:
         tag("title", f"bayplan {title}"),
         tag("style", Markup(style)),
     )
+    blocks = list(blocks)
+    parts = list(_blocks(blocks))
     if warnings:
-        items = (b.Item(b.Span(each, "caution")) for each in warnings)
-        blocks = [b.Section("Warnings", [b.List(items)]), *blocks]
+        items = tag("ul", (tag("li", each) for each in warnings))
+        under_verdict = sum(isinstance(first, b.Headline) for first in blocks[:1])
+        parts.insert(under_verdict, tag("aside", tag("b", "Warnings"), items, class_="caution"))
     heading = tag("h1", "bayplan ", tag("span", title))
-    body = tag("body", heading, _blocks(blocks), tag("script", Markup(script)))
+    body = tag("body", heading, parts, tag("script", Markup(script)))
     whole = f"<!doctype html>\n{tag('html', head, body, lang='en').source}"
     # ASCII survives whatever encoding the shell redirects it in.
     return whole.encode("ascii", "xmlcharrefreplace").decode()
@@ -39,6 +48,8 @@ def _blocks(blocks: b.Blocks, heading: str = "h2") -> Iterator[Content]:
         match block:
             case b.Headline(text, good, more):
                 yield tag("p", _inline(b.judged(text, good)), " ", more, class_="headline")
+            case b.Paragraph(b.Folded() as folded):  # HTML allows no details in a paragraph.
+                yield _inline(folded)
             case b.Paragraph(text):
                 yield tag("p", _inline(text))
             case b.Footnote(text):
@@ -46,7 +57,8 @@ def _blocks(blocks: b.Blocks, heading: str = "h2") -> Iterator[Content]:
             case b.List(items, numbered):
                 yield tag("ol" if numbered else "ul", map(_item, items))
             case b.Table():
-                yield _table(block)
+                notes = [tag("p", _inline(note)) for note in block.notes]
+                yield _table(block), tag("footer", notes) if notes else ""
             case b.Section(title, inside, aside):
                 yield tag("section", title and tag(heading, title, _aside(aside)), _blocks(inside))
             case b.Article(title, inside):
@@ -55,8 +67,12 @@ def _blocks(blocks: b.Blocks, heading: str = "h2") -> Iterator[Content]:
                 yield _inline(block)
             case b.Chart():
                 yield line_chart(block)
-            case b.Plan(title, plan):
-                data = tag("div", msgspec.json.encode(plan).decode(), hidden="hidden")
+            case b.Bars():
+                yield bar_chart(block)
+            case b.Plan(title, plan, marks):
+                # Spelt as the plan spells them, or the script would not find the nodes.
+                spelt = [(printable(n), b.Span(printable(m.text), m.tone)) for n, m in marks]
+                data = tag("div", msgspec.json.encode((plan, spelt)).decode(), hidden="hidden")
                 off = tag(
                     "noscript", "The plan is drawn by the page's script, which is turned off."
                 )
@@ -74,9 +90,7 @@ def _aside(text: str) -> Content:
 
 def _table(table: b.Table) -> Markup:
     def cell(name: str, text: b.Text, heading: str) -> Markup:
-        # A browser would break a name such as `general-11` at its hyphen.
-        is_name = isinstance(text, str) and "-" in text and " " not in text
-        return tag(name, _inline(text), class_="number" if heading[:1] == ">" else "name" * is_name)
+        return tag(name, _inline(text), class_="number" if heading[:1] == ">" else _kind(text))
 
     def row(name: str, texts: Sequence[b.Text]) -> Markup:
         return tag("tr", (cell(name, *each) for each in zip(texts, table.headings, strict=True)))
@@ -85,6 +99,19 @@ def _table(table: b.Table) -> Markup:
     head = tag("thead", row("th", titles)) if any(titles) else ""
     body = tag("tbody", (row("td", texts) for texts in table.rows))
     return tag("div", tag("table", head, body), class_="scroll" + " filtered" * table.has_filter)
+
+
+def _kind(text: b.Text) -> str:
+    """A browser would break names at hyphens and slashes, and squeeze prose to a word a line."""
+    match text:
+        case b.Span(inside) | b.Folded(inside):
+            return _kind(inside)
+        case str() if " " in text:
+            return "prose" * (len(text) > _LONGEST_PHRASE)
+        case str() if "-" in text or "/" in text:
+            return "name"
+        case _:
+            return ""
 
 
 def _inline(text: b.Text) -> Content:

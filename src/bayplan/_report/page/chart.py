@@ -1,8 +1,8 @@
-"""Line charts. Lines are SVG that stretches, and labels are HTML, so they keep their size."""
+"""Charts. Lines are SVG that stretches, and labels are HTML, so they keep their size."""
 
 from math import ceil, floor, log10
 
-from ..blocks import Chart
+from ..blocks import Bars, Chart
 from .markup import Markup, tag
 
 _COLOURS = 8
@@ -40,6 +40,16 @@ def line_chart(chart: Chart) -> Markup:
     )
     caption = tag("figcaption", tag("b", chart.title), legend, tag("small", chart.note))
     return tag("figure", caption, tag("div", picture, labels, class_="plot"), class_="chart")
+
+
+def bar_chart(chart: Bars) -> Markup:
+    """The bars start at zero."""
+    longest = max((value for _, value, _ in chart.rows), default=0) or 1
+    rows = (
+        (tag("div", name), tag("div", tag("i", style=f"width: {value / longest:.1%}"), label))
+        for name, value, label in chart.rows
+    )
+    return tag("figure", tag("figcaption", tag("b", chart.title)), tag("div", rows, class_="bars"))
 
 
 def _ticks(highest: float, whole: bool) -> list[float]:

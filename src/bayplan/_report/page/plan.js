@@ -1,82 +1,102 @@
-"use strict";
 // Draws each bay plan from the data in its first element: see bay_plan.py.
-// Names only ever become text nodes.
+// The plans of a page share their colours, their resource and what is sought, so they can be compared.
 
 const COLOURS = 8;
 const LABELLED_UP_TO = 120;
 const ROOMY_UP_TO = 1200;
-const byName = new Intl.Collator("en", { numeric: true }).compare;
-
-function element(name, properties, ...children) {
-  const made = Object.assign(document.createElement(name), properties);
-  for (const child of children.flat()) made.append(child);
-  return made;
-}
-
-function counted(count, noun) {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-}
-
-function spelt(resource, size) {
-  if (resource === "cpu") return size > 0 && size < 1000 ? `${size}m` : `${size / 1000}`;
-  if (/(memory|storage)$|^hugepages-/.test(resource)) {
-    for (const [suffix, power] of [["Ti", 40], ["Gi", 30], ["Mi", 20], ["Ki", 10]]) {
-      if (size >= 2 ** power) return `${+(size / 2 ** power).toFixed(2)}${suffix}`;
-    }
-  }
-  return `${size}`;
-}
-
-function percent(part, whole) {
-  return whole ? `${Math.round((100 * part) / whole)}%` : "none";
-}
-
-function sum(items, valueOf) {
-  return items.reduce((total, item) => total + valueOf(item), 0);
-}
-
-function grouped(items, keyOf) {
-  const groups = new Map();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (!groups.has(key)) groups.set(key, []);
-    groups.get(key).push(item);
-  }
-  return [...groups].sort(([a], [b]) => byName(a, b));
-}
+const MATCHES_LISTED = 20;
+const MARKS_IN_LEGEND = 10;
 
 class Plan {
   constructor(root) {
-    const data = JSON.parse(root.firstElementChild.textContent);
+    const [data, notes] = JSON.parse(root.firstElementChild.textContent);
+    this.root = root;
+    this.title = root.previousElementSibling.textContent;
     this.resources = data.resources;
     this.workloads = data.workloads;
+    this.pending = data.pending;
     this.labels = data.labels;
     this.nodes = data.nodes.sort((a, b) => byName(a.name, b.name));
+    this.named = new Map(this.nodes.map((node) => [node.name, node]));
+    const namespaces = data.workloads.map((name) => name.split("/")[0]);
     for (const node of this.nodes) {
       node.pods = node.pods
-        .map(([name, workload, size, isNew]) => ({ name, workload, size: data.sizes[size], isNew }))
-        .sort((a, b) => a.isNew - b.isNew || a.workload - b.workload);
+        .sort((a, b) => a[3] - b[3] || a[1] - b[1])
+        .map(([name, workload, size, isNew]) => ({
+          name: `${namespaces[workload]}/${name}`,
+          workload: data.workloads[workload],
+          size: data.sizes[size],
+          isNew,
+        }));
       node.requested = this.resources.map((_, index) => sum(node.pods, (pod) => pod.size[index]));
+      node.marks = [];
     }
-    this.anyNew = this.nodes.some((node) => node.pods.some((pod) => pod.isNew));
+    // A mark is a line on a tile and a word to find it by. The answer's own marks lead the legend.
+    this.marks = new Map();
+    const mark = (node, text, style) => {
+      this.marks.set(text, style);
+      node?.marks.push({ text, style });
+    };
+    for (const [name, { text, tone }] of notes) mark(this.named.get(name), text, `noted ${tone}-note`);
+    this.keyed = new Set([...this.marks.keys()].slice(0, MARKS_IN_LEGEND)).add("launched").add("tainted").add("cordoned");
+    for (const node of this.nodes) {
+      if (node.launched) mark(node, "launched", "noted launched");
+      if (node.tainted) mark(node, "tainted", "tainted");
+      if (node.cordoned) mark(node, "cordoned", "cordoned");
+    }
+    this.pods = this.nodes.flatMap((node) => node.pods);
+    this.anyNew = this.pods.some((pod) => pod.isNew);
     this.labelled = this.nodes.length <= LABELLED_UP_TO;
-    this.cells = [];
-    root.classList.add(this.labelled ? "labelled" : this.nodes.length <= ROOMY_UP_TO ? "roomy" : "dense");
-    this.legend = element("p", { className: "legend" });
-    this.detail = element("aside", { className: "detail", hidden: true });
-    root.append(this.controls(), this.legend, this.bays(), this.detail);
-    this.paint();
+  }
+
+  // All that can be sought.
+  names() {
+    const ofNodes = this.nodes.flatMap((node) => [node.name, ...node.taints]);
+    return ofNodes.concat(this.workloads, this.pending, this.labels, [...this.marks.keys()], this.pods.map((pod) => pod.name));
+  }
+
+  draw() {
+    this.root.classList.add(this.labelled ? "labelled" : this.nodes.length <= ROOMY_UP_TO ? "roomy" : "dense");
+    this.matches = element("p", { className: "matches" });
+    this.root.append(this.legend(), this.controls(), this.matches, this.bays());
+  }
+
+  legend() {
+    const key = (name, style, colour, isSought) => {
+      const toggle = () => find(this.search.value === name ? "" : name);
+      const made = isSought ? button(`key ${style}`, toggle, name) : element("span", { className: "key" }, name);
+      if (colour) made.style.setProperty("--series", colour);
+      return made;
+    };
+    const used = new Set(this.pods.map((pod) => this.colourOf(pod)));
+    const greys = this.anyNew
+      ? [["others just placed", "var(--faint)"], ["already running", "var(--settled)"]]
+      : [["others", "var(--settled)"]];
+    const keys = (entries, isSought) =>
+      entries.filter(([, colour]) => used.has(colour)).map(([name, colour]) => key(name, "", colour, isSought));
+    const marks = [...this.marks].filter(([text]) => this.keyed.has(text)).map(([text, style]) => key(text, style, "", true));
+    return element("p", { className: "legend" }, keys([...palette], true), keys(greys, false), marks);
   }
 
   controls() {
-    const options = this.resources.map((name) => element("option", {}, name));
-    this.measure = element("select", { onchange: () => this.paint() }, options);
+    const fill = () => {
+      const name = this.measure.value;
+      for (const plan of plans) if (plan.resources.includes(name)) plan.measure.value = name;
+      find(this.search.value);
+    };
+    this.measure = element("select", { onchange: fill }, this.resources.map((name) => element("option", {}, name)));
     this.search = element("input", {
       type: "search",
       placeholder: "a node, label, taint, workload or pod",
       oninput: () => {
-        clearTimeout(this.typing);
-        this.typing = setTimeout(() => this.paint(), 120);
+        clearTimeout(typing);
+        typing = setTimeout(() => find(this.search.value), 120);
+      },
+      onkeydown: (event) => {
+        if (event.key !== "Enter") return;
+        event.preventDefault();
+        find(this.search.value);
+        this.matches.querySelector("button")?.click();
       },
     });
     this.status = element("output", { className: "faint" });
@@ -90,12 +110,13 @@ class Plan {
   }
 
   bays() {
+    this.cells = [];
     const zones = grouped(this.nodes, (node) => node.zone).map(([zone]) => zone);
     const pools = grouped(this.nodes, (node) => node.pool).map(([pool, nodes]) => {
       const cells = grouped(nodes, (node) => node.zone).map(([zone, members]) => {
         const caption = element("span", { className: "faint" });
-        this.cells.push({ caption, members });
         const tiles = element("div", { className: "tiles" }, members.map((node) => this.tile(node)));
+        this.cells.push({ caption, tiles, members });
         const cell = element("div", { className: "cell" }, element("b", {}, zone || "no zone"), caption, tiles);
         if (zones.length <= 4) cell.style.setProperty("--column", zones.indexOf(zone) + 1);
         return cell;
@@ -104,104 +125,115 @@ class Plan {
       row.style.setProperty("--columns", Math.min(zones.length, 4));
       return element("div", { className: "pool" }, element("h3", {}, pool || "no pool"), row);
     });
-    return element("div", {}, pools);
+    return element("div", { onkeydown: (event) => this.move(event) }, pools);
   }
 
   tile(node) {
-    const barred = node.taints.some((taint) => !taint.endsWith(":PreferNoSchedule"));
-    node.mark = node.cordoned ? "cordoned" : barred ? "tainted" : "";
+    const notes = node.marks.filter((mark) => mark.style.startsWith("noted")).map((mark) => mark.text);
+    const label = element("span", {}, node.name, notes.length ? [" ", element("b", {}, notes.join(", "))] : []);
     node.fill = element("i");
-    node.tile = element(
-      "button",
-      { className: `node ${node.mark}`, onclick: () => this.show(node) },
-      this.labelled ? element("span", {}, node.name) : [],
+    node.tile = button(
+      `node ${node.marks.map((mark) => mark.style).join(" ")}`,
+      () => panel.open(this, node, node.tile),
+      this.labelled ? label : [],
       node.fill,
     );
+    node.tile.tabIndex = -1;
     return node.tile;
   }
 
-  paint() {
+  // The tiles are one stop for Tab. The arrow keys move among them, or among the matches.
+  move(event) {
+    const tiles = this.found.map((node) => node.tile);
+    const columns = getComputedStyle(event.target.parentNode).gridTemplateColumns.split(" ").length;
+    const row = tiles.length < this.nodes.length ? 1 : Math.min(columns, event.target.parentNode.children.length);
+    const steps = { ArrowRight: 1, ArrowLeft: -1, ArrowDown: row, ArrowUp: -row, End: Infinity, Home: -Infinity };
+    if (!(event.key in steps) || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    this.stopAt(tiles[Math.max(0, Math.min(tiles.indexOf(event.target) + steps[event.key], tiles.length - 1))]);
+    this.stop?.focus();
+  }
+
+  stopAt(tile) {
+    if (this.stop) this.stop.tabIndex = -1;
+    this.stop = tile;
+    if (tile) tile.tabIndex = 0;
+  }
+
+  goTo(name) {
+    find(name);
+    this.search.focus();
+    this.root.scrollIntoView();
+  }
+
+  colourOf(pod) {
+    if (this.anyNew && !pod.isNew) return "var(--settled)";
+    return palette.get(pod.workload) ?? (this.anyNew ? "var(--faint)" : "var(--settled)");
+  }
+
+  // `sought` is the set of names that were found, if there is a query.
+  paint(sought, how) {
     const index = this.measure.selectedIndex;
     const resource = this.resources[index];
-    const query = this.search.value.trim().toLowerCase();
-    const has = (text) => text.toLowerCase().includes(query);
-    const [workloads, labels] = [this.workloads.map(has), this.labels.map(has)];
-    const sought = (pod) => workloads[pod.workload] || has(pod.name);
-    const colours = this.palette(index);
-    this.colourOf = (pod) => {
-      if (query) return sought(pod) ? "var(--accent)" : "var(--settled)";
-      if (this.anyNew && !pod.isNew) return "var(--settled)";
-      return colours.get(pod.workload) ?? (this.anyNew ? "var(--faint)" : "var(--settled)");
-    };
-    let matches = 0;
+    const isSought = (pod) => sought.has(pod.workload) || sought.has(pod.name);
+    const emphasis = (pod) => (isSought(pod) ? (palette.get(pod.workload) ?? "var(--ink)") : "var(--rule)");
     for (const node of this.nodes) {
-      const found =
-        !query || has(node.name) || node.labels.some((label) => labels[label]) ||
-        node.taints.some(has) || node.pods.some(sought);
-      matches += found;
-      node.tile.classList.toggle("dimmed", !found);
-      node.tile.title = `${node.name}: ${counted(node.pods.length, "pod")}, ${this.use(node, index)} ${resource}`;
-      if (!this.labelled) node.tile.style.order = this.rank(node, index);
-      node.fill.style.backgroundImage = this.stripes(node, index);
+      const marks = node.marks.map((mark) => mark.text);
+      const own = [node.name, ...marks, ...node.taints, ...node.labels.map((label) => this.labels[label])];
+      node.podsFound = sought ? sum(node.pods, isSought) : 0;
+      node.isFound = !sought || node.podsFound > 0 || own.some((name) => sought.has(name));
+      node.tile.classList.toggle("dimmed", !node.isFound);
+      node.tile.classList.toggle("match", Boolean(sought) && node.isFound);
+      const facts = [counted(node.pods.length, "pod"), `${this.use(node, index)} ${resource}`, ...marks];
+      node.tile.title = `${node.name}: ${facts.join(", ")}`;
+      node.fill.style.backgroundImage = this.stripes(node, index, node.podsFound ? emphasis : (pod) => this.colourOf(pod));
     }
-    for (const { caption, members } of this.cells) {
+    for (const { caption, tiles, members } of this.cells) {
       const [used, size] = ["requested", "allocatable"].map((field) => sum(members, (node) => node[field][index]));
       caption.textContent = ` ${counted(members.length, "node")}, ${resource} ${percent(used, size)}`;
+      if (this.labelled || this.sortedBy === index) continue;
+      members.sort((a, b) => this.rank(a, index) - this.rank(b, index) || byName(a.name, b.name));
+      for (const node of members) tiles.append(node.tile);
     }
-    const all = counted(this.nodes.length, "node");
-    this.status.value = query ? `${matches.toLocaleString("en")} of ${all}` : `${all}; click one for its pods`;
-    this.drawLegend(query ? new Map() : colours);
-    if (this.shown) this.show(this.shown);
+    this.sortedBy = index;
+    this.found = this.cells.flatMap((cell) => cell.members).filter((node) => node.isFound);
+    this.stopAt(this.found[0]?.tile);
+    for (const key of this.root.querySelectorAll(".legend button")) {
+      key.setAttribute("aria-pressed", key.textContent === this.search.value);
+    }
+    const [all, pods] = [counted(this.nodes.length, "node"), sum(this.found, (node) => node.podsFound)];
+    this.status.value = sought
+      ? `${pods ? `${counted(pods, "pod")} on ` : ""}${this.found.length.toLocaleString("en")} of ${all}, ${how}`
+      : `${all}; click one for its pods, or use the arrow keys and Enter`;
+    this.list(sought ? this.nodes.filter((node) => node.isFound) : [], MATCHES_LISTED);
   }
 
-  // Without names, nodes read best as a slope: the fullest first, and the tainted and cordoned ones apart.
+  list(nodes, limit) {
+    const entry = (node) => {
+      const pods = node.podsFound ? element("small", { className: "faint" }, ` ${counted(node.podsFound, "pod")}`) : [];
+      return button("link", (event) => panel.open(this, node, event.currentTarget), node.name, pods);
+    };
+    const listAll = () => {
+      this.list(nodes, Infinity);
+      this.matches.children[limit].focus();
+    };
+    const more = nodes.length > limit ? [button("link", listAll, `and ${(nodes.length - limit).toLocaleString("en")} more`)] : [];
+    this.matches.replaceChildren(...nodes.slice(0, limit).map(entry), ...more);
+  }
+
+  // Without names, nodes read best as a slope: the fullest first, and the marked ones apart.
   rank(node, index) {
-    const fullness = Math.min(node.requested[index] / (node.allocatable[index] || 1), 1);
-    return (node.mark ? 1000 : 0) - Math.round(999 * fullness);
-  }
-
-  // The workloads that take the most get the colours.
-  palette(index) {
-    const taken = new Map();
-    for (const node of this.nodes) {
-      for (const pod of node.pods) {
-        if (pod.isNew || !this.anyNew) taken.set(pod.workload, (taken.get(pod.workload) ?? 0) + pod.size[index]);
-      }
-    }
-    this.uncoloured = taken.size > COLOURS;
-    const largest = [...taken].sort((a, b) => b[1] - a[1]).slice(0, COLOURS);
-    return new Map(largest.map(([workload], place) => [workload, `var(--colour-${place})`]));
-  }
-
-  drawLegend(colours) {
-    const entries = [...colours].map(([workload, colour]) => [this.workloads[workload], colour]);
-    if (!colours.size) entries.push(...(this.search.value.trim() ? [["pods found", "var(--accent)"]] : []));
-    else if (this.anyNew) {
-      if (this.uncoloured) entries.push(["others just placed", "var(--faint)"]);
-      if (this.nodes.some((node) => node.pods.some((pod) => !pod.isNew))) {
-        entries.push(["already running", "var(--settled)"]);
-      }
-    } else if (this.uncoloured) entries.push(["others", "var(--settled)"]);
-    const marks = ["tainted", "cordoned"]
-      .filter((mark) => this.nodes.some((node) => node.mark === mark))
-      .map((mark) => element("span", { className: `key ${mark}` }, mark));
-    this.legend.replaceChildren(...entries.map(([name, colour]) => this.key(name, colour)), ...marks);
-  }
-
-  key(name, colour) {
-    const key = element("span", { className: "key" }, name);
-    key.style.setProperty("--series", colour);
-    return key;
+    return 2 * node.marks.length - Math.min(node.requested[index] / (node.allocatable[index] || 1), 1);
   }
 
   // One gradient a node, with a hard stop for each pod, keeps 150,000 pods out of the DOM.
-  stripes(node, index) {
+  stripes(node, index, colourOf) {
     const scale = 100 / Math.max(node.allocatable[index], node.requested[index], 1);
     const runs = [];
     let end = 0;
     for (const pod of node.pods) {
       if (!pod.size[index]) continue;
-      const colour = this.colourOf(pod);
+      const colour = colourOf(pod);
       end += pod.size[index] * scale;
       if (!this.labelled && runs.at(-1)?.colour === colour) runs.pop();
       runs.push({ colour, end: end.toFixed(2) });
@@ -216,52 +248,64 @@ class Plan {
     const [used, size] = [node.requested[index], node.allocatable[index]];
     return `${spelt(this.resources[index], used)} of ${spelt(this.resources[index], size)}`;
   }
+}
 
-  show(node) {
-    this.shown?.tile.classList.remove("shown");
-    this.shown = node;
-    this.detail.hidden = !node;
-    if (!node) return;
-    node.tile.classList.add("shown");
-    const columns = [...this.resources.keys()].filter(
-      (index) => this.resources[index] !== "pods" && (index < 2 || node.requested[index]),
-    );
-    const row = (cell, first, valueOf) =>
-      element("tr", {}, element(cell, {}, first), columns.map((i) => element(cell, { className: "number" }, valueOf(i))));
-    const pods = node.pods.map((pod) => {
-      const name = `${this.workloads[pod.workload].split("/")[0]}/${pod.name}`;
-      return row("td", this.key(name, this.colourOf(pod)), (i) => spelt(this.resources[i], pod.size[i]));
-    });
-    const lines = (texts, className) => texts.map((text) => element("div", { className }, text));
-    this.detail.replaceChildren(
-      element("button", { className: "close", onclick: () => this.show(null) }, "Close"),
-      element("h3", {}, node.name),
-      ...lines([...(node.cordoned ? ["cordoned"] : []), ...node.taints], "caution"),
-      element(
-        "table",
-        {},
-        row("th", counted(node.pods.length, "pod"), (i) => this.resources[i]),
-        row("td", element("b", {}, "requested"), (i) => this.use(node, i)),
-        pods,
-      ),
-      ...lines(node.labels.map((label) => this.labels[label]), "faint"),
-    );
+// The colours go to the workloads whose new pods take the most of the cluster, and then to the largest.
+function choosePalette() {
+  const taken = new Map();
+  for (const plan of plans) {
+    const totals = plan.resources.map((_, index) => sum(plan.nodes, (node) => node.allocatable[index]) || Infinity);
+    for (const pod of plan.pods) {
+      if (!taken.has(pod.workload)) taken.set(pod.workload, [0, 0]);
+      taken.get(pod.workload)[pod.isNew] += Math.max(...pod.size.map((size, index) => size / totals[index]));
+    }
+  }
+  const largest = [...taken].sort(([, a], [, b]) => b[1] - a[1] || b[0] - a[0]).slice(0, COLOURS);
+  return new Map(largest.map(([workload], place) => [workload, `var(--colour-${place})`]));
+}
+
+// The strictest reading that finds anything wins, so that `deploy/web` leaves out `deploy/web-api`.
+function lookUp(query) {
+  names ??= [...new Set(plans.flatMap((plan) => plan.names()))].map((name) => [name, name.toLowerCase()]);
+  const [afterSlash, afterEquals, part] = [`/${query}`, `=${query}`, query.replace(/^\*|\*$/g, "")];
+  const readings = [
+    [(name) => name === query, "by the whole name"],
+    [(name) => name.endsWith(afterSlash) || name.endsWith(afterEquals), "by the whole name"],
+    [(name) => name.includes(part), "by part of a name"],
+  ];
+  for (const [fits, how] of readings) {
+    const found = names.filter(([, lowered]) => fits(lowered));
+    if (found.length) return [new Set(found.map(([name]) => name)), how];
+  }
+  return [new Set(), "as no name holds this"];
+}
+
+function find(text) {
+  clearTimeout(typing);
+  const query = text.trim().toLowerCase();
+  const result = query ? lookUp(query) : [];
+  for (const plan of plans) {
+    if (plan.search.value !== text) plan.search.value = text;
+    plan.paint(...result);
   }
 }
 
-// A row stays if it holds every word that is typed.
-function addFilter(root) {
-  const rows = [...root.querySelectorAll("tbody tr")];
-  const texts = rows.map((row) => [...row.cells].map((cell) => cell.textContent).join(" ").toLowerCase());
-  const count = element("output", { className: "faint" }, counted(rows.length, "row"));
-  const oninput = (event) => {
-    const words = event.target.value.toLowerCase().split(/\s+/);
-    rows.forEach((row, i) => (row.hidden = !words.every((word) => texts[i].includes(word))));
-    count.value = counted(rows.filter((row) => !row.hidden).length, "row");
-  };
-  const field = element("label", {}, "Filter ", element("input", { type: "search", oninput }));
-  root.before(element("div", { className: "controls" }, field, count));
+// In the report's tables, a workload or a node leads to the first plan that has it.
+function linkNames() {
+  const homes = new Map();
+  for (const plan of plans) {
+    for (const name of [...plan.workloads, ...plan.named.keys()]) if (!homes.has(name)) homes.set(name, plan);
+  }
+  for (const cell of document.querySelectorAll(".scroll td:not(.number)")) {
+    const name = cell.textContent;
+    if (homes.has(name)) cell.append(button("link", () => homes.get(name).goTo(name), [...cell.childNodes]));
+  }
 }
 
-document.querySelectorAll(".filtered").forEach(addFilter);
-for (const root of document.querySelectorAll(".plan")) new Plan(root);
+let names, typing;
+const plans = [...document.querySelectorAll(".plan")].map((root) => new Plan(root));
+const palette = choosePalette();
+const panel = new Panel();
+for (const plan of plans) plan.draw();
+find("");
+linkNames();
