@@ -220,6 +220,8 @@ def test_a_replay_counts_in_whole_numbers_and_filters_all_its_incidents(visit):
     page.get_by_text(re.compile(r"and \d+ more")).click()
     page.get_by_label("Filter").fill(f"{how} BEE-")
     expect(page.locator(".filtered tbody tr:visible")).to_have_count(count)
+    resize(page, PHONE)
+    assert not cut_off(page)
 
 
 def test_a_name_is_not_broken_at_its_hyphen(visit):
