@@ -1,5 +1,6 @@
 import signal
 from itertools import product
+from random import Random
 
 import pytest
 
@@ -194,6 +195,23 @@ def test_keep_spare(ask, mode, unit, left):
     answer = ask(f"{mode} --keep-spare {unit}", objects).json
     assert answer["nodes"]["after"] == left
     assert ["Spare"] in holds(answer).values()
+
+
+@pytest.mark.parametrize("seed", [2, 14, 18])
+def test_outage_agrees_that_a_zone_is_kept_to_spare(ask, seed):
+    """On these clusters, pods fit if the largest come last, but not in every order."""
+    rng, nodes = Random(seed), [node(f"n{i}", zone="abc"[i % 3], cpu=8) for i in range(12)]
+    pods = {}
+    for i in range(12):
+        for k in range(rng.randint(1, 3)):
+            size = rng.randrange(5)
+            pods[f"w{size}-{i}{k}"] = running(f"w{size}-{i}{k}", f"n{i}", cpu=(size + 1) / 2)
+    plan = ask("consolidate --steer --keep-spare zone --time-limit 1", *nodes, *pods.values()).json
+    for name, _, target in moves(plan):
+        pods[name]["spec"]["nodeName"] = target
+    left = [each for each in nodes if each["metadata"]["name"] not in plan["removable"]]
+    assert len(left) < 12
+    assert ask("outage --each zone", *left, *pods.values()).json["ok"]
 
 
 @BOTH

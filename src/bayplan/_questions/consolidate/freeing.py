@@ -1,11 +1,11 @@
 """`consolidate`: proposals are made and played until one meets no objection."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from bayplan._errors import InputError
-from bayplan._objects import NODE, POD
+from bayplan._objects import NODE, POD, NodeObject
 from bayplan._objects.node import zone_of
 from bayplan._wording import counted, some
 from bayplan._world.world import World
@@ -20,10 +20,11 @@ from .playing import Play
 from .records import Change, Consolidation, Hold, StayingNode
 from .scope import Proposal, Request, Scope, prepare, snapshot_warnings
 from .search import Deadline
-from .spare import needed_as_spare, zone_limits
+from .spare import left_pending, needed_as_spare, spare_hold, zone_limits
 from .steering import UNTRIED, rehearsed, searched
 
 _OTHER_STARTS, _PODS_OF_STARTS = 16, 20_000
+_MOST_SPARES_FOR_OUTAGE = 5
 _SEARCHING = 0.7
 """The share of the time left that one search gets. The rest is for confirming, and trying again."""
 
@@ -44,6 +45,8 @@ class _Planner:
     def __init__(self, world: World, request: Request, deadline: Deadline) -> None:
         self._world, self._request, self._deadline = world, request, deadline
         self._fatal_losses: list[str] = []
+        self._left_pending: dict[str, str] = {}
+        self._spares_for_outage = 0
         self._as_given = world.fork() if world.pending_pods() and not request.steer else None
         prepare(world)
         with world.progress("Looking at what can move", None):
@@ -140,10 +143,26 @@ class _Planner:
         freed = {name: self._world.api.find(NODE, name) for name in proposal.freed}
         check = needed_as_spare(play.world, freed, self._request.keep_spare)
         needed, self._fatal_losses[:] = play.world.wait(check)
+        needed = needed or self._needed_for_outage(play, freed, self._request.keep_spare)
         # The next proposal must not free other nodes in their place.
         others = [n for n in self._scope.candidates if n not in freed] if needed else []
         why = ((name, proposal.holds.get(name, UNTRIED)) for name in others)
         return [*needed.items(), *((name, Hold(hold.reason, hold.message)) for name, hold in why)]
+
+    def _needed_for_outage(
+        self, play: Play, freed: Mapping[str, NodeObject], unit: str
+    ) -> dict[str, Hold]:
+        """`outage` has the last word. It does not say which node would help, so a few are tried."""
+        found = left_pending(play.world, freed, unit) if freed else {}
+        known = left_pending(self._world, (), unit) if found else {}
+        self._left_pending = {name: loss for name, loss in found.items() if name not in known}
+        if not self._left_pending or self._spares_for_outage == _MOST_SPARES_FOR_OUTAGE:
+            return {}
+        self._spares_for_outage += 1
+        losses = set(self._left_pending.values())
+        return {
+            min(freed, key=lambda name: zone_of(freed[name].labels) in losses): spare_hold(unit)
+        }
 
     def _price(self, proposal: Proposal) -> Change | None:
         scope = self._scope
@@ -167,6 +186,12 @@ class _Planner:
             yield (
                 "--autoscale adds no node, as no autoscaler can launch one that is known to be "
                 "cheaper: it needs prices (--instance-types), and pools below their limits"
+            )
+        if self._left_pending:
+            yield (
+                "the plan does not keep enough to spare: after it, the loss of "
+                f"{some(sorted(set(self._left_pending.values())))} would leave pods of "
+                f"{some(list(self._left_pending))} Pending"
             )
         if self._fatal_losses:
             yield (

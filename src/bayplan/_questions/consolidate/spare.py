@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
+from itertools import product
+from random import Random
 
 import numpy as np
 
 from bayplan._cluster import Floats
+from bayplan._controllers.nodes import NodeController
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._objects import NODE, NodeObject, Pod
 from bayplan._objects.node import zone_of
@@ -13,10 +16,13 @@ from bayplan._objects.pod_facts import stays_with_node
 from bayplan._world.world import World
 
 from ..arrival_order import pod_size
+from ..outage import lose_each
 from .records import Hold
 from .rehearsal import Rehearsal, kind_of
 from .scope import Scope
 from .search import Problem
+
+_MOST_ORDERS, _MOST_PLACEMENTS = 48, 5000
 
 
 def zone_limits(scope: Scope, problem: Problem) -> Iterator[tuple[Hold, tuple[Floats, float]]]:
@@ -29,10 +35,10 @@ def zone_limits(scope: Scope, problem: Problem) -> Iterator[tuple[Hold, tuple[Fl
         sizes = problem.size[pods].sum(0, dtype=float)
         for size, room in zip(sizes, problem.room.T * outside, strict=True):
             if least := min(size, room[~problem.is_new].sum(dtype=float)):
-                yield _spare("zone"), (-room / least, 1e-9 - 1)
+                yield spare_hold("zone"), (-room / least, 1e-9 - 1)
 
 
-def _spare(unit: str) -> Hold:
+def spare_hold(unit: str) -> Hold:
     return Hold("Spare", f"it is room to spare for the loss of a {unit}")
 
 
@@ -46,6 +52,7 @@ async def needed_as_spare(
     for node in rehearsal.cluster.nodes:
         domains[zone_of(node.labels) if unit == "zone" else node.name].append(node.name)
     needed, fatal = dict[str, Hold](), dict[str, None]()
+    orders = min(_MOST_ORDERS, 1 + _MOST_PLACEMENTS // (1 + len(rehearsal.cluster.pods)))
 
     async def rescuer(pod: Pod, lost: list[str]) -> str:
         with rehearsal.trial() as trial:
@@ -54,23 +61,26 @@ async def needed_as_spare(
             return await trial.place(rehearsal.stand_in(pod)) or ""
 
     with rehearsal.trial() as outer:
-        for domain, lost in domains.items():
+        for order, (domain, lost) in product(range(orders), domains.items()):
             pods = [
                 pod
                 for name in lost
                 for pod in rehearsal.cluster.nodes[rehearsal.cluster.row_of[name]].pods
                 if not (pod.terminating or stays_with_node(pod)) and manager.controller_of(pod)
             ]
+            Random(order).shuffle(pods)
+            if order % 2 == 0:  # The largest last is mostly the unlucky order, but not always.
+                pods.sort(key=size)
             known, hopeless = len(needed), set[Hashable]()
             with rehearsal.trial() as trial:
                 rehearsal.cordon(trial, lost)
                 for pod in pods:
                     rehearsal.lift(trial, pod)
-                for pod in sorted(pods, key=size):  # The largest last is the unlucky order.
+                for pod in pods:
                     if kind_of(pod) in hopeless or await trial.place(rehearsal.stand_in(pod)):
                         continue
                     if (name := await rescuer(pod, lost)) in freed and name not in needed:
-                        needed[name] = _spare(unit)
+                        needed[name] = spare_hold(unit)
                         trial.put(NODE, freed[name])
                         await trial.place(rehearsal.stand_in(pod))
                     else:
@@ -79,3 +89,19 @@ async def needed_as_spare(
             for name in list(needed)[known:]:
                 outer.put(NODE, freed[name])
     return needed, fatal
+
+
+def left_pending(world: World, without: Collection[str], unit: str) -> dict[str, str]:
+    """As `outage` finds them: the workloads of which a loss leaves pods Pending, and that loss."""
+    world = world.fork()
+    gone = [node for node in world.api.objects[NODE].values() if node.name in without]
+    world.controller(NodeController).remove(gone)
+    domains = {zone_of(node.labels) for node in world.api.objects[NODE].values()}
+    if not (any(domains) if unit == "zone" else domains):
+        return {}
+    return {
+        workload.name: scenario.name
+        for scenario in lose_each(world, unit).scenarios
+        for workload in scenario.workloads
+        if any(cause.reason == "Unschedulable" for cause in workload.causes)
+    }
