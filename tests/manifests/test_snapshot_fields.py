@@ -9,7 +9,7 @@ from bayplan._manifests.catalog import DEPLOYMENT, Catalog
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Warnings
 from bayplan._manifests.snapshot import template_changed
-from bayplan._manifests.workload_spec import WorkloadSpec
+from bayplan._manifests.workload import WorkloadSpec
 from bayplan._objects import POD, merge_patch
 from tests.manifests.builders import dumped, owned_by, pod, workload
 

@@ -6,9 +6,9 @@ import pytest
 
 from bayplan._cli import main
 from bayplan._manifests.catalog import Catalog
-from bayplan._manifests.invalid_manifests import name_faults, validation_faults
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Warnings
+from bayplan._manifests.validation import name_faults, validation_faults
 from bayplan._objects import merge_patch
 from tests.manifests.builders import claim_spec, obj, pod, spec, stateful, workload, y
 from tools.controlplane import ApiError

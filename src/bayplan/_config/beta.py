@@ -11,7 +11,7 @@ from bayplan._objects import PREFERRED, REQUIRED
 from .codec import decode
 from .defaults import AVOID_PODS, DEFAULT_PLUGINS, FIT, SUCCESSORS
 from .enabled_plugins import merge
-from .legacy_schema import INEXACT, LabelRules
+from .policy import INEXACT, LabelRules
 from .schema import (
     API_VERSION,
     GROUP,

@@ -14,8 +14,7 @@ from bayplan._release import DEFAULT_RELEASE, VERSIONS, Emulation, Release
 from . import beta
 from .codec import decode
 from .configuration import Configuration, resolve
-from .legacy_schema import Policy
-from .policy import apply_policy
+from .policy import Policy, apply_policy
 from .registry import PluginRegistry, PluginSource
 from .schema import API_VERSION, KIND, File
 

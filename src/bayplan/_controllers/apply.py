@@ -22,7 +22,7 @@ from bayplan._manifests.manifest import (
 )
 from bayplan._manifests.nodepool import pools_in
 from bayplan._manifests.pod_sets import Expansion
-from bayplan._manifests.pod_spec import check_pod
+from bayplan._manifests.pod_validation import check_pod
 from bayplan._manifests.workload import Workload
 from bayplan._manifests.workload_index import Workloads, autoscalers_in, in_pods
 from bayplan._objects import (

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from bayplan._manifests.manifest import Key, Manifest, as_stored, error_context
-from bayplan._manifests.workload_spec import scaled
+from bayplan._manifests.workload import scaled
 from bayplan._objects import DISRUPTION_BUDGET, POD, Kind, Pod, dig
 from bayplan._objects.groups import BudgetCondition, BudgetStatus, PodDisruptionBudget
 from bayplan._objects.pod_facts import is_ready

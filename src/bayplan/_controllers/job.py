@@ -7,8 +7,7 @@ from itertools import count, islice, repeat
 from math import inf
 from typing import Any
 
-from bayplan._manifests.workload import Workload
-from bayplan._manifests.workload_spec import WorkloadSpec
+from bayplan._manifests.workload import Workload, WorkloadSpec
 from bayplan._objects import Doc, Pod
 from bayplan._world.journal import Ending, Finding, Objection
 from bayplan._world.world import EndedPod

@@ -6,8 +6,7 @@ from typing import Any
 
 from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
 from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.workload import PodSet, Workload
-from bayplan._manifests.workload_spec import Autoscaling
+from bayplan._manifests.workload import Autoscaling, PodSet, Workload
 from bayplan._objects import (
     POD,
     REPLICA_SET,

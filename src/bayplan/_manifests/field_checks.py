@@ -26,9 +26,9 @@ from bayplan._manifests.catalog import (
     RUNTIME_CLASS,
     WORKLOADS,
 )
-from bayplan._manifests.invalid_manifests import name_faults, validation_faults
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Manifest, Objects
+from bayplan._manifests.validation import name_faults, validation_faults
 from bayplan._objects import (
     DEVICE_TAINT_RULE,
     DISRUPTION_BUDGET,

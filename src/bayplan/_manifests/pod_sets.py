@@ -8,9 +8,9 @@ import msgspec
 from bayplan._errors import InputError
 from bayplan._manifests.catalog import DEPLOYMENT, WORKLOADS
 from bayplan._manifests.field_checks import field_warnings
-from bayplan._manifests.invalid_pods import pod_faults
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import MAX_MADE_PODS, Manifest, error_context
+from bayplan._manifests.pod_validation import pod_faults
 from bayplan._manifests.references import resolve
 from bayplan._manifests.snapshot import HASHES
 from bayplan._manifests.template_hash import accepted_hashes

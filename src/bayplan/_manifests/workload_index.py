@@ -10,9 +10,15 @@ from bayplan._errors import InputError
 from bayplan._manifests.catalog import AUTOSCALER, JOB, WORKLOADS
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Manifest, error_context
-from bayplan._manifests.workload import NEXT_RUN, TEMPLATE_HASH, PodSet, Workload, short_name
+from bayplan._manifests.workload import (
+    NEXT_RUN,
+    TEMPLATE_HASH,
+    Autoscaling,
+    PodSet,
+    Workload,
+    short_name,
+)
 from bayplan._manifests.workload_kind import WorkloadKind
-from bayplan._manifests.workload_spec import Autoscaling
 from bayplan._objects import (
     REPLICA_SET,
     Kind,

@@ -19,10 +19,10 @@ from bayplan._manifests.missing_objects import (
     GUARDS,
     coverage_warnings,
     missing_object_warnings,
+    partial_input_warnings,
     unread_workload_warnings,
 )
 from bayplan._manifests.nodepool import Bounds
-from bayplan._manifests.partial_dumps import partial_input_warnings
 from bayplan._manifests.workload_kind import built_in_kinds
 from bayplan._objects import KINDS, NODE, POD, Kind
 from bayplan._release import Choice, Emulation

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB, WORKLOADS
-from bayplan._manifests.invalid_pods import (
+from bayplan._manifests.manifest import Manifest
+from bayplan._manifests.pod_validation import (
     DNS_LABEL_RULE,
     is_dns_label,
     metadata_faults,
     pod_faults,
 )
-from bayplan._manifests.manifest import Manifest
 from bayplan._manifests.snapshot import template_changed
 from bayplan._manifests.template_hash import normal_form, template_of
 from bayplan._objects import (

@@ -1,7 +1,8 @@
-"""What the API server's validation refuses in a pod or template that can still be placed.
+"""What the API server's validation refuses in a pod or template.
 
-Each fault is a sentence that leads with its field. What leaves a pod without meaning for
-scheduling, such as a quantity that is none, is an error when the pod is decoded instead.
+`check_pod` raises for what leaves a pod without meaning for scheduling, such as a quantity that is
+none. `pod_faults` lists what is wrong with a pod that can still be placed. Each message leads with
+its field.
 """
 
 import re
@@ -10,13 +11,22 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 
 import msgspec
 
-from bayplan._manifests.pod_spec import containers_total, default_requests, sizes
-from bayplan._objects import Doc, Fields, Labels, as_struct, copied
-from bayplan._objects.meta import check_label, is_subdomain
+from bayplan._manifests.pod_spec import containers_total, default_requests, selecting_rules, sizes
+from bayplan._objects import (
+    Doc,
+    Fields,
+    Labels,
+    ObjectMeta,
+    as_struct,
+    copied,
+)
+from bayplan._objects.meta import Int32, check_label, is_subdomain
+from bayplan._objects.pod import PodFields
 from bayplan._objects.podspec import PodSpec, pod_affinity_terms
-from bayplan._objects.quantity import is_extended
+from bayplan._objects.quantity import in_nanos, is_extended, is_scalar
 from bayplan._objects.selectors import LabelSelector
-from bayplan._objects.taints import COMPARISONS
+from bayplan._objects.storage import ClaimSpec
+from bayplan._objects.taints import COMPARISONS, is_int64
 
 DNS_LABEL_RULE = "must be up to 63 of a-z, 0-9, and within them -"
 _PORT_NAME = re.compile(r"(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*")
@@ -86,6 +96,116 @@ class _Metadata(Fields, frozen=True):
 class _Pod(Fields, frozen=True):
     metadata: _Metadata = _Metadata()
     spec: _Spec = _Spec()
+
+
+class _AdmittedPort(Fields, frozen=True):
+    container_port: Int32 = 0
+
+
+class _AdmittedContainer(Fields, frozen=True):
+    ports: tuple[_AdmittedPort, ...] = ()
+
+
+class _ClaimTemplate(Fields, frozen=True):
+    spec: ClaimSpec
+    metadata: ObjectMeta = ObjectMeta()
+
+
+class _Ephemeral(Fields, frozen=True):
+    volume_claim_template: _ClaimTemplate
+
+
+class _Volume(Fields, frozen=True):
+    name: str
+    ephemeral: _Ephemeral | None = None
+
+
+class _AdmittedSpec(Fields, frozen=True):
+    containers: tuple[_AdmittedContainer, ...] = ()
+    init_containers: tuple[_AdmittedContainer, ...] = ()
+    volumes: tuple[_Volume, ...] = ()
+    host_network: bool = False
+    runtime_class_name: str = ""
+
+
+class _ReadByAdmission(Fields, frozen=True):
+    spec: _AdmittedSpec
+
+
+class _LabelKeys(Fields, frozen=True):
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+def check_pod(document: Doc) -> None:
+    """Raise a ValueError that names the field. Admission can then rely on every type."""
+    spec = as_struct({"metadata": {}} | document, PodFields).spec
+    if not spec.containers:
+        raise ValueError("spec.containers: must be given")
+    as_struct(document, _ReadByAdmission)
+    for rule in selecting_rules(document["spec"]):
+        try:
+            as_struct(rule, _LabelKeys)
+        except ValueError as error:
+            raise ValueError(f"spec: {error}") from None
+    _check_resources(spec)
+    _check_tolerations(spec)
+    _check_placement(spec)
+
+
+def _check_resources(spec: PodSpec) -> None:
+    groups = (("containers", spec.containers), ("initContainers", spec.init_containers))
+    sized = [(f"spec.{n}[{i}]", c.resources) for n, group in groups for i, c in enumerate(group)]
+    if spec.resources:
+        sized.append(("spec", spec.resources))
+    for path, resources in sized:
+        requests = in_nanos(resources.requests, f"{path}.resources.requests")
+        limits = in_nanos(resources.limits, f"{path}.resources.limits")
+        for name, size in (limits | requests).items():
+            field = f"{path}.resources.{'requests' if name in requests else 'limits'}.{name}"
+            if name not in ("cpu", "memory", "ephemeral-storage") and not is_scalar(name):
+                raise ValueError(
+                    f"{field}: a resource is cpu, memory, ephemeral-storage, hugepages-SIZE, "
+                    "or has a domain, as in nvidia.com/gpu"
+                )
+            if size > limits.get(name, size):
+                raise ValueError(f"{field}: is above its limit of {resources.limits[name]}")
+            if is_extended(name) and size % 10**9:
+                raise ValueError(f"{field}: must be a whole number")
+    in_nanos(spec.overhead, "spec.overhead")
+
+
+def _check_tolerations(spec: PodSpec) -> None:
+    for index, toleration in enumerate(spec.tolerations):
+        path = f"spec.tolerations[{index}]"
+        if toleration.operator not in ("", "Equal", "Exists", *COMPARISONS):
+            raise ValueError(f"{path}.operator: must be Equal or Exists")
+        if toleration.operator in COMPARISONS and not is_int64(toleration.value):
+            raise ValueError(f"{path}.value: must be a whole number when operator is Gt or Lt")
+        if toleration.operator == "Exists" and toleration.value:
+            raise ValueError(f"{path}.value: may not be given when operator is Exists")
+        if toleration.operator != "Exists" and not toleration.key:
+            raise ValueError(f"{path}.operator: must be Exists when there is no key")
+
+
+def _check_placement(spec: PodSpec) -> None:
+    for index, constraint in enumerate(spec.topology_spread_constraints):
+        path = f"spec.topologySpreadConstraints[{index}]"
+        if constraint.max_skew < 1 or constraint.min_domains < 1:
+            field = "maxSkew" if constraint.max_skew < 1 else "minDomains"
+            raise ValueError(f"{path}.{field}: must be at least 1")
+        if not constraint.topology_key:
+            raise ValueError(f"{path}.topologyKey: must be given")
+    if (affinity := spec.affinity) is None:
+        return
+    nodes, pods = affinity.node_affinity, (affinity.pod_affinity, affinity.pod_anti_affinity)
+    if nodes.required is not None and not nodes.required.node_selector_terms:
+        raise ValueError("spec.affinity.nodeAffinity: nodeSelectorTerms must have a term")
+    weights = [t.weight for t in nodes.preferred] + [t.weight for p in pods for t in p.preferred]
+    if not all(1 <= weight <= 100 for weight in weights):
+        raise ValueError("spec.affinity: a weight must be from 1 to 100")
+    if not all(term.topology_key for term in pod_affinity_terms(spec)):
+        raise ValueError("spec.affinity: every term needs a topologyKey")
 
 
 def pod_faults(pod: Doc, restart_policies: Collection[str], claims: Collection[str]) -> list[str]:
