@@ -1,4 +1,4 @@
-"""The example and the commands in docs/devices.md do what the page says."""
+"""The example in docs/devices.md does what the page says, and the devices benchmark runs."""
 
 import json
 import re
@@ -8,8 +8,6 @@ import sys
 from bayplan.testing import Sandbox
 from tests import manual
 from tests.devices.builders import described
-
-MANUAL = manual.read("devices.md")
 
 
 def python(*args):
@@ -30,8 +28,8 @@ def test_the_example(tmp_path):
 
 
 def test_the_benchmark(kubernetes_binaries):
-    [command] = re.findall(r"^python (-m bench .*)", MANUAL, re.MULTILINE)
-    run = python(*command.split(), "--nodes", "2")
+    assert "`devices`" in manual.read("performance.md")
+    run = python("-m", "bench", "devices", "--nodes", "2")
     assert run.returncode == 0, run.stderr
     assert re.search(r"kube-scheduler\W+16\b", run.stdout)
     assert re.search(r"bayplan\W+16\b", run.stdout)

@@ -89,10 +89,8 @@ def check_command(command, expected, folder, env):
 
 
 def test_the_plugin_on_a_trace(tmp_path):
-    commands = follow_page("replay.md", tmp_path, "Example: a plugin on a trace")
-    assert len(commands) == 2
-    for command, expected in commands:
-        check_command(command, expected, tmp_path, ENV)
+    ((command, expected),) = follow_page("replay.md", tmp_path, "Example: a plugin on a trace")
+    check_command(command, expected, tmp_path, ENV)
 
 
 def test_the_tutorial(plane, tmp_path):

@@ -18,7 +18,8 @@ README = manual.read("README.md")
 def test_make_demo():
     """With this environment in place of the one that make would set up."""
     ours = f"BIN={Path(sys.executable).parent}", "--assume-old=.venv/installed"
-    command = shlex.split(manual.block("README.md", "sh").splitlines()[0], comments=True)
+    (line,) = re.findall(r"^make demo.*", manual.block("README.md", "sh"), re.MULTILINE)
+    command = shlex.split(line, comments=True)
     done = subprocess.run([*command, *ours], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "1 of 24 pods stays Pending" in done.stdout
@@ -57,16 +58,17 @@ def test_links_lead_somewhere(page):
     [
         ("README.md", "."),
         ("README.md", "'.[dra]'"),
-        ("devices.md", "'bayplan[dra]'"),
+        ("devices.md", "'.[dra]'"),
+        ("library.md", "."),
     ],
 )
 def test_pip_resolves_the_install_commands(page, target, request):
-    """A dry run, which needs no index. test_install.py installs the wheel."""
+    """A dry run of what pipx hands to pip. test_install.py installs the wheel."""
     if "dra" in target:
         request.getfixturevalue("needs_cel")
-    (command,) = re.findall(rf"pip install {re.escape(target)}", manual.read(page))
+    assert re.search(rf"pipx? install (--force )?{re.escape(target)}[ `\n]", manual.read(page))
     offline = "--dry-run", "--no-index", "--no-build-isolation"
-    argv = [sys.executable, "-m", *shlex.split(command), *offline]
+    argv = [sys.executable, "-m", "pip", "install", *shlex.split(target), *offline]
     printed = subprocess.check_output(argv, cwd=ROOT, text=True)
     assert "numpy" in printed
     assert ("cel-expr-python" in printed) == ("dra" in target)
