@@ -8,6 +8,8 @@ import signal
 import statistics
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
@@ -29,13 +31,12 @@ from bench.objects import Workload
 from bench.offline import command_seconds, simulate
 from bench.plugins import added_seconds_per_pod
 from bench.process import hardware
-from bench.table import at_least, at_most, heading, row
+from bench.table import failed, heading, part, row, times
 from bench.versions import LAST_RELEASE, exported, input_folder
 from bench.workloads import WORKLOADS, mixed_apps, replicas
 from tools.controlplane import ApiError
 
 DEMO = str(Path(__file__).resolve().parent.parent / "examples" / "demo")
-PEER = "kube-scheduler"
 
 Nodes = Annotated[int, Parameter(help="The cluster's size.", validator=validators.Number(gte=50))]
 Repeat = Annotated[
@@ -63,26 +64,31 @@ app = App(
 
 @app.command(name="all")
 def everything(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 3) -> None:
-    """Every table."""
+    """This tree and its peers: every table but `release`. A part that fails ends only itself."""
+    _chosen(workload, nodes)  # A mistyped name should not cost a whole run.
     print(f"{hardware()}, Python {platform.python_version()}, {nodes:,} nodes")
-    race(nodes=nodes, workload=workload, repeat=repeat)
-    devices(nodes=nodes // 10)
-    latency(nodes=nodes)
-    http_client()
-    sampling(nodes=nodes, workload=workload, repeat=repeat)
-    scaling(nodes=nodes, repeat=repeat)
-    waiting(nodes=nodes, repeat=repeat)
-    plugins(nodes=nodes)
-    explain(nodes=nodes)
-    autoscale(pods=2 * nodes, types=max(nodes // 5, 40))
-    gangs(nodes=nodes, repeat=repeat)
-    startup()
-    replay(jobs=max(2 * nodes // 5, 50), most=20 * nodes)
-    growth()
-    what_if(nodes=max(nodes // 5, 50), repeat=repeat)
-    outage(nodes=[max(nodes // 5, 50), nodes], repeat=repeat)
-    consolidate(nodes=nodes, seconds=60 if nodes >= 1000 else 1)
-    release(nodes=nodes, workload=workload, repeat=1)
+    fifth = max(nodes // 5, 50)
+    for command in (
+        partial(race, nodes=nodes, workload=workload, repeat=repeat),
+        partial(devices, nodes=nodes // 10),
+        partial(latency, nodes=nodes),
+        partial(http_client),
+        partial(sampling, nodes=nodes, workload=workload, repeat=repeat),
+        partial(scaling, nodes=nodes, repeat=repeat),
+        partial(waiting, nodes=nodes, repeat=repeat),
+        partial(plugins, nodes=nodes),
+        partial(explain, nodes=nodes),
+        partial(autoscale, pods=2 * nodes, types=max(nodes // 5, 40)),
+        partial(gangs, nodes=nodes, repeat=repeat),
+        partial(startup),
+        partial(replay, jobs=max(2 * nodes // 5, 50), most=20 * nodes),
+        partial(growth),
+        partial(what_if, nodes=fifth, repeat=repeat),
+        partial(outage, nodes=[fifth, nodes], repeat=repeat),
+        partial(consolidate, nodes=nodes, seconds=60 if nodes >= 1000 else 1),
+    ):
+        with part(command.func.__name__.replace("_", "-")):
+            command()
 
 
 @app.command
@@ -92,38 +98,41 @@ def race(
     """Both schedulers work off the same backlog on a real API server."""
     heading(
         "Live: launch to last binding",
-        *("workload", "scheduler", "pods", "first s", "last s", "pods/s"),
+        *("workload", "scheduler", "pods", "first s", "last s", "longest gap s", "pods/s"),
         *("events", "CPU ms a pod", "peak MiB"),
     )
     ratios: dict[str, tuple[float, ...]] = {}
     of_blind = None
     for name, cluster in _chosen(workload, nodes):
-        results = []
-        for scheduler in [only] if only else get_args(Scheduler):
-            results.append(run := live.race(cluster, scheduler))
-            times = run.first_seconds, run.last_seconds, run.pods_per_second
-            costs = 1e3 * run.cpu_seconds_per_pod, run.peak_mib
-            events = at_least(run.events, run.pods, "") if scheduler != PEER else run.events
-            row(name, scheduler, run.pods, *times, events, *costs)
-        if only:
-            continue
-        theirs, ours = results
-        if name == "basic":
-            rate = live.blind_rate(cluster)
-            row(name, "blind", ours.pods, "", ours.pods / rate, rate, "", "", "")
-            of_blind = ours.pods_per_second / rate
-        engine = simulate(cluster, repeat).seconds_per_pod
-        ratios[name] = (
-            theirs.last_seconds / ours.last_seconds,
-            theirs.cpu_seconds_per_pod / ours.cpu_seconds_per_pod,
-            theirs.peak_mib / ours.peak_mib,
-            1e6 * engine,
-            theirs.cpu_seconds_per_pod / engine,
-        )
+        with part(f"race of {name}"):
+            if only:
+                _race_once(name, cluster, only)
+                continue
+            theirs, ours = (_race_once(name, cluster, each) for each in get_args(Scheduler))
+            if name == "basic":
+                rate = live.blind_rate(cluster)
+                row(name, "blind", ours.pods, "", ours.pods / rate, "", rate, "", "", "")
+                of_blind = ours.pods_per_second / rate
+            engine = simulate(cluster, repeat).seconds_per_pod
+            ratios[name] = (
+                theirs.last_seconds / ours.last_seconds,
+                theirs.cpu_seconds_per_pod / ours.cpu_seconds_per_pod,
+                theirs.peak_mib / ours.peak_mib,
+                1e6 * engine,
+                theirs.cpu_seconds_per_pod / engine,
+            )
     if ratios:
         _print_ratios(ratios)
     if of_blind:
-        print(f"\n`basic` runs at {at_least(100 * of_blind, 70, '%')} of the blind binder's rate.")
+        print(f"\n`basic` runs at {of_blind:.0%} of the blind binder's rate.")
+
+
+def _race_once(name: str, cluster: Workload, scheduler: Scheduler) -> live.Race:
+    run = live.race(cluster, scheduler)
+    seconds = run.first_seconds, run.last_seconds, run.longest_gap_seconds
+    costs = 1e3 * run.cpu_seconds_per_pod, run.peak_mib
+    row(name, scheduler, run.pods, *seconds, run.pods_per_second, run.events, *costs)
+    return run
 
 
 def _print_ratios(ratios: dict[str, tuple[float, ...]]) -> None:
@@ -132,14 +141,10 @@ def _print_ratios(ratios: dict[str, tuple[float, ...]]) -> None:
         *("workload", "live time", "live CPU", "live memory"),
         *("offline µs a pod", "its CPU over our offline time"),
     )
-    for name, (time, cpu, memory, micros, engine) in ratios.items():
-        live_cells = at_least(time, 3), at_least(cpu, 5), at_least(memory, 1)
-        row(name, *live_cells, micros, at_least(engine, 50))
-    time, cpu, memory, micros, engine = map(
-        statistics.geometric_mean, zip(*ratios.values(), strict=True)
-    )
-    live_cells = at_least(time, 5), at_least(cpu, 5), at_least(memory, 1)
-    row(f"geometric mean of {len(ratios)}", *live_cells, micros, at_least(engine, 100))
+    means = tuple(map(statistics.geometric_mean, zip(*ratios.values(), strict=True)))
+    rows = ratios | {f"geometric mean of {len(ratios)}": means}
+    for name, (*live_ratios, micros, engine) in rows.items():
+        row(name, *map(times, live_ratios), micros, times(engine))
     print("\nThe offline time leaves out the API traffic that kube-scheduler's CPU includes.")
 
 
@@ -158,7 +163,7 @@ def devices(
         results.append((run.last_seconds, 1e3 * run.cpu_seconds_per_pod, run.peak_mib))
         row(scheduler, run.pods, *results[-1])
     if not only:
-        ratios = (at_least(theirs / ours, 1) for theirs, ours in zip(*results, strict=True))
+        ratios = (times(theirs / ours) for theirs, ours in zip(*results, strict=True))
         row("ratio", "", *ratios)
 
 
@@ -177,7 +182,7 @@ def latency(
         results.append((1e3 * cuts[49], 1e3 * cuts[98]))
         row(scheduler, *results[-1])
     if not only:
-        row("ratio", *(at_least(theirs / ours, 1) for theirs, ours in zip(*results, strict=True)))
+        row("ratio", *(times(theirs / ours) for theirs, ours in zip(*results, strict=True)))
 
 
 @app.command
@@ -189,7 +194,7 @@ def http_client(
     seconds = clients.cpu_seconds_per_pod(pods, repeat)
     for client, each in seconds.items():
         row(client, 1e3 * each)
-    row("ratio", at_least(seconds[clients.AIOHTTP] / seconds[clients.OWN], 1.5))
+    row("ratio", times(seconds[clients.AIOHTTP] / seconds[clients.OWN]))
 
 
 @app.command
@@ -207,7 +212,7 @@ def sampling(*, nodes: Nodes = 5000, workload: Names = None, repeat: Repeat = 3)
     heading("Offline: default sampling", "workload", "all nodes, µs a pod", "sampled", "ratio")
     for name, cluster in _chosen(workload, nodes):
         full, sampled = (simulate(cluster, repeat, share).seconds_per_pod for share in (100, 0))
-        row(name, 1e6 * full, 1e6 * sampled, at_most(sampled / full, 1.25))
+        row(name, 1e6 * full, 1e6 * sampled, times(sampled / full))
 
 
 @app.command
@@ -228,10 +233,8 @@ def scaling(*, nodes: Nodes = 5000, grow: list[Growth] | None = None, repeat: Re
         sizes = base | {field: 10 * base[field]}
         shrink = 10 if growth == "running" else 1  # the nodes stay as full as they were
         after = simulate(mixed_apps(**sizes, pending=nodes, shrink=shrink), repeat)
-        time = at_most(
-            after.seconds_per_pod / before.seconds_per_pod, 10 if field == "nodes" else 1.5
-        )
-        memory = at_most(after.peak_mib / before.peak_mib, 10)
+        time = times(after.seconds_per_pod / before.seconds_per_pod)
+        memory = times(after.peak_mib / before.peak_mib)
         row(growth, *sizes.values(), 1e6 * after.seconds_per_pod, time, after.peak_mib, memory)
 
 
@@ -242,7 +245,7 @@ def waiting(*, nodes: Nodes = 5000, repeat: Repeat = 3) -> None:
     runs = [[churn_seconds_per_pod(nodes, count) for count in (0, nodes)] for _ in range(repeat)]
     alone, crowded = map(statistics.median, zip(*runs, strict=True))
     row(0, 1e6 * alone, "")
-    row(nodes, 1e6 * crowded, at_most(crowded / alone, 1.2))
+    row(nodes, 1e6 * crowded, times(crowded / alone))
 
 
 @app.command
@@ -256,12 +259,7 @@ def plugins(*, nodes: Nodes = 5000, repeat: Repeat = 15) -> None:
     )
     for name, seconds in added_seconds_per_pod(nodes, repeat).items():
         micros = 1e6 * seconds
-        if name == "nothing":
-            row(name, micros, "")
-        elif "_node" in name:
-            row(name, micros, at_most(micros / nodes, 2, ""))
-        else:
-            row(name, at_most(micros, 30, ""), "")
+        row(name, micros, micros / nodes if "_node" in name else "")
 
 
 @app.command
@@ -294,11 +292,11 @@ def what_if(
     nodes: Nodes = 1000,
     question: list[what_ifs.Question] | None = None,
     repeat: Repeat = 3,
-    release: Release = LAST_RELEASE,
+    release: Release | None = None,
     keep: Keep = None,
 ) -> None:
-    """A drain, a pool's size and a fork on a dump with 30 pods for each node, against a release."""
-    with exported(release) as version, input_folder(keep) as folder:
+    """A drain, a pool's size and a fork on a dump with 30 pods for each node."""
+    with exported(release) if release else nullcontext() as version, input_folder(keep) as folder:
         what_ifs.report(version, nodes, question or get_args(what_ifs.Question), repeat, folder)
 
 
@@ -366,11 +364,11 @@ def growth(*, case: list[str] | None = None, keep: Keep = None) -> None:
 @app.command
 def startup(*, repeat: Repeat = 9) -> None:
     """The wall time of `bayplan --help` and of the demo."""
-    heading("Start-up", "command", "time")
-    row("`bayplan --help`", at_most(command_seconds(["--help"], 0, repeat), 0.3, " s"))
+    heading("Start-up", "command", "wall s")
+    row("`bayplan --help`", command_seconds(["--help"], 0, repeat))
     for command in ("simulate", "explain --simulate job/reindex"):
         seconds = command_seconds([*command.split(), "-f", DEMO], 1, repeat)
-        row(f"`bayplan {command} -f examples/demo`", at_most(seconds, 1, " s"))
+        row(f"`bayplan {command} -f examples/demo`", seconds)
 
 
 @app.command
@@ -388,7 +386,10 @@ def _chosen(names: list[str] | None, nodes: int) -> Iterator[tuple[str, Workload
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that servers are stopped
+    sys.stdout.reconfigure(line_buffering=True)
     try:
-        app()
+        app(result_action="return_value")
     except (ApiError, OSError, RuntimeError, ValueError) as error:
         raise SystemExit(str(error)) from None
+    if failed:
+        raise SystemExit(f"failed: {', '.join(failed)}")

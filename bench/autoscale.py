@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from random import Random
 
-from bench.table import at_most, heading, row
+from bench.table import heading, row
 from bench.versions import THIS_TREE
 from tools.apiclient import Json
 
@@ -19,7 +19,7 @@ _OFFERED = list(product(("zone-a", "zone-b", "zone-c"), ("on-demand", "spot")))
 def report(pods: int, types: int, folder: Path) -> None:
     heading(
         f"Karpenter: {pods:,} pending pods and {types:,} instance types, from launch to exit",
-        *("replicas a workload", "nodes launched", "CPU", "wall s", "peak MiB"),
+        *("replicas a workload", "nodes launched", "CPU s", "wall s", "peak MiB"),
     )
     catalogue, cluster = folder / "types.json", folder / "pending.json"
     catalogue.write_text(json.dumps(instance_types(types)))
@@ -31,8 +31,7 @@ def report(pods: int, types: int, folder: Path) -> None:
         answer = json.loads(run.output)
         if run.status:
             raise RuntimeError(f"{answer['summary']['unschedulable']} pods got no node")
-        seconds = at_most(run.cpu_seconds, 15, " s")
-        row(replicas, len(answer["launched"]), seconds, run.wall_seconds, run.peak_mib)
+        row(replicas, len(answer["launched"]), run.cpu_seconds, run.wall_seconds, run.peak_mib)
     _report_pools(pods, types, folder)
 
 

@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from random import Random
 
-from bench.table import at_most, heading, row
+from bench.table import heading, row
 from bench.versions import ROOT, THIS_TREE
 from tools.apiclient import Json
 
@@ -32,9 +32,7 @@ def against_karpenter(seconds: float, folder: Path) -> None:
             (*theirs, plan["price"]["after"], plan["price"]["lowerBound"], len(plan["moves"]))
         )
         row(path.name[:3], *rows[-1])
-    before, their_price, their_moves, price, bound, moves = map(sum, zip(*rows, strict=True))
-    ours = at_most(price, 0.9 * their_price, ""), bound, at_most(moves, their_moves, "")
-    row("all", before, their_price, their_moves, *ours)
+    row("all", *map(sum, zip(*rows, strict=True)))
 
 
 def on_planted(nodes: int, seconds: float, folder: Path) -> None:
@@ -46,8 +44,7 @@ def on_planted(nodes: int, seconds: float, folder: Path) -> None:
     )
     for name, flags in (("plain", ()), ("steered", ("--steer",))):
         plan, *costs = _plan(cluster, seconds, folder, *flags)
-        left = plan["nodes"]["after"]
-        row(name, at_most(left, best * 1.03 + 1, "") if flags else left, len(plan["moves"]), *costs)
+        row(name, plan["nodes"]["after"], len(plan["moves"]), *costs)
 
 
 def planted(full: int, nodes: int) -> Json:

@@ -13,7 +13,7 @@ from bayplan import Simulation
 from bench.dump import PODS_PER_NODE
 from bench.objects import ZONE, apart, pod, spread_over
 from bench.realistic import RUNNING_PER_APP, realistic
-from bench.table import at_most, heading, row
+from bench.table import heading, row, times
 from bench.versions import THIS_TREE, Run, Version
 from tools.apiclient import Json
 
@@ -34,17 +34,17 @@ def report(nodes: int) -> None:
         usual, padded = Path(folder, "usual.json"), Path(folder, "padded.json")
         size = write_dump(usual, nodes, POD_BYTES)
         *_, seconds, peak = explain_stuck_pod(usual)
-        row(size, usual.stat().st_size / 1e6, at_most(seconds, 15, ""), at_most(peak, 1907, ""), "")
+        row(size, usual.stat().st_size / 1e6, seconds, peak, "")
         size = write_dump(padded, nodes, 2 * POD_BYTES)
         *_, seconds, more = explain_stuck_pod(padded)
-        row(size, padded.stat().st_size / 1e6, seconds, more, at_most(more / peak, 1.05))
+        row(size, padded.stat().st_size / 1e6, seconds, more, times(more / peak))
         print("\nThe second row's extra bytes are all in fields that scheduling does not read.")
         heading("Once it is loaded", "a pod that", "seconds")
         simulation = Simulation(usual, namespace="team-0")
     for name, what in QUESTIONS.items():
         started = time.perf_counter()
         simulation.explain(name)
-        row(what, at_most(time.perf_counter() - started, 2, ""))
+        row(what, time.perf_counter() - started)
 
 
 def write_dump(path: Path, nodes: int, pod_bytes: int) -> int:

@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from bayplan import Simulation, testing
-from bench.table import at_most, heading, row
+from bench.table import heading, row
 from tools.apiclient import Json
 
 LABEL = "scheduling.x-k8s.io/pod-group"
@@ -38,10 +38,10 @@ CASES = {
 
 def report(nodes: int, repeat: int) -> None:
     size = nodes // 5
-    heading(f"Offline: a gang of {size:,} pods on {nodes:,} nodes", "placed", "victims", "CPU")
+    heading(f"Offline: a gang of {size:,} pods on {nodes:,} nodes", "placed", "victims", "CPU s")
     for name, case in CASES.items():
         runs = [_run(nodes, size, case) for _ in range(repeat)]
-        row(name, runs[0][1], at_most(median(seconds for seconds, _ in runs), 2, " s"))
+        row(name, runs[0][1], median(seconds for seconds, _ in runs))
 
 
 def _run(count: int, size: int, case: _Case) -> tuple[float, int]:

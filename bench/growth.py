@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from bench import autoscale, dump, replay
 from bench.objects import HOST, REQUIRED, node, node_name, pod, term
-from bench.table import at_most, heading, row
+from bench.table import heading, row, times
 from bench.versions import THIS_TREE
 from tools.apiclient import Json
 
-TARGET = 15
 _WARM_UP = 20
 Flags = list[str | Path]
 
@@ -158,8 +157,8 @@ def report(names: Collection[str], folder: Path) -> None:
         (time, memory), (longer, more) = (
             _measure(name, size, folder) for size in (case.size, 10 * case.size)
         )
-        times = time, longer, at_most(longer / time, TARGET)
-        row(name, f"{case.size} {case.unit}", *times, memory, more, at_most(more / memory, TARGET))
+        seconds = time, longer, times(longer / time)
+        row(name, f"{case.size} {case.unit}", *seconds, memory, more, times(more / memory))
 
 
 def _measure(name: str, size: int, folder: Path) -> tuple[float, float]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import NamedTuple
 
 from bench.livecluster import LiveCluster, live_cluster
@@ -21,6 +22,8 @@ class Race(NamedTuple):
     pods: int
     first_seconds: float
     last_seconds: float
+    longest_gap_seconds: float
+    """Between two bindings. It shows a run in which the scheduler stalled."""
     events: int
     cpu_seconds_per_pod: float
     peak_mib: float
@@ -37,9 +40,11 @@ def race(workload: Workload, scheduler: str | Version) -> Race:
         launched = time.monotonic()
         pid = cluster.launch(scheduler)
         cluster.wait_for_bindings(pods)
-        first, last = (cluster.bindings[i][0] - launched for i in (0, pods - 1))
+        bound = [moment - launched for moment, _ in cluster.bindings[:pods]]
+        gap = max(later - earlier for earlier, later in pairwise(bound))
         events = _settled_events(cluster)
-        result = Race(pods, first, last, events, cpu_seconds(pid) / pods, peak_mib(pid))
+        costs = cpu_seconds(pid) / pods, peak_mib(pid)
+        result = Race(pods, bound[0], bound[-1], gap, events, *costs)
         cluster.validate()
     return result
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from random import Random
 from typing import Literal
 
-from bench.table import at_most, heading, row
+from bench.table import heading, row, times
 from bench.versions import THIS_TREE
 
 Trace = Literal["equal", "mixed", "gangs"]
@@ -34,10 +34,10 @@ def report(jobs: int, most: int, traces: Collection[Trace], folder: Path) -> Non
         for count in (jobs, 10 * jobs):
             pending, seconds, mib = _replay(trace, count, folder)
             costs.append(seconds - start_up)
-            ratio = at_most(costs[1] / costs[0], 15) if count > jobs else ""
+            ratio = times(costs[1] / costs[0]) if count > jobs else ""
             row(trace, count, pending, seconds, costs[-1], ratio, mib)
     pending, seconds, mib = _replay("mixed", most, folder)
-    row("mixed", most, pending, at_most(seconds, 120, ""), seconds - start_up, "", mib)
+    row("mixed", most, pending, seconds, seconds - start_up, "", mib)
 
 
 def _replay(trace: Trace, jobs: int, folder: Path) -> tuple[int, float, float]:

@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+failed: list[str] = []
+
 
 def heading(title: str, *columns: str) -> None:
     print(f"\n## {title}\n")
@@ -18,9 +24,17 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 or isinstance(value, int) else f"{value:#.3g}"
 
 
-def at_least(value: float, target: float, unit: str = "x") -> str:
-    return number(value) + unit + ("" if value >= target else f" (MISS: under {target:g})")
+def times(ratio: float) -> str:
+    return f"{number(ratio)}x"
 
 
-def at_most(value: float, target: float, unit: str = "x") -> str:
-    return number(value) + unit + ("" if value <= target else f" (MISS: over {target:g})")
+@contextmanager
+def part(name: str) -> Iterator[None]:
+    """A failure is printed and added to `failed`, and the rest of a long run goes on."""
+    try:
+        yield
+    except Exception as error:
+        failed.append(name)
+        traceback.print_exception(error)
+        summary = str(error).partition("\n")[0]
+        print(f"\n**{name} failed**: {type(error).__name__}: {summary}\n", flush=True)

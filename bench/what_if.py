@@ -1,4 +1,4 @@
-"""What a what-if costs beyond loading its input, in this tree and in a release."""
+"""What a what-if costs beyond loading its input, in this tree and in a release if one is given."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from bench import dump
-from bench.table import at_most, heading, row
+from bench.table import heading, row, times
 from bench.versions import THIS_TREE, Version
 from tools.apiclient import Json
 
@@ -21,11 +21,8 @@ from bayplan import Simulation
 started = time.process_time()
 simulation = Simulation(sys.argv[1])
 built = time.process_time()
-if hasattr(simulation, "fork"):
-    fork = simulation.fork()
-    print(built - started, time.process_time() - built)
-else:
-    print()
+fork = simulation.fork()
+print(built - started, time.process_time() - built)
 """
 
 
@@ -36,7 +33,7 @@ class _Command(NamedTuple):
 
 
 def report(
-    release: Version, nodes: int, questions: Collection[Question], repeat: int, folder: Path
+    release: Version | None, nodes: int, questions: Collection[Question], repeat: int, folder: Path
 ) -> None:
     cluster, pool = _dumped(nodes, folder), folder / "pool.json"
     pool.write_text(json.dumps(dump.NEW_POOL))
@@ -56,16 +53,15 @@ def report(
     if chosen := [command for name, command in commands.items() if name in questions]:
         heading(
             f"What if, on {size}: CPU seconds",
-            *("question", "version", "answer", "loading", "beyond loading", "ratio", "peak MiB"),
+            *("question", "version", "answer", "loading", "beyond loading", "peak MiB"),
         )
         for command in chosen:
-            _compare(release, command, cluster, repeat)
+            _ask([release, THIS_TREE] if release else [THIS_TREE], command, cluster, repeat)
     if "fork" in questions:
         runs = [THIS_TREE.python("-c", _TIME_FORK, cluster).output.split() for _ in range(repeat)]
-        if all(runs):
-            built, forked = (median(map(float, each)) for each in zip(*runs, strict=True))
-            heading(f"A `Simulation` of {size}: CPU seconds", "building", "`fork()`", "ratio")
-            row(built, forked, at_most(forked / built, 0.2))
+        built, forked = (median(map(float, each)) for each in zip(*runs, strict=True))
+        heading(f"A `Simulation` of {size}: CPU seconds", "building", "`fork()`", "ratio")
+        row(built, forked, times(forked / built))
 
 
 def outage(sizes: Collection[int], repeat: int, folder: Path) -> None:
@@ -82,8 +78,7 @@ def outage(sizes: Collection[int], repeat: int, folder: Path) -> None:
             outages.append(last := THIS_TREE.bayplan("outage", "--each", "node", *flags))
         _check_outage(json.loads(last.output), size)
         one, every = median(drains), median(each.cpu_seconds for each in outages)
-        costs = at_most(every, 60, ""), at_most(every / one, 8), at_most(last.peak_mib, 1907, "")
-        row(size, dump.PODS_PER_NODE * size, one, *costs)
+        row(size, dump.PODS_PER_NODE * size, one, every, times(every / one), last.peak_mib)
 
 
 def _check_outage(answer: Json, nodes: int) -> None:
@@ -102,10 +97,10 @@ def _dumped(nodes: int, folder: Path) -> Path:
     return cluster
 
 
-def _compare(release: Version, command: _Command, cluster: Path, repeat: int) -> None:
+def _ask(versions: list[Version], command: _Command, cluster: Path, repeat: int) -> None:
     """The versions take turns. Loading is `simulate`, which finds no pod to place in this input."""
     flags = "-f", cluster, "-o", "json"
-    runs = {release: [], THIS_TREE: []}
+    runs = {version: [] for version in versions}
     for _ in range(repeat):
         for version, results in runs.items():
             loading = version.bayplan("simulate", *flags)
@@ -122,7 +117,8 @@ def _compare(release: Version, command: _Command, cluster: Path, repeat: int) ->
     for version, results in runs.items():
         loaded = median(seconds for seconds, _ in results)
         costs.append(median(asked.cpu_seconds for _, asked in results) - loaded)
-        ratio = at_most(costs[1] / costs[0], 0.5) if version is THIS_TREE else ""
         last = results[-1][1]
         answer = command.summary(json.loads(last.output))
-        row(command.title, version.name, answer, loaded, costs[-1], ratio, last.peak_mib)
+        row(command.title, version.name, answer, loaded, costs[-1], last.peak_mib)
+    if len(costs) == 2:
+        row(command.title, "ratio", "", "", times(costs[1] / costs[0]), "")

@@ -1,5 +1,6 @@
 """The offline benchmarks that the manual names run, at a small size. No time is asserted."""
 
+import os
 import subprocess
 import sys
 
@@ -26,8 +27,12 @@ needs_git = pytest.mark.skipif(not (manual.ROOT / ".git").exists(), reason="not 
         ("growth", "--case namespaceSelector", "| namespaceSelector | 300 namespaces |"),
         ("gangs", ONCE, "| does not fit"),
         ("startup", "--repeat 1", "| `bayplan explain"),
+        ("what-if", f"{ONCE} --question drain", "| drain 30% of the nodes | this tree |"),
         pytest.param(
-            "what-if", f"{ONCE} --release HEAD --question drain", "| drain 30%", marks=needs_git
+            "what-if",
+            f"{ONCE} --release HEAD --question drain",
+            "| drain 30% of the nodes | ratio |",
+            marks=needs_git,
         ),
         pytest.param(
             "release",
@@ -50,3 +55,13 @@ def test_a_release_that_the_history_lacks_is_named():
     run = subprocess.run(command, cwd=manual.ROOT, text=True, capture_output=True)
     assert run.returncode == 1
     assert "cannot compare with 0123abc, which is not in this folder's git history" in run.stderr
+
+
+def test_a_part_that_fails_is_reported_and_the_rest_go_on(tmp_path):
+    command = [sys.executable, "-m", "bench", "race", "--nodes=50"]
+    command += ["--workload=basic", "--workload=spread"]
+    no_binaries = os.environ | {"KUBEBUILDER_ASSETS": str(tmp_path)}
+    run = subprocess.run(command, cwd=manual.ROOT, env=no_binaries, text=True, capture_output=True)
+    assert run.returncode == 1
+    assert "**race of spread failed**: BinaryUnavailable" in run.stdout
+    assert run.stderr.splitlines()[-1] == "failed: race of basic, race of spread"
