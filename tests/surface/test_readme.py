@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from bayplan._cli import _app
+from bayplan._cli import _app, main
 from tests import manual
 from tests.manual import PAGES, ROOT
 
@@ -32,6 +32,17 @@ def test_the_commands_in_the_table_parse():
     for command in commands:
         function, _, _ = _app().parse_args(command.split(), exit_on_error=False)
         assert function.__name__ == command.split()[0]
+
+
+@pytest.mark.parametrize(
+    ("page", "wanted"),
+    [("autoscaling.md", "Cluster Autoscaler would launch"), ("versions.md", "1.36")],
+)
+def test_the_commands_on_the_demo_answer(page, wanted, capsys, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    for line in manual.block(page, "sh").splitlines():
+        assert main(shlex.split(line, comments=True)[1:]) == 1  # One pod of the demo never fits.
+        assert wanted in capsys.readouterr().out
 
 
 def test_the_plugin_is_the_example():
