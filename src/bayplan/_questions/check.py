@@ -14,8 +14,7 @@ from bayplan._wording import counted, some
 from bayplan._world.journal import Finding, LaunchedNode, PreemptedPod, Record
 from bayplan._world.world import World
 
-from .explain import Explainer, Explanation
-from .simulate import explain_pending
+from .explain import Explanation, explain_pending
 
 REASONS = (
     *("Unschedulable", "SchedulingGated", "OtherScheduler", "KubeletRejection", "MultiAttach"),
@@ -67,9 +66,8 @@ def explain_release(world: World, answer: Check, most: int) -> Iterator[tuple[Ex
     dumped = {pod.uid for pod in world.inventory.pods.values()}
     new = [pod for pod in world.pending_pods() if pod.uid not in dumped]
     firsts = {world.workloads.name_of(pod): pod for pod in reversed(new)}
-    explainer = Explainer(world.scheduler, brief=0)
     for each in [each for each in answer.workloads if each.name in firsts][:most]:
-        yield explain_pending(world, explainer, firsts[each.name]), each.pending
+        yield explain_pending(world, firsts[each.name]), each.pending
 
 
 def _check_run(world: World, allowed: Collection[str]) -> Check:

@@ -1,6 +1,7 @@
 """What a simulation comes to. With camelCase keys these records are the JSON output."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from bayplan._cluster import Node
 from bayplan._objects import Pod
@@ -64,22 +65,26 @@ def result_of(world: World) -> Result:
     tried = (journal.decided | pending).items()
     pods = [placement(world, pod) for uid, pod in tried if pod.node_name or uid in pending]
     placed = sum(each.node is not None for each in pods)
-    broken = (
-        f"preemption for {each.preemptor} broke the PodDisruptionBudget {budget}"
-        for each in journal.preemptions
-        for budget in each.broken_budgets
-    )
     return Result(
         Summary(len(nodes), placed, len(pods) - placed, len(journal.preemptions), journal.seconds),
         tuple(pods),
         tuple(each.victim for each in journal.preemptions),
         tuple(journal.preemptions),
         tuple(map(node_use, nodes)),
-        (*world.all_warnings(), *dict.fromkeys(broken)),
+        warnings_of(world),
         tuple(journal.lost),
         tuple(world.findings()),
         tuple(journal.launched),
     )
+
+
+def warnings_of(world: World) -> tuple[str, ...]:
+    broken = (
+        f"preemption for {each.preemptor} broke the PodDisruptionBudget {budget}"
+        for each in world.journal.preemptions
+        for budget in each.broken_budgets
+    )
+    return *world.all_warnings(), *dict.fromkeys(broken)
 
 
 def placement(world: World, pod: Pod) -> Placement:
@@ -92,3 +97,12 @@ def node_use(node: Node) -> NodeUse:
     allocatable = dict(node.object.allocatable)
     requested = {k: v for k, v in node._requested.items() if v and k not in DEFAULTED.values()}
     return NodeUse(node.name, allocatable, dict.fromkeys(allocatable, 0) | requested)
+
+
+def total_use(nodes: Iterable[NodeUse]) -> tuple[Counter[str], Counter[str]]:
+    """What they have allocatable between them, and what is requested."""
+    allocatable, requested = Counter[str](), Counter[str]()
+    for node in nodes:
+        allocatable.update(node.allocatable)
+        requested.update(node.requested)
+    return allocatable, requested

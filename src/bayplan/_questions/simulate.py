@@ -3,16 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from bayplan._controllers.autoscaler import settle_to_first_decision
 from bayplan._objects import POD, Pod
 from bayplan._objects.node import pool_of, zone_of
 from bayplan._world.journal import Record
 from bayplan._world.world import World
 
-from .explain import Explainer, Explanation
-from .results import NodeUse, Placement, Result, result_of
+from .explain import Explanation, explain_pending
+from .results import NodeUse, Placement, Result, result_of, total_use
 
 
 class WorkloadPods(Record, frozen=True):
@@ -50,12 +48,11 @@ def simulate(world: World) -> Result:
 
 def overview(world: World, result: Result, explained: int) -> Overview:
     """`world` is as `simulate` left it. At most `explained` workloads get an explanation."""
-    api, scheduler = world.api, world.scheduler
-    labels = {node.name: node.labels for node in scheduler.cluster.nodes}
+    labels = {node.name: node.labels for node in world.scheduler.cluster.nodes}
     workloads: dict[str, WorkloadPods] = {}
     pending: dict[str, list[Pod]] = defaultdict(list)
     for each in result.pods:
-        pod = api.find(POD, each.name, each.namespace)
+        pod = world.api.find(POD, each.name, each.namespace)
         if pod is None or pod.node_name != (each.node or ""):
             continue  # It was placed, and then preempted.
         if (name := world.workloads.name_of(pod)) not in workloads:
@@ -69,26 +66,17 @@ def overview(world: World, result: Result, explained: int) -> Overview:
     pools: dict[str, list[NodeUse]] = defaultdict(list)
     for use in result.nodes:
         pools[pool_of(labels[use.name])].append(use)
-    explainer = Explainer(scheduler, brief=0)
     firsts = (pending[name][0] for name in sorted(pending)[:explained])
     return Overview(
         result,
         sorted(workloads.values(), key=lambda each: (not each.pending, each.name)),
-        [explain_pending(world, explainer, pod) for pod in firsts],
+        [explain_pending(world, pod) for pod in firsts],
         sum(bool(pod.metadata.resource_version) for pods in pending.values() for pod in pods),
         sorted(map(_pool_use, pools, pools.values()), key=lambda p: (-p.node_count, p.name)),
     )
 
 
-def explain_pending(world: World, explainer: Explainer, pod: Pod) -> Explanation:
-    answer = world.wait(explainer.explain(pod, alone=True))
-    return replace(answer, autoscaler=world.journal.not_launched.get(pod.uid, ""))
-
-
 def _pool_use(name: str, nodes: list[NodeUse]) -> PoolUse:
-    allocatable, requested = Counter[str](), Counter[str]()
-    for node in nodes:
-        allocatable.update(node.allocatable)
-        requested.update(node.requested)
+    allocatable, requested = total_use(nodes)
     shares = {each: requested[each] / size for each, size in allocatable.items() if size}
     return PoolUse(name, len(nodes), shares)

@@ -11,12 +11,11 @@ from bayplan._cluster import Ints, Mask, Nodes, SelectorIndex
 from bayplan._framework import Cycle, Only, PluginError
 from bayplan._objects import HOSTNAME, NAMESPACE, AffinityTerm, Pod
 
-from ..explain.records import LACK_OF_ROOM_CODES, NODE_AFFINITY_CODES
+from ..explain.records import ANTI_AFFINITY_CODES, LACK_OF_ROOM_CODES, NODE_AFFINITY_CODES
 from .rehearsal import kind_of
 from .scope import Scope
 from .search import NOWHERE, Needs, Problem
 
-_ANTI_AFFINITY_CODES = ("PodAntiAffinityMismatch", "ExistingAntiAffinityMismatch")
 _LASTING_CODES = (
     *NODE_AFFINITY_CODES,
     *("Cordoned", "UntoleratedTaint", "VolumeNodeAffinityMismatch", "VolumeZoneMismatch"),
@@ -130,7 +129,7 @@ class Columns:
         modelled = {*LACK_OF_ROOM_CODES, "HostPortInUse"}
         terms = (*(t for t in new.rules.terms if t.required), *self._selecting(new))
         if all(term.attracts or term.topology_key == HOSTNAME for term in terms):
-            modelled.update(_ANTI_AFFINITY_CODES)
+            modelled.update(ANTI_AFFINITY_CODES)
         with rehearsal.trial() as trial:
             if pod.node_name:
                 rehearsal.lift(trial, pod)

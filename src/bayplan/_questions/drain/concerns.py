@@ -17,7 +17,7 @@ from bayplan._objects.quantity import spelt
 from bayplan._wording import counted, some
 from bayplan._world.api import key_of
 
-from ..explain import Explainer, distinct_blockers
+from ..explain import distinct_blockers, explain_pending
 from .records import Concern, Reason
 from .run import DrainRun
 
@@ -107,7 +107,7 @@ def _why_unplaced(run: DrainRun, successor: Pod) -> str:
     world = run.world
     if (pod := world.api.current(successor)) is None:
         return ""
-    answer = world.wait(Explainer(world.scheduler, brief=0).explain(pod, alone=True))
+    answer = explain_pending(world, pod)
     held: defaultdict[str, list[str]] = defaultdict(list)
     for group in answer.node_groups:
         if others := [name for name in group.nodes if name not in run.nodes]:

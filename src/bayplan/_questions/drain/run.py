@@ -17,7 +17,7 @@ from bayplan._objects.pod_facts import is_mirror, is_ready, stays_with_node
 from bayplan._world.api import key_of
 from bayplan._world.world import World
 
-from ..explain.dry_run import DryRun
+from ..explain.dry_run import dry_run
 from .records import Move
 
 _STUCK_PODS_CHECKED = 20
@@ -92,7 +92,7 @@ class DrainRun:
         stuck = (world.api.current(new) for new in self.successors.values())
         by_owner = {pod.metadata.controller: pod for pod in stuck if pod and not pod.node_name}
         for pod in islice(by_owner.values(), _STUCK_PODS_CHECKED):
-            found = world.wait(DryRun(world.scheduler).cycle(pod))
+            found = world.wait(dry_run(world.scheduler, pod))
             if not (isinstance(found, str) or found.diagnosis.resolvable.any()):
                 return True
         return False

@@ -3,16 +3,13 @@
 from bayplan._world.journal import Finding
 
 from .blockers import distinct_blockers
-from .dry_run import DryRun
-from .explainer import Explainer
+from .explainer import Explainer, explain_pending
 from .records import (
     Blocker,
-    Difference,
     Explanation,
     Fix,
     GroupBlocker,
     NodeGroup,
-    NodeVerdict,
     Preemption,
     ScoreComparison,
 )

@@ -8,18 +8,19 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
-from bayplan._cluster import Mask, Node
+from bayplan._cluster import Mask, Node, Nodes
 from bayplan._framework import Cycle, Diagnosis, Only, Plugin, PluginError, Suggestion
 from bayplan._framework.answer_checks import wrong_answer
 from bayplan._framework.class_checks import is_hook
 from bayplan._framework.profile import Narrowing, Profile
 from bayplan._objects import Pod
 from bayplan._objects.node import pool_of, zone_of
-from bayplan._scheduler import ScheduleResult
+from bayplan._scheduler import Scheduler, ScheduleResult
 
-from .dry_run import DryRun
 from .records import (
+    ANTI_AFFINITY_CODES,
     LACK_OF_ROOM_CODES,
     NODE_AFFINITY_CODES,
     OTHER_SCHEDULER,
@@ -33,35 +34,28 @@ T = TypeVar("T")
 _FEW_DETAILS = 3
 _MOST_SUGGESTIONS = 100
 _CLAIM_FAULT_CODES = ("VolumeClaimUnusable", "VolumeClaimUnbound")
-_ANTI_AFFINITY_CODES = ("PodAntiAffinityMismatch", "ExistingAntiAffinityMismatch")
 
 
-class Cause(NamedTuple):
-    plugin: str
-    reason: str
-    code: str = ""
-
-    def blocker(self, detail: str = "") -> Blocker:
-        return Blocker(self.plugin, self.reason, detail, self.code)
-
-
-class Group(NamedTuple):
-    causes: tuple[Cause, ...]
+class _Group(NamedTuple):
+    causes: tuple[Blocker, ...]
     indexes: list[int]
     """Of nodes, those with the most room first."""
 
 
 class Blockers:
-    """All that is in one pod's way. It is valid until the cluster changes."""
+    """All that is in one pod's way. It is valid until the cluster changes.
 
-    def __init__(self, dry_run: DryRun, pod: Pod, found: ScheduleResult | str) -> None:
-        self.pod, self.nodes, self.cycle = pod, dry_run.nodes, Cycle(pod, dry_run=True)
-        self.profile = dry_run.profile(pod)
-        self._nominations = dry_run.scheduler.nominations
+    A cause is a `Blocker` without its detail, which differs from node to node.
+    """
+
+    def __init__(self, scheduler: Scheduler, pod: Pod, found: ScheduleResult | str) -> None:
+        self.scheduler, self.pod, self.cycle = scheduler, pod, Cycle(pod, dry_run=True)
+        self.nodes = Nodes(scheduler.cluster)
+        self.profile = scheduler.profiles.get(pod.spec.scheduler_name)
         self._is_hook: Callable[..., bool] = cache(is_hook)  # It is asked for each node.
-        self.refusals: list[Cause] = []
+        self.refusals: list[Blocker] = []
         """What rejects the pod as a whole, before any node is looked at."""
-        self.blocked: dict[Cause, Mask] = {}
+        self.blocked: dict[Blocker, Mask] = {}
         self.unresolvable = np.zeros(len(self.nodes), np.bool_)
         """The nodes with a blocker that no eviction would lift."""
         self.notes: list[str] = []
@@ -72,12 +66,14 @@ class Blockers:
             # The real cycle adds what extenders said, and plugins that raised when asked about all.
             self._record(found.diagnosis, skip=answered)
         if isinstance(found, str) and all(found != each.reason for each in self.refusals):
-            self.refusals.insert(0, Cause("", found, "" if self.profile else OTHER_SCHEDULER))
-        if (reason := dry_run.scheduler.unsupported(pod)) and reason != found:
-            self.refusals.append(Cause("", reason))
+            self.refusals.insert(
+                0, Blocker("", found, code="" if self.profile else OTHER_SCHEDULER)
+            )
+        if (reason := scheduler.unsupported(pod)) and reason != found:
+            self.refusals.append(Blocker("", reason))
 
     @cached_property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[_Group]:
         causes = list(self.blocked)
         if not causes:
             return []
@@ -91,7 +87,7 @@ class Blockers:
         for index, signature in zip(order, map(bytes, signatures), strict=True):
             members.setdefault(signature, []).append(index)
         groups = [
-            Group(tuple(c for c, holds in zip(causes, key, strict=False) if holds), indexes)
+            _Group(tuple(c for c, holds in zip(causes, key, strict=False) if holds), indexes)
             for key, indexes in members.items()
             if any(key)
         ]
@@ -114,14 +110,14 @@ class Blockers:
             short |= where & (cause.code in LACK_OF_ROOM_CODES)
         return short
 
-    def is_pods_choice(self, cause: Cause) -> bool:
+    def is_pods_choice(self, cause: Blocker) -> bool:
         """Whether the pod's own selector, or its profile's, rules the nodes out."""
         return cause.code in NODE_AFFINITY_CODES or cause.plugin in self._narrowing
 
-    def describe(self, cause: Cause, node: Node) -> str:
+    def describe(self, cause: Blocker, node: Node) -> str:
         """Says so if pods that are only nominated for the node are what makes the difference."""
         plain = self._describe(cause, node)
-        pod, nominated = self.pod, self._nominations.on(node.name)
+        pod, nominated = self.pod, self.scheduler.nominations.on(node.name)
         if ahead := [p for p in nominated if p.priority >= pod.priority and p.uid != pod.uid]:
             crowded = self._describe(cause, Node(node.object, (*node.pods, *ahead)))
             if crowded != plain or not crowded:
@@ -132,7 +128,7 @@ class Blockers:
     def describe_score(self, plugin: str, node: Node) -> str:
         return self._ask(plugin, "describe_score", _as_text, node) or ""
 
-    def suggestions(self, cause: Cause, node: Node) -> dict[str, list[Suggestion]]:
+    def suggestions(self, cause: Blocker, node: Node) -> dict[str, list[Suggestion]]:
         """By topic, the ways in which the plugin thinks that the blocker might be lifted."""
         return self._ask(cause.plugin, "suggest_fixes", _by_topic, node, cause.reason) or {}
 
@@ -143,16 +139,16 @@ class Blockers:
     def on_node(self, index: int) -> tuple[Blocker, ...]:
         node = self.nodes[index]
         causes = (cause for cause, where in self.blocked.items() if where[index])
-        return tuple(cause.blocker(self.describe(cause, node)) for cause in causes)
+        return tuple(replace(cause, detail=self.describe(cause, node)) for cause in causes)
 
     def pod_blockers(self) -> tuple[Blocker, ...]:
         if self.profile is None:
             name = self.pod.spec.scheduler_name
             detail = f"it is another scheduler's pod, and waits for {name}"
-            return (self.refusals[0].blocker(detail),)
+            return (replace(self.refusals[0], detail=detail),)
         if not len(self.nodes):
-            return tuple(cause.blocker() for cause in self.refusals)
-        return tuple(c.blocker(self._describe(c, self.nodes[0])) for c in self.refusals)
+            return tuple(self.refusals)
+        return tuple(replace(c, detail=self._describe(c, self.nodes[0])) for c in self.refusals)
 
     def node_groups(self) -> Iterator[NodeGroup]:
         every = list(self.nodes)
@@ -166,13 +162,13 @@ class Blockers:
                 tuple(self._group_blocker(cause, nodes) for cause in causes),
             )
 
-    def _distance(self, group: Group) -> tuple[int, ...]:
+    def _distance(self, group: _Group) -> tuple[int, ...]:
         """Nodes that the pod does not select, or that lack a resource, come last."""
         causes, node = group.causes, self.nodes[group.indexes[0]]
         lacks = not all(map(node.allocatable, self.pod.requests))
         return any(map(self.is_pods_choice, causes)), lacks, len(causes)
 
-    def _group_blocker(self, cause: Cause, nodes: list[Node]) -> GroupBlocker:
+    def _group_blocker(self, cause: Blocker, nodes: list[Node]) -> GroupBlocker:
         details = Counter[str]()
         for node in nodes:
             details[self.describe(cause, node)] += 1
@@ -185,15 +181,15 @@ class Blockers:
         """Returns the plugins that answered."""
         with suppress(PluginError):  # The real cycle reports it.
             if gate := profile.pre_enqueue(self.pod):
-                self.refusals.append(Cause(gate.plugin, gate.reason, gate.code))
+                self.refusals.append(Blocker(gate.plugin, gate.reason, code=gate.code))
         narrowed: dict[str, Mask] = {}
         for plugin, answer in profile.objections(self.cycle, self.nodes):
             if isinstance(answer, Only):
                 narrowed[plugin] = ~self.nodes.named(answer.names)
             elif isinstance(answer, PluginError):
-                self.refusals.append(Cause("", str(answer)))
-            elif not self._repeats_refusal(cause := Cause(plugin, answer.reason, answer.code)):
-                self.refusals.append(cause)
+                self.refusals.append(Blocker("", str(answer)))
+            elif not self._repeats_refusal(own := Blocker(plugin, answer.reason, code=answer.code)):
+                self.refusals.append(own)
         answered = set(profile.plugins)
         while True:
             try:
@@ -212,19 +208,19 @@ class Blockers:
             if outside.any():
                 self._narrowing.add(plugin)
                 reason = Narrowing(frozenset(), (plugin,)).reason
-                self.blocked[Cause(plugin, reason, "ExcludedByPreFilter")] = outside
+                self.blocked[Blocker(plugin, reason, code="ExcludedByPreFilter")] = outside
         return answered
 
-    def _record(self, verdict: Diagnosis, skip: Collection[str] = ()) -> None:
-        for each in verdict.rejections:
-            cause = Cause(each.plugin, each.reason, each.code)
+    def _record(self, diagnosis: Diagnosis, skip: Collection[str] = ()) -> None:
+        for each in diagnosis.rejections:
+            cause = Blocker(each.plugin, each.reason, code=each.code)
             if not (each.plugin in skip or self._repeats_refusal(cause)):
-                where = self._widened(verdict, each.where)
+                where = self._widened(diagnosis, each.where)
                 self.blocked[cause] = where | self.blocked.get(cause, False)
                 lasting = each.where & np.logical_not(each.resolvable)
-                self.unresolvable |= self._widened(verdict, lasting)
+                self.unresolvable |= self._widened(diagnosis, lasting)
 
-    def _repeats_refusal(self, cause: Cause) -> bool:
+    def _repeats_refusal(self, cause: Blocker) -> bool:
         """Several plugins look up the pod's claims, and each has its own words for a faulty one."""
         return any(
             cause.reason.endswith(refusal.reason)
@@ -232,12 +228,12 @@ class Blockers:
             for refusal in self.refusals
         )
 
-    def _widened(self, verdict: Diagnosis, where: Mask) -> Mask:
+    def _widened(self, diagnosis: Diagnosis, where: Mask) -> Mask:
         if len(where) == len(self.nodes):
             return where
-        return self.nodes.named(node.name for node in verdict.nodes.take(where))
+        return self.nodes.named(node.name for node in diagnosis.nodes.take(where))
 
-    def _describe(self, cause: Cause, node: Node) -> str:
+    def _describe(self, cause: Blocker, node: Node) -> str:
         return self._ask(cause.plugin, "describe", _as_text, node, cause.reason) or ""
 
     def _ask(self, name: str, hook: str, read: Callable[[Any], T], *arguments: object) -> T | None:
@@ -269,7 +265,7 @@ def distinct_blockers(group: NodeGroup) -> list[GroupBlocker]:
     """Replicas repel each other, and `a may not share a zone with b` needs no `b ... with a`."""
     distinct: dict[Hashable, GroupBlocker] = {}
     for each in group.blockers:
-        is_mutual = each.code in _ANTI_AFFINITY_CODES and each.detail
+        is_mutual = each.code in ANTI_AFFINITY_CODES and each.detail
         key = frozenset(each.detail.split()) if is_mutual else (each.plugin, each.reason)
         distinct.setdefault(key, each)
     return list(distinct.values())

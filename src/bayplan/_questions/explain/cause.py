@@ -7,8 +7,8 @@ import numpy as np
 from bayplan._cluster import Mask, Node
 from bayplan._wording import some
 
-from .blockers import Blockers, Cause
-from .records import LACK_OF_ROOM_CODES, NODE_AFFINITY_CODES
+from .blockers import Blockers
+from .records import ANTI_AFFINITY_CODES, LACK_OF_ROOM_CODES, NODE_AFFINITY_CODES, Blocker
 
 _LONGEST, _LONGEST_OF_A_NODE = 100, 130
 """A sentence does without its numbers and names if they would make it longer than this."""
@@ -23,7 +23,7 @@ _CODES_BY_TOPIC = {
     "the attach limit": ("TooManyVolumes",),
     "a host port": ("HostPortInUse",),
     "pod affinity": ("PodAffinityMismatch",),
-    "anti-affinity": ("PodAntiAffinityMismatch", "ExistingAntiAffinityMismatch"),
+    "anti-affinity": ANTI_AFFINITY_CODES,
     "topology spread": ("MaxSkewExceeded", "TopologyKeyMissing"),
     _ROOM: LACK_OF_ROOM_CODES,
 }
@@ -62,7 +62,7 @@ def _the_nodes(candidates: Mask, every: str = "the") -> str:
     return f"the {count:,} nodes it may use" if count > 1 else "the only node it may use"
 
 
-def _topic(cause: Cause) -> str:
+def _topic(cause: Blocker) -> str:
     return _TOPICS.get(cause.code) or cause.plugin or "an extender"
 
 

@@ -25,10 +25,11 @@ from bayplan._objects.pod_facts import stays_with_node
 from bayplan._objects.quantity import rounded
 from bayplan._objects.selectors import NodeSelector
 from bayplan._objects.storage import volume_node_affinity
+from bayplan._scheduler import Scheduler
 from bayplan._wording import some
 
 from .blockers import Blockers
-from .dry_run import DryRun, copy_on
+from .dry_run import best_node, copy_on
 from .records import LACK_OF_ROOM_CODES, Fix
 
 _NODES_TRIED = 3
@@ -38,7 +39,7 @@ _ANY_PRIORITY = 2**32
 _NEW_NODE = "a-new-node"
 
 
-def pods_in_the_way(dry_run: DryRun, blockers: Blockers) -> list[list[Pod]]:
+def pods_in_the_way(blockers: Blockers) -> list[list[Pod]]:
     """Sets of pods without which one of the closest nodes would do, the smallest first."""
     resolvable = (
         i for group in blockers.groups for i in group.indexes if not blockers.unresolvable[i]
@@ -47,31 +48,27 @@ def pods_in_the_way(dry_run: DryRun, blockers: Blockers) -> list[list[Pod]]:
         choices = [
             pods
             for index in islice(resolvable, _NODES_TRIED)
-            for pods in islice(_in_the_way(dry_run, blockers, index), _MOST_MOVED)
+            for pods in islice(_in_the_way(blockers, index), _MOST_MOVED)
         ]
     except SchedulingError:
         return []
     return sorted(choices, key=len)
 
 
-def _in_the_way(dry_run: DryRun, blockers: Blockers, index: int) -> Iterator[list[Pod]]:
+def _in_the_way(blockers: Blockers, index: int) -> Iterator[list[Pod]]:
     """Single pods, the smallest first; failing that, one set from which none can be spared."""
-    here, node, profile = (
-        blockers.nodes.take(np.array([index])),
-        blockers.nodes[index],
-        blockers.profile,
-    )
+    here, node = blockers.nodes.take(np.array([index])), blockers.nodes[index]
     columns = here.pods(below_priority=_ANY_PRIORITY)
-    pods, assumed = list(columns), dry_run.scheduler.cluster.assumed
+    pods, assumed = list(columns), blockers.scheduler.cluster.assumed
 
     def fits_without(gone: Mask) -> bool:
-        assert profile
-        return profile.filter(blockers.cycle, here.without(columns, gone)).failed is None
+        assert blockers.profile
+        return blockers.profile.filter(blockers.cycle, here.without(columns, gone)).failed is None
 
     def size(place: int) -> float:
         return sum(n / max(node.allocatable(r), 1) for r, n in pods[place].requests.items())
 
-    gone = np.array([_movable(pod) and pod.uid not in assumed for pod in pods], np.bool_)
+    gone = np.array([not (stays_with_node(p) or p.terminating or p.uid in assumed) for p in pods])
     if not gone.any() or not fits_without(gone):
         return
     movable = sorted(gone.nonzero()[0].tolist(), key=size)
@@ -85,47 +82,44 @@ def _in_the_way(dry_run: DryRun, blockers: Blockers, index: int) -> Iterator[lis
         yield list(columns.take(gone))
 
 
-def _movable(pod: Pod) -> bool:
-    return not (stays_with_node(pod) or pod.terminating)
-
-
-async def by_moving(dry_run: DryRun, pod: Pod, others: list[Pod]) -> Fix | None:
+async def by_moving(scheduler: Scheduler, pod: Pod, others: list[Pod]) -> Fix | None:
     """Each of the others must find a node, once the pod has taken their room."""
     changes = []
-    with dry_run.scheduler.trial() as trial:
+    with scheduler.trial() as trial:
         for other in others:
             trial.delete(POD, other)
-        if (placed := await dry_run.place(pod)) is None:
+        if (placed := await best_node(scheduler, pod)) is None:
             return None
         trial.put(POD, stand_in := copy_on(placed[1], pod))
         for other in others:
-            if (home := await dry_run.place(other)) is None:
+            if (home := await best_node(scheduler, other)) is None:
                 return None
             trial.put(POD, copy_on(home[1], other))
             changes.append(f"move {other.key} from {other.node_name} to {home[1]}")
         trial.delete(POD, stand_in)
         # They may be in the way again from their new nodes, by affinity or spread.
-        placed = await dry_run.place(pod)
+        placed = await best_node(scheduler, pod)
     return Fix(tuple(changes), *placed) if placed else None
 
 
-async def by_stopping(dry_run: DryRun, pod: Pod, others: list[Pod]) -> Fix | None:
+async def by_stopping(scheduler: Scheduler, pod: Pod, others: list[Pod]) -> Fix | None:
     """Not pods that matter more, and not the pod's own replicas, which would gain nothing."""
     owner = pod.metadata.controller
     for other in others:
         if other.priority > pod.priority or (owner and other.metadata.controller == owner):
             return None
-    with dry_run.scheduler.trial() as trial:
+    with scheduler.trial() as trial:
         for other in others:
             trial.delete(POD, other)
-        placed = await dry_run.place(pod)
+        placed = await best_node(scheduler, pod)
     changes = tuple(f"stop {other.key} on {other.node_name}" for other in others)
     return Fix(changes, *placed) if placed else None
 
 
-async def by_adding(dry_run: DryRun, blockers: Blockers) -> Fix | None:
+async def by_adding(blockers: Blockers) -> Fix | None:
     """A copy of a node, with its DaemonSets' pods; larger, or in another zone, only if need be."""
-    if dry_run.scheduler.cluster.node(_NEW_NODE):
+    scheduler, pod = blockers.scheduler, blockers.pod
+    if scheduler.cluster.node(_NEW_NODE):
         return None
     models: list[Node] = []
     for causes, indexes in blockers.groups:
@@ -134,27 +128,26 @@ async def by_adding(dry_run: DryRun, blockers: Blockers) -> Fix | None:
             models.append(blockers.nodes[resolvable[0]])
         elif only_small:
             models.append(blockers.nodes[indexes[0]])
-    models.sort(key=lambda model: len(_enlargements(blockers.pod, model)))
-    for model in models[:_NODES_TRIED]:
-        if fix := await _add(dry_run, blockers.pod, model, model.labels.get(ZONE)):
-            return fix
+    models.sort(key=lambda model: len(_enlargements(pod, model)))
     # The nodes that come closest may all be outside the zone that the pod is tied to.
     closest = [blockers.nodes[indexes[0]] for _, indexes in blockers.groups[:_NODES_TRIED]]
     zones = sorted({node.labels.get(ZONE, "") for node in blockers.nodes} - {""})
-    for model, zone in (
-        *product(closest, _zones_tied_to(dry_run, blockers.pod)[:_ZONES_TRIED]),
+    elsewhere = (
+        *product(closest, _zones_tied_to(scheduler, pod)[:_ZONES_TRIED]),
         *product(models[:1], zones[:_ZONES_TRIED]),
+    )
+    for model, zone in (
+        *((model, model.labels.get(ZONE)) for model in models[:_NODES_TRIED]),
+        *((model, zone) for model, zone in elsewhere if zone != model.labels.get(ZONE)),
     ):
-        if zone != model.labels.get(ZONE) and (
-            fix := await _add(dry_run, blockers.pod, model, zone)
-        ):
+        if fix := await _add(scheduler, pod, model, zone):
             return fix
     return None
 
 
-def _zones_tied_to(dry_run: DryRun, pod: Pod) -> list[str]:
+def _zones_tied_to(scheduler: Scheduler, pod: Pod) -> list[str]:
     """Those that its volumes are in, or that it selects. They may have no node at all."""
-    stores, selectors = dry_run.scheduler.stores, [pod.rules.required_nodes]
+    stores, selectors = scheduler.stores, [pod.rules.required_nodes]
     for name in all_claims(pod) if VOLUME in stores else ():
         claim = stores[VOLUME_CLAIM].get(name, pod.namespace)
         if volume := claim and stores[VOLUME].get(claim.spec.volume_name):
@@ -164,13 +157,13 @@ def _zones_tied_to(dry_run: DryRun, pod: Pod) -> list[str]:
     return sorted({zone for each in rules if each.key.endswith("/zone") for zone in each.values})
 
 
-async def _add(dry_run: DryRun, pod: Pod, model: Node, zone: str | None) -> Fix | None:
+async def _add(scheduler: Scheduler, pod: Pod, model: Node, zone: str | None) -> Fix | None:
     larger = _enlargements(pod, model)
-    with dry_run.scheduler.trial() as trial:
+    with scheduler.trial() as trial:
         trial.put(NODE, _like(model, zone, larger))
         for daemon in filter(stays_with_node, model.pods):
             trial.put(POD, copy_on(_NEW_NODE, daemon))
-        if (placed := await dry_run.place(pod)) is None:
+        if (placed := await best_node(scheduler, pod)) is None:
             return None
     unlike = [f"in zone {zone}"] if zone != model.labels.get(ZONE) else []
     if sizes := [f"{quantity} {resource}" for resource, quantity in larger.items()]:

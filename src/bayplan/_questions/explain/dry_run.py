@@ -2,35 +2,26 @@
 
 from collections.abc import Callable
 
-from bayplan._cluster import Nodes
 from bayplan._framework import SchedulingError
-from bayplan._framework.profile import Profile
 from bayplan._objects import POD, Doc, Pod, document_of
 from bayplan._scheduler import Scheduler, ScheduleResult
 
 
-class DryRun:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.scheduler = scheduler
-        self.nodes = Nodes(scheduler.cluster)
+async def dry_run(scheduler: Scheduler, pod: Pod) -> ScheduleResult | str:
+    """What a cycle finds or, if none runs to its end, why not."""
+    try:
+        with scheduler.trial() as trial:
+            return await trial.schedule(pod)
+    except SchedulingError as error:
+        return str(error)
 
-    def profile(self, pod: Pod) -> Profile | None:
-        return self.scheduler.profiles.get(pod.spec.scheduler_name)
 
-    async def cycle(self, pod: Pod) -> ScheduleResult | str:
-        """What a cycle finds or, if none runs to its end, why not."""
-        try:
-            with self.scheduler.trial() as trial:
-                return await trial.schedule(pod)
-        except SchedulingError as error:
-            return str(error)
-
-    async def place(self, pod: Pod) -> tuple[int, str] | None:
-        """How many nodes would take the pod without preemption, and the best of them."""
-        found = await self.cycle(edited(pod, lambda d: d["spec"].update(preemptionPolicy="Never")))
-        if isinstance(found, str) or found.message:
-            return None
-        return len(found.feasible), found.feasible[found.best.item(0)].name
+async def best_node(scheduler: Scheduler, pod: Pod) -> tuple[int, str] | None:
+    """How many nodes would take the pod without preemption, and the best of them."""
+    pod = edited(pod, lambda document: document["spec"].update(preemptionPolicy="Never"))
+    if isinstance(found := await dry_run(scheduler, pod), str) or found.message:
+        return None
+    return len(found.feasible), found.feasible[found.best.item(0)].name
 
 
 def copy_on(node_name: str, pod: Pod, *edits: Callable[[Doc], object]) -> Pod:

@@ -13,11 +13,12 @@ from bayplan._objects.podspec import Volume
 from bayplan._scheduler import GangOutcome, Scheduler, ScheduleResult
 from bayplan._scheduler.gangs.request import shape_of
 from bayplan._wording import counted
+from bayplan._world.world import World
 
 from ..node_selection import no_such_node, node_name
 from .blockers import Blockers
 from .cause import cause_of
-from .dry_run import DryRun
+from .dry_run import dry_run
 from .fixes import find_fixes
 from .not_started import container_fault, why_not_started
 from .records import Explanation, NodeVerdict, Preemption, ScoreComparison
@@ -25,7 +26,6 @@ from .scores import ScoreTable
 
 _RANKED = 3
 _MOST_CAUSES = 40
-_SCHEDULED = "PodScheduled"
 
 
 class Explainer:
@@ -38,7 +38,7 @@ class Explainer:
     def __init__(self, scheduler: Scheduler, compared: str | None = None, brief: int | None = None):
         if compared is not None and scheduler.cluster.node(compared := node_name(compared)) is None:
             raise no_such_node(compared, (node.name for node in scheduler.cluster.nodes))
-        self._dry_run, self._compared, self._brief = DryRun(scheduler), compared, brief
+        self._scheduler, self._compared, self._brief = scheduler, compared, brief
         self._in_full = self._causes = 0
         self._replicas: dict[Hashable, Explanation] = {}
         self._gangs: dict[str, GangOutcome] = {}
@@ -48,23 +48,23 @@ class Explainer:
 
     async def explain(self, pod: Pod, *, alone: bool = False) -> Explanation:
         """Unless it is to stand `alone`, a replica refers to an earlier one that fared the same."""
-        nominated = self._dry_run.scheduler.nominations.node_of(pod)
+        nominated = self._scheduler.nominations.node_of(pod)
         # If that replica had an equal spec, no cycle is run. If only its result was equal, the
         # search for reasons and fixes is saved.
-        same_input = pod.uid if self._names_matter or nominated else scheduling_key(pod)
-        gang = None if pod.node_name else self._dry_run.scheduler.gangs.members.gang_of(pod)
+        same_input = pod.uid if self._names_matter or nominated else _scheduling_key(pod)
+        gang = None if pod.node_name else self._scheduler.gangs.members.gang_of(pod)
         if gang and gang.name in self._gangs:
             same_input = self._member_key(pod, gang.name)
         alone = alone or bool(pod.node_name)  # Its cause is in its own status.
         if not alone and same_input in self._replicas:
             return replace(self._replicas[same_input], name=pod.name)
-        with self._dry_run.scheduler.trial() as trial:
-            if pod.uid in self._dry_run.scheduler.cluster.pods:
+        with self._scheduler.trial() as trial:
+            if pod.uid in self._scheduler.cluster.pods:
                 trial.delete(POD, pod)
-            found = await self._dry_run.cycle(pod.on(""))
-            blockers = Blockers(self._dry_run, pod.on(""), found)
+            found = await dry_run(self._scheduler, pod.on(""))
+            blockers = Blockers(self._scheduler, pod.on(""), found)
             answer = _outline(pod, found, blockers)
-            same_result = replica_key(pod), answer.message, _fingerprint(answer, found, blockers)
+            same_result = _replica_key(pod), answer.message, _fingerprint(answer, found, blockers)
             if not alone and same_result in self._replicas:
                 self._replicas[same_input] = self._replicas[same_result]
                 return replace(self._replicas[same_result], name=pod.name)
@@ -74,7 +74,9 @@ class Explainer:
             table = None
             if in_full and blockers.profile and isinstance(found, ScheduleResult):
                 table = ScoreTable(found, blockers.profile)
-            answer = replace(answer, nodes=self._verdicts(table))
+            if self._brief is None:
+                verdicts = (_verdict(table, node.name) for node in blockers.nodes)
+                answer = replace(answer, nodes=tuple(verdicts))
             if in_full or self._causes < _MOST_CAUSES:
                 self._causes += 1
                 answer = replace(answer, cause=self._cause(pod, answer, blockers, in_full))
@@ -102,11 +104,6 @@ class Explainer:
             return cause_of(blockers, in_full) or answer.message
         return (failure := self._last_failure(pod)) and f"its last attempt failed: {failure}"
 
-    def _verdicts(self, table: ScoreTable | None) -> tuple[NodeVerdict, ...]:
-        if self._brief is not None:
-            return ()
-        return tuple(_verdict(table, node.name) for node in self._dry_run.nodes)
-
     async def _with_reasons(
         self,
         answer: Explanation,
@@ -127,7 +124,7 @@ class Explainer:
             comparison=self._compare(answer, blockers, table),
         )
         own_notes = self._notes(answer, blockers.pod)
-        fixes = None if answer.fits else await find_fixes(self._dry_run, blockers)
+        fixes = None if answer.fits else await find_fixes(blockers)
         notes = (*blockers.notes, *own_notes)
         return replace(answer, notes=notes, fixes=fixes)
 
@@ -135,7 +132,7 @@ class Explainer:
         self, answer: Explanation, blockers: Blockers, table: ScoreTable | None
     ) -> ScoreComparison | None:
         name = self._compared or answer.running_on or ""
-        if (index := self._dry_run.scheduler.cluster.row_of.get(name)) is None:
+        if (index := self._scheduler.cluster.row_of.get(name)) is None:
             return None
         verdict = replace(_verdict(table, name), blockers=blockers.on_node(index))
         winner = name if name in answer.best else next(iter(answer.best), None)
@@ -144,14 +141,14 @@ class Explainer:
         return ScoreComparison(verdict, winner, tuple(table.differences(blockers, winner, name)))
 
     def _notes(self, answer: Explanation, pod: Pod) -> list[str]:
-        scheduler, notes = self._dry_run.scheduler, []
+        scheduler, notes = self._scheduler, []
         if nominated := scheduler.nominations.node_of(pod):
             notes.append(f"it is nominated for {nominated}; if that fits, no other node is tried")
         if answer.running_on:
             if not answer.cause and (fault := container_fault(pod)):
                 notes.append(fault)
             return notes
-        condition = pod.status.condition(_SCHEDULED)
+        condition = pod.status.condition("PodScheduled")
         said = condition.message if condition and condition.status == "False" else ""
         if answer.has_other_scheduler:
             name = pod.spec.scheduler_name
@@ -164,8 +161,14 @@ class Explainer:
 
     def _last_failure(self, pod: Pod) -> str:
         """A pod can pass every filter and still fail later, as at Permit."""
-        entry = self._dry_run.scheduler.queue.entries.get(pod.uid)
+        entry = self._scheduler.queue.entries.get(pod.uid)
         return entry.message if entry else ""
+
+
+def explain_pending(world: World, pod: Pod) -> Explanation:
+    """For the other questions, which tell why a pod is left over but list no nodes."""
+    answer = world.wait(Explainer(world.scheduler, brief=0).explain(pod, alone=True))
+    return replace(answer, autoscaler=world.journal.not_launched.get(pod.uid, ""))
 
 
 def _verdict(table: ScoreTable | None, name: str) -> NodeVerdict:
@@ -233,13 +236,13 @@ def _no_preemption(found: ScheduleResult | str, blockers: Blockers) -> str:
     return f"{where}, evicting all pods of lower priority is not enough"
 
 
-def replica_key(pod: Pod) -> Hashable:
+def _replica_key(pod: Pod) -> Hashable:
     """Equal for replicas of one template. They may still differ in labels and volumes."""
     owner = pod.metadata.controller or pod.uid
     return pod.namespace, owner, pod.node_name, pod.priority, frozenset(pod.requests.items())
 
 
-def scheduling_key(pod: Pod) -> Hashable:
+def _scheduling_key(pod: Pod) -> Hashable:
     """Equal for pods that no built-in plugin can tell apart, unless one is nominated."""
     spec = pod.spec
     # A volume with no field that we read is left out: each pod's token has a name of its own.
@@ -247,5 +250,5 @@ def scheduling_key(pod: Pod) -> Hashable:
     if spec.resource_claims or any(volume.ephemeral is not None for volume in volumes):
         return pod.uid
     meta = pod.metadata
-    placed_by = msgspec.structs.replace(spec, volumes=volumes), meta.labels, meta.annotations
-    return replica_key(pod), msgspec.msgpack.encode(placed_by)
+    placed_by = replace(spec, volumes=volumes), meta.labels, meta.annotations
+    return _replica_key(pod), msgspec.msgpack.encode(placed_by)

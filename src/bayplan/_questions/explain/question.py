@@ -21,7 +21,7 @@ from bayplan._world.journal import Finding, Objection
 from bayplan._world.world import World
 
 from ..lookup import POD_KINDS, subjects_named
-from ..results import result_of
+from ..results import warnings_of
 from .explainer import Explainer
 from .missing_pods import first_unready, seems_short, why_missing
 from .not_started import container_fault, why_not_started
@@ -69,7 +69,7 @@ class Explanations:
             for caveat in (text for each in autoscalers_of(world) for text in each.caveats()):
                 world.warnings.add(caveat)
         told = {f"{each.object}: {each.message}" for each in self.findings}
-        warnings = result_of(world).warnings if simulate else world.all_warnings()
+        warnings = warnings_of(world) if simulate else world.all_warnings()
         self.warnings = tuple(each for each in warnings if each not in told)
         self.launched = tuple(world.journal.launched)
         self._forecasts: dict[str, Forecast | None] = {}
@@ -126,7 +126,9 @@ def _whole_cluster(world: World) -> _Subject:
     for name, workload in world.workloads.by_name.items():
         if name in told or not seems_short(workload) or world.workloads.owner_of(workload):
             continue
-        if finding := why_missing(world, workload, _pods_of(world, workload)):
+        if finding := why_missing(
+            world, workload, world.controller(WorkloadManager).pods_of(workload)
+        ):
             findings.append(finding)
     for pod in world.api.objects[POD].values():
         # Most pods that have not started will, in a moment. Only a fault is worth a line.
@@ -156,7 +158,7 @@ def _named(world: World, name: str) -> _Subject:
 
 def _workload(world: World, workload: Workload) -> _Subject:
     """Its Pending pods. If it has none and lacks none, one that runs."""
-    own, going = _pods_of(world, workload), _rolled_away(world)
+    own, going = world.controller(WorkloadManager).pods_of(workload), _rolled_away(world)
     findings = _findings_on(world, str(workload))
     if not findings and (missing := why_missing(world, workload, own)):
         findings = [missing]
@@ -178,7 +180,7 @@ def _uncreated_pod(world: World, name: str) -> _Subject | None:
     workload = world.workloads.by_name.get(f"{namespace}/sts/{stem}")
     if workload is None or not (ordinal.isdecimal() and len(ordinal) < 20):
         return None
-    own = _pods_of(world, workload)
+    own = world.controller(WorkloadManager).pods_of(workload)
     wanted = world.controller(WorkloadManager).wanted_pods(workload, len(own))
     if not 0 <= int(ordinal) - workload.spec.ordinals.start < wanted:
         return None
@@ -195,10 +197,6 @@ def _findings_on(world: World, name: str) -> list[Finding]:
         for each in world.findings()
         if each.object == name and (each.severity == "error" or each.reason == "Paused")
     ]
-
-
-def _pods_of(world: World, workload: Workload) -> list[Pod]:
-    return world.controller(WorkloadManager).pods_of(workload)
 
 
 def _rolled_away(world: World) -> set[str]:

@@ -7,6 +7,7 @@ from bayplan._scheduler import GangOutcome
 from bayplan._world.journal import LaunchedNode, Record
 
 NODE_AFFINITY_CODES = ("NodeAffinityMismatch", "EnforcedNodeAffinityMismatch")
+ANTI_AFFINITY_CODES = ("PodAntiAffinityMismatch", "ExistingAntiAffinityMismatch")
 OTHER_SCHEDULER = "OtherScheduler"
 LACK_OF_ROOM_CODES = ("InsufficientResource", "TooManyPods")
 

@@ -34,7 +34,7 @@ from bayplan._world.progress import no_progress
 from bayplan._world.world import EndedPod, World
 
 from ..arrival_order import MOST_PODS_IN_EVERY_ORDER, pod_size
-from ..explain import DryRun
+from ..explain.dry_run import dry_run
 from .failure import Failure, LostPod, held_disk, terminating
 from .records import Cause, Reason
 
@@ -73,7 +73,7 @@ class Rescheduling:
     """The World must be settled, and is left as it is."""
 
     def __init__(self, world: World) -> None:
-        self._world, self._dry_run, self._size = world, DryRun(world.scheduler), pod_size(world)
+        self._world, self._size = world, pod_size(world)
         profiles, nodes = world.scheduler.profiles.values(), world.api.objects[NODE].values()
         self._is_stock = not world.scheduler.extended and all(
             name in DEFAULT_PLUGINS for profile in profiles for name in profile.plugins
@@ -207,7 +207,7 @@ class Rescheduling:
             if waiting and world.when_idle:
                 return None
             for lost, new in waiting:
-                found = await self._dry_run.cycle(new)
+                found = await dry_run(world.scheduler, new)
                 if not isinstance(found, str):
                     if not found.message or (found.nomination and found.nomination.node):
                         return None
