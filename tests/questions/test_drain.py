@@ -74,6 +74,13 @@ def test_a_pod_that_is_pending_anyway_does_not_block(ask):
     assert ("PendingPods", "huge-1") in reasons(answer, "cautions")
 
 
+def test_the_daemons_of_added_nodes_are_not_called_pending_pods(ask):
+    cluster = A, pool("new", 0), workload("DaemonSet", "logs"), running("web-1", "a", cpu=1)
+    answer = ask("drain a --add-nodes new=1", *cluster, running("next-1", "", cpu=1)).json
+    pending = [each for each in reasons(answer, "cautions") if each[0] == "PendingPods"]
+    assert pending == [("PendingPods", "next-1")]
+
+
 def test_a_pending_pod_that_fits_takes_its_room_first(ask):
     pods = running("web-1", "a", cpu=3), running("next-1", "", cpu=3)
     answer = ask("drain a", A, B, *pods).json

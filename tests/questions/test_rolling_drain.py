@@ -47,12 +47,12 @@ def test_it_finds_the_least_surge_and_one_less_sticks(ask, batch, fields, least)
 
 
 def test_ctrl_c_gives_the_least_surge_so_far(ask, monkeypatch):
-    def play(world, batches, twins, surge, number, real=rolling._Play):
+    def play(world, batches, twins, surge, number, real=rolling._RollingRun):
         if surge == 1:
             raise KeyboardInterrupt
         return real(world, batches, twins, surge, number)
 
-    monkeypatch.setattr(rolling, "_Play", play)
+    monkeypatch.setattr(rolling, "_RollingRun", play)
     answer = ask(f"{ROLL} 1", old("a1 a2 a3"), one_on_each("web", "a1 a2 a3", cpu=3)).json
     assert (answer["safe"], answer["surge"], answer["isLeast"]) == (True, 3, False)
 

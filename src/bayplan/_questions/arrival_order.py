@@ -1,12 +1,15 @@
 """The scheduler is greedy, so whether pods fit can depend on the order in which they arrive."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TypeVar
 
 from bayplan._objects import NODE, Pod
 from bayplan._world.world import World
 
 from .explain.dry_run import edited
+
+T = TypeVar("T")
 
 MOST_PODS_IN_EVERY_ORDER = 2000
 """Each order is a whole simulation, so more pods than this are played in only one."""
@@ -33,3 +36,12 @@ def hardest_last(world: World, pods: Iterable[Pod]) -> list[Pod]:
                 hardness[shape] = size(pod) / (trial.count_nodes(edited(pod)) + 1)
             ranked.append((hardness[shape], len(ranked), pod))
     return [pod for *_, pod in sorted(ranked)]
+
+
+def distinct(orders: Iterable[list[T]], shape_of: Callable[[T], object]) -> Iterator[list[T]]:
+    """Leaves out each order that only swaps like pods of an earlier one."""
+    seen: list[list[object]] = []
+    for order in orders:
+        if (shapes := list(map(shape_of, order))) not in seen:
+            seen.append(shapes)
+            yield order

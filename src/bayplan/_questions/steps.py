@@ -4,10 +4,11 @@ Each step ends only when the pods that it evicted are gone and their replacement
 they were. Pods are named as they are before the first step, however often they move.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from bayplan._objects import Pod
+from bayplan._objects import Labels, NodeObject, Pod
 from bayplan._objects.taints import Taint, untolerated
 from bayplan._world.journal import Record
 
@@ -57,6 +58,17 @@ class RemoveNodes(_Step, frozen=True):
 
 
 Step: TypeAlias = Cordon | DrainNodes | SteerPod | AddNodes | RemoveNodes
+
+
+def steps_to_add(
+    nodes: Iterable[NodeObject], keys_of: Callable[[Labels], Iterable[str]]
+) -> list[AddNodes]:
+    """One for each set of nodes that agree on the labels with these keys."""
+    alike = defaultdict[str, list[str]](list)
+    for node in nodes:
+        keys = (key for key in dict.fromkeys(keys_of(node.labels)) if key in node.labels)
+        alike[",".join(f"{key}={node.labels[key]}" for key in keys)].append(node.name)
+    return [AddNodes(tuple(names), selector) for selector, names in alike.items()]
 
 
 def has_empty_dir(pods: Iterable[Pod]) -> bool:

@@ -5,24 +5,26 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from bayplan._errors import InputError
-from bayplan._objects import NODE, POD, NodeObject
-from bayplan._objects.node import zone_of
+from bayplan._manifests.instance_types import CAPACITY_TYPE
+from bayplan._objects import NODE, POD, ZONE, NodeObject
+from bayplan._objects.node import INSTANCE_TYPE, POOL_LABELS, zone_of
 from bayplan._wording import counted, some
 from bayplan._world.world import World
 
 from ..drain import check_drain
-from ..drain.verdict import input_warnings
 from ..node_selection import NodeSelection
+from ..steps import steps_to_add
 from .columns import Columns
 from .draining import Draining
-from .offers import offers_for, steps_to_add, with_nodes
+from .offers import offers_for, with_nodes
 from .playing import Play
 from .records import Change, Consolidation, Hold, StayingNode
-from .scope import Proposal, Request, Scope, prepare, snapshot_warnings
+from .scope import Proposal, Request, Scope, prepare
 from .search import Deadline
 from .spare import left_pending, needed_as_spare, spare_hold, zone_limits
 from .steering import UNTRIED, rehearsed, searched
 
+_TELLING_LABELS = (*POOL_LABELS, INSTANCE_TYPE, ZONE, CAPACITY_TYPE)
 _OTHER_STARTS, _PODS_OF_STARTS = 16, 20_000
 _MOST_SPARES_FOR_OUTAGE = 5
 _SEARCHING = 0.7
@@ -60,13 +62,13 @@ class _Planner:
             self._least_cost = self._needs.least(scope.cost)
 
     def answer(self) -> tuple[Consolidation, World]:
-        scope, world, proposal = self._scope, self._world, self._propose(None)
+        scope, proposal = self._scope, self._propose(None)
         while objections := self._objections(proposal, play := self._play(proposal)):
             for node, hold in objections:
                 scope.hold(node, hold)
             proposal = self._propose(proposal)
         freed, in_use = set(proposal.freed), scope.in_use(proposal)
-        added = {name: self._offers[name] for name in proposal.added}
+        added = [self._offers[name] for name in proposal.added]
         staying = (
             StayingNode(name, tuple(scope.holds.get(name) or [proposal.holds.get(name, UNTRIED)]))
             for name in scope.selected
@@ -82,15 +84,18 @@ class _Planner:
             removable=tuple(proposal.freed),
             moves=play.planned_moves,
             steered=self._request.steer,
-            steps=(*steps_to_add(added), *play.steps),
-            launched=tuple(each.record for each in added.values()),
+            steps=(
+                *steps_to_add((each.new[0] for each in added), lambda _: _TELLING_LABELS),
+                *play.steps,
+            ),
+            launched=tuple(each.record for each in added),
             staying=tuple(staying),
             nodes=nodes,
             price=self._price(proposal),
             prices={name: scope.prices[name] for name in proposal.freed if name in scope.prices},
             search=self._deadline.ending(),
             cautions=tuple(play.cautions),
-            warnings=(*play.world.all_warnings(world.findings()), *self._warnings(play)),
+            warnings=tuple(self._warnings(play)),
         )
         return answer, play.world
 
@@ -175,8 +180,7 @@ class _Planner:
 
     def _warnings(self, play: Play) -> Iterator[str]:
         scope = self._scope
-        yield from input_warnings(self._world, play.before)
-        yield from snapshot_warnings(self._world)
+        yield from play.warnings(self._world)
         if scope.prices and (unpriced := [n for n in scope.names if n not in scope.prices]):
             yield (
                 f"the price of {counted(len(unpriced), 'node')} is not known ({some(unpriced)}): "

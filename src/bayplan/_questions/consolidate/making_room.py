@@ -12,11 +12,10 @@ from bayplan._scheduler.trial import Trial
 from bayplan._wording import counted
 from bayplan._world.world import World
 
-from ..drain.verdict import input_warnings
 from .columns import Columns
 from .playing import Play
 from .records import Hold, Room
-from .scope import Proposal, Request, Scope, prepare, snapshot_warnings
+from .scope import Proposal, Request, Scope, prepare
 from .search import NOWHERE, Deadline, Search
 from .steering import disperse
 from .wanted import in_each_domain, lacking, pods_named
@@ -60,7 +59,7 @@ def make_room(
                 steps=tuple(play.steps),
                 search=deadline.ending(),
                 cautions=tuple(c for c in play.cautions if c.reason != "PendingPods"),
-                warnings=_warnings(world, play),
+                warnings=play.warnings(world),
             )
             return found, fork
         for node, hold in holds:
@@ -82,13 +81,8 @@ def make_room(
             break
         proposal = Proposal(moves=moves)
     nodes = dict.fromkeys(pod.key for pod in asked)
-    ending, warnings = deadline.ending(), _warnings(world, play)
+    ending, warnings = deadline.ending(), play.warnings(world)
     return Room(fits=False, pods=nodes, message=message, search=ending, warnings=warnings), None
-
-
-def _warnings(world: World, play: Play) -> tuple[str, ...]:
-    own = (*input_warnings(world, play.before), *snapshot_warnings(world))
-    return *play.world.all_warnings(world.findings()), *own
 
 
 def _why_not(scope: Scope, pods: Sequence[Pod]) -> str:

@@ -1,7 +1,7 @@
 """The nodes that a plan may buy. All join a fork, where those not bought stay empty."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from bayplan._controllers.autoscaler import Ware, autoscalers_of
@@ -10,27 +10,24 @@ from bayplan._controllers.nodes import NodeController
 from bayplan._manifests.instance_types import CAPACITY_TYPE
 from bayplan._manifests.instance_types.instance_type import ARCH
 from bayplan._objects import NODE, ZONE
-from bayplan._objects.node import INSTANCE_TYPE, POOL_LABELS
 from bayplan._objects.quantity import is_extended
 from bayplan._world.journal import LaunchedNode
 from bayplan._world.world import World
 
-from ..steps import AddNodes
-
 MOST_ON_OFFER = 600
 
 
-class Offer(NamedTuple):
+class NodeOffer(NamedTuple):
     ware: Ware
     new: NewNode
     record: LaunchedNode
 
 
-def offers_for(world: World) -> dict[str, Offer]:
+def offers_for(world: World) -> dict[str, NodeOffer]:
     """By the node's name. Only what has a price can be cheaper."""
     nodes = world.controller(NodeController)
     bill = sum(nodes.price_of(node) or 0 for node in world.api.objects[NODE].values())
-    offers: dict[str, Offer] = {}
+    offers: dict[str, NodeOffer] = {}
     for autoscaler in autoscalers_of(world):
         wares = _best_buys(w for w in autoscaler.wares() if w.price and w.price < bill)
         names = {pool: autoscaler.unused_names(pool) for pool in {each.pool for each in wares}}
@@ -41,7 +38,7 @@ def offers_for(world: World) -> dict[str, Offer]:
             for _ in range(count):
                 new, record = ware.launch(name := next(names[ware.pool]))
                 assert record
-                offers[name] = Offer(ware, new, record)
+                offers[name] = NodeOffer(ware, new, record)
     return offers
 
 
@@ -68,19 +65,10 @@ def _best_buys(wares: Iterable[Ware]) -> list[Ware]:
     ]
 
 
-def with_nodes(world: World, offers: Iterable[Offer]) -> World:
+def with_nodes(world: World, offers: Iterable[NodeOffer]) -> World:
     """A fork in which they have joined, and their daemons run."""
     fork = world.fork()
     if new := [each.new for each in offers]:
         fork.controller(NodeController).join(new, added=True)
         fork.settle()
     return fork
-
-
-def steps_to_add(offers: Mapping[str, Offer]) -> Iterator[AddNodes]:
-    alike = defaultdict[str, list[str]](list)
-    for name, offer in offers.items():
-        labels = offer.new[0].labels
-        keys = dict.fromkeys((*POOL_LABELS, INSTANCE_TYPE, ZONE, CAPACITY_TYPE))
-        alike[",".join(f"{key}={labels[key]}" for key in keys if key in labels)].append(name)
-    return (AddNodes(tuple(names), selector) for selector, names in alike.items())

@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from bayplan._controllers.job import JobController
-from bayplan._controllers.nodes import NodeController
-from bayplan._objects import DISRUPTION_BUDGET, POD, Pod
+from bayplan._objects import NODE, Pod
 from bayplan._objects.pod_facts import is_ready
 from bayplan._world.world import World
 
 from ..drain import Concern, Move
-from ..drain.concerns import Before, blockers, cautions
-from ..drain.run import DrainRun, cordon, is_skipped
+from ..drain.concerns import blockers, cautions, input_warnings
+from ..drain.run import Before, DrainRun, cordon
 from ..steps import Cordon, DrainNodes, SteerPod, Step, has_empty_dir
 from .records import Hold
 from .scope import Proposal
@@ -22,29 +21,18 @@ class Play(DrainRun):
     """The nodes that the proposal adds have joined `world` already."""
 
     def __init__(self, world: World, proposal: Proposal, steered: bool) -> None:
-        freed = dict.fromkeys(proposal.freed)
-        present = [pod for pod in world.controller(NodeController).pods_of(freed) if pod.node_name]
-        evicted = (*(pod for pod, _ in proposal.moves), *(p for p in present if not is_skipped(p)))
+        before = Before.of(world, dict.fromkeys(proposal.freed))
+        moving = (*(pod for pod, _ in proposal.moves), *before.evicted)
+        evicted = list({pod.uid: world.api.current(pod) or pod for pod in moving}.values())
         self._proposal, self._steered = proposal, steered
-        self.before = before = Before(
-            list(world.api.objects[POD].values()),
-            [
-                pod
-                for pod in world.journal.decided.values()
-                if pod.node_name and not is_skipped(pod)
-            ],
-            [pod for pod in present if is_skipped(pod)],
-            list({pod.uid: world.api.current(pod) or pod for pod in evicted}.values()),
-            dict(world.api.objects[DISRUPTION_BUDGET]),
-        )
         self.steps: list[Step] = []
         self._astray: list[Concern] = []
-        super().__init__(world, freed, before.evicted)
+        super().__init__(world, before._replace(evicted=evicted), evicted)
 
     @property
     def holds(self) -> list[tuple[str, Hold]]:
         """What went wrong. A pod that goes astray upsets later moves, which are not to blame."""
-        found = blockers(self, self.before)
+        found = blockers(self)
         if self._astray:
             found = [each for each in found if each.reason not in ("Unschedulable", "PinnedVolume")]
         homes = {pod.key: pod.node_name for pod in (*self.before.evicted, *self.before.staying)}
@@ -68,7 +56,7 @@ class Play(DrainRun):
 
     @property
     def cautions(self) -> list[Concern]:
-        found = cautions(self, self.before)
+        found = cautions(self)
         if not self._steered:
             return found
         # Steered pods move one at a time, so only a workload's one ready pod is ever missed.
@@ -89,6 +77,18 @@ class Play(DrainRun):
             return tuple(self.moves.values())
         steers = (step for step in self.steps if isinstance(step, SteerPod))
         return tuple(Move(each.namespace, each.name, each.from_node, each.node) for each in steers)
+
+    def warnings(self, start: World) -> tuple[str, ...]:
+        """`start` is the World before the plan."""
+        found = [*self.world.all_warnings(start.findings()), *input_warnings(start, self.before)]
+        inventory = start.inventory
+        is_recent = inventory.coverage and inventory.coverage.has_disruption_annotations
+        if not is_recent and any(manifest.is_trimmed for manifest in inventory[NODE]):
+            found.append(
+                "this snapshot may have lost the annotations do-not-disrupt and safe-to-evict, so "
+                "the plan may move pods that have them: take a new snapshot of the cluster"
+            )
+        return tuple(found)
 
     def _evict(self, pods: list[Pod]) -> None:
         moves, left = self._proposal.moves, {pod.uid: pod for pod in pods}
@@ -121,9 +121,9 @@ class Play(DrainRun):
         """Gives the replacement. A nomination stands in for the taints of the script."""
         world, controller = self.world, self.controllers[original]
         self.steps.append(SteerPod(original.namespace, original.name, pod.node_name, node))
-        if not self._try(pod):
+        if not self._try_to_evict(pod):
             self.refused.append((original, world.guarding_budgets(pod)))
-            self._try(pod, force=True)
+            self._try_to_evict(pod, force=True)
         if (new := controller.successors.get(pod.uid)) is None:
             controller.successors.pop(original.uid, None)
             return pod

@@ -13,7 +13,6 @@ from bayplan._objects import (
     NODE,
     POD,
     RESOURCE_CLAIM,
-    UNSCHEDULABLE_TAINT,
     Pod,
     all_claims,
     resource_claim_names,
@@ -24,6 +23,8 @@ from bayplan._scheduler.trial import Trial
 from bayplan._wording import counted
 from bayplan._world.admission import Admitted
 from bayplan._world.world import World
+
+from ..drain.run import cordoned
 
 
 def kind_of(pod: Pod) -> Hashable:
@@ -78,9 +79,7 @@ class Rehearsal:
 
     def cordon(self, trial: Trial, names: Iterable[str]) -> None:
         for name in names:
-            node = self.world.api.find(NODE, name)
-            taints = tuple(dict.fromkeys((*node.taints, UNSCHEDULABLE_TAINT)))
-            trial.put(NODE, replace(node, unschedulable=True, taints=taints))
+            trial.put(NODE, cordoned(self.world.api.find(NODE, name)))
 
     async def move(self, pod: Pod, node_name: str) -> bool:
         """Nothing changes unless the node takes the pod."""

@@ -15,7 +15,7 @@ from bayplan._controllers.nodes import NodeController
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._manifests.catalog import KARPENTER_POOL
 from bayplan._manifests.karpenter import KarpenterPool, read
-from bayplan._objects import NODE, UNSCHEDULABLE_TAINT, VOLUME, Labels, Pod, volume_node_affinity
+from bayplan._objects import UNSCHEDULABLE_TAINT, VOLUME, Labels, Pod, volume_node_affinity
 from bayplan._objects.pod_facts import stays_with_node
 from bayplan._objects.taints import untolerated
 from bayplan._wording import counted
@@ -26,7 +26,7 @@ from ..drain.concerns import allowance
 from ..drain.run import cordon
 from ..node_selection import NodeSelection
 from ..steps import can_be_steered
-from .offers import Offer
+from .offers import NodeOffer
 from .records import Hold
 from .rehearsal import Rehearsal
 
@@ -73,20 +73,10 @@ def prepare(world: World) -> None:
     world.controller(DisruptionController).follow()
 
 
-def snapshot_warnings(world: World) -> Iterator[str]:
-    inventory = world.inventory
-    is_recent = inventory.coverage and inventory.coverage.has_disruption_annotations
-    if not is_recent and any(manifest.is_trimmed for manifest in inventory[NODE]):
-        yield (
-            "this snapshot may have lost the annotations do-not-disrupt and safe-to-evict, so the "
-            "plan may move pods that have them: take a new snapshot of the cluster"
-        )
-
-
 class Scope:
     """Arrays have an entry for each of `names`."""
 
-    def __init__(self, world: World, request: Request, offers: Mapping[str, Offer]) -> None:
+    def __init__(self, world: World, request: Request, offers: Mapping[str, NodeOffer]) -> None:
         """The nodes of `offers` have joined `world`, but exist only if a plan adds them."""
         self.world, self.request, self.rehearsal = world, request, Rehearsal(world)
         nodes, controller = list(world.scheduler.cluster.nodes), world.controller(NodeController)
@@ -153,7 +143,7 @@ class Scope:
             self.movable[node] = [pod for pod in self.movable[node] if pod.key != hold.pod]
 
     def _pool_limits(
-        self, offers: Mapping[str, Offer]
+        self, offers: Mapping[str, NodeOffer]
     ) -> Iterator[tuple[Hold, tuple[Floats, float]]]:
         pools, inventory = self.world.controller(NodeController).pools, self.world.inventory
         minimums = {pool: bounds.min for pool, bounds in pools.bounds.items()}

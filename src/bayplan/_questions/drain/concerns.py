@@ -1,30 +1,27 @@
 """What stands in a drain's way, and what an operator should know before one."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from functools import cache
-from itertools import chain
-from typing import NamedTuple
 
 from bayplan._controllers.disruption import SYNC_FAILED
 from bayplan._controllers.job import JobController
 from bayplan._manifests.catalog import DAEMON_SET, WORKLOADS
-from bayplan._manifests.manifest import Key
 from bayplan._objects import NODE, VOLUME, VOLUME_CLAIM, Pod, named_claims, volume_node_affinity
 from bayplan._objects.groups import PodDisruptionBudget
 from bayplan._objects.pod_facts import is_mirror, is_ready, stays_with_node
 from bayplan._objects.quantity import spelt
 from bayplan._wording import counted, some
 from bayplan._world.api import key_of
+from bayplan._world.world import World
 
 from ..explain import distinct_blockers, explain_pending
 from .records import Concern, Reason
-from .run import DrainRun
+from .run import Before, DrainRun, is_controlled_by
 
 _Found = Iterator[tuple[Reason, str, str]]
 """Reason, message and pod."""
-_BUILT_IN = {(kind.api_version, kind.kind) for kind in WORKLOADS}
-_EXPLAINED, _GROUPS = 10, 3
+_MOST_EXPLAINED, _MOST_CAUSES = 10, 3
 _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 _REASONS: dict[str, Reason] = {
     "Quota": "Quota",
@@ -35,43 +32,32 @@ _REASONS: dict[str, Reason] = {
 """For a controller's findings. All others are refusals by admission."""
 
 
-class Before(NamedTuple):
-    """The cluster just before the cordon."""
-
-    pods: list[Pod]
-    placed: list[Pod]
-    """The pods that were Pending at first, and that the scheduler has placed since."""
-    staying: list[Pod]
-    evicted: list[Pod]
-    budgets: dict[Key, PodDisruptionBudget]
-
-
-def blockers(run: DrainRun, before: Before) -> list[Concern]:
-    return _grouped(
-        _unplaced(run),
-        _pinned(run, stuck=True),
-        _preempted(run, harmless=False),
-        _not_replaced(run),
-        _never_gone(run, before),
-        _refused_by_budgets(run, before),
+def blockers(run: DrainRun) -> list[Concern]:
+    return grouped(
+        *_unplaced(run),
+        *_pinned(run, stuck=True),
+        *_preempted(run, harmless=False),
+        *_not_replaced(run),
+        *_never_gone(run),
+        *_refused_by_budgets(run),
     )
 
 
-def cautions(run: DrainRun, before: Before) -> list[Concern]:
-    return _grouped(
-        _slowed_by_budgets(run, before),
-        _preempted(run, harmless=True),
-        _local_storage(before),
-        _pinned(run, stuck=False),
-        _downtime(run, before),
-        _replacements(run, before),
-        _pending(run, before),
+def cautions(run: DrainRun) -> list[Concern]:
+    return grouped(
+        *_slowed_by_budgets(run),
+        *_preempted(run, harmless=True),
+        *_local_storage(run),
+        *_pinned(run, stuck=False),
+        *_downtime(run),
+        *_replacements(run),
+        *_pending(run),
     )
 
 
-def _grouped(*found: Iterable[tuple[Reason, str, str]]) -> list[Concern]:
+def grouped(*found: tuple[Reason, str, str]) -> list[Concern]:
     groups: defaultdict[tuple[Reason, str], dict[str, None]] = defaultdict(dict)
-    for reason, message, pod in chain(*found):
+    for reason, message, pod in found:
         groups[reason, message][pod] = None
     return [Concern(reason, message, tuple(pods)) for (reason, message), pods in groups.items()]
 
@@ -87,7 +73,7 @@ def _unplaced(run: DrainRun) -> _Found:
         elif move.node is None and not _has_given_up(run, pod):
             case = pod.metadata.controller, move.message
             if case not in reasons:
-                plainly = len(reasons) < _EXPLAINED and _why_unplaced(run, successor)
+                plainly = len(reasons) < _MOST_EXPLAINED and _why_unplaced(run, successor)
                 autoscaler = plainly and run.world.journal.not_launched.get(successor.uid)
                 reasons[case] = (
                     f"{plainly}. {autoscaler}" if autoscaler else plainly or move.message
@@ -104,10 +90,9 @@ def _unplaced(run: DrainRun) -> _Found:
 
 def _why_unplaced(run: DrainRun, successor: Pod) -> str:
     """What keeps the pod off the other nodes, once the drain has come to rest."""
-    world = run.world
-    if (pod := world.api.current(successor)) is None:
+    if (pod := run.world.api.current(successor)) is None:
         return ""
-    answer = explain_pending(world, pod)
+    answer = explain_pending(run.world, pod)
     held: defaultdict[str, list[str]] = defaultdict(list)
     for group in answer.node_groups:
         if others := [name for name in group.nodes if name not in run.nodes]:
@@ -118,7 +103,8 @@ def _why_unplaced(run: DrainRun, successor: Pod) -> str:
     parts += (f"{some(nodes, 1)}: {why}" for why, nodes in held.items())
     if len(run.nodes) == answer.node_count:
         return "there is no other node"
-    return "" if answer.fits else "; ".join(parts[:_GROUPS]) + "; and more" * (len(parts) > _GROUPS)
+    more = "; and more" * (len(parts) > _MOST_CAUSES)
+    return "" if answer.fits else "; ".join(parts[:_MOST_CAUSES]) + more
 
 
 def _pinned(run: DrainRun, *, stuck: bool) -> _Found:
@@ -148,11 +134,8 @@ def _preempted(run: DrainRun, *, harmless: bool) -> _Found:
     evicted = "a placeholder, evicted" if harmless else "evicted"
     for each in (each for each in run.preemptions if (each in run.harmless) == harmless):
         broken = f", which breaks {', '.join(each.broken_budgets)}" * bool(each.broken_budgets)
-        yield (
-            "Preemption",
-            f"{evicted} from {each.node} to make room for {each.preemptor}{broken}",
-            each.victim,
-        )
+        message = f"{evicted} from {each.node} to make room for {each.preemptor}{broken}"
+        yield "Preemption", message, each.victim
 
 
 def _has_given_up(run: DrainRun, pod: Pod) -> bool:
@@ -172,10 +155,10 @@ def _not_replaced(run: DrainRun) -> _Found:
                 yield "NoController", f"{controller.name} would not replace it", pod.key
 
 
-def _never_gone(run: DrainRun, before: Before) -> _Found:
+def _never_gone(run: DrainRun) -> _Found:
     """kubectl waits until each evicted pod is gone, and refuses to start beside an orphan."""
     world = run.world
-    for pod in before.evicted:
+    for pod in run.before.evicted:
         node = world.api.find(NODE, pod.node_name)
         if any(taint.key == "node.kubernetes.io/unreachable" for taint in node.taints):
             message = "the node does not answer, so its pods stay Terminating until it is deleted"
@@ -183,16 +166,13 @@ def _never_gone(run: DrainRun, before: Before) -> _Found:
         if finalizers := [name for name in pod.metadata.finalizers if name != _JOB_TRACKING]:
             message = f"kubectl waits until something removes the finalizer {some(finalizers)}"
             yield "Finalizer", message, pod.key
-    for pod in before.staying if world.inventory.knows_all(DAEMON_SET) else ():
+    for pod in run.before.staying if world.inventory.knows_all(DAEMON_SET) else ():
         if not (is_mirror(pod) or world.workloads.of(pod)):
-            yield (
-                "NoController",
-                "its DaemonSet is gone, so kubectl refuses without --force",
-                pod.key,
-            )
+            message = "its DaemonSet is gone, so kubectl refuses without --force"
+            yield "NoController", message, pod.key
 
 
-def _refused_by_budgets(run: DrainRun, before: Before) -> _Found:
+def _refused_by_budgets(run: DrainRun) -> _Found:
     blamed = {}
     for pod, budgets in run.refused:
         names = sorted("{}/{}".format(*key_of(each)) for each in budgets)
@@ -200,10 +180,9 @@ def _refused_by_budgets(run: DrainRun, before: Before) -> _Found:
             message = "overlap, and a pod under two budgets cannot be evicted"
             yield "Budget", f"{' and '.join(names)} {message}", pod.key
         elif budgets:
-            blamed[key_of(budgets[0])] = (
-                f"{names[0]} {allowance(before.budgets[key_of(budgets[0])])}"
-            )
-    for pod in before.evicted if blamed else ():
+            key = key_of(budgets[0])
+            blamed[key] = f"{names[0]} {allowance(run.before.budgets[key])}"
+    for pod in run.before.evicted if blamed else ():
         for key in map(key_of, run.world.budgets_of(pod)):
             if key in blamed:
                 yield "Budget", blamed[key], pod.key
@@ -220,17 +199,19 @@ def allowance(budget: PodDisruptionBudget) -> str:
     return f"allows no eviction ({health})"
 
 
-def _slowed_by_budgets(run: DrainRun, before: Before) -> _Found:
+def _slowed_by_budgets(run: DrainRun) -> _Found:
     slow = run.delayed - {key_of(each) for _, budgets in run.refused for each in budgets}
-    for pod in before.evicted if slow else ():
+    for pod in run.before.evicted if slow else ():
         for key in slow.intersection(map(key_of, run.world.budgets_of(pod))):
-            allowed = counted(max(before.budgets[key].status.disruptions_allowed, 1), "eviction")
+            allowed = counted(
+                max(run.before.budgets[key].status.disruptions_allowed, 1), "eviction"
+            )
             message = f"allows {allowed} at a time: the rest wait for ready replacements"
             yield "Budget", "{}/{} {}".format(*key, message), pod.key
 
 
-def _local_storage(before: Before) -> _Found:
-    for pod in before.evicted:
+def _local_storage(run: DrainRun) -> _Found:
+    for pod in run.before.evicted:
         for volume in pod.spec.volumes:
             if volume.empty_dir is not None:
                 message = "emptyDir data is lost, so kubectl needs --delete-emptydir-data"
@@ -241,28 +222,29 @@ def _local_storage(before: Before) -> _Found:
                 yield "LocalStorage", "ephemeral volumes are deleted with their pods", pod.key
 
 
-def _downtime(run: DrainRun, before: Before) -> _Found:
+def _downtime(run: DrainRun) -> _Found:
     world, namespaces = run.world, {pod.namespace for pod in run.successors}
     serving = [
-        p for p in before.pods if p.namespace in namespaces and not p.terminating and is_ready(p)
+        p
+        for p in run.before.pods
+        if p.namespace in namespaces and not p.terminating and is_ready(p)
     ]
     elsewhere = {world.workloads.name_of(pod) for pod in serving if pod.node_name not in run.nodes}
     for pod in run.successors:
         if isinstance(controller := run.controllers[pod], JobController):
             yield "Job", "the work is cut short and starts again", pod.key
         elif controller.name not in elsewhere and is_ready(pod) and not pod.terminating:
-            budgets = (before.budgets[key_of(each)] for each in world.budgets_of(pod))
+            budgets = (run.before.budgets[key_of(each)] for each in world.budgets_of(pod))
             if not any(budget.status.desired_healthy for budget in budgets):
                 yield "Downtime", "no ready replica runs on another node meanwhile", pod.key
 
 
-def _replacements(run: DrainRun, before: Before) -> _Found:
-    for pod in filter(stays_with_node, before.evicted):
+def _replacements(run: DrainRun) -> _Found:
+    for pod in filter(stays_with_node, run.before.evicted):
         message = "its DaemonSet is not of apps/v1, so kubectl evicts it, and it may come back"
         yield "Replacement", message, pod.key
     for pod, successor in run.successors.items():
-        owner = pod.metadata.controller
-        if owner and (owner.api_version, owner.kind) not in _BUILT_IN:
+        if (owner := pod.metadata.controller) and not is_controlled_by(pod, *WORKLOADS):
             message = f"the {owner.kind} is taken to make a like pod; it may not"
             yield "Replacement", message, pod.key
         if changes := [
@@ -276,13 +258,23 @@ def _replacements(run: DrainRun, before: Before) -> _Found:
             yield "Replacement", "the template now has other rules on where to go", pod.key
 
 
-def _pending(run: DrainRun, before: Before) -> _Found:
+def _pending(run: DrainRun) -> _Found:
     """Only a dump's pending pods are worth a caution: in manifests, every pod starts pending."""
-    if any(pod.metadata.resource_version for pod in before.pods):
-        for pod in before.placed:
+    if any(pod.metadata.resource_version for pod in run.before.pods):
+        for pod in run.before.placed:
             yield "PendingPods", "there is room now, which is taken before the drain", pod.key
-    for pod in (pod for pod in before.pods if not (pod.node_name or pod.terminating)):
+    for pod in (pod for pod in run.before.pods if not (pod.node_name or pod.terminating)):
         if (current := run.world.api.current(pod)) and current.node_name:
             yield "PendingPods", "Pending at first, but given room during the drain", pod.key
         else:
             yield "PendingPods", "no node with or without the drain", pod.key
+
+
+def input_warnings(world: World, before: Before) -> Iterator[str]:
+    """`world` is as it was before the drain."""
+    if world.journal.preemptions:
+        victims = counted(len(world.journal.preemptions), "pod")
+        yield f"before the drain, pending pods preempt {victims}: `bayplan simulate` shows which"
+    dumped = any(pod.metadata.resource_version for pod in before.evicted)
+    if dumped and world.inventory.coverage is None and not before.budgets:
+        yield "the input has no PodDisruptionBudgets, so none is checked: dump them too, if any"

@@ -5,13 +5,13 @@ several times, each with other ties among nodes and other orders of arrival.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from bayplan._controllers.nodes import NewNode, NodeController
-from bayplan._objects import NODE, ZONE, NodeObject, Pod
+from bayplan._objects import NODE, ZONE, Pod
 from bayplan._objects.node import INSTANCE_TYPE, pool_label
 from bayplan._objects.pod_facts import is_ready
 from bayplan._world.api import key_of
@@ -21,11 +21,11 @@ from bayplan._world.world import World
 
 from ..arrival_order import hardest_last, pod_size
 from ..node_selection import NodeSelection
-from ..steps import AddNodes, DrainNodes, RemoveNodes, has_empty_dir
-from .concerns import Before, blockers, cautions
-from .records import Batch, Concern, Move, Reason, RollingDrain
-from .run import DrainRun, cordon
-from .verdict import as_it_is, input_warnings, prepare
+from ..steps import AddNodes, DrainNodes, RemoveNodes, has_empty_dir, steps_to_add
+from .concerns import blockers, cautions, grouped, input_warnings
+from .records import Batch, Concern, Move, RollingDrain
+from .run import Before, DrainRun, cordon, renamed
+from .verdict import prepare
 
 _Order = Callable[[World, list[Pod]], list[Pod]]
 _ORDERS: tuple[_Order, ...] = (
@@ -48,28 +48,27 @@ def check_rolling_drain(
     world: World, selection: NodeSelection, batch_size: int, surge: int | None
 ) -> tuple[RollingDrain, World]:
     """The answer, and the cluster as it ends. Without a `surge`, the least that works is found."""
-    names = prepare(world, selection)
-    before, findings = as_it_is(world, names), world.findings()
-    batches = _batches(world, names, before.evicted, batch_size)
+    before, findings = prepare(world, selection), world.findings()
+    batches = _batches(world, before, batch_size)
     controller = world.controller(NodeController)
     twins = [controller.new_node_like(world.api.find(NODE, n)) for batch in batches for n in batch]
     plays = min(max(_PODS_IN_ALL_PLAYS // max(len(before.evicted), 1), 1), _MOST_PLAYS)
 
-    def verdict(surge: int) -> _Play:
+    def verdict(surge: int) -> _RollingRun:
         """The first play that sticks, or else the first."""
         with world.progress(f"Replacing the nodes with a surge of {surge:,}", plays) as advance:
-            first = _Play(world, batches, twins, surge, 0)
+            first = _RollingRun(world, batches, twins, surge, 0)
             for number in range(1, 0 if first.blockers else plays):
                 advance(number)
-                if (other := _Play(world, batches, twins, surge, number)).blockers:
+                if (other := _RollingRun(world, batches, twins, surge, number)).blockers:
                     other.blockers.append(_UNLUCKY)
                     return other
         return first
 
     if surge is None:
-        shown, is_least = _least_surge(verdict, len(names))
+        shown, is_least = _least_surge(verdict, len(twins))
     else:
-        shown, is_least = verdict(min(surge, len(names))), False
+        shown, is_least = verdict(min(surge, len(twins))), False
     additions, deletes = _additions(batches, twins, shown.surge), has_empty_dir(before.evicted)
     answer = RollingDrain(
         not shown.blockers,
@@ -78,7 +77,7 @@ def check_rolling_drain(
         tuple(pod.key for pod in before.staying),
         tuple(shown.preemptions),
         tuple(shown.blockers),
-        _merged(shown.cautions),
+        tuple(grouped(*((c.reason, c.message, pod) for c in shown.cautions for pod in c.pods))),
         (*shown.world.all_warnings(findings), *input_warnings(world, before)),
         tuple(shown.world.journal.launched),
         deletes,
@@ -97,7 +96,7 @@ def check_rolling_drain(
     return answer, shown.world
 
 
-class _Play:
+class _RollingRun:
     """One course of the replacement, on a fork, up to the batch at which it sticks."""
 
     def __init__(
@@ -124,45 +123,40 @@ class _Play:
             nodes.join(added, added=True)
             world.settle()
             if batch:
-                before = as_it_is(world, batch)._replace(placed=[])
+                before = Before.of(world, batch)._replace(placed=[])
                 cordon(world, batch)
                 order = _ORDERS[number % len(_ORDERS)](world, before.evicted)
-                self._note(DrainRun(world, batch, order), before, is_shown=not number)
+                self._note(DrainRun(world, before, order), is_shown=not number)
                 if self.blockers:
                     return
                 nodes.remove([world.api.find(NODE, name) for name in batch])
 
-    def _note(self, run: DrainRun, before: Before, *, is_shown: bool) -> None:
+    def _note(self, run: DrainRun, *, is_shown: bool) -> None:
         def first(key: str) -> str:
             return self._first_names.get(key, key)
 
-        def renamed(concerns: list[Concern]) -> list[Concern]:
+        def by_first_names(concerns: list[Concern]) -> list[Concern]:
             return [replace(each, pods=tuple(map(first, each.pods))) for each in concerns]
 
-        self.blockers = renamed(blockers(run, before))
-        self.cautions += renamed(cautions(run, before)) if is_shown or self.blockers else ()
+        self.blockers = by_first_names(blockers(run))
+        self.cautions += by_first_names(cautions(run)) if is_shown or self.blockers else ()
         moves = run.moves.items()
         self.moves.append(tuple(replace(m, name=first(p.key).partition("/")[2]) for p, m in moves))
-        self.preemptions += (
-            replace(each, victim=first(each.victim), preemptor=first(each.preemptor))
-            for each in run.preemptions
-        )
+        self.preemptions += (renamed(each, self._first_names) for each in run.preemptions)
         self._first_names |= {new.key: first(old.key) for old, new in run.successors.items()}
 
 
-def _batches(
-    world: World, names: Collection[str], evicted: list[Pod], size: int
-) -> list[tuple[str, ...]]:
+def _batches(world: World, before: Before, size: int) -> list[tuple[str, ...]]:
     """The emptiest nodes go first, as their successors make room for the pods of fuller ones. Where
     there is a choice, a batch takes no more pods from a budget than it allows at once."""
-    size_of, load = pod_size(world), dict.fromkeys(names, 0.0)
+    size_of, load = pod_size(world), dict.fromkeys(before.nodes, 0.0)
     demands, allowed = defaultdict[str, Counter[Hashable]](Counter), Counter[Hashable]()
-    for pod in evicted:
+    for pod in before.evicted:
         load[pod.node_name] += size_of(pod)
         for budget in world.budgets_of(pod) if is_ready(pod) else ():
             demands[pod.node_name][key_of(budget)] += 1
             allowed[key_of(budget)] = budget.status.disruptions_allowed
-    left, batches = dict.fromkeys(sorted(names, key=load.__getitem__)), list[tuple[str, ...]]()
+    left, batches = dict.fromkeys(sorted(load, key=load.__getitem__)), list[tuple[str, ...]]()
     while left:
         batch, taken = list[str](), Counter[Hashable]()
         while left and len(batch) < size:
@@ -188,7 +182,7 @@ def _additions(
     return additions
 
 
-def _least_surge(verdict: Callable[[int], _Play], most: int) -> tuple[_Play, bool]:
+def _least_surge(verdict: Callable[[int], _RollingRun], most: int) -> tuple[_RollingRun, bool]:
     """It takes it that more is never worse. False if none works, or if Ctrl-C ends the search."""
     if not (best := verdict(0)).blockers or (best := verdict(most)).blockers:
         return best, not best.blockers
@@ -205,21 +199,8 @@ def _steps(
     batches: list[tuple[str, ...]], additions: list[list[NewNode]], deletes_empty_dirs: bool
 ) -> Iterator[AddNodes | DrainNodes | RemoveNodes]:
     for added, batch in zip(additions, [*batches, ()], strict=True):
-        alike = defaultdict(list)
-        for node, _ in added:
-            alike[_selector(node)].append(node.name)
-        yield from (AddNodes(tuple(names), selector) for selector, names in alike.items())
+        yield from steps_to_add(
+            (node for node, _ in added), lambda labels: (pool_label(labels), ZONE, INSTANCE_TYPE)
+        )
         if batch:
             yield from (DrainNodes(batch, deletes_empty_dirs), RemoveNodes(batch))
-
-
-def _selector(node: NodeObject) -> str:
-    keys = dict.fromkeys((pool_label(node.labels), ZONE, INSTANCE_TYPE))
-    return ",".join(f"{key}={node.labels[key]}" for key in keys if key in node.labels)
-
-
-def _merged(concerns: Iterable[Concern]) -> tuple[Concern, ...]:
-    pods = defaultdict[tuple[Reason, str], dict[str, None]](dict)
-    for each in concerns:
-        pods[each.reason, each.message] |= dict.fromkeys(each.pods)
-    return tuple(Concern(*what, tuple(keys)) for what, keys in pods.items())

@@ -1,20 +1,31 @@
 """One drain, as kubectl does it: cordon, evict what the budgets allow, wait, and try again."""
 
 from collections import deque
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from itertools import islice
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from bayplan._controllers.autoscaler import is_placeholder
+from bayplan._controllers.nodes import NodeController
 from bayplan._controllers.replica_set import ReplicaSetController
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._manifests.catalog import DAEMON_SET
 from bayplan._manifests.manifest import Key
-from bayplan._objects import NODE, POD, UNSCHEDULABLE_TAINT, Pod
+from bayplan._objects import (
+    DISRUPTION_BUDGET,
+    NODE,
+    POD,
+    UNSCHEDULABLE_TAINT,
+    Kind,
+    NodeObject,
+    Pod,
+)
 from bayplan._objects.groups import PodDisruptionBudget
 from bayplan._objects.pod_facts import is_mirror, is_ready, stays_with_node
 from bayplan._world.api import key_of
+from bayplan._world.journal import PreemptedPod
 from bayplan._world.world import World
 
 from ..explain.dry_run import dry_run
@@ -23,27 +34,63 @@ from .records import Move
 _STUCK_PODS_CHECKED = 20
 
 
-def is_skipped(pod: Pod) -> bool:
+class Before(NamedTuple):
+    """The cluster just before the cordon."""
+
+    nodes: Collection[str]
+    pods: list[Pod]
+    placed: list[Pod]
+    """The pods that were Pending at first, and that the scheduler has placed since."""
+    staying: list[Pod]
+    evicted: list[Pod]
+    budgets: dict[Key, PodDisruptionBudget]
+
+    @staticmethod
+    def of(world: World, nodes: Collection[str]) -> "Before":
+        present = [pod for pod in world.controller(NodeController).pods_of(nodes) if pod.node_name]
+        return Before(
+            nodes,
+            list(world.api.objects[POD].values()),
+            [p for p in world.journal.decided.values() if p.node_name and not _is_skipped(p)],
+            [pod for pod in present if _is_skipped(pod)],
+            [pod for pod in present if not _is_skipped(pod)],
+            dict(world.api.objects[DISRUPTION_BUDGET]),
+        )
+
+
+def _is_skipped(pod: Pod) -> bool:
     """kubectl leaves mirror pods and those of DaemonSets, but not of other projects' DaemonSets."""
-    owner = pod.metadata.controller
-    return is_mirror(pod) or bool(
-        owner and (owner.api_version, owner.kind) == (DAEMON_SET.api_version, DAEMON_SET.kind)
-    )
+    return is_mirror(pod) or is_controlled_by(pod, DAEMON_SET)
+
+
+def is_controlled_by(pod: Pod, *kinds: Kind[Any]) -> bool:
+    if (owner := pod.metadata.controller) is None:
+        return False
+    return any((owner.api_version, owner.kind) == (each.api_version, each.kind) for each in kinds)
+
+
+def cordoned(node: NodeObject) -> NodeObject:
+    """The node controller adds the taint, which topology spread may honour."""
+    taints = tuple(dict.fromkeys((*node.taints, UNSCHEDULABLE_TAINT)))
+    return replace(node, unschedulable=True, taints=taints)
 
 
 def cordon(world: World, nodes: Collection[str]) -> None:
-    """The node controller adds the taint, which topology spread may honour."""
     for name in nodes:
-        node = world.api.find(NODE, name)
-        taints = tuple(dict.fromkeys((*node.taints, UNSCHEDULABLE_TAINT)))
-        world.api.put(NODE, replace(node, unschedulable=True, taints=taints))
+        world.api.put(NODE, cordoned(world.api.find(NODE, name)))
     world.wait(world.catch_up())
 
 
+def renamed(preemption: PreemptedPod, names: Mapping[str, str]) -> PreemptedPod:
+    victim, preemptor = (names.get(key, key) for key in (preemption.victim, preemption.preemptor))
+    return replace(preemption, victim=victim, preemptor=preemptor)
+
+
 class DrainRun:
-    def __init__(self, world: World, nodes: Collection[str], pods: list[Pod]) -> None:
+    def __init__(self, world: World, before: Before, pods: list[Pod]) -> None:
         """The nodes are cordoned, and `pods` are evicted in this order."""
-        self.world, self.nodes, manager = world, nodes, world.controller(WorkloadManager)
+        self.world, self.before, self.nodes = world, before, before.nodes
+        manager = world.controller(WorkloadManager)
         self.controllers: dict[Pod, ReplicaSetController] = {
             pod: controller
             for pod in pods
@@ -67,12 +114,7 @@ class DrainRun:
         self.moves = {pod: self._move(pod) for pod in moving}
         names = {new.key: old.key for old, new in self.successors.items()}
         self.preemptions = [
-            replace(
-                each,
-                victim=names.get(each.victim, each.victim),
-                preemptor=names.get(each.preemptor, each.preemptor),
-            )
-            for each in world.journal.preemptions[earlier_preemptions:]
+            renamed(each, names) for each in world.journal.preemptions[earlier_preemptions:]
         ]
         victims = zip(self.preemptions, world.journal.victims[earlier_preemptions:], strict=True)
         self.harmless = {
@@ -82,9 +124,9 @@ class DrainRun:
 
     @property
     def fits(self) -> bool:
-        return self.harmless.issuperset(self.preemptions) and all(
-            map(self.has_moved, self.successors)
-        )
+        nodes = (self.moves[pod].node for pod in self.successors)
+        have_moved = all(node and node not in self.nodes for node in nodes)
+        return have_moved and self.harmless.issuperset(self.preemptions)
 
     def fails_in_any_order(self) -> bool:
         """Whether a replacement is kept off every node by more than the other pods there."""
@@ -97,15 +139,12 @@ class DrainRun:
                 return True
         return False
 
-    def has_moved(self, pod: Pod) -> bool:
-        return (node := self.moves[pod].node) is not None and node not in self.nodes
-
     def _evict(self, pods: list[Pod]) -> None:
         world = self.world
         # Pods under the same budgets fare alike, so once one is refused the rest need not ask.
         waiting: dict[Hashable, deque[Pod]] = {}
         for pod in pods:
-            if not self._try(pod):
+            if not self._try_to_evict(pod):
                 budgets = tuple(map(key_of, world.guarding_budgets(pod)))
                 waiting.setdefault((budgets, is_ready(pod)), deque()).append(pod)
                 self.delayed.update(budgets)
@@ -113,7 +152,7 @@ class DrainRun:
         while waiting:
             left = sum(map(len, waiting.values()))
             for queue in waiting.values():
-                while queue and self._try(queue[0]):
+                while queue and self._try_to_evict(queue[0]):
                     queue.popleft()
             waiting = {key: queue for key, queue in waiting.items() if queue}
             if sum(map(len, waiting.values())) == left:
@@ -122,10 +161,10 @@ class DrainRun:
         # Whether there would be room for the refused pods is worth knowing too.
         self.refused = [(p, world.guarding_budgets(p)) for queue in waiting.values() for p in queue]
         for pod, _ in self.refused:
-            self._try(pod, force=True)
+            self._try_to_evict(pod, force=True)
         world.settle("Placing evicted pods")
 
-    def _try(self, pod: Pod, *, force: bool = False) -> bool:
+    def _try_to_evict(self, pod: Pod, *, force: bool = False) -> bool:
         """False if the pod is still there."""
         world = self.world
         if (current := world.api.current(pod)) is None:

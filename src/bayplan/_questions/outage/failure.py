@@ -20,9 +20,9 @@ from bayplan._objects import NODE, POD, Kind, NodeObject, Pod
 from bayplan._objects.pod_facts import stays_with_node
 from bayplan._world.world import START, World
 
+from ..drain.run import is_controlled_by
 from .records import Cause
 
-_BUILT_IN = {(kind.api_version, kind.kind) for kind in WORKLOADS}
 _EVICTED_AT = datetime.fromtimestamp(START, UTC)
 _PAUSED = Cause(
     "EvictionPaused",
@@ -44,7 +44,7 @@ class LostPod(NamedTuple):
         return self.controller.name if self.controller else self.pod.key
 
 
-class Failure:
+class NodeFailure:
     def __init__(
         self,
         world: World,
@@ -84,7 +84,7 @@ class Failure:
         if isinstance(controller, JobController) and controller.waits_for_the_end_of(pod):
             return _JOB_WAITS
         workload = controller.workload
-        if (owner.api_version, owner.kind) in _BUILT_IN or (
+        if is_controlled_by(pod, *WORKLOADS) or (
             isinstance(workload, PodSet)
             and workload.kind.spec.revision_label  # It has ReplicaSets.
         ):

@@ -33,9 +33,9 @@ from bayplan._world.admission import Admitted
 from bayplan._world.progress import no_progress
 from bayplan._world.world import EndedPod, World
 
-from ..arrival_order import MOST_PODS_IN_EVERY_ORDER, pod_size
+from ..arrival_order import MOST_PODS_IN_EVERY_ORDER, distinct, pod_size
 from ..explain.dry_run import dry_run
-from .failure import Failure, LostPod, held_disk, terminating
+from .failure import LostPod, NodeFailure, held_disk, terminating
 from .records import Cause, Reason
 
 _COMES_BACK = Cause("Tolerates", "the replacement tolerates the dead nodes, and lands on one")
@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
     launched_nodes: int = 0
 
 
-class _Shape:
+class _Template:
     """What the replacements of like pods share."""
 
     def __init__(self, admitted: Admitted, pod: Pod, size: float, names_differ: bool) -> None:
@@ -65,7 +65,7 @@ class _Shape:
 
 class _Replacement(NamedTuple):
     lost: LostPod
-    shape: _Shape
+    template: _Template
     room: int
 
 
@@ -82,9 +82,9 @@ class Rescheduling:
         self._mixes_systems = len({node.labels.get(OS_LABEL) for node in nodes}) > 1
         hostnames = Counter(node.labels[HOSTNAME] for node in nodes if HOSTNAME in node.labels)
         self._names_differ = max(hostnames.values(), default=1) == 1
-        self._shapes: dict[Hashable, _Shape] = {}
+        self._templates: dict[Hashable, _Template] = {}
 
-    def after(self, failure: Failure) -> Outcome:
+    def after(self, failure: NodeFailure) -> Outcome:
         """Evictions race, so this is the outcome of the first order of arrival that goes badly."""
         world = self._world
         replacements = self._replacements(failure)
@@ -103,31 +103,33 @@ class Rescheduling:
                 break
         return outcome
 
-    def _replacements(self, failure: Failure) -> list[_Replacement]:
+    def _replacements(self, failure: NodeFailure) -> list[_Replacement]:
         found = []
         for lost in failure.lost:
             if lost.controller and not lost.not_replaced:
                 pod, labels = lost.pod, failure.nodes[lost.pod.node_name].labels
-                shape = self._shape(pod, lost.controller)
-                domains = tuple(labels.get(rule.topology_key) for rule in shape.far_rules)
-                if domains and (required := shape.pod.rules.required_nodes):
+                template = self._template(pod, lost.controller)
+                domains = tuple(labels.get(rule.topology_key) for rule in template.far_rules)
+                if domains and (required := template.pod.rules.required_nodes):
                     domains += (str(required.matches(pod.node_name, labels)),)
-                if domains not in shape.room:
-                    shape.room[domains] = self._room(pod, shape.pod)
-                found.append(_Replacement(lost, shape, shape.room[domains]))
+                if domains not in template.room:
+                    template.room[domains] = self._room(pod, template.pod)
+                found.append(_Replacement(lost, template, template.room[domains]))
         return found
 
-    def _shape(self, pod: Pod, controller: ReplicaSetController) -> _Shape:
+    def _template(self, pod: Pod, controller: ReplicaSetController) -> _Template:
         key: Hashable = pod.uid  # A plugin of the user's may read anything.
         if self._is_stock:
             spec, claims = pod.spec, tuple(named_claims(pod))
             alike = pod.demand, pod.rules, pod.priority, spec.tolerations, spec.scheduler_name
             key = controller, pod.metadata.controller, *alike, claims, *pod.labels.items()
-        if (shape := self._shapes.get(key)) is None:
+        if (template := self._templates.get(key)) is None:
             admitted = controller.admitted(Vacancy(pod, controller.place_of(pod)))
             new = self._named(admitted, pod)
-            shape = self._shapes[key] = _Shape(admitted, new, self._size(new), self._names_differ)
-        return shape
+            template = self._templates[key] = _Template(
+                admitted, new, self._size(new), self._names_differ
+            )
+        return template
 
     def _named(self, admitted: Admitted, predecessor: Pod) -> Pod:
         return self._world.admission.named(admitted, f"{predecessor.name}.new")
@@ -142,8 +144,8 @@ class Rescheduling:
         world, quotas = self._world, self._world.quotas
         has_devices, failures = bool(world.api.objects[RESOURCE_SLICE]), Counter[Hashable]()
         with ExitStack() as undo:
-            for (old, controller, _), shape, _ in replacements:
-                new = shape.pod
+            for (old, controller, _), template, _ in replacements:
+                new = template.pod
                 if (
                     self._permits
                     or world.scheduler.gangs.members.declared(old)
@@ -163,23 +165,23 @@ class Rescheduling:
                     undo.callback(quotas.charge, POD, old)
                     quotas.charge_stuck(old)
                     undo.callback(quotas.charge_stuck, old, -1)
-                if world.refusal(shape.admitted):
+                if world.refusal(template.admitted):
                     return False
                 if is_limited:
                     quotas.charge(POD, new)
                     undo.callback(quotas.charge, POD, new, -1)
         return True
 
-    def _has_ample_room(self, failure: Failure, replacements: list[_Replacement]) -> bool:
+    def _has_ample_room(self, failure: NodeFailure, replacements: list[_Replacement]) -> bool:
         """If no lost pod bears on another's far rules, each that is placed spoils at most one node
         for the rest. So a pod with more nodes than rivals is placed, in whatever order."""
         needed = len(failure.nodes) + len(replacements)
         if not self._is_stock or any(each.room < needed for each in replacements):
             return False
-        for lost, shape, _ in replacements:
-            if not untolerated([NO_SCHEDULE], shape.pod.spec.tolerations):
+        for lost, template, _ in replacements:
+            if not untolerated([NO_SCHEDULE], template.pod.spec.tolerations):
                 return False
-            for rule in shape.far_rules:
+            for rule in template.far_rules:
                 if isinstance(rule, Spread) and rule.honors_taints:
                     return False
                 others = (each.pod for each in failure.lost if each is not lost)
@@ -187,10 +189,12 @@ class Rescheduling:
                     return False
         return True
 
-    async def _try(self, failure: Failure, order: list[_Replacement]) -> Outcome | None:
+    async def _try(self, failure: NodeFailure, order: list[_Replacement]) -> Outcome | None:
         """None if a pod that gets no node may preempt, or an autoscaler may help it."""
         world, missing = self._world, []
-        waiting = [(each.lost, self._named(each.shape.admitted, each.lost.pod)) for each in order]
+        waiting = [
+            (each.lost, self._named(each.template.admitted, each.lost.pod)) for each in order
+        ]
         waiting.sort(key=lambda each: -each[1].priority)
         with world.scheduler.trial() as trial:
             for kind, written in failure.writes():
@@ -215,7 +219,7 @@ class Rescheduling:
                 missing.append((lost.workload, Cause("Unschedulable", found)))
         return Outcome(missing)
 
-    def _play(self, failure: Failure, order: list[_Replacement]) -> Outcome:
+    def _play(self, failure: NodeFailure, order: list[_Replacement]) -> Outcome:
         world = self._world.fork()
         manager, nodes = world.controller(WorkloadManager), world.controller(NodeController)
         journal, was_removed, world.progress = world.journal, nodes.is_removed, no_progress
@@ -239,7 +243,7 @@ class Rescheduling:
             missing += ((controller.name, c) for c in self._short(failure, controller, pods[0]))
         return Outcome(missing, len(journal.launched) - launched)
 
-    def _short(self, failure: Failure, now: ReplicaSetController, one: Pod) -> list[Cause]:
+    def _short(self, failure: NodeFailure, now: ReplicaSetController, one: Pod) -> list[Cause]:
         """For each replica that a controller of the fork has lost for good, the cause."""
         world, before = now.world, self._world.controller(WorkloadManager).controller_of(one)
         assert before
@@ -265,7 +269,7 @@ class Rescheduling:
         return [*causes, *[refusal] * count][: max(count, 0)]
 
 
-def _cannot_start(world: World, failure: Failure, pod: Pod) -> Cause | None:
+def _cannot_start(world: World, failure: NodeFailure, pod: Pod) -> Cause | None:
     if pod.node_name in failure.nodes:
         return _COMES_BACK
     claims = set(named_claims(pod))
@@ -276,14 +280,11 @@ def _cannot_start(world: World, failure: Failure, pod: Pod) -> Cause | None:
 
 def _orders(replacements: list[_Replacement]) -> Iterator[list[_Replacement]]:
     """First the unlucky one, in which small pods that can go anywhere take their room first."""
-    tried: list[list[_Shape]] = []
-    unlucky = sorted(replacements, key=lambda each: each.shape.size / (each.room + 1))
-    by_size = sorted(replacements, key=lambda each: each.shape.size)
+    unlucky = sorted(replacements, key=lambda each: each.template.size / (each.room + 1))
+    by_size = sorted(replacements, key=lambda each: each.template.size)
     orders = unlucky, by_size, by_size[::-1], replacements, replacements[::-1]
-    for order in orders if len(replacements) <= MOST_PODS_IN_EVERY_ORDER else orders[:1]:
-        if (shapes := [each.shape for each in order]) not in tried:
-            tried.append(shapes)
-            yield order
+    is_large = len(replacements) > MOST_PODS_IN_EVERY_ORDER
+    return distinct([unlucky] if is_large else orders, lambda each: each.template)
 
 
 def _keeps_off_one_node(rule: AffinityTerm | Spread) -> bool:

@@ -1,7 +1,7 @@
 """Loses each node or group of nodes in turn, counts the replicas, and ranks the outcomes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from bayplan._controllers.node_lifecycle import ZoneHealth, toleration_seconds
@@ -13,20 +13,18 @@ from bayplan._objects.pod_facts import is_ready, stays_with_node
 from bayplan._wording import counted, did_you_mean, some
 from bayplan._world.world import World
 
-from .failure import Failure
+from .failure import NodeFailure
 from .records import Cause, Outage, Scenario, Survival
 from .rescheduling import Outcome, Rescheduling
-
-_Domain = Callable[[NodeObject], str | None]
 
 
 def lose_each(world: World, each: str) -> Outage:
     """`each` is `node`, `zone` or a label's key."""
     world.settle("Placing pending pods")
-    domain_of, nodes = _domain(each), world.api.objects[NODE].values()
+    nodes = world.api.objects[NODE].values()
     groups: defaultdict[str | None, list[NodeObject]] = defaultdict(list)
     for node in nodes:
-        groups[domain_of(node)].append(node)
+        groups[_domain_of(node, each)].append(node)
     unlabelled, label = groups.pop(None, []), ZONE if each == "zone" else each
     if not groups:
         hint = did_you_mean(each, {"node", "zone", *(key for n in nodes for key in n.labels)})
@@ -44,7 +42,7 @@ def lose_each(world: World, each: str) -> Outage:
     health, rescheduling, scenarios = ZoneHealth(nodes), Rescheduling(world), list[Scenario]()
     with world.progress(f"Losing each {each}", len(groups)) as advance:
         for name, lost in groups.items():
-            failure = Failure(world, lost, health.spared(lost), partial(_is_in, domain_of, name))
+            failure = NodeFailure(world, lost, health.spared(lost), partial(_is_in, each, name))
             outcome = rescheduling.after(failure)
             scenarios.append(_scenario(name or "", failure, outcome, ready, may_be_ok=not short))
             advance(len(scenarios))
@@ -52,16 +50,14 @@ def lose_each(world: World, each: str) -> Outage:
     return Outage(all(s.ok for s in scenarios), each, tuple(scenarios), short, tuple(warnings))
 
 
-def _domain(each: str) -> _Domain:
-    if each == "node":
-        return lambda node: node.name
+def _domain_of(node: NodeObject, each: str) -> str | None:
     if each == "zone":
-        return lambda node: zone_of(node.labels) or None
-    return lambda node: node.labels.get(each)
+        return zone_of(node.labels) or None
+    return node.name if each == "node" else node.labels.get(each)
 
 
-def _is_in(domain_of: _Domain, name: str | None, node: NodeObject) -> bool:
-    return domain_of(node) == name
+def _is_in(each: str, domain: str | None, node: NodeObject) -> bool:
+    return _domain_of(node, each) == domain
 
 
 def _ready_replicas(world: World) -> Counter[str]:
@@ -82,7 +78,7 @@ def _short_of_replicas(world: World) -> Iterator[str]:
 
 
 def _scenario(
-    name: str, failure: Failure, outcome: Outcome, ready: Counter[str], *, may_be_ok: bool
+    name: str, failure: NodeFailure, outcome: Outcome, ready: Counter[str], *, may_be_ok: bool
 ) -> Scenario:
     lost, causes = Counter[str](), defaultdict[str, list[Cause]](list)
     for each in failure.lost:
