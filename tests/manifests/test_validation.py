@@ -47,6 +47,8 @@ CONTAINERS = """
     {livenessProbe: {grpc: {port: 1}, successThreshold: 2}}
     {securityContext: {privileged: true, allowPrivilegeEscalation: false}}
     {securityContext: {runAsUser: "1000"}}
+    {securityContext: {runAsNonRoot: "true"}}
+    {securityContext: {capabilities: {drop: ALL}}}
     {resources: {requests: {a.example.com/gpu: 1}}}
     {resources: {requests: {a.example.com/gpu: 1}, limits: {a.example.com/gpu: 2}}}
     {resources: {limits: {a.example.com/gpu: 1}}} valid

@@ -32,22 +32,23 @@ from bayplan._objects import (
     NAMESPACE,
     NODE,
     POD,
+    Fields,
     Kind,
     Pod,
-    as_struct,
+    decode_struct,
     dig,
 )
 from bayplan._objects.meta import Named
 
 
-class _Metadata(msgspec.Struct, rename="camel"):
-    name: str | None = None
-    generate_name: str | None = None
-    namespace: str | None = None
+class _Metadata(Fields, frozen=True):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
 
 
-class _Identity(msgspec.Struct):
-    metadata: _Metadata | None = None
+class _Identity(Fields, frozen=True):
+    metadata: _Metadata = _Metadata()
 
 
 class _ObjectName(msgspec.Struct):
@@ -61,9 +62,6 @@ class _ObjectName(msgspec.Struct):
         return f"{self.place}: {self.kind} {self.name}".rstrip()
 
 
-_decode_identity = msgspec.json.Decoder(_Identity).decode
-_decode_named = msgspec.json.Decoder(Named).decode
-_decode_secured = msgspec.json.Decoder(SecuredPod).decode
 _NO_GANGS = (
     "no enabled plugin reads it, so its pods are placed one by one, not all or none; "
     "--plugin Coscheduling reads those of scheduling.x-k8s.io"
@@ -139,7 +137,7 @@ class Inventory:
     def security_of(self, pod: Pod) -> SecuredSpec | None:
         """What Pod Security saw of a dumped pod. None if the input does not say."""
         json = self._security.get(revision_of(pod))
-        return _decode_secured(json).spec if json else None
+        return decode_struct(json, SecuredPod).spec if json else None
 
     def read_cluster(self, objects: Iterable[tuple[str, str, bytes | memoryview]]) -> None:
         """`objects` are the version, kind and JSON of what a live cluster has."""
@@ -172,7 +170,7 @@ class Inventory:
         self._count += 1
         if entry.kind == SNAPSHOT.kind and entry.api_version == SNAPSHOT.api_version:
             with error_context(_ObjectName(entry.place, entry.kind)):
-                self.coverage = as_struct(msgspec.json.decode(entry.json), Snapshot).status
+                self.coverage = decode_struct(entry.json, Snapshot).status
             if entry.place is _LIVE:
                 self.server_version = self.coverage.version
             else:
@@ -230,7 +228,7 @@ class Inventory:
             if kind in KINDS:
                 decoded = kind.decode(entry.json, kind in self.whole)
             else:
-                decoded = _decode_named(entry.json)
+                decoded = decode_struct(entry.json, Named)
         except (ValueError, RecursionError):
             return self._identify(kind, entry)  # The error comes again later, with a name.
         meta = decoded.metadata
@@ -243,11 +241,7 @@ class Inventory:
 
     def _identify(self, kind: Kind[Any], entry: Entry) -> Manifest:
         with error_context(_ObjectName(entry.place, entry.kind)):
-            try:
-                identity = _decode_identity(entry.json)
-            except msgspec.ValidationError:
-                identity = as_struct(msgspec.json.decode(entry.json), _Identity)
-            metadata = identity.metadata or _Metadata()
+            metadata = decode_struct(entry.json, _Identity).metadata
             if not (name := metadata.name):
                 if not metadata.generate_name:
                     raise ValueError("metadata.name: must be given")
@@ -318,13 +312,9 @@ def _kubelet_version(node: Manifest) -> str:
 def _security_fields(entry: Entry) -> bytes:
     """Nothing if the fields are malformed, or were left out by an older snapshot."""
     try:
-        try:
-            secured = _decode_secured(entry.json)
-        except msgspec.ValidationError:  # Probably a null, which `as_struct` allows for.
-            secured = as_struct(msgspec.json.decode(entry.json), SecuredPod)
+        json = msgspec.json.encode(decode_struct(entry.json, SecuredPod))
     except (ValueError, RecursionError):
         return b""
-    json = msgspec.json.encode(secured)
     return json if _is_whole(json) or not is_in_snapshot(entry.place) else b""
 
 

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-import msgspec
-
 from bayplan._documents.reading import ONE_PAGE
 from bayplan._manifests.catalog import (
     AUTOSCALER,
@@ -44,6 +42,8 @@ from bayplan._objects import (
     Fields,
     Kind,
     Pod,
+    all_claims,
+    decode_struct,
     dig,
 )
 from bayplan._wording import some
@@ -202,11 +202,7 @@ def _volumes(objects: Objects, pending: list[Pod], inventory: Inventory) -> Iter
     """Where a kind is in the input, an object of it may really be missing: explain says so."""
     lacking: defaultdict[Kind[Any], list[str]] = defaultdict(list)
     for pod in pending:
-        for volume in pod.spec.volumes:
-            source = volume.persistent_volume_claim
-            if not (source or volume.ephemeral):
-                continue
-            name = source.claim_name if source else f"{pod.name}-{volume.name}"
+        for name in all_claims(pod):
             if (claim := objects[VOLUME_CLAIM].get((pod.namespace, name))) is None:
                 lacking[VOLUME_CLAIM].append(f"{pod.namespace}/{name}")
             elif claim.spec.volume_name:
@@ -265,9 +261,6 @@ class _Status(Fields, frozen=True):
 
 class _Counting(Fields, frozen=True):
     status: _Status = _Status()
-
-
-_decode_counting = msgspec.json.Decoder(_Counting).decode
 
 
 def partial_input_warnings(inventory: Inventory) -> Iterator[str]:
@@ -356,7 +349,7 @@ def _shortfalls(inventory: Inventory) -> Iterator[str]:
 
 def _pods_counted(dump: Manifest) -> int:
     try:
-        status = _decode_counting(dump.json).status
+        status = decode_struct(dump.json, _Counting).status
         used = int(str(status.used.get("pods", 0)))
     except ValueError:
         return 0

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 
@@ -28,11 +28,13 @@ from bayplan._objects import (
     RESOURCE_SLICE,
     ZONE,
     Doc,
+    Taint,
     as_struct,
     null_labels,
     without_nulls,
 )
-from bayplan._objects.meta import check_label, is_subdomain
+from bayplan._objects.devices import Attribute
+from bayplan._objects.meta import StrictFields, check_label, is_subdomain
 from bayplan._objects.quantity import (
     NANO,
     Quantity,
@@ -56,22 +58,11 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 
 
-class _Strict(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+class _Taint(Taint, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class PoolTaint(_Strict, frozen=True):
-    key: _Text
-    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
-    value: str = ""
-
-
-class _Attribute(_Strict, frozen=True, omit_defaults=True):
-    number: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | None = msgspec.field(
-        default=None, name="int"
-    )
-    flag: bool | None = msgspec.field(default=None, name="bool")
-    string: str | None = None
+class _Attribute(Attribute, frozen=True, forbid_unknown_fields=True):
     version: Annotated[str, msgspec.Meta(pattern=r"^\d+\.\d+\.\d+([-+].+)?$")] | None = None
 
     def __post_init__(self) -> None:
@@ -79,14 +70,14 @@ class _Attribute(_Strict, frozen=True, omit_defaults=True):
             raise ValueError("must have exactly one of int, bool, string and version")
 
 
-class _Capacity(_Strict, frozen=True):
+class _Capacity(StrictFields, frozen=True):
     value: Quantity
 
     def __post_init__(self) -> None:
         nanos(self.value)
 
 
-class PoolDevices(_Strict, frozen=True):
+class PoolDevices(StrictFields, frozen=True):
     """Identical devices. Attributes and capacity are written as in a ResourceSlice."""
 
     driver: str
@@ -99,7 +90,7 @@ class PoolDevices(_Strict, frozen=True):
             raise ValueError(f"driver: {self.driver!r} is not a domain, such as gpu.example.com")
 
 
-class PoolMachine(_Strict, frozen=True):
+class PoolMachine(StrictFields, frozen=True):
     """What a kubelet finds out about its machine, besides its size."""
 
     unhealthy_devices: dict[str, _Count] = {}
@@ -110,7 +101,7 @@ class PoolMachine(_Strict, frozen=True):
     runtime_handlers: tuple[_Text, ...] = ("runc",)
 
 
-class Bounds(_Strict, frozen=True, kw_only=True):
+class Bounds(StrictFields, frozen=True, kw_only=True):
     """The sizes between which Cluster Autoscaler keeps a pool."""
 
     min: Annotated[int, msgspec.Meta(ge=0)] = 0
@@ -123,12 +114,12 @@ class Bounds(_Strict, frozen=True, kw_only=True):
             raise ValueError(f"the minimum, {self.min}, is above the maximum, {self.max}")
 
 
-class PoolSpec(_Strict, frozen=True):
+class PoolSpec(StrictFields, frozen=True):
     capacity: ResourceList
     count: Annotated[int, msgspec.Meta(ge=0, le=MAX_POOL_NODES)] = 1
     zones: tuple[_Text, ...] = ()
     labels: dict[str, str] = {}
-    taints: tuple[PoolTaint, ...] = ()
+    taints: tuple[_Taint, ...] = ()
     devices: tuple[PoolDevices, ...] = ()
     kubelet: dict[str, Any] | _Text | None = None
     """KubeletConfiguration fields. `NodePool.of` reads them in if they are given as a path."""
@@ -142,14 +133,14 @@ class PoolSpec(_Strict, frozen=True):
         return sum(group.count for group in self.devices)
 
 
-class PoolMeta(_Strict, frozen=True):
+class PoolMeta(StrictFields, frozen=True):
     name: _Text
     # These describe the pool, not its nodes. Helm and Kustomize add them to everything.
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
 
-class NodePool(_Strict, frozen=True, dict=True):
+class NodePool(StrictFields, frozen=True, dict=True, gc=True):
     api_version: str
     kind: str
     metadata: PoolMeta
@@ -200,7 +191,7 @@ class NodePool(_Strict, frozen=True, dict=True):
             "apiVersion": "v1",
             "kind": "Node",
             "metadata": {"name": name, "labels": labels},
-            "spec": {"taints": [msgspec.to_builtins(taint) for taint in spec.taints]},
+            "spec": {"taints": msgspec.to_builtins(list(spec.taints))},
             "status": machine_status(self.machine),
         }
         return [node, *_slices_for(name, spec.devices)]

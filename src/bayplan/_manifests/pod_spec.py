@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from bayplan._objects import PREFERRED, REQUIRED, Doc, dig, nanos
+from bayplan._objects.demand import peak
 from bayplan._objects.quantity import canonical_nanos
 
 
@@ -18,18 +19,12 @@ def sizes(holder: Doc, field: str) -> Counter[str]:
 
 
 def containers_total(spec: Doc, field: str) -> dict[str, int]:
-    """The most that the containers need at one time. Sidecars run beside all that start later."""
-    running: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for container in spec.get("initContainers", ()):
-        together = running + sizes(container, field)
-        peak |= together
-        if container.get("restartPolicy") == "Always":
-            running = together
-    for container in spec.get("containers", ()):
-        running += sizes(container, field)
-    total = peak | running
-    return {name: total[name] for each in containers(spec) for name in sizes(each, field)}
+    """The most `requests` or `limits` that the containers have at one time."""
+    init = spec.get("initContainers", ())
+    return peak(
+        [(sizes(each, field), each.get("restartPolicy") == "Always") for each in init],
+        [sizes(each, field) for each in spec.get("containers", ())],
+    )
 
 
 def pod_total(spec: Doc, field: str) -> dict[str, int]:

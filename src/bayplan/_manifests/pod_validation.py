@@ -8,10 +8,10 @@ its field.
 import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator
-
-import msgspec
+from typing import TypeVar
 
 from bayplan._manifests.pod_spec import containers_total, default_requests, selecting_rules, sizes
+from bayplan._manifests.security_fields import SecurityContext
 from bayplan._objects import (
     Doc,
     Fields,
@@ -22,11 +22,13 @@ from bayplan._objects import (
 )
 from bayplan._objects.meta import Int32, check_label, is_subdomain
 from bayplan._objects.pod import PodFields
-from bayplan._objects.podspec import PodSpec, pod_affinity_terms
+from bayplan._objects.podspec import Container, PodSpec, Port, is_sidecar, pod_affinity_terms
 from bayplan._objects.quantity import in_nanos, is_extended, is_scalar
 from bayplan._objects.selectors import LabelSelector
-from bayplan._objects.storage import ClaimSpec
+from bayplan._objects.storage import VolumeClaimSpec
 from bayplan._objects.taints import COMPARISONS, is_int64
+
+T = TypeVar("T")
 
 DNS_LABEL_RULE = "must be up to 63 of a-z, 0-9, and within them -"
 _PORT_NAME = re.compile(r"(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*")
@@ -46,25 +48,13 @@ class _Mount(Fields, frozen=True):
     sub_path: str = ""
 
 
-class _Port(Fields, frozen=True):
+class _Port(Port, frozen=True):
     name: str = ""
     container_port: int = 0
-    host_port: int = 0
-    host_ip: str = msgspec.field(default="", name="hostIP")
-    protocol: str = ""
 
 
-class _Privileges(Fields, frozen=True):
-    privileged: bool = False
-    allow_privilege_escalation: bool = True
-    run_as_user: int = 0
-
-
-class _Container(Fields, frozen=True):
-    name: str = ""
-    image: str = ""
+class _Container(Container, frozen=True):
     image_pull_policy: str = ""
-    restart_policy: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: tuple[_Variable, ...] = ()
@@ -74,18 +64,17 @@ class _Container(Fields, frozen=True):
     readiness_probe: Doc | None = None
     startup_probe: Doc | None = None
     lifecycle: Doc | None = None
-    security_context: _Privileges = _Privileges()
+    security_context: SecurityContext = SecurityContext()
 
 
-class _Spec(Fields, frozen=True):
+class _Spec(PodSpec, frozen=True):
+    """Besides what scheduling reads, the fields that are checked, some only for their type."""
+
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
-    volumes: tuple[Doc, ...] = ()
-    host_network: bool = False
     dns_policy: str = ""
     service_account_name: str = ""
-    termination_grace_period_seconds: int = 0
-    security_context: _Privileges = _Privileges()
+    security_context: SecurityContext = SecurityContext()
 
 
 class _Metadata(Fields, frozen=True):
@@ -93,21 +82,8 @@ class _Metadata(Fields, frozen=True):
     annotations: Labels = {}
 
 
-class _Pod(Fields, frozen=True):
-    metadata: _Metadata = _Metadata()
-    spec: _Spec = _Spec()
-
-
-class _AdmittedPort(Fields, frozen=True):
-    container_port: Int32 = 0
-
-
-class _AdmittedContainer(Fields, frozen=True):
-    ports: tuple[_AdmittedPort, ...] = ()
-
-
 class _ClaimTemplate(Fields, frozen=True):
-    spec: ClaimSpec
+    spec: VolumeClaimSpec
     metadata: ObjectMeta = ObjectMeta()
 
 
@@ -120,18 +96,6 @@ class _Volume(Fields, frozen=True):
     ephemeral: _Ephemeral | None = None
 
 
-class _AdmittedSpec(Fields, frozen=True):
-    containers: tuple[_AdmittedContainer, ...] = ()
-    init_containers: tuple[_AdmittedContainer, ...] = ()
-    volumes: tuple[_Volume, ...] = ()
-    host_network: bool = False
-    runtime_class_name: str = ""
-
-
-class _ReadByAdmission(Fields, frozen=True):
-    spec: _AdmittedSpec
-
-
 class _LabelKeys(Fields, frozen=True):
     match_label_keys: tuple[str, ...] = ()
     mismatch_label_keys: tuple[str, ...] = ()
@@ -142,8 +106,13 @@ def check_pod(document: Doc) -> None:
     spec = as_struct({"metadata": {}} | document, PodFields).spec
     if not spec.containers:
         raise ValueError("spec.containers: must be given")
-    as_struct(document, _ReadByAdmission)
-    for rule in selecting_rules(document["spec"]):
+    written = document["spec"]
+    for path, container in _by_path(written.get("initContainers", ()), written["containers"]):
+        for index, port in enumerate(container.get("ports", ())):
+            as_struct(port.get("containerPort", 0), Int32, f"{path}.ports[{index}].containerPort")
+    for index, volume in enumerate(written.get("volumes", ())):
+        as_struct(volume, _Volume, f"spec.volumes[{index}]")
+    for rule in selecting_rules(written):
         try:
             as_struct(rule, _LabelKeys)
         except ValueError as error:
@@ -154,8 +123,7 @@ def check_pod(document: Doc) -> None:
 
 
 def _check_resources(spec: PodSpec) -> None:
-    groups = (("containers", spec.containers), ("initContainers", spec.init_containers))
-    sized = [(f"spec.{n}[{i}]", c.resources) for n, group in groups for i, c in enumerate(group)]
+    sized = [(path, c.resources) for path, c in _by_path(spec.init_containers, spec.containers)]
     if spec.resources:
         sized.append(("spec", spec.resources))
     for path, resources in sized:
@@ -211,17 +179,24 @@ def _check_placement(spec: PodSpec) -> None:
 def pod_faults(pod: Doc, restart_policies: Collection[str], claims: Collection[str]) -> list[str]:
     """`claims` are the volumes that a controller adds to the pod."""
     try:
-        read = as_struct(pod, _Pod)
-        spec, placement = read.spec, as_struct(pod.get("spec", {}), PodSpec)
+        metadata = as_struct(pod.get("metadata", {}), _Metadata, "metadata")
+        spec = as_struct(written := pod.get("spec", {}), _Spec, "spec")
         return [
-            *metadata_faults(read.metadata.labels, read.metadata.annotations),
-            *_one_of("spec.restartPolicy", placement.restart_policy or "Always", restart_policies),
+            *metadata_faults(metadata.labels, metadata.annotations),
+            *_one_of("spec.restartPolicy", spec.restart_policy or "Always", restart_policies),
+            *_volume_faults(written.get("volumes", ())),
             *_spec_faults(spec, claims),
-            *_resource_faults(pod.get("spec", {})),
-            *_placement_faults(placement),
+            *_resource_faults(written),
+            *_placement_faults(spec),
         ]
     except ValueError as error:
         return [str(error)]
+
+
+def _by_path(init: Iterable[T], main: Iterable[T]) -> Iterator[tuple[str, T]]:
+    """Each container of a pod, after its path."""
+    for field, group in (("containers", main), ("initContainers", init)):
+        yield from ((f"spec.{field}[{index}]", each) for index, each in enumerate(group))
 
 
 def is_dns_label(text: object) -> bool:
@@ -231,10 +206,8 @@ def is_dns_label(text: object) -> bool:
 def metadata_faults(labels: Labels, annotations: Labels) -> Iterator[str]:
     yield from _label_faults("metadata.labels", labels.items())
     yield from _label_faults("metadata.annotations", ((key.lower(), "") for key in annotations))
-    if (
-        sum(len(f"{key}{text}".encode()) for key, text in annotations.items())
-        > _MAX_ANNOTATION_BYTES
-    ):
+    size = sum(len(f"{key}{text}".encode()) for key, text in annotations.items())
+    if size > _MAX_ANNOTATION_BYTES:
         yield "metadata.annotations: may take 256 KiB at most"
 
 
@@ -257,25 +230,26 @@ def _twice(field: str, what: str, values: Iterable[Hashable]) -> Iterator[str]:
             yield f"{field}: the {what} {value} is used twice"
 
 
-def _spec_faults(spec: _Spec, claims: Collection[str]) -> Iterator[str]:
-    names = [str(volume.get("name", "")) for volume in spec.volumes]
-    yield from _twice("spec.volumes", "name", names)
-    for index, volume in enumerate(spec.volumes):
+def _volume_faults(volumes: Collection[Doc]) -> Iterator[str]:
+    yield from _twice("spec.volumes", "name", (volume.get("name") for volume in volumes))
+    for index, volume in enumerate(volumes):
         if not is_dns_label(volume.get("name")):
             yield f"spec.volumes[{index}].name: {DNS_LABEL_RULE}"
         if sum(isinstance(source, dict) for source in volume.values()) > 1:
             yield f"spec.volumes[{index}]: may have only one type"
-    every = (*spec.containers, *spec.init_containers)
-    yield from _twice("spec.containers", "name", (each.name for each in every))
-    volumes = {*names, *claims}
-    for field, group in (("containers", spec.containers), ("initContainers", spec.init_containers)):
-        for index, container in enumerate(group):
-            faults = (
-                *_container_faults(container, is_init=field == "initContainers"),
-                *_port_faults(container.ports, spec.host_network),
-                *_mount_faults(container.volume_mounts, volumes),
-            )
-            yield from (f"spec.{field}[{index}].{fault}" for fault in faults)
+
+
+def _spec_faults(spec: _Spec, claims: Collection[str]) -> Iterator[str]:
+    every = dict(_by_path(spec.init_containers, spec.containers))
+    yield from _twice("spec.containers", "name", (each.name for each in every.values()))
+    volumes = {*(volume.name for volume in spec.volumes), *claims}
+    for path, container in every.items():
+        faults = (
+            *_container_faults(container, is_init="initContainers" in path),
+            *_port_faults(container.ports, spec.host_network),
+            *_mount_faults(container.volume_mounts, volumes),
+        )
+        yield from (f"{path}.{fault}" for fault in faults)
     # Each init container's host ports are checked apart from the other containers'.
     for together in (spec.containers, *([each] for each in spec.init_containers)):
         host_ports = (
@@ -311,14 +285,14 @@ def _container_faults(container: _Container, *, is_init: bool) -> Iterator[str]:
     for field, given in (probes | {"lifecycle": container.lifecycle}).items():
         if given is None:
             continue
-        if is_init and container.restart_policy != "Always":
+        if is_init and not is_sidecar(container):
             yield f"{field}: an init container may have one only with restartPolicy Always"
         elif field in probes and sum(handler in given for handler in _HANDLERS) != 1:
             yield f"{field}: must have exactly one of {', '.join(_HANDLERS)}"
         elif field != "readinessProbe" and given.get("successThreshold", 1) not in (0, 1):
             yield f"{field}.successThreshold: must be 1"
     context = container.security_context
-    if context.privileged and not context.allow_privilege_escalation:
+    if context.privileged and context.allow_privilege_escalation is False:
         yield "securityContext: a privileged container must allow privilege escalation"
 
 
@@ -347,20 +321,17 @@ def _mount_faults(mounts: tuple[_Mount, ...], volumes: Collection[str]) -> Itera
 
 def _resource_faults(spec: Doc) -> Iterator[str]:
     own_limits = sizes(spec, "limits")
-    for field in ("containers", "initContainers"):
-        for index, container in enumerate(spec.get(field, ())):
-            path = f"spec.{field}[{index}].resources"
-            requests, limits = sizes(container, "requests"), sizes(container, "limits")
-            for name, size in requests.items():
-                is_exclusive = is_extended(name) or name.startswith("hugepages-")
-                if is_exclusive and limits.get(name) != size:
-                    yield f"{path}.limits.{name}: must be given, and equal the request"
-            names = {*requests, *limits}
-            if any(n.startswith("hugepages-") for n in names) and not names & {"cpu", "memory"}:
-                yield f"{path}: huge pages need cpu or memory beside them"
-            for name, size in limits.items():
-                if field == "containers" and size > own_limits.get(name, size):
-                    yield f"{path}.limits.{name}: is above the pod's limit"
+    for path, container in _by_path(spec.get("initContainers", ()), spec.get("containers", ())):
+        requests, limits = sizes(container, "requests"), sizes(container, "limits")
+        for name, size in requests.items():
+            if (is_extended(name) or name.startswith("hugepages-")) and limits.get(name) != size:
+                yield f"{path}.resources.limits.{name}: must be given, and equal the request"
+        names = {*requests, *limits}
+        if any(n.startswith("hugepages-") for n in names) and not names & {"cpu", "memory"}:
+            yield f"{path}.resources: huge pages need cpu or memory beside them"
+        for name, size in limits.items():
+            if "initContainers" not in path and size > own_limits.get(name, size):
+                yield f"{path}.resources.limits.{name}: is above the pod's limit"
     if not spec.get("resources"):
         return
     default_requests(spec := copied(spec))
@@ -379,11 +350,7 @@ def _placement_faults(spec: PodSpec) -> Iterator[str]:
     if spec.node_name and spec.scheduling_gates:
         yield "spec.nodeName: may not be given with schedulingGates"
     for index, toleration in enumerate(spec.tolerations):
-        path, effects = (
-            f"spec.tolerations[{index}]",
-            ("NoSchedule", "PreferNoSchedule", "NoExecute"),
-        )
-        yield from _one_of(f"{path}.effect", toleration.effect, effects)
+        path = f"spec.tolerations[{index}]"
         if toleration.key:
             value = "" if toleration.operator in COMPARISONS else toleration.value
             yield from _label_faults(path, [(toleration.key, value)])
@@ -398,13 +365,13 @@ def _placement_faults(spec: PodSpec) -> Iterator[str]:
             yield f"{path}[{index}].minDomains: may be given only with DoNotSchedule"
         if constraint.match_label_keys and constraint.label_selector is None:
             yield f"{path}[{index}].matchLabelKeys: may be given only with a labelSelector"
-        yield from selector_faults(f"{path}[{index}].labelSelector", constraint.label_selector)
+        yield from _selector_faults(f"{path}[{index}].labelSelector", constraint.label_selector)
     for term in pod_affinity_terms(spec):
         yield from _label_faults("spec.affinity: topologyKey", [(term.topology_key, "")])
-        yield from selector_faults("spec.affinity: labelSelector", term.label_selector)
+        yield from _selector_faults("spec.affinity: labelSelector", term.label_selector)
 
 
-def selector_faults(field: str, selector: LabelSelector | None) -> Iterator[str]:
+def _selector_faults(field: str, selector: LabelSelector | None) -> Iterator[str]:
     if selector:
         yield from _label_faults(field, selector.match_labels.items())
         for each in selector.match_expressions:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
+from bayplan._errors import InputError
 from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB, WORKLOADS
 from bayplan._manifests.manifest import MAX_MADE_PODS, Manifest, error_context
 from bayplan._manifests.pod_validation import check_pod
@@ -23,6 +24,7 @@ from bayplan._objects import (
     ObjectMeta,
     Selector,
     as_struct,
+    decode_struct,
     dig,
 )
 from bayplan._objects.meta import Named
@@ -120,14 +122,6 @@ class Autoscaling(Fields, frozen=True):
     min_replicas: _Pods = 1
 
 
-class _Selecting(Fields, frozen=True):
-    selector: LabelSelector
-
-
-class _SelectingByLabels(Fields, frozen=True):
-    selector: dict[str, str]
-
-
 class _Counts(Fields, frozen=True):
     replicas: int | None = None
     observed_generation: int = 0
@@ -136,9 +130,6 @@ class _Counts(Fields, frozen=True):
 class _Counted(Fields, frozen=True):
     spec: _Counts = _Counts()
     status: _Counts = _Counts()
-
-
-_decode_counted = msgspec.json.Decoder(_Counted).decode
 
 
 class Workload:
@@ -196,19 +187,17 @@ class Workload:
         with error_context(self.manifest):
             if not isinstance(given, dict) or "template" not in given:
                 raise ValueError(f"{self.spec_path}.template: must be given")
-        with error_context(self.manifest, f"{self.spec_path}."):
-            return as_struct(given, WorkloadSpec)
+            return as_struct(given, WorkloadSpec, self.spec_path)
 
     @cached_property
     def selector(self) -> Selector:
-        given = {"selector": self.spec.selector}
-        with error_context(self.manifest, f"{self.spec_path}."):
+        given, path = self.spec.selector, f"{self.spec_path}.selector"
+        with error_context(self.manifest):
             if self.kind is REPLICATION_CONTROLLER:
-                given["selector"] = self.spec.selector or self.template_labels
-                return Selector.of(as_struct(given, _SelectingByLabels).selector)
-            if not self.spec.selector:
-                raise ValueError("selector: must be given")
-            return compile_selector(as_struct(given, _Selecting).selector)
+                return Selector.of(as_struct(given or self.template_labels, dict[str, str], path))
+            if not given:
+                raise ValueError(f"{path}: must be given")
+            return compile_selector(as_struct(given, LabelSelector, path))
 
     @property
     def template_labels(self) -> dict[str, str]:
@@ -262,7 +251,7 @@ class Workload:
     def counts(self) -> _Counted:
         """Decodes a few fields, where `spec` would keep the document of every dumped workload."""
         try:
-            return _decode_counted(self.manifest.json)
+            return decode_struct(self.manifest.json, _Counted)
         except ValueError:
             return _Counted(_Counts(self.spec.replicas))
 
@@ -301,8 +290,8 @@ class Workload:
             check_pod(self.spec.template)
         selects = self.kind not in (JOB, CRON_JOB) or self.spec.manual_selector
         if selects and not self.selector.matches(self.template_labels):
-            with error_context(self.manifest):
-                raise ValueError(f"{self.spec_path}.selector: does not match the pods' labels")
+            fault = f"{self.spec_path}.selector: does not match the pods' labels"
+            raise InputError(f"{self.manifest}: {fault}")
         for number, claim in enumerate(self.spec.volume_claim_templates):
             with error_context(self.manifest, f"spec.volumeClaimTemplates[{number}]."):
                 if not isinstance(dig(claim, "metadata", "name"), str):

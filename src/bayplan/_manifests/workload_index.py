@@ -57,8 +57,8 @@ def autoscalers_in(
     """Each HorizontalPodAutoscaler, after the name of the workload that it scales."""
     targets = {(s.namespace, s.kind.kind, s.layout.whole): s.siblings for s in pod_sets}
     for manifest in inventory[AUTOSCALER]:
-        with error_context(manifest, "spec."):
-            bounds = as_struct(manifest.document().get("spec", {}), Autoscaling)
+        with error_context(manifest):
+            bounds = as_struct(manifest.document().get("spec", {}), Autoscaling, "spec")
         target = bounds.scale_target_ref
         if siblings := targets.get((manifest.namespace, target.kind, target.name)):
             for each in in_pods(main, 1) if (main := _main_set(siblings)) else ():

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 
 from bayplan._documents import read_documents
-from bayplan._objects import Doc, Fields, Kind, as_struct, dig
+from bayplan._objects import Doc, Kind, as_struct, dig
+from bayplan._objects.meta import StrictFields
 
 Value = Any
 """A path, a constant, or a list of those of which the first that is there counts."""
@@ -25,24 +26,20 @@ RUNTIMES = {
 """They make no pods themselves, but hold the templates of TrainJobs."""
 
 
-class _Strict(Fields, frozen=True, forbid_unknown_fields=True):
-    """A misspelt field would give a wrong count."""
-
-
-class Sidecar(_Strict, frozen=True):
+class Sidecar(StrictFields, frozen=True):
     when: Condition
     name: str
     resources: Value
 
 
-class Strategy(_Strict, frozen=True):
+class UpdateStrategy(StrictFields, frozen=True):
     type: Literal["Recreate", "RollingUpdate", "BlueGreen"]
     when: Condition | None = None
     max_surge: Value = "25%"
     max_unavailable: Value = "25%"
 
 
-class PodSetSpec(_Strict, frozen=True):
+class PodSetSpec(StrictFields, frozen=True):
     template: Value
     each: _Path = ""
     name: Value = None
@@ -66,7 +63,7 @@ class PodSetSpec(_Strict, frozen=True):
                     raise ValueError(f"{each!r} is not a path: those start with . or $.")
 
 
-class WorkloadKindSpec(_Strict, frozen=True):
+class WorkloadKindSpec(StrictFields, frozen=True):
     api_version: Annotated[str, msgspec.Meta(pattern=r"^[^/]+\.[^/]+/[^/]+$")]
     kind: Annotated[str, msgspec.Meta(min_length=1)]
     pod_sets: Annotated[tuple[PodSetSpec, ...], msgspec.Meta(min_length=1)]
@@ -76,16 +73,12 @@ class WorkloadKindSpec(_Strict, frozen=True):
     suspend: Condition | None = None
     finished: tuple[Condition, ...] = ()
     unmodelled: tuple[Condition, ...] = ()
-    strategies: tuple[Strategy, ...] = ()
-
-
-class _Document(Fields, frozen=True):
-    spec: WorkloadKindSpec
+    strategies: tuple[UpdateStrategy, ...] = ()
 
 
 class WorkloadKind(Kind[Any]):
     def __init__(self, declaration: Doc) -> None:
-        self.spec = spec = as_struct(declaration, _Document).spec
+        self.spec = spec = as_struct(declaration.get("spec", {}), WorkloadKindSpec, "spec")
         self.short_name: str = declaration["metadata"]["name"]
         super().__init__(spec.api_version, spec.kind, f"{spec.kind.lower()}s")
 

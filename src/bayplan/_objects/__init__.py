@@ -35,4 +35,13 @@ from .rules import AffinityTerm, Spread
 from .selectors import NodeSelector, PodSelector, Requirement, Selector
 from .storage import volume_node_affinity
 from .taints import UNSCHEDULABLE_TAINT, Taint, Toleration
-from .unstructured import Doc, as_struct, copied, dig, merge_patch, null_labels, without_nulls
+from .unstructured import (
+    Doc,
+    as_struct,
+    copied,
+    decode_struct,
+    dig,
+    merge_patch,
+    null_labels,
+    without_nulls,
+)

@@ -1,6 +1,6 @@
 """What a pod's containers take from a node. Replicas share one `Demand`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import reduce
 from types import MappingProxyType
 from typing import NamedTuple
@@ -161,18 +161,25 @@ def _pod_status(status: PodStatus) -> Sizes:
     )
 
 
-def _peak(spec: PodSpec, requests: _Requests, defaults: Sizes) -> Sizes:
-    """The most that containers need at any one time. Sidecars run beside all that start later."""
+def peak(init: Iterable[tuple[Sizes, bool]], main: Iterable[Sizes]) -> Sizes:
+    """The most that containers need at any one time. Each of `init` comes with whether it is a
+    sidecar, which runs beside all that start later."""
     running: Sizes = {}
-    peak: Sizes = {}
-    for container, sizes in zip(spec.init_containers, requests.init, strict=True):
-        together = _sum(running, defaults | sizes)
-        peak = _larger(peak, together)
-        if is_sidecar(container):
+    most: Sizes = {}
+    for sizes, keeps_running in init:
+        together = _sum(running, sizes)
+        most = _larger(most, together)
+        if keeps_running:
             running = together
-    for sizes in requests.main:
-        running = _sum(running, defaults | sizes)
-    return _larger(peak, running)
+    return _larger(most, reduce(_sum, main, running))
+
+
+def _peak(spec: PodSpec, requests: _Requests, defaults: Sizes) -> Sizes:
+    init = zip(requests.init, spec.init_containers, strict=True)
+    return peak(
+        [(defaults | sizes, is_sidecar(container)) for sizes, container in init],
+        [defaults | sizes for sizes in requests.main],
+    )
 
 
 def _placed_without_sidecars(spec: PodSpec, requests: _Requests) -> Sizes:

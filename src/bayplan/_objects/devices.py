@@ -116,7 +116,7 @@ class Device(Fields, frozen=True):
         _check_one_term(self.node_selector)
 
 
-class Pool(Fields, frozen=True):
+class ResourcePool(Fields, frozen=True):
     name: str
     generation: Int64 = 0
     resource_slice_count: Int64 = 1
@@ -124,7 +124,7 @@ class Pool(Fields, frozen=True):
 
 class SliceSpec(Fields, frozen=True):
     driver: str
-    pool: Pool
+    pool: ResourcePool
     node_name: str = ""
     node_selector: NodeSelectorTerms | None = None
     all_nodes: bool = False

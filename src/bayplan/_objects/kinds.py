@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, cast, overload
 
 import msgspec
 
@@ -21,10 +21,11 @@ from .storage import (
     StorageClass,
     VolumeAttachment,
 )
-from .unstructured import Doc, as_struct, merge_patch
+from .unstructured import Doc, Json, as_struct, copied, decode_struct, merge_patch
 
 T = TypeVar("T")
-Json = bytes | bytearray | memoryview | msgspec.Raw
+# The decoded fields of pods and nodes are worked into classes of their own.
+_BUILDERS: dict[object, Callable[..., Any]] = {PodFields: build_pod, NodeFields: build_node}
 
 
 class Kind(Generic[T]):
@@ -52,7 +53,7 @@ class Kind(Generic[T]):
     ) -> None:
         self.api_version, self.kind, self.plural = api_version, kind, plural
         self.struct, self.namespaced = struct, namespaced
-        self._decoder: msgspec.json.Decoder[Any] | None = None
+        self._build: Callable[[Any, bytes | None], T] = _BUILDERS.get(struct, _as_decoded)
 
     @property
     def group(self) -> str:
@@ -60,16 +61,9 @@ class Kind(Generic[T]):
 
     def decode(self, raw: Json, whole: bool = False) -> T:
         """Raises ValueError, naming the field. With `whole`, pods and nodes keep their JSON."""
-        try:
-            if self.struct is not None:
-                self._decoder = self._decoder or msgspec.json.Decoder(self.struct)
-                try:
-                    return self._build(self._decoder.decode(raw), bytes(raw) if whole else None)
-                except msgspec.ValidationError:
-                    pass  # Probably a null, which `convert` allows for.
-            return self.convert(msgspec.json.decode(raw, type=dict[str, Any]), whole)
-        except msgspec.DecodeError as error:
-            raise ValueError(str(error)) from None
+        if self.struct is None:
+            return self.convert(msgspec.json.decode(raw, type=Doc))
+        return self._build(decode_struct(raw, self.struct), bytes(raw) if whole else None)
 
     def convert(self, document: Mapping[str, Any], whole: bool = False) -> T:
         """As `decode`, from plain Python values."""
@@ -79,35 +73,16 @@ class Kind(Generic[T]):
         raw = msgspec.json.encode(document) if whole else None
         return self._build(as_struct(document, self.struct), raw)
 
-    def _build(self, fields: Any, raw: bytes | None) -> T:
-        built: T = fields
-        return built
-
     def __repr__(self) -> str:
         return self.kind
 
 
-class BuiltKind(Kind[T]):
-    """For pods and nodes, whose decoded fields are worked into a class of their own."""
-
-    def __init__(
-        self,
-        kind: str,
-        plural: str,
-        struct: type[Any],
-        build: Callable[[Any, bytes | None], T],
-        *,
-        namespaced: bool = True,
-    ) -> None:
-        super().__init__("v1", kind, plural, struct, namespaced=namespaced)
-        self._builder = build
-
-    def _build(self, fields: Any, raw: bytes | None) -> T:
-        return self._builder(fields, raw)
+def _as_decoded(fields: T, raw: bytes | None) -> T:
+    return fields
 
 
-POD: Kind[Pod] = BuiltKind("Pod", "pods", PodFields, build_pod)
-NODE: Kind[NodeObject] = BuiltKind("Node", "nodes", NodeFields, build_node, namespaced=False)
+POD = cast(Kind[Pod], Kind("v1", "Pod", "pods", PodFields))
+NODE = cast(Kind[NodeObject], Kind("v1", "Node", "nodes", NodeFields, namespaced=False))
 NAMESPACE = Kind("v1", "Namespace", "namespaces", Named, namespaced=False)
 SERVICE = Kind("v1", "Service", "services", LabelGroup)
 REPLICATION_CONTROLLER = Kind("v1", "ReplicationController", "replicationcontrollers", LabelGroup)
@@ -141,29 +116,24 @@ KINDS: tuple[Kind[Any], ...] = tuple(v for v in list(globals().values()) if isin
 
 def document_of(kind: Kind[Any], obj: Any) -> Doc:
     """Only the fields that were read, unless the object was kept whole."""
-    document: Doc
     if isinstance(obj, Pod):
-        fields = PodFields(obj.metadata, obj.spec, obj.status)
-        document = merge_patch(_plain(fields), obj.whole()) if obj.raw else _plain(fields)
+        fields = copied(PodFields(obj.metadata, obj.spec, obj.status))
+        document = merge_patch(fields, obj.whole()) if obj.raw else fields
         if obj.node_name:
             document.setdefault("spec", {})["nodeName"] = obj.node_name
     elif isinstance(obj, NodeObject):
-        document = msgspec.json.decode(obj.raw) if obj.raw else _node_document(obj)
+        document = msgspec.json.decode(obj.raw) if obj.raw else copied(_node_fields(obj))
     else:
-        document = _plain(obj.body if isinstance(obj, Object) else obj)
+        document = copied(obj.body if isinstance(obj, Object) else obj)
     return {"apiVersion": kind.api_version, "kind": kind.kind} | document
 
 
-def _plain(value: Any) -> Any:
-    return msgspec.json.decode(msgspec.json.encode(value))
-
-
-def _node_document(node: NodeObject) -> Doc:
+def _node_fields(node: NodeObject) -> Doc:
     sizes = {name: f"{size}{'m' * (name == 'cpu')}" for name, size in node.allocatable.items()}
     images = [{"names": [name], "sizeBytes": size} for name, size in node.images.items()]
     return {
-        "metadata": _plain(node.metadata),
-        "spec": {"taints": _plain(node.taints), "unschedulable": node.unschedulable},
+        "metadata": node.metadata,
+        "spec": {"taints": node.taints, "unschedulable": node.unschedulable},
         "status": {"allocatable": sizes, "images": images}
         | ({"declaredFeatures": sorted(node.declared_features)} if node.declared_features else {}),
     }

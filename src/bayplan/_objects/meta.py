@@ -33,6 +33,10 @@ class Fields(
     """A part of an API object. Only the fields that we read are declared; the rest are skipped."""
 
 
+class StrictFields(Fields, frozen=True, forbid_unknown_fields=True):
+    """A part of one of bayplan's own kinds, in which a misspelt field is an error."""
+
+
 class OwnerReference(Fields, frozen=True):
     api_version: str = ""
     kind: str = ""

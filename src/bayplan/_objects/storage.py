@@ -39,7 +39,7 @@ class ClaimResources(Fields, frozen=True):
         in_nanos(self.requests, "requests")
 
 
-class ClaimSpec(Fields, frozen=True):
+class VolumeClaimSpec(Fields, frozen=True):
     access_modes: tuple[AccessMode, ...] = ()
     resources: ClaimResources = ClaimResources()
     selector: LabelSelector | None = None
@@ -51,7 +51,7 @@ class ClaimSpec(Fields, frozen=True):
 
 class PersistentVolumeClaim(Fields, frozen=True):
     metadata: ObjectMeta
-    spec: ClaimSpec = ClaimSpec()
+    spec: VolumeClaimSpec = VolumeClaimSpec()
     status: Status = Status()
 
     @property

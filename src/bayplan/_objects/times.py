@@ -17,15 +17,14 @@ _NANOSECONDS = {
     "m": 60 * 10**9,
     "h": 3600 * 10**9,
 }
-_PART = re.compile(rf"([0-9]+\.?[0-9]*|\.[0-9]+)({'|'.join(_NANOSECONDS)})")
+_NUMBER = r"[0-9]+\.?[0-9]*|\.[0-9]+"
+_PART = re.compile(rf"({_NUMBER})({'|'.join(_NANOSECONDS)})")
 _WHOLE = re.compile(rf"[-+]?(0|({_PART.pattern})+)")
+_SECONDS = re.compile(rf"({_NUMBER})([eE][-+]?[0-9]+)?")
+_DAYS = re.compile(rf"({_NUMBER})d(?![-+])")
 
 DAY = 86400
 LONGEST = 3650 * DAY
-
-_NUMBER = r"[0-9]+\.?[0-9]*|\.[0-9]+"
-_SECONDS = re.compile(rf"({_NUMBER})([eE][-+]?[0-9]+)?")
-_DAYS = re.compile(rf"({_NUMBER})d(?![-+])")
 
 
 class Duration(float):

@@ -8,6 +8,7 @@ import msgspec
 
 T = TypeVar("T")
 Doc = dict[str, Any]
+Json = bytes | bytearray | memoryview | msgspec.Raw
 _JSON_TYPES: dict[type, str] = {dict: "object", list: "array"}
 
 
@@ -58,8 +59,16 @@ def null_labels(value: object, path: str = "") -> Iterator[str]:
                 yield from null_labels(item, f"{path}{name}.")
 
 
-def as_struct(value: Any, struct: type[T]) -> T:
-    """Raises a ValueError that leads with the field."""
+def decode_struct(json: Json, struct: type[T]) -> T:
+    """As `as_struct`, from JSON. The fields that the struct lacks are skipped, not parsed."""
+    try:
+        return msgspec.json.decode(json, type=struct)
+    except msgspec.ValidationError:  # Probably a null, which `as_struct` allows for.
+        return as_struct(msgspec.json.decode(json), struct)
+
+
+def as_struct(value: Any, struct: type[T], at: str = "") -> T:
+    """Raises a ValueError that leads with the field. `at` is the value's own path."""
     try:
         try:
             return msgspec.convert(value, struct)
@@ -67,7 +76,7 @@ def as_struct(value: Any, struct: type[T]) -> T:
             return msgspec.convert(without_nulls(value), struct)
     except msgspec.ValidationError as error:
         cause, _, path = str(error).partition(" - at `$")
-        field = _with_key(path.strip(".`"), value, cause)
+        field = (at + _with_key(path.rstrip("`"), value, cause)).lstrip(".")
         if cause.startswith("Expected `str") and cause.endswith(("`int`", "`float`", "`bool`")):
             cause += ": put it in quotes"
         raise ValueError(f"{field}: {cause}" if field else cause) from None
