@@ -15,12 +15,12 @@ from .policy import INEXACT, LabelRules
 from .schema import (
     API_VERSION,
     GROUP,
-    File,
+    ConfigFile,
     PluginConfig,
     PluginEntry,
     Plugins,
     PluginSet,
-    ProfileSection,
+    ProfileConfig,
 )
 
 V1BETA1, _, V1BETA3 = VERSIONS = tuple(f"{GROUP}/v1beta{n}" for n in (1, 2, 3))
@@ -42,7 +42,7 @@ _EARLY_WEIGHTS = {
 }
 
 
-def convert(document: Mapping[str, Any], warnings: list[str]) -> File:
+def convert(document: Mapping[str, Any], warnings: list[str]) -> ConfigFile:
     version = document["apiVersion"]
     fields = {**document, "apiVersion": API_VERSION}
     for key in ("healthzBindAddress", "metricsBindAddress"):
@@ -60,17 +60,17 @@ def convert(document: Mapping[str, Any], warnings: list[str]) -> File:
             "kept this version's default weight of 1 for TaintToleration, NodeAffinity and "
             "InterPodAffinity; v1's are 3, 2 and 2"
         )
-    file = decode(fields, File)
+    file = decode(fields, ConfigFile)
     profiles = tuple(
         _Conversion(profile, version, f"profiles[{index}]", warnings).result()
-        for index, profile in enumerate(file.profiles or (ProfileSection(),))
+        for index, profile in enumerate(file.profiles or (ProfileConfig(),))
     )
     return structs.replace(file, profiles=profiles)
 
 
 class _Conversion:
     def __init__(
-        self, profile: ProfileSection, version: str, path: str, warnings: list[str]
+        self, profile: ProfileConfig, version: str, path: str, warnings: list[str]
     ) -> None:
         self.profile, self.version, self.path, self.warn = profile, version, path, warnings.append
         self.sets = profile.plugins.by_point()
@@ -83,7 +83,7 @@ class _Conversion:
             args.pop("apiVersion", None)
             self.args[entry.name] = args
 
-    def result(self) -> ProfileSection:
+    def result(self) -> ProfileConfig:
         if self.version != V1BETA3:
             self._keep_default_order()
             self._keep_default_weights()

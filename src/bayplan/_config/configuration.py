@@ -18,15 +18,15 @@ from .schema import (
     API_VERSION,
     DEFAULT_SCHEDULER,
     ClientConnection,
+    ConfigFile,
     ExtenderSpec,
-    File,
     LeaderElection,
     PluginConfig,
     PluginSet,
-    ProfileSection,
+    ProfileConfig,
 )
 
-TYPE_FIELDS = ("apiVersion", "kind")
+_TYPE_FIELDS = ("apiVersion", "kind")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class Configuration:
     leader_election: LeaderElection
     warnings: tuple[str, ...]
     """What was accepted but has no effect, or was translated inexactly."""
-    file: File
+    file: ConfigFile
     """The file as it was written, with the settings that only kube-scheduler uses."""
 
     def document(self) -> dict[str, Any]:
@@ -60,7 +60,7 @@ class Configuration:
         document: dict[str, Any] = encode(settings)
         return document | {"profiles": [self._print(spec, written) for spec, written in pairs]}
 
-    def _print(self, spec: ProfileSpec, written: ProfileSection) -> dict[str, Any]:
+    def _print(self, spec: ProfileSpec, written: ProfileConfig) -> dict[str, Any]:
         plugins: dict[str, Any] = {"multiPoint": {"disabled": [{"name": "*"}]}}
         for point in POINTS:
             if entries := [
@@ -71,15 +71,14 @@ class Configuration:
         profile: dict[str, Any] = {"schedulerName": spec.name}
         if spec.percentage_of_nodes_to_score != self.file.percentage_of_nodes_to_score:
             profile["percentageOfNodesToScore"] = spec.percentage_of_nodes_to_score
-        args = print_args(spec.args, written.plugin_config)
+        args = _print_args(spec.args, written.plugin_config)
         return profile | {"plugins": plugins, "pluginConfig": encode(args)}
 
 
-def resolve(file: File, registry: PluginRegistry, warnings: list[str]) -> Configuration:
-    file = structs.replace(file, profiles=_named(file.profiles or (ProfileSection(),)))
+def resolve(file: ConfigFile, registry: PluginRegistry, warnings: list[str]) -> Configuration:
     running = (
         _without_idle(profile, registry, f"profiles[{index}]", warnings)
-        for index, profile in enumerate(file.profiles)
+        for index, profile in enumerate(_named(file.profiles or (ProfileConfig(),)))
     )
     file = structs.replace(file, profiles=tuple(running))
     profiles = tuple(
@@ -100,7 +99,7 @@ def resolve(file: File, registry: PluginRegistry, warnings: list[str]) -> Config
     )
 
 
-def _named(profiles: tuple[ProfileSection, ...]) -> tuple[ProfileSection, ...]:
+def _named(profiles: tuple[ProfileConfig, ...]) -> tuple[ProfileConfig, ...]:
     if len(profiles) == 1 and profiles[0].scheduler_name is None:
         return (structs.replace(profiles[0], scheduler_name=DEFAULT_SCHEDULER),)
     names = [profile.scheduler_name for profile in profiles]
@@ -113,8 +112,8 @@ def _named(profiles: tuple[ProfileSection, ...]) -> tuple[ProfileSection, ...]:
 
 
 def _without_idle(
-    profile: ProfileSection, registry: PluginRegistry, path: str, warnings: list[str]
-) -> ProfileSection:
+    profile: ProfileConfig, registry: PluginRegistry, path: str, warnings: list[str]
+) -> ProfileConfig:
     idle = idle_plugins(registry.release)
     for name in registry.requested:
         if name in DEFAULT_PLUGINS and name not in registry.defaults:
@@ -138,12 +137,16 @@ def _without_idle(
 
 
 def _resolve_profile(
-    profile: ProfileSection, file: File, registry: PluginRegistry, path: str, warnings: list[str]
+    profile: ProfileConfig,
+    file: ConfigFile,
+    registry: PluginRegistry,
+    path: str,
+    warnings: list[str],
 ) -> ProfileSpec:
     points, weights = enabled_plugins(profile.plugins, registry, f"{path}.plugins")
     warnings.extend(useless_disables(profile.plugins, registry, f"{path}.plugins"))
     running = {name: registry[name] for names in points.values() for name in names}
-    args = read_args(profile.plugin_config, running, registry, f"{path}.pluginConfig", warnings)
+    args = _read_args(profile.plugin_config, running, registry, f"{path}.pluginConfig", warnings)
     has_shape = "VolumeBinding" in args and args["VolumeBinding"].shape is not None
     if has_shape and not registry.release.has(gate := "StorageCapacityScoring"):
         raise InputError(
@@ -152,7 +155,7 @@ def _resolve_profile(
         )
     managed = [resource for extender in file.extenders for resource in extender.managed_resources]
     if ignored := [resource.name for resource in managed if resource.ignored_by_scheduler]:
-        ignore_resources(args, ignored, path)
+        _ignore_resources(args, ignored, path)
     percentage = profile.percentage_of_nodes_to_score
     return ProfileSpec(
         name=profile.scheduler_name or DEFAULT_SCHEDULER,
@@ -166,9 +169,7 @@ def _resolve_profile(
     )
 
 
-def _check_one_queue(
-    written: tuple[ProfileSection, ...], resolved: tuple[ProfileSpec, ...]
-) -> None:
+def _check_one_queue(written: tuple[ProfileConfig, ...], resolved: tuple[ProfileSpec, ...]) -> None:
     """Profiles share a queue. kube-scheduler also wants its order spelt alike in each."""
 
     def sorting(index: int) -> object:
@@ -185,7 +186,7 @@ def _check_one_queue(
             )
 
 
-def read_args(
+def _read_args(
     entries: tuple[PluginConfig, ...],
     running: Collection[str],
     registry: PluginRegistry,
@@ -221,14 +222,14 @@ def read_args(
     return args
 
 
-def ignore_resources(args: dict[str, Any], resources: list[str], path: str) -> None:
+def _ignore_resources(args: dict[str, Any], resources: list[str], path: str) -> None:
     """Resources left to extenders replace NodeResourcesFit's ignoredResources, as upstream."""
     if FIT not in args:
         raise InputError(f"{path}: an extender sets ignoredByScheduler, which needs {FIT} enabled")
     args[FIT] = decode(encode(args[FIT]) | {"ignoredResources": resources}, type(args[FIT]))
 
 
-def print_args(args: Mapping[str, Any], written: tuple[PluginConfig, ...]) -> list[PluginConfig]:
+def _print_args(args: Mapping[str, Any], written: tuple[PluginConfig, ...]) -> list[PluginConfig]:
     """Default plugins' args are printed in full, and users' plugins' args as they were written."""
     defaults = [
         PluginConfig(name, _type_fields(name) | encode(args[name]))
@@ -265,5 +266,5 @@ def _type_fields(name: str) -> dict[str, str]:
 
 def _without_type(data: object) -> object:
     if isinstance(data, Mapping):
-        return {key: value for key, value in data.items() if key not in TYPE_FIELDS}
+        return {key: value for key, value in data.items() if key not in _TYPE_FIELDS}
     return data

@@ -1,7 +1,6 @@
 """Which plugins run at each extension point, in what order and with what weight."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from bayplan._errors import InputError
 from bayplan._framework import POINTS
@@ -13,34 +12,29 @@ from .schema import PluginEntry, Plugins, PluginSet
 PREEMPTION = "DefaultPreemption"
 
 
-class EnabledPlugins(NamedTuple):
-    points: dict[str, list[str]]
-    weights: dict[str, int]
-
-
-def enabled_plugins(plugins: Plugins, registry: PluginRegistry, path: str) -> EnabledPlugins:
+def enabled_plugins(
+    plugins: Plugins, registry: PluginRegistry, path: str
+) -> tuple[dict[str, list[str]], dict[str, int]]:
+    """The names at each point, and the weights of the scorers."""
     sets = plugins.by_point()
     for point, written in sets.items():
         _check_names(written, point, registry, f"{path}.{point}")
     defaults = tuple(PluginEntry(name, each.weight) for name, each in registry.defaults.items())
     shared = merge(defaults, plugins.multi_point)
-    enabled = EnabledPlugins(
-        {point: _order(point, sets[point], shared, registry, path) for point in POINTS},
-        _weights([*plugins.score.enabled, *shared], registry, path),
-    )
-    _add_requested(enabled, sets, registry)
-    _put_preemption_last(enabled.points["postFilter"], registry)
+    points = {point: _order(point, sets[point], shared, registry, path) for point in POINTS}
+    weights = {name: plugin.weight for name, plugin in registry.requested.items()}
+    weights |= _weights([*plugins.score.enabled, *shared], registry, path)
+    _add_requested(points, sets, registry)
+    _put_preemption_last(points["postFilter"], registry)
 
-    if len(sorters := enabled.points["queueSort"]) != 1:
+    if len(sorters := points["queueSort"]) != 1:
         raise InputError(
             f"{path}.queueSort: exactly one plugin must sort the queue, "
             f"and there {'are ' + ' and '.join(sorters) if sorters else 'is none'}"
         )
-    if not enabled.points["bind"]:
+    if not points["bind"]:
         raise InputError(f"{path}.bind: at least one plugin must bind, such as DefaultBinder")
-    return EnabledPlugins(
-        enabled.points, {name: enabled.weights[name] for name in enabled.points["score"]}
-    )
+    return points, {name: weights[name] for name in points["score"]}
 
 
 def merge(defaults: tuple[PluginEntry, ...], written: PluginSet) -> list[PluginEntry]:
@@ -111,16 +105,15 @@ def _weights(entries: list[PluginEntry], registry: PluginRegistry, path: str) ->
 
 
 def _add_requested(
-    enabled: EnabledPlugins, sets: dict[str, PluginSet], registry: PluginRegistry
+    points: dict[str, list[str]], sets: dict[str, PluginSet], registry: PluginRegistry
 ) -> None:
     """Enable what --plugin loaded, unless the profile names it. A "*" does not count as naming."""
-    for name, plugin in registry.requested.items():
-        off = {point for point, written in sets.items() if name in _names(written.disabled)}
+    for name in registry.requested:
+        off = {point for point in sets if any(entry.name == name for entry in sets[point].disabled)}
         if "multiPoint" in off or any(written.enables(name) for written in sets.values()):
             continue
-        enabled.weights.setdefault(name, plugin.weight)
         for point in registry.points(name) - off:
-            names = enabled.points[point]
+            names = points[point]
             if name in names:
                 continue
             if point == "queueSort" and "PrioritySort" in names:
@@ -136,7 +129,3 @@ def _put_preemption_last(names: list[str], registry: PluginRegistry) -> None:
         if overrides(registry[name], "preemptible"):
             names.remove(name)
             names.insert(names.index(PREEMPTION), name)
-
-
-def _names(entries: tuple[PluginEntry, ...]) -> list[str]:
-    return [entry.name for entry in entries]

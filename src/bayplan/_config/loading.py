@@ -5,9 +5,8 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
 
-from bayplan._documents import Source, open_text, parse_documents
+from bayplan._documents import NamedDocument, Source, open_text, parse_documents
 from bayplan._errors import InputError
 from bayplan._release import DEFAULT_RELEASE, VERSIONS, Emulation, Release
 
@@ -16,14 +15,9 @@ from .codec import decode
 from .configuration import Configuration, resolve
 from .policy import Policy, apply_policy
 from .registry import PluginRegistry, PluginSource
-from .schema import API_VERSION, KIND, File
+from .schema import API_VERSION, KIND, ConfigFile
 
 POLICY_KEY = "policy.cfg"
-
-
-class _Document(NamedTuple):
-    name: str
-    fields: Mapping[str, Any]
 
 
 Configure = Callable[[Release], Configuration]
@@ -59,17 +53,17 @@ def read_configuration(
     warnings: list[str] = []
     config = None if source is None else _read(source, "configuration")
     legacy = None if policy is None else _read(policy, "policy")
-    if convert and config and not legacy and _is_policy(config):
+    if convert and legacy is None and config and config.get("kind") in ("Policy", "ConfigMap"):
         config, legacy = None, config
 
     with _naming_files(config):
-        file = _decode_file(config, convert, warnings) if config else File()
-    if legacy:
+        file = ConfigFile() if config is None else _decode_file(config, convert, warnings)
+    if legacy is not None:
         legacy = _unwrap(legacy)
         with _naming_files(legacy):
-            if (kind := legacy.fields.get("kind", "Policy")) != "Policy":
+            if (kind := legacy.get("kind", "Policy")) != "Policy":
                 raise InputError(f"kind: must be Policy, not {kind!r}")
-            file = apply_policy(file, decode(legacy.fields, Policy), warnings)
+            file = apply_policy(file, decode(legacy, Policy), warnings)
 
     def configure(release: Release) -> Configuration:
         with _naming_files(config, legacy):
@@ -89,14 +83,14 @@ def provisional(configure: Configure, emulation: Emulation) -> Configuration:
     raise refusals[0]
 
 
-def _read(source: Source, role: str) -> _Document:
+def _read(source: Source, role: str) -> NamedDocument:
     if isinstance(source, Mapping):
-        return _Document(role, source)
+        return NamedDocument(role, source)
     text = open_text(os.fspath(source))
     return _parse(bytes(text.data), text.source)
 
 
-def _parse(data: bytes, name: str) -> _Document:
+def _parse(data: bytes, name: str) -> NamedDocument:
     def refuse_repeats(pairs: list[tuple[str, object]]) -> None:
         for key, count in Counter(key for key, _ in pairs).items():
             if count > 1:
@@ -109,27 +103,23 @@ def _parse(data: bytes, name: str) -> _Document:
         raise InputError(f"{name}: expected one document, found {len(documents)}")
     if not isinstance(documents[0], Mapping):
         raise InputError(f"{name}: expected an object with apiVersion and kind")
-    return _Document(name, documents[0])
+    return NamedDocument(name, documents[0])
 
 
-def _is_policy(document: _Document) -> bool:
-    return document.fields.get("kind") in ("Policy", "ConfigMap")
-
-
-def _unwrap(document: _Document) -> _Document:
+def _unwrap(document: NamedDocument) -> NamedDocument:
     """The Policy itself, if it came in a ConfigMap."""
-    name, fields = document
-    if fields.get("kind") == "ConfigMap":
-        fields = fields.get("data") or {}
-    elif "kind" in fields or not all(isinstance(value, str) for value in fields.values()):
+    name, fields = document.name, dict(document)
+    if document.get("kind") == "ConfigMap":
+        fields = document.get("data") or {}
+    elif "kind" in document or not all(isinstance(value, str) for value in document.values()):
         return document  # not a ConfigMap's data either, which is all text
     if not isinstance(fields, Mapping) or not isinstance(text := fields.get(POLICY_KEY), str):
         raise InputError(f"{name}: expected a Policy, or a ConfigMap with the key {POLICY_KEY}")
     return _parse(text.encode(), f"{name} ({POLICY_KEY})")
 
 
-def _decode_file(document: _Document, convert: bool, warnings: list[str]) -> File:
-    version, kind = document.fields.get("apiVersion"), document.fields.get("kind")
+def _decode_file(document: NamedDocument, convert: bool, warnings: list[str]) -> ConfigFile:
+    version, kind = document.get("apiVersion"), document.get("kind")
     pointer = f"convert it with `bayplan config {document.name}`"
     if kind == "Policy":
         raise InputError(f"this is a legacy Policy, not a {KIND}: {pointer}")
@@ -140,18 +130,18 @@ def _decode_file(document: _Document, convert: bool, warnings: list[str]) -> Fil
     if version in beta.VERSIONS:
         if not convert:
             raise InputError(f"apiVersion: {version} is no longer read: {pointer}")
-        return beta.convert(document.fields, warnings)
+        return beta.convert(document, warnings)
     if version != API_VERSION:
         found = f"not {version!r}" if version else "and is missing"
         raise InputError(f"apiVersion: must be {API_VERSION}, {found}")
-    return decode(document.fields, File)
+    return decode(document, ConfigFile)
 
 
 @contextmanager
-def _naming_files(*documents: _Document | None) -> Iterator[None]:
+def _naming_files(*documents: NamedDocument | None) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if names := " with ".join(document.name for document in documents if document):
+        if names := " with ".join(each.name for each in documents if each is not None):
             raise InputError(f"{names}: {error}") from error.__cause__
         raise

@@ -6,16 +6,16 @@ from typing import Any
 from msgspec import structs
 
 from bayplan._errors import InputError
-from bayplan._objects import PREFERRED, REQUIRED
+from bayplan._objects import PREFERRED, REQUIRED, Fields
 from bayplan._objects.times import Duration
 
 from .codec import decode, suggestion
 from .defaults import AVOID_PODS, DEFAULT_PLUGINS, FIT, NO_SUCCESSOR
 from .schema import (
     API_VERSION,
+    ConfigFile,
     ExtenderSpec,
     ExtenderTls,
-    File,
     ManagedResource,
     Percentage,
     PluginConfig,
@@ -23,8 +23,7 @@ from .schema import (
     Plugins,
     PluginSet,
     Positive,
-    ProfileSection,
-    Section,
+    ProfileConfig,
 )
 
 # In the order they ran, whatever the order in the file.
@@ -120,50 +119,50 @@ INEXACT = (
 )
 
 
-class Labels(Section, frozen=True):
+class LabelsPresence(Fields, frozen=True):
     labels: tuple[str, ...] = ()
     presence: bool = False
 
 
-class Label(Section, frozen=True):
+class LabelPreference(Fields, frozen=True):
     label: str
     presence: bool = False
 
 
-class Ratio(Section, frozen=True):
+class RatioArguments(Fields, frozen=True):
     shape: tuple[Any, ...] = ()
     resources: tuple[Any, ...] = ()
 
 
-class _OneOf(Section, frozen=True):
+class _OneOf(Fields, frozen=True):
     def __post_init__(self) -> None:
         if sum(value is not None for value in structs.astuple(self)) != 1:
             raise ValueError(f"give exactly one of {', '.join(self.__struct_encode_fields__)}")
 
 
 class PredicateArgument(_OneOf, frozen=True):
-    service_affinity: Labels | None = None
-    labels_presence: Labels | None = None
+    service_affinity: LabelsPresence | None = None
+    labels_presence: LabelsPresence | None = None
 
 
 class PriorityArgument(_OneOf, frozen=True):
-    service_anti_affinity: Label | None = None
-    label_preference: Label | None = None
-    requested_to_capacity_ratio_arguments: Ratio | None = None
+    service_anti_affinity: LabelPreference | None = None
+    label_preference: LabelPreference | None = None
+    requested_to_capacity_ratio_arguments: RatioArguments | None = None
 
 
-class Predicate(Section, frozen=True):
+class Predicate(Fields, frozen=True):
     name: str = ""
     argument: PredicateArgument | None = None
 
 
-class Priority(Section, frozen=True):
+class Priority(Fields, frozen=True):
     weight: Positive
     name: str = ""
     argument: PriorityArgument | None = None
 
 
-class Policy(Section, frozen=True):
+class Policy(Fields, frozen=True):
     """An absent list of predicates or priorities means the defaults; an empty one means none."""
 
     api_version: str = "v1"
@@ -194,7 +193,7 @@ def _respell(value: Any) -> Any:
     return [_respell(item) for item in value] if isinstance(value, list) else value
 
 
-class LabelRules(Section, frozen=True):
+class LabelRules(Fields, frozen=True):
     """NodeLabel's args."""
 
     present_labels: tuple[str, ...] = ()
@@ -222,12 +221,12 @@ def _expressions(present: tuple[str, ...], absent: tuple[str, ...]) -> list[dict
     ]
 
 
-def apply_policy(file: File, policy: Policy, warnings: list[str]) -> File:
+def apply_policy(file: ConfigFile, policy: Policy, warnings: list[str]) -> ConfigFile:
     """Give each of the file's profiles the Policy's plugins."""
     translation = _Translation(policy, warnings)
     plugins, plugin_config = translation.plugins(), translation.plugin_config()
     profiles = []
-    for index, profile in enumerate(file.profiles or (ProfileSection(),)):
+    for index, profile in enumerate(file.profiles or (ProfileConfig(),)):
         if profile.plugins != Plugins() or profile.plugin_config:
             raise InputError(
                 f"profiles[{index}] of the configuration has plugins or pluginConfig, which a "
@@ -247,7 +246,7 @@ class _Translation:
         self.warn = warnings.append
         self.predicates = set(MANDATORY_PREDICATES)
         self.priorities: dict[str, int] = {}
-        self.ratio = Ratio()
+        self.ratio = RatioArguments()
         self.required: dict[bool, list[str]] = {True: [], False: []}  # labels, by presence
         self.preferred: dict[bool, list[str]] = {True: [], False: []}
         self.label_weights: list[int] = []

@@ -16,13 +16,13 @@ from .defaults import DEFAULT_PLUGINS, NO_SUCCESSOR, SUCCESSORS, UPSTREAM_POINTS
 PluginSource = str | Path | type[Plugin]
 
 # Users may have had plugins of these names before bayplan did. Theirs are the ones that are meant.
-_YIELDING = ("Backfill", "CapacityScheduling", "GangScheduling")
+_OVERRIDABLE = ("Backfill", "CapacityScheduling", "GangScheduling")
 
 
 class PluginRegistry:
     def __init__(self, sources: Iterable[PluginSource]) -> None:
         self.release, self.defaults = DEFAULT_RELEASE, default_plugins(DEFAULT_RELEASE)
-        self._classes = {name: each for name, each in BUILT_IN.items() if name not in _YIELDING}
+        self._classes = {name: each for name, each in BUILT_IN.items() if name not in _OVERRIDABLE}
         self.requested: dict[str, type[Plugin]] = {}
         """What --plugin asked for, in order."""
         self._files: dict[Path, list[type[Plugin]]] = {}
@@ -61,7 +61,7 @@ class PluginRegistry:
             return f"{name} was removed from Kubernetes; {SUCCESSORS[name]} does its job"
         if name in NO_SUCCESSOR:
             return f"{name} was removed from Kubernetes with no counterpart; {NO_SUCCESSOR[name]}"
-        close = suggestion(name, [*self._classes, *_YIELDING, *discovery.installed_names()])
+        close = suggestion(name, [*self._classes, *_OVERRIDABLE, *discovery.installed_names()])
         advice = close or "; load its file with --plugin, or install its package"
         return f"there is no plugin {name!r}{advice}"
 
@@ -81,7 +81,7 @@ class PluginRegistry:
             return [_pick(self._load(home), name, home)]
         if source.endswith(".py") or not all(map(str.isidentifier, source.split("."))):
             return self._load(Path(source))
-        if source in _YIELDING:
+        if source in _OVERRIDABLE:
             return [discovery.installed(source) or BUILT_IN[source]]
         return [BUILT_IN[source]] if source in BUILT_IN else discovery.from_name(source)
 

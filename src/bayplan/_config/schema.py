@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, field, structs
+from msgspec import Meta, field, structs
 
-from bayplan._objects.meta import is_label_value, is_subdomain
+from bayplan._objects.meta import Fields, Int32, Int64, is_label_value, is_subdomain
 from bayplan._objects.quantity import is_extended
 from bayplan._objects.times import Duration
 
@@ -14,8 +14,6 @@ API_VERSION = f"{GROUP}/v1"
 KIND = "KubeSchedulerConfiguration"
 DEFAULT_SCHEDULER = "default-scheduler"
 
-Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
-Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Positive = Annotated[int, Meta(gt=0, lt=2**31)]
 Percentage = Annotated[int, Meta(ge=0, le=100)]
 
@@ -23,15 +21,14 @@ Percentage = Annotated[int, Meta(ge=0, le=100)]
 _RETRY_JITTER = 1.2
 
 
-class Section(Struct, frozen=True, rename="camel"):
-    def _default_zeros(self) -> None:
-        """Where Go holds a value rather than a pointer, a zero in the file means "not set"."""
-        for info in structs.fields(self):
-            if not isinstance(info.default, bool) and not getattr(self, info.name):
-                structs.force_setattr(self, info.name, info.default)
+def _default_zeros(section: Fields) -> None:
+    """Where Go holds a value rather than a pointer, a zero in the file means "not set"."""
+    for info in structs.fields(section):
+        if not isinstance(info.default, bool) and not getattr(section, info.name):
+            structs.force_setattr(section, info.name, info.default)
 
 
-class ClientConnection(Section, frozen=True):
+class ClientConnection(Fields, frozen=True):
     """How to reach the API server. A negative `qps` means no limit."""
 
     kubeconfig: str = ""
@@ -41,10 +38,10 @@ class ClientConnection(Section, frozen=True):
     burst: Annotated[int, Meta(ge=0, lt=2**31)] = 100
 
     def __post_init__(self) -> None:
-        self._default_zeros()
+        _default_zeros(self)
 
 
-class LeaderElection(Section, frozen=True):
+class LeaderElection(Fields, frozen=True):
     leader_elect: bool = True
     lease_duration: Duration = Duration(15)
     renew_deadline: Duration = Duration(10)
@@ -54,7 +51,7 @@ class LeaderElection(Section, frozen=True):
     resource_namespace: str = "kube-system"
 
     def __post_init__(self) -> None:
-        self._default_zeros()
+        _default_zeros(self)
         for name in ("lease_duration", "renew_deadline", "retry_period"):
             # A plain float may come from structs.replace.
             structs.force_setattr(self, name, Duration(getattr(self, name)))
@@ -70,7 +67,7 @@ class LeaderElection(Section, frozen=True):
             raise ValueError(f"resourceLock must be 'leases', not {self.resource_lock!r}")
 
 
-class ExtenderTls(Section, frozen=True):
+class ExtenderTls(Fields, frozen=True):
     """Each `*_data` is PEM, and wins over the matching `*_file`."""
 
     insecure: bool = False
@@ -90,7 +87,7 @@ class ExtenderTls(Section, frozen=True):
         return "ExtenderTls(...)"  # keeps the private key out of logs
 
 
-class ManagedResource(Section, frozen=True):
+class ManagedResource(Fields, frozen=True):
     name: str
     ignored_by_scheduler: bool = False
 
@@ -102,7 +99,7 @@ class ManagedResource(Section, frozen=True):
             raise ValueError(f"name {self.name!r} is not an extended resource like example.com/gpu")
 
 
-class ExtenderSpec(Section, frozen=True):
+class ExtenderSpec(Fields, frozen=True):
     """An HTTP extender. An empty verb is a call that it does not take."""
 
     url_prefix: str = ""
@@ -119,17 +116,17 @@ class ExtenderSpec(Section, frozen=True):
     ignorable: bool = False
 
     def __post_init__(self) -> None:
-        self._default_zeros()
+        _default_zeros(self)
         if self.prioritize_verb and self.weight <= 0:
             raise ValueError("weight must be positive when prioritizeVerb is set")
 
 
-class PluginEntry(Section, frozen=True):
+class PluginEntry(Fields, frozen=True):
     name: str = ""
     weight: Int32 = 0
 
 
-class PluginSet(Section, frozen=True):
+class PluginSet(Fields, frozen=True):
     enabled: tuple[PluginEntry, ...] = ()
     disabled: tuple[PluginEntry, ...] = ()
 
@@ -141,7 +138,7 @@ class PluginSet(Section, frozen=True):
         return any(entry.name in (name, "*") for entry in self.disabled)
 
 
-class Plugins(Section, frozen=True):
+class Plugins(Fields, frozen=True):
     multi_point: PluginSet = PluginSet()
     pre_enqueue: PluginSet = PluginSet()
     queue_sort: PluginSet = PluginSet()
@@ -164,19 +161,23 @@ class Plugins(Section, frozen=True):
         return cls(*(by_point.get(point, PluginSet()) for point in cls.__struct_encode_fields__))
 
 
-class PluginConfig(Section, frozen=True):
+class PluginConfig(Fields, frozen=True):
     name: str = ""
     args: Any = None
 
 
-class ProfileSection(Section, frozen=True):
+class ProfileConfig(Fields, frozen=True):
+    """A KubeSchedulerProfile as it is written."""
+
     scheduler_name: str | None = None
     percentage_of_nodes_to_score: Percentage | None = None
     plugins: Plugins = Plugins()
     plugin_config: tuple[PluginConfig, ...] = ()
 
 
-class File(Section, frozen=True):
+class ConfigFile(Fields, frozen=True):
+    """A KubeSchedulerConfiguration as it is written."""
+
     api_version: str = API_VERSION
     kind: str = KIND
     parallelism: Positive = 16
@@ -188,7 +189,7 @@ class File(Section, frozen=True):
     percentage_of_nodes_to_score: Percentage = 0
     pod_initial_backoff_seconds: Annotated[int, Meta(gt=0, le=2**63 - 1)] = 1
     pod_max_backoff_seconds: Int64 = 10
-    profiles: tuple[ProfileSection, ...] = ()
+    profiles: tuple[ProfileConfig, ...] = ()
     extenders: tuple[ExtenderSpec, ...] = ()
 
     def __post_init__(self) -> None:

@@ -37,7 +37,7 @@ class Head(msgspec.Struct, rename="camel"):
 decode_head = msgspec.json.Decoder(Head).decode
 
 
-class Item(msgspec.Struct):
+class ListItem(msgspec.Struct):
     """One element of a document's `items`, handed over before the rest is read."""
 
     json: Json
@@ -60,6 +60,10 @@ class Entry(msgspec.Struct):
     has_uid: bool
     json: Json
     place: Place | str
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
 
 
 def _as_builtin(value: Any) -> Any:

@@ -8,7 +8,7 @@ import msgspec
 
 from bayplan._errors import InputError
 
-from .entries import Document, Item, Place, decode_head
+from .entries import Document, ListItem, Place, decode_head
 from .text import Text
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
@@ -30,7 +30,7 @@ def values(text: Text) -> Iterator[Any]:
         yield cursor.decoded()
 
 
-def parts(text: Text) -> Iterator[Item | Document]:
+def parts(text: Text) -> Iterator[ListItem | Document]:
     cursor = _Cursor(text)
     while first := cursor.peek():
         place = Place(text, offset=cursor.at)
@@ -101,7 +101,7 @@ class _Cursor:
         self.at = end + len(ending)
         self.text.release(self.at)
 
-    def members(self) -> Generator[Item, None, dict[str, Any] | None]:
+    def members(self) -> Generator[ListItem, None, dict[str, Any] | None]:
         """Walk an object. If it has `items`, yield them and return what it says of itself."""
         head: dict[str, Any] = {}
         is_list, metadata = False, None
@@ -124,17 +124,17 @@ class _Cursor:
             head["metadata"] = msgspec.Raw(bytes(metadata))
         return head if is_list else None
 
-    def items(self, head: dict[str, Any]) -> Iterator[Item]:
+    def items(self, head: dict[str, Any]) -> Iterator[ListItem]:
         previous_end = 0
         for _ in self.elements(b"[", b"]"):
             self.peek()
             if previous_end:
                 yield from self.similar_items(previous_end, head)
             place = Place(self.text, offset=self.at)
-            yield Item(self.value(), place, head)
+            yield ListItem(self.value(), place, head)
             previous_end = self.at
 
-    def similar_items(self, previous_end: int, head: dict[str, Any]) -> Iterator[Item]:
+    def similar_items(self, previous_end: int, head: dict[str, Any]) -> Iterator[ListItem]:
         """Find where each item ends without parsing it, which saves one pass over a large list.
 
         Items of one list begin alike, so look for the bytes that joined the last item to this one.
@@ -151,7 +151,7 @@ class _Cursor:
                 item_head = decode_head(json)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 return
-            yield Item(json, Place(text, 0, self.at), head, item_head)
+            yield ListItem(json, Place(text, 0, self.at), head, item_head)
             self.at = end + gap
             text.release(end)
 

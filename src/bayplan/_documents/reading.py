@@ -11,17 +11,9 @@ import msgspec
 from bayplan._errors import InputError
 
 from . import json_format
-from .entries import Document, Entry, Head, Item, Place, Warn, decode_head, encode
-from .text import (
-    IN_MEMORY_BYTES,
-    MAX_OBJECT_BYTES,
-    MIB,
-    STDIN,
-    Text,
-    as_text,
-    files_in,
-    open_text,
-)
+from .csv_table import is_csv
+from .entries import Document, Entry, Head, ListItem, Place, Warn, decode_head, encode
+from .text import IN_MEMORY_BYTES, MAX_OBJECT_BYTES, MIB, STDIN, Text, as_text, files_in, open_text
 
 T = TypeVar("T")
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -56,12 +48,12 @@ def read_entries(source: Source, warn: Warn, name: str = "object") -> Iterator[E
     """The Kubernetes objects in a source, with lists flattened. Errors call a dict `name`."""
     if isinstance(source, Mapping):
         name = source.name if isinstance(source, NamedDocument) else name
-        return flatten_json(encode(dict(source), name), name, warn)
+        return _flatten_json(encode(dict(source), name), name, warn)
     return _entries_in_files(source if isinstance(source, str) else Path(source), warn)
 
 
 def _entries_in_files(path: str | Path, warn: Warn) -> Iterator[Entry]:
-    def from_yaml(text: Text) -> Iterator[Item | Document]:
+    def from_yaml(text: Text) -> Iterator[ListItem | Document]:
         from . import yaml_format
 
         try:
@@ -77,10 +69,10 @@ def _entries_in_files(path: str | Path, warn: Warn) -> Iterator[Entry]:
     empty_files, without_kind = [], []
     for file in _files(path):
         text = open_text(file)
-        if str(file).lower().removesuffix(".gz").endswith((".csv", ".tsv")):
+        if is_csv(str(file)):
             raise InputError(f"{file}: only `replay` and `compare --replay` read CSV files")
         empty = True
-        for entry in flatten(_json_or_yaml(text, json_format.parts, from_yaml), warn):
+        for entry in _flatten(_json_or_yaml(text, json_format.parts, from_yaml), warn):
             empty = False
             if entry.kind or file == path or (entry.api_version and b'"spec"' in bytes(entry.json)):
                 yield entry
@@ -138,14 +130,14 @@ def _json_or_yaml(
             raise json_error from None
 
 
-def flatten(parts: Iterable[Item | Document], warn: Warn) -> Iterator[Entry]:
+def _flatten(parts: Iterable[ListItem | Document], warn: Warn) -> Iterator[Entry]:
     """Flatten lists. Items of a typed list, such as a PodList, take its kind and version."""
     waiting: list[Entry] = []  # for a `kind` that comes after `items`
     for part in parts:
-        if isinstance(part, Item):
+        if isinstance(part, ListItem):
             entry = _entry(part)
             if entry.kind.endswith("List"):
-                yield from flatten_json(bytes(entry.json), entry.place, warn)
+                yield from _flatten_json(bytes(entry.json), entry.place, warn)
             elif not waiting and (entry.kind or _inherit(entry, part.list_so_far)):
                 yield entry
             else:
@@ -163,11 +155,11 @@ def flatten(parts: Iterable[Item | Document], warn: Warn) -> Iterator[Entry]:
             yield _entry(part)
 
 
-def _entry(part: Item | Document) -> Entry:
+def _entry(part: ListItem | Document) -> Entry:
     if len(part.json) > MAX_OBJECT_BYTES:
         raise InputError(f"{part.place}: one object may take {MAX_OBJECT_BYTES >> 20} MiB at most")
     try:
-        head = (part.head if isinstance(part, Item) else None) or decode_head(part.json)
+        head = (part.head if isinstance(part, ListItem) else None) or decode_head(part.json)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         if part.json[:1] == b"{":
             raise InputError(f"{part.place}: {error}") from None
@@ -186,10 +178,10 @@ def _inherit(entry: Entry, listing: Mapping[str, Any]) -> bool:
     return True
 
 
-def flatten_json(json: bytes, place: Place | str, warn: Warn) -> Iterator[Entry]:
+def _flatten_json(json: bytes, place: Place | str, warn: Warn) -> Iterator[Entry]:
     """The objects in JSON that is not a file's own text, so that all get the same `place`."""
     try:
-        for entry in flatten(json_format.parts(Text(json, str(place))), warn):
+        for entry in _flatten(json_format.parts(Text(json, str(place))), warn):
             entry.place = place
             yield entry
     except RecursionError:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from bayplan._errors import InputError
 
@@ -110,9 +110,9 @@ def open_text(path: str | Path) -> Text:
             return as_text(_store(_chunks(sys.stdin.buffer), source), source)
         with Path(path).open("rb") as file:
             status = os.fstat(file.fileno())
-            _check_size(status.st_size, source)
-            is_large = stat.S_ISREG(status.st_mode) and status.st_size > IN_MEMORY_BYTES
-            return as_text(_mapped(file) if is_large else _store(_chunks(file), source), source)
+            if stat.S_ISREG(status.st_mode):
+                return as_text(_contents(file, status.st_size, source), source)
+            return as_text(_store(_chunks(file), source), source)
     except OSError as error:
         raise InputError(f"{source}: {error.strerror or error}") from None
 
@@ -146,35 +146,28 @@ def _transcode(data: bytes | mmap.mmap, encoding: str, source: str) -> Iterator[
         raise InputError(f"{source}: this is not valid {name} ({error})") from None
 
 
-def _chunks(stream: BinaryIO | io.BufferedIOBase) -> Iterator[bytes]:
+def _chunks(stream: IO[bytes] | io.BufferedIOBase) -> Iterator[bytes]:
     return iter(partial(stream.read, MIB), b"")
-
-
-def _mapped(file: BinaryIO) -> mmap.mmap:
-    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _store(chunks: Iterator[bytes], source: str) -> bytes | mmap.mmap:
     """All the chunks in one buffer: memory if they are few, else a nameless temporary file."""
-    held = bytearray()
-    for chunk in chunks:
-        held += chunk
-        if len(held) > IN_MEMORY_BYTES:
-            break
-    else:
-        return bytes(held)
-
     import tempfile
 
-    with tempfile.TemporaryFile() as file:
-        file.write(held)
+    with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as file:
         for chunk in chunks:
-            _check_size(file.tell() + len(chunk), source)
             file.write(chunk)
+            if file.tell() > MAX_FILE_BYTES:
+                break
+        size = file.tell()
         file.flush()
-        return _mapped(file)
+        file.seek(0)
+        return _contents(file, size, source)
 
 
-def _check_size(size: int, source: str) -> None:
+def _contents(file: IO[bytes], size: int, source: str) -> bytes | mmap.mmap:
     if size > MAX_FILE_BYTES:
         raise InputError(f"{source}: larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
+    if size > IN_MEMORY_BYTES:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return file.read()

@@ -17,7 +17,7 @@ import yaml
 
 from bayplan._errors import InputError
 
-from .entries import Document, Item, Place, Warn, encode
+from .entries import Document, ListItem, Place, Warn, encode
 from .text import ALIAS_ALLOWANCE, ALIAS_GROWTH, MAX_DEPTH, RETYPE, USE_SPACES, Text
 
 Scalar = str | int | float | bool | None
@@ -101,7 +101,7 @@ def values(text: Text, warn: Warn) -> Iterator[Any]:
             yield builder.document(event)
 
 
-def parts(text: Text, warn: Warn) -> Iterator[Item | Document]:
+def parts(text: Text, warn: Warn) -> Iterator[ListItem | Document]:
     builder = _Builder(text, warn)
     with _located(text):
         for event in builder.documents():
@@ -129,7 +129,7 @@ class _Builder:
                 self.anchors.clear()
                 yield self.next_event()
 
-    def parts(self, event: _Event) -> Iterator[Item | Document]:
+    def parts(self, event: _Event) -> Iterator[ListItem | Document]:
         place = self.place(event)
         if type(event) is yaml.SequenceStartEvent:
             yield from self.items({})
@@ -146,7 +146,7 @@ class _Builder:
                 else:
                     self.put(document, merged, key, value, 1)
             if isinstance(items := document.get("items"), list):  # behind an anchor or alias
-                yield from (Item(encode(item, place), place, document) for item in items)
+                yield from (ListItem(encode(item, place), place, document) for item in items)
                 document["items"] = None
             yield Document(encode(document, place), place, is_list="items" in document)
         elif (scalar := self.document(event)) is not None:
@@ -158,11 +158,11 @@ class _Builder:
             raise self.error(event, RETYPE)
         return value
 
-    def items(self, listing: dict[str, Any]) -> Iterator[Item]:
+    def items(self, listing: dict[str, Any]) -> Iterator[ListItem]:
         while type(event := self.next_event()) is not yaml.SequenceEndEvent:
             place = self.place(event)
             if (item := self.build(event, 2)) is not None:
-                yield Item(encode(item, place), place, listing)
+                yield ListItem(encode(item, place), place, listing)
 
     def build(self, event: _Event, depth: int) -> Any:
         kind = type(event)

@@ -5,17 +5,14 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from bayplan._documents import Entry
 from bayplan._objects import (
     DEVICE_TAINT_RULE,
     KINDS,
     REPLICA_SET,
     REPLICATION_CONTROLLER,
     STATEFUL_SET,
-    Doc,
     Fields,
     Kind,
-    dig,
 )
 
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
@@ -169,70 +166,3 @@ class Snapshot(Fields, frozen=True):
 
 def resource_of(kind: Kind[Any]) -> str:
     return f"{kind.plural}.{kind.group}" if kind.group else kind.plural
-
-
-# A quick look for these spares parsing the ConfigMaps and Events of a dump.
-_SIGNS = (b'"container', b'"replicas"', b'"instances"', b'"requests"', b'"limits"')
-# These show no sign of pods themselves. Most install manifests from elsewhere.
-_ALWAYS_MAKE_PODS = {
-    ("argoproj.io", "Application"),
-    ("argoproj.io", "ApplicationSet"),
-    ("helm.cattle.io", "HelmChart"),
-    ("helm.toolkit.fluxcd.io", "HelmRelease"),
-    ("kustomize.toolkit.fluxcd.io", "Kustomization"),
-    ("serving.kserve.io", "InferenceService"),
-    ("sparkoperator.k8s.io", "ScheduledSparkApplication"),
-    ("sparkoperator.k8s.io", "SparkApplication"),
-}
-# These describe pods only to judge or change them.
-_POLICY_GROUPS = ("kyverno.io", "gatekeeper.sh")
-# Other projects have groups under k8s.io too.
-_KUBERNETES_GROUP = re.compile(
-    r"[^.]*|(admissionregistration|apiextensions|apiregistration|certificates|coordination"
-    r"|discovery|events|flowcontrol\.apiserver|metrics|networking|node|rbac\.authorization"
-    r"|resource|scheduling|storage)\.k8s\.io"
-)
-
-
-def is_custom(entry: Entry) -> bool:
-    return entry.api_version != "v1" and not _KUBERNETES_GROUP.fullmatch(_group(entry))
-
-
-def may_make_pods(entry: Entry) -> bool:
-    """A quick test of a custom resource that is not read, before `makes_pods` needs it parsed."""
-    if _group(entry).endswith(_POLICY_GROUPS):
-        return False
-    json = bytes(entry.json)
-    return (_group(entry), entry.kind) in _ALWAYS_MAKE_PODS or any(sign in json for sign in _SIGNS)
-
-
-def makes_pods(entry: Entry, document: Doc) -> bool:
-    """Whether a custom resource has containers, a replica count or a container's resources."""
-    if (_group(entry), entry.kind) in _ALWAYS_MAKE_PODS:
-        return True
-    todo = [document.get("spec"), document.get("objects")]  # OpenShift's Template has `objects`.
-    while todo:
-        value = todo.pop()
-        if isinstance(value, list):
-            todo += value
-        elif isinstance(value, dict):
-            if (
-                isinstance(value.get("containers"), list)
-                or type(value.get("replicas", value.get("instances"))) is int
-                or dig(value, "container", "image")
-                or any(
-                    _sizes_a_container(dig(value, "resources", f)) for f in ("requests", "limits")
-                )
-            ):
-                return True
-            todo += value.values()
-    return False
-
-
-def _sizes_a_container(sizes: object) -> bool:
-    """A volume claim has requests too."""
-    return isinstance(sizes, dict) and any(n in ("cpu", "memory") or "/" in n for n in sizes)
-
-
-def _group(entry: Entry) -> str:
-    return entry.api_version.rpartition("/")[0]

@@ -66,6 +66,7 @@ class _Shape:
 
 
 def _partial(plain: str = "", /, **shaped: _Shape) -> _Shape:
+    """A mapping that has other fields too, so that only near misses are remarked on."""
     return _Shape(dict.fromkeys(plain.split()) | shaped)
 
 
@@ -281,15 +282,12 @@ def _walk(value: object, shape: _Shape, path: str) -> Iterator[_Remark]:
 
 @lru_cache(maxsize=1024)
 def unknown_field_advice(shape: _Shape, name: str) -> str:
-    from difflib import get_close_matches
-
     if not shape.checks_names:
         return ""
     if name in _RIGHT_PLACES:
         return f"it belongs {_RIGHT_PLACES[name]}"
-    known = {each.lower(): each for each in shape.fields}
-    if close := get_close_matches(name.lower()[:100], known, 1, 0.6 if shape.complete else 0.8):
-        return f"did you mean {known[close[0]]}?"
+    if hint := did_you_mean(name[:100], shape.fields, 0.6 if shape.complete else 0.8):
+        return hint.removeprefix("; ")
     return f"the fields here are {', '.join(sorted(shape.fields))}" if shape.complete else ""
 
 

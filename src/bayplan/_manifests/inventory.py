@@ -16,16 +16,19 @@ from bayplan._manifests.catalog import (
     Catalog,
     Coverage,
     Snapshot,
-    is_custom,
-    makes_pods,
-    may_make_pods,
     resource_of,
 )
 from bayplan._manifests.instance_types import InstanceTypes
 from bayplan._manifests.manifest import Key, Manifest, Warnings, as_stored, error_context
 from bayplan._manifests.security_fields import SecuredPod, SecuredSpec, revision_of
 from bayplan._manifests.snapshot import is_in_snapshot
-from bayplan._manifests.workload_kind import WorkloadKind, built_in_kinds
+from bayplan._manifests.workload_kind import (
+    WorkloadKind,
+    built_in_kinds,
+    is_custom,
+    makes_pods,
+    may_make_pods,
+)
 from bayplan._objects import (
     DISRUPTION_BUDGET,
     KINDS,
@@ -267,7 +270,7 @@ class Inventory:
 
     def _ignore(self, entry: Entry) -> None:
         """An object of a kind that is not read, which may all the same stand for pods."""
-        if entry.api_version.startswith("kustomize.config.k8s.io/"):
+        if entry.group == "kustomize.config.k8s.io":
             self.warnings.add(_NOT_BUILT, _ObjectName(entry.place, entry.kind))
         elif entry.api_version.partition("/")[0] in ("karpenter.sh", "karpenter.k8s.aws"):
             self.warnings.add(_NOT_V1, _ObjectName(entry.place, f"Karpenter's {entry.kind}"))

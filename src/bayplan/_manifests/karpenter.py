@@ -151,7 +151,7 @@ STRUCTS: dict[Kind[Any], type[Any]] = {
     NODE_CLAIM: NodeClaim,
     EC2_NODE_CLASS: Ec2NodeClass,
 }
-_LOOKED_OVER: dict[type[Any], tuple[str, ...]] = {
+_SPELL_CHECKED: dict[type[Any], tuple[str, ...]] = {
     KarpenterPool: ("spec", "spec.template", "spec.template.spec"),
     Ec2NodeClass: ("spec.kubelet",),
 }
@@ -167,7 +167,7 @@ def read(manifest: Manifest, struct: type[T]) -> T:
             NodeClass.of(document.get("spec", {}))
     with error_context(manifest):
         found = as_struct(document, struct)
-        for path in _LOOKED_OVER.get(struct, ()) if not manifest.dumped else ():
+        for path in _SPELL_CHECKED.get(struct, ()) if not manifest.dumped else ():
             _refuse_misspellings(document, found, path)
     return found
 

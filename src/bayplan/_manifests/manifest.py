@@ -68,8 +68,7 @@ class Manifest(msgspec.Struct, eq=False):
     @property
     def short_name(self) -> str:
         """As a finding names it: `shop/deploy/web`, or `shop/debug` for a pod."""
-        kind = "" if self.kind is POD else _SHORT_KINDS.get(self.kind, self.kind.kind.lower())
-        kind = self.kind.short_name if isinstance(self.kind, WorkloadKind) else kind
+        kind = "" if self.kind is POD else short_name(self.kind)
         return "/".join(filter(None, (self.namespace, kind, self.name)))
 
     @property
@@ -100,6 +99,13 @@ class Manifest(msgspec.Struct, eq=False):
         name = f"{self.namespace}/{self.name}" if self.namespace else self.name
         whose = "Karpenter's " * (self.kind is KARPENTER_POOL)  # bayplan has NodePools too.
         return f"{self.place}: {whose}{self.kind.kind} {name}".rstrip()
+
+
+def short_name(kind: Kind[Any]) -> str:
+    """As kubectl abbreviates it: `deploy`, `pvc`."""
+    if isinstance(kind, WorkloadKind):
+        return kind.short_name
+    return _SHORT_KINDS.get(kind) or kind.kind.lower()
 
 
 @contextmanager

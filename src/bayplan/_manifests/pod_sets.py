@@ -15,7 +15,7 @@ from bayplan._manifests.references import resolve
 from bayplan._manifests.snapshot import HASHES
 from bayplan._manifests.template_hash import accepted_hashes
 from bayplan._manifests.workload import PodSet, SetLayout
-from bayplan._manifests.workload_kind import PodSetSpec, Scope, Value, WorkloadKind
+from bayplan._manifests.workload_kind import Location, PodSetSpec, Value, WorkloadKind
 from bayplan._objects import Doc, Kind, dig, merge_patch, without_nulls
 
 _UNDECLARED = "this kind cannot be expanded, so its pods are not counted"
@@ -44,7 +44,7 @@ class Expansion:
         present = {(each.namespace, each.kind.kind, each.name) for each in objects}
         for manifest in objects:
             with error_context(manifest):
-                owners = Scope(manifest.document()).items(".metadata.ownerReferences")
+                owners = Location(manifest.document()).items(".metadata.ownerReferences")
                 # A RayJob speaks for its RayCluster, and a TrainJob for its JobSet.
                 keys = (
                     (manifest.namespace, str(o.get(".kind")), str(o.get(".name"))) for o in owners
@@ -76,9 +76,8 @@ class Expansion:
         for why in unknown:
             self._doubt(manifest, why)
         # With no running version to compare it with, a dump beside a cluster may have been edited.
-        is_copy = self._inventories[0].has_cluster and not self._inventories[0].is_in_cluster(
-            manifest
-        )
+        given = self._inventories[0]
+        is_copy = given.has_cluster and not given.is_in_cluster(manifest)
         siblings: list[PodSet] = []
         for name, (document, layout) in sets.items():
             own = _manifest_of(manifest, name, document, layout)
@@ -132,9 +131,9 @@ class Expansion:
         return sets, unknown
 
 
-def _manifest_of(whole: Manifest, name: str, document: Doc, layout: SetLayout) -> Manifest:
-    json, trimmed = msgspec.json.encode(document), (layout.referent or whole).is_trimmed
-    return msgspec.structs.replace(whole, name=name, json=json, running=None, is_trimmed=trimmed)
+def _manifest_of(parent: Manifest, name: str, document: Doc, layout: SetLayout) -> Manifest:
+    json, trimmed = msgspec.json.encode(document), (layout.referent or parent).is_trimmed
+    return msgspec.structs.replace(parent, name=name, json=json, running=None, is_trimmed=trimmed)
 
 
 def template_hashes(kind: WorkloadKind, document: Doc) -> Doc:
@@ -150,7 +149,7 @@ def template_hashes(kind: WorkloadKind, document: Doc) -> Doc:
 
 def _read_sets(kind: WorkloadKind, document: Doc, running: Doc) -> tuple[_Sets, list[str]]:
     """The object's pod sets, and the fields that it uses whose effect is not modelled."""
-    declared, top, sets = kind.spec, Scope(document).at(kind.spec.under), _Sets()
+    declared, top, sets = kind.spec, Location(document).at(kind.spec.under), _Sets()
     unmodelled = [str(top.at(each)) for each in declared.unmodelled if top.holds(each)]
     strategy = next((s for s in declared.strategies if not s.when or top.holds(s.when)), None)
     is_blue_green = bool(strategy and strategy.type == "BlueGreen")
@@ -194,12 +193,15 @@ def _read_sets(kind: WorkloadKind, document: Doc, running: Doc) -> tuple[_Sets, 
         }
         if hashes := dig(document, HASHES, name):
             deployment[HASHES] = hashes
-        whole = document["metadata"]["name"]
-        sets[name] = deployment, SetLayout(whole, labels, size, field, path, is_blue_green, is_over)
+        parent = document["metadata"]["name"]
+        sets[name] = (
+            deployment,
+            SetLayout(parent, labels, size, field, path, is_blue_green, is_over),
+        )
     return sets, unmodelled
 
 
-def _template(spec: PodSetSpec, item: Scope, labels: Doc) -> tuple[Doc, str]:
+def _template(spec: PodSetSpec, item: Location, labels: Doc) -> tuple[Doc, str]:
     """With what the operator adds to it, and where it is in the object."""
     template, field = item.find(spec.template)
     if not isinstance(dig(template, "spec"), dict):
@@ -214,13 +216,13 @@ def _template(spec: PodSetSpec, item: Scope, labels: Doc) -> tuple[Doc, str]:
     return merge_patch(template, {"metadata": {"labels": known}}), str(field)
 
 
-def _replicas(spec: PodSetSpec, item: Scope, running: Doc) -> tuple[int | None, str]:
+def _replicas(spec: PodSetSpec, item: Location, running: Doc) -> tuple[int | None, str]:
     """The count, and the field that holds it. None stands for as many as run, or else 1."""
     replicas, field = _count(item, spec.replicas), item.find(spec.replicas)[1]
     # An apply keeps a count that it leaves out, unless that is inside a list.
     if field and field.value is None and not spec.each:
-        replicas = _count(Scope(running, item.steps), spec.replicas)
-        if replicas == 1 and spec.min_replicas is None and not Scope(running, field.steps).value:
+        replicas = _count(Location(running, item.steps), spec.replicas)
+        if replicas == 1 and spec.min_replicas is None and not Location(running, field.steps).value:
             return None, str(field)
     if replicas is None:
         raise ValueError(f"{field}: must be given")
@@ -229,13 +231,13 @@ def _replicas(spec: PodSetSpec, item: Scope, running: Doc) -> tuple[int | None, 
     return replicas if most is None else min(replicas, most), str(field or "")
 
 
-def _pods_per_replica(spec: PodSetSpec, item: Scope) -> int:
+def _pods_per_replica(spec: PodSetSpec, item: Location) -> int:
     size, most = _count(item, spec.pods_per_replica), _count(item, spec.max_pods_per_replica)
     size = max((1 if size is None else size) - spec.pods_per_replica_less, 0)
     return size if most is None else min(size, most)
 
 
-def _count(item: Scope, value: Value) -> int | None:
+def _count(item: Location, value: Value) -> int | None:
     count, field = item.find(value)
     if count is None or (type(count) is int and count >= 0):
         return count

@@ -12,14 +12,7 @@ from typing import TypeVar
 
 from bayplan._manifests.pod_spec import containers_total, default_requests, selecting_rules, sizes
 from bayplan._manifests.security_fields import SecurityContext
-from bayplan._objects import (
-    Doc,
-    Fields,
-    Labels,
-    ObjectMeta,
-    as_struct,
-    copied,
-)
+from bayplan._objects import Doc, Fields, Labels, ObjectMeta, as_struct, copied
 from bayplan._objects.meta import Int32, check_label, is_subdomain
 from bayplan._objects.pod import PodFields
 from bayplan._objects.podspec import Container, PodSpec, Port, is_sidecar, pod_affinity_terms

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bayplan._manifests.catalog import DEPLOYMENT
-from bayplan._manifests.workload_kind import RUNTIMES, Scope
+from bayplan._manifests.workload_kind import RUNTIMES, Location
 from bayplan._objects import REPLICA_SET, Doc, Kind, dig, merge_patch
 
 Find = Callable[[Kind[Any], str], Doc | None]
@@ -62,7 +62,7 @@ def _train_job(job: Doc, find: Find) -> str:
     nodes = dig(spec, "trainer", "numNodes") or dig(policy, "numNodes") or 1
     has_launcher = dig(policy, "mpi") is not None
     launcher_trains = dig(policy, "mpi", "runLauncherAsNode") is True
-    for each in Scope(job).items(".spec.replicatedJobs"):
+    for each in Location(job).items(".spec.replicatedJobs"):
         if not isinstance(pod_spec := each.get(".template.spec.template.spec"), dict):
             continue  # Reading it as a JobSet names the fault.
         is_node, is_trainer = each.get(".name") == "node", each.get(_STEP) == "trainer"
@@ -73,7 +73,7 @@ def _train_job(job: Doc, find: Find) -> str:
         for container in each.items(".template.spec.template.spec.containers"):
             if container.get(".name") == "node" and (is_node or is_trainer) and resources:
                 container.value.update(merge_patch(container.value, {"resources": resources}))
-        for patch in _patches(Scope(job), each.get(".name")):
+        for patch in _patches(Location(job), each.get(".name")):
             own = {field: value for field in OVERRIDDEN if (value := dig(patch, field))}
             for field, value in own.items():
                 if isinstance(value, list) and isinstance(pod_spec.get(field), list):
@@ -86,7 +86,7 @@ def _job(name: str, pod: Doc) -> Doc:
     return {"name": name, "template": {"spec": {"template": pod}}}
 
 
-def _patches(job: Scope, name: object) -> list[Any]:
+def _patches(job: Location, name: object) -> list[Any]:
     """What the TrainJob changes in the pods of one job. Trainer has had three fields for that."""
     patches = [
         override.get(".spec") or override.value

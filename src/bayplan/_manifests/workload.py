@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 
 from bayplan._errors import InputError
-from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB, WORKLOADS
-from bayplan._manifests.manifest import MAX_MADE_PODS, Manifest, error_context
+from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
+from bayplan._manifests.manifest import MAX_MADE_PODS, Manifest, error_context, short_name
 from bayplan._manifests.pod_validation import check_pod
 from bayplan._manifests.template_hash import last_applied
 from bayplan._manifests.workload_kind import WorkloadKind
@@ -307,7 +307,7 @@ class Workload:
 
 
 class SetLayout(NamedTuple):
-    whole: str
+    parent: str
     """The name of the object that the set is part of."""
     labels: Doc
     """Those by which its pods are known. A value is None if the input does not tell it."""
@@ -350,7 +350,3 @@ class PodSet(Workload):
         with error_context(self.manifest, f"{self.layout.template_path}."):
             check_pod(self.spec.template)
         self.rolling_limits(1)
-
-
-def short_name(kind: Kind[Any]) -> str:
-    return kind.short_name if isinstance(kind, WorkloadKind) else WORKLOADS[kind]

@@ -9,24 +9,10 @@ from bayplan._cluster import SelectorIndex
 from bayplan._errors import InputError
 from bayplan._manifests.catalog import AUTOSCALER, JOB, WORKLOADS
 from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.manifest import Manifest, error_context
-from bayplan._manifests.workload import (
-    NEXT_RUN,
-    TEMPLATE_HASH,
-    Autoscaling,
-    PodSet,
-    Workload,
-    short_name,
-)
+from bayplan._manifests.manifest import Manifest, error_context, short_name
+from bayplan._manifests.workload import NEXT_RUN, TEMPLATE_HASH, Autoscaling, PodSet, Workload
 from bayplan._manifests.workload_kind import WorkloadKind
-from bayplan._objects import (
-    REPLICA_SET,
-    Kind,
-    Pod,
-    Selector,
-    as_struct,
-    dig,
-)
+from bayplan._objects import REPLICA_SET, Kind, Pod, Selector, as_struct, dig
 from bayplan._objects.meta import Labels, OwnerReference
 from bayplan._wording import did_you_mean
 
@@ -55,7 +41,7 @@ def autoscalers_in(
     inventory: Inventory, pod_sets: Iterable[PodSet]
 ) -> Iterable[tuple[str, Autoscaling, Manifest]]:
     """Each HorizontalPodAutoscaler, after the name of the workload that it scales."""
-    targets = {(s.namespace, s.kind.kind, s.layout.whole): s.siblings for s in pod_sets}
+    targets = {(s.namespace, s.kind.kind, s.layout.parent): s.siblings for s in pod_sets}
     for manifest in inventory[AUTOSCALER]:
         with error_context(manifest):
             bounds = as_struct(manifest.document().get("spec", {}), Autoscaling, "spec")
@@ -79,8 +65,8 @@ class Workloads:
         """By `NAMESPACE/KIND/NAME`, with kubectl's short kinds: `shop/deploy/web`."""
         self._declared: dict[tuple[str, str], WorkloadKind] = {}
         """By group and kind."""
-        self._wholes: dict[str, list[PodSet]] = {}
-        """The sets of each custom workload, by its own name."""
+        self._pod_sets: dict[str, list[PodSet]] = {}
+        """The sets of each custom workload, by the name of that workload."""
         self._by_labels = SelectorIndex[PodSet]()
         self.add(workloads)
 
@@ -89,7 +75,7 @@ class Workloads:
             self.by_name[str(each)] = each
             if isinstance(each, PodSet):
                 self._declared[each.kind.group, each.kind.kind] = each.kind
-                self._wholes[_whole_name(each)] = each.siblings
+                self._pod_sets[_parent_name(each)] = each.siblings
                 if (labels := each.layout.labels) and all(type(v) is str for v in labels.values()):
                     self._by_labels.add(each, Selector.of(labels), [each.namespace])
 
@@ -97,8 +83,8 @@ class Workloads:
         del self.by_name[str(workload)]
         if isinstance(workload, PodSet):
             self._by_labels.discard(workload)
-            left = [each for each in self._wholes[_whole_name(workload)] if each is not workload]
-            self._wholes[_whole_name(workload)] = left
+            left = [each for each in self._pod_sets[_parent_name(workload)] if each is not workload]
+            self._pod_sets[_parent_name(workload)] = left
 
     @property
     def kinds(self) -> list[Kind[Any]]:
@@ -108,13 +94,13 @@ class Workloads:
         self, namespace: str, owner: OwnerReference | None, labels: Labels
     ) -> PodSet | None:
         """The part of a custom workload that has the pods with this owner and these labels."""
-        if not (self._wholes and owner):
+        if not (self._pod_sets and owner):
             return None
         found = [
             each
             for each in self._by_labels.matching(namespace, labels)
             # A TFJob's pods have the same labels as those of a PyTorchJob of its name.
-            if (owner.name, _group(owner)) != (each.layout.whole, each.kind.group)
+            if (owner.name, _group(owner)) != (each.layout.parent, each.kind.group)
             or owner.kind == each.kind.kind
         ]
         if not found:
@@ -128,11 +114,11 @@ class Workloads:
                 key = f"{namespace}/{kind.short_name}/{name}"
                 if (
                     is_owner
-                    and key not in self._wholes
+                    and key not in self._pod_sets
                     and isinstance(own := self.by_name.get(key), PodSet)
                 ):
                     return own
-                sets = self._wholes.get(key, ()) if is_owner or revision else ()
+                sets = self._pod_sets.get(key, ()) if is_owner or revision else ()
                 found += (each for each in sets if not each.layout.labels)
             if len(found) > 1:
                 found = [s for s in found if s.template_labels.items() <= labels.items()]
@@ -153,7 +139,7 @@ class Workloads:
             owner = workload.metadata.controller
             if direct := self.direct_owner(workload.namespace, owner):
                 return direct
-            if owner and self._wholes and not isinstance(workload, PodSet):
+            if owner and self._pod_sets and not isinstance(workload, PodSet):
                 labels = dig(workload.document, "spec", "template", "metadata", "labels")
                 labels = labels if isinstance(labels, dict) else {}
                 return self.pod_set_of(workload.namespace, owner, labels)
@@ -215,7 +201,7 @@ class Workloads:
     def names(self) -> dict[str, Sequence[Workload]]:
         """Every name that stands for a workload, or for all the sets of a custom one."""
         single: dict[str, Sequence[Workload]] = {k: [each] for k, each in self.by_name.items()}
-        return single | {name: sets for name, sets in self._wholes.items() if sets}
+        return single | {name: sets for name, sets in self._pod_sets.items() if sets}
 
 
 def main_of(found: Sequence[Workload], name: str) -> Workload:
@@ -229,12 +215,12 @@ def _main_set(sets: Sequence[Workload]) -> PodSet | None:
     """The set that is meant by a custom workload's own name, if that is plain."""
     counted = [each for each in sets if isinstance(each, PodSet) and each.layout.count_path]
     if len({each.layout.count_path for each in counted}) > 1:
-        counted = [s for s in counted if s.name.removeprefix(s.layout.whole) in _WORKERS]
+        counted = [s for s in counted if s.name.removeprefix(s.layout.parent) in _WORKERS]
     return counted[-1] if counted else None
 
 
-def _whole_name(pod_set: PodSet) -> str:
-    return f"{pod_set.namespace}/{pod_set.kind.short_name}/{pod_set.layout.whole}"
+def _parent_name(pod_set: PodSet) -> str:
+    return f"{pod_set.namespace}/{pod_set.kind.short_name}/{pod_set.layout.parent}"
 
 
 def _group(owner: OwnerReference) -> str:

@@ -1,4 +1,4 @@
-"""A WorkloadKind declares where a custom resource keeps its pod templates and their counts."""
+"""Custom resources that make pods. A WorkloadKind declares where one keeps its templates."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from bayplan._documents import read_documents
+from bayplan._documents import Entry, read_documents
 from bayplan._objects import Doc, Kind, as_struct, dig
 from bayplan._objects.meta import StrictFields
 
@@ -24,6 +24,28 @@ RUNTIMES = {
     for name, namespaced in (("ClusterTrainingRuntime", False), ("TrainingRuntime", True))
 }
 """They make no pods themselves, but hold the templates of TrainJobs."""
+
+# A quick look for these spares parsing the ConfigMaps and Events of a dump.
+_SIGNS = (b'"container', b'"replicas"', b'"instances"', b'"requests"', b'"limits"')
+# These show no sign of pods themselves. Most install manifests from elsewhere.
+_ALWAYS_MAKE_PODS = {
+    ("argoproj.io", "Application"),
+    ("argoproj.io", "ApplicationSet"),
+    ("helm.cattle.io", "HelmChart"),
+    ("helm.toolkit.fluxcd.io", "HelmRelease"),
+    ("kustomize.toolkit.fluxcd.io", "Kustomization"),
+    ("serving.kserve.io", "InferenceService"),
+    ("sparkoperator.k8s.io", "ScheduledSparkApplication"),
+    ("sparkoperator.k8s.io", "SparkApplication"),
+}
+# These describe pods only to judge or change them.
+_POLICY_GROUPS = ("kyverno.io", "gatekeeper.sh")
+# Other projects have groups under k8s.io too.
+_KUBERNETES_GROUP = re.compile(
+    r"[^.]*|(admissionregistration|apiextensions|apiregistration|certificates|coordination"
+    r"|discovery|events|flowcontrol\.apiserver|metrics|networking|node|rbac\.authorization"
+    r"|resource|scheduling|storage)\.k8s\.io"
+)
 
 
 class Sidecar(StrictFields, frozen=True):
@@ -107,16 +129,16 @@ def is_path(value: object) -> bool:
     return isinstance(value, str) and value.startswith((".", "$."))
 
 
-class Scope(NamedTuple):
+class Location(NamedTuple):
     """A place in an object. Paths that start with `.` start there, and with `$.` at the top."""
 
     document: Doc
     steps: tuple[str | int, ...] = ()
 
-    def at(self, path: str) -> "Scope":
+    def at(self, path: str) -> "Location":
         start = () if path.startswith("$") else self.steps
         keys = (key.replace("\\.", ".") for key in re.split(r"(?<!\\)\.", path)[1:])
-        return Scope(self.document, (*start, *keys))
+        return Location(self.document, (*start, *keys))
 
     @property
     def value(self) -> Any:
@@ -125,7 +147,7 @@ class Scope(NamedTuple):
             value = value[step] if isinstance(step, int) else dig(value, step)
         return value
 
-    def find(self, value: Value) -> tuple[Any, "Scope | None"]:
+    def find(self, value: Value) -> tuple[Any, "Location | None"]:
         """What the value comes to, and the field that gives it or else the first that could."""
         first = None
         for each in alternatives(value):
@@ -144,15 +166,55 @@ class Scope(NamedTuple):
         value = self.at(path).value
         return value == text if is_comparison else value not in (None, False, [])
 
-    def items(self, path: str) -> Iterator["Scope"]:
+    def items(self, path: str) -> Iterator["Location"]:
         """The items of the list or map at the path. Without a path, this place itself."""
         if not path:
             yield self
         elif isinstance(found := (field := self.at(path)).value, dict | list):
             keys = found if isinstance(found, dict) else range(len(found))
-            yield from (Scope(self.document, (*field.steps, key)) for key in keys)
+            yield from (Location(self.document, (*field.steps, key)) for key in keys)
         elif found is not None:
             raise ValueError(f"{field}: must be a list or a map")
 
     def __str__(self) -> str:
         return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in self.steps)[1:]
+
+
+def is_custom(entry: Entry) -> bool:
+    return entry.api_version != "v1" and not _KUBERNETES_GROUP.fullmatch(entry.group)
+
+
+def may_make_pods(entry: Entry) -> bool:
+    """A quick test of a custom resource that is not read, before `makes_pods` needs it parsed."""
+    if entry.group.endswith(_POLICY_GROUPS):
+        return False
+    json = bytes(entry.json)
+    return (entry.group, entry.kind) in _ALWAYS_MAKE_PODS or any(sign in json for sign in _SIGNS)
+
+
+def makes_pods(entry: Entry, document: Doc) -> bool:
+    """Whether a custom resource has containers, a replica count or a container's resources."""
+    if (entry.group, entry.kind) in _ALWAYS_MAKE_PODS:
+        return True
+    todo = [document.get("spec"), document.get("objects")]  # OpenShift's Template has `objects`.
+    while todo:
+        value = todo.pop()
+        if isinstance(value, list):
+            todo += value
+        elif isinstance(value, dict):
+            if (
+                isinstance(value.get("containers"), list)
+                or type(value.get("replicas", value.get("instances"))) is int
+                or dig(value, "container", "image")
+                or any(
+                    _sizes_a_container(dig(value, "resources", f)) for f in ("requests", "limits")
+                )
+            ):
+                return True
+            todo += value.values()
+    return False
+
+
+def _sizes_a_container(sizes: object) -> bool:
+    """A volume claim has requests too."""
+    return isinstance(sizes, dict) and any(n in ("cpu", "memory") or "/" in n for n in sizes)

@@ -5,13 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from .meta import Labels
-from .podspec import (
-    Affinity,
-    PodAffinityTerm,
-    PodSpec,
-    PreferredNodeTerm,
-    TopologySpreadConstraint,
-)
+from .podspec import Affinity, PodAffinityTerm, PodSpec, PreferredNodeTerm, TopologySpreadConstraint
 from .selectors import NOTHING, NodeSelector, PodSelector, Selector, Value, compile_selector
 
 
