@@ -131,6 +131,34 @@ def test_the_manuals_table(saved):
 
 
 @pytest.mark.parametrize(
+    ("manufacturer", "resource"),
+    [
+        ("Nvidia", "nvidia.com/gpu"),
+        ("amd", "amd.com/gpu"),
+        ("HABANA", "habana.ai/gaudi"),
+        ("Acme", ""),
+    ],
+)
+def test_a_gpu_counts_in_any_letter_case_or_gets_a_warning(saved, manufacturer, resource):
+    gpus = {"Gpus": [{"Manufacturer": manufacturer, "Count": 2}]}
+    listing, warnings = (
+        [ec2(arch="X86_64", GpuInfo=gpus, SupportedUsageClasses=["Spot"])],
+        Warnings(),
+    )
+    (read,) = InstanceTypes(saved(listing), (), warnings).given.values()
+    devices = {name: count for name, count in read.size().allocatable.items() if "/" in name}
+    assert devices == ({resource: 2} if resource else {})
+    assert read.offerings == (Offering("", "spot"),)
+    said = ["x9.xlarge: its GPUs are not counted" in line for line in warnings.lines()]
+    assert said == ([] if resource else [True])
+
+
+def test_numbered_zones_with_a_comma_between_them_are_not_a_fraction(saved):
+    (read,) = InstanceTypes(saved("name;cpu;memory;zones;price\nt;4;16Gi;1,2;0,5")).given.values()
+    assert read.offerings == (("1", "on-demand", 0.5), ("2", "on-demand", 0.5))
+
+
+@pytest.mark.parametrize(
     ("content", "error"),
     [
         ("name,cpu,memory\na,4,16", "line 2: memory: '16' is 16 bytes: give a unit"),
@@ -143,6 +171,7 @@ def test_the_manuals_table(saved):
         ("name,price\na,1\na,2", "line 3: a has a row already"),
         ("name,cpu,memory,zones\na,4,1Gi,x\na,8,1Gi,y", "an earlier row describes a otherwise"),
         ("name,cpu,memory,allocatable_cpu\na,4,1Gi,5", "allocatable_cpu: is more than cpu"),
+        ("name,price,zones\na,1,west/a", "line 2: zones: as a label: 'west/a' is not a valid"),
         ("name,cpu,memory\n", "no rows below the header"),
         ({"kind": "Pod"}, "this is not a list of instance types"),
         ({"InstanceTypes": []}, "has no instance types"),

@@ -6,7 +6,7 @@ from math import inf
 from bayplan._documents.csv_table import CsvTable, Row
 from bayplan._errors import InputError
 from bayplan._kubelet.machine import DISK
-from bayplan._manifests.manifest import Warnings
+from bayplan._manifests.manifest import Warnings, error_context
 from bayplan._objects import ZONE, amount
 from bayplan._objects.meta import check_label
 from bayplan._objects.node import INSTANCE_TYPE
@@ -63,7 +63,10 @@ def read_csv(path: str, warnings: Warnings) -> tuple[list[InstanceType], dict[st
 
 def _add_offerings(row: Row, prices: dict[tuple[str, str], float | None]) -> None:
     """A type may have a row for each zone."""
-    for zone in row.read("zones", _zones, [""]):
+    zones = _words(row.text("zones"))  # `Row.read` would take the zones "1,2" for the number 1.2.
+    for zone in zones or [""]:
+        with error_context(row.place, "zones: "):
+            check_label("as a label", ZONE, zone)
         if (zone, ON_DEMAND) in prices:
             where = f" in {zone}" if zone else ""
             raise InputError(f"{row.place}: {row.text('name')} has a row already{where}")
@@ -106,12 +109,6 @@ def _name(text: str) -> str:
 
 def _words(text: str) -> list[str]:
     return re.findall(r"[^\s,;|]+", text)
-
-
-def _zones(text: str) -> list[str]:
-    for zone in _words(text):
-        check_label("as a label", ZONE, zone)
-    return _words(text) or [""]
 
 
 def _pairs(text: str) -> dict[str, str]:

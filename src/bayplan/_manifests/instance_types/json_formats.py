@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Annotated, Any
 
@@ -28,7 +28,7 @@ from .sizing import DEFAULT_PODS, GRAVITON_FIRMWARE, MIB, Hardware, Size
 _KWOK = "karpenter.kwok.sh/instance-"
 _KWOK_RESERVED = {"cpu": 100, "memory": 10 * MIB}
 ARCHITECTURES = {"x86_64": "amd64", "amd64": "amd64", "arm64": "arm64", "aarch64": "arm64"}
-_GPUS = {"NVIDIA": "nvidia.com/gpu", "AMD": "amd.com/gpu", "Habana": "habana.ai/gaudi"}
+_GPUS = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "habana": "habana.ai/gaudi"}
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 Price = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
@@ -177,17 +177,19 @@ class _Ec2(_Aws, frozen=True):
     neuron_info: _Devices = _Devices()
 
 
-def aws_type(document: object) -> InstanceType | None:
+def aws_type(document: object, warn: Callable[[str], None]) -> InstanceType | None:
     """None for a type that cannot be a node, such as a Mac."""
     given = as_struct(document, _Ec2)
     name, network = given.instance_type, given.network_info
-    supported = map(ARCHITECTURES.get, given.processor_info.supported_architectures)
+    supported = (ARCHITECTURES.get(a.lower()) for a in given.processor_info.supported_architectures)
     if not (arch := next(filter(None, supported), "")):
         return None
     devices = Counter({"vpc.amazonaws.com/efa": network.efa_info.maximum_efa_interfaces})
     for gpu in given.gpu_info.gpus:
-        if gpu.manufacturer in _GPUS:
-            devices[_GPUS[gpu.manufacturer]] += gpu.count
+        if resource := _GPUS.get(gpu.manufacturer.strip().lower()):
+            devices[resource] += gpu.count
+        else:
+            warn(f"its GPUs are not counted, as their Manufacturer is none of {', '.join(_GPUS)}")
     for chip in given.neuron_info.neuron_devices:
         devices["aws.amazon.com/neuron"] += chip.count
         devices["aws.amazon.com/neuroncore"] += chip.count * chip.core_info.count
@@ -200,7 +202,8 @@ def aws_type(document: object) -> InstanceType | None:
     labels = {INSTANCE_TYPE: name, ARCH: arch, OS: "linux"} | aws_name_labels(name)
     for key, value in _aws_facts(given).items():
         labels[AWS + key] = str(value).lower().replace(" ", "-")
-    sold = (each for each in (ON_DEMAND, SPOT) if each in given.supported_usage_classes)
+    usage_classes = [each.lower() for each in given.supported_usage_classes]
+    sold = (each for each in (ON_DEMAND, SPOT) if each in usage_classes)
     return InstanceType(name, labels, hardware, tuple(Offering("", each) for each in sold))
 
 

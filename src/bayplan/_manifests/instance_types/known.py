@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from bayplan._documents import read_documents
 from bayplan._documents.csv_table import is_csv
@@ -140,7 +140,8 @@ def _read_json(path: str, warnings: Warnings) -> Iterator[InstanceType]:
         warnings.add("this is one page of a longer list, so instance types are missing", path)
     for number, item in enumerate(items, 1):
         name = item.get("InstanceType") or item.get("name") or f"number {number}"
-        with error_context(f"{path}: instance type {name}"):
-            if found := aws_type(item) if "InstanceType" in item else kwok_type(item):
+        with error_context(about := f"{path}: instance type {name}"):
+            warn = partial(warnings.add, about=about)
+            if found := aws_type(item, warn) if "InstanceType" in item else kwok_type(item):
                 check_label("name", INSTANCE_TYPE, found.name)
                 yield found
