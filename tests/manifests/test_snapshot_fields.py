@@ -11,7 +11,7 @@ from bayplan._manifests.manifest import Warnings
 from bayplan._manifests.snapshot import template_changed
 from bayplan._manifests.workload import WorkloadSpec
 from bayplan._objects import POD, merge_patch
-from tests.manifests.builders import dumped, owned_by, pod, workload
+from tests.manifests.builders import dumped, node, obj, owned_by, pod, workload
 
 SECRET = "hunter2"
 
@@ -91,6 +91,19 @@ def test_the_security_fields_of_an_owners_pods_are_known_unless_they_were_left_o
     for source in (owned, snapshot(owned)):
         assert read(source).security_of(POD.convert(owned)).host_pid
     assert read(as_the_first_release_wrote(snapshot(owned))).security_of(POD.convert(owned)) is None
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_an_operators_pods_need_not_be_alike_to_pod_security(tmp_path, capsys, order):
+    (owner,) = owned_by("Database", "db")["ownerReferences"]
+    meta = {"ownerReferences": [owner | {"apiVersion": "example.com/v1"}]}
+    pods = [pod("plain", meta, nodeName="a"), pod("agent", meta, nodeName="b", hostPID=True)]
+    level = {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}
+    objects = [obj("Namespace", "default", level), node("a"), node("b"), *order(pods)]
+    (path := tmp_path / "dump.json").write_text(json.dumps([*map(dumped, objects)]))
+    assert main(["drain", "a", "-f", str(path)]) == 0
+    assert main(["drain", "b", "-f", str(path)]) == 1
+    assert "hostPID" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,10 @@ class SecuredPod(Fields, frozen=True):
 def revision_of(pod: Pod) -> tuple[str, str]:
     """The pods that share this come from one template, so one of them speaks for all."""
     owner = pod.metadata.controller
-    return owner.uid if owner else pod.uid, pod.labels.get("controller-revision-hash", "")
+    # An operator's pods may differ from each other, as a RayCluster's head and workers do.
+    if owner and owner.uid and owner.api_version in ("apps/v1", "batch/v1"):
+        return owner.uid, pod.labels.get("controller-revision-hash", "")
+    return pod.uid, ""
 
 
 def restore_security(spec: Doc, secured: SecuredSpec | None) -> None:
