@@ -9,7 +9,7 @@ from bayplan._objects import Pod
 
 from ..core import Core
 from ..queued_pod import State
-from .request import Part, Request, Sizes, in_rank_order, parts_of
+from .request import GangRequest, PodSet, PodSizes, Topology, in_rank_order, pod_sets_of
 
 
 class Members:
@@ -21,7 +21,8 @@ class Members:
         """The uid of the member for which PostFilter plugins are only to name victims."""
 
     def declared(self, pod: Pod) -> tuple[str, Gang] | None:
-        """Another scheduler's pod may be a victim, so any profile is asked about that."""
+        """The plugin that declares the pod's gang, and the gang. Another scheduler's pod may be a
+        victim, so every profile is asked about such a pod."""
         own = self._profiles.get(pod.spec.scheduler_name)
         for profile in self._profiles.values() if own is None else (own,):
             if profile.has_gangs and (found := profile.declare_gang(pod)):
@@ -39,7 +40,7 @@ class Members:
         placed = (self._pods[pod.uid] for pod in gang.members if pod.uid in self._pods)
         return sorted((pod for pod in placed if not self.is_leaving(pod)), key=in_rank_order)
 
-    def request(self, pod: Pod) -> Request | None:
+    def request(self, pod: Pod) -> GangRequest | None:
         """None for an ordinary pod, as is a further member of a gang that has enough."""
         if (found := self.declared(pod)) is None:
             return None
@@ -49,24 +50,28 @@ class Members:
             pending += (each for each in gang.members if each.uid != pod.uid and self._waits(each))
         elif not (gang.required_topology or gang.preferred_topology):
             return None
-        sizes = Sizes(nodes := Nodes(self._core.cluster))
+        sizes = PodSizes(nodes := Nodes(self._core.cluster))
         pending.sort(key=lambda each: (-sizes.of(each), in_rank_order(each)))
-        request = Request(pod, gang, plugin, pending, placed, self._nominations(pending))
+        request = GangRequest(pod, gang, plugin, pending, placed, self._nominations(pending))
+
+        def topology_of(member: Pod) -> Topology:
+            own = self.gang_of(member) or gang
+            return own.required_topology, own.preferred_topology
+
         if request.spare >= 0:
-            wishes = {each.uid: self.gang_of(each) or gang for each in (*pending, *placed)}
-            request.parts = parts_of(pending, placed, wishes, nodes)
+            request.pod_sets = pod_sets_of(request, topology_of, nodes)
         return request
 
-    def alone(self, pod: Pod) -> Request:
+    def alone(self, pod: Pod) -> GangRequest:
         gang = Gang(pod.key, [pod], 1)
-        return Request(pod, gang, "", [pod], [], self._nominations([pod]), [Part([pod])])
+        return GangRequest(pod, gang, "", [pod], [], self._nominations([pod]), [PodSet([pod])])
 
     def _nominations(self, pods: list[Pod]) -> dict[str, str]:
         nominated = self._core.nominations.by_uid
         return {pod.uid: nominated[pod.uid].node_name for pod in pods if pod.uid in nominated}
 
     def _waits(self, pod: Pod) -> bool:
-        """A pod that a trial has made is not in the queue."""
+        """Whether the member is ready to be scheduled. One that a trial has made is not queued."""
         if pod.uid in self._pods or pod.spec.scheduler_name not in self._profiles:
             return False
         if (entry := self._core.queue.entries.get(pod.uid)) is not None:

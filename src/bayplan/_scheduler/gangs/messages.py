@@ -3,13 +3,13 @@
 from bayplan._framework import unavailable
 from bayplan._wording import counted
 
-from .placement import Placement
-from .preemption import Plan
-from .request import Request
-from .victims import pods_of
+from .placement import GangPlacement, GangPlacer
+from .preemption import PreemptionPlan
+from .request import GangRequest
 
 
-def why_unschedulable(request: Request, found: Placement) -> str:
+def why_unschedulable(placer: GangPlacer, found: GangPlacement) -> str:
+    request, at_best = placer.request, placer.room_at_best
     name, domain = request.gang.name, found.domain
     if found.lack:
         return f"{name} {found.lack}."
@@ -17,11 +17,11 @@ def why_unschedulable(request: Request, found: Placement) -> str:
     if found.refusal:
         return f"{needs}, and after {found.room:,}: {found.refusal.reason.rstrip('.')}."
     room = min(found.room, request.needed - 1)
-    if domain is None and (keys := request.parts[0].required):
+    if domain is None and (keys := request.pod_sets[0].required):
         return f"{needs} in one {' and '.join(keys)}, and no node has such a label."
     closest, even = domain.name if domain else "", ""
-    if request.room_at_best and room < request.room_at_best[1] < request.needed:
-        (closest, room), even = request.room_at_best, " even with preemption"
+    if at_best and room < at_best[1] < request.needed:
+        (closest, room), even = at_best, " even with preemption"
     if domain is None or not domain.keys:
         said = f"{needs}, and there is room for {room:,}{even}"
     else:
@@ -32,7 +32,7 @@ def why_unschedulable(request: Request, found: Placement) -> str:
     return f"{said}."
 
 
-def why_preempting(request: Request, plan: Plan) -> str:
-    domain, victims = plan.placement.domain, len(pods_of(plan.victims)) + len(plan.leaving)
+def why_preempting(request: GangRequest, plan: PreemptionPlan) -> str:
+    domain, victims = plan.placement.domain, len(plan.pods)
     where = f" in {' and '.join(domain.keys)} {domain.name}" if domain and domain.keys else ""
     return f"{request.gang.name} fits{where} after the preemption of {counted(victims, 'pod')}."

@@ -13,11 +13,11 @@ from bayplan._objects.quantity import spelt
 from ..scheduling_cycle import ScheduleResult
 from ..trial import Trial
 from .domains import Domain, Survey, room_for
-from .request import Part, Request, by_shape, shape_of
+from .request import GangRequest, PodSet, by_shape, shape_of
 
 
 @dataclass
-class Placement:
+class GangPlacement:
     """How far a gang got."""
 
     fits: bool = False
@@ -41,112 +41,135 @@ class Placement:
         return found if isinstance(found, Refusal) else None
 
 
-class Placer:
+class GangPlacer:
+    """The attempts to place one gang."""
+
     def __init__(
-        self, cluster: Cluster, profiles: Mapping[str, Profile], trial: Callable[[], Trial]
+        self,
+        request: GangRequest,
+        cluster: Cluster,
+        profiles: Mapping[str, Profile],
+        trial: Callable[[], Trial],
     ) -> None:
-        self.cluster, self.nodes = cluster, Nodes(cluster)
+        self.request, self.cluster, self.nodes = request, cluster, Nodes(cluster)
         self.trial, self._profiles = trial, profiles
+        self.cycles = 0
+        """How many members have been tried so far, in all trials."""
+        self.room_at_best: tuple[str, int] | None = None
+        """If preemption is in vain for want of room: the roomiest domain even so, and its room."""
 
     def profile(self, pod: Pod) -> Profile:
         return self._profiles[pod.spec.scheduler_name]
 
-    def survey(self, request: Request, part: Part, nodes: Nodes | None = None) -> Survey:
-        view = self.nodes if nodes is None else nodes
-        rooms = [room_for(self.profile(shape[0]), shape[0], view) for shape in part.shapes]
-        return Survey(self.cluster, part, rooms, [*request.nominations.values()])
+    def survey(self, pod_set: PodSet, nodes: Nodes) -> Survey:
+        rooms = [room_for(self.profile(shape[0]), shape[0], nodes) for shape in pod_set.shapes]
+        return Survey(self.cluster, pod_set, rooms, [*self.request.nominations.values()])
 
-    async def place(self, request: Request, domain: Domain | None = None) -> Placement:
+    async def place(self, domain: Domain | None = None) -> GangPlacement:
         """If the gang fits, it stays placed in the trial around this call. `domain` is the only
-        one to try for its first part."""
-        if lack := self._below_min_resources(request):
-            return Placement(lack=lack)
-        parts = request.parts
+        one to try for its first pod set."""
+        if (lack := self._lack()) or not len(self.nodes):
+            return GangPlacement(lack=lack)
+        pod_sets, free = self.request.pod_sets, list[Pod]()
         # Members that may go anywhere are placed with the last that may not, and can follow them.
-        steps = parts[:-1] if len(parts) > 1 and not _is_confined(parts[-1]) else parts
-        whole, spare = Placement(), request.spare
+        if len(pod_sets) > 1 and not pod_sets[-1].is_confined:
+            pod_sets, free = pod_sets[:-1], pod_sets[-1].members
+        whole, spare = GangPlacement(True), self.request.spare
         with self.trial() as trial:
-            for part in steps:
-                free = parts[-1].members if part is steps[-1] is not parts[-1] else []
-                only = domain if part is parts[0] else None
-                found = await self._place_part(request, part, free, spare, only)
+            for pod_set in pod_sets:
+                along, only = (
+                    free if pod_set is pod_sets[-1] else [],
+                    None if whole.domain else domain,
+                )
+                found = await self._place_pod_set(pod_set, along, spare, only)
                 if not found.fits:
-                    found.room += len(whole.nodes)
+                    found.room += whole.room
                     return found
-                spare -= len(part.members) + len(free) - len(found.nodes)
-                whole = Placement(True, whole.nodes | found.nodes, whole.domain or found.domain)
+                spare -= len(pod_set.members) + len(along) - len(found.nodes)
+                whole.nodes |= found.nodes
+                whole.domain, whole.room = whole.domain or found.domain, len(whole.nodes)
             trial.commit()
-        whole.room = len(whole.nodes)
         return whole
 
-    async def preview(self, request: Request, domain: Domain | None = None) -> Placement:
+    async def preview(self, domain: Domain | None = None) -> GangPlacement:
+        """As `place`, but nothing stays."""
         with self.trial():
-            return await self.place(request, domain)
+            return await self.place(domain)
 
-    async def fill(self, request: Request, domain: Domain) -> Placement:
-        """Places what fits, with the first part in this domain, in the trial around this call."""
-        first, *others = request.parts
-        free = [pod for part in others for pod in part.members]
-        with self.trial() as trial:
-            trial.commit()
-            return await self._place_members(trial, request, first, domain, free, request.spare)
+    async def fill(self, trial: Trial, domain: Domain) -> GangPlacement:
+        """Places whatever fits: the first pod set in this domain, and the others anywhere."""
+        first, *others = self.request.pod_sets
+        free = [pod for pod_set in others for pod in pod_set.members]
+        return await self._place_members(trial, first, domain, free, self.request.spare)
 
-    def view(self, domain: Domain) -> Nodes:
-        return self.nodes if domain.rows is None else self.nodes.take(domain.rows)
+    async def closest(self, found: GangPlacement, count: int) -> list[GangPlacement]:
+        """For a gang that does not fit: how far it gets in the roomiest domains, the best first."""
+        if found.lack or found.refusal or not len(self.nodes):
+            return [found]
+        tried = []
+        for domain in self.survey(self.request.pod_sets[0], self.nodes).closest(count):
+            with self.trial() as trial:
+                tried.append(await self.fill(trial, domain))
+        # A later pod set may be what failed, and `fill` lets that go anywhere.
+        if not tried or any(each.fits for each in tried):
+            return [found]
+        return sorted(tried, key=lambda each: -each.room)
 
-    async def _place_part(
-        self, request: Request, part: Part, free: list[Pod], spare: int, only: Domain | None
-    ) -> Placement:
-        """Greedy placement can miss a way to fit pods of several sizes, so those get a second try,
-        each on the fullest node that takes it."""
-        survey, least = self.survey(request, part), len(part.members) - spare
-        candidates = survey.candidates(least) if only is None else [(only, True)]
+    async def _place_pod_set(
+        self, pod_set: PodSet, free: list[Pod], spare: int, only: Domain | None
+    ) -> GangPlacement:
+        survey, least = self.survey(pod_set, self.nodes), len(pod_set.members) - spare
         if only is not None and (room := survey.room_in(only)) < least:
-            return Placement(domain=only, room=room)
-        closest: Placement | None = None
-        for domain, is_last_resort in candidates:
-            may_lack = spare if is_last_resort else min(spare, len(part.members) - domain.room)
-            for tightly in (False, True)[: 1 + (len(by_shape(part.members + free)) > 1)]:
+            return GangPlacement(domain=only, room=room)
+        # Placing by score can miss a way to fit pods of several sizes, so those get a second try.
+        choosers = (None, _fullest) if len(by_shape(pod_set.members + free)) > 1 else (None,)
+        closest: GangPlacement | None = None
+        for domain, is_last_resort in survey.candidates(least) if only is None else [(only, True)]:
+            may_lack = spare if is_last_resort else min(spare, len(pod_set.members) - domain.room)
+            for choose in choosers:
                 with self.trial() as trial:
                     found = await self._place_members(
-                        trial, request, part, domain, free, max(may_lack, 0), tightly
+                        trial, pod_set, domain, free, max(may_lack, 0), choose
                     )
                     if found.fits:
                         trial.commit()
-                        return found
-                if found.refusal:
+                if found.fits or found.refusal:
                     return found
                 if is_last_resort and (closest is None or found.room > closest.room):
                     closest = found
         roomiest = next(iter(survey.closest(1)), None)
         if closest and not (roomiest and closest.room - len(free) < roomiest.room < least):
             return closest
-        return Placement(domain=roomiest, room=roomiest.room + len(free) if roomiest else 0)
+        return GangPlacement(domain=roomiest, room=roomiest.room + len(free) if roomiest else 0)
 
     async def _place_members(
         self,
         trial: Trial,
-        request: Request,
-        part: Part,
+        pod_set: PodSet,
         domain: Domain,
         free: Sequence[Pod],
         spare: int,
-        tightly: bool = False,
-    ) -> Placement:
+        choose: Callable[[Pod, Nodes], int] | None = None,
+    ) -> GangPlacement:
         """Those that find no node are tried again after the others, which they may need nearby."""
-        found, view = Placement(domain=domain), self.view(domain)
-        anywhere = {pod.uid for pod in free}
-        waiting = [*part.members, *free]
+
+        async def place_member(pod: Pod) -> str | ScheduleResult:
+            self.cycles += 1
+            among = self.nodes if pod.uid in anywhere else domain.nodes
+            nominated = self.request.nominations.get(pod.uid)
+            held = among.only([nominated]) if nominated else None
+            if held and isinstance(answer := await trial.place_among(pod, held), str):
+                return answer
+            return await trial.place_among(pod, among, choose)
+
+        found, anywhere = GangPlacement(domain=domain), {pod.uid for pod in free}
+        waiting = [*pod_set.members, *free]
         while waiting:
             found.stuck, found.miss, failed, is_worth_a_retry = [], None, set(), False
             for pod in waiting:
                 if len(found.stuck) > spare and shape_of(pod) in failed:
                     found.stuck.append(pod)
-                    continue
-                request.cycles += 1
-                among = self.nodes if pod.uid in anywhere else view
-                answer = await self._place_member(trial, request, pod, among, tightly)
-                if isinstance(answer, str):
+                elif isinstance(answer := await place_member(pod), str):
                     found.nodes[pod.uid] = answer
                     is_worth_a_retry = bool(found.stuck)
                 else:
@@ -157,26 +180,16 @@ class Placer:
         found.fits, found.room = len(found.stuck) <= spare, len(found.nodes)
         return found
 
-    async def _place_member(
-        self, trial: Trial, request: Request, pod: Pod, among: Nodes, tightly: bool
-    ) -> str | ScheduleResult:
-        held = (
-            among.only([request.nominations[pod.uid]]) if pod.uid in request.nominations else None
-        )
-        if held and isinstance(answer := await trial.place_among(pod, held), str):
-            return answer
-        return await trial.place_among(pod, among, _fullest if tightly else None)
-
-    def _below_min_resources(self, request: Request) -> str:
-        for resource, amount in request.gang.min_resources.items():
+    def _lack(self) -> str:
+        request, gang = self.request, self.request.gang
+        if request.spare < 0:
+            size = len(request.pending) + len(request.placed)
+            return f"has {size:,} of the {gang.min_count:,} pods that it needs"
+        for resource, amount in gang.min_resources.items() if len(self.nodes) else ():
             held = sum(pod.demand.held.get(resource, 0) for pod in request.placed)
             if np.maximum(self.nodes.free(resource), 0).sum(dtype=float) + held < amount:
                 return f"needs {spelt(resource, amount)} {resource}, and the cluster has less free"
         return ""
-
-
-def _is_confined(part: Part) -> bool:
-    return bool(part.required or part.preferred)
 
 
 def _fullest(pod: Pod, nodes: Nodes) -> int:

@@ -3,7 +3,7 @@
 1. Pods that are terminating count as gone. If that is enough, the gang only has to wait.
 2. Each domain gets the victims that its columns suggest, and the cheapest domains are tried.
 3. While the real filters still refuse, more victims are added.
-4. Every victim without which the gang fits all the same is spared.
+4. Every victim without which the gang fits all the same is reprieved.
 """
 
 from collections import Counter
@@ -16,7 +16,7 @@ from math import inf
 import numpy as np
 
 from bayplan._cluster import Nodes, Pods
-from bayplan._framework import Candidate, Cycle, Diagnosis
+from bayplan._framework import Candidate, Cycle, Diagnosis, Nominate
 from bayplan._framework.hooks import is_built_in
 from bayplan._framework.plugin import overrides
 from bayplan._objects import POD, Pod
@@ -26,9 +26,17 @@ from ..extenders import Extenders
 from ..trial import Trial
 from .domains import Domain, room_for
 from .members import Members
-from .placement import Placement, Placer
-from .request import Request, Sizes, shape_of
-from .victims import UNKNOWN_COST, Cost, Hole, Shortage, Victim, pods_of, victims_among
+from .placement import GangPlacement, GangPlacer
+from .request import PodSizes, shape_of
+from .victims import (
+    UNKNOWN_COST,
+    EvictionCost,
+    FreeableNode,
+    Victim,
+    VictimChooser,
+    pods_of,
+    victims_among,
+)
 
 _MOST_DOMAINS = 8
 """Once this many have been found to work, the best of them is taken."""
@@ -37,32 +45,49 @@ _MOST_WEIGHED = 10_000
 _MOST_BLIND_VICTIMS = 2000
 _MOST_WORK = 300_000
 """No further domain is tried once the rounds of those before have had this many candidates."""
-_MOST_CYCLES_TO_SPARE = 20_000
+_MOST_CYCLES_TO_REPRIEVE = 20_000
 
 
 @dataclass
-class Plan:
-    placement: Placement
+class PreemptionPlan:
+    placement: GangPlacement
     victims: list[Victim] = field(default_factory=list)
     leaving: list[Pod] = field(default_factory=list)
     """Pods that the gang waits for, and that are on their way out already."""
     broken_budgets: tuple[str, ...] = ()
 
+    @property
+    def pods(self) -> list[Pod]:
+        """All that must be gone."""
+        return [*pods_of(self.victims), *self.leaving]
 
-class Preemption:
+    def by_preemptor(self) -> dict[str, list[Pod]]:
+        """By a member's uid, the pods on its node. Those on no member's node go to the first."""
+        members = self.placement.nodes
+        member_on = {node_name: uid for uid, node_name in reversed(members.items())}
+        pods: dict[str, list[Pod]] = {}
+        for pod in self.pods:
+            pods.setdefault(member_on.get(pod.node_name) or next(iter(members)), []).append(pod)
+        return pods
+
+    def nomination(self, uid: str) -> Nominate:
+        return Nominate(self.placement.nodes[uid], self.pods, broken_budgets=self.broken_budgets)
+
+
+class GangPreemption:
     """One search, for one gang."""
 
     def __init__(
         self,
-        request: Request,
-        placer: Placer,
+        placer: GangPlacer,
         members: Members,
         budgets: DisruptionBudgets | None,
         extenders: Extenders,
     ) -> None:
-        self._request, self._placer, self._members = request, placer, members
+        self._request = request = placer.request
+        self._placer, self._members = placer, members
         self._budgets, self._extenders = budgets, extenders
-        self._nodes, self._sizes = placer.nodes, Sizes(placer.nodes)
+        self._nodes, self._sizes = placer.nodes, PodSizes(placer.nodes)
         # No member may evict what the least important of them could not.
         self._pod = min(request.pending, key=lambda pod: pod.priority)
         self._profile = placer.profile(self._pod)
@@ -76,24 +101,24 @@ class Preemption:
         ]
         """Users' plugins that choose victims for one pod at a time."""
 
-    async def plan(self) -> Plan | None:
+    async def plan(self) -> PreemptionPlan | None:
         request, cluster = self._request, self._placer.cluster
-        if any(pod.spec.preemption_policy == "Never" for pod in request.pending):
+        may_preempt = all(pod.spec.preemption_policy != "Never" for pod in request.pending)
+        if not (may_preempt and request.spare >= 0 and len(self._nodes)):
             return None
         candidates = self._preemptible(self._nodes)
         held = self._nodes.only(request.nominations.values())
         nearby = chain(candidates.values(), *(node.pods for node in held))
         leaving = {pod.uid: pod for pod in nearby if self._members.is_leaving(pod)}
         if request.nominations:  # The rest of a victim's gang may be what frees a quota.
-            leaving |= {
-                uid: cluster.pods[uid] for uid in self._members.evicting & cluster.pods.keys()
-            }
+            evicting = self._members.evicting & cluster.pods.keys()
+            leaving |= {uid: cluster.pods[uid] for uid in evicting}
         if not (candidates or leaving or self._proposers):
             return None
         with self._placer.trial() as trial:
             _delete(trial, leaving.values())
-            if leaving and (placement := await self._placer.preview(request)).fits:
-                plan: Plan | None = Plan(placement)
+            if leaving and (placement := await self._placer.preview()).fits:
+                plan: PreemptionPlan | None = PreemptionPlan(placement)
             else:
                 plan = await self._cheapest()
         if plan is None or not await self._extenders_agree(plan):
@@ -106,23 +131,25 @@ class Preemption:
             plan.broken_budgets = tuple(dict.fromkeys(broken))
         return plan
 
-    async def _cheapest(self) -> Plan | None:
-        request, part = self._request, self._request.parts[0]
+    async def _cheapest(self) -> PreemptionPlan | None:
+        request, pod_set = self._request, self._request.pod_sets[0]
         candidates = self._preemptible(self._nodes)
         if not (candidates or self._proposers):
             return None
         emptied = self._nodes.without(self._as_columns(candidates.values(), self._nodes))
-        surveys = [self._placer.survey(request, each, emptied) for each in request.parts]
+        surveys = [self._placer.survey(each, emptied) for each in request.pod_sets]
         at_best = sum(survey.most_room for survey in surveys)
         if at_best < request.needed and not self._proposers:
-            request.room_at_best = next(((d.name, at_best) for d in surveys[0].closest(1)), None)
+            if roomiest := surveys[0].closest(1):
+                self._placer.room_at_best = roomiest[0].name, at_best
             return None
-        least = 0 if self._proposers else len(part.members) - request.spare
+        least = 0 if self._proposers else len(pod_set.members) - request.spare
         domains = [domain for domain, _ in surveys[0].candidates(least)]
-        shape = max(part.shapes, key=len)
-        guesses = self._guess(shape[0], len(shape) - request.spare, domains, candidates)
-        costs = [Cost.of(guess) if covers else UNKNOWN_COST for guess, covers in guesses]
-        best, best_cost, found = None, Cost(inf, inf), 0
+        shape = max(pod_set.shapes, key=len)
+        views = [domain.nodes for domain in domains]
+        guesses = self._guess(shape[0], len(shape) - request.spare, views, candidates)
+        costs = [EvictionCost.of(guess) if covers else UNKNOWN_COST for guess, covers in guesses]
+        best, best_cost, found = None, EvictionCost(inf, inf), 0
         # Of domains that cost the same, the earlier is the tighter.
         for index in sorted(range(len(domains)), key=lambda index: costs[index][:3]):
             is_beaten = best and (found >= _MOST_DOMAINS or costs[index][:3] >= best_cost[:3])
@@ -130,11 +157,11 @@ class Preemption:
                 break
             if plan := await self._make_room(domains[index], guesses[index][0]):
                 found += 1
-                if (cost := Cost.of(plan.victims)) < best_cost:
+                if (cost := EvictionCost.of(plan.victims)) < best_cost:
                     best, best_cost = plan, cost
         return best
 
-    async def _make_room(self, domain: Domain, guess: Sequence[Victim]) -> Plan | None:
+    async def _make_room(self, domain: Domain, guess: Sequence[Victim]) -> PreemptionPlan | None:
         chosen, refused = list[Victim](), set[str]()
         with self._placer.trial() as trial:
             more, is_proposed = guess, False
@@ -146,15 +173,15 @@ class Preemption:
                         chosen.append(victim)
                     else:
                         refused.update(pod.uid for pod in victim.pods)
-                if (placement := await self._placer.preview(self._request, domain)).fits:
-                    plan = Plan(placement, chosen)
-                    await self._spare(plan, domain)
+                if (placement := await self._placer.preview(domain)).fits:
+                    plan = PreemptionPlan(placement, chosen)
+                    await self._reprieve(plan, domain)
                     return plan
                 candidates = self._preemptible(self._nodes, refused)
                 self._work += len(candidates)
                 more, is_proposed = await self._more_victims(domain, candidates)
                 if not more and len(chosen) < _MOST_BLIND_VICTIMS:
-                    more = self._blindly(domain, candidates, placement)[: 3 * len(chosen) + 4]
+                    more = self._blind_victims(domain, candidates, placement)[: 3 * len(chosen) + 4]
                 if not more:
                     return None
 
@@ -164,25 +191,25 @@ class Preemption:
         """For the members that do not fit yet, and whether a plugin has proposed them."""
         request, proposed = self._request, list[Victim]()
         with self._placer.trial() as trial:
-            found = await self._placer.fill(request, domain)
+            found = await self._placer.fill(trial, domain)
             if (missing := len(found.stuck) - request.spare) <= 0:
                 return [], False
-            confined = {pod.uid for pod in request.parts[0].members}
-            anywhere = Domain((), "", None, 0)
+            confined = {pod.uid for pod in request.pod_sets[0].members}
             for pod in {shape_of(pod): pod for pod in found.stuck}.values():
-                where = domain if pod.uid in confined else anywhere
+                among = domain.nodes if pod.uid in confined else self._nodes
                 alike = min(sum(shape_of(each) == shape_of(pod) for each in found.stuck), missing)
-                if more := self._guess(pod, alike, [where], candidates, are_stuck=True)[0][0]:
+                if more := self._guess(pod, alike, [among], candidates, are_stuck=True)[0][0]:
                     return more, False
             for pod in found.stuck if self._proposers else ():
-                among = self._placer.view(domain if pod.uid in confined else anywhere)
+                among = domain.nodes if pod.uid in confined else self._nodes
                 if not isinstance(answer := await trial.place_among(pod, among), str):
                     named = await self._proposed_victims(pod, answer.diagnosis)
                     pods = self._present(named, but={*self._own, *(p.uid for p in request.pending)})
                     proposed += (more := self._victims(pods.values(), {}))
                     _delete(trial, pods_of(more))
                     answer = await trial.place_among(pod, among)
-                if not (missing := missing - isinstance(answer, str)):
+                missing -= isinstance(answer, str)
+                if not missing:
                     break
         return proposed, True
 
@@ -200,7 +227,7 @@ class Preemption:
         self,
         pod: Pod,
         count: int,
-        domains: Sequence[Domain],
+        domains: Sequence[Nodes],
         candidates: dict[str, Pod],
         are_stuck: bool = False,
     ) -> list[tuple[list[Victim], bool]]:
@@ -210,31 +237,31 @@ class Preemption:
         nodes, profile = self._nodes, self._placer.profile(pod)
         columns = self._as_columns(candidates.values(), nodes)
         now, at_best = (room_for(profile, pod, n).likely for n in (nodes, nodes.without(columns)))
-        is_wanted = np.zeros(len(nodes), np.bool_)
+        all_rows, could_gain = np.arange(len(nodes)), at_best > now
+        freeable, guesses = dict[str, FreeableNode](), []
         for domain in domains:
-            is_wanted[slice(None) if domain.rows is None else domain.rows] = True
-        rows = (is_wanted & (at_best > now)).nonzero()[0]
-        holes, guesses = dict[str, Hole](), []
-        for domain in domains:
-            within = rows if domain.rows is None else np.intersect1d(rows, domain.rows)
-            room = 0 if are_stuck else int(self._placer.view(domain).pick(now).sum())
-            within = _least_important(within, columns, count - room)
-            local, on_nodes = dict[str, Hole](), list[Pod]()
-            for row, node in zip(within.tolist(), nodes.take(within), strict=True):
-                if node.name not in holes:
-                    holes[node.name] = Hole(pod, node, int(now[row]), int(at_best[row]))
-                local[node.name] = holes[node.name]
+            missing = count if are_stuck else count - int(domain.pick(now).sum())
+            rows = _least_important(
+                domain.pick(all_rows)[domain.pick(could_gain)], columns, missing
+            )
+            local, on_nodes = dict[str, FreeableNode](), list[Pod]()
+            for row, node in zip(rows.tolist(), nodes.take(rows), strict=True):
+                if node.name not in freeable:
+                    freeable[node.name] = FreeableNode(pod, node, int(now[row]), int(at_best[row]))
+                local[node.name] = freeable[node.name]
                 on_nodes += (each for each in node.pods if each.uid in candidates)
             victims = self._victims(on_nodes, candidates)
             self._find_blockers(pod, local, victims)
-            shortage = Shortage(local)
-            chosen = shortage.cheapest_cover(victims, count - room)
-            guesses.append((chosen, shortage.gain(chosen) >= count - room))
+            chooser = VictimChooser(local)
+            chosen = chooser.cheapest_cover(victims, missing)
+            guesses.append((chosen, chooser.gain(chosen) >= missing))
         return guesses
 
-    def _find_blockers(self, pod: Pod, holes: dict[str, Hole], victims: list[Victim]) -> None:
+    def _find_blockers(
+        self, pod: Pod, freeable: dict[str, FreeableNode], victims: list[Victim]
+    ) -> None:
         """Where requests are not what is in the way, the filters tell who is."""
-        if not (blocked := {name for name, hole in holes.items() if hole.is_blocked}):
+        if not (blocked := {name for name, node in freeable.items() if node.is_blocked}):
             return
         nodes, profile = self._nodes.only(blocked), self._placer.profile(pod)
         there = (each for each in pods_of(reversed(victims)) if each.node_name in blocked)
@@ -242,24 +269,24 @@ class Preemption:
         pods, cycle = pods.take(np.argsort(pods.node, kind="stable")), Cycle(pod, dry_run=True)
         profile.pre_filter(cycle, self._nodes)
         for each in pods.take(not_reprieved(nodes, pods, partial(profile.filter, cycle))):
-            holes[each.node_name].blockers.add(each.uid)
+            freeable[each.node_name].blockers.add(each.uid)
 
-    def _blindly(
-        self, domain: Domain, candidates: dict[str, Pod], failed: Placement
+    def _blind_victims(
+        self, domain: Domain, candidates: dict[str, Pod], failed: GangPlacement
     ) -> list[Victim]:
         """Some rules look beyond one node, as a quota or anti-affinity by zone does. The least
-        important victims come first, and `_spare` later finds which of them mattered."""
+        important victims come first, and `_reprieve` later finds which of them mattered."""
         if failed.refusal and not failed.refusal.resolvable:
             return []
         if failed.miss and not (failed.refusal or failed.miss.diagnosis.resolvable.any()):
             return []
-        names = set(self._placer.view(domain).names.tolist())
+        names = set(domain.nodes.names.tolist())
         victims = self._victims(candidates.values(), candidates)
         return sorted(
             victims, key=lambda v: (v.tier, all(p.node_name not in names for p in v.pods))
         )
 
-    async def _spare(self, plan: Plan, domain: Domain) -> None:
+    async def _reprieve(self, plan: PreemptionPlan, domain: Domain) -> None:
         # Spare members that went before their gang did cannot come back without it.
         wholes = {each.gang.name: each for each in plan.victims if each.gang}
         for pod in pods_of(each for each in plan.victims if wholes and not each.gang):
@@ -273,34 +300,31 @@ class Preemption:
             plan.victims = [*(each for each in plan.victims if each is not whole), *members]
             await self._put_back(plan, domain, members)
 
-    async def _put_back(self, plan: Plan, domain: Domain, victims: list[Victim]) -> None:
+    async def _put_back(self, plan: PreemptionPlan, domain: Domain, victims: list[Victim]) -> None:
         """The most important are tried first. After each success, twice as many are at once."""
-        request, spared, count = self._request, set[Victim](), 1
-        limit = request.cycles + _MOST_CYCLES_TO_SPARE
+        placer, reprieved, count = self._placer, set[Victim](), 1
+        limit = placer.cycles + _MOST_CYCLES_TO_REPRIEVE
         # A spare member is a victim of its own, and may be one with its whole gang too.
         reasons = Counter(pod for each in plan.victims for pod in each.pods)
         untried = sorted(victims, key=lambda each: each.importance)
-        while untried and request.cycles < limit:
+        while untried and placer.cycles < limit:
             some = untried[-count:]
             fewer = Counter(pod for each in some for pod in each.pods)
             with self._placer.trial() as trial:
                 for pod in (pod for pod in fewer if fewer[pod] == reasons[pod]):
                     trial.put(POD, pod)
-                if (placement := await self._placer.preview(request, domain)).fits:
+                if (placement := await self._placer.preview(domain)).fits:
                     trial.commit()
                     plan.placement = placement
-                    spared.update(some)
+                    reprieved.update(some)
                     reasons.subtract(fewer)
             if placement.fits or count == 1:
                 del untried[-count:]
             count = 2 * count if placement.fits else 1
-        plan.victims = [each for each in plan.victims if each not in spared]
+        plan.victims = [each for each in plan.victims if each not in reprieved]
 
     def _victims(self, pods: Iterable[Pod], candidates: dict[str, Pod]) -> list[Victim]:
-        members = self._members
-        victims = victims_among(
-            pods, members.gang_of, members.running, lambda pod: pod.uid in candidates, self._sizes
-        )
+        victims = victims_among(pods, candidates, self._members, self._sizes)
         if not self._budgets:
             return victims
         broken = self._budgets.violated_by((p for v in victims for p in v.pods), per_node=False)
@@ -328,7 +352,7 @@ class Preemption:
         index[nodes.pick(np.arange(len(index)))] = np.arange(len(nodes))
         return Pods(table, slots, index[table.rows[slots]])
 
-    async def _extenders_agree(self, plan: Plan) -> bool:
+    async def _extenders_agree(self, plan: PreemptionPlan) -> bool:
         """An extender's `preemptVerb` can veto a node. Its own choice of victims is not taken."""
         if not (self._extenders.reviewers and plan.victims):
             return True

@@ -1,19 +1,22 @@
 """What a gang asks for now: the members that wait, and which of them must stay together."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 from bayplan._cluster import Nodes
 from bayplan._framework import Gang
 from bayplan._objects import AffinityTerm, Pod
 
 Keys = tuple[str, ...]
+"""Node labels."""
+Topology = tuple[Keys, Keys]
+"""The required labels, and the preferred ones."""
 
 
 @dataclass(eq=False)
-class Part:
-    """Members that are to share a domain. Without keys, they may go anywhere."""
+class PodSet:
+    """Members that are to share a domain of some node labels. Without any, they may go anywhere."""
 
     members: list[Pod]
     required: Keys = ()
@@ -21,13 +24,17 @@ class Part:
     placed: list[Pod] = field(default_factory=list)
     """Their peers that have a node, and so have settled the domain."""
 
+    @property
+    def is_confined(self) -> bool:
+        return bool(self.required or self.preferred)
+
     @cached_property
     def shapes(self) -> list[list[Pod]]:
         return by_shape(self.members)
 
 
 @dataclass(eq=False)
-class Request:
+class GangRequest:
     """A pod outside any gang is a gang of one here, when it preempts or asks where it would go."""
 
     pod: Pod
@@ -40,12 +47,8 @@ class Request:
     placed: list[Pod]
     nominations: dict[str, str]
     """By uid, the nodes that hold room for members."""
-    parts: list[Part] = field(default_factory=list)
-    """Only the last may be one that has no keys."""
-    cycles: int = 0
-    """How many members have been tried so far, in all trials."""
-    room_at_best: tuple[str, int] | None = None
-    """If preemption is in vain for want of room: the roomiest domain even so, and its room."""
+    pod_sets: list[PodSet] = field(default_factory=list)
+    """Only the last may be one that is not confined."""
 
     @property
     def needed(self) -> int:
@@ -59,12 +62,9 @@ class Request:
 
 def shape_of(pod: Pod) -> Hashable:
     """Equal for pods that count alike, also under their own anti-affinity."""
-    return pod.demand, pod.rules, pod.spec.tolerations, pod.rules.terms and own_terms(pod)
-
-
-def own_terms(pod: Pod) -> tuple[AffinityTerm, ...]:
-    """Its required terms that select itself."""
-    return tuple(term for term in pod.rules.terms if term.required and _selects(term, pod))
+    terms = pod.rules.terms
+    own_terms = terms and tuple(term for term in terms if term.required and _selects(term, pod))
+    return pod.demand, pod.rules, pod.spec.tolerations, own_terms
 
 
 def by_shape(pods: Iterable[Pod]) -> list[list[Pod]]:
@@ -74,22 +74,18 @@ def by_shape(pods: Iterable[Pod]) -> list[list[Pod]]:
     return list(shapes.values())
 
 
-class Sizes(dict[object, float]):
+class PodSizes:
     """A pod's size is its largest share of any resource of the cluster."""
 
     def __init__(self, nodes: Nodes) -> None:
-        self._nodes = nodes
+        self._total = cache(lambda name: float(nodes.allocatable(name).sum(dtype=float)) or 1e30)
+        self._sizes: dict[object, float] = {}
 
     def of(self, pod: Pod) -> float:
-        if (size := self.get(pod.demand)) is None:
+        if (size := self._sizes.get(pod.demand)) is None:
             shares = (amount / self._total(name) for name, amount in pod.requests.items())
-            size = self[pod.demand] = max(shares, default=0) + 1e-3 / self._total("pods")
+            size = self._sizes[pod.demand] = max(shares, default=0) + 1e-3 / self._total("pods")
         return size
-
-    def _total(self, resource: str) -> float:
-        if resource not in self:
-            self[resource] = float(self._nodes.allocatable(resource).sum(dtype=float)) or 1e30
-        return self[resource]
 
 
 def in_rank_order(pod: Pod) -> tuple[int, str]:
@@ -97,33 +93,30 @@ def in_rank_order(pod: Pod) -> tuple[int, str]:
     return len(pod.name), pod.name
 
 
-def parts_of(
-    pending: Sequence[Pod], placed: Sequence[Pod], wishes: dict[str, Gang], nodes: Nodes
-) -> list[Part]:
-    """`wishes` has the plugin's answer for each member. Where that names no topology, required
-    affinity among the members may."""
-    parts: dict[tuple[Keys, Keys], Part] = {}
-    for pod in pending:
-        keys = wishes[pod.uid].required_topology, wishes[pod.uid].preferred_topology
-        (parts.get(keys) or parts.setdefault(keys, Part([], *keys))).members.append(pod)
-    for pod in placed:
-        if part := parts.get(
-            (wishes[pod.uid].required_topology, wishes[pod.uid].preferred_topology)
-        ):
-            part.placed.append(pod)
-    free = parts.pop(((), ()), Part([]))
-    confined = [*parts.values()]
-    for part in confined:
-        keys_of_terms = (
-            term.topology_key for _, terms in _attracted(part.members) for term in terms
+def pod_sets_of(
+    request: GangRequest, topology_of: Callable[[Pod], Topology], nodes: Nodes
+) -> list[PodSet]:
+    """Members whose plugin names no topology may still be confined by affinity among them."""
+    pod_sets: dict[Topology, PodSet] = {}
+    for pod in request.pending:
+        topology = topology_of(pod)
+        pod_sets.setdefault(topology, PodSet([], *topology)).members.append(pod)
+    for pod in request.placed:
+        if pod_set := pod_sets.get(topology_of(pod)):
+            pod_set.placed.append(pod)
+    free = pod_sets.pop(((), ()), PodSet([]))
+    confined = [*pod_sets.values()]
+    for pod_set in confined:
+        keys = (term.topology_key for _, terms in _attracted(pod_set.members) for term in terms)
+        pod_set.preferred += tuple(
+            key for key in dict.fromkeys(keys) if key not in pod_set.required
         )
-        part.preferred += tuple(k for k in dict.fromkeys(keys_of_terms) if k not in part.required)
     for members, terms in _attracted(free.members):
         confined.append(_by_affinity(members, terms, free.placed, nodes))
-    taken = {pod.uid for part in confined for pod in part.members}
+    taken = {pod.uid for pod_set in confined for pod in pod_set.members}
     rest = [pod for pod in free.members if pod.uid not in taken]
-    confined.sort(key=lambda part: -len(part.members))
-    return [*confined, Part(rest)] if rest else confined
+    confined.sort(key=lambda pod_set: -len(pod_set.members))
+    return [*confined, PodSet(rest)] if rest else confined
 
 
 def _attracted(members: list[Pod]) -> Iterator[tuple[list[Pod], list[AffinityTerm]]]:
@@ -147,7 +140,7 @@ def _attracted(members: list[Pod]) -> Iterator[tuple[list[Pod], list[AffinityTer
 
 def _by_affinity(
     members: list[Pod], terms: list[AffinityTerm], placed: list[Pod], nodes: Nodes
-) -> Part:
+) -> PodSet:
     """A term forces one domain only if all follow the first member. Otherwise one domain is just
     the likeliest way to meet it, and the filters may find another."""
     required = [
@@ -159,7 +152,7 @@ def _by_affinity(
     others = dict.fromkeys(term.topology_key for term in terms if term.topology_key not in required)
     preferred = sorted(others, key=lambda key: -len(nodes.domains(key)))
     peers = [pod for pod in placed if any(_selects(term, pod) for term in terms)]
-    return Part(members, tuple(dict.fromkeys(required)), tuple(preferred), peers)
+    return PodSet(members, tuple(dict.fromkeys(required)), tuple(preferred), peers)
 
 
 def _selects(term: AffinityTerm, pod: Pod) -> bool:

@@ -1,7 +1,7 @@
 """Which pods to evict so that the least is lost. It goes by requests, and a trial checks it."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, groupby
 from math import inf
 from operator import attrgetter
@@ -14,7 +14,8 @@ from bayplan._cluster.pods import start_time
 from bayplan._framework import Gang
 from bayplan._objects import Pod
 
-from .request import Sizes, in_rank_order
+from .members import Members
+from .request import PodSizes, in_rank_order
 
 
 class Victim:
@@ -43,7 +44,7 @@ Move = tuple[list[Victim], int]
 PodsByNode = dict[str, set[Pod]]
 
 
-class Cost(NamedTuple):
+class EvictionCost(NamedTuple):
     """As kube-scheduler ranks nodes, but by what is lost in place of a count of pods."""
 
     broken_budgets: float = 0
@@ -52,8 +53,8 @@ class Cost(NamedTuple):
     youth: float = 0
 
     @staticmethod
-    def of(victims: Sequence[Victim]) -> "Cost":
-        return Cost(
+    def of(victims: Sequence[Victim]) -> "EvictionCost":
+        return EvictionCost(
             sum(each.breaks_budget for each in victims),
             max((each.priority for each in victims), default=-inf),
             round(sum(each.loss for each in victims), 12),
@@ -61,7 +62,7 @@ class Cost(NamedTuple):
         )
 
 
-UNKNOWN_COST = Cost(inf)
+UNKNOWN_COST = EvictionCost(inf)
 
 
 def pods_of(victims: Iterable[Victim]) -> list[Pod]:
@@ -69,33 +70,29 @@ def pods_of(victims: Iterable[Victim]) -> list[Pod]:
 
 
 def victims_among(
-    pods: Iterable[Pod],
-    gang_of: Callable[[Pod], Gang | None],
-    running: Callable[[Gang], list[Pod]],
-    may_evict: Callable[[Pod], bool],
-    sizes: Sizes,
+    pods: Iterable[Pod], preemptible: Container[str], gang_members: Members, sizes: PodSizes
 ) -> list[Victim]:
     """Members that a gang can spare count alone. Any other member stands for its whole gang."""
     victims: list[Victim] = []
     gangs: dict[str, tuple[Gang, list[Pod]]] = {}
     for pod in pods:
-        if (gang := gang_of(pod)) is None:
+        if (gang := gang_members.gang_of(pod)) is None:
             victims.append(Victim([pod], sizes.of(pod)))
         else:
             gangs.setdefault(gang.name, (gang, []))[1].append(pod)
     for gang, here in gangs.values():
-        members = running(gang) or here
+        members = gang_members.running(gang) or here
         spare = 0 if gang.disruption == "all" else max(len(members) - gang.min_count, 0)
         here.sort(key=lambda pod: (sizes.of(pod), in_rank_order(pod)), reverse=True)
         victims += (Victim([pod], sizes.of(pod)) for pod in here[:spare])
         if len(here) > spare:
             top = max(pod.priority for pod in here)
-            going = [pod for pod in members if pod.priority <= top or may_evict(pod)]
+            going = [pod for pod in members if pod.priority <= top or pod.uid in preemptible]
             victims.append(Victim(going or here, sum(map(sizes.of, members)), gang))
     return sorted(victims, key=lambda each: each.importance)
 
 
-class Hole:
+class FreeableNode:
     """What evictions can do for pods of one shape on one node."""
 
     def __init__(self, pod: Pod, node: Node, now: int, at_best: int) -> None:
@@ -121,11 +118,11 @@ class Hole:
         return max(room, self._now)
 
 
-class Shortage:
-    """Room that is missing among some nodes."""
+class VictimChooser:
+    """Chooses the victims that make room for some pods of one shape, on some nodes."""
 
-    def __init__(self, holes: Mapping[str, Hole]) -> None:
-        self._holes = holes
+    def __init__(self, nodes: Mapping[str, FreeableNode]) -> None:
+        self._nodes = nodes
 
     def cheapest_cover(self, victims: Sequence[Victim], missing: int) -> list[Victim]:
         """`victims` comes with the least important first. If all are not enough, it is the most
@@ -145,8 +142,8 @@ class Shortage:
         """How many more pods fit without these victims, besides those that are `gone`."""
         total = 0
         for name, pods in self._by_node(victims).items():
-            hole, before = self._holes[name], gone.get(name, set()) if gone else set()
-            total += hole.room(before | pods) - hole.room(before)
+            node, before = self._nodes[name], gone.get(name, set()) if gone else set()
+            total += node.room(before | pods) - node.room(before)
         return total
 
     def _moves(self, victims: Sequence[Victim], chosen: Sequence[Victim]) -> Iterator[Move]:
@@ -158,7 +155,7 @@ class Shortage:
             for name, pods in self._by_node([victim]).items():
                 on_node.setdefault(name, {})[victim] = pods
         for name, local in on_node.items():
-            for move in _ways_to_gain(self._holes[name], local, gone.get(name, set())):
+            for move in _ways_to_gain(self._nodes[name], local, gone.get(name, set())):
                 if (key := frozenset(move)) not in seen:
                     seen.add(key)
                     yield move, self.gain(move, gone)
@@ -167,26 +164,28 @@ class Shortage:
         found: PodsByNode = {}
         for victim in victims:
             for pod in victim.pods:
-                if pod.node_name in self._holes:
+                if pod.node_name in self._nodes:
                     found.setdefault(pod.node_name, set()).add(pod)
         return found
 
 
 def _ways_to_gain(
-    hole: Hole, local: Mapping[Victim, set[Pod]], gone: set[Pod]
+    node: FreeableNode, local: Mapping[Victim, set[Pod]], gone: set[Pod]
 ) -> Iterator[list[Victim]]:
-    before, move = hole.room(gone), list[Victim]()
+    before, move = node.room(gone), list[Victim]()
 
-    def gains(victims: Iterable[Victim]) -> bool:
-        return hole.room(gone.union(*map(local.__getitem__, victims))) > before
+    def helps(victims: Iterable[Victim]) -> bool:
+        return node.room(gone.union(*map(local.__getitem__, victims))) > before
 
-    alone = [victim for victim in local if gains([victim])]
+    alone = [victim for victim in local if helps([victim])]
     yield from ([victim] for victim in alone)
     for victim in local:
-        move += [victim] * (victim not in alone)
-        if len(move) > 1 and gains(move):
+        if victim not in alone:
+            move.append(victim)
+        if len(move) > 1 and helps(move):
             for each in move[-2::-1]:
-                move = fewer if gains(fewer := [v for v in move if v is not each]) else move
+                if helps(fewer := [v for v in move if v is not each]):
+                    move = fewer
             yield move
             return
 
