@@ -175,8 +175,8 @@ def test_a_search_that_passes_the_timeout_fails_its_own_pod_only():
 
 
 def test_alike_nodes_are_searched_once_for_each_free_set(monkeypatch):
-    searches, real = [], search.Search.run
-    monkeypatch.setattr(search.Search, "run", lambda self: searches.append(1) or real(self))
+    searches, real = [], search.DeviceSearch.run
+    monkeypatch.setattr(search.DeviceSearch, "run", lambda self: searches.append(1) or real(self))
     cluster = [
         each
         for n in range(20)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from bayplan._objects.devices import Attribute
 from bayplan._plugins.dynamic_resources.pools import Budget
 from bayplan._plugins.dynamic_resources.requests import ALL, DeviceRequests, SubRequest
-from bayplan._plugins.dynamic_resources.search import CandidateDevice, Search
+from bayplan._plugins.dynamic_resources.search import CandidateDevice, DeviceSearch
 
 VALUES = [None, Attribute(number=0), Attribute(number=1), Attribute(flag=True)]
 COUNTER = Budget(True, "set", "memory")
@@ -89,5 +89,5 @@ def is_sound(picks, needs, candidates, taken, rooms):
 @given(problems())
 def test_the_first_solution_is_found(problem):
     needs, candidates, taken, rooms = problem
-    found = Search(needs, candidates, taken, None, lambda: None, rooms).run()
+    found = DeviceSearch(needs, candidates, taken, None, lambda: None, rooms).run()
     assert found == exhaustive(needs.requests, problem)

@@ -10,11 +10,11 @@ from bayplan import Pod, SchedulingError
 
 from .helpers import Labels
 
+Claim = k8s.PersistentVolumeClaim
+
 BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
 BETA_REGION = "failure-domain.beta.kubernetes.io/region"
 ZONE_SEPARATOR = "__"
-
-
 _EBS_URL = re.compile(r"aws://[^/]*/+(vol-[^/?#]*)/*([?#].*)?")
 
 
@@ -59,10 +59,8 @@ def csi_affinity(
     added: tuple[k8s.Expression, ...] = ()
     zones = tuple(filter(None, labels.get(zone, "").split(ZONE_SEPARATOR)))
     if zones and zone not in valued:
-        added, terms = (
-            (k8s.Expression(migration.zone_key, "In", zones),),
-            terms or (k8s.NodeSelectorTerm(),),
-        )
+        added = (k8s.Expression(migration.zone_key, "In", zones),)
+        terms = terms or (k8s.NodeSelectorTerm(),)
 
     def translate(term: k8s.NodeSelectorTerm) -> k8s.NodeSelectorTerm:
         kept = (replace(e, key=renamed.get(e.key, e.key)) for e in term.match_expressions)
@@ -81,11 +79,11 @@ def _gce_location(labels: Labels) -> str:
     return f"regions/{regions.pop()}"
 
 
-def mounts(pod: Pod, claim: k8s.PersistentVolumeClaim) -> bool:
+def mounts(pod: Pod, claim: Claim) -> bool:
     return claim.metadata.namespace == pod.namespace and claim.metadata.name in k8s.all_claims(pod)
 
 
-def ownership_fault(pod: Pod, claim: k8s.PersistentVolumeClaim) -> str:
+def ownership_fault(pod: Pod, claim: Claim) -> str:
     """Why an ephemeral volume may not use the claim that has its name, if it may not."""
     owner = claim.metadata.controller
     if owner is not None and owner.uid == pod.uid:

@@ -73,9 +73,8 @@ class VolumeRestrictions(bp.Plugin):
         exclusive = set()
         for name in named_claims(pod):
             if (claim := self._claims.get(name, pod.namespace)) is None:
-                return bp.Reject(
-                    claim_not_found(name), resolvable=False, code="VolumeClaimUnusable"
-                )
+                reason = claim_not_found(name)
+                return bp.Reject(reason, resolvable=False, code="VolumeClaimUnusable")
             if "ReadWriteOncePod" in claim.spec.access_modes:
                 exclusive.add(f"{pod.namespace}/{name}")
         state = cycle.save(_State(frozenset(_conflicting_uses(pod)), frozenset(exclusive)))
@@ -123,11 +122,8 @@ def _disks(pod: bp.Pod) -> Iterator[tuple[str, bool]]:
         elif iscsi := volume.iscsi:
             yield f"iSCSI target {iscsi.iqn}", not iscsi.read_only
         elif rbd := volume.rbd:
-            for monitor in rbd.monitors:
-                yield (
-                    f"RBD image {rbd.image!r} in pool {rbd.pool!r} at {monitor}",
-                    not rbd.read_only,
-                )
+            image = f"RBD image {rbd.image!r} in pool {rbd.pool!r}"
+            yield from ((f"{image} at {monitor}", not rbd.read_only) for monitor in rbd.monitors)
 
 
 def _disk_uses(pod: bp.Pod) -> Iterator[_DiskUse]:

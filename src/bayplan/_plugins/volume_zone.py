@@ -50,9 +50,7 @@ class VolumeZone(Plugin):
         if event.kind is k8s.VOLUME_CLAIM:
             return mounts(pod, event.object)
         name = event.object.metadata.name
-        claims = [
-            c for each in k8s.named_claims(pod) if (c := self._claims.get(each, pod.namespace))
-        ]
+        claims = filter(None, (self._claims.get(c, pod.namespace) for c in k8s.named_claims(pod)))
         if event.kind is k8s.STORAGE_CLASS:
             return event.object.waits and any(claim.class_name == name for claim in claims)
         moved = event.old is None or list(_topologies(event.old)) != list(_topologies(event.object))
@@ -62,9 +60,9 @@ class VolumeZone(Plugin):
         return pod.namespace, *k8s.named_claims(pod)
 
     def pre_filter(self, cycle: Cycle, nodes: Nodes) -> Reject | Skip | None:
-        if not (names := k8s.named_claims(cycle.pod)):
+        if not k8s.named_claims(cycle.pod):
             return SKIP
-        if isinstance(found := self._look_up(names, cycle.pod.namespace), Reject):
+        if isinstance(found := self._look_up(cycle.pod), Reject):
             return found
         return None if cycle.save(found) else SKIP
 
@@ -87,14 +85,12 @@ class VolumeZone(Plugin):
 
     def _topologies_of(self, cycle: Cycle) -> _Topologies | Reject:
         """A profile may enable the filter without the pre-filter."""
-        return cycle.find(_Topologies) or self._look_up(
-            k8s.named_claims(cycle.pod), cycle.pod.namespace
-        )
+        return cycle.find(_Topologies) or self._look_up(cycle.pod)
 
-    def _look_up(self, names: list[str], namespace: str) -> _Topologies | Reject:
+    def _look_up(self, pod: Pod) -> _Topologies | Reject:
         topologies = _Topologies()
-        for name in names:
-            if (claim := self._claims.get(name, namespace)) is None:
+        for name in k8s.named_claims(pod):
+            if (claim := self._claims.get(name, pod.namespace)) is None:
                 fault = claim_not_found(name)
             elif volume_name := claim.spec.volume_name:
                 if (volume := self._volumes.get(volume_name)) is not None:

@@ -12,7 +12,7 @@ import msgspec
 import bayplan as bp
 from bayplan.objects import Fields, FinishedPod
 
-from ..dynamic_resources.tracking import extended_resources
+from ..dynamic_resources.extended import extended_resources
 from ..helpers import Arrivals, check_qualified_name
 from .roster import Key, PodGroupPlugin, Roster
 from .topology import topology_of

@@ -1,24 +1,23 @@
 """Whether each node can meet one set of requests. The answers are kept from pod to pod.
 
-A node is looked at again only when its stamp in the inventory has changed. It is searched only if
-no other node has had equivalent devices with the same ones free.
+A node is looked at again only when its generation in the inventory has advanced. It is searched
+only if no other node has had equivalent devices with the same ones free.
 """
 
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
 from bayplan import Node, Nodes
 
 from ..helpers import Ints
+from ..indexes import NodeColumns
 from .capacity import share_of
 from .features import unsupported
 from .inventory import DeviceInventory
 from .pools import Budget, Draws, NodePools, Slice, SliceDevice
-from .requests import ALL, DeviceRequests, SubRequest
-from .search import Aborted, CandidateDevice, Fault, Pick, Search
+from .requests import ALL, DeviceRequests, SubRequest, Unschedulable
+from .search import Aborted, CandidateDevice, DeviceSearch, Fault, Pick
 
 INSTALL_HINT = "device selectors need CEL: pip install 'bayplan[dra]'"
 
@@ -28,15 +27,11 @@ NO_DEVICES = "cannot allocate all claims"
 INVALID_POOLS = "invalid resource pools were encountered"
 TIMED_OUT = "timed out trying to allocate devices"
 
-FITS, _TIMED_OUT_NUMBER = 0, 1
+FITS = 0
 _KEPT = 20_000
 
 Outcome = tuple[Pick, ...] | str | Fault
 """The devices to take, the reason why there are none, or a fault."""
-
-
-class NoCel(Exception):
-    """The extra `dra` is not installed."""
 
 
 class CompiledSelector:
@@ -44,7 +39,7 @@ class CompiledSelector:
         try:
             from .cel import program as cel
         except ImportError as error:
-            raise NoCel(INSTALL_HINT) from error
+            raise Unschedulable(INSTALL_HINT) from error
         self._error = cel.CelError
         self._answers: dict[bytes, bool | str] = {}
         self._program: cel.Program | str
@@ -107,10 +102,9 @@ class Allocator:
             for expression in each.class_selectors + each.selectors:
                 selector(expression)  # Without CEL, this fails before any node is looked at.
         self._wants_all = next((s for s in self._subrequests if s.amount == ALL), None)
-        self.failures: list[str | Fault] = ["", TIMED_OUT]
-        """What each number from `outcomes` stands for."""
+        self._failures: list[str | Fault] = [""]
         self._number_of: dict[str | Fault, int] = {}
-        self._numbers = self._stamps = self._preferences = np.zeros(0, np.int64)
+        self._columns = NodeColumns(inventory.generations, 2)
         self._view_of: dict[Slice, _SliceView] = {}
         self._views: dict[tuple[CandidateDevice, ...], _SliceView] = {}
         self._outcomes: dict[Hashable, tuple[Outcome, int]] = {}
@@ -120,31 +114,23 @@ class Allocator:
     def is_oversized(self) -> bool:
         if len(self._view_of) > 2 * len(self._inventory.slices) + 64:
             return True  # Most of the slices that it has seen have been replaced.
-        return max(len(self._views), len(self._outcomes), len(self.failures)) > _KEPT
+        return max(len(self._views), len(self._outcomes), len(self._failures)) > _KEPT
 
     def outcomes(self, nodes: Nodes, check_time: Callable[[], None]) -> Ints:
-        """For each node, FITS or an index into `failures`. `check_time` raises TimeoutError."""
-        slots = self._inventory.slots(nodes)
-        stamps = self._inventory.stamps
-        if len(self._stamps) < len(stamps):
-            self._numbers, self._stamps, self._preferences = map(np.zeros_like, [stamps] * 3)
-        actual = nodes.actual
-        for index in (self._stamps[slots] != stamps[slots]).nonzero()[0].tolist():
-            slot = slots[index]
-            try:
-                pools = self._inventory.node_pools(actual[index])
-                outcome, self._preferences[slot] = self._outcome(pools, check_time)
-            except TimeoutError:
-                # The stamp stays behind, so the next pod tries this node again.
-                self._numbers[slot] = _TIMED_OUT_NUMBER
-            else:
-                self._numbers[slot], self._stamps[slot] = self._number(outcome), stamps[slot]
-        return self._numbers[slots]
+        """Two columns: FITS or a number for `failure`, and what each node earns by the entries of
+        firstAvailable that it would meet. `check_time` raises TimeoutError."""
 
-    def preferences(self, nodes: Nodes, check_time: Callable[[], None]) -> Ints:
-        """What each node earns by the entries of firstAvailable that it would meet."""
-        self.outcomes(nodes, check_time)
-        return self._preferences[self._inventory.slots(nodes)]
+        def on_node(node: Node) -> tuple[int, int] | None:
+            try:
+                outcome, preference = self._outcome(self._inventory.node_pools(node), check_time)
+            except TimeoutError:
+                return None  # The next pod tries this node again.
+            return self._number(outcome), preference
+
+        return self._columns.of(nodes, on_node)
+
+    def failure(self, number: int) -> str | Fault:
+        return TIMED_OUT if number < 0 else self._failures[number]
 
     def picked_devices(
         self, node: Node, check_time: Callable[[], None]
@@ -162,8 +148,8 @@ class Allocator:
         if not isinstance(outcome, str | Fault):
             return FITS
         if outcome not in self._number_of:
-            self._number_of[outcome] = len(self.failures)
-            self.failures.append(outcome)
+            self._number_of[outcome] = len(self._failures)
+            self._failures.append(outcome)
         return self._number_of[outcome]
 
     def _parts(self, pools: NodePools, check_time: Callable[[], None]) -> list[_Part]:
@@ -212,7 +198,9 @@ class Allocator:
             at_dead_end = Fault(None, f"pool {pool} is invalid: {flaw}")
         left = [_spendable(room) for room in rooms]
         try:
-            picks = Search(self.wanted, candidates, taken, at_dead_end, check_time, left).run()
+            picks = DeviceSearch(
+                self.wanted, candidates, taken, at_dead_end, check_time, left
+            ).run()
         except Aborted as stop:
             return stop.fault
         if picks is not None:

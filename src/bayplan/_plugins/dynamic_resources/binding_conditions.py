@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 
 import bayplan.objects as k8s
-from bayplan import Handle, Pod, SchedulingError, Store
+from bayplan import Pod, SchedulingError
+
+from .reservation import ClaimTracker
 
 
 def binding_failure(claim: k8s.ResourceClaim) -> str:
@@ -22,8 +24,7 @@ def has_timed_out(claim: k8s.ResourceClaim, now: float, timeout: float) -> bool:
 
 
 async def wait_for_devices(
-    handle: Handle,
-    store: Store[k8s.ResourceClaim],
+    tracker: ClaimTracker,
     pod: Pod,
     node_name: str,
     written: Iterable[k8s.ResourceClaim],
@@ -32,19 +33,17 @@ async def wait_for_devices(
     """Raises `SchedulingError` if a device fails, or is not ready `timeout` after allocation."""
     if not (waiting := [claim for claim in written if _awaited(claim)]):
         return
-    note = f"waiting for binding conditions for device on node {node_name}"
+    handle, note = tracker.handle, f"waiting for binding conditions for device on node {node_name}"
     handle.api.record(pod, "BindingConditionsPending", note, action="Scheduling")
 
     def unready() -> list[k8s.ResourceClaim]:
         claims = []
         for known in waiting:
-            claim = store.get(known.metadata.name, known.metadata.namespace)
-            if claim is None or claim.metadata.uid != known.metadata.uid:
+            if (claim := tracker.watched(known)) is None:
                 raise SchedulingError(f"claim {known.key} got deleted in the meantime")
             if failure := binding_failure(claim):
-                raise SchedulingError(
-                    f"device binding failed: claim={known.metadata.name}, {failure}"
-                )
+                name = known.metadata.name
+                raise SchedulingError(f"device binding failed: claim={name}, {failure}")
             # The watch may not show the allocation yet.
             if not (claim.status.allocation and _is_ready(claim)):
                 claims.append(known)

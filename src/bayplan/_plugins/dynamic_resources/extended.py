@@ -5,14 +5,16 @@ That happens on each node whose allocatable has none of the resource.
 
 import logging
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 import bayplan.objects as k8s
-from bayplan import Event, Node, Nodes, Pod
+from bayplan import Event, Handle, Node, Nodes, Pod
 
 from ..helpers import Cache, Doc, Ints
+from ..indexes import Indexer, NodeColumns
 from .allocator import selector
 from .features import EXTENDED_RESOURCE, unsupported
 from .inventory import DeviceInventory
@@ -27,27 +29,32 @@ def is_extended_claim(claim: k8s.ResourceClaim) -> bool:
     return claim.metadata.annotations.get(_ANNOTATION) == "true"
 
 
+def extended_resources(handle: Handle) -> "ExtendedResources | None":
+    """For the plugins that count resources. None unless a DeviceClass can meet any."""
+    return handle.shared(ExtendedResources) if handle.release.has(EXTENDED_RESOURCE) else None
+
+
 class ExtendedResources:
-    def __init__(self, inventory: DeviceInventory) -> None:
-        self._inventory = inventory
+    def __init__(self, handle: Handle) -> None:
+        self._inventory = handle.shared(DeviceInventory)
         self.classes: dict[str, k8s.DeviceClass] = {}
         """By the resources that they meet. Empty while the feature gate is off."""
         self.met_by_classes = Cache(self._met_by_classes)
         """Those of a pod's resources that a class meets."""
-        self._by_name: dict[str, k8s.DeviceClass] = {}
-        self._claims: dict[str, dict[str, k8s.ResourceClaim]] = {}
-        """The claims that a scheduler created, by their pod's uid and their own name."""
-        self._counts: dict[str, Ints] = {}
-        """For each resource, three rows by slot: the stamp, the devices, and those in use."""
+        self._claims = Indexer(_pod_of_extended_claim, "key")
+        self._counts: dict[str, NodeColumns] = {}
+        """For each resource: a node's devices, and how many of them are in use."""
+        self._device_classes = handle.watch(k8s.DEVICE_CLASS, self._class_changed)
+        handle.watch(k8s.RESOURCE_CLAIM).follow(self._claims.update)
 
     def claim_of(self, pod: Pod) -> k8s.ResourceClaim | None:
-        return next(iter(self._claims.get(pod.uid, {}).values()), None)
+        return next(iter(self._claims.get(pod.uid)), None)
 
     def claim_in_use(self, pod: Pod) -> k8s.ResourceClaim | None:
         """The allocated claim that the pod's status names."""
         named = pod.status.extended_resource_claim_status
         key = f"{pod.namespace}/{named.resource_claim_name}" if named else ""
-        claim = self._claims.get(pod.uid, {}).get(key)
+        claim = next((each for each in self._claims.get(pod.uid) if each.key == key), None)
         return claim if claim and claim.status.allocation else None
 
     def with_devices(self, nodes: Nodes, demand: k8s.Demand, scored: Iterable[Any]) -> Nodes:
@@ -58,48 +65,30 @@ class ExtendedResources:
         counts = {name: self._count(nodes, name) for name, *_ in scored if name in met}
         return cast(Nodes, _NodesWithDevices(nodes, counts)) if counts else nodes
 
-    def class_changed(self, event: Event[k8s.DeviceClass]) -> None:
-        name = event.object.metadata.name
+    def _class_changed(self, event: Event[k8s.DeviceClass]) -> None:
         if not self._inventory.features.extended_resources:
             if event.new and (resource := event.new.spec.extended_resource_name):
-                what = unsupported(f"device class {name}", EXTENDED_RESOURCE)
+                what = unsupported(f"device class {event.new.metadata.name}", EXTENDED_RESOURCE)
                 log.warning("%s: pods that request %s get none of its devices", what, resource)
             return
-        self._by_name.pop(name, None)
-        if event.new:
-            self._by_name[name] = event.new
         self.classes = {}
-        for each in sorted(self._by_name.values(), key=_precedence):
+        for each in sorted(self._device_classes, key=_precedence):
             self.classes[_CLASS_PREFIX + each.metadata.name] = each
             if each.spec.extended_resource_name:
                 self.classes.setdefault(each.spec.extended_resource_name, each)
         self.met_by_classes.clear()
         self._counts.clear()
 
-    def claim_changed(self, event: Event[k8s.ResourceClaim]) -> None:
-        old, new = event.old, event.new
-        if old and is_extended_claim(old) and (owner := old.metadata.controller):
-            del self._claims[owner.uid][old.key]
-            if not self._claims[owner.uid]:
-                del self._claims[owner.uid]
-        if new and is_extended_claim(new) and (owner := new.metadata.controller):
-            self._claims.setdefault(owner.uid, {})[new.key] = new
-
     def _met_by_classes(self, demand: k8s.Demand) -> tuple[str, ...]:
         return tuple(sorted(demand.asked.keys() & self.classes.keys()))
 
     def _count(self, nodes: Nodes, resource: str) -> Ints:
-        slots, stamps = self._inventory.slots(nodes), self._inventory.stamps
-        counts = self._counts.get(resource)
-        if counts is None or counts.shape[1] < len(stamps):
-            counts = self._counts[resource] = np.zeros((3, len(stamps)), np.int64)
-        stale = (counts[0, slots] != stamps[slots]) & (nodes.allocatable(resource) == 0)
-        for index in stale.nonzero()[0].tolist():
-            slot = slots[index]
-            counts[:, slot] = stamps[slot], *self._count_on(nodes[index], self.classes[resource])
-        return counts[1:, slots]
+        if resource not in self._counts:
+            self._counts[resource] = NodeColumns(self._inventory.generations, 2)
+        count_on = partial(self._count_on, self.classes[resource])
+        return self._counts[resource].of(nodes, count_on, where=nodes.allocatable(resource) == 0)
 
-    def _count_on(self, node: Node, of: k8s.DeviceClass) -> tuple[int, int]:
+    def _count_on(self, of: k8s.DeviceClass, node: Node) -> tuple[int, int]:
         """As upstream, it counts every slice: also those that are outdated or tainted."""
         selectors = [selector(each.cel.expression) for each in of.spec.selectors if each.cel]
         total = in_use = 0
@@ -109,6 +98,10 @@ class ExtendedResources:
                     total += 1
                     in_use += (slice_.taken | slice_.shared) >> index & 1
         return total, in_use
+
+
+def _pod_of_extended_claim(claim: k8s.ResourceClaim) -> list[str]:
+    return [owner.uid] if is_extended_claim(claim) and (owner := claim.metadata.controller) else []
 
 
 def _precedence(each: k8s.DeviceClass) -> tuple[float, str]:
@@ -176,14 +169,9 @@ def extended_claim(
     }
     spec = {"devices": {"requests": sorted(requests, key=lambda each: str(each["name"]))}}
     kind = k8s.RESOURCE_CLAIM
-    document = {
-        "apiVersion": kind.api_version,
-        "kind": kind.kind,
-        "metadata": metadata,
-        "spec": spec,
-    }
-    unnamed = {"metadata": metadata | {"name": "<extended-resources>"}}
-    return ExtendedClaim(kind.convert(document | unnamed), document, mappings)
+    document: Doc = {"apiVersion": kind.api_version, "kind": kind.kind, "spec": spec}
+    claim = kind.convert(document | {"metadata": metadata | {"name": "<extended-resources>"}})
+    return ExtendedClaim(claim, document | {"metadata": metadata}, mappings)
 
 
 def _requests_for(pod: Pod, resource: str) -> tuple[dict[str, int], list[tuple[str, str]]]:

@@ -4,8 +4,6 @@ Such an object is never handed out or allocated. The API server keeps the fields
 while its gate is on, so the cluster's own scheduler probably heeds them.
 """
 
-from typing import NamedTuple
-
 import bayplan.objects as k8s
 from bayplan import Release
 
@@ -16,39 +14,21 @@ PARTITIONABLE = "DRAPartitionableDevices"
 TAINTS = "DRADeviceTaints"
 
 
-class Features(NamedTuple):
-    binding_conditions: bool
-    consumable_capacity: bool
-    errors_name_device: bool
-    extended_resources: bool
-    fractional_ranges: bool
-    partitionable: bool
-    pools_in_name_order: bool
-    says_nothing_was_freed: bool
-    scores: bool
-    skips_unsound_pools: bool
-    taint_rules: bool
-    taints: bool
-    timeout_is_error: bool
-
-    @staticmethod
-    def of(release: Release) -> "Features":
-        has = release.has
-        return Features(
-            binding_conditions=has(BINDING_CONDITIONS),
-            consumable_capacity=has(CONSUMABLE_CAPACITY),
-            errors_name_device=has("SelectorErrorsNameDevice"),
-            extended_resources=has(EXTENDED_RESOURCE),
-            fractional_ranges=has("DRAFractionalCapacityRange"),
-            partitionable=has(PARTITIONABLE),
-            pools_in_name_order=has("PoolsInNameOrder"),
-            says_nothing_was_freed=has("DeallocationInMessage"),
-            scores=has("FirstAvailableScores"),
-            skips_unsound_pools=has("IncompletePoolsGiveNothing"),
-            taint_rules=has("DRADeviceTaintRules") and has(TAINTS),
-            taints=has(TAINTS),
-            timeout_is_error=has("AllocationTimeoutIsError"),
-        )
+class Features:
+    def __init__(self, release: Release) -> None:
+        self.binding_conditions = release.has(BINDING_CONDITIONS)
+        self.consumable_capacity = release.has(CONSUMABLE_CAPACITY)
+        self.errors_name_device = release.has("SelectorErrorsNameDevice")
+        self.extended_resources = release.has(EXTENDED_RESOURCE)
+        self.fractional_ranges = release.has("DRAFractionalCapacityRange")
+        self.partitionable = release.has(PARTITIONABLE)
+        self.pools_in_name_order = release.has("PoolsInNameOrder")
+        self.says_nothing_was_freed = release.has("DeallocationInMessage")
+        self.scores = release.has("FirstAvailableScores")
+        self.skips_unsound_pools = release.has("IncompletePoolsGiveNothing")
+        self.taints = release.has(TAINTS)
+        self.taint_rules = self.taints and release.has("DRADeviceTaintRules")
+        self.timeout_is_error = release.has("AllocationTimeoutIsError")
 
 
 def unsupported(subject: str, gate: str) -> str:

@@ -1,52 +1,50 @@
 """Which devices there are, which nodes reach them, and which are taken.
 
-Each node has a slot in `stamps`: a counter that goes up whenever the devices that the node could
-use may have changed. What was worked out for a node holds for as long as its stamp does.
+A node's generation advances whenever the devices that it could use may have changed.
 """
 
 from collections import Counter
 from typing import Any
 
-import numpy as np
-
 import bayplan.objects as k8s
-from bayplan import Event, Node, NodeObject, Nodes
+from bayplan import NODE, Event, Handle, Node, NodeObject
 
-from ..helpers import Ints
+from ..indexes import Indexer, NodeGenerations
 from .features import Features
-from .pools import Budget, Draws, NodePools, Pool, PoolId, Slice
+from .pools import Budget, Draws, NodePools, PoolGeneration, PoolId, Slice
 
 DeviceId = tuple[PoolId, str]
 
-# A change to a pool of more slices stamps all nodes in one step, rather than each slice's node.
+# A change to a pool of more slices outdates all nodes in one step, not each slice's node.
 _SMALL_POOL = 16
 
 
 class DeviceInventory:
-    def __init__(self, features: Features) -> None:
-        self.features = features
-        self.stamps: Ints = np.ones(64, np.int64)
-        self._slots: dict[str, int] = {}
-        self._spare_slots: list[int] = []
+    """One for all profiles, by `handle.shared`, since they hand out the same devices."""
+
+    def __init__(self, handle: Handle) -> None:
+        self.features, self.generations = Features(handle.release), NodeGenerations()
         self._node_pools: dict[str, NodePools] = {}
         self.slices: dict[str, Slice] = {}
-        self._by_node: dict[str, list[Slice]] = {}
+        self._by_node = Indexer[Slice](lambda each: [each.spec.node_name], "name")
         """Slices that are not local to one node are under ""."""
-        self._by_pool: dict[PoolId, list[Slice]] = {}
-        self._pools: dict[PoolId, dict[int, Pool]] = {}
+        self._by_pool = Indexer[Slice](lambda each: [each.pool], "name")
+        self._pools: dict[PoolId, dict[int, PoolGeneration]] = {}
         """By generation, as far as they have been asked for."""
         self._rules: dict[str, k8s.DeviceTaintRule] = {}
         self._holders = Counter[DeviceId]()
         self._sharers = Counter[DeviceId]()
         self._consumed = Counter[tuple[DeviceId, str]]()
         """Of each capacity of a shared device, in billionths."""
-
-    def slots(self, nodes: Nodes) -> Ints:
-        return nodes.remember(self._assign_slots)
+        handle.watch(NODE, self._node_changed)
+        handle.watch(k8s.RESOURCE_SLICE, self._slice_changed)
+        handle.watch(k8s.RESOURCE_CLAIM, self._claim_changed)
+        if self.features.taint_rules:
+            handle.watch(k8s.DEVICE_TAINT_RULE, self._rule_changed)
 
     def reached(self, node: Node) -> list[tuple[Slice, int]]:
         """The slices that a node reaches, each with a bit for each device that it reaches."""
-        slices = *self._by_node.get(node.name, ()), *self._by_node.get("", ())
+        slices = *self._by_node.get(node.name), *self._by_node.get("")
         return [(slice_, bits) for slice_ in slices if (bits := slice_.reach(node))]
 
     def node_pools(self, node: Node) -> NodePools:
@@ -55,7 +53,7 @@ class DeviceInventory:
             self._node_pools[node.name] = pools
         return pools
 
-    def room(self, pool: Pool) -> Draws:
+    def room(self, pool: PoolGeneration) -> Draws:
         """What is left of the pool's counters and of the capacity of its shared devices."""
         if pool.room is None:
             left = dict(pool.counters)
@@ -81,16 +79,15 @@ class DeviceInventory:
             _add(self._sharers if result.share_id else self._holders, device, sign)
             for name, size in result.consumed_capacity.items() if result.share_id else ():
                 _add(self._consumed, (device, name), sign * k8s.nanos(size))
-            for slice_ in self._by_pool.get(pool, ()):
+            for slice_ in self._by_pool.get(pool):
                 if (index := slice_.positions.get(result.device)) is not None:
                     self._mark(slice_, index)
                     item = slice_.items[index]
                     if item.counters or item.shareable:
                         for each in self._pools.get(pool, {}).values():
                             each.room = None
-                    for node_name in self._nodes_of(pool) if item.counters else ():
-                        self._stamp(node_name)
-                    self._stamp(slice_.spec.node_name)
+                    for name in self._nodes_of(pool) if item.counters else [slice_.spec.node_name]:
+                        self.generations.advance(name)
 
     def _mark(self, slice_: Slice, index: int) -> None:
         item, bit = slice_.items[index], 1 << index
@@ -100,23 +97,25 @@ class DeviceInventory:
         slice_.taken = slice_.taken & ~bit | bit * taken
         slice_.shared = slice_.shared & ~bit | bit * shared
 
-    def _pool(self, pool: PoolId, generation: int) -> Pool:
+    def _pool(self, pool: PoolId, generation: int) -> PoolGeneration:
         known = self._pools.setdefault(pool, {})
         if generation not in known:
-            known[generation] = Pool(self._by_pool[pool], generation, self.features)
+            known[generation] = PoolGeneration(self._by_pool.get(pool), generation, self.features)
         return known[generation]
 
-    def _put_slice(self, source: k8s.ResourceSlice) -> None:
-        self._drop_slice(source.metadata.name)
-        slice_ = Slice(source, self._rules.values(), self.features)
-        self.slices[slice_.name] = slice_
-        for index in range(len(slice_.items)):
-            self._mark(slice_, index)
-        self._by_pool.setdefault(slice_.pool, []).append(slice_)
-        self._by_node.setdefault(slice_.spec.node_name, []).append(slice_)
-        self._pool_changed(slice_.pool)
+    def _put_slice(self, name: str, source: k8s.ResourceSlice | None) -> None:
+        if old := self.slices.pop(name, None):
+            self._pool_changed(old.pool)
+        new = Slice(source, self._rules.values(), self.features) if source else None
+        self._by_pool.update(old, new)
+        self._by_node.update(old, new)
+        if new:
+            self.slices[name] = new
+            for index in range(len(new.items)):
+                self._mark(new, index)
+            self._pool_changed(new.pool)
 
-    def rule_changed(self, event: Event[k8s.DeviceTaintRule]) -> None:
+    def _rule_changed(self, event: Event[k8s.DeviceTaintRule]) -> None:
         old, new = event.old, event.new
         if old and new and old.spec == new.spec:
             return
@@ -125,34 +124,25 @@ class DeviceInventory:
             self._rules[new.metadata.name] = new
         for slice_ in list(self.slices.values()):
             if any(rule and slice_.is_named_by(rule) for rule in (old, new)):
-                self._put_slice(slice_.source)
+                self._put_slice(slice_.name, slice_.source)
 
-    def slice_changed(self, event: Event[k8s.ResourceSlice]) -> None:
-        if event.new is None:
-            self._drop_slice(event.object.metadata.name)
-        elif event.old is None or event.old.spec != event.new.spec:
-            self._put_slice(event.new)
+    def _slice_changed(self, event: Event[k8s.ResourceSlice]) -> None:
+        if not (event.old and event.new and event.old.spec == event.new.spec):
+            self._put_slice(event.object.metadata.name, event.new)
 
-    def node_changed(self, event: Event[NodeObject]) -> None:
+    def _claim_changed(self, event: Event[k8s.ResourceClaim]) -> None:
+        old, new = (each.status.allocation if each else None for each in (event.old, event.new))
+        if old != new:
+            self.count(new, 1)
+            self.count(old, -1)
+
+    def _node_changed(self, event: Event[NodeObject]) -> None:
         if event.old is None or event.new is None or event.old.labels != event.new.labels:
             self._slices_changed(event.object.name)
-        if event.new is None and event.object.name in self._slots:
-            self._spare_slots.append(self._slots.pop(event.object.name))
-
-    def _drop_slice(self, name: str) -> None:
-        if (slice_ := self.slices.pop(name, None)) is None:
-            return
-        self._pool_changed(slice_.pool)
-        self._by_pool[slice_.pool].remove(slice_)
-        if not self._by_pool[slice_.pool]:
-            del self._by_pool[slice_.pool]
-        self._by_node[slice_.spec.node_name].remove(slice_)
-        if not self._by_node[slice_.spec.node_name]:
-            del self._by_node[slice_.spec.node_name]
 
     def _nodes_of(self, pool: PoolId) -> set[str]:
         """The nodes that a change to the pool may concern. "" stands for all."""
-        slices = self._by_pool[pool]
+        slices = self._by_pool.get(pool)
         return {""} if len(slices) > _SMALL_POOL else {each.spec.node_name for each in slices}
 
     def _pool_changed(self, pool: PoolId) -> None:
@@ -165,22 +155,7 @@ class DeviceInventory:
             self._node_pools.pop(node_name, None)
         else:
             self._node_pools.clear()
-        self._stamp(node_name)
-
-    def _stamp(self, node_name: str) -> None:
-        if not node_name:
-            self.stamps += 1
-        elif (slot := self._slots.get(node_name)) is not None:
-            self.stamps[slot] += 1
-
-    def _assign_slots(self, nodes: Nodes) -> Ints:
-        slots = self._slots
-        for node in nodes:
-            if node.name not in slots:
-                slots[node.name] = self._spare_slots.pop() if self._spare_slots else len(slots)
-        if len(slots) > len(self.stamps):
-            self.stamps = np.concatenate((self.stamps, np.ones(len(slots), np.int64)))
-        return np.array([slots[node.name] for node in nodes], np.int64)
+        self.generations.advance(node_name)
 
 
 def _add(counts: Counter[Any], key: object, amount: int) -> None:

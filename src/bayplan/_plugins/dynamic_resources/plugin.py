@@ -14,11 +14,12 @@ import bayplan.objects as k8s
 
 from ..helpers import Cache, Mask, default_normalize
 from .allocation import allocation_for
-from .allocator import FITS, INVALID_POOLS, TIMED_OUT, Allocator, NoCel
+from .allocator import FITS, INVALID_POOLS, TIMED_OUT, Allocator
 from .binding_conditions import binding_failure, has_timed_out, wait_for_devices
 from .describe import describe_pools, describe_shortage
-from .extended import ExtendedClaim, extended_claim, is_extended_claim
+from .extended import ExtendedClaim, ExtendedResources, extended_claim, is_extended_claim
 from .features import missing_gate_of_claim, unsupported
+from .inventory import DeviceInventory
 from .requests import (
     IN_USE,
     DeviceRequests,
@@ -28,9 +29,8 @@ from .requests import (
     is_full,
     preference_met,
 )
-from .reservation import ClaimReservation, ExtendedClaimReservation
+from .reservation import ClaimReservation, ClaimTracker, ExtendedClaimReservation
 from .search import Fault
-from .tracking import start_tracking
 
 NOT_AVAILABLE_ON_NODE = "resourceclaim not available on the node"
 LEFT_OVER = "cannot schedule extended resource claim"
@@ -96,8 +96,9 @@ class DynamicResources(bp.Plugin):
     def __init__(self) -> None:
         self._claims = self.handle.watch(k8s.RESOURCE_CLAIM)
         self._classes = self.handle.watch(k8s.DEVICE_CLASS)
-        # The profiles of one scheduler hand out the same devices.
-        self._inventory, self._tracker, self._extended = self.handle.shared(start_tracking)
+        self._inventory = self.handle.shared(DeviceInventory)
+        self._tracker = self.handle.shared(ClaimTracker)
+        self._extended = self.handle.shared(ExtendedResources)
         self._features = features = self._inventory.features
         if self.args.binding_timeout and not features.binding_conditions:
             raise ValueError("bindingTimeout needs the feature gate DRADeviceBindingConditions")
@@ -146,7 +147,7 @@ class DynamicResources(bp.Plugin):
         if not (pod.spec.resource_claims or extended):
             return bp.SKIP
         if not cycle.dry_run:
-            self._tracker.notify(pod, self._wake)
+            self._tracker.notify(pod)
         try:
             claims = claims_of(pod, self._claims)
             if extended and cycle.dry_run and (own := self._extended.claim_in_use(pod)):
@@ -155,7 +156,7 @@ class DynamicResources(bp.Plugin):
             if not (claims or extended):
                 return bp.SKIP
             cycle.save(self._prepare(pod, claims, extended))
-        except (Unschedulable, NoCel) as reason:
+        except Unschedulable as reason:
             return bp.Reject(str(reason), resolvable=False, code="ResourceClaimUnusable")
         return None
 
@@ -178,16 +179,16 @@ class DynamicResources(bp.Plugin):
         for resources, group in _groups(nodes, state.extended):
             try:
                 plan = self._plan(cycle.pod, state, resources)
-            except (Unschedulable, NoCel) as reason:
+            except Unschedulable as reason:
                 reject(str(reason), group, code="ResourceClaimUnusable")
                 continue
             if plan is None:
                 continue
             outcomes = np.full(len(nodes), FITS)
             some = nodes.take(group) if state.extended else nodes
-            outcomes[group] = plan.allocator.outcomes(some, state.check_time)
-            for outcome in np.bincount(outcomes).nonzero()[0].tolist():
-                if isinstance(failure := plan.allocator.failures[outcome], Fault):
+            outcomes[group] = plan.allocator.outcomes(some, state.check_time)[0]
+            for outcome in (np.bincount(outcomes + 1).nonzero()[0] - 1).tolist():
+                if isinstance(failure := plan.allocator.failure(outcome), Fault):
                     raise bp.SchedulingError(_fault_message(failure, plan.claims))
                 if failure == TIMED_OUT and self._features.timeout_is_error:
                     name = nodes[int((outcomes == outcome).argmax())].name
@@ -235,11 +236,11 @@ class DynamicResources(bp.Plugin):
             in_the_way = (blocked & self._unavailable(claim, verdict.nodes)).any()
             if unused and in_the_way and not self._tracker.has_writers(claim):
                 if not cycle.dry_run:
-                    await self._reservation(cycle.pod, claim).deallocate()
+                    await ClaimReservation(self._tracker, cycle.pod, claim).deallocate()
                 return bp.Reject("deallocation of ResourceClaim completed", code="ClaimFreed")
         if state.left_over and not self._tracker.has_writers(state.left_over):
             if not cycle.dry_run:
-                await self._reservation(cycle.pod, state.left_over).delete()
+                await ClaimReservation(self._tracker, cycle.pod, state.left_over).delete()
             return bp.Reject("deletion of ResourceClaim completed", code="ClaimFreed")
         if not self._features.says_nothing_was_freed:
             return None
@@ -253,7 +254,9 @@ class DynamicResources(bp.Plugin):
         scores = np.full(len(nodes), float(sum(map(preference_met, state.allocated))))
         for resources, group in _groups(nodes, state.extended) if state.unallocated else ():
             if plan := self._plan(cycle.pod, state, resources):
-                scores[group] += plan.allocator.preferences(nodes.take(group), state.check_time)
+                scores[group] += plan.allocator.outcomes(nodes.take(group), state.check_time)[
+                    1
+                ].clip(0)
         return default_normalize(scores)
 
     def describe_score(self, cycle: bp.Cycle, node: bp.Node) -> str | None:
@@ -278,30 +281,30 @@ class DynamicResources(bp.Plugin):
                 own = [pick for pick in picks if pick.subrequest.claim == index]
                 new = allocation_for(claim, own, pod, node.name, self._classes, self._features)
                 state.reservations.append(
-                    ExtendedClaimReservation(self.handle, self._tracker, pod, plan.extended, new)
+                    ExtendedClaimReservation(self._tracker, pod, plan.extended, new)
                     if plan.extended and claim is plan.extended.claim
-                    else self._reservation(pod, claim, new)
+                    else ClaimReservation(self._tracker, pod, claim, new)
                 )
-        state.reservations += (self._reservation(pod, claim) for claim in state.allocated)
+        state.reservations += (
+            ClaimReservation(self._tracker, pod, claim) for claim in state.allocated
+        )
         return None if state.reservations else bp.SKIP
 
     def unreserve(self, cycle: bp.Cycle, node_name: str) -> None:
         for reservation in (cycle.find(_State) or _NO_CLAIMS).reservations:
-            reservation.cancel(self._claims)
+            reservation.cancel()
 
     async def pre_bind(self, cycle: bp.Cycle, node_name: str) -> bp.Reject | None:
         reservations = (cycle.find(_State) or _NO_CLAIMS).reservations
         try:
             for reservation in reservations:
-                if isinstance(reservation, ExtendedClaimReservation):
-                    await reservation.create(self._claims)
                 await reservation.commit()
         except Unschedulable as reason:
             return bp.Reject(str(reason), code="ResourceClaimUnusable")
         if self._features.binding_conditions and not self.handle.offline:
             claims = [reservation.claim for reservation in reservations]
             await wait_for_devices(
-                self.handle, self._claims, cycle.pod, node_name, claims, self._binding_timeout
+                self._tracker, cycle.pod, node_name, claims, self._binding_timeout
             )
         return None
 
@@ -311,12 +314,11 @@ class DynamicResources(bp.Plugin):
         deadline = monotonic() + (self.args.filter_timeout or float("inf"))
         state = _State(extended=extended, deadline=deadline)
         for claim in claims:
+            subject = f"resource claim {claim.key}"
             if self._tracker.has_pending_allocation(claim):
-                raise Unschedulable(
-                    f"resource claim {claim.key} is in the process of being allocated"
-                )
+                raise Unschedulable(f"{subject} is in the process of being allocated")
             if gate := missing_gate_of_claim(claim, self._features):
-                raise Unschedulable(unsupported(f"resource claim {claim.key}", gate))
+                raise Unschedulable(unsupported(subject, gate))
             if is_full(claim, pod):
                 raise Unschedulable(IN_USE)
             (state.allocated if claim.status.allocation else state.unallocated).append(claim)
@@ -342,9 +344,8 @@ class DynamicResources(bp.Plugin):
         """Offline no driver reports anything, and the clock is not the cluster's."""
         if failure := binding_failure(claim):
             return failure
-        if not self.handle.offline and has_timed_out(
-            claim, self.handle.now(), self._binding_timeout
-        ):
+        handle = self.handle
+        if not handle.offline and has_timed_out(claim, handle.now(), self._binding_timeout):
             return "its devices did not meet their binding conditions within bindingTimeout"
         return ""
 
@@ -352,14 +353,6 @@ class DynamicResources(bp.Plugin):
         if self._allocators[wanted].is_oversized:
             self._allocators.clear()
         return self._allocators[wanted]
-
-    def _reservation(
-        self, pod: bp.Pod, claim: k8s.ResourceClaim, new: k8s.Allocation | None = None
-    ) -> ClaimReservation:
-        return ClaimReservation(self.handle, self._tracker, pod, claim, new)
-
-    def _wake(self, pod: bp.Pod) -> None:
-        self.handle.activate([pod], after_backoff=True)
 
 
 def _groups(nodes: bp.Nodes, extended: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Mask]]:

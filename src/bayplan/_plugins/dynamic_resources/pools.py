@@ -125,7 +125,7 @@ def _item(
     )
 
 
-class Pool:
+class PoolGeneration:
     """One generation of a pool, with the slices of every node."""
 
     def __init__(self, every: Collection[Slice], generation: int, features: Features) -> None:
@@ -157,7 +157,7 @@ class Pool:
 class NodePools(NamedTuple):
     """What a node can draw on."""
 
-    pools: tuple[Pool, ...]
+    pools: tuple[PoolGeneration, ...]
     slices: tuple[tuple[Slice, int, int], ...]
     """In the order in which devices are handed out. Each comes with its pool's position in
     `pools`, and the mask of its devices that the node reaches."""
@@ -169,10 +169,10 @@ class NodePools(NamedTuple):
     @staticmethod
     def of(
         reached: Iterable[tuple[Slice, int]],
-        pool_of: Callable[[PoolId, int], Pool],
+        pool_of: Callable[[PoolId, int], PoolGeneration],
         features: Features,
     ) -> "NodePools":
-        pools: list[Pool] = []
+        pools: list[PoolGeneration] = []
         slices: list[tuple[Slice, int, int]] = []
         incomplete = invalid = None
         reach = dict(reached)

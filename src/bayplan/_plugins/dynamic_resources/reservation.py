@@ -1,7 +1,7 @@
 """One pod's use of one claim, from Reserve until it is written or rolled back."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from itertools import count
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from bayplan import POD, ApiError, Event, Handle, Pod, SchedulingError, Store
+from bayplan import POD, ApiError, Event, Handle, Pod, SchedulingError
 from bayplan.objects import CLAIM_FINALIZER, RESOURCE_CLAIM, Allocation, Consumer, ResourceClaim
 
 from .extended import ExtendedClaim
@@ -55,13 +55,19 @@ class ClaimTracker:
     it is never free between a write and its event, nor after a write that got no reply.
     """
 
-    def __init__(self, inventory: DeviceInventory) -> None:
-        self._inventory = inventory
-        self.dates_allocations = inventory.features.binding_conditions
+    def __init__(self, handle: Handle) -> None:
+        self.handle, self._inventory = handle, handle.shared(DeviceInventory)
+        self._claims = handle.watch(RESOURCE_CLAIM, self._claim_changed)
+        self.dates_allocations = self._inventory.features.binding_conditions
         self._in_flight_claims: dict[tuple[str, str], InFlightClaim] = {}
-        self._waiting: dict[str, tuple[Pod, Callable[[Pod], None]]] = {}
+        self._waiting: dict[str, Pod] = {}
         self.serial = count()
         """Tells apart the claims that are reserved but have yet to be created."""
+
+    def watched(self, claim: ResourceClaim) -> ResourceClaim | None:
+        """The watch's version of this very claim."""
+        found = self._claims.get(claim.metadata.name, claim.metadata.namespace)
+        return found if found and found.metadata.uid == claim.metadata.uid else None
 
     def has_pending_allocation(self, claim: ResourceClaim) -> bool:
         in_flight = self._in_flight_claims.get(_key(claim))
@@ -85,26 +91,22 @@ class ClaimTracker:
         in_flight.writers -= 1
         self._settle(in_flight, wake)
 
-    def notify(self, pod: Pod, wake: Callable[[Pod], None]) -> None:
+    def notify(self, pod: Pod) -> None:
         """Wakes the pod if devices that are held now are given back. No watch event shows that."""
         if self._in_flight_claims:
-            self._waiting[pod.uid] = pod, wake
+            self._waiting[pod.uid] = pod
 
     def forget(self, pod: Pod) -> None:
         self._waiting.pop(pod.uid, None)
 
-    def claim_changed(self, event: Event[ResourceClaim]) -> None:
+    def _claim_changed(self, event: Event[ResourceClaim]) -> None:
         old, new = event.old, event.new
-        before, after = (claim.status.allocation if claim else None for claim in (old, new))
-        if before != after:
-            self._inventory.count(after, 1)
-            self._inventory.count(before, -1)
         if old is None or (in_flight := self._in_flight_claims.get(_key(old))) is None:
             return
         in_flight.watched = new if new and _key(new) == _key(old) else None
         if in_flight.watched:
             in_flight.observe(in_flight.watched)
-            if _same_devices(after, in_flight.pending_allocation):
+            if _same_devices(in_flight.watched.status.allocation, in_flight.pending_allocation):
                 self._hold(in_flight, None)
         self._settle(in_flight)
 
@@ -123,8 +125,7 @@ class ClaimTracker:
         self._hold(in_flight, None)
         if may_wake and (given_back or not self._in_flight_claims):
             waiting, self._waiting = self._waiting, {}
-            for pod, wake in waiting.values() if given_back else ():
-                wake(pod)
+            self.handle.activate(waiting.values() if given_back else (), after_backoff=True)
 
 
 def _same_devices(one: Allocation | None, other: Allocation | None) -> bool:
@@ -151,41 +152,30 @@ class ClaimReservation:
     """Every write names the version of the claim that it was worked out from."""
 
     def __init__(
-        self,
-        handle: Handle,
-        tracker: ClaimTracker,
-        pod: Pod,
-        claim: ResourceClaim,
-        new: Allocation | None,
+        self, tracker: ClaimTracker, pod: Pod, claim: ResourceClaim, new: Allocation | None = None
     ) -> None:
         """`new` is the allocation for a claim that has none. Its devices are held from now on."""
-        self._handle, self._api, self._tracker, self._pod = handle, handle.api, tracker, pod
+        self._tracker, self._pod = tracker, pod
+        self._handle, self._api = tracker.handle, tracker.handle.api
         self._allocation, self._new = new or claim.status.allocation, new is not None
         self._in_flight, self._open = tracker.open(claim, new), True
-        self._base = claim
-        """The version that the next write names. `_in_flight.latest` may change meanwhile."""
+        self.claim = claim
+        """As last read or written. The next write names this version, not `_in_flight.latest`."""
         self._reserved = claim.is_reserved_for(pod.uid)
         """Whether the API server may have a reservation for the pod."""
-
-    @property
-    def claim(self) -> ResourceClaim:
-        """As it was last read or written."""
-        return self._base
 
     async def commit(self) -> None:
         """Write the finalizer, the allocation and the reservation, where they are missing."""
         await self._update(self._commit, fresh=self._reserved)
         self._close()
 
-    def cancel(self, claims: Store[ResourceClaim]) -> None:
+    def cancel(self) -> None:
         """Give everything back. What was written stays held until it has been undone."""
         if not self._reserved or self._handle.dry_run:
             self._close()
             return
         if not self._open:
-            known = self._base.metadata
-            claim = claims.get(known.name, known.namespace)
-            if claim is None or claim.metadata.uid != known.uid:
+            if (claim := self._tracker.watched(self.claim)) is None:
                 return
             self._in_flight, self._open = self._tracker.open(claim), True
         self._in_flight.releasing = True
@@ -202,14 +192,13 @@ class ClaimReservation:
     async def delete(self) -> None:
         """Instead of `commit`: delete a claim that an earlier attempt created for the pod."""
         try:
-            if CLAIM_FINALIZER in (finalizers := self._base.metadata.finalizers):
-                await self._set_finalizers([each for each in finalizers if each != CLAIM_FINALIZER])
+            await self._remove_finalizer()
             await self._delete()
         finally:
             self._close()
 
     async def _delete(self) -> None:
-        known = self._base.metadata
+        known = self.claim.metadata
         await self._api.delete(RESOURCE_CLAIM, known.name, known.namespace, uid=known.uid)
 
     def _close(self) -> None:
@@ -251,7 +240,8 @@ class ClaimReservation:
                 now = datetime.fromtimestamp(int(self._handle.now()), UTC)
                 status["allocation"] = replace(self._allocation, allocation_timestamp=now)
             if CLAIM_FINALIZER not in claim.metadata.finalizers:
-                await self._set_finalizers([*claim.metadata.finalizers, CLAIM_FINALIZER])
+                finalizers = [*claim.metadata.finalizers, CLAIM_FINALIZER]
+                await self._patch({"metadata": {"finalizers": finalizers}}, "")
         await self._patch({"status": status}, "status")
 
     async def _roll_back(self, claim: ResourceClaim) -> None:
@@ -263,12 +253,10 @@ class ClaimReservation:
                 await self._patch({"status": {"reservedFor": others or None}}, "status")
                 return
             await self._patch({"status": _UNALLOCATED}, "status")
-            claim = self._base
         # Removing the finalizer also changes the claim's version. So a write of the allocation
         # that got no reply can no longer be applied late.
-        finalizers = claim.metadata.finalizers
-        if not claim.status.allocation and CLAIM_FINALIZER in finalizers:
-            await self._set_finalizers([name for name in finalizers if name != CLAIM_FINALIZER])
+        if not self.claim.status.allocation:
+            await self._remove_finalizer()
 
     def _is_as_planned(self, claim: ResourceClaim) -> bool:
         return _same_devices(claim.status.allocation, self._allocation)
@@ -290,9 +278,9 @@ class ClaimReservation:
             for attempt in range(1, _ATTEMPTS + 1):
                 if fresh or attempt > 1:
                     await self._refresh()
-                self._base = self._in_flight.latest
+                self.claim = self._in_flight.latest
                 try:
-                    await change(self._base)
+                    await change(self.claim)
                     return
                 except ApiError as error:
                     if error.status != _CONFLICT or attempt == _ATTEMPTS:
@@ -305,19 +293,21 @@ class ClaimReservation:
             raise ApiError(_NOT_FOUND, f"claim {claim.key} got deleted in the meantime")
         self._in_flight.observe(claim)
 
-    async def _set_finalizers(self, finalizers: Sequence[str]) -> None:
-        await self._patch({"metadata": {"finalizers": finalizers or None}}, "")
+    async def _remove_finalizer(self) -> None:
+        if CLAIM_FINALIZER in (finalizers := self.claim.metadata.finalizers):
+            others = [each for each in finalizers if each != CLAIM_FINALIZER]
+            await self._patch({"metadata": {"finalizers": others or None}}, "")
 
     async def _patch(self, change: Mapping[str, Any], subresource: Literal["", "status"]) -> None:
-        known, patch = self._base.metadata, msgspec.json.decode(msgspec.json.encode(change))
+        known, patch = self.claim.metadata, msgspec.json.decode(msgspec.json.encode(change))
         patch.setdefault("metadata", {}).update(
             uid=known.uid, resourceVersion=known.resource_version
         )
         reply = await self._api.patch(
             RESOURCE_CLAIM, known.name, known.namespace, patch, subresource=subresource
         )
-        self._base = RESOURCE_CLAIM.convert(reply)
-        self._in_flight.observe(self._base)
+        self.claim = RESOURCE_CLAIM.convert(reply)
+        self._in_flight.observe(self.claim)
 
 
 class ExtendedClaimReservation(ClaimReservation):
@@ -328,36 +318,28 @@ class ExtendedClaimReservation(ClaimReservation):
     """
 
     def __init__(
-        self, handle: Handle, tracker: ClaimTracker, pod: Pod, plan: ExtendedClaim, new: Allocation
+        self, tracker: ClaimTracker, pod: Pod, plan: ExtendedClaim, new: Allocation
     ) -> None:
         metadata = replace(plan.claim.metadata, uid=str(next(tracker.serial)))
-        super().__init__(handle, tracker, pod, replace(plan.claim, metadata=metadata), new)
+        super().__init__(tracker, pod, replace(plan.claim, metadata=metadata), new)
         self._plan = plan
 
-    async def create(self, claims: Store[ResourceClaim]) -> None:
-        """Call this before `commit`."""
+    async def commit(self) -> None:
         made = RESOURCE_CLAIM.convert(await self._api.create(RESOURCE_CLAIM, self._plan.document))
-
-        def watched() -> ResourceClaim | None:
-            found = claims.get(made.metadata.name, made.metadata.namespace)
-            return found if found and found.metadata.uid == made.metadata.uid else None
-
         # The tracker lets go of a claim's devices by its events, so the watch must know of it.
-        await self._handle.until(lambda: watched() is not None, _WATCH_DELAY_SECONDS)
-        if (claim := watched()) is None:
+        await self._handle.until(lambda: bool(self._tracker.watched(made)), _WATCH_DELAY_SECONDS)
+        if (claim := self._tracker.watched(made)) is None:
             raise SchedulingError(f"claim {made.key} got deleted in the meantime")
-        stand_in, self._base = self._in_flight, claim
+        stand_in, self.claim = self._in_flight, claim
         self._in_flight = self._tracker.open(claim, self._allocation)
         self._tracker.close(stand_in, wake=False)
-
-    async def commit(self) -> None:
         await super().commit()
-        pod, name = self._pod, self._base.metadata.name
+        pod, name = self._pod, self.claim.metadata.name
         status = {"resourceClaimName": name, "requestMappings": self._plan.mappings}
         patch = {"metadata": {"uid": pod.uid}, "status": {"extendedResourceClaimStatus": status}}
         await self._api.patch(POD, pod.name, pod.namespace, patch, subresource="status")
 
     async def _roll_back(self, claim: ResourceClaim) -> None:
         await super()._roll_back(claim)
-        if not self._base.status.allocation:
+        if not self.claim.status.allocation:
             await self._delete()

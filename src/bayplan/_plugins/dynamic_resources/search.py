@@ -53,7 +53,7 @@ class Aborted(Exception):
         self.fault = fault
 
 
-class Search:
+class DeviceSearch:
     def __init__(
         self,
         wanted: DeviceRequests,

@@ -9,7 +9,7 @@ from msgspec.structs import force_setattr
 from bayplan import MAX_SCORE, Cycle, Node, Nodes, Plugin, Scores
 from bayplan.objects import Demand, Fields
 
-from ..dynamic_resources.tracking import extended_resources
+from ..dynamic_resources.extended import extended_resources
 from ..helpers import Cache, Floats, Mask
 from .scoring import CPU_AND_MEMORY, ResourceSpec, ScoredRequests, scored_requests, usage_with_pod
 

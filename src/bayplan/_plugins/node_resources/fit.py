@@ -10,7 +10,7 @@ import numpy as np
 import bayplan as bp
 from bayplan.objects import DEVICE_CLASS, Demand, Fields, is_extended, nanos, rounded, spelt
 
-from ..dynamic_resources.tracking import extended_resources
+from ..dynamic_resources.extended import extended_resources
 from ..helpers import Cache, Doc, Ints, check_qualified_name, spec_alone
 from .scoring import ResourceAllocationScorer, ScoredRequests, ScoringStrategy, scored_requests
 

@@ -5,22 +5,18 @@ a change only marks the nodes that it touches, and those are counted again when 
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
+from typing import Any, NamedTuple
 
 import bayplan.objects as k8s
-from bayplan import NODE, Event, Handle, NodeObject, Nodes, Pod
+from bayplan import NODE, Event, Handle, Node, NodeObject, Nodes, Pod
 
 from ..helpers import Ints, Labels, Mask
+from ..indexes import Indexer, NodeColumns, NodeGenerations
 from ..volume_helpers import Untranslatable, csi_handle
 
 PORTWORX = k8s.CSI_MIGRATIONS["kubernetes.io/portworx-volume"]
-
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V", bound=Hashable)
 
 UNLIMITED = 2**40
 _LIMIT_PREFIX = "attachable-volumes-csi-"
@@ -120,101 +116,121 @@ class NodeUsage(NamedTuple):
         }
 
 
+class _CountedNode(NamedTuple):
+    node_name: str
+    usage: NodeUsage
+    sources: set[tuple[str, str]]
+    """What it was counted from: claims by namespace and name, and volumes by "" and name."""
+
+
 class AttachCounts:
     def __init__(self, handle: Handle, lookup: VolumeLookup) -> None:
         self._handle, self._lookup = handle, lookup
         self.csi_nodes = handle.watch(k8s.CSI_NODE)
         counts_attachments = handle.release.has("AttachmentsCountToLimits")
         self._attachments = handle.watch(k8s.VOLUME_ATTACHMENT) if counts_attachments else None
+        self._attachments_on = Indexer[k8s.VolumeAttachment](lambda each: [each.spec.node_name])
         self._allocatable_limits: dict[str, dict[str, int]] = {}
         """By node and driver. A CSINode's limit goes before these."""
         if handle.release.has("AttachLimitsInAllocatable"):
             handle.watch(NODE, self._node_changed)
-        self._attachments_on: dict[str, dict[str, k8s.VolumeAttachment]] = {}
-        self._following = False
-        self._generation = self._csi_nodes_version = 0
-        self._reset()
+        self._limited: set[str] = set()
+        self._is_following = False
+        self._generations = NodeGenerations()
+        self._columns: dict[tuple[str, str], NodeColumns] = {}
+        self._counted: dict[str, _CountedNode] = {}
+        self._by_volume = Indexer[_CountedNode](lambda each: each.usage.mounted, "node_name")
+        self._by_source = Indexer[_CountedNode](lambda each: each.sources, "node_name")
 
-    def usage(self, name: str, pods: Iterable[Pod]) -> NodeUsage | None:
-        """Counts what a node would attach with these pods on it. None if it has no limits."""
+    def usage(self, node: Node) -> NodeUsage | None:
+        """Counts afresh, so the node may be hypothetical. None if it has no limits."""
         self._follow()
-        csi_node = self.csi_nodes.get(name)
-        limits = self._allocatable_limits.get(name, {}) | (csi_node.limits if csi_node else {})
+        csi_node, lookup, pods = self.csi_nodes.get(node.name), self._lookup, node.pods
+        limits = self._allocatable_limits.get(node.name, {}) | (csi_node.limits if csi_node else {})
         if not limits:
             return None
-        migrated = csi_node is not None and PORTWORX.plugin in csi_node.migrated
-        mounted = _counted_ids(chain.from_iterable(map(self._lookup.of_pod, pods)), migrated)
-        attachments = self._attachments_on.get(name, {}).values()
-        attached = mounted.union(filter(None, map(self._lookup.of_attachment, attachments)))
+        migrated = self._is_migrated(node, PORTWORX.plugin)
+        mounted = _counted_ids(chain.from_iterable(map(lookup.of_pod, pods)), migrated)
+        attachments = self._attachments_on.get(node.name)
+        attached = mounted.union(filter(None, map(lookup.of_attachment, attachments)))
         return NodeUsage(limits, migrated, mounted, Counter(volume.driver for volume in attached))
 
-    def recount(self) -> None:
-        """Counts the marked nodes again. Call it before `limited`, `remaining` or `not_mounted`."""
+    def is_limited(self, driver: str) -> bool:
+        """Whether any node has had a limit for it."""
         self._follow()
-        if len(self._number_of) > 2 * len(self.csi_nodes) + 2 * len(self._handle.nodes) + 64:
-            self._reset()  # Most numbers belong to nodes that are gone.
-        for name in self._stale:
-            self._recount(name)
-        self._stale.clear()
-
-    def limited(self, driver: str) -> bool:
-        return driver in self._remaining
+        return driver in self._limited
 
     def has_driver(self, nodes: Nodes, driver: str) -> Mask:
-        return nodes.remember(self._has_driver, driver, self._csi_nodes_version)
-
-    def _has_driver(self, nodes: Nodes, driver: str, _version: int) -> Mask:
-        csi_nodes = (self.csi_nodes.get(node.name) for node in nodes)
-        return np.array([driver in installed_drivers(each) for each in csi_nodes], np.bool_)
+        return self._column(nodes, self._has_driver, driver) > 0
 
     def remaining(self, nodes: Nodes, driver: str) -> Ints:
         """How many more the nodes can attach, ignoring any hypothesis. It may be below zero."""
-        numbers = self._numbers(nodes)
-        return self._remaining[driver].take(numbers)
+        return self._column(nodes, self._remaining, driver)
 
-    def not_mounted(self, nodes: Nodes, attachable: AttachableVolume) -> Mask:
-        """Where the volume would need one more attachment, ignoring any hypothesis."""
-        numbers = self._numbers(nodes)
-        mask = self._migrated.copy() if attachable.if_migrated else np.ones_like(self._migrated)
-        mask[list(self._mounted_on.get(attachable.id, ()))] = False
-        return mask.take(numbers)
+    def not_mounted(self, nodes: Nodes, volume: VolumeId, if_migrated: bool) -> Mask:
+        """Where the volume would need one more attachment. Call `remaining` first."""
+        mask = ~nodes.named(each.node_name for each in self._by_volume.get(volume))
+        if if_migrated:
+            mask &= self._column(nodes, self._is_migrated, PORTWORX.plugin) > 0
+        return mask
 
-    def _reset(self) -> None:
-        self._generation += 1
-        self._stale = {csi_node.metadata.name for csi_node in self.csi_nodes}
-        self._stale.update(self._allocatable_limits)
-        # Rows move as nodes come and go, so these columns are indexed by a number for each name.
-        self._number_of: dict[str, int] = {}
-        self._remaining: dict[str, Ints] = {}
-        self._migrated: Mask = np.zeros(0, np.bool_)
-        self._mounted_on: dict[VolumeId, set[int]] = {}
-        self._readers: dict[tuple[str, str], set[str]] = {}
-        """By namespace and name of a claim, or "" and name of a volume: the nodes to count again
-        when it changes."""
-        self._counted: dict[str, tuple[set[VolumeId], set[tuple[str, str]]]] = {}
-        """Each node's entries in `_mounted_on` and `_readers`, which a recount must remove."""
+    def _column(self, nodes: Nodes, compute: Callable[[Node, str], int], argument: str) -> Ints:
+        self._follow()
+        if (key := (compute.__name__, argument)) not in self._columns:
+            self._columns[key] = NodeColumns(self._generations, 1)
+        column: Ints = self._columns[key].of(nodes, lambda node: [compute(node, argument)])[0]
+        return column
+
+    def _has_driver(self, node: Node, driver: str) -> bool:
+        return driver in installed_drivers(self.csi_nodes.get(node.name))
+
+    def _is_migrated(self, node: Node, plugin: str) -> bool:
+        return bool((csi_node := self.csi_nodes.get(node.name)) and plugin in csi_node.migrated)
+
+    def _remaining(self, node: Node, driver: str) -> int:
+        if node.name not in self._counted:
+            if (usage := self.usage(node)) is None:
+                return UNLIMITED
+            self._replace(node.name, _CountedNode(node.name, usage, self._sources(node)))
+        usage = self._counted[node.name].usage
+        return usage.limits.get(driver, UNLIMITED) - usage.counts[driver]
+
+    def _sources(self, node: Node) -> set[tuple[str, str]]:
+        claims = {(pod.namespace, name) for pod in node.pods for name in k8s.all_claims(pod)}
+        found = (self._lookup.claims.get(name, namespace) for namespace, name in claims)
+        attachments = self._attachments_on.get(node.name)
+        volumes = [claim.spec.volume_name for claim in found if claim]
+        volumes += [attachment.spec.source.persistent_volume_name for attachment in attachments]
+        return claims | {("", name) for name in volumes if name}
 
     def _follow(self) -> None:
         """Starts following changes when a pod first needs it, so other clusters pay nothing."""
-        if self._following:
+        if self._is_following:
             return
-        self._following = True
+        self._is_following = True
         self._handle.nodes.follow(self._pod_moved)
         self.csi_nodes.follow(self._csi_node_changed)
         if self._attachments is not None:
             self._attachments.follow(self._attachment_changed)
-        self._lookup.claims.follow(self._read_object_changed)
-        self._lookup.volumes.follow(self._read_object_changed)
-        self._lookup.classes.follow(self._class_changed)
+        self._lookup.claims.follow(self._source_changed)
+        self._lookup.volumes.follow(self._source_changed)
+        self._lookup.classes.follow(lambda *_: self._forget(*self._counted))
 
-    def _class_changed(self, old: Any, new: Any) -> None:
-        self._stale.update(self._counted)
+    def _forget(self, *node_names: str) -> None:
+        for name in node_names:
+            self._generations.advance(name)
+            self._replace(name, None)
+
+    def _replace(self, node_name: str, new: _CountedNode | None) -> None:
+        old = self._counted.pop(node_name, None)
+        self._by_volume.update(old, new)
+        self._by_source.update(old, new)
+        if new:
+            self._counted[node_name] = new
 
     def _pod_moved(self, pod: Pod) -> None:
-        for volume in pod.spec.volumes:
-            if may_attach(volume):
-                self._mark(pod.node_name)
-                return
+        if pod.node_name in self._counted and any(map(may_attach, pod.spec.volumes)):
+            self._forget(pod.node_name)
 
     def _node_changed(self, event: Event[NodeObject]) -> None:
         name, offered = event.object.name, event.new.allocatable if event.new else {}
@@ -224,86 +240,25 @@ class AttachCounts:
             if resource.startswith(_LIMIT_PREFIX)
         }
         if limits != self._allocatable_limits.pop(name, {}):
-            self._stale.add(name)
+            self._forget(name)
         if limits:
             self._allocatable_limits[name] = limits
+            self._limited.update(limits)
 
     def _csi_node_changed(self, old: k8s.CsiNode | None, new: k8s.CsiNode | None) -> None:
-        self._stale.update(each.metadata.name for each in (old, new) if each)
-        self._csi_nodes_version += 1  # A new argument makes `remember` work the column out again.
+        self._forget(*(each.metadata.name for each in (old, new) if each))
+        self._limited.update(new.limits if new else ())
 
     def _attachment_changed(
         self, old: k8s.VolumeAttachment | None, new: k8s.VolumeAttachment | None
     ) -> None:
-        if old is not None:
-            del self._attachments_on[old.spec.node_name][old.metadata.name]
-            if not self._attachments_on[old.spec.node_name]:
-                del self._attachments_on[old.spec.node_name]
-            self._mark(old.spec.node_name)
-        if new is not None:
-            self._attachments_on.setdefault(new.spec.node_name, {})[new.metadata.name] = new
-            self._mark(new.spec.node_name)
+        self._attachments_on.update(old, new)
+        self._forget(*(each.spec.node_name for each in (old, new) if each))
 
-    def _read_object_changed(self, old: Any, new: Any) -> None:
+    def _source_changed(self, old: Any, new: Any) -> None:
         meta = (new or old).metadata
-        self._stale.update(self._readers.get((meta.namespace, meta.name), ()))
-
-    def _mark(self, name: str) -> None:
-        if name in self._counted:
-            self._stale.add(name)
-
-    def _recount(self, name: str) -> None:
-        number = self._number(name)
-        mounted, read = self._counted.pop(name, ((), ()))
-        _remove_from(self._mounted_on, mounted, number)
-        _remove_from(self._readers, read, name)
-        for remaining in self._remaining.values():
-            remaining[number] = UNLIMITED
-        pods = node.pods if (node := self._handle.node(name)) else ()  # It may yet register.
-        if (usage := self.usage(name, pods)) is None:
-            return
-        self._migrated[number] = usage.migrated
-        for driver, limit in usage.limits.items():
-            if driver not in self._remaining:
-                self._remaining[driver] = np.full(len(self._migrated), UNLIMITED)
-            self._remaining[driver][number] = limit - usage.counts[driver]
-        read = self._objects_read(name, pods)
-        self._counted[name] = usage.mounted, read
-        for volume in usage.mounted:
-            self._mounted_on.setdefault(volume, set()).add(number)
-        for key in read:
-            self._readers.setdefault(key, set()).add(name)
-
-    def _objects_read(self, node_name: str, pods: Iterable[Pod]) -> set[tuple[str, str]]:
-        claims = {(pod.namespace, name) for pod in pods for name in k8s.all_claims(pod)}
-        found = (self._lookup.claims.get(name, namespace) for namespace, name in claims)
-        attachments = self._attachments_on.get(node_name, {}).values()
-        volumes = [claim.spec.volume_name for claim in found if claim]
-        volumes += [attachment.spec.source.persistent_volume_name for attachment in attachments]
-        return claims | {("", name) for name in volumes if name}
-
-    def _numbers(self, nodes: Nodes) -> Ints:
-        return nodes.remember(self._number_each, self._generation)
-
-    def _number_each(self, nodes: Nodes, _generation: int) -> Ints:
-        return np.array([self._number(node.name) for node in nodes], np.int64)
-
-    def _number(self, name: str) -> int:
-        number = self._number_of.setdefault(name, len(self._number_of))
-        if number == len(self._migrated):
-            more = (0, number + 16)
-            self._migrated = np.pad(self._migrated, more)
-            for driver, remaining in self._remaining.items():
-                self._remaining[driver] = np.pad(remaining, more, constant_values=UNLIMITED)
-        return number
+        self._forget(*(each.node_name for each in self._by_source.get((meta.namespace, meta.name))))
 
 
 def _counted_ids(attachables: Iterable[AttachableVolume], migrated: bool) -> set[VolumeId]:
     return {each.id for each in attachables if migrated or not each.if_migrated}
-
-
-def _remove_from(index: dict[K, set[V]], keys: Iterable[K], value: V) -> None:
-    for key in keys:
-        index[key].remove(value)
-        if not index[key]:
-            del index[key]

@@ -6,21 +6,13 @@ from typing import Any
 import numpy as np
 
 import bayplan as bp
-from bayplan.objects import (
-    CSI_DRIVER,
-    CSI_NODE,
-    VOLUME_ATTACHMENT,
-    VOLUME_CLAIM,
-    claim_name,
-    migration_of,
-)
+import bayplan.objects as k8s
 
 from ..helpers import Mask
 from ..volume_helpers import Untranslatable, claim_not_found, csi_handle, mounts, ownership_fault
 from .attach_counts import (
     AttachableVolume,
     AttachCounts,
-    VolumeId,
     VolumeLookup,
     installed_drivers,
     may_attach,
@@ -32,8 +24,8 @@ MAX_VOLUME_COUNT_EXCEEDED = "node(s) exceed max volume count"
 class NodeVolumeLimits(bp.Plugin):
     wakes_on = {
         bp.POD: bp.Change.DELETED,
-        CSI_NODE: bp.Change.ANY,
-        VOLUME_CLAIM: bp.Change.ADDED | bp.Change.UPDATED,
+        k8s.CSI_NODE: bp.Change.ANY,
+        k8s.VOLUME_CLAIM: bp.Change.ADDED | bp.Change.UPDATED,
     }
 
     def __init__(self) -> None:
@@ -41,23 +33,24 @@ class NodeVolumeLimits(bp.Plugin):
         self._counts = AttachCounts(self.handle, self._lookup)
         release, more = self.handle.release, dict[bp.Kind[Any], bp.Change]()
         if release.has("AttachmentsCountToLimits"):
-            more[VOLUME_ATTACHMENT] = bp.Change.DELETED
+            more[k8s.VOLUME_ATTACHMENT] = bp.Change.DELETED
         if release.has("AttachLimitsInAllocatable"):
             more[bp.NODE] = bp.Change.ADDED | bp.Change.RESOURCES
-        self._drivers = self.handle.watch(CSI_DRIVER) if release.has("VolumeLimitScaling") else None
-        if self._drivers is not None:
-            more[CSI_DRIVER] = bp.Change.UPDATED | bp.Change.DELETED
+        self._drivers = None
+        if release.has("VolumeLimitScaling"):
+            self._drivers = self.handle.watch(k8s.CSI_DRIVER)
+            more[k8s.CSI_DRIVER] = bp.Change.UPDATED | bp.Change.DELETED
         self.wakes_on = {**self.wakes_on, **more}
 
     def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
-        if event.kind is VOLUME_CLAIM:
+        if event.kind is k8s.VOLUME_CLAIM:
             return mounts(pod, event.object)
         if event.kind is bp.POD:
             return any(map(may_attach, event.object.spec.volumes))
-        if event.kind is bp.NODE or event.kind is CSI_DRIVER:
+        if event.kind is bp.NODE or event.kind is k8s.CSI_DRIVER:
             return True
         drivers = {attachable.id.driver for attachable in self._lookup.of_pod(pod)}
-        if event.kind is VOLUME_ATTACHMENT:
+        if event.kind is k8s.VOLUME_ATTACHMENT:
             return event.object.spec.attacher in drivers
         if event.old is None or event.new is None or event.old.migrated != event.new.migrated:
             return True
@@ -66,7 +59,8 @@ class NodeVolumeLimits(bp.Plugin):
         return any(old.get(name) != new.get(name) or name in installed for name in drivers)
 
     def wake_key(self, pod: bp.Pod) -> Hashable:
-        return pod.namespace, *(claim_name(pod, v) or migration_of(v) for v in pod.spec.volumes)
+        names = (k8s.claim_name(pod, each) or k8s.migration_of(each) for each in pod.spec.volumes)
+        return pod.namespace, *names
 
     def pre_filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Skip | None:
         for volume in cycle.pod.spec.volumes:
@@ -77,16 +71,14 @@ class NodeVolumeLimits(bp.Plugin):
     def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> list[bp.Reject]:
         if missing := self._check_own_volumes(cycle.pod, nodes):
             return [missing]
-        self._counts.recount()
         rejects, rejected = [], np.zeros(len(nodes), np.bool_)
         for driver in self._required_drivers(cycle.pod):
             where = ~(self._counts.has_driver(nodes, driver) | rejected)
             reason = f"{driver} CSI driver is not installed on the node"
             rejects.append(bp.Reject(reason, where=where, code="VolumeDriverMissing"))
             rejected |= where
-        attachables = {
-            each for each in self._lookup.of_pod(cycle.pod) if self._counts.limited(each.id.driver)
-        }
+        own = self._lookup.of_pod(cycle.pod)
+        attachables = {each for each in own if self._counts.is_limited(each.id.driver)}
         if not attachables:
             return rejects
         exceeded = self._exceeded_hypothetically if nodes.hypothetical else self._exceeded
@@ -94,7 +86,7 @@ class NodeVolumeLimits(bp.Plugin):
         return [*rejects, bp.Reject(MAX_VOLUME_COUNT_EXCEEDED, where=where, code="TooManyVolumes")]
 
     def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str | None:
-        usage = self._counts.usage(node.name, node.pods)
+        usage = self._counts.usage(node)
         if reason != MAX_VOLUME_COUNT_EXCEEDED or usage is None:
             return None
         sentences = [
@@ -113,25 +105,26 @@ class NodeVolumeLimits(bp.Plugin):
         return [d.metadata.name for d in drivers if d.spec.prevent_pod_scheduling_if_missing]
 
     def _exceeded(self, attachables: set[AttachableVolume], nodes: bp.Nodes) -> Mask:
-        not_mounted: dict[VolumeId, Mask] = {}
-        for attachable in attachables:
-            where = self._counts.not_mounted(nodes, attachable)
-            not_mounted[attachable.id] = where | not_mounted.get(attachable.id, False)
         exceeded = np.zeros(len(nodes), np.bool_)
-        for driver in {volume.driver for volume in not_mounted}:
-            more = np.sum([m for volume, m in not_mounted.items() if volume.driver == driver], 0)
-            exceeded |= (more > 0) & (more > self._counts.remaining(nodes, driver))
+        for driver in {each.id.driver for each in attachables}:
+            volumes = {each.id for each in attachables if each.id.driver == driver}
+            remaining = self._counts.remaining(nodes, driver)
+            if (remaining < len(volumes)).any():
+                more = sum(
+                    self._counts.not_mounted(nodes, each, AttachableVolume(each) not in attachables)
+                    for each in volumes
+                )
+                exceeded |= (more > 0) & (more > remaining)
         return exceeded
 
     def _exceeded_hypothetically(self, attachables: set[AttachableVolume], nodes: bp.Nodes) -> Mask:
         """Pods may share a volume, so a pod's volumes cannot simply be added to a count or taken
         off it. The nodes that may be near a limit are counted afresh."""
-        remaining = np.min([self._counts.remaining(nodes, v.id.driver) for v in attachables], 0)
+        drivers = {each.id.driver for each in attachables}
+        remaining = np.min([self._counts.remaining(nodes, each) for each in drivers], 0)
         # A hypothesis attaches at most what is attached now, and all that its pods mount.
-        unsure = (nodes.count_by(_attachable_mounts, ()) + len(attachables) > remaining).nonzero()[
-            0
-        ]
-        usages = (self._counts.usage(node.name, node.pods) for node in nodes.take(unsure))
+        unsure = nodes.count_by(_attachable_mounts, ()) + len(attachables) > remaining
+        usages = map(self._counts.usage, nodes.take(unsure))
         exceeded = np.zeros(len(nodes), np.bool_)
         exceeded[unsure] = [bool(usage and usage.exceeded(attachables)) for usage in usages]
         return exceeded
@@ -139,13 +132,13 @@ class NodeVolumeLimits(bp.Plugin):
     def _check_own_volumes(self, pod: bp.Pod, nodes: bp.Nodes) -> bp.Reject | None:
         """A volume that cannot be looked up fails its own pod. For placed pods it is left out."""
         for volume in pod.spec.volumes:
-            if (name := claim_name(pod, volume)) is not None:
+            if (name := k8s.claim_name(pod, volume)) is not None:
                 if (claim := self._lookup.claims.get(name, pod.namespace)) is None:
                     reason = f"looking up PVC {pod.namespace}/{name}: {claim_not_found(name)}"
                     return bp.Reject(reason, resolvable=False, code="VolumeLookupFailed")
                 if volume.ephemeral is not None and (fault := ownership_fault(pod, claim)):
                     raise bp.SchedulingError(fault)
-            elif migration_of(volume) is not None:
+            elif k8s.migration_of(volume) is not None:
                 try:
                     csi_handle(volume, {})
                 except Untranslatable as error:

@@ -11,7 +11,7 @@ import bayplan.objects as k8s
 
 from ..helpers import Mask
 from ..node_resources.scoring import RequestedToCapacityRatio, UtilizationShapePoint
-from ..volume_helpers import claim_not_found, mounts, ownership_fault
+from ..volume_helpers import Claim, claim_not_found, mounts, ownership_fault
 from .pod_volumes import CODES, NOT_ENOUGH_SPACE, Conflict, PodVolumes, VolumeFinder, class_topology
 from .reservation import VolumeReservation
 from .scoring import StorageScorer
@@ -105,7 +105,7 @@ class VolumeBinding(bp.Plugin):
             stuck = filter(self._awaits_controller, self._claims_of(cycle.pod))
             return "; ".join(_describe_unbound_immediate(self._finder, claim) for claim in stuck)
         index = self._index(node)
-        for conflict in (cycle.find(PodVolumes) or PodVolumes()).conflicts:
+        for conflict in (cycle.find(PodVolumes) or PodVolumes([], [])).conflicts:
             if conflict.reason == reason and conflict.where[index]:
                 return _describe_conflict(self._finder, conflict, self.handle.nodes, index)
         return None
@@ -153,7 +153,7 @@ class VolumeBinding(bp.Plugin):
         except bp.SchedulingError as error:
             raise bp.SchedulingError(f"binding volumes: {error}") from None
 
-    def _claims_of(self, pod: bp.Pod) -> list[k8s.PersistentVolumeClaim]:
+    def _claims_of(self, pod: bp.Pod) -> list[Claim]:
         return [c for name in k8s.all_claims(pod) if (c := self._claims.get(name, pod.namespace))]
 
     def _fault(self, pod: bp.Pod, volume: k8s.Volume) -> str:
@@ -171,7 +171,7 @@ class VolumeBinding(bp.Plugin):
             return f"{what} is being deleted"
         return "" if volume.ephemeral is None else ownership_fault(pod, claim)
 
-    def _awaits_controller(self, claim: k8s.PersistentVolumeClaim) -> bool:
+    def _awaits_controller(self, claim: Claim) -> bool:
         """Whether the claim is unbound, and binding it is not up to the scheduler."""
         if claim.spec.volume_name:
             return not claim.bound
@@ -183,7 +183,7 @@ class VolumeBinding(bp.Plugin):
         return int(self.handle.nodes.named([node.name]).argmax())
 
 
-def _could_serve(event: bp.Event[k8s.PersistentVolume], claim: k8s.PersistentVolumeClaim) -> bool:
+def _could_serve(event: bp.Event[k8s.PersistentVolume], claim: Claim) -> bool:
     if claim.spec.volume_name:
         return claim.spec.volume_name == event.object.metadata.name
     if any(volume and volume.names(claim) for volume in (event.old, event.new)):
@@ -192,15 +192,13 @@ def _could_serve(event: bp.Event[k8s.PersistentVolume], claim: k8s.PersistentVol
     return new is not None and new.free and new.class_name == claim.class_name and new.suits(claim)
 
 
-def _capacity_grew(
-    old: k8s.StorageCapacity | None, new: k8s.StorageCapacity, claim: k8s.PersistentVolumeClaim
-) -> bool:
+def _capacity_grew(old: k8s.StorageCapacity | None, new: k8s.StorageCapacity, claim: Claim) -> bool:
     if claim.bound or new.storage_class_name != claim.class_name:
         return False
     return (-1 if old is None else old.largest_volume) < claim.size <= new.largest_volume
 
 
-def _describe_unbound_immediate(finder: VolumeFinder, claim: k8s.PersistentVolumeClaim) -> str:
+def _describe_unbound_immediate(finder: VolumeFinder, claim: Claim) -> str:
     who = f"claim {claim.metadata.name}"
     if claim.spec.volume_name:
         return f"{who} asks for volume {claim.spec.volume_name}, but is not bound to it"
@@ -236,7 +234,7 @@ def _describe_conflict(
     return f"{no_match}, and the class provisions none"
 
 
-def _describe_bound(finder: VolumeFinder, claim: k8s.PersistentVolumeClaim, node: bp.Node) -> str:
+def _describe_bound(finder: VolumeFinder, claim: Claim, node: bp.Node) -> str:
     bound = f"claim {claim.metadata.name} is bound to volume {claim.spec.volume_name}"
     if (volume := finder.volumes.get(claim.spec.volume_name)) is None:
         return f"{bound}, which does not exist"

@@ -4,7 +4,7 @@ The answer does not depend on which pods are on a node. So it is worked out once
 holds for preemption's hypothetical nodes too.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import bayplan.objects as k8s
 from bayplan import Handle, Node, Nodes, Store
 
 from ..helpers import Ints, Mask
-from ..volume_helpers import Untranslatable, csi_affinity
+from ..volume_helpers import Claim, Untranslatable, csi_affinity
 from .storage_index import PROVISION, StorageIndex
 
 NODE_CONFLICT = "node(s) didn't match PersistentVolume's node affinity"
@@ -83,53 +83,35 @@ def _translated(volume: k8s.PersistentVolume, migration: k8s.Migration) -> k8s.N
         raise Untranslatable(f"could not translate pv {volume.metadata.name}: {error}") from None
 
 
-_NO_SIZES = np.zeros(0, np.int64)
-
-
 class Conflict(NamedTuple):
     reason: str
     where: Mask
-    claim: k8s.PersistentVolumeClaim
+    claim: Claim
 
 
 class ClaimBinding(NamedTuple):
     """An unbound claim's volume on each node: an index into `volumes`, or PROVISION."""
 
-    claim: k8s.PersistentVolumeClaim
+    claim: Claim
     volumes: Sequence[k8s.PersistentVolume]
     choice: Ints
-    sizes: Ints = _NO_SIZES
+    sizes: Ints = np.zeros(0, np.int64)
     """Those of `volumes`."""
 
 
-class PodVolumes:
+class PodVolumes(NamedTuple):
     """Every mask and column here has an entry for each node of the cluster."""
 
-    def __init__(self) -> None:
-        self.conflicts: list[Conflict] = []
-        self.bindings: list[ClaimBinding] = []
+    conflicts: list[Conflict]
+    bindings: list[ClaimBinding]
 
-    def at(
-        self, index: int
-    ) -> Iterator[tuple[k8s.PersistentVolumeClaim, k8s.PersistentVolume | None]]:
+    def at(self, index: int) -> Iterator[tuple[Claim, k8s.PersistentVolume | None]]:
         """Each unbound claim once, though a pod may mount it twice."""
         seen = set()
         for claim, volumes, choice, _ in self.bindings:
             if claim.metadata.name not in seen:
                 seen.add(claim.metadata.name)
                 yield claim, None if choice[index] == PROVISION else volumes[choice[index]]
-
-
-class _FirstConflicts:
-    """Records a conflict only on the nodes that have none from an earlier check."""
-
-    def __init__(self, conflicts: list[Conflict], nodes: Nodes) -> None:
-        self._conflicts, self._passing = conflicts, np.ones(len(nodes), np.bool_)
-
-    def add(self, reason: str, claim: k8s.PersistentVolumeClaim, where: Mask | bool = True) -> None:
-        if (first := where & self._passing).any():
-            self._conflicts.append(Conflict(reason, first, claim))
-            self._passing = self._passing & ~first
 
 
 class VolumeFinder:
@@ -142,23 +124,23 @@ class VolumeFinder:
         self._drivers = handle.watch(k8s.CSI_DRIVER)
         self.storage = StorageIndex(self.volumes, handle.watch(k8s.STORAGE_CAPACITY))
 
-    def find(self, claims: Sequence[k8s.PersistentVolumeClaim], nodes: Nodes) -> PodVolumes:
+    def find(self, claims: Sequence[Claim], nodes: Nodes) -> PodVolumes:
         """Each claim must be bound, or of a WaitForFirstConsumer class. As in kube-scheduler, a
         node gets at most two reasons: its first conflict among the bound claims, and its first
         among the unbound ones."""
-        found = PodVolumes()
-        if bound := [claim for claim in claims if claim.bound]:
-            self._check_bound(bound, nodes, _FirstConflicts(found.conflicts, nodes))
-        if unbound := [claim for claim in claims if not claim.bound]:
-            found.bindings = self._bind(unbound, nodes, _FirstConflicts(found.conflicts, nodes))
-        return found
+        bound = [claim for claim in claims if claim.bound]
+        unbound = [claim for claim in claims if not claim.bound]
+        bindings = self._match(unbound, nodes) if unbound else []
+        conflicts = _first_on_each_node(self._bound_conflicts(bound, nodes))
+        conflicts += _first_on_each_node(self._unbound_conflicts(bindings, nodes))
+        return PodVolumes(conflicts, bindings)
 
-    def class_of(self, claim: k8s.PersistentVolumeClaim) -> k8s.StorageClass:
+    def class_of(self, claim: Claim) -> k8s.StorageClass:
         storage_class = self.classes.get(claim.class_name)
         assert storage_class is not None
         return storage_class
 
-    def largest_volume(self, claim: k8s.PersistentVolumeClaim, nodes: Nodes) -> Ints | None:
+    def largest_volume(self, claim: Claim, nodes: Nodes) -> Ints | None:
         """The largest volume that CSIStorageCapacity allows on each node. None if the driver
         publishes no capacities, or the claim has no size."""
         driver = self._drivers.get(self.class_of(claim).provisioner)
@@ -169,63 +151,56 @@ class VolumeFinder:
         capacities = self.storage.capacities.get(claim.class_name)
         return capacities.largest_volume(nodes) if capacities else np.full(len(nodes), -1)
 
-    def _check_bound(
-        self, claims: Sequence[k8s.PersistentVolumeClaim], nodes: Nodes, conflicts: _FirstConflicts
-    ) -> None:
+    def _bound_conflicts(self, claims: Sequence[Claim], nodes: Nodes) -> Iterator[Conflict]:
         for claim in claims:
             if (volume := self.volumes.get(claim.spec.volume_name)) is None:
-                conflicts.add(PV_NOT_EXIST, claim)
+                yield Conflict(PV_NOT_EXIST, np.ones(len(nodes), np.bool_), claim)
             else:
-                conflicts.add(self._node_conflict, claim, ~self.affinity.nodes(volume, nodes))
+                yield Conflict(self._node_conflict, ~self.affinity.nodes(volume, nodes), claim)
 
-    def _bind(
-        self, claims: Sequence[k8s.PersistentVolumeClaim], nodes: Nodes, conflicts: _FirstConflicts
-    ) -> list[ClaimBinding]:
-        """An existing volume for each claim where there is one. Elsewhere, checks that the claim's
-        class can provision one."""
-        bindings, to_match = [], []
-        for claim in claims:
-            if claim.selected_node is None:
-                to_match.append(claim)
-            else:  # Provisioning has begun.
-                conflicts.add(BIND_CONFLICT, claim, ~nodes.named([claim.selected_node]))
-                bindings.append(ClaimBinding(claim, (), np.full(len(nodes), PROVISION)))
-        bindings += self._match(sorted(to_match, key=lambda claim: claim.size), nodes)
+    def _unbound_conflicts(self, bindings: list[ClaimBinding], nodes: Nodes) -> Iterator[Conflict]:
+        """Where a claim has no existing volume, its class must be able to provision one."""
+        for claim, *_ in bindings:
+            if claim.selected_node is not None:
+                yield Conflict(BIND_CONFLICT, ~nodes.named([claim.selected_node]), claim)
         for claim, _, choice, _ in bindings:
             unmatched, storage_class = choice == PROVISION, self.class_of(claim)
             if not storage_class.provisions:
-                conflicts.add(BIND_CONFLICT, claim, unmatched)
+                yield Conflict(BIND_CONFLICT, unmatched, claim)
                 continue
             outside = ~nodes.matches(class_topology(storage_class))
-            conflicts.add(BIND_CONFLICT, claim, unmatched & outside)
+            yield Conflict(BIND_CONFLICT, unmatched & outside, claim)
             if (largest := self.largest_volume(claim, nodes)) is not None:
-                conflicts.add(NOT_ENOUGH_SPACE, claim, unmatched & (largest < claim.size))
-        return bindings
+                yield Conflict(NOT_ENOUGH_SPACE, unmatched & (largest < claim.size), claim)
 
-    def _match(
-        self, claims: Sequence[k8s.PersistentVolumeClaim], nodes: Nodes
-    ) -> list[ClaimBinding]:
-        """A volume whose claimRef names a claim is that claim's only choice."""
+    def _match(self, claims: Sequence[Claim], nodes: Nodes) -> list[ClaimBinding]:
+        """Claims that are already being provisioned come first, and get no existing volume. The
+        others follow by size. A volume whose claimRef names a claim is that claim's only choice."""
+        claims = sorted(claims, key=lambda each: each.size if each.selected_node is None else -1)
         bindings = [ClaimBinding(claim, (), np.full(len(nodes), PROVISION)) for claim in claims]
         by_class: dict[str, list[int]] = {}
         used: set[str] = set()
-        for position, claim in enumerate(claims):
-            prebound = [v for v in self.storage.prebound(claim) if v.metadata.name not in used]
-            if prebound:
-                used.add(prebound[0].metadata.name)
-                choice = np.where(
-                    nodes.matches(k8s.volume_node_affinity(prebound[0])), 0, PROVISION
-                )
-                bindings[position] = ClaimBinding(
-                    claim, prebound, choice, np.array([prebound[0].size])
-                )
+        for at, claim in enumerate(claims):
+            if claim.selected_node is not None:
+                continue
+            if prebound := [v for v in self.storage.prebound(claim) if v.metadata.name not in used]:
+                used.add((volume := prebound[0]).metadata.name)
+                choice = np.where(nodes.matches(k8s.volume_node_affinity(volume)), 0, PROVISION)
+                bindings[at] = ClaimBinding(claim, [volume], choice, np.array([volume.size]))
             else:
-                by_class.setdefault(claim.class_name, []).append(position)
+                by_class.setdefault(claim.class_name, []).append(at)
         for class_name, positions in by_class.items():
             if available := self.storage.available.get(class_name):
-                choices = available.smallest([claims[position] for position in positions], nodes)
-                for position, slots in zip(positions, choices, strict=True):
-                    bindings[position] = ClaimBinding(
-                        claims[position], available.slots, slots, available.sizes
-                    )
+                choices = available.smallest([claims[at] for at in positions], nodes)
+                for at, slots in zip(positions, choices, strict=True):
+                    bindings[at] = ClaimBinding(claims[at], available.slots, slots, available.sizes)
         return bindings
+
+
+def _first_on_each_node(conflicts: Iterable[Conflict]) -> list[Conflict]:
+    kept, failed = [], None
+    for reason, where, claim in conflicts:
+        if (first := where if failed is None else where & ~failed).any():
+            kept.append(Conflict(reason, first, claim))
+            failed = where if failed is None else failed | where
+    return kept

@@ -9,9 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 import bayplan.objects as k8s
-from bayplan import Api, ApiError, Kind, Node, ObjectMeta, SchedulingError, Store
+from bayplan import Api, ApiError, Kind, Node, SchedulingError, Store
 
-from ..helpers import Labels
+from ..volume_helpers import Claim
 from .pod_volumes import BoundVolumeAffinity
 
 _CONFLICT = 409
@@ -22,26 +22,26 @@ class VolumeReservation:
 
     def __init__(
         self,
-        claim: k8s.PersistentVolumeClaim,
+        claim: Claim,
         volume: k8s.PersistentVolume | None,
         node_name: str,
-        claims: Store[k8s.PersistentVolumeClaim],
+        claims: Store[Claim],
         volumes: Store[k8s.PersistentVolume],
     ) -> None:
         self.claim, self._volume, self._node_name = claim, volume, node_name
         self._claims, self._volumes = claims, volumes
         self._kind: Kind[Any] = k8s.VOLUME_CLAIM if volume is None else k8s.VOLUME
         self._store: Store[Any] = claims if volume is None else volumes
-        self._assumed: Any
-        if volume is None:
-            self._assumed = replace(claim, metadata=_annotated(claim.metadata, self._annotations()))
-        else:
+        self._annotations = {k8s.SELECTED_NODE: node_name}
+        self._assumed: Any = claim
+        if volume is not None:
+            # The mark lets the controller undo the choice, which it must not do to a user's own.
+            self._annotations = {} if volume.names(claim) else {k8s.BOUND_BY_CONTROLLER: "yes"}
             ref = k8s.ClaimRef(claim.metadata.namespace, claim.metadata.name, claim.metadata.uid)
-            self._assumed = replace(
-                volume,
-                metadata=_annotated(volume.metadata, self._annotations()),
-                spec=replace(volume.spec, claim_ref=ref),
-            )
+            self._assumed = replace(volume, spec=replace(volume.spec, claim_ref=ref))
+        meta = self._assumed.metadata
+        meta = replace(meta, annotations={**meta.annotations, **self._annotations})
+        self._assumed = replace(self._assumed, metadata=meta)
         self._store.assume(self._assumed)
 
     def revert(self) -> None:
@@ -54,7 +54,7 @@ class VolumeReservation:
         """The write names the version that the choice was made on, so it takes nobody's volume."""
         meta = self._assumed.metadata
         fields = {"uid": meta.uid, "resourceVersion": meta.resource_version}
-        given: dict[str, Any] = {**fields, "annotations": self._annotations()}
+        given: dict[str, Any] = {**fields, "annotations": self._annotations}
         patch: dict[str, Any] = {"metadata": {key: value for key, value in given.items() if value}}
         if self._volume is not None:
             patch["spec"] = {"claimRef": claim_reference(self.claim)}
@@ -92,23 +92,13 @@ class VolumeReservation:
             raise SchedulingError(f'ClaimRef got reset for pv "{volume.metadata.name}"')
         return False
 
-    def _shows_choice(self, current: k8s.PersistentVolume | k8s.PersistentVolumeClaim) -> bool:
+    def _shows_choice(self, current: k8s.PersistentVolume | Claim) -> bool:
         if isinstance(current, k8s.PersistentVolume):
             return current.names(self.claim)
         return current.selected_node == self._node_name
 
-    def _annotations(self) -> Labels:
-        if self._volume is None:
-            return {k8s.SELECTED_NODE: self._node_name}
-        # The mark lets the controller undo the choice, which it must not do to a user's own.
-        return {} if self._volume.names(self.claim) else {k8s.BOUND_BY_CONTROLLER: "yes"}
 
-
-def claim_reference(claim: k8s.PersistentVolumeClaim) -> dict[str, str]:
+def claim_reference(claim: Claim) -> dict[str, str]:
     meta = claim.metadata
     names = {"namespace": meta.namespace, "name": meta.name, "uid": meta.uid}
     return {"apiVersion": k8s.VOLUME_CLAIM.api_version, "kind": k8s.VOLUME_CLAIM.kind, **names}
-
-
-def _annotated(meta: ObjectMeta, annotations: Labels) -> ObjectMeta:
-    return replace(meta, annotations={**meta.annotations, **annotations})

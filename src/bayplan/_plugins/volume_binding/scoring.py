@@ -1,13 +1,12 @@
 """Scores a node by how full the pod's unbound claims would leave each class of storage."""
 
-from collections.abc import Iterable, Iterator
-
 import numpy as np
 
 from bayplan import Nodes
 
 from ..helpers import Floats, Ints
 from ..node_resources.scoring import RequestedToCapacityRatio, UtilizationShapePoint
+from ..volume_helpers import Claim
 from .pod_volumes import ClaimBinding, VolumeFinder
 from .storage_index import PROVISION
 
@@ -28,9 +27,11 @@ class StorageScorer:
         for name in {each.claim.class_name for each in bindings}:
             own = [each for each in bindings if each.claim.class_name == name]
             requested, capacity = np.zeros((2, len(nodes)), np.int64)
-            for size, of_volume, published in self._capacities(own, nodes):
+            for claim, _, choice, sizes in own:
+                of_volume = np.append(sizes, -1).take(choice, mode="clip")
+                published = self._published(claim, nodes)
                 matched, provisioned = of_volume >= 0, ~has_volume & (published >= 0)
-                requested += size * (matched | provisioned)
+                requested += claim.size * (matched | provisioned)
                 # Each volume is storage of its own, but provisioned claims draw on one pool.
                 capacity = np.where(provisioned, published, capacity + matched * of_volume)
             counted = (requested > 0) | (capacity > 0)
@@ -40,14 +41,9 @@ class StorageScorer:
         mean: Floats = np.floor(total / np.maximum(classes, 1) + 0.5)
         return mean
 
-    def _capacities(
-        self, bindings: Iterable[ClaimBinding], nodes: Nodes
-    ) -> Iterator[tuple[int, Ints, Ints]]:
-        """A claim's size and, on each node, its volume's size and what its driver has left.
-        Either is -1 where there is none."""
-        for claim, _, choice, sizes in bindings:
-            published = np.full(len(nodes), -1)
-            pools = self._finder.storage.capacities.get(claim.class_name)
-            if pools and self._finder.largest_volume(claim, nodes) is not None:
-                published = pools.capacity_for(claim.size, nodes)
-            yield claim.size, np.append(sizes, -1).take(choice, mode="clip"), published
+    def _published(self, claim: Claim, nodes: Nodes) -> Ints:
+        """What the claim's driver has left on each node, or -1."""
+        pools = self._finder.storage.capacities.get(claim.class_name)
+        if pools and self._finder.largest_volume(claim, nodes) is not None:
+            return pools.capacity_for(claim.size, nodes)
+        return np.full(len(nodes), -1)

@@ -1,7 +1,7 @@
 """For each storage class, as columns: its available volumes, and its CSIStorageCapacities."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import bayplan.objects as k8s
 from bayplan import Nodes, Store, amount
 
 from ..helpers import Ints, Mask
+from ..indexes import Indexer
 
 T = TypeVar("T")
 
@@ -18,9 +19,9 @@ PROVISION = np.iinfo(np.int64).max
 _REMEMBERED_CLAIMS = 64
 
 
-class Layout(NamedTuple):
+class NodeGroups(NamedTuple):
     group_of_node: Ints
-    groups: int
+    size: int
     link_group: Ints
     link_topology: Ints
     """With `link_group`: one entry for each topology that each group lies in."""
@@ -53,13 +54,13 @@ class TopologyIndex:
             self._groups, self._linked = {}, -1
         return topology
 
-    def layout(self, nodes: Nodes) -> Layout:
+    def groups_of(self, nodes: Nodes) -> NodeGroups:
         group_of_node = nodes.remember(self._group, len(self))
         if self._linked < len(self._groups):
             links = [(group, each) for inside, group in self._groups.items() for each in inside]
             self._links = np.array(links, np.int64).reshape(-1, 2).T.copy()
             self._linked = len(self._groups)
-        return Layout(group_of_node, len(self._groups), self._links[0], self._links[1])
+        return NodeGroups(group_of_node, len(self._groups), self._links[0], self._links[1])
 
     def _group(self, nodes: Nodes, _topologies: int) -> Ints:
         """The number of topologies only makes `remember` start afresh when one is added."""
@@ -77,8 +78,7 @@ class _SizedObjects(Generic[T]):
     and the columns are rebuilt once most slots are dead.
     """
 
-    def __init__(self, measure: Callable[[T], tuple[int, k8s.NodeSelector]]) -> None:
-        self._measure = measure
+    def __init__(self) -> None:
         self._pending: dict[Hashable, T] = {}
         self._slot_of: dict[Hashable, int] = {}
         self._topologies = TopologyIndex()
@@ -94,6 +94,9 @@ class _SizedObjects(Generic[T]):
         self._pending.pop(key, None)
         if (slot := self._slot_of.pop(key, None)) is not None:
             self._live[slot] = False
+
+    def _measure(self, obj: T) -> tuple[int, k8s.NodeSelector]:
+        raise NotImplementedError
 
     def _clear(self) -> None:
         self.slots: list[T] = []
@@ -121,8 +124,8 @@ class _SizedObjects(Generic[T]):
 
 
 class AvailableVolumes(_SizedObjects[k8s.PersistentVolume]):
-    def __init__(self) -> None:
-        super().__init__(_measure_volume)
+    def _measure(self, obj: k8s.PersistentVolume) -> tuple[int, k8s.NodeSelector]:
+        return obj.size, k8s.volume_node_affinity(obj)
 
     def _clear(self) -> None:
         super()._clear()
@@ -135,24 +138,24 @@ class AvailableVolumes(_SizedObjects[k8s.PersistentVolume]):
         self._apply_changes()
         if len(self._by_size) < len(self.slots):
             self._by_size = self.sizes.argsort(kind="stable")
-        layout = self._topologies.layout(nodes)
+        groups = self._topologies.groups_of(nodes)
         taken: list[Ints] = []  # A rank in `_by_size` for each group
         for claim in claims:
             ranks = (self._live & self._suits(claim))[self._by_size].nonzero()[0]
-            choice = np.full(layout.groups, PROVISION)
+            choice = np.full(groups.size, PROVISION)
             # After n claims, only a topology's n + 1 smallest volumes can be the best one left.
             for _ in range(len(taken) + 1):
                 topologies = self._topology[self._by_size[ranks]]
                 best = np.full(len(self._topologies), PROVISION)
                 np.minimum.at(best, topologies, ranks)
-                offered = best[layout.link_topology]
+                offered = best[groups.link_topology]
                 for earlier in taken:
-                    offered[offered == earlier[layout.link_group]] = PROVISION
-                np.minimum.at(choice, layout.link_group, offered)
+                    offered[offered == earlier[groups.link_group]] = PROVISION
+                np.minimum.at(choice, groups.link_group, offered)
                 ranks = ranks[ranks != best[topologies]]
             taken.append(choice)
         slot_of_rank = np.append(self._by_size, PROVISION)
-        return [slot_of_rank.take(choice, mode="clip")[layout.group_of_node] for choice in taken]
+        return [slot_of_rank.take(choice, mode="clip")[groups.group_of_node] for choice in taken]
 
     def _suits(self, claim: k8s.PersistentVolumeClaim) -> Mask:
         """Whether each slot's volume suits the claim. The answers for recent claims are kept."""
@@ -174,8 +177,9 @@ class AvailableVolumes(_SizedObjects[k8s.PersistentVolume]):
 
 
 class StorageCapacities(_SizedObjects[k8s.StorageCapacity]):
-    def __init__(self) -> None:
-        super().__init__(_measure_capacity)
+    def _measure(self, obj: k8s.StorageCapacity) -> tuple[int, k8s.NodeSelector]:
+        term = k8s.NodeTerm(k8s.compile_selector(obj.node_topology))
+        return obj.largest_volume, k8s.NodeSelector((term,))
 
     def _clear(self) -> None:
         super()._clear()
@@ -195,20 +199,15 @@ class StorageCapacities(_SizedObjects[k8s.StorageCapacity]):
         return self._largest(self._capacity, self._live & (self.sizes >= size), nodes)
 
     def _largest(self, values: Ints, among: Mask, nodes: Nodes) -> Ints:
-        layout = self._topologies.layout(nodes)
-        by_topology, by_group = np.full(len(self._topologies), -1), np.full(layout.groups, -1)
+        groups = self._topologies.groups_of(nodes)
+        by_topology, by_group = np.full(len(self._topologies), -1), np.full(groups.size, -1)
         np.maximum.at(by_topology, self._topology[among], values[among])
-        np.maximum.at(by_group, layout.link_group, by_topology[layout.link_topology])
-        return by_group[layout.group_of_node]
+        np.maximum.at(by_group, groups.link_group, by_topology[groups.link_topology])
+        return by_group[groups.group_of_node]
 
 
-def _measure_volume(volume: k8s.PersistentVolume) -> tuple[int, k8s.NodeSelector]:
-    return volume.size, k8s.volume_node_affinity(volume)
-
-
-def _measure_capacity(capacity: k8s.StorageCapacity) -> tuple[int, k8s.NodeSelector]:
-    term = k8s.NodeTerm(k8s.compile_selector(capacity.node_topology))
-    return capacity.largest_volume, k8s.NodeSelector((term,))
+def _claim_ref(volume: k8s.PersistentVolume) -> list[tuple[str, str]]:
+    return [(ref.namespace, ref.name)] if (ref := volume.spec.claim_ref) else []
 
 
 class StorageIndex:
@@ -219,37 +218,25 @@ class StorageIndex:
     ) -> None:
         self.available: dict[str, AvailableVolumes] = defaultdict(AvailableVolumes)
         self.capacities: dict[str, StorageCapacities] = defaultdict(StorageCapacities)
-        self._claimed: dict[tuple[str, str], dict[str, k8s.PersistentVolume]] = {}
+        self._by_claim = Indexer(_claim_ref)
         volumes.follow(self._volume_changed)
         capacities.follow(self._capacity_changed)
 
     def prebound(self, claim: k8s.PersistentVolumeClaim) -> list[k8s.PersistentVolume]:
         """The volumes whose claimRef names the claim and that could serve it, smallest first."""
-        named = self._claimed.get((claim.metadata.namespace, claim.metadata.name), {}).values()
-        return sorted(
-            (
-                volume
-                for volume in named
-                if volume.class_name == claim.class_name
-                and volume.names(claim)
-                and volume.can_hold(claim)
-            ),
-            key=lambda volume: volume.size,
-        )
+        named = self._by_claim.get((claim.metadata.namespace, claim.metadata.name))
+        of_class = (volume for volume in named if volume.class_name == claim.class_name)
+        suitable = (volume for volume in of_class if volume.names(claim) and volume.can_hold(claim))
+        return sorted(suitable, key=lambda volume: volume.size)
 
     def _volume_changed(
         self, old: k8s.PersistentVolume | None, new: k8s.PersistentVolume | None
     ) -> None:
+        self._by_claim.update(old, new)
         if old is not None and old.free:
             self.available[old.class_name].discard(old.metadata.name)
-        elif old is not None and (ref := old.spec.claim_ref) is not None:
-            del self._claimed[ref.namespace, ref.name][old.metadata.name]
-            if not self._claimed[ref.namespace, ref.name]:
-                del self._claimed[ref.namespace, ref.name]
         if new is not None and new.free:
             self.available[new.class_name].add(new.metadata.name, new)
-        elif new is not None and (ref := new.spec.claim_ref) is not None:
-            self._claimed.setdefault((ref.namespace, ref.name), {})[new.metadata.name] = new
 
     def _capacity_changed(
         self, old: k8s.StorageCapacity | None, new: k8s.StorageCapacity | None

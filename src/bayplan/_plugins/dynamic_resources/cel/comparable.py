@@ -36,20 +36,6 @@ def _subtract(left: bytes, right: bytes | int) -> bytes:
     return _add(left, right, -1)
 
 
-QUANTITY_FUNCTIONS = (
-    Signature("quantity", (STRING,), OPAQUE, parse_quantity),
-    Signature("isQuantity", (STRING,), BOOL, succeeds(parse_quantity)),
-    Signature("sign", (OPAQUE,), INT, lambda q: max(-1, min(quantity_nanos(q), 1))),
-    Signature(".asInteger", (OPAQUE,), INT, _as_integer),
-    Signature(".isInteger", (OPAQUE,), BOOL, succeeds(_as_integer)),
-    Signature(".asApproximateFloat", (OPAQUE,), DOUBLE, lambda q: quantity_nanos(q) / NANO),
-    Signature(".add", (OPAQUE, OPAQUE), OPAQUE, _add),
-    Signature(".add", (OPAQUE, INT), OPAQUE, _add),
-    Signature(".sub", (OPAQUE, OPAQUE), OPAQUE, _subtract),
-    Signature(".sub", (OPAQUE, INT), OPAQUE, _subtract),
-)
-
-
 _NUMBER = "(?:0|[1-9][0-9]*)"
 _WORD = f"(?:{_NUMBER}|[0-9]*[A-Za-z-][0-9A-Za-z-]*)"
 _BUILD = r"[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*"
@@ -78,7 +64,22 @@ def _normalized(text: str) -> str:
     return ".".join([*parts, "0", "0"][:3])
 
 
-SEMVER_FUNCTIONS = (
+def _compare(left: bytes, right: bytes) -> int:
+    key: Any = quantity_nanos if is_a("quantity", left) else precedence
+    return int(key(left) > key(right)) - int(key(left) < key(right))
+
+
+FUNCTIONS = (
+    Signature("quantity", (STRING,), OPAQUE, parse_quantity),
+    Signature("isQuantity", (STRING,), BOOL, succeeds(parse_quantity)),
+    Signature("sign", (OPAQUE,), INT, lambda q: max(-1, min(quantity_nanos(q), 1))),
+    Signature(".asInteger", (OPAQUE,), INT, _as_integer),
+    Signature(".isInteger", (OPAQUE,), BOOL, succeeds(_as_integer)),
+    Signature(".asApproximateFloat", (OPAQUE,), DOUBLE, lambda q: quantity_nanos(q) / NANO),
+    Signature(".add", (OPAQUE, OPAQUE), OPAQUE, _add),
+    Signature(".add", (OPAQUE, INT), OPAQUE, _add),
+    Signature(".sub", (OPAQUE, OPAQUE), OPAQUE, _subtract),
+    Signature(".sub", (OPAQUE, INT), OPAQUE, _subtract),
     Signature("semver", (STRING,), OPAQUE, parse_semver),
     Signature("semver", (STRING, BOOL), OPAQUE, parse_semver),
     Signature("isSemver", (STRING,), BOOL, succeeds(parse_semver)),
@@ -86,15 +87,6 @@ SEMVER_FUNCTIONS = (
     Signature(".major", (OPAQUE,), INT, lambda version: int64(precedence(version)[0])),
     Signature(".minor", (OPAQUE,), INT, lambda version: int64(precedence(version)[1])),
     Signature(".patch", (OPAQUE,), INT, lambda version: int64(precedence(version)[2])),
-)
-
-
-def _compare(left: bytes, right: bytes) -> int:
-    key: Any = quantity_nanos if is_a("quantity", left) else precedence
-    return int(key(left) > key(right)) - int(key(left) < key(right))
-
-
-COMPARISON_FUNCTIONS = (
     Signature(".compareTo", (OPAQUE, OPAQUE), INT, _compare),
     Signature(".isGreaterThan", (OPAQUE, OPAQUE), BOOL, lambda a, b: _compare(a, b) > 0),
     Signature(".isLessThan", (OPAQUE, OPAQUE), BOOL, lambda a, b: _compare(a, b) < 0),

@@ -64,28 +64,6 @@ def _is_link_local_multicast(value: bytes) -> bool:
     return ip.is_multicast and ip.packed[1] % 16 == 2
 
 
-IP_FUNCTIONS = (
-    Signature("ip", (STRING,), OPAQUE, lambda text: _opaque(_address(text))),
-    Signature("isIP", (STRING,), BOOL, succeeds(_address)),
-    Signature("ip.isCanonical", (STRING,), BOOL, lambda text: str(_address(text)) == text),
-    Signature(".family", (OPAQUE,), INT, lambda ip: _address(ip).version),
-    Signature(".isUnspecified", (OPAQUE,), BOOL, lambda ip: _address(ip).is_unspecified),
-    Signature(".isLoopback", (OPAQUE,), BOOL, lambda ip: _address(ip).is_loopback),
-    Signature(".isLinkLocalUnicast", (OPAQUE,), BOOL, lambda ip: _address(ip).is_link_local),
-    Signature(".isLinkLocalMulticast", (OPAQUE,), BOOL, _is_link_local_multicast),
-    Signature(".isGlobalUnicast", (OPAQUE,), BOOL, _is_global_unicast),
-    Signature("cidr", (STRING,), OPAQUE, lambda text: _opaque(_range(text))),
-    Signature("isCIDR", (STRING,), BOOL, succeeds(_range)),
-    Signature(".containsIP", (OPAQUE, STRING), BOOL, _has_address),
-    Signature(".containsIP", (OPAQUE, OPAQUE), BOOL, _has_address),
-    Signature(".containsCIDR", (OPAQUE, STRING), BOOL, _has_range),
-    Signature(".containsCIDR", (OPAQUE, OPAQUE), BOOL, _has_range),
-    Signature(".ip", (OPAQUE,), OPAQUE, lambda cidr: _opaque(_range(cidr).ip)),
-    Signature(".masked", (OPAQUE,), OPAQUE, lambda cidr: _opaque(_range(cidr).network)),
-    Signature(".prefixLength", (OPAQUE,), INT, lambda cidr: _range(cidr).network.prefixlen),
-)
-
-
 # Kubernetes takes the URLs that may stand in an HTTP request: absolute URLs and absolute paths.
 
 # urlsplit accepts nearly anything, so this says what Go's parser lets through.
@@ -139,7 +117,25 @@ def _query(url: bytes) -> dict[str, list[str]]:
     return parse_qs("&".join(pairs), keep_blank_values=True)
 
 
-URL_FUNCTIONS = (
+FUNCTIONS = (
+    Signature("ip", (STRING,), OPAQUE, lambda text: _opaque(_address(text))),
+    Signature("isIP", (STRING,), BOOL, succeeds(_address)),
+    Signature("ip.isCanonical", (STRING,), BOOL, lambda text: str(_address(text)) == text),
+    Signature(".family", (OPAQUE,), INT, lambda ip: _address(ip).version),
+    Signature(".isUnspecified", (OPAQUE,), BOOL, lambda ip: _address(ip).is_unspecified),
+    Signature(".isLoopback", (OPAQUE,), BOOL, lambda ip: _address(ip).is_loopback),
+    Signature(".isLinkLocalUnicast", (OPAQUE,), BOOL, lambda ip: _address(ip).is_link_local),
+    Signature(".isLinkLocalMulticast", (OPAQUE,), BOOL, _is_link_local_multicast),
+    Signature(".isGlobalUnicast", (OPAQUE,), BOOL, _is_global_unicast),
+    Signature("cidr", (STRING,), OPAQUE, lambda text: _opaque(_range(text))),
+    Signature("isCIDR", (STRING,), BOOL, succeeds(_range)),
+    Signature(".containsIP", (OPAQUE, STRING), BOOL, _has_address),
+    Signature(".containsIP", (OPAQUE, OPAQUE), BOOL, _has_address),
+    Signature(".containsCIDR", (OPAQUE, STRING), BOOL, _has_range),
+    Signature(".containsCIDR", (OPAQUE, OPAQUE), BOOL, _has_range),
+    Signature(".ip", (OPAQUE,), OPAQUE, lambda cidr: _opaque(_range(cidr).ip)),
+    Signature(".masked", (OPAQUE,), OPAQUE, lambda cidr: _opaque(_range(cidr).network)),
+    Signature(".prefixLength", (OPAQUE,), INT, lambda cidr: _range(cidr).network.prefixlen),
     Signature("url", (STRING,), OPAQUE, parse_url),
     Signature("isURL", (STRING,), BOOL, succeeds(parse_url)),
     Signature(".getScheme", (OPAQUE,), STRING, lambda url: _parts(url).scheme),

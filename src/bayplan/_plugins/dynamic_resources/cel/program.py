@@ -9,16 +9,10 @@ from cel_expr_python import cel
 
 from bayplan.objects import Attribute, Device
 
-from .comparable import (
-    COMPARISON_FUNCTIONS,
-    QUANTITY_FUNCTIONS,
-    SEMVER_FUNCTIONS,
-    parse_quantity,
-    parse_semver,
-)
+from . import comparable, network, text
+from .comparable import parse_quantity, parse_semver
 from .cost import MAX_COST, MAX_MISSING_DOMAINS, TooCostly, check_cost
-from .network import IP_FUNCTIONS, URL_FUNCTIONS
-from .text import FORMAT_FUNCTIONS, LIST_FUNCTIONS, REGEX_FUNCTIONS
+from .text import LIST_FUNCTIONS
 from .values import DYN, STRING
 
 _EXTENSIONS = """
@@ -30,8 +24,7 @@ extensions:
   - {name: strings, version: 2}
   - {name: two-var-comprehensions}
 """
-_FUNCTIONS = COMPARISON_FUNCTIONS + FORMAT_FUNCTIONS + IP_FUNCTIONS + QUANTITY_FUNCTIONS
-_FUNCTIONS += REGEX_FUNCTIONS + SEMVER_FUNCTIONS + URL_FUNCTIONS
+_FUNCTIONS = comparable.FUNCTIONS + network.FUNCTIONS + text.FUNCTIONS
 
 # Every way to make an optional, except `x.?field` that goes straight into orValue or hasValue.
 # It errs on the side of matching: it also looks into strings and comments.

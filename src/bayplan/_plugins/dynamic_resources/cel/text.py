@@ -81,15 +81,6 @@ def _value(optional: bytes) -> bytes:
     return tag("format", name)
 
 
-FORMAT_FUNCTIONS = (
-    *(Signature(f"format.{name}", (), OPAQUE, partial(tag, "format", name)) for name in _FORMATS),
-    Signature("format.named", (STRING,), OPAQUE, _named),
-    Signature(".validate", (OPAQUE, STRING), OPAQUE, _validate),
-    Signature(".hasValue", (OPAQUE,), BOOL, lambda optional: bool(untag("optional", optional))),
-    Signature(".value", (OPAQUE,), OPAQUE, _value),
-)
-
-
 @cache
 def _mark_matches() -> cel.Expression:
     """Users' patterns run on the library's RE2: Python's `re` differs, and can take forever."""
@@ -108,7 +99,12 @@ def _find_all(text: str, pattern: str, limit: int = -1) -> list[str]:
     return found if limit < 0 else found[:limit]
 
 
-REGEX_FUNCTIONS = (
+FUNCTIONS = (
+    *(Signature(f"format.{name}", (), OPAQUE, partial(tag, "format", name)) for name in _FORMATS),
+    Signature("format.named", (STRING,), OPAQUE, _named),
+    Signature(".validate", (OPAQUE, STRING), OPAQUE, _validate),
+    Signature(".hasValue", (OPAQUE,), BOOL, lambda optional: bool(untag("optional", optional))),
+    Signature(".value", (OPAQUE,), OPAQUE, _value),
     Signature(".find", (STRING, STRING), STRING, lambda s, p: "".join(_find_all(s, p, 1))),
     Signature(".findAll", (STRING, STRING), LIST, _find_all),
     Signature(".findAll", (STRING, STRING, INT), LIST, _find_all),
