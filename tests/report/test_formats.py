@@ -43,6 +43,7 @@ COMMANDS = [
     (CLUSTER, ["drain", "n0", "n1"]),
     (CLUSTER, ["drain", "n0", "n1", "--batch", "1"]),
     (CLUSTER, ["outage"]),
+    (CLUSTER, ["check", "--emulated-version", "1.30"]),
     (CLUSTER, ["capacity", "deploy/web"]),
     (CLUSTER, ["capacity", "--pool", "spare"]),
     (CLUSTER, ["compare", PACKING]),
@@ -98,11 +99,12 @@ def test_the_three_formats_say_the_same(capsys, tmp_path, objects, argv):
     text = re.sub(r"(?m)^ +(x|\d+\.) ", "", text)  # The marks of a list
 
     parsed = " ".join(piece for piece, _ in Reading(GFM.render(written)).pieces)
-    assert words(parsed) == words(text) + warnings
+    report, decided, release = text.rpartition("Decided as")
+    assert words(parsed) == words(report) + warnings + words(decided + release)
 
     # Where text says how to get what it has cut, the page has it folded.
-    text = re.sub(r"(: see -o json|; -o json has|; --events FILE).*", "", text)
-    text = re.sub("For more, .*\n.*", "All the reasons and fixes, and every Pending pod", text)
+    text = re.sub(r"(; see -o html|; --events FILE).*", "", text)
+    text = re.sub("For more, .*\n.*", "All the reasons and fixes", text)
     aside = "".join(re.findall("<aside.*?</aside>", page))
     assert words(before_any_click(aside)) == warnings
     assert words(before_any_click(page.replace(aside, ""))) == words(text)
@@ -112,7 +114,7 @@ def test_the_three_formats_say_the_same(capsys, tmp_path, objects, argv):
 def test_a_list_that_is_cut_says_so_and_the_page_has_the_rest(capsys, tmp_path, output):
     def moves(output):
         out = run(capsys, tmp_path, CLUSTER, "drain", "n0", "-o", output)[1]
-        out = out.partition("Moves")[2].partition("After the drain")[0].partition("Warnings")[0]
+        out = out.partition("Moves")[2].partition("Worth knowing")[0]
         return len(re.findall("default/", out)), int(re.search(r"and (\d+) more", out)[1])
 
     (listed, cut), (on_the_page, folded) = moves(output), moves("html")
@@ -145,7 +147,7 @@ def test_users_text_stays_text_in_markdown(text):
         b.Headline(text, good=True),
         b.Section(text, [b.List([item], numbered=True), b.Table([f">{text}"], [[text]])]),
     ]
-    reading = Reading(GFM.render(markdown(blocks, ())))
+    reading = Reading(GFM.render(markdown(blocks)))
     assert [tag for tag in reading.tags if tag not in ("code", "p")] == [
         *("strong", "h3", "ol", "li", "ul", "li"),
         *("table", "thead", "tr", "th", "tbody", "tr", "td"),
@@ -156,7 +158,7 @@ def test_users_text_stays_text_in_markdown(text):
 
 def test_what_github_would_act_on_is_code_or_no_link():
     live = ["@team", "(org/repo#12)", "gh-3", ":tada:", "$x$"]
-    written = markdown([b.Paragraph(" and ".join([*live, "https://a.test www.a.test"]))], ())
+    written = markdown([b.Paragraph(" and ".join([*live, "https://a.test www.a.test"]))])
     code = [text for text, inside in Reading(GFM.render(written)).pieces if "code" in inside]
     assert code == ["@", "team", *live[1:]]
     assert written.endswith("https\\://a.test www\\.a.test\n")

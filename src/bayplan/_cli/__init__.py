@@ -15,23 +15,45 @@ if TYPE_CHECKING:
     from cyclopts import App, CycloptsError
 
 _ABOUT = "The Kubernetes scheduler in Python."
-_COMMANDS = {
-    "explain": "Say why a pod is Pending, or where it would go and why.",
-    "simulate": "Place pending pods and workloads, and say what does not fit.",
-    "check": "Pass or fail a release, as the gate of a pull request.",
-    "drain": "Say whether all that runs on some nodes can move, and what blocks it.",
-    "consolidate": "Find the nodes that can go, or the moves that make room for a pod.",
-    "outage": "Lose each node or zone in turn, and rank the single points of failure.",
-    "capacity": "Count the copies of a pod that fit, or the nodes that a pool needs.",
-    "compare": "Play several configurations or plugins on the same input.",
-    "snapshot": "Save what scheduling reads of a cluster, without its secrets.",
-    "replay": "Play a workload over time: waits, utilisation, preemptions and evictions.",
-    "run": "Schedule a real cluster, in kube-scheduler's place or beside it.",
-    "nodes": "Give a real API server simulated nodes, to try a scheduler without machines.",
-    "config": "Check a scheduler configuration, and print it as v1.",
-    "completion": "Print the shell completion script for bash, zsh or fish.",
+_GROUPS = {
+    "Will my pods run?": {
+        "explain": "Why is this pod Pending, and what would make it fit?",
+        "simulate": "Will this fit on my cluster?",
+        "check": "Should this release go out? A gate for pull requests",
+        "capacity": "How many more replicas fit, or how many nodes are needed?",
+    },
+    "Can I do without some nodes?": {
+        "drain": "Can all the pods on these nodes move elsewhere?",
+        "outage": "Which replicas survive the loss of a node or a zone?",
+        "consolidate": "Which nodes can go, or which moves make room for a pod?",
+    },
+    "Would another scheduler do better?": {
+        "compare": "Which configuration, plugin or release does better?",
+        "replay": "What happens over time, evictions included?",
+    },
+    "Run the scheduler (only these write to a cluster)": {
+        "run": "Schedule a real cluster, in kube-scheduler's place or beside it",
+        "nodes": "Add simulated nodes to a test cluster",
+    },
+    "Prepare": {
+        "snapshot": "Save a cluster, without its secrets, to ask about later with -f",
+        "config": "Check a scheduler configuration, and print it as v1",
+        "completion": "Print the completion script for bash, zsh or fish",
+    },
 }
-_STATUSES = "Exit status: 0 everything fits, 1 something does not, 2 bad input, 3 bayplan failed."
+_COMMANDS = [name for commands in _GROUPS.values() for name in commands]
+_ARGUMENTS = {
+    "explain": "[POD_OR_WORKLOAD...] ",
+    "capacity": "[POD_OR_WORKLOAD] ",
+    "drain": "[NODE...] ",
+    "compare": "[VARIANT...] ",
+    "config": "[CONFIG] ",
+    "completion": "SHELL ",
+}
+_ENDING = """\
+Without -f, a question is about your kubeconfig's current cluster.
+Exit status: 0 all is well, 1 it is not, 2 bad input, 3 bayplan failed.
+bayplan COMMAND --help has examples and flags; bayplan --version, the version."""
 _BAD_INPUT, _FAILED = 2, 3
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # What a shell reports for SIGINT and SIGPIPE
 
@@ -64,12 +86,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
-    if argv in ([], ["-h"], ["--help"]):
+    if not argv or argv[0] in ("-h", "--help"):
         print(_overview())  # The parser takes ten times as long to import as this takes to run.
         return 0
+    if (command := argv[0]) not in (*_COMMANDS, "--version"):
+        known = *_COMMANDS, "--help", "--version"
+        hint = "; the command comes first" if command[:1] == "-" else did_you_mean(command, known)
+        raise InputError(
+            f"there is no command {command!r}{hint}\nbayplan --help lists the commands."
+        )
     from cyclopts import CycloptsError
 
-    from .options import choices, printed_warnings
+    from .options import choices, printed_warnings, warn
 
     printed_warnings.clear()
     choices.clear()
@@ -80,7 +108,9 @@ def _dispatch(argv: list[str]) -> int:
             argv, exit_on_error=False, print_error=False, result_action="return_value"
         )
     except CycloptsError as error:
-        raise InputError(_usage_error(error, argv[0])) from None
+        raise InputError(_usage_error(error, command)) from None
+    finally:
+        warn()  # Those of the input may be why there is no answer.
     sys.stdout.flush()
     return status or 0
 
@@ -88,10 +118,6 @@ def _dispatch(argv: list[str]) -> int:
 def _usage_error(error: "CycloptsError", command: str) -> str:
     from cyclopts import UnusedCliTokensError
 
-    if command not in _COMMANDS:
-        is_flag = command.startswith("-")
-        hint = "; the command comes first" if is_flag else did_you_mean(command, _COMMANDS)
-        return f"there is no command {command!r}{hint}\nbayplan --help lists the commands."
     message = str(error).strip()
     if isinstance(error, UnusedCliTokensError) and error.unused_tokens:
         extra = error.unused_tokens[0]
@@ -123,20 +149,30 @@ def _discard_output() -> None:
 
 
 def _overview() -> str:
-    commands = "\n".join(f"  {name:<13}{summary}" for name, summary in _COMMANDS.items())
-    more = "bayplan COMMAND --help lists a command's flags. bayplan --version gives the version."
-    return f"Usage: bayplan COMMAND\n\n{_ABOUT}\n\n{commands}\n\n{_STATUSES}\n{more}"
+    groups = (
+        title + "".join(f"\n  {name:<13}{summary}" for name, summary in commands.items())
+        for title, commands in _GROUPS.items()
+    )
+    return "\n\n".join(["Usage: bayplan COMMAND [FLAGS]", _ABOUT, *groups, _ENDING])
 
 
 def _app() -> "App":
-    from cyclopts import App
+    from cyclopts import App, Group, Parameter
 
     app = App(
         name="bayplan",
         help=_ABOUT,
         help_format="plaintext",
+        group_parameters=Group.create_default_parameters("Flags"),
         suppress_keyboard_interrupt=False,
     )
-    for place, (name, summary) in enumerate(_COMMANDS.items()):
-        app.command(f"bayplan._cli.{name}:{name}", name=name, help=summary, sort_key=place)
+    # No --no-x or --empty-x beside each flag. `run` follows kube-scheduler instead.
+    plain = Parameter(negative="", show_default=False)
+    for name in _COMMANDS:
+        app.command(
+            f"bayplan._cli.{name}:{name}",
+            name=name,
+            usage=f"Usage: bayplan {name} {_ARGUMENTS.get(name, '')}[FLAGS]",
+            default_parameter=None if name == "run" else plain,
+        )
     return app

@@ -6,27 +6,31 @@ from cyclopts import Parameter
 
 from bayplan._errors import InputError
 
-from .options import DEFAULTS, Offline
+from .options import DEFAULTS, Names, Offline
+from .output import show
 
 
 def capacity(
-    subject: str | None = None,
+    subject: Annotated[str | None, Parameter(name="POD_OR_WORKLOAD")] = None,
     /,
     *,
-    pool: Annotated[
-        tuple[str, ...], Parameter(metavar="NAME", negative="", show_default=False)
-    ] = (),
+    pool: Annotated[Names, Parameter(metavar="POOL")] = (),
     options: Offline = DEFAULTS,
 ) -> int:
     """Count how many more copies of a pod fit, or the fewest nodes that a pool needs.
 
+    For example:
+      bayplan capacity deploy/web
+      bayplan capacity --pool 'general/m6*' --instance-types types.csv
+
+    The exit status is 1 if no copy fits, or if no size of the pool is enough.
+
     Parameters
     ----------
     subject
-        The pod or workload to copy: web-0, shop/web-0 or deploy/web.
+        What to copy, as in web-0, shop/web-0 or deploy/web.
     pool
-        Find the fewest nodes of this pool with which everything fits. Several pools, or a pattern
-        of instance types such as 'general/m6*', are ranked by cost.
+        Instead, find the fewest nodes of this pool. Several, or a pattern, are ranked by cost.
     """
     if (subject is None) == (not pool):
         raise InputError("either name a pod or workload to copy, or a pool with --pool")
@@ -39,11 +43,10 @@ def capacity(
     configure = options.configuration()
     world = options.load(lambda release: without_preemption(configure(release)))
     if subject is None:
-        names = [name.strip() for given in pool for name in given.split(",")]
-        is_one = len(set(names)) == 1 and not is_pattern(names[0])
-        size = size_pool(world, names[0]) if is_one else rank_pools(world, names)
-        options.show("capacity", size, lambda: pool_report(size))
+        is_one = len(set(pool)) == 1 and not is_pattern(pool[0])
+        size = size_pool(world, pool[0]) if is_one else rank_pools(world, pool)
+        show(options, "capacity", size, lambda: pool_report(size))
         return int(not size.fits)
     copies = count_copies(world, subject)
-    options.show("capacity", copies, lambda: copies_report(copies))
+    show(options, "capacity", copies, lambda: copies_report(copies))
     return int(not copies.fits)

@@ -9,19 +9,18 @@ from cyclopts import Parameter
 from bayplan._errors import InputError
 from bayplan._wording import did_you_mean
 
-from .options import WHAT_IF, Offline, choices, warn
+from .options import AUTOSCALING, FORMAT, Names, Offline, choices, warn
+from .output import show
 
 
-@Parameter(name="*", negative="", show_default=False)
+@Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class _Options(Offline):
-    output: Annotated[
-        Literal["text", "json", "markdown", "html", "junit"],
-        Parameter(alias="-o", metavar="FORMAT", show_default=True),
-    ] = "text"  # type: ignore[assignment]
-    """The format to print."""
-    autoscale: Annotated[bool | None, Parameter(negative="--no-autoscale", group=WHAT_IF)] = None  # type: ignore[assignment]
-    """Whether the cluster's autoscaler may launch nodes. It may, if the input has one."""
+    output: Annotated[Literal["text", "json", "markdown", "html", "junit"], FORMAT] = "text"  # type: ignore[assignment]
+    autoscale: Annotated[bool | None, Parameter(negative="--no-autoscale", group=AUTOSCALING)] = (
+        None  # type: ignore[assignment]
+    )
+    """Count on the nodes that the cluster's autoscaler would launch. Here it is the default."""
 
 
 _DEFAULTS = _Options()
@@ -29,12 +28,16 @@ _DEFAULTS = _Options()
 
 def check(
     *,
-    allow: Annotated[
-        tuple[str, ...], Parameter(metavar="REASON", negative="", show_default=False)
-    ] = (),
+    allow: Annotated[Names, Parameter(metavar="REASON")] = (),
     options: _Options = _DEFAULTS,
 ) -> int:
-    """Pass or fail a release. Only what the manifests change is judged.
+    """Pass or fail a release. Only what the manifests and what-ifs change is judged.
+
+    For example:
+      bayplan check --cluster -f release.yaml
+      bayplan check -f snapshot.json -f release.yaml -o markdown
+
+    The exit status is 1 if a finding is an error.
 
     Parameters
     ----------
@@ -51,23 +54,22 @@ def check(
     from bayplan._report.check import check_report, junit
     from bayplan._report.data import write_utf8
 
-    allowed = [reason.strip() for given in allow for reason in given.split(",")]
-    for reason in allowed:
+    for reason in allow:
         if reason not in REASONS:
             hint = did_you_mean(reason, REASONS) or f"; they are {', '.join(REASONS)}"
             raise InputError(f"--allow: {reason!r} is not a reason{hint}")
     try:
         worlds = options.load_each([options.configuration()] * MOST_RUNS, shuffled=True)
-        answer, world = check_release(worlds, allowed)
-        plan, reasons = options.plan(world), explain_release(world, answer, options.explained)
+        answer, world = check_release(worlds, allow)
+        plan, why = options.bay_plan(world), explain_release(world, answer, options.explained)
     except InvalidManifestError as error:
-        if "Invalid" in allowed:  # Nothing has been checked, so the release cannot pass.
+        if "Invalid" in allow:  # Nothing has been checked, so the release cannot pass.
             raise
         answer, plan = Check(False, (error.finding,), (), 0, ("nothing else was checked",)), None
-        reasons = iter(())
+        why = iter(())
     if options.output == "junit":
         warn(answer.warnings)
         write_utf8(junit(answer, choices[0]))
     else:
-        options.show("check", answer, lambda: check_report(answer, plan, reasons))
+        show(options, "check", answer, lambda: check_report(answer, plan, why))
     return int(not answer.ok)

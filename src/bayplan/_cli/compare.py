@@ -10,7 +10,8 @@ from cyclopts import Parameter
 from bayplan._errors import InputError
 from bayplan._release import VERSIONS, Choice
 
-from .options import DEFAULTS, Offline, PathText, choices
+from .options import DEFAULTS, Names, Offline, PathText, choices
+from .output import show
 from .replay import REPLAY_DEFAULTS, REPLAY_GROUP, ReplayOptions
 
 if TYPE_CHECKING:
@@ -21,34 +22,39 @@ _BASE = "default"
 
 
 def compare(
-    *variants: PathText,
-    versions: Annotated[str | None, Parameter(metavar="1.NN,1.NN")] = None,
-    reschedule: Annotated[bool, Parameter(negative="", show_default=False)] = False,
-    replay: Annotated[bool, Parameter(negative="", show_default=False, group=REPLAY_GROUP)] = False,
+    *variants: Annotated[PathText, Parameter(name="VARIANT")],
+    versions: Annotated[Names, Parameter(metavar="1.NN,1.NN")] = (),
+    reschedule: bool = False,
+    replay: Annotated[bool, Parameter(group=REPLAY_GROUP)] = False,
     replay_options: ReplayOptions = REPLAY_DEFAULTS,
     options: Offline = DEFAULTS,
 ) -> int:
-    """Play several configurations, plugins or releases on the same input, side by side.
+    """Play several variants on the same input. A single one is compared with the default.
+
+    For example:
+      bayplan compare packed.yaml --reschedule
+      bayplan compare --versions 1.34,1.36
+
+    The exit status is 1 unless everything fits with every variant.
 
     Parameters
     ----------
     variants
-        Each is a configuration file, a plugin, several of these joined by +, or default for what
-        --config and --plugin give. A single one is compared with default.
+        A configuration file, a plugin, several joined by +, or default for --config and --plugin.
     versions
-        Compare releases of Kubernetes instead, as in 1.34,1.36: what an upgrade would change.
+        Instead, compare releases of Kubernetes: what would an upgrade change?
     reschedule
         Place the running pods afresh too, as if each were replaced.
     replay
-        Play the input over time, as `bayplan replay` does.
+        Play the input over time, as replay does.
     """
     if replay and reschedule:
         raise InputError("--reschedule does not work with --replay")
     if not replay and replay_options != REPLAY_DEFAULTS:
         raise InputError("--until and --gpu-shares need --replay")
-    if versions is not None and (variants or replay or options.emulated_version is not None):
+    if versions and (variants or replay or options.emulated_version is not None):
         raise InputError("--versions does not work with variants, --replay or --emulated-version")
-    configurations = {} if versions is not None else _configurations(variants, options)
+    configurations = {} if versions else _configurations(variants, options)
     from bayplan._documents.csv_table import is_csv
     from bayplan._questions.compare import play_variants
     from bayplan._questions.packing import Packing, measure_packing
@@ -59,7 +65,7 @@ def compare(
         worlds, play = replay_options.load(options, configurations.values())
         named = zip(configurations, worlds, strict=True)
         replays = play_variants(named, lambda _, world: play(world))
-        options.show("compare", replays, lambda: replays_report(replays))
+        show(options, "compare", replays, lambda: replays_report(replays))
         return int(not all(each.result.fits for each in replays.variants))
     if table := next(filter(is_csv, options.filename), None):
         raise InputError(f"{table}: a CSV file is read only with --replay")
@@ -67,27 +73,27 @@ def compare(
 
     def pack(name: str, world: "World") -> Packing:
         packing = measure_packing(world, reschedule=reschedule)
-        if plan := options.plan(world):  # Now, because the worlds are not kept.
+        if plan := options.bay_plan(world):  # Now, because the worlds are not kept.
             plans[name] = plan
         return packing
 
-    if versions is not None:
+    if versions:
         from bayplan._questions.upgrade import compare_releases
         from bayplan._report.upgrade import upgrade_report
 
         choices.extend(_choices(versions, options))
         releases = [each.release for each in choices]
         upgrade = compare_releases(releases, options.configuration(), options.load_each, pack)
-        options.show("compare", upgrade, lambda: upgrade_report(upgrade, plans))
+        show(options, "compare", upgrade, lambda: upgrade_report(upgrade, plans))
         return int(not upgrade.fits)
     worlds = options.load_each(configurations.values())
     packings = play_variants(zip(configurations, worlds, strict=True), pack)
-    options.show("compare", packings, lambda: packing_report(packings, plans))
+    show(options, "compare", packings, lambda: packing_report(packings, plans))
     return int(not all(each.result.fits for each in packings.variants))
 
 
-def _choices(versions: str, options: Offline) -> list[Choice]:
-    found = [replace(options.emulation(), version=each).choose() for each in versions.split(",")]
+def _choices(versions: Sequence[str], options: Offline) -> list[Choice]:
+    found = [replace(options.emulation(), version=each).choose() for each in versions]
     for each in found:
         if each.warnings:  # The nearest release would show an upgrade as changing too little.
             raise InputError(

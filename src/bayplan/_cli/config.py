@@ -5,43 +5,37 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from bayplan._cli.options import PathText, warn
 from bayplan._config import Configuration, load_configuration
 from bayplan._config.defaults import default_plugins
 from bayplan._documents.yaml_format import as_yaml
 from bayplan._release import Emulation
+
+from .options import FORMAT, EmulatedVersion, FeatureGates, PathText, Plugins, warn
 
 
 def config(
     config: Annotated[PathText | None, Parameter(metavar="FILE", allow_leading_hyphen=True)] = None,
     *,
     policy_config_file: Annotated[PathText | None, Parameter(metavar="FILE")] = None,
-    plugin: Annotated[
-        tuple[PathText, ...], Parameter(metavar="FILE", negative="", show_default=False)
-    ] = (),
-    emulated_version: Annotated[str | None, Parameter(metavar="1.NN")] = None,
-    feature_gates: Annotated[
-        tuple[str, ...], Parameter(metavar="NAME=BOOL", negative="", show_default=False)
-    ] = (),
-    output: Annotated[Literal["yaml", "json"], Parameter(name=["--output", "-o"])] = "yaml",
+    plugin: Plugins = (),
+    emulated_version: EmulatedVersion = None,
+    feature_gates: FeatureGates = (),
+    output: Annotated[Literal["yaml", "json"], FORMAT] = "yaml",
 ) -> int:
     """Check a scheduler configuration and print it as v1, with the plugins at each point.
+
+    For example:
+      bayplan config scheduler.yaml
+      bayplan config policy.json > scheduler.yaml
+
+    It reads v1, v1beta1 to v1beta3, and a legacy Policy, also in a ConfigMap.
 
     Parameters
     ----------
     config
-        A KubeSchedulerConfiguration (v1, or v1beta1 to v1beta3), a legacy Policy, or a ConfigMap
-        that holds a Policy. Use - for standard input. Without it, the defaults are printed.
+        A file, or - for standard input. Without it, the defaults are printed.
     policy_config_file
         A legacy Policy that supplies the plugins and extenders of CONFIG.
-    plugin
-        A Python file or module whose plugins to enable, or FILE:Class for one. May be repeated.
-    emulated_version
-        The release of Kubernetes whose defaults and rules apply. By default, 1.34.
-    feature_gates
-        Those that the cluster sets otherwise than by default. May be repeated.
-    output
-        The format to print.
     """
     choice = Emulation.of_flags(emulated_version, feature_gates).choose()
     configuration = load_configuration(

@@ -11,20 +11,29 @@ from cyclopts import Parameter
 
 from bayplan._errors import InputError
 
-from .options import PLANNING_DEFAULTS, Planning
+from .options import PLANNING_DEFAULTS, Planning, Selector, at_least
+from .output import show_plan
 
 
 def consolidate(
     *,
     for_: Annotated[str | None, Parameter(name="--for", metavar="POD_OR_GANG")] = None,
-    selector: Annotated[str | None, Parameter(alias="-l", metavar="SELECTOR")] = None,
-    steer: Annotated[bool, Parameter(negative="", show_default=False)] = False,
+    selector: Selector = None,
+    steer: bool = False,
     max_moves: Annotated[int | None, Parameter(metavar="N")] = None,
-    time_limit: Annotated[float, Parameter(metavar="SECONDS")] = 30,
-    keep_spare: Literal["zone", "node"] | None = None,
+    time_limit: Annotated[float, Parameter(metavar="SECONDS", show_default=True)] = 30,
+    keep_spare: Annotated[
+        Literal["node", "zone"] | None, Parameter(metavar="node|zone", show_choices=False)
+    ] = None,
     options: Planning = PLANNING_DEFAULTS,
 ) -> int:
     """Find the nodes that can go, and a plan that frees them. Nothing is changed.
+
+    For example:
+      bayplan consolidate -l pool=old --keep-spare zone
+      bayplan consolidate --for train-0 -o script > make-room.sh
+
+    The exit status is 1 only if --for finds no plan.
 
     Parameters
     ----------
@@ -39,15 +48,12 @@ def consolidate(
     time_limit
         How long to search. Ctrl-C also ends the search, with the best plan so far.
     keep_spare
-        Keep the room to lose any one zone, or any one node.
+        Keep the room to lose any one node, or any one zone.
     """
     if not 0 < time_limit < inf:
         raise InputError("--time-limit takes a number of seconds above 0")
-    if max_moves is not None and max_moves < 0:
-        raise InputError("--max-moves cannot be below 0")
-    if selector is not None and not selector.strip():  # An unset variable must not pick all nodes.
-        raise InputError("-l cannot be empty")
-    if for_ is not None and (selector or keep_spare or options.autoscale):
+    at_least(0, "--max-moves", max_moves)
+    if for_ is not None and (selector is not None or keep_spare or options.autoscale):
         raise InputError(
             "--for frees and adds no node, so -l, --keep-spare and --autoscale do not apply"
         )
@@ -70,19 +76,23 @@ def consolidate(
     if for_ is not None:
         with _on_first_interrupt(deadline.interrupt):
             room, end = make_room(world, for_, request, deadline)
-        options.show_plan(
+        show_plan(
+            options,
             "consolidate",
             room,
-            lambda: room_report(room, options.plan(world), options.plan(end) if end else None),
+            lambda: room_report(
+                room, options.bay_plan(world), options.bay_plan(end) if end else None
+            ),
             room.steps if room.fits else None,
         )
         return int(not room.fits)
     with _on_first_interrupt(deadline.interrupt):
         answer, after = free_nodes(world, request, deadline)
-    options.show_plan(
+    show_plan(
+        options,
         "consolidate",
         answer,
-        lambda: consolidation_report(answer, options.plan(world), options.plan(after)),
+        lambda: consolidation_report(answer, options.bay_plan(world), options.bay_plan(after)),
         answer.steps,
     )
     return 0

@@ -2,21 +2,28 @@
 
 from typing import Annotated
 
-from cyclopts import Parameter, validators
+from cyclopts import Parameter
 
 from bayplan._errors import InputError
 
-from .options import PLANNING_DEFAULTS, Planning
+from .options import PLANNING_DEFAULTS, Planning, Selector, at_least
+from .output import show_plan
 
 
 def drain(
-    *nodes: str,
-    selector: Annotated[str | None, Parameter(alias="-l", metavar="SELECTOR")] = None,
-    batch: Annotated[int | None, Parameter(metavar="N", validator=validators.Number(gte=1))] = None,
-    surge: Annotated[int | None, Parameter(metavar="N", validator=validators.Number(gte=0))] = None,
+    *nodes: Annotated[str, Parameter(name="NODE")],
+    selector: Selector = None,
+    batch: Annotated[int | None, Parameter(metavar="N")] = None,
+    surge: Annotated[int | None, Parameter(metavar="N")] = None,
     options: Planning = PLANNING_DEFAULTS,
 ) -> int:
-    """Say whether all that runs on some nodes can move elsewhere. Nothing is drained.
+    """Say whether all that runs on some nodes can move elsewhere. Nothing is changed.
+
+    For example:
+      bayplan drain node-7 node-8
+      bayplan drain -l pool=old --batch 3 -o script > replace.sh
+
+    The exit status is 1 if the drain is not safe.
 
     Parameters
     ----------
@@ -31,6 +38,8 @@ def drain(
     """
     if bool(nodes) == (selector is not None):
         raise InputError("either name the nodes to drain, or pick them with -l SELECTOR")
+    at_least(1, "--batch", batch)
+    at_least(0, "--surge", surge)
     if surge is not None and batch is None:
         raise InputError("--surge needs --batch; to drain once after adding nodes, use --add-nodes")
     from bayplan._questions.drain import check_drain
@@ -43,18 +52,20 @@ def drain(
     world = options.load()
     if batch is not None:
         rolling, after = check_rolling_drain(world, selection, batch, surge)
-        options.show_plan(
+        show_plan(
+            options,
             "drain",
             rolling,
-            lambda: rolling_report(rolling, options.plan(world), options.plan(after)),
+            lambda: rolling_report(rolling, options.bay_plan(world), options.bay_plan(after)),
             rolling.steps if rolling.safe else None,
         )
         return int(not rolling.safe)
     answer = check_drain(world, selection)
-    options.show_plan(
+    show_plan(
+        options,
         "drain",
         answer,
-        lambda: drain_report(answer, options.plan(world)),
+        lambda: drain_report(answer, options.bay_plan(world)),
         [DrainNodes(answer.nodes, answer.deletes_empty_dirs)] if answer.safe else None,
     )
     return int(not answer.safe)

@@ -5,21 +5,28 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from .options import DEFAULTS, Offline
+from .output import show
 
 
 def explain(
-    *pods: str,
+    *pods: Annotated[str, Parameter(name="POD_OR_WORKLOAD")],
     node: Annotated[str | None, Parameter(metavar="NAME")] = None,
-    simulate: Annotated[bool, Parameter(negative="", show_default=False)] = False,
-    brief: Annotated[bool, Parameter(negative="", show_default=False)] = False,
+    simulate: bool = False,
+    brief: bool = False,
     options: Offline = DEFAULTS,
 ) -> int:
-    """Say why a pod is Pending, or where it would go and why.
+    """Say why a pod is Pending and what would make it fit, or where it would go and why.
+
+    For example:
+      bayplan explain web-0 -n shop
+      bayplan explain deploy/web --node node-7
+
+    The exit status is 1 if a pod does not fit without preemption, or is missing.
 
     Parameters
     ----------
     pods
-        Pods or workloads: web-0, shop/web-0, deploy/web. By default, all namespaces' pending pods.
+        As in web-0, shop/web-0 or deploy/web. By default, all namespaces' Pending pods.
     node
         Say why the pod does not go to this node.
     simulate
@@ -36,7 +43,10 @@ def explain(
     answers = Explanations(
         world, pods, node=node, simulate=simulate, brief=in_full, more_fixes=RoomFixes(world)
     )
-    options.show(
-        "explain", answers, lambda: explain_report(answers, options.plan(world), brief=brief)
+    show(
+        options,
+        "explain",
+        answers,
+        lambda: explain_report(answers, options.bay_plan(world), brief=brief),
     )
     return int(not answers.fits)

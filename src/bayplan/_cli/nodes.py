@@ -3,28 +3,27 @@
 import logging
 from typing import Annotated
 
-from cyclopts import Parameter
-
-from bayplan._cli.options import PathText
 from bayplan._errors import InputError
 
-log = logging.getLogger(__name__)
+from .options import FILES, Context, EmulatedVersion, FeatureGates, Kubeconfig, PathText, target_of
 
-_PLAIN = Parameter(negative="", show_default=False)
-_FILES = Parameter(alias="-f", metavar="PATH", allow_leading_hyphen=True)
+log = logging.getLogger(__name__)
 
 
 def nodes(
     *,
-    filename: Annotated[tuple[PathText, ...], _PLAIN, _FILES] = (),
-    from_host: Annotated[bool, _PLAIN] = False,
-    no_taint: Annotated[bool, _PLAIN] = False,
-    kubeconfig: Annotated[PathText | None, Parameter(metavar="FILE")] = None,
-    context: Annotated[str | None, Parameter(metavar="NAME")] = None,
-    emulated_version: Annotated[str | None, Parameter(metavar="VERSION")] = None,
-    feature_gates: Annotated[tuple[str, ...], _PLAIN, Parameter(metavar="LIST")] = (),
+    filename: Annotated[tuple[PathText, ...], FILES] = (),
+    from_host: bool = False,
+    no_taint: bool = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    emulated_version: EmulatedVersion = None,
+    feature_gates: FeatureGates = (),
 ) -> int:
     """Give a real API server simulated nodes until interrupted, and then remove them.
+
+    For example:
+      bayplan nodes -f pools.yaml --context test
 
     Parameters
     ----------
@@ -34,18 +33,9 @@ def nodes(
         Add one node, host-0, that is the size of this machine.
     no_taint
         Leave out the taint bayplan/simulated, so that any pod may land on the nodes.
-    kubeconfig
-        Instead of $KUBECONFIG or ~/.kube/config.
-    context
-        Instead of the kubeconfig's current context.
-    emulated_version
-        The release that the kubelets report, such as 1.33. The default is the server's.
-    feature_gates
-        NAME=BOOL pairs. NodeDeclaredFeatures changes what the nodes report.
     """
     from bayplan import _logs as logs
     from bayplan._kube.credentials import Credentials
-    from bayplan._kube.kubeconfig import find_target
     from bayplan._live.nodes.daemon import run
     from bayplan._live.nodes.host import host_pool
     from bayplan._manifests.catalog import Catalog
@@ -55,8 +45,6 @@ def nodes(
     from bayplan._manifests.nodepool import pools_in
     from bayplan._release import Emulation
 
-    if "" in (kubeconfig, context):  # An unset variable must not pick a cluster.
-        raise InputError("--kubeconfig and --context cannot be empty")
     emulation = Emulation.of_flags(emulated_version, feature_gates)
     given = Inventory(Catalog(()), "default", (), Warnings())
     given.read(filename)
@@ -75,5 +63,5 @@ def nodes(
         pool.warn(given.warnings)
     for warning in given.warnings.lines():
         log.warning("%s", warning)
-    credentials = Credentials(find_target(kubeconfig or "", context or ""))
+    credentials = Credentials(target_of(kubeconfig, context))
     return run(list(pools.values()), credentials, emulation, tainted=not no_taint)

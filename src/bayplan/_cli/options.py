@@ -1,25 +1,27 @@
-"""The flags that every offline command takes. Heavy modules are imported only past `--help`."""
+"""The flags that commands share, and the Worlds that they describe.
+
+Heavy modules are imported only past `--help`.
+"""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Protocol
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from cyclopts import Group, Parameter
+from cyclopts import Group, Parameter, Token
 
 from bayplan._errors import InputError
-from bayplan._release import Choice, Emulation
+from bayplan._release import DEFAULT_RELEASE, Choice, Emulation
 from bayplan._world.progress import Progress, no_progress
 
 if TYPE_CHECKING:
     from bayplan._config import Configuration, Configure
+    from bayplan._kube.kubeconfig import Target
     from bayplan._questions.bay_plan import BayPlan
     from bayplan._questions.cost import Cost
     from bayplan._questions.setup import ClusterReader
-    from bayplan._questions.steps import Step
-    from bayplan._report.blocks import Blocks
     from bayplan._world.world import World
 
     PathText = str
@@ -28,43 +30,81 @@ else:
     PathText = str | Path
 
 printed_warnings: set[str] = set()
+input_warnings: list[str] = []
+"""They are printed from here only if there is no answer, which would repeat them."""
 choices: list[Choice] = []
 """The releases that this command decides as, which its answer states."""
 costs: "list[Cost | None]" = []
 """What the nodes that its what-ifs add and remove cost, which its answer states too."""
 
-_INPUT = Group("Input", sort_key=1)
-WHAT_IF = Group("What if", sort_key=2)
-_SCHEDULER = Group("Scheduler", sort_key=3)
+# The panels of `--help`. A command's own flags come before them.
+_OUTPUT, _INPUT, _WHAT_IF, AUTOSCALING, _SCHEDULER = (
+    Group(title, sort_key=place)
+    for place, title in enumerate(["Output", "Input", "What if", "Autoscaling", "Scheduler"], 1)
+)
 
 
-class _Answer(Protocol):
-    @property
-    def warnings(self) -> Sequence[str]: ...
+def _comma_separated(_: object, tokens: Sequence[Token]) -> tuple[str, ...]:
+    return tuple(part.strip() for token in tokens for part in token.value.split(","))
 
 
-@Parameter(name="*", negative="", show_default=False)
+Names = Annotated[tuple[str, ...], Parameter(converter=_comma_separated)]
+"""Of a flag that takes `a,b`, and may be repeated as well."""
+FILES = Parameter(alias="-f", metavar="PATH", allow_leading_hyphen=True, group=_INPUT)
+FORMAT = Parameter(
+    alias="-o", metavar="FORMAT", help="The format to print.", show_default=True, group=_OUTPUT
+)
+Selector = Annotated[str | None, Parameter(alias="-l", metavar="SELECTOR")]
+Kubeconfig = Annotated[
+    PathText | None,
+    Parameter(metavar="FILE", help="Instead of $KUBECONFIG or ~/.kube/config.", group=_INPUT),
+]
+Context = Annotated[
+    str | None,
+    Parameter(metavar="NAME", help="Instead of the kubeconfig's current context.", group=_INPUT),
+]
+Plugins = Annotated[
+    tuple[PathText, ...],
+    Parameter(
+        metavar="FILE",
+        help="A Python file or module whose plugins to enable, or FILE:Class for one. "
+        "May be repeated.",
+        group=_SCHEDULER,
+    ),
+]
+EmulatedVersion = Annotated[
+    str | None,
+    Parameter(
+        metavar="1.NN",
+        help="The release of Kubernetes to act as. By default, that of the cluster or the input, "
+        f"or else {DEFAULT_RELEASE.version}.",
+        group=_SCHEDULER,
+    ),
+]
+FeatureGates = Annotated[
+    tuple[str, ...],
+    Parameter(
+        metavar="NAME=BOOL",
+        help="The gates that the cluster sets otherwise than by default. May be repeated.",
+        group=_SCHEDULER,
+    ),
+]
+
+
+@Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
-    filename: Annotated[
-        tuple[PathText, ...],
-        Parameter(alias="-f", metavar="PATH", allow_leading_hyphen=True, group=_INPUT),
-    ] = ()
+    filename: Annotated[tuple[PathText, ...], FILES] = ()
     """A YAML or JSON file, a folder, or - for standard input. May be repeated."""
     cluster: Annotated[bool, Parameter(group=_INPUT)] = False
-    """Read the live cluster, and lay the files over it. It is the default without -f."""
-    kubeconfig: Annotated[PathText | None, Parameter(metavar="FILE", group=_INPUT)] = None
-    """Instead of $KUBECONFIG or ~/.kube/config. Implies --cluster."""
-    context: Annotated[str | None, Parameter(metavar="NAME", group=_INPUT)] = None
-    """Instead of the kubeconfig's current context. Implies --cluster."""
+    """Lay the files over the live cluster. Implied by --kubeconfig, --context or no -f."""
+    kubeconfig: Kubeconfig = None
+    context: Context = None
     config: Annotated[PathText | None, Parameter(metavar="FILE", group=_SCHEDULER)] = None
-    """A KubeSchedulerConfiguration."""
-    plugin: Annotated[tuple[PathText, ...], Parameter(metavar="FILE", group=_SCHEDULER)] = ()
-    """A Python file or module whose plugins to enable, or FILE:Class for one. May be repeated."""
-    emulated_version: Annotated[str | None, Parameter(metavar="1.NN", group=_SCHEDULER)] = None
-    """The release of Kubernetes to decide as. By default, the one that the input shows."""
-    feature_gates: Annotated[tuple[str, ...], Parameter(metavar="NAME=BOOL", group=_SCHEDULER)] = ()
-    """Those that the cluster sets otherwise than by default. May be repeated."""
+    """A KubeSchedulerConfiguration. That of a live cluster cannot be read."""
+    plugin: Plugins = ()
+    emulated_version: EmulatedVersion = None
+    feature_gates: FeatureGates = ()
 
     def configuration(self) -> "Configure":
         from bayplan._config import read_configuration
@@ -76,16 +116,13 @@ class Inputs:
 
     def connect(self) -> tuple["ClusterReader | None", str]:
         """What reads the cluster, if one is wanted, and the namespace of its context."""
-        if self.filename and not self.cluster and self.kubeconfig is self.context is None:
+        is_asked_for = self.cluster or (self.kubeconfig, self.context) != (None, None)
+        if self.filename and not is_asked_for:
             return None, "default"
-        if "" in (self.kubeconfig, self.context):  # An unset variable must not pick a cluster.
-            raise InputError("--kubeconfig and --context cannot be empty")
-        from bayplan._kube.kubeconfig import find_target
-
         try:
-            target = find_target(self.kubeconfig or "", self.context or "")
+            target = target_of(self.kubeconfig, self.context)
         except InputError as error:
-            if self.filename or self.cluster or self.kubeconfig or self.context:
+            if is_asked_for:
                 raise
             raise InputError(f"{error}; to work on files instead, name them with -f") from None
         from bayplan._kube.read_cluster import read_cluster
@@ -93,40 +130,38 @@ class Inputs:
         return partial(read_cluster, target), target.namespace
 
 
-@Parameter(name="*", negative="", show_default=False)
+@Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Offline(Inputs):
     namespace: Annotated[str | None, Parameter(alias="-n", metavar="NAME", group=_INPUT)] = None
     """For objects and names that give none; by default the context's. It filters nothing."""
-    instance_types: Annotated[tuple[PathText, ...], Parameter(metavar="FILE", group=_INPUT)] = ()
-    """Instance types and prices: AWS's or kwok's JSON, or CSV. May be repeated."""
-    scale: Annotated[tuple[str, ...], Parameter(metavar="KIND/NAME=N", group=WHAT_IF)] = ()
+    scale: Annotated[Names, Parameter(metavar="KIND/NAME=N", group=_WHAT_IF)] = ()
     """Another replica count, as in deploy/web=50. May be repeated."""
-    hpa: Annotated[Literal["max"] | None, Parameter(metavar="max", group=WHAT_IF)] = None
+    hpa: Annotated[
+        Literal["max"] | None, Parameter(metavar="max", show_choices=False, group=_WHAT_IF)
+    ] = None
     """Give every workload with a HorizontalPodAutoscaler its most replicas."""
-    add_nodes: Annotated[tuple[str, ...], Parameter(metavar="POOL=N", group=WHAT_IF)] = ()
-    """More nodes of a pool, as in general=3, or of another type: general/m6i.large=3."""
-    node_group: Annotated[tuple[str, ...], Parameter(metavar="POOL=MIN:MAX", group=_INPUT)] = ()
-    """A pool that Cluster Autoscaler sizes; a third number is its priority. May be repeated."""
-    expander: Annotated[str | None, Parameter(metavar="NAMES", group=_INPUT)] = None
-    """How Cluster Autoscaler picks among pools. By default, priority,least-waste."""
-    remove_nodes: Annotated[tuple[str, ...], Parameter(metavar="NODES", group=WHAT_IF)] = ()
+    add_nodes: Annotated[Names, Parameter(metavar="POOL=N", group=_WHAT_IF)] = ()
+    """More nodes of a pool, as in general=3 or general/m6i.large=3. May be repeated."""
+    remove_nodes: Annotated[tuple[str, ...], Parameter(metavar="NODES", group=_WHAT_IF)] = ()
     """Delete nodes, by names (a,b) or by a selector (zone=a). May be repeated."""
-    autoscale: Annotated[bool, Parameter(group=WHAT_IF)] = False
-    """Let the cluster's Karpenter or Cluster Autoscaler launch nodes for Pending pods."""
+    autoscale: Annotated[bool, Parameter(group=AUTOSCALING)] = False
+    """Count on the nodes that the cluster's Karpenter or Cluster Autoscaler would launch."""
+    instance_types: Annotated[
+        tuple[PathText, ...], Parameter(metavar="FILE", group=AUTOSCALING)
+    ] = ()
+    """Instance types and prices: AWS's or kwok's JSON, or CSV. May be repeated."""
+    node_group: Annotated[Names, Parameter(metavar="POOL=MIN:MAX", group=AUTOSCALING)] = ()
+    """A pool that Cluster Autoscaler sizes; a third number is its priority. May be repeated."""
+    expander: Annotated[str | None, Parameter(metavar="NAMES", group=AUTOSCALING)] = None
+    """How Cluster Autoscaler picks among pools. By default, priority,least-waste."""
     seed: Annotated[int, Parameter(metavar="N", group=_SCHEDULER, show_default=True)] = 0
     """Decides among nodes that tie."""
     call_extenders: Annotated[bool, Parameter(group=_SCHEDULER)] = False
     """Send pods and nodes to the configuration's extenders. They are never asked to bind."""
-    enable_admission_plugins: Annotated[
-        tuple[str, ...], Parameter(metavar="NAME", group=_SCHEDULER)
-    ] = ()
-    """Optional ones that the API server runs, such as ExtendedResourceToleration."""
-    output: Annotated[
-        Literal["text", "json", "markdown", "html"],
-        Parameter(alias="-o", metavar="FORMAT", show_default=True),
-    ] = "text"
-    """The format to print."""
+    enable_admission_plugins: Annotated[Names, Parameter(metavar="NAME", group=_SCHEDULER)] = ()
+    """Optional ones that the API server runs, as in PodNodeSelector. May be repeated."""
+    output: Annotated[Literal["text", "json", "markdown", "html"], FORMAT] = "text"
 
     def load(self, configuration: "Configure | None" = None) -> "World":
         return next(self.load_each([configuration or self.configuration()]))
@@ -153,9 +188,7 @@ class Offline(Inputs):
             namespace=self.namespace or namespace,
             seed=self.seed,
             call_extenders=self.call_extenders,
-            admission_plugins=tuple(
-                name for given in self.enable_admission_plugins for name in given.split(",")
-            ),
+            admission_plugins=self.enable_admission_plugins,
             timed=timed,
             shuffled=shuffled,
             progress=progress(),
@@ -171,9 +204,9 @@ class Offline(Inputs):
         ).worlds(configurations)
         first = [next(worlds)]
         costs[:] = [cost_of_what_ifs(first[0])]
-        warn(first[0].warnings.lines())
         if not self.filename and _is_piped_into():
             warn(["standard input was not read: to lay it over the cluster, add --cluster -f -"])
+        input_warnings[:] = first[0].warnings.lines()
         yield first.pop()
         yield from worlds
 
@@ -182,81 +215,35 @@ class Offline(Inputs):
         """How many Pending pods get their reasons and fixes in a report."""
         return 20 if self.output == "html" else 5
 
-    def plan(self, world: "World") -> "BayPlan | None":
-        """The bay plan, if the format can draw it."""
+    def bay_plan(self, world: "World") -> "BayPlan | None":
+        """Only the page can draw one."""
         from bayplan._questions.bay_plan import bay_plan
 
         return bay_plan(world) if self.output == "html" else None
 
-    def show(self, command: str, answer: _Answer, report: Callable[[], "Blocks"]) -> None:
-        """Prints the answer in the chosen format. JSON needs no report, so none is made."""
-        from bayplan._report import data
 
-        warn(answer.warnings)
-        what_ifs = next(iter(costs), None)
-        cost = what_ifs and what_ifs.with_launched(getattr(answer, "launched", ()))
-        # A report prices the nodes that are launched where it lists them.
-        told = cost if what_ifs and (what_ifs.added or what_ifs.removed) else None
-        if self.output == "json":
-            data.print_json(answer, choices[0], cost)
-        elif self.output == "markdown":
-            from bayplan._report.markdown import markdown
-
-            data.write_utf8(markdown(_with_footnotes(report(), told), answer.warnings).encode())
-        elif self.output == "html":
-            from bayplan._report.page import page
-
-            print(page(command, _with_footnotes(report(), told), answer.warnings))
-        else:
-            from bayplan._report.text import print_text
-
-            print_text(_with_footnotes(report(), told))
-
-
-@Parameter(name="*", negative="", show_default=False)
+@Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Planning(Offline):
     """For the commands whose answer is a plan."""
 
-    output: Annotated[
-        Literal["text", "json", "markdown", "html", "script"],
-        Parameter(alias="-o", metavar="FORMAT", show_default=True),
-    ] = "text"  # type: ignore[assignment]
-    """The format to print. A script holds the kubectl commands that carry the plan out."""
-
-    def show_plan(
-        self,
-        command: str,
-        answer: _Answer,
-        report: Callable[[], "Blocks"],
-        steps: "Sequence[Step] | None",
-    ) -> None:
-        """`steps` is None if there is no safe plan."""
-        if self.output != "script":
-            self.show(command, answer, report)
-            return
-        from bayplan._report import data, script
-
-        warn(answer.warnings)
-        if steps is None:
-            warn([why := f"there is no safe plan: bayplan {command} says why, without -o script"])
-            data.write_utf8(script.refusal(why).encode())
-        else:
-            given = {"kubeconfig": self.kubeconfig, "context": self.context}
-            flags = [f"--{flag}={value}" for flag, value in given.items() if value]
-            data.write_utf8(script.script(steps, flags).encode())
+    output: Annotated[Literal["text", "json", "markdown", "html", "script"], FORMAT] = "text"  # type: ignore[assignment]
 
 
 DEFAULTS, PLANNING_DEFAULTS = Offline(), Planning()
 
 
-def _with_footnotes(report: "Blocks", cost: "Cost | None") -> "Blocks":
-    from bayplan._report.blocks import Footnote
-    from bayplan._report.cost import cost_section
+def target_of(kubeconfig: str | None, context: str | None) -> "Target":
+    from bayplan._kube.kubeconfig import find_target
 
-    yield from report
-    yield from cost_section(cost)
-    yield Footnote(f"Decided as {'; '.join(map(str, choices))}.")
+    if "" in (kubeconfig, context):  # An unset variable must not pick a cluster.
+        raise InputError("--kubeconfig and --context cannot be empty")
+    return find_target(kubeconfig or "", context or "")
+
+
+def at_least(least: int, flag: str, given: int | None) -> None:
+    if given is not None and given < least:
+        raise InputError(f"{flag} cannot be below {least}")
 
 
 def progress() -> Progress:
@@ -267,13 +254,15 @@ def progress() -> Progress:
     return no_progress
 
 
-def warn(warnings: Iterable[str]) -> None:
-    """Prints those that this command has not printed yet."""
-    if fresh := [each for each in dict.fromkeys(warnings) if each not in printed_warnings]:
+def warn(warnings: Iterable[str] = (), *, set_apart: bool = False) -> None:
+    """Prints the input's warnings and then these, each only once in a command."""
+    every = dict.fromkeys([*input_warnings, *warnings])
+    input_warnings.clear()
+    if fresh := [each for each in every if each not in printed_warnings]:
         printed_warnings.update(fresh)
         from bayplan._report import terminal
 
-        terminal.warn(fresh)
+        terminal.warn(fresh, set_apart=set_apart)
 
 
 def _counts(flag: str, given: Iterable[str], example: str) -> dict[str, int]:

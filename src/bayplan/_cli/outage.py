@@ -5,14 +5,21 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from .options import DEFAULTS, Offline
+from .output import show
 
 
 def outage(
     *,
-    each: Annotated[str, Parameter(metavar="node|zone|LABEL")] = "node",
+    each: Annotated[str, Parameter(metavar="node|zone|LABEL", show_default=True)] = "node",
     options: Offline = DEFAULTS,
 ) -> int:
     """Lose each node or zone in turn, without a drain, and count the replicas that survive.
+
+    For example:
+      bayplan outage --each zone
+      bayplan outage --each example.com/rack --hpa max
+
+    The exit status is 1 if a replica would not come back.
 
     Parameters
     ----------
@@ -24,5 +31,5 @@ def outage(
 
     world = options.load()
     answer = lose_each(world, each)
-    options.show("outage", answer, lambda: outage_report(answer, options.plan(world)))
+    show(options, "outage", answer, lambda: outage_report(answer, options.bay_plan(world)))
     return int(not answer.ok)

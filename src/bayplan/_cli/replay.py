@@ -12,6 +12,7 @@ from cyclopts import Group, Parameter
 from bayplan._errors import InputError
 
 from .options import DEFAULTS, Offline, PathText
+from .output import show
 
 if TYPE_CHECKING:
     from bayplan._config import Configure
@@ -22,7 +23,7 @@ REPLAY_GROUP = Group("Replay", sort_key=0)
 Play = Callable[["World"], "ReplayResult"]
 
 
-@Parameter(name="*", negative="", show_default=False)
+@Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class ReplayOptions:
     until: Annotated[str | None, Parameter(metavar="TIME", group=REPLAY_GROUP)] = None
@@ -62,9 +63,14 @@ def replay(
     jobs: Annotated[PathText | None, Parameter(metavar="FILE", group=REPLAY_GROUP)] = None,
     options: Offline = DEFAULTS,
 ) -> int:
-    """Play manifests or a CSV of tasks over time, with kubelets that evict and nodes that fail.
+    """Play manifests, or a CSV of tasks, over time, with kubelets that evict and nodes that fail.
 
-    -f also takes a CSV file with the columns name, arrival, duration, cpu and memory.
+    For example:
+      bayplan replay -f cluster.yaml --until 24h
+      bayplan replay -f cluster.yaml -f tasks.csv --jobs jobs.csv
+
+    A CSV of tasks has the columns name, arrival, duration, cpu and memory.
+    The exit status is 1 if a pod is Pending at the end.
 
     Parameters
     ----------
@@ -89,7 +95,7 @@ def replay(
         with _open_file(flag, path, "w") as file:
             record = ReplayEvent if flag == "events" else ReplayJob
             write_csv(columns(record, getattr(result, flag)), file)
-    options.show("replay", result, lambda: replay_report(result))
+    show(options, "replay", result, lambda: replay_report(result))
     return int(not result.fits)
 
 

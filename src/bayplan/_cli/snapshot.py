@@ -7,27 +7,27 @@ from cyclopts import Parameter
 
 from bayplan._world.progress import no_progress
 
-from .options import Inputs, progress, warn
+from .options import FORMAT, Inputs, Names, progress, warn
 
 _DEFAULTS = Inputs()
 
 
 def snapshot(
     *,
-    keep_annotation: Annotated[
-        tuple[str, ...], Parameter(metavar="KEY", negative="", show_default=False)
-    ] = (),
-    output: Annotated[Literal["json"], Parameter(alias="-o", metavar="FORMAT")] = "json",
+    keep_annotation: Annotated[Names, Parameter(metavar="KEY")] = (),
+    output: Annotated[Literal["json"], FORMAT] = "json",
     inputs: Inputs = _DEFAULTS,
 ) -> int:
     """Print what scheduling reads of a cluster, with no env values, commands or Secrets.
+
+    For example:
+      bayplan snapshot --context prod > prod.json
+      bayplan snapshot -f dump.yaml > clean.json
 
     Parameters
     ----------
     keep_annotation
         An annotation that your plugins read, as in example.com/*. May be repeated.
-    output
-        The format to print. To save it: bayplan snapshot > cluster.json
     """
     from bayplan._config import provisional
     from bayplan._questions.snapshot import snapshot_lines

@@ -19,6 +19,11 @@ Blocks = Iterable[Block]
 Tone = Literal["", "good", "bad", "caution", "faint"]
 Points = Sequence[tuple[float, float]]
 
+ROWS = 25
+"""How long a list or table may be in text, unless its report says otherwise."""
+WIDTH = 120
+"""Text wraps at this column, as longer lines are hard to read."""
+
 
 class Span(Struct):
     text: str
@@ -150,19 +155,24 @@ def strong(text: str) -> Span:
 
 def shortened(
     items: Sequence[T],
-    limit: int,
-    block: Callable[[Sequence[T]], Block],
-    more: Callable[[Sequence[T]], str] = lambda rest: "more",
-    advice: str = "",
+    block: Callable[[Sequence[T]], Blocks],
+    limit: int = ROWS,
+    more: Callable[[Sequence[T]], str] = lambda rest: f"{len(rest):,} more",
 ) -> Iterator[Block]:
-    """A block of the first items, and the rest folded under "and 7 more"."""
-    yield block(items[:limit])
+    """The blocks of the first items, and the rest folded under "and 7 more"."""
+    yield from block(items[:limit])
     if rest := items[limit:]:
-        yield Folded(Span(f"and {len(rest):,} {more(rest)}", "faint"), [block(rest)], advice=advice)
+        summary = Span(f"and {more(rest)}", "faint")
+        yield Folded(summary, block(rest), advice="; see -o html or -o json")
 
 
 def table_of(
     headings: Sequence[str], row: Callable[[T], Sequence[Text]]
-) -> Callable[[Sequence[T]], Table]:
+) -> Callable[[Sequence[T]], Blocks]:
     """For `shortened`. A row is made only if it is printed."""
-    return lambda items: Table(headings, map(row, items))
+    return lambda items: [Table(headings, map(row, items))]
+
+
+def list_of(item: Callable[[T], Item]) -> Callable[[Sequence[T]], Blocks]:
+    """For `shortened`."""
+    return lambda items: [List(map(item, items))]

@@ -1,35 +1,33 @@
 """The reports of `capacity`."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 
 from bayplan._objects.quantity import spelt
 from bayplan._questions.capacity.copies import Copies
 from bayplan._questions.capacity.pool import PoolSize, RankedPool
-from bayplan._wording import counted, some
+from bayplan._wording import counted
 
-from .blocks import Bars, Blocks, Headline, Paragraph, Section, Table, Text, shortened, with_all
-from .cost import costs_or_saves, money
+from . import blocks as b
+from .cost import costs_or_saves, counts_on, launched_section, money
 from .explain import amounts, plain_reason
-from .launched import launched_section
+from .reasons import Reason, in_the_way
 
 _ROWS = 10
 
 
-def copies_report(answer: Copies) -> Blocks:
+def copies_report(answer: Copies) -> b.Blocks:
     count = counted(answer.copies, "more copy", "more copies")
     headline = f"{count if answer.copies else 'No more copies'} of {answer.subject}"
     headline += " fits" if answer.copies == 1 else " fit"
     headline += f", besides the {answer.existing:,} with a node." if answer.existing else "."
-    yield Headline(headline, answer.fits)
-    yield Paragraph(f"Each requests {amounts(answer.requests)}.")
+    yield b.Headline(headline, answer.fits, counts_on(answer.launched).lstrip())
+    yield b.Paragraph(f"Each requests {amounts(answer.requests)}.")
     if answer.quota_message:
         room = f"The nodes have room for {answer.copies_without_quota:,}"
-        yield Paragraph(f"{room}, but a quota runs out first. {answer.quota_message}.")
+        yield b.Paragraph(f"{room}, but a quota runs out first. {answer.quota_message}.")
     elif not (answer.exhausted or answer.ruled_out):
-        yield Paragraph(f"The next would be Pending: {answer.message}")
-    for title, found in (("What runs out", answer.exhausted), ("Never suitable", answer.ruled_out)):
+        yield b.Paragraph(f"The next would be Pending: {answer.message}")
+    for title, found in (("What runs out", answer.exhausted), ("Ruled out", answer.ruled_out)):
         rows = [(f"{each.node_count:,}", plain_reason(each.reason)) for each in found]
         yield from _table(title, (">nodes", "reason"), rows)
     rows = [(f"{each.copies:,}", each.name) for each in answer.nodes]
@@ -37,19 +35,25 @@ def copies_report(answer: Copies) -> Blocks:
     yield from launched_section(answer.launched)
 
 
-def pool_report(answer: PoolSize) -> Blocks:
+def pool_report(answer: PoolSize) -> b.Blocks:
     size = f"{counted(answer.node_count, 'node')} in pool {answer.pool}"
     change = answer.node_count - answer.current_node_count
     than = f"{abs(change):,} {'more' if change > 0 else 'fewer'} than" if change else "as many as"
     left = counted(len(answer.unschedulable), "pod")
     outcome = "Everything fits" if answer.fits else f"More nodes do not help {left}. The rest fit"
-    yield Headline(f"{outcome} with {size}: {than} it has.", answer.fits)
+    yield b.Headline(f"{outcome} with {size}: {than} it has.", answer.fits)
     if change and answer.hourly is not None:
-        yield Paragraph(f"That {costs_or_saves(answer.hourly)}.")
+        yield b.Paragraph(f"That {costs_or_saves(answer.hourly)}.")
+    yield from in_the_way(
+        [
+            Reason("Unschedulable", p.message, [f"{p.namespace}/{p.name}"])
+            for p in answer.unschedulable
+        ]
+    )
     if ranking := answer.ranking:
         headings = "pool", ">nodes", ">extra", ">an hour", ">a month", ">pods left over"
         aside = f"of {answer.candidate_count:,}" * (answer.candidate_count > len(ranking))
-        yield Section("Best first", [Table(headings, map(_choice, ranking))], aside)
+        yield b.Section("Best first", [b.Table(headings, map(_choice, ranking))], aside)
         yield _ranking_chart(ranking)
     use = [
         (name, spelt(name, asked), spelt(name, total), f"{asked / total:.0%}")
@@ -58,14 +62,9 @@ def pool_report(answer: PoolSize) -> Blocks:
     ]
     yield from _table("The pool", ("resource", ">requested", ">allocatable", ">share"), use)
     yield from launched_section(answer.launched)
-    stuck = defaultdict(list)
-    for pod in answer.unschedulable:
-        stuck[pod.message].append(f"{pod.namespace}/{pod.name}")
-    left_over = [(with_all(few := some(pods), pods, few), why) for why, pods in stuck.items()]
-    yield from _table("Left over", ("pods", "why"), left_over)
 
 
-def _ranking_chart(ranking: Sequence[RankedPool]) -> Bars:
+def _ranking_chart(ranking: Sequence[RankedPool]) -> b.Bars:
     """Nodes stand in for costs unless every pool has a price."""
     is_priced, rows = all(each.monthly is not None for each in ranking), []
     for each in ranking:
@@ -75,7 +74,7 @@ def _ranking_chart(ranking: Sequence[RankedPool]) -> Bars:
         if each.left_over:
             words += f", with {counted(each.left_over, 'pod')} left over"
         rows.append((each.pool, (each.monthly or 0) if is_priced else each.extra_node_count, words))
-    return Bars(
+    return b.Bars(
         "What each pool would cost" if is_priced else "The nodes that each pool needs", rows
     )
 
@@ -87,6 +86,6 @@ def _choice(each: RankedPool) -> Sequence[str]:
     return each.pool, *counts, hourly, monthly, f"{each.left_over:,}"
 
 
-def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[Text]]) -> Blocks:
+def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[b.Text]]) -> b.Blocks:
     if rows:
-        yield Section(title, shortened(rows, _ROWS, partial(Table, headings)))
+        yield b.Section(title, b.shortened(rows, b.table_of(headings, tuple), _ROWS))

@@ -1,9 +1,7 @@
 """The report of `check`, and its JUnit form."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import chain
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from bayplan._questions.bay_plan import BayPlan
@@ -14,49 +12,38 @@ from bayplan._release import Choice
 from bayplan._wording import counted, printable, some
 
 from . import blocks as b
-from .explain import article
-from .launched import launched_section
-
-_ROWS = 25
+from .cost import counts_on, launched_section
+from .explain import article, for_more
+from .reasons import in_the_way, of_findings, worth_knowing
 
 
 def check_report(
-    answer: Check, plan: BayPlan | None, reasons: Iterable[tuple[Explanation, int]]
+    answer: Check, plan: BayPlan | None, explanations: Iterable[tuple[Explanation, int]]
 ) -> b.Blocks:
-    """Only the page reads `reasons`."""
-    errors = [each for each in answer.findings if each.severity == "error"]
-    if errors:
-        causes = some([f"{each.object} ({each.reason})" for each in errors], 2)
-        yield b.Headline("The release fails.", False, f"In the way: {causes}.")
-        yield b.Section("Errors", b.shortened(errors, _ROWS, lambda fs: b.List(map(_item, fs))))
+    """Only the page reads `explanations`."""
+    if errors := of_findings(answer.findings, "error"):
+        causes = dict.fromkeys(f"{each.subjects[0]} ({each.name})" for each in errors)
+        yield b.Headline("The release fails.", False, f"In the way: {some(list(causes), 1)}.")
     else:
         placed = counted(sum(each.placed for each in answer.workloads), "new pod")
         more = f"{placed} can be placed." if answer.workloads else "It places no new pod."
-        if answer.launched:
-            more += f" That counts on {counted(len(answer.launched), 'node')} yet to be launched."
-        yield b.Headline("The release passes.", True, more)
-    if rest := answer.findings[len(errors) :]:
-        yield b.Section("Worth knowing", b.shortened(rest, _ROWS, lambda f: b.List(map(_item, f))))
-    if answer.workloads:
-        ordered = sorted(answer.workloads, key=lambda each: not each.pending)
-        table = b.table_of(("workload", ">new pods placed"), _row)
-        yield b.Section("", b.shortened(ordered, _ROWS, table))
-    yield from launched_section(answer.launched)
+        yield b.Headline("The release passes.", True, more + counts_on(answer.launched))
     if answer.pending_before:
         count = counted(answer.pending_before, "pod")
-        yield b.Section("", [b.Paragraph(f"Not judged: {count} Pending in the cluster already.")])
-    if stuck := next((each.name for each in answer.workloads if each.pending), None):
-        command = f"bayplan explain --simulate {shlex.quote(stuck)}"
-        articles = (article(each, waiting=count) for each, count in reasons if not each.fits)
-        further = b.Paragraph(f"For more, with the same input: {command}")
-        yield b.Folded("Reasons and fixes", chain(articles, [further]), command=command)
+        yield b.Paragraph(f"Not judged: {count} Pending in the cluster already.")
+    yield from in_the_way(errors)
+    if answer.workloads:
+        ordered = sorted(answer.workloads, key=lambda each: not each.pending)
+        yield b.Section(
+            "", b.shortened(ordered, b.table_of(("workload", ">new pods placed"), _row))
+        )
+    yield from launched_section(answer.launched)
+    yield from worth_knowing(of_findings(answer.findings, "warning"))
     if plan:
         yield b.Plan("After the release", plan)
-
-
-def _item(finding: Finding) -> b.Item:
-    text = b.strong(f"{finding.reason}:"), f" {finding.object}: {finding.message}"
-    return b.Item(text, "x" if finding.severity == "error" else "!")
+    if stuck := next((each.name for each in answer.workloads if each.pending), None):
+        articles = (article(each, waiting=count) for each, count in explanations if not each.fits)
+        yield for_more(stuck, articles)
 
 
 def _row(workload: CheckedWorkload) -> tuple[b.Text, ...]:

@@ -2,18 +2,25 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from bayplan._objects.quantity import spelt
 from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.compare import Comparison
 from bayplan._questions.packing import Packing
 from bayplan._questions.results import LaunchedNode
-from bayplan._wording import some
+from bayplan._wording import counted, some
 
-from .blocks import Blocks, Plan, Span, Table, Text, marked, strong
+from . import blocks as b
+from .cost import money
 
-T = TypeVar("T")
+
+class _Result(Protocol):
+    @property
+    def fits(self) -> bool: ...
+
+
+T = TypeVar("T", bound=_Result)
 _MEANINGS = {
     "nodes used": "those with a pod that is not a daemon",
     "stranded": "free on a used node, but of no use, as no pod that asks for it has room there",
@@ -28,12 +35,13 @@ class Figure(NamedTuple):
     """The highest in a row is marked as the best, unless all are the same."""
 
 
-def packing_report(comparison: Comparison[Packing], plans: Mapping[str, BayPlan]) -> Blocks:
-    yield side_by_side(comparison, _packing_figures)
+def packing_report(comparison: Comparison[Packing], plans: Mapping[str, BayPlan]) -> b.Blocks:
+    yield verdict(comparison, "Everything fits", "Some pods do not fit")
+    yield from side_by_side(comparison, _packing_figures)
     usual = next(map(_contents, plans.values()), {})
     for name, plan in plans.items():
         changed = (node for node, pods in _contents(plan).items() if pods != usual.get(node))
-        yield Plan(f"Bay plan: {name}", plan, marked(changed, "differs from the first"))
+        yield b.Plan(f"Bay plan: {name}", plan, b.marked(changed, "differs from the first"))
 
 
 def _contents(plan: BayPlan) -> dict[str, Counter[str]]:
@@ -41,39 +49,48 @@ def _contents(plan: BayPlan) -> dict[str, Counter[str]]:
     return {n.name: Counter(plan.workloads[pod.workload] for pod in n.pods) for n in plan.nodes}
 
 
-def side_by_side(comparison: Comparison[T], figures: Callable[[T], Iterable[Figure]]) -> Table:
+def side_by_side(comparison: Comparison[T], figures: Callable[[T], Iterable[Figure]]) -> b.Blocks:
     columns = [{f.label: f for f in figures(variant.result)} for variant in comparison.variants]
-    rows: list[tuple[Text, ...]] = []
+    rows: list[tuple[b.Text, ...]] = []
     for label in {label: None for column in columns for label in column}:
         row = [column.get(label, Figure(label, "-")) for column in columns]
         merits = {figure.merit for figure in row if figure.merit is not None}
         best = {max(merits)} if len(merits) > 1 else set()
-        cells = (Span(f.text, "good", strong=True) if f.merit in best else f.text for f in row)
+        cells = (b.Span(f.text, "good", strong=True) if f.merit in best else f.text for f in row)
         rows.append((label, *cells))
     names = [variant.name for variant in comparison.variants]
-    notes: list[Text] = [
-        (strong(name), f" against {names[0]}: {_differences(columns[0], column)}.")
-        for name, column in zip(names[1:], columns[1:], strict=True)
-    ]
+    notes: list[b.Text] = []
+    for name, column in zip(names[1:], columns[1:], strict=True):
+        found = _differences(columns[0], column).items()
+        counts = some([f"{how} in {counted(len(each), 'row')}" for how, each in found])
+        yield b.Paragraph(f"Against {names[0]}, {name} is {counts or 'the same in every row'}.")
+        if listed := "; ".join(f"{how} in {some(each, len(each))}" for how, each in found):
+            notes.append((b.strong(name), f" against {names[0]}: {listed}."))
     labels = " ".join(label for column in columns for label in column)
     meanings = (
         f" \u201c{word}\u201d: {text}." for word, text in _MEANINGS.items() if word in labels
     )
-    notes.append(Span("The best of a row is bold." + "".join(meanings), "faint"))
-    return Table(["", *(f">{name}" for name in names)], rows, notes=notes)
+    notes.append(b.Span("The best of a row is bold." + "".join(meanings), "faint"))
+    yield b.Section("")
+    yield b.Table(["", *(f">{name}" for name in names)], rows, notes=notes)
 
 
-def _differences(usual: Mapping[str, Figure], other: Mapping[str, Figure]) -> str:
-    found: dict[str, list[str]] = {"better in": [], "worse in": [], "different in": []}
+def verdict(comparison: Comparison[T], good: str, bad: str) -> b.Headline:
+    failing = [each.name for each in comparison.variants if not each.result.fits]
+    which = some(failing) if 0 < len(failing) < len(comparison.variants) else "every variant"
+    return b.Headline(f"{bad if failing else good}, with {which}.", not failing)
+
+
+def _differences(usual: Mapping[str, Figure], other: Mapping[str, Figure]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {"better": [], "worse": [], "different": []}
     for label in {**usual, **other}:
         old, new = (each.get(label, Figure(label, "-")) for each in (usual, other))
         if old.text != new.text:
-            how = "different in"
+            how = "different"
             if old.merit is not None and new.merit is not None and old.merit != new.merit:
-                how = "better in" if new.merit > old.merit else "worse in"
+                how = "better" if new.merit > old.merit else "worse"
             found[how].append(f"{label} ({new.text}, not {old.text})")
-    parts = (f"{how} {some(each, len(each))}" for how, each in found.items() if each)
-    return "; ".join(parts) or "the same in every figure"
+    return {how: labels for how, labels in found.items() if labels}
 
 
 def launched_figures(launched: Sequence[LaunchedNode]) -> Iterator[Figure]:
@@ -81,7 +98,7 @@ def launched_figures(launched: Sequence[LaunchedNode]) -> Iterator[Figure]:
     if launched:
         yield Figure("nodes launched", f"{len(launched):,}", -len(launched))
     if launched and len(prices) == len(launched):
-        yield Figure("their price, an hour", f"{sum(prices):,.2f}", -round(sum(prices), 2))
+        yield Figure("their price, an hour", money(sum(prices)), -round(sum(prices), 2))
 
 
 def _packing_figures(result: Packing) -> Iterator[Figure]:

@@ -1,26 +1,16 @@
 """The reports of `consolidate` and `consolidate --for`."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
 
 from bayplan._questions.bay_plan import BayPlan
-from bayplan._questions.consolidate.records import Consolidation, Hold, Room
-from bayplan._questions.drain import Move
+from bayplan._questions.consolidate.records import Consolidation, Room
 from bayplan._wording import counted, some
 
 from . import blocks as b
-from .cost import rate
-from .drain import TITLES, concern_list
-from .launched import launched_section
+from .cost import launched_section, money, rate
+from .drain import moves_section, of_concerns
+from .reasons import Reason, in_the_way, reason_list, worth_knowing
 
-_ROWS = 25
-_TITLES = TITLES | {
-    "DoNotDisrupt": "Do not disrupt",
-    "ControlPlane": "Control plane",
-    "PoolMinimum": "Pool minimum",
-    "MaxMoves": "Too many moves",
-    "NotSteerable": "Not steerable",
-}
 _ENDINGS = {
     "TimeLimit": "The search ran out of time: a longer --time-limit may find a better plan.",
     "Interrupted": "The search was interrupted: this is the best plan so far.",
@@ -42,31 +32,34 @@ def consolidation_report(
     rows = [("nodes", *(f"{n:,}" for n in (nodes.before, nodes.after, nodes.lower_bound)))]
     if price:
         amounts = price.before, price.after, price.lower_bound
-        rows.append(("price, an hour", *(f"{amount:,.2f}" for amount in amounts)))
-    yield b.Section("", [b.Table(("", ">before", ">after", ">lower bound"), rows)])
+        rows.append(("price, an hour", *map(money, amounts)))
     goal = price or nodes
     if goal.after > goal.lower_bound * 1.0001:
         if answer.search in _ENDINGS:
             yield b.Paragraph(_ENDINGS[answer.search])
         elif not answer.steered:
             yield b.Paragraph("With --steer, a plan chooses where pods go, and may free more.")
-    yield from launched_section(answer.launched)
+    yield b.Section("", [b.Table(("", ">before", ">after", ">lower bound"), rows)])
+    if answer.staying:
+        yield b.Section("What holds the nodes that stay", [_holds(answer)])
     if freed:
         evictions = Counter(move.from_node for move in answer.moves)
 
         def row(name: str) -> tuple[str, ...]:
-            cost = f"{answer.prices[name]:.4f}" if name in answer.prices else ""
+            cost = money(answer.prices[name]) if name in answer.prices else ""
             return (name, f"{evictions[name]:,}", cost)[: 2 + bool(price)]
 
-        table = b.table_of(("node", ">pods", ">price")[: 2 + bool(price)], row)
+        table = b.table_of(("node", ">pods", ">price, an hour")[: 2 + bool(price)], row)
         title = (
             "Nodes that can go" if answer.steered else "Cordon all these, then drain each in turn"
         )
-        yield b.Section(title, b.shortened(freed, _ROWS, table))
+        yield b.Section(title, b.shortened(freed, table))
     if answer.steered:
-        yield from _moves(answer.moves)
+        yield from moves_section("Moves, in order", answer.moves)
+    yield from launched_section(answer.launched)
+    yield from worth_knowing(of_concerns(answer.cautions))
     held = [
-        (node.name, b.Span(f"held: {_TITLES.get(reason, reason)}", "faint"))
+        (node.name, b.Span(f"held: {reason}", "faint"))
         for node in answer.staying
         for reason in dict.fromkeys(hold.reason for hold in node.holds)
     ]
@@ -75,55 +68,36 @@ def consolidation_report(
         yield b.Plan("Before", before, going + held)
     if after and freed:
         yield b.Plan("After", after, going)
-    if answer.staying:
-        yield b.Section("What holds the others", _holds(answer))
-    if answer.cautions:
-        yield b.Section("Worth knowing", concern_list(answer.cautions, "!"))
 
 
 def room_report(answer: Room, before: BayPlan | None, after: BayPlan | None) -> b.Blocks:
     pods, fit = some(list(answer.pods), 1), "fit" if len(answer.pods) > 1 else "fits"
+    nodes = sorted(set(filter(None, answer.pods.values())))
     if answer.fits:
         when = f"after {counted(len(answer.moves), 'move')}" if answer.moves else "without a move"
-        nodes = sorted(set(filter(None, answer.pods.values())))
         yield b.Headline(f"{pods} {fit} {when}.", True, f"The room is on {some(nodes)}.")
     else:
         yield b.Headline(f"No moves were found that make room for {pods}.", False)
-        yield b.Paragraph(answer.message)
     if answer.search in _ENDINGS:
         yield b.Paragraph(_ENDINGS[answer.search])
-    yield from _moves(answer.moves)
-    if answer.cautions:
-        yield b.Section("Worth knowing", concern_list(answer.cautions, "!"))
-    room = b.marked(sorted(set(filter(None, answer.pods.values()))), "the room", "good")
-    yield from (
-        b.Plan(title, plan, room) for title, plan in (("Before", before), ("After", after)) if plan
-    )
+    if not answer.fits:
+        yield from in_the_way([Reason("Unschedulable", answer.message, list(answer.pods))])
+    yield from moves_section("Moves, in order", answer.moves)
+    yield from worth_knowing(of_concerns(answer.cautions))
+    for title, plan in ("Before", before), ("After", after):
+        if plan:
+            yield b.Plan(title, plan, b.marked(nodes, "the room", "good"))
 
 
-def _moves(moves: Sequence[Move]) -> b.Blocks:
-    def row(move: Move) -> tuple[str, ...]:
-        return f"{move.namespace}/{move.name}", move.from_node, move.node or ""
-
-    if moves:
-        table = b.table_of(("pod", "from", "to"), row)
-        yield b.Section("Moves, in order", b.shortened(moves, _ROWS, table))
-
-
-def _holds(answer: Consolidation) -> b.Blocks:
-    alike = defaultdict[Hold, dict[str, str | None]](dict)
-    for node in answer.staying:
-        for hold in node.holds:
-            alike[Hold(hold.reason, hold.message)].setdefault(node.name, hold.pod)
-
-    def item(hold: Hold) -> b.Item:
-        names = [f"{node} (for {pod})" if pod else node for node, pod in alike[hold].items()]
-        few, every = b.Span(some(names), "faint"), some(names, len(names))
-        nodes = b.Paragraph(few) if few.text == every else b.Folded(few, [b.Paragraph(every)])
-        title = b.strong(f"{_TITLES.get(hold.reason, hold.reason)}:")
-        return b.Item((title, " ", hold.message), "-", under=[nodes])
-
-    holds = sorted(alike, key=lambda hold: (hold.reason == "Unschedulable", -len(alike[hold])))
-    return b.shortened(
-        holds, _ROWS, lambda listed: b.List(map(item, listed)), advice=": see -o json or -o html"
-    )
+def _holds(answer: Consolidation) -> b.List:
+    """Lack of room comes last: it is what holds a node when nothing else does."""
+    lack_of_room = ("Order", "Unschedulable")
+    holds = [
+        Reason(
+            hold.reason, f"{hold.pod}: {hold.message}" if hold.pod else hold.message, [node.name]
+        )
+        for node in answer.staying
+        for hold in node.holds
+    ]
+    holds.sort(key=lambda hold: hold.name in lack_of_room)
+    return reason_list(holds, "-", alike=(*lack_of_room, "MaxMoves", "PinnedVolume"))

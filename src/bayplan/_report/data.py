@@ -3,7 +3,7 @@
 import csv
 import io
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
 import msgspec
@@ -13,6 +13,9 @@ from bayplan._questions.explain.question import Explanations
 from bayplan._release import Choice, VersionSource
 from bayplan._wording import printable
 
+EXPLAIN_KEYS = ("findings", "launched", "warnings")
+"""Those after `pods`."""
+
 
 class Kubernetes(msgspec.Struct, rename="camel"):
     version: str
@@ -21,31 +24,26 @@ class Kubernetes(msgspec.Struct, rename="camel"):
     reason: str
 
 
-def print_json(record: object, choice: Choice, cost: Cost | None = None) -> None:
+def print_json(record: object, choice: Choice, cost: Cost | None) -> None:
     """The record's keys, `cost` and `kubernetes`. It is indented only for a terminal."""
-    encode, indented = msgspec.json.encode, sys.stdout.isatty()
-    stated = Kubernetes(
-        choice.release.version, dict(choice.release.gates), choice.source, choice.reason
-    )
-    end = b',"cost":' + encode(cost) + b',"kubernetes":' + encode(stated) + b"}"
-    if not isinstance(record, Explanations):
-        whole = encode(record).removesuffix(b"}") + end
-        write_utf8((msgspec.json.format(whole) if indented else whole) + b"\n")
-    elif indented:
-        whole_record = {
-            "pods": list(record),
-            "findings": record.findings,
-            "launched": record.launched,
-            "warnings": record.warnings,
-        }
-        print_json(whole_record, choice, cost)
-    else:  # One pod at a time, so that they are never all in memory.
-        write_utf8(b'{"pods":[')
-        for index, answer in enumerate(record):
-            write_utf8(b"," * bool(index) + encode(answer))
-        write_utf8(b'],"findings":' + encode(record.findings))
-        write_utf8(b',"launched":' + encode(record.launched))
-        write_utf8(b',"warnings":' + encode(record.warnings) + end + b"\n")
+    release = choice.release
+    kubernetes = Kubernetes(release.version, dict(release.gates), choice.source, choice.reason)
+    pieces = _pieces(record, {"cost": cost, "kubernetes": kubernetes})
+    for piece in [msgspec.json.format(b"".join(pieces))] if sys.stdout.isatty() else pieces:
+        write_utf8(piece)
+    write_utf8(b"\n")
+
+
+def _pieces(record: object, last_keys: dict[str, object]) -> Iterator[bytes]:
+    encode = msgspec.json.encode
+    if isinstance(record, Explanations):  # One pod at a time, so that they are never all in memory.
+        yield b'{"pods":['
+        yield from (b"," * bool(index) + encode(each) for index, each in enumerate(record))
+        yield b"]"
+        last_keys = {key: getattr(record, key) for key in EXPLAIN_KEYS} | last_keys
+    else:
+        yield encode(record).removesuffix(b"}")
+    yield b"," + encode(last_keys).removeprefix(b"{")
 
 
 def write_utf8(encoded: bytes) -> None:

@@ -1,25 +1,15 @@
 """The report of `drain`."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.drain import Batch, Concern, Drain, Move, RollingDrain
-from bayplan._wording import counted, some
+from bayplan._wording import counted, some_names
 
 from . import blocks as b
-from .launched import launched_section
+from .cost import counts_on, launched_section
+from .reasons import Reason, in_the_way, worth_knowing
 
-_ROWS = 25
-_OF_EACH_REASON = 5
-TITLES = {
-    "Unschedulable": "No node",
-    "PinnedVolume": "Pinned volume",
-    "ComesBack": "Comes back",
-    "NoController": "No controller",
-    "LocalStorage": "Local storage",
-    "PendingPods": "Pending pods",
-}
 _CAUSES = {
     "Unschedulable": "there is no node for some pods",
     "PinnedVolume": "a volume ties a pod down",
@@ -39,29 +29,19 @@ _CAUSES = {
 
 
 def drain_report(answer: Drain, plan: BayPlan | None) -> b.Blocks:
-    nowhere = {None, *answer.nodes}
-
-    def moved(move: Move) -> bool:
-        return move.node not in nowhere
-
-    def row(move: Move) -> tuple[b.Text, ...]:
-        target = b.judged(move.node or "nowhere", moved(move))
-        return f"{move.namespace}/{move.name}", move.from_node, target
-
-    placed = f"{sum(map(moved, answer.pods)):,} of {counted(len(answer.pods), 'pod')}"
+    drained = set(answer.nodes)
+    moves = sorted(answer.pods, key=lambda move: _has_moved(move, drained))
+    placed = f"{sum(_has_moved(move, drained) for move in moves):,} of {counted(len(moves), 'pod')}"
     counts = f"{placed} can be placed elsewhere" if answer.pods else "No pod has to move"
     if answer.staying:
         counts += f"; {counted(len(answer.staying), 'DaemonSet or static pod')} would stay"
-    if answer.launched:
-        counts += f". That counts on {counted(len(answer.launched), 'node')} yet to be launched"
-    verdict = f"Draining {some(answer.nodes)} is {'safe' if answer.safe else 'not safe'}."
-    if answer.blockers:  # The counts alone would not say why.
-        verdict = f"{verdict[:-1]}: {_why(answer)}."
-    yield b.Headline(verdict, answer.safe, f"{counts}.")
-    yield from _all_concerns(answer)
-    if answer.pods:
-        table = b.table_of(("pod", "from", "to"), row)
-        yield b.Section("Moves", b.shortened(sorted(answer.pods, key=moved), _ROWS, table))
+    verdict = "safe" if answer.safe else f"not safe: {_why(answer)}"
+    headline = f"Draining {some_names(answer.nodes)} is {verdict}."
+    yield b.Headline(headline, answer.safe, f"{counts}.{counts_on(answer.launched)}")
+    yield from in_the_way(of_concerns(answer.blockers))
+    yield from moves_section("Moves", moves, drained)
+    yield from launched_section(answer.launched)
+    yield from worth_knowing(of_concerns(answer.cautions))
     # If the order of arrival matters, the plan may be of another order than the moves.
     if plan and all(each.reason != "Order" for each in answer.blockers):
         yield b.Plan("After the drain", plan, b.marked(answer.nodes, "drained"))
@@ -74,7 +54,7 @@ def rolling_report(answer: RollingDrain, before: BayPlan | None, after: BayPlan 
         return (
             b.Span(f"{number:,}", "bad" if number == answer.stuck_at else ""),
             f"{len(batch.added):,}",
-            b.with_all(few := some(batch.nodes), batch.nodes, few),
+            b.with_all(few := some_names(batch.nodes), batch.nodes, few),
             f"{len(batch.pods):,}" if is_reached else b.Span("not reached", "faint"),
         )
 
@@ -88,11 +68,13 @@ def rolling_report(answer: RollingDrain, before: BayPlan | None, after: BayPlan 
         verdict = f"{what} sticks at batch {answer.stuck_at:,}: {_why(answer)}."
         is_most = answer.surge == len(answer.nodes)
         more = f"That is with {surge}{', and more would not help' * is_most}."
-    yield b.Headline(verdict, answer.safe, more)
-    yield from _all_concerns(answer)
+    yield b.Headline(verdict, answer.safe, more + counts_on(answer.launched))
+    yield from in_the_way(of_concerns(answer.blockers))
     table = b.table_of((">batch", ">nodes added first", "drain and remove", ">evictions"), row)
     rows = list(enumerate(answer.batches, 1))
-    yield b.Section("Batches", b.shortened(rows, max(_ROWS, answer.stuck_at or 0), table))
+    yield b.Section("Batches", b.shortened(rows, table, max(b.ROWS, answer.stuck_at or 0)))
+    yield from launched_section(answer.launched)
+    yield from worth_knowing(of_concerns(answer.cautions))
     if before and after:
         stuck = answer.batches[answer.stuck_at - 1].nodes if answer.stuck_at else ()
         sticks = b.marked(stuck, "sticks", "bad")
@@ -110,34 +92,18 @@ def _why(answer: Drain) -> str:
     return ", and ".join(list(causes)[:2])
 
 
-def _all_concerns(answer: Drain) -> b.Blocks:
-    if answer.blockers:
-        yield b.Section("In the way", concern_list(answer.blockers, "x"))
-    if answer.cautions:
-        yield b.Section("Worth knowing", concern_list(answer.cautions, "!"))
-    yield from launched_section(answer.launched)
+def of_concerns(concerns: Iterable[Concern]) -> list[Reason]:
+    return [Reason(each.reason, each.message, each.pods) for each in concerns]
 
 
-def concern_list(concerns: Iterable[Concern], mark: str) -> b.Blocks:
-    """A few of each reason come first, so that many of one cannot hide another."""
+def moves_section(title: str, moves: Sequence[Move], drained: Collection[str] = ()) -> b.Blocks:
+    def row(move: Move) -> tuple[b.Text, ...]:
+        target = b.judged(move.node or "nowhere", _has_moved(move, drained))
+        return f"{move.namespace}/{move.name}", move.from_node, target
 
-    def item(concern: Concern) -> b.Item:
-        title = TITLES.get(concern.reason, concern.reason)
-        few, every = some(concern.pods), some(concern.pods, len(concern.pods))
-        pods: b.Block = b.Paragraph(b.Span(few, "faint"))
-        if few != every:
-            pods = b.Folded(b.Span(few, "faint"), [b.Paragraph(every)])
-        return b.Item((b.strong(f"{title}:"), " ", concern.message), mark, under=[pods] * bool(few))
+    if moves:
+        yield b.Section(title, b.shortened(moves, b.table_of(("pod", "from", "to"), row)))
 
-    by_reason = defaultdict(list)
-    for concern in concerns:
-        by_reason[concern.reason].append(concern)
-    first = [each for alike in by_reason.values() for each in alike[:_OF_EACH_REASON]]
-    rest = [each for alike in by_reason.values() for each in alike[_OF_EACH_REASON:]]
-    return b.shortened(
-        first + rest,
-        len(first),
-        lambda listed: b.List(map(item, listed)),
-        lambda _: "more like these",
-        advice=": see -o json or -o html",
-    )
+
+def _has_moved(move: Move, drained: Collection[str]) -> bool:
+    return move.node is not None and move.node not in drained

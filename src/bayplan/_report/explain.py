@@ -1,7 +1,10 @@
 """The report of `explain`."""
 
+import re
+import shlex
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from bayplan._objects.quantity import spelt
@@ -21,10 +24,11 @@ from bayplan._questions.explain.question import Explanations
 from bayplan._wording import counted, some, some_names
 
 from . import blocks as b
-from .launched import launched_section
+from .cost import launched_section
 
 _GROUPS = 5
-_ROWS = 30
+# A cause and its detail. "Which the pod does not tolerate" is no detail: it can go unsaid.
+_DETAIL = re.compile(r"(.+?)(?: \((.+)\)|[.:] (.+)|, which the pod [\w ]+)")
 
 
 class _Replicas(NamedTuple):
@@ -67,13 +71,20 @@ def explain_report(answers: Explanations, plan: BayPlan | None, *, brief: bool =
 
 def article(answer: Explanation, replicas: Sequence[str] = (), waiting: int = 1) -> b.Article:
     """`waiting` counts the workload's Pending pods, if `replicas` does not name the others."""
-    return b.Article(_first_line(answer), _reasons(answer, replicas, waiting + len(replicas)))
+    return _article(answer, 0, _reasons(answer, replicas, waiting + len(replicas)))
+
+
+def for_more(workload: str, articles: b.Blocks) -> b.Folded:
+    """The page folds the articles. Text gives the command that prints the first."""
+    command = f"bayplan explain --simulate {shlex.quote(workload)}"
+    further = b.Paragraph(f"For more, with the same input: {command}")
+    return b.Folded("All the reasons and fixes", chain(articles, [further]), command=command)
 
 
 def _brief_article(answer: Explanation, replicas: Sequence[str]) -> b.Article:
     best = answer.fixes[:1] if answer.fixes and not answer.running_on else ()
     fixes = [b.List([b.Item(fix_line(fix), ">")]) for fix in best]
-    return b.Article(_first_line(answer, len(replicas)), [*_autoscaler(answer), *fixes])
+    return _article(answer, len(replicas), [*_autoscaler(answer), *fixes])
 
 
 def _autoscaler(answer: Explanation) -> b.Blocks:
@@ -81,10 +92,15 @@ def _autoscaler(answer: Explanation) -> b.Blocks:
         yield b.Paragraph(b.Span(f"{answer.autoscaler}.", "good" if answer.launched else "caution"))
 
 
-def _first_line(answer: Explanation, replicas: int = 0) -> b.Text:
-    is_well = answer.fits and not answer.cause
-    others = f" (and {replicas:,} more)" * bool(replicas)
-    return b.strong(answer.key), others, " ", b.judged(_verdict(answer), is_well)
+def _article(answer: Explanation, replicas: int, blocks: b.Blocks) -> b.Article:
+    """If the first line would be too long, the cause's detail gets the second."""
+    others, cause = f" (and {replicas:,} more)" * bool(replicas), answer.cause.rstrip(".")
+    is_long = len(f"{answer.key}{others} {_verdict(answer, cause)}") > b.WIDTH
+    if is_long and (parts := _DETAIL.fullmatch(cause)):
+        cause, detail = parts[1], parts[2] or parts[3]
+        blocks = chain([b.Paragraph(_sentence(detail))] if detail else [], blocks)
+    verdict = b.judged(_verdict(answer, cause), answer.fits and not cause)
+    return b.Article((b.strong(answer.key), others, " ", verdict), blocks)
 
 
 def _findings(findings: Sequence[Finding]) -> b.Blocks:
@@ -93,9 +109,7 @@ def _findings(findings: Sequence[Finding]) -> b.Blocks:
         message = b.Span(text, "bad" if finding.severity == "error" else "caution")
         return b.Article((b.strong(finding.object), ": ", message), ())
 
-    yield from map(line, findings[:_ROWS])
-    if rest := findings[_ROWS:]:
-        yield b.Folded(f"and {len(rest):,} more", map(line, rest), advice="; -o json has all")
+    return b.shortened(findings, lambda listed: map(line, listed))
 
 
 def amounts(sizes: Mapping[str, int]) -> str:
@@ -132,9 +146,9 @@ def fix_line(fix: Fix, subject: str = "") -> b.Text:
     return changes[0].upper() + changes[1:], ": ", b.Span(fits, "good"), b.Span(plan, "faint")
 
 
-def _verdict(answer: Explanation) -> str:
+def _verdict(answer: Explanation, cause: str) -> str:
     """What follows the pod's name."""
-    total, best, cause = counted(answer.node_count, "node"), answer.best, answer.cause.rstrip(".")
+    total, best = counted(answer.node_count, "node"), answer.best
     if answer.running_on:
         if cause:
             return f"has a node, {answer.running_on}, but is still Pending: {cause}."
@@ -308,8 +322,13 @@ def _one_line_each(cases: Iterable[_Replicas]) -> b.Blocks:
         verdict: b.Text = b.judged(outcome(first), first.fits)
         if first.message:
             verdict = b.Folded(verdict, [b.Paragraph(first.message)])
-        more = b.Span(f" and {len(others):,} more" * bool(others), "faint")
-        return b.Item((first.key, more, ": ", verdict), "-", under=list(_autoscaler(first)))
+        replicas = b.Span(f" and {len(others):,} more" * bool(others), "faint")
+        return b.Item((first.key, replicas, ": ", verdict), "-", under=list(_autoscaler(first)))
+
+    def more(rest: Sequence[_Replicas]) -> str:
+        pods = sum(1 + len(others) for _, others in rest)
+        stuck = sum(1 + len(others) for first, others in rest if not first.fits)
+        return f"{pods:,} more, of which {stuck:,} do not fit"
 
     merged: dict[Hashable, _Replicas] = {}
     for first, others in cases:
@@ -318,13 +337,7 @@ def _one_line_each(cases: Iterable[_Replicas]) -> b.Blocks:
             merged[key].others.extend([first.name, *others])
         else:
             merged[key] = _Replicas(first, others)
-    lines = list(merged.values())
-    yield b.List(map(item, lines[:_ROWS]))
-    if rest := lines[_ROWS:]:
-        pods = sum(1 + len(others) for _, others in rest)
-        stuck = sum(1 + len(others) for first, others in rest if not first.fits)
-        summary = f"and {pods:,} more, of which {stuck:,} do not fit"
-        yield b.Folded(summary, [b.List(map(item, rest))], advice="; -o json has all")
+    return b.shortened(list(merged.values()), b.list_of(item), 30, more)
 
 
 def _sentence(note: str) -> str:

@@ -1,7 +1,7 @@
 """Blocks as GitHub-flavoured Markdown, for a comment on a pull request or a job's summary."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from bayplan._wording import printable
 
@@ -16,9 +16,7 @@ _BEFORE_MARKUP = re.compile(r"(?=[\\`*_\[\]<>&|~#$]|://)|^ *(?=[-+=])|^ *\d+(?=[
 _LIVE_WORD = re.compile(r"(?<!\S)(?=\S*?(?:[@$]|(?:#|\bGH-)\d|:\S+:))\S+", re.IGNORECASE)
 
 
-def markdown(blocks: b.Blocks, warnings: Sequence[str]) -> str:
-    if warnings:
-        blocks = [*blocks, b.Section("Warnings", [b.List(map(b.Item, warnings))])]
+def markdown(blocks: b.Blocks) -> str:
     return "\n\n".join(_blocks(blocks, "###")) + "\n"
 
 

@@ -1,12 +1,14 @@
 """The report of `outage`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.outage import Outage, Scenario, Survival
-from bayplan._wording import counted, some
+from bayplan._wording import counted, some, some_names
 
 from . import blocks as b
+from .reasons import Reason, reason_list
 
 _RANKED, _DETAILED, _WORKLOADS = 15, 3, 10
 
@@ -19,7 +21,7 @@ def outage_report(answer: Outage, plan: BayPlan | None) -> b.Blocks:
     lasting = [each.name for each in scenarios if each.missing]
     if lasting:
         share = f"{len(lasting):,} of {counted(len(scenarios), noun)}"
-        verdict = f"{share} cannot be lost without losing replicas: {some(lasting)}."
+        verdict = f"{share} cannot be lost without losing replicas: {some_names(lasting)}."
     elif answer.short:
         verdict = "Some replicas have no room even without an outage."
     else:
@@ -30,45 +32,49 @@ def outage_report(answer: Outage, plan: BayPlan | None) -> b.Blocks:
     if answer.short:
         yield b.Paragraph(b.Span(f"Short before any outage: {some(answer.short, 10)}", "bad"))
     if harmful:
-        launches = any(each.launched_nodes for each in harmful)
-        headings = (noun, ">nodes", ">workloads down", ">interrupted", ">replicas missing")
-
-        def row(each: Scenario) -> Sequence[b.Text]:
-            counts = len(each.nodes), each.down, each.interrupted, each.missing
-            shown = (*counts, each.launched_nodes) if launches else counts
-            return b.judged(each.name, not each.missing), *(f"{count:,}" for count in shown)
-
-        table = b.table_of((*headings, ">new nodes") if launches else headings, row)
-        yield b.Section("Single points of failure", b.shortened(harmful, _RANKED, table))
+        yield b.Section("Single points of failure", _ranking(harmful, noun))
     if plan:
         loses, interrupts = b.Span("loses replicas", "bad"), b.Span("interrupts", "caution")
         marks = [(name, loses if s.missing else interrupts) for s in harmful for name in s.nodes]
         yield b.Plan(f"What the loss of each {noun} does", plan, marks)
     # If nothing is harmed, the first shows what an outage would look like.
     shown = harmful or [each for each in scenarios if each.workloads][:1]
-    yield from map(_details, shown[:_DETAILED])
-    if rest := shown[_DETAILED:]:
-        summary = b.Span(f"and {len(rest):,} more", "faint")
-        yield b.Folded(summary, map(_details, rest), advice=": see -o json or -o html")
+    yield from b.shortened(shown, lambda some_shown: map(_details, some_shown), _DETAILED)
+
+
+def _ranking(harmful: Sequence[Scenario], noun: str) -> b.Blocks:
+    columns: dict[str, Callable[[Scenario], int]] = {
+        ">nodes": lambda each: len(each.nodes),
+        ">workloads down": attrgetter("down"),
+        ">interrupted": attrgetter("interrupted"),
+        ">replicas missing": attrgetter("missing"),
+        ">nodes launched": attrgetter("launched_nodes"),
+    }
+    if noun == "node":
+        del columns[">nodes"]
+    if not any(each.launched_nodes for each in harmful):
+        del columns[">nodes launched"]
+
+    def row(each: Scenario) -> Sequence[b.Text]:
+        counts = (f"{count(each):,}" for count in columns.values())
+        return b.judged(each.name, not each.missing), *counts
+
+    return b.shortened(harmful, b.table_of((noun, *columns), row), _RANKED)
 
 
 def _details(scenario: Scenario) -> b.Section:
     def row(each: Survival) -> Sequence[b.Text]:
-        # The scheduler's first sentence says the most. JSON and the page have the rest.
-        few = "; ".join(f"{c.reason}: {c.message.partition('. ')[0]}" for c in each.causes[:2])
-        causes = [f"{c.reason}: {c.message}" for c in each.causes]
         return (
             each.name,
             f"{each.replicas:,}",
             b.Span(f"{each.at_once:,}", "" if each.at_once else "caution"),
             b.judged(f"{each.after_rescheduling:,}", not each.missing),
-            few if few == "; ".join(causes) else b.Folded(few, map(b.Paragraph, causes)),
         )
 
-    table = b.table_of(("workload", ">ready", ">at once", ">rescheduled", "why not all"), row)
-    wait = f"pods are replaced after up to {scenario.wait_seconds:,} s" * bool(
-        scenario.wait_seconds
-    )
-    return b.Section(
-        f"Without {scenario.name}", b.shortened(scenario.workloads, _WORKLOADS, table), wait
-    )
+    table = b.table_of(("workload", ">ready", ">at once", ">rescheduled"), row)
+    blocks = list(b.shortened(scenario.workloads, table, _WORKLOADS))
+    causes = [Reason(c.reason, c.message, [w.name]) for w in scenario.workloads for c in w.causes]
+    if causes:
+        blocks.append(reason_list(causes, "x"))
+    wait = f"pods are replaced after up to {scenario.wait_seconds:,} s"
+    return b.Section(f"Without {scenario.name}", blocks, wait * bool(scenario.wait_seconds))

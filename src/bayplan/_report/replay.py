@@ -13,12 +13,12 @@ from bayplan._questions.replay.results import (
     ReplaySummary,
     Sample,
 )
-from bayplan._questions.results import Placement
 from bayplan._wording import counted
 
 from . import blocks as b
-from .compare import Figure, launched_figures, side_by_side
-from .launched import launched_section
+from .compare import Figure, launched_figures, side_by_side, verdict
+from .cost import launched_section
+from .reasons import Reason, in_the_way
 
 _PERIODS = 12
 _ROWS = 12
@@ -31,7 +31,7 @@ def replay_report(result: ReplayResult) -> b.Blocks:
     summary = result.summary
     size = f"{counted(summary.pods, 'pod')} on {counted(summary.nodes, 'node')}"
     ends = f"{summary.finished:,} finished, {summary.pending:,} Pending at the end"
-    yield b.Headline(f"{size} over {_duration(summary.seconds)}: {ends}", result.fits)
+    yield b.Headline(f"{size} over {_duration(summary.seconds)}: {ends}.", result.fits)
     if disrupted := ", ".join(counted(*each) for each in _disruptions(summary) if each[0]):
         yield b.Paragraph(b.Span(disrupted, "caution"))
     if waits := _waits(summary):
@@ -46,6 +46,9 @@ def replay_report(result: ReplayResult) -> b.Blocks:
         yield b.Paragraph(f"GPU-hours lost: {lost:,.1f} of {held:,.1f}")
     in_use = f"{summary.mean_nodes_used:,.1f} on average, {summary.peak_nodes_used:,} at most"
     yield b.Paragraph(f"Nodes in use: {in_use}")
+    yield from in_the_way(
+        [Reason("Pending", p.message, [f"{p.namespace}/{p.name}"]) for p in result.pending]
+    )
     resources = [name for name, mean in summary.utilization.items() if mean]
     yield from _charts(result, resources)
     if summary.peak_nodes_used:
@@ -56,12 +59,11 @@ def replay_report(result: ReplayResult) -> b.Blocks:
         yield b.Section("Pods stopped, by workload", _stops(result.stops))
     if incidents := [each for each in result.events if each.event not in _ROUTINE]:
         yield b.Section("Incidents", _incidents(incidents))
-    if result.pending:
-        yield b.Section("Pending at the end", b.shortened(result.pending, _ROWS, _pending))
 
 
 def replays_report(comparison: Comparison[ReplayResult]) -> b.Blocks:
-    yield side_by_side(comparison, replay_figures)
+    yield verdict(comparison, "No pod is Pending at the end", "Pods are Pending at the end")
+    yield from side_by_side(comparison, replay_figures)
     results = {each.name: each.result for each in comparison.variants}
     yield from _peak_charts(results)
     for how in _stops_in(results.values()):
@@ -157,7 +159,7 @@ def _stops(stops: Mapping[str, Mapping[str, int]]) -> b.Blocks:
         return name, *(f"{stops[name].get(how, 0):,}" for how in kinds)
 
     table = b.table_of(("workload", *(f">{how}" for how in kinds)), row)
-    return b.shortened(sorted(stops, key=lambda name: -sum(stops[name].values())), _ROWS, table)
+    return b.shortened(sorted(stops, key=lambda name: -sum(stops[name].values())), table, _ROWS)
 
 
 def _incidents(incidents: Sequence[ReplayEvent]) -> b.Blocks:
@@ -176,10 +178,6 @@ def _incidents(incidents: Sequence[ReplayEvent]) -> b.Blocks:
             listed.insert(0, b.Paragraph(f"Only --events FILE lists the last {unlisted:,}."))
         summary = b.Span(f"and {len(rest):,} more", "faint")
         yield b.Folded(summary, listed, advice="; --events FILE saves them all")
-
-
-def _pending(pods: Sequence[Placement]) -> b.List:
-    return b.List(b.Item((b.strong(f"{p.namespace}/{p.name}"), ": ", p.message), "x") for p in pods)
 
 
 def _charts(result: ReplayResult, resources: Sequence[str]) -> Iterator[b.Chart]:

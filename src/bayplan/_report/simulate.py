@@ -1,6 +1,5 @@
 """The report of `simulate`."""
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -12,10 +11,10 @@ from bayplan._questions.simulate import Overview, PoolUse, WorkloadPods
 from bayplan._wording import counted, some, some_names
 
 from . import blocks as b
-from .explain import article, blocker_line, fix_line, group_blocker_lines
-from .launched import launched_section
+from .cost import counts_on, launched_section
+from .explain import article, blocker_line, fix_line, for_more, group_blocker_lines
+from .reasons import in_the_way, of_findings
 
-_ROWS = 25
 _GROUPS = 4
 _NAMED = 5
 # These warnings leave pods uncounted or refused. Those about a missing class only blur a priority.
@@ -36,19 +35,19 @@ def simulate_report(overview: Overview, plan: BayPlan | None) -> b.Blocks:
     yield from (b.Paragraph(b.Span(caution, "caution")) for caution in _cautions(overview))
     if plan:
         yield b.Plan("Bay plan", plan)
-    if overview.workloads:
-        table = b.table_of(("workload", ">placed", "where"), _workload_row)
-        yield b.Section("", b.shortened(overview.workloads, _ROWS, table, _more_workloads))
-    yield from launched_section(result.launched)
-    if overview.pools:
-        yield b.Section("", _pools(overview.pools))
-    if errors := [each for each in result.findings if each.severity == "error"]:
-        items = [b.Item(f"{each.object}: {each.message}", "x") for each in errors]
-        yield b.Section("Held up", b.shortened(items, _ROWS, b.List))
+    yield from in_the_way(of_findings(result.findings, "error"))
+    stuck = [each for each in overview.workloads if each.pending]
+    yield from _pending(stuck, overview.explanations)
     if result.preemptions:
         yield b.Section("Preemption", _preemptions(result.preemptions))
-    if stuck := [each for each in overview.workloads if each.pending]:
-        yield from _pending(stuck, overview.explanations)
+    if overview.workloads:
+        table = b.table_of(("workload", ">placed", "where"), _workload_row)
+        yield b.Section("", b.shortened(overview.workloads, table, more=_more_workloads))
+    if overview.pools:
+        yield b.Section("", _pools(overview.pools))
+    yield from launched_section(result.launched)
+    if stuck:
+        yield for_more(stuck[0].name, _in_full(stuck, overview.explanations))
 
 
 def _headline(result: Result) -> str:
@@ -76,8 +75,7 @@ def _headline(result: Result) -> str:
         text += " The input leaves this in doubt: see the warnings."
     if stuck:
         text = f"{counted(len(stuck), 'workload')} cannot run as asked. {text}"
-    if result.launched:
-        text += f" That counts on {counted(len(result.launched), 'node')} yet to be launched."
+    text += counts_on(result.launched)
     if summary.preempted:
         text += f" Preemption evicted {counted(summary.preempted, 'pod')}."
     return text
@@ -105,7 +103,7 @@ def _workload_row(workload: WorkloadPods) -> tuple[b.Text, ...]:
 
 def _more_workloads(rest: Sequence[WorkloadPods]) -> str:
     stuck = sum(bool(each.pending) for each in rest)
-    return f"more, {stuck:,} with Pending pods" if stuck else "more, all placed"
+    return f"{len(rest):,} more, {f'{stuck:,} with Pending pods' if stuck else 'all placed'}"
 
 
 def _pools(pools: Sequence[PoolUse]) -> b.Blocks:
@@ -122,7 +120,7 @@ def _pools(pools: Sequence[PoolUse]) -> b.Blocks:
         return pool.name or b.Span("(none)", "faint"), f"{pool.node_count:,}", *bars
 
     table = b.table_of(("pool", ">nodes", "cpu requested", "memory", *others), row)
-    return b.shortened(pools, _ROWS, table, lambda _: "smaller pools")
+    return b.shortened(pools, table, more=lambda rest: counted(len(rest), "smaller pool"))
 
 
 def _preemptions(victims: Sequence[PreemptedPod]) -> b.Blocks:
@@ -140,7 +138,7 @@ def _preemptions(victims: Sequence[PreemptedPod]) -> b.Blocks:
     for each in victims:
         together[each.preemptor, each.node].append(each)
     ordered = sorted(together.values(), key=lambda gone: not gone[0].broken_budgets)
-    return b.shortened(ordered, _ROWS, lambda listed: b.List(map(item, listed)))
+    return b.shortened(ordered, b.list_of(item))
 
 
 def _pending(stuck: Sequence[WorkloadPods], answers: Sequence[Explanation]) -> b.Blocks:
@@ -160,20 +158,14 @@ def _pending(stuck: Sequence[WorkloadPods], answers: Sequence[Explanation]) -> b
         yield b.Section(f"Pending: {names}", [b.List(items)])
     if rest := stuck[len(answers) :]:
         yield b.Section(f"Also Pending: {some([each.name for each in rest], _NAMED)}")
+
+
+def _in_full(stuck: Sequence[WorkloadPods], answers: Sequence[Explanation]) -> b.Blocks:
+    for workload, answer in zip(stuck, answers, strict=False):
+        if not answer.fits:
+            yield article(answer, waiting=len(workload.pending))
     rows = ((f"{pod.namespace}/{pod.name}", pod.message) for each in stuck for pod in each.pending)
-    messages = b.Section("In kube-scheduler's words", [b.Table(("pod", "message"), rows)])
-    yield b.Folded(
-        "All the reasons and fixes, and every Pending pod",
-        [
-            *(
-                article(a, waiting=len(w.pending))
-                for w, a in zip(stuck, answers, strict=False)
-                if not a.fits
-            ),
-            messages,
-        ],
-        command=f"bayplan explain --simulate {shlex.quote(stuck[0].name)}",
-    )
+    yield b.Section("In kube-scheduler's words", [b.Table(("pod", "message"), rows)])
 
 
 def _blockers(answer: Explanation) -> tuple[str, ...]:

@@ -34,8 +34,10 @@ def console(*, stderr: bool = False) -> Console:
     )
 
 
-def warn(warnings: Iterable[str]) -> None:
+def warn(warnings: Iterable[str], *, set_apart: bool = False) -> None:
     err = console(stderr=True)
+    if set_apart and err.is_terminal:
+        err.print()
     for warning in warnings:
         err.print(Text.assemble(("warning: ", "yellow"), printable(warning)), soft_wrap=True)
 

@@ -10,7 +10,6 @@ from .terminal import console
 
 _STYLES = {"": "", "good": "green", "bad": "red", "caution": "yellow", "faint": "dim"}
 _MARKS = {"x": b.Span("x", "bad"), "!": b.Span("!", "caution"), ">": b.Span(">", "good")}
-_READABLE_WIDTH = 120
 _BAR_WIDTHS = (10, 9, 8, 7, 6, 5, 0)
 
 
@@ -60,7 +59,7 @@ class _Printer:
     def _paragraph(self, text: b.Text, indent: int, mark: str = "") -> None:
         """Lines that wrap hang from the mark. The first is the verdict: a pipe gets it whole."""
         lead = self._styled((" " * indent, _MARKS.get(mark, mark), " " if mark else ""))
-        width = min(self._out.width, _READABLE_WIDTH) if self._begun else self._out.width
+        width = min(self._out.width, b.WIDTH) if self._begun else self._out.width
         for line in self._styled(text).wrap(self._out, max(width - len(lead), 20)):
             self._print(lead + line)
             lead = self._styled(" " * len(lead))

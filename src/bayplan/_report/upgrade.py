@@ -1,6 +1,6 @@
 """The report of `compare --versions`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.compare import Comparison
@@ -10,15 +10,14 @@ from bayplan._wording import counted
 from . import blocks as b
 from .compare import packing_report
 
-_WORKLOADS_SHOWN = 20
-
 
 def upgrade_report(upgrade: Upgrade, plans: Mapping[str, BayPlan]) -> b.Blocks:
     refused = {each.version: each.message for each in upgrade.refusals}
     for step in upgrade.steps:
         yield from _step(step, refused)
         yield b.Section("")
-    yield from packing_report(Comparison(upgrade.variants, upgrade.warnings), plans)
+    if upgrade.variants:
+        yield from packing_report(Comparison(upgrade.variants, upgrade.warnings), plans)
 
 
 def _step(step: Step, refused: Mapping[str, str]) -> b.Blocks:
@@ -32,7 +31,7 @@ def _step(step: Step, refused: Mapping[str, str]) -> b.Blocks:
         same = "no pod would stop or start fitting"
         yield b.Headline(f"{title}: {outcome if gaps else same}.", not stop)
     if step.workloads:
-        yield b.Section("Pods", b.shortened(step.workloads, _WORKLOADS_SHOWN, _workloads))
+        yield b.Section("Pods", b.shortened(step.workloads, b.list_of(_workload)))
     if step.plugins:
         rows = ((each.profile, each.plugin, each.change, each.detail) for each in step.plugins)
         yield b.Section("Plugins", [b.Table(["profile", "plugin", "change", "at"], rows)])
@@ -43,13 +42,10 @@ def _step(step: Step, refused: Mapping[str, str]) -> b.Blocks:
     yield b.Section("Behaviours", [b.List(items)])
 
 
-def _workloads(changes: Sequence[WorkloadChange]) -> b.List:
-    return b.List(
-        b.Item(
-            f"{each.name}: {counted(each.unplaced_after, 'pod')} without a node, "
-            f"instead of {each.unplaced_before:,}",
-            "x" if each.unplaced_after > each.unplaced_before else "-",
-            under=[b.Paragraph(b.Span(each.message, "faint"))],
-        )
-        for each in changes
+def _workload(change: WorkloadChange) -> b.Item:
+    return b.Item(
+        f"{change.name}: {counted(change.unplaced_after, 'pod')} without a node, "
+        f"instead of {change.unplaced_before:,}",
+        "x" if change.unplaced_after > change.unplaced_before else "-",
+        under=[b.Paragraph(b.Span(change.message, "faint"))],
     )
