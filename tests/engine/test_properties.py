@@ -1,6 +1,7 @@
 """Short cuts must be invisible. The clusters come from the recorded parity cases."""
 
 from functools import cache
+from random import Random
 
 import numpy as np
 import pytest
@@ -94,15 +95,15 @@ def test_reuse_changes_no_placement_of_a_workload(name, percentage):
     assert_reuse_is_invisible(items, configuration(percentageOfNodesToScore=percentage), seed=3)
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(CASES + casefile.find([casefile.RECORDED / "config"])), st.integers(0, 99))
 def test_reuse_changes_no_placement_of_replicas_of_recorded_pods(path, seed):
     items, config = recorded(path)
+    pending = [each for each in items if each["kind"] == "Pod" and not each["spec"].get("nodeName")]
     replicas = [
         each | {"metadata": each["metadata"] | {"name": f"copy-{i}-{n}", "uid": f"copy-{i}-{n}"}}
-        for n in range(3)
-        for i, each in enumerate(items)
-        if each["kind"] == "Pod" and not each["spec"].get("nodeName")
+        for i, each in enumerate(Random(seed).sample(pending, min(len(pending), 3)))
+        for n in range(25)
     ]
     assert_reuse_is_invisible(items + replicas, config, seed)
 

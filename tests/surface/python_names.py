@@ -31,7 +31,7 @@ MEMBERS = {
     "Nodes": """__len__ __iter__ __getitem__ hypothetical all actual take only without pick
         allocatable requested free named has_label matches map_label map_taints domains count
         holding pods remember names insufficient image requested_by count_by count_with_term
-        terms_selecting remember_with_pods follow""",
+        terms_selecting has_image utilization follow""",
     "Nominate": "node victims broken_budgets reason",
     "Object": "metadata __getitem__",
     "ObjectMeta": "controller",

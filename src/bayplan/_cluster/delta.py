@@ -24,6 +24,13 @@ class PodDelta:
             shift = self._known[resource] = self._by_row(self.pods.requested(resource))
         return shift
 
+    def most_added(self, resource: str) -> int:
+        """No node has more requested than this beyond what it really has."""
+        if not self.adds:
+            return 0
+        shift = self.requested(resource)
+        return int(shift[shift.argmax()])
+
     def measured(self, key: Hashable, value_of: Callable[[Pod], int]) -> Ints:
         if (shift := self._known.get(key)) is None:
             shift = self._known[key] = self._by_row(self.pods._measure(key, value_of))
@@ -37,6 +44,20 @@ class PodDelta:
         shift = np.zeros(self._size, np.int64)
         np.add.at(shift, self.pods._rows, values * self.signs)
         return shift
+
+
+class Replicas(PodDelta):
+    """Some number of copies of one pod on each node. It gives columns, but no `Node`."""
+
+    def __init__(self, pod: Pod, copies: Ints) -> None:
+        self._pod, self._copies, self.adds = pod, copies, True
+        self.added_terms = dict.fromkeys(pod.rules.terms)
+
+    def requested(self, resource: str) -> Ints:
+        return self._copies * self._pod.demand.held.get(resource, 0)
+
+    def measured(self, key: Hashable, value_of: Callable[[Pod], int]) -> Ints:
+        return self._copies * value_of(self._pod)
 
 
 def changed_nodes(

@@ -1,7 +1,7 @@
 """Counts of placed pods per row. Each is built when first asked for, then kept up to date."""
 
 import logging
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 
 from bayplan._objects import AffinityTerm, Pod, PodSelector
@@ -137,9 +137,10 @@ class PodIndexes:
     def _index_label(self, key: str | None, pod: Pod, sign: int) -> None:
         if (value := "" if key is None else pod.labels.get(key)) is None:
             return
-        spaces = self._by_label[key].setdefault(value, {})
+        if (spaces := self._by_label[key].get(value)) is None:
+            spaces = self._by_label[key][value] = defaultdict(set)
         if sign > 0:
-            spaces.setdefault(pod.namespace, set()).add(pod.uid)
+            spaces[pod.namespace].add(pod.uid)
             return
         spaces[pod.namespace].remove(pod.uid)
         if not spaces[pod.namespace]:

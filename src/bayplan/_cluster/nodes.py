@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import countOf
-from typing import Any, Final, cast
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from bayplan._objects import (
 from bayplan._objects.demand import DEFAULTED
 
 from . import derived
-from .columns import A, Ints, Mask, Rows, Tally, read_only
+from .columns import A, Floats, Ints, Mask, Rows, Tally, read_only
 from .delta import PodDelta, changed_nodes
 from .domains import Domains
 from .indexes import KeysOf, affinity_terms
@@ -37,8 +37,6 @@ _DOMAINS_KEPT = 256
 _NOT_POSITIONS = (str, slice)
 # `remember` runs a new rule on a view of under 1/16 of the cluster directly, and keeps nothing.
 _SMALL_VIEW = 16
-# Under 1/3 of the cluster, running a rule on a view beats picking from its answer for all nodes.
-_NARROW_VIEW = 3
 
 
 class Nodes:
@@ -93,7 +91,7 @@ class Nodes:
 
     def take(self, which: Mask | Rows) -> Nodes:
         """The nodes that a mask, or an array of distinct indexes, picks."""
-        indexes = cast(Rows, which.nonzero()[0] if which.dtype.kind == "b" else which)
+        indexes: Any = which.nonzero()[0] if which.dtype.kind == "b" else which
         rows = indexes if self._rows is None else self._rows[indexes]
         return Nodes(self._cluster, rows, self._deltas)
 
@@ -135,19 +133,41 @@ class Nodes:
         name = DEFAULTED.get(resource, resource) if defaults else resource
         free = self._cluster.resource(name).free
         for delta in self._deltas:
-            free = read_only(free - delta.requested(name))
-        return free if self._rows is None else self.pick(free)
+            free = free - delta.requested(name)
+        return read_only(free) if self._rows is None else self.pick(free)
 
     def insufficient(self, resource: str, amount: int) -> Mask | None:
         """`free(resource) < amount`, or None if that holds for no node, which is quick to tell."""
         columns = self._cluster.resource(resource)
-        if not self._deltas:
-            if self._rows is None:
-                return columns.short_of(amount)
-        elif amount <= columns.floor and not any(delta.adds for delta in self._deltas):
+        needed = amount
+        for delta in self._deltas:
+            needed += delta.most_added(resource)
+        if not columns.is_short_of(needed):
             return None
+        if self._rows is None and not self._deltas:
+            return columns.free < amount
         short = self.free(resource) < amount
         return short if np.count_nonzero(short) else None
+
+    def utilization(
+        self, resource: str, more: float = 0, *, defaults: bool = False, scale: float = 1
+    ) -> Floats:
+        """The part of allocatable that would be requested with `more`, from 0 to `scale`. It is 0
+        on a node that has none. The array is new, so the caller may overwrite it."""
+        name = DEFAULTED.get(resource, resource) if defaults else resource
+        columns = self._cluster.resource(name)
+        requested, allocatable, divisor = columns.as_floats
+        for delta in self._deltas:
+            requested = requested + delta.requested(name)
+        if (rows := self._rows) is not None:
+            requested, divisor = requested.take(rows), divisor.take(rows)
+        used = requested + more
+        if self._deltas or columns.is_short_of(more):
+            np.minimum(used, self.pick(allocatable), out=used)
+        if scale != 1:
+            used *= scale
+        used /= divisor
+        return used
 
     # The node objects
 
@@ -180,12 +200,14 @@ class Nodes:
         """`rule` of each node's taints, called once per distinct set."""
         return self._map(None, rule)
 
-    def image(self, name: str) -> tuple[int, int, Ints] | None:
-        """An image's size, how many nodes of the cluster have it, and 1 for each of these nodes
-        that does. None if no node has it."""
-        if (entry := self._cluster.images.get(name)) is None:
-            return None
-        return entry[0], entry[1].total, self._tally(entry[1])
+    def image(self, name: str) -> tuple[int, int] | None:
+        """An image's size, and how many nodes of the cluster have it. None if no node does."""
+        entry = self._cluster.images.get(name)
+        return entry and (entry[0], entry[1].total)
+
+    def has_image(self, name: str) -> Mask:
+        entry = self._cluster.images.get(name)
+        return self._tally(entry[1] if entry else _NOWHERE) > 0
 
     def domains(self, key: str, *, among: Mask | None = None, unlabelled: bool = False) -> Domains:
         """The nodes, or those in `among`, grouped by their value for a label.
@@ -275,24 +297,6 @@ class Nodes:
         if not cluster.reuse or (kept is None and _SMALL_VIEW * len(self) < len(cluster.nodes)):
             return rule(self.actual, *args)
         return self.pick(derived.node_column(cluster, Nodes, rule, args))
-
-    def remember_with_pods(
-        self, rule: Callable[..., A], rule_for_node: Callable[..., float], *args: Hashable
-    ) -> A:
-        """As `remember`, for a rule that also reads the pods on the node.
-
-        `rule_for_node(node, *args)` must give the rule's answer for one node. It is called for the
-        few nodes that have changed since the last call with equal `args`.
-        """
-        if not self._deltas:
-            cluster = self._cluster
-            if (
-                column := derived.pod_column(cluster, Nodes, rule, rule_for_node, args)
-            ) is not None:
-                return self.pick(column)
-            if _NARROW_VIEW * len(self) >= len(cluster.nodes):
-                return self.pick(rule(self.all, *args))
-        return rule(self, *args)
 
     def follow(self, follower: Callable[[Pod], None]) -> None:
         """From now on, `follower(pod)` is called for each pod that takes or gives up room on any

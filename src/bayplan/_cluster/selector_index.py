@@ -13,9 +13,9 @@ _MOST_NAMESPACES_FILED = 8
 
 class SelectorIndex(Generic[K]):
     def __init__(self) -> None:
-        self._buckets: dict[Anchor, dict[K, Selector]] = {}
+        self._buckets: dict[str | None, dict[str | None, dict[str | None, dict[K, Selector]]]] = {}
+        """By the three parts of an anchor."""
         self._anchors: dict[K, list[Anchor]] = {}
-        self._everywhere = 0
         self._only_in: dict[K, Container[str]] = {}
         """Items of many namespaces are filed under all, and their namespaces checked afterwards."""
 
@@ -32,24 +32,26 @@ class SelectorIndex(Generic[K]):
         ]
         anywhere: list[Anchor] = [(space, None, None) for space in spaces]
         anchors = self._anchors[item] = min(options, key=self._crowding, default=anywhere)
-        for anchor in anchors:
-            self._buckets.setdefault(anchor, {})[item] = selector
-            self._everywhere += anchor[0] is None
+        for space, key, value in anchors:
+            by_value = self._buckets.setdefault(space, {}).setdefault(key, {})
+            by_value.setdefault(value, {})[item] = selector
 
     def discard(self, item: K) -> None:
         self._only_in.pop(item, None)
-        for anchor in self._anchors.pop(item, ()):
-            del self._buckets[anchor][item]
-            self._everywhere -= anchor[0] is None
-            if not self._buckets[anchor]:
-                del self._buckets[anchor]
+        for space, key, value in self._anchors.pop(item, ()):
+            by_value = (by_key := self._buckets[space])[key]
+            del by_value[value][item]
+            for parent, name in ((by_value, value), (by_key, key), (self._buckets, space)):
+                if not parent[name]:
+                    del parent[name]
 
     def matching(self, namespace: str, labels: Labels) -> list[K]:
         found: list[K] = []
-        if buckets := self._buckets:
-            for space in (namespace, None) if self._everywhere else (namespace,):
-                for key, value in (*labels.items(), (None, None)):
-                    if bucket := buckets.get((space, key, value)):
+        for space in (namespace, None) if self._buckets else ():
+            if by_key := self._buckets.get(space):
+                for key in (*labels, None) if None in by_key else labels:
+                    by_value = by_key.get(key)
+                    if by_value and (bucket := by_value.get(None if key is None else labels[key])):
                         for item, selector in bucket.items():
                             if selector.matches(labels):
                                 found.append(item)
@@ -58,4 +60,7 @@ class SelectorIndex(Generic[K]):
         return found
 
     def _crowding(self, anchors: list[Anchor]) -> int:
-        return sum(1 + len(self._buckets.get(anchor, ())) for anchor in anchors)
+        return sum(
+            1 + len(self._buckets.get(space, {}).get(key, {}).get(value, ()))
+            for space, key, value in anchors
+        )

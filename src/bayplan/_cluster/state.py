@@ -38,16 +38,15 @@ class Cluster:
         """Changes whenever a node joins or leaves."""
         self.node_changes = ChangeLog()
         """The rows whose node object changed."""
-        self.any_changes = ChangeLog()
-        """The rows whose node object or pods changed."""
+        self.version = 0
+        """Rises by one when a pod takes or gives up room, and with any other change that plugins
+        can see."""
         self.derived: dict[Hashable, tuple[int, NDArray[Any]]] = {}
         """The columns of `Nodes.remember`, each with the version of `node_changes` it reflects."""
-        self.reused: dict[Hashable, tuple[int, Any, Any]] = {}
-        """As `derived`, for rules that also read pods: a version, a column, its read-only view."""
         self.topology: dict[Hashable, Any] = {}
         """A cache that is emptied when a node joins, leaves or is relabelled."""
         self.reuse = True
-        """Tests turn this off, to show that `derived` and `reused` change no placement."""
+        """Tests turn this off, to show that `derived` and batches change no placement."""
         self._without_node: dict[str, dict[str, Pod]] = {}
         """Pods whose node has not arrived or has left, by the node's name and then by uid."""
         self._resources: dict[str, ResourceColumns] = {}
@@ -213,13 +212,13 @@ class Cluster:
             self._without_node.setdefault(pod.node_name, {})[pod.uid] = pod
 
     def _count(self, pod: Pod, row: int, sign: int) -> None:
-        node = self.nodes[row]
+        node, resources = self.nodes[row], self._resources
         node._count(pod, sign)
         for resource in pod.demand.held:
-            if (columns := self._resources.get(resource)) is not None:
-                columns.update(row, node)
+            if resource in resources:
+                resources[resource].put_requested(row, node._requested[resource])
         self.indexes.count(pod, row, sign)
-        self.any_changes.add(row)
+        self.version += 1
         if self._table is not None:
             if sign > 0:
                 self._table.add(pod, row)
@@ -253,16 +252,15 @@ class Cluster:
             for label, codes in self._codes.items():
                 codes.put(row, _coded(new, label))
             for columns in self._resources.values():
-                columns.update(row, self.nodes[row])
+                columns.put_node(row, self.nodes[row])
         if old is None or new is None or old.labels != new.labels:
             self.topology.clear()
         self.node_changes.add(row)
-        self.any_changes.add(row)
+        self.version += 1
 
     def _resize(self) -> None:
         size = len(self.nodes)
         self.layout += 1
-        self.reused.clear()
         for columns in self._resources.values():
             columns.resize(size)
         for codes in self._codes.values():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from inspect import iscoroutinefunction
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -30,10 +30,8 @@ _SLOW_DEBT_SECONDS = 0.25
 _SLOW_REPEAT_SECONDS = 60
 
 
-class BoundHook(NamedTuple):
-    name: str
-    call: Hook
-    plugin: Plugin
+BoundHook = tuple[str, Hook, Plugin]
+"""A plugin's name, its hook, and itself. A plain tuple unpacks faster than a named one."""
 
 
 def is_built_in(plugin: Plugin) -> bool:
@@ -53,7 +51,7 @@ def bind_hook(plugin: Plugin, hook: str, timing: Timing | None) -> BoundHook:
     if third_party or timing:
         timed = _TimedHook(plugin.name, hook, call, third_party, timing)
         call = timed.call_async if iscoroutinefunction(call) else timed.call
-    return BoundHook(plugin.name, call, plugin)
+    return plugin.name, call, plugin
 
 
 class _TimedHook:

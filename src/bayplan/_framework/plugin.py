@@ -106,6 +106,12 @@ class Plugin:
         """Gets this plugin's scores as an array."""
         return 0
 
+    def _is_node_local(self, cycle: Cycle, nodes: Nodes) -> bool:
+        """Lets a built-in plugin join a batch of this pod's replicas. It promises that each node's
+        verdict and score come from that node's entries in the columns, and from no other node's,
+        and that the later hooks need nothing from the cycle."""
+        return False
+
     # Gangs
 
     def declare_gang(self, pod: Pod) -> Gang | None:

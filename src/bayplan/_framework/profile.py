@@ -5,8 +5,9 @@ Whatever a plugin raises leaves here as a `PluginError` that names it.
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
+from copy import copy
 from inspect import signature
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from bayplan._objects import Pod
 from .answers import SKIP, Gang, Nominate, Only, PluginError, Reject, SchedulingError, Scores, Wait
 from .cycle import Cycle, Diagnosis
 from .handle import Handle
-from .hooks import BoundHook, Timing, bind_hook
+from .hooks import BoundHook, Timing, bind_hook, is_built_in
 from .plugin import HOOKS_AT, Plugin, ProfileSpec, extends
 
 log = logging.getLogger("bayplan")
@@ -70,7 +71,22 @@ class Profile:
         return bool(self._untimed[hook])
 
     def plugins_at(self, hook: str) -> list[Plugin]:
-        return [each.plugin for each in self._untimed[hook]]
+        return [plugin for _, _, plugin in self._untimed[hook]]
+
+    def node_local_plugins(self, cycle: Cycle, nodes: Nodes) -> set[str]:
+        built_in = filter(is_built_in, self.plugins.values())
+        return {each.name for each in built_in if each._is_node_local(cycle, nodes)}
+
+    def only(self, names: Collection[str], also: Any = None) -> Self:
+        """A copy that runs some of the plugins, after the `filter` and `score` of one more."""
+        hooks = {h: [each for each in at if each[0] in names] for h, at in self._untimed.items()}
+        part = copy(self)
+        if also is not None:
+            part.weights = self.weights | {also.name: 1}
+            for hook in ("filter", "score"):
+                hooks[hook].insert(0, (also.name, getattr(also, hook), also))
+        part._untimed, part._hooks = hooks, (hooks, hooks)
+        return part
 
     def pre_enqueue(self, pod: Pod) -> Refusal | None:
         for name, call, _ in self._untimed["pre_enqueue"]:

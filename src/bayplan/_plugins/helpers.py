@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from bayplan import MAX_SCORE, POD, Event, Handle, Pod
+from bayplan import MAX_SCORE, POD, Cycle, Event, Handle, Nodes, Pod
 from bayplan.objects import Selector, SelectorIndex, is_label_value, is_subdomain
 
 Ints = NDArray[np.int64]
@@ -17,6 +17,7 @@ Labels = Mapping[str, str]
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
+A = TypeVar("A", bound=NDArray[Any])
 
 
 class Cache(dict[K, V]):
@@ -44,6 +45,14 @@ def percent(part: Floats, whole: Floats | float) -> Floats:
     part *= float(MAX_SCORE)
     part /= whole
     return np.floor(part, out=part)
+
+
+def on_all_if_most(rule: Callable[[Nodes, V], A], nodes: Nodes, argument: V) -> A:
+    """`rule(nodes, argument)`, for a rule that judges each node alone. For over a quarter of the
+    cluster, picking from its answer for all nodes beats picking from each column that it reads."""
+    if nodes.hypothetical or (every := nodes.all) is nodes or 4 * len(nodes) < len(every):
+        return rule(nodes, argument)
+    return nodes.pick(rule(every, argument))
 
 
 def default_normalize(scores: Floats) -> Floats | int:
@@ -118,3 +127,8 @@ def spec_alone(self: object, pod: Pod) -> Hashable:
     A default filter that has it must also miss no wake-up, and never be helped by a bind.
     """
     return ()
+
+
+def always(self: object, cycle: Cycle, nodes: Nodes) -> bool:
+    """An `_is_node_local` for a plugin that never looks beyond the node that it judges."""
+    return True

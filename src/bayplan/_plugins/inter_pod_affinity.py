@@ -20,7 +20,17 @@ from bayplan.objects import (
     Selector,
 )
 
-from .helpers import Cache, Doc, Ints, Labels, Mask, WakeIndex, check_range, min_and_max
+from .helpers import (
+    Cache,
+    Doc,
+    Ints,
+    Labels,
+    Mask,
+    WakeIndex,
+    check_range,
+    min_and_max,
+    on_all_if_most,
+)
 
 AFFINITY_NOT_MATCHED = "node(s) didn't match pod affinity rules"
 ANTI_AFFINITY_NOT_MATCHED = "node(s) didn't match pod anti-affinity rules"
@@ -31,6 +41,8 @@ _CODES = {
     ANTI_AFFINITY_NOT_MATCHED: "PodAntiAffinityMismatch",
     EXISTING_ANTI_AFFINITY_NOT_MATCHED: "ExistingAntiAffinityMismatch",
 }
+
+Terms = Sequence[AffinityTerm]
 
 
 class InterPodAffinityArgs(Fields, frozen=True):
@@ -61,6 +73,7 @@ class InterPodAffinity(bp.Plugin):
         """For a term of the incoming pod, the existing pods that it selects."""
         self._chosen = Cache(self._choose_namespaces)
         """Terms with one namespaceSelector share one set, which may hold thousands of names."""
+        self._namespace_labels = Cache(self._find_namespace_labels)
         self._labelled: dict[tuple[str, str], list[str]] = {}
         """The names of the namespaces with each label. It is filled when first needed."""
 
@@ -83,7 +96,7 @@ class InterPodAffinity(bp.Plugin):
                     return True
         theirs = filter(_repels, event.object.rules.terms if new is None else ())
         return any(
-            t.selects(pod.labels, pod.namespace, self._namespace_labels(pod.namespace))
+            t.selects(pod.labels, pod.namespace, self._namespace_labels[pod.namespace])
             for t in theirs
         )
 
@@ -169,22 +182,36 @@ class InterPodAffinity(bp.Plugin):
 
     def score(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Scores:
         pod = cycle.pod
-        weighted: list[tuple[int, Ints]] = []
-        for term in pod.rules.terms:
-            if not term.required:
-                counts = nodes.count(self._selectors[term], per=term.topology_key)
-                weighted.append((term.weight if term.attracts else -term.weight, counts))
-        if not weighted and self.args.ignore_preferred_terms_of_existing_pods:
+        own = pod.rules.terms and [term for term in pod.rules.terms if not term.required]
+        if not own and self.args.ignore_preferred_terms_of_existing_pods:
             return 0
-        for term in self._existing_terms(pod, nodes):
-            if not _repels(term):
-                weight = self.args.hard_pod_affinity_weight if term.required else term.weight
-                counts = nodes.count_with_term(term, per=term.topology_key)
-                weighted.append((weight if term.attracts else -weight, counts))
-        return _normalized_sum(weighted) if weighted else 0
+        if theirs := self._existing_terms(pod, nodes):
+            theirs = [term for term in theirs if not _repels(term)]
+        if not (own or theirs):
+            return 0
+        return _normalized(on_all_if_most(self._weighted_counts, nodes, (own, theirs)))
+
+    def _weighted_counts(self, nodes: bp.Nodes, terms: tuple[Terms, Terms]) -> Ints:
+        """A node scores a term's weight for each pod in its domain that the term concerns."""
+        own, theirs = terms
+        counted = [(t, nodes.count(self._selectors[t], per=t.topology_key)) for t in own]
+        counted += [(t, nodes.count_with_term(t, per=t.topology_key)) for t in theirs]
+        total: Any = None
+        for term, counts in counted:
+            weight = self.args.hard_pod_affinity_weight if term.required else term.weight
+            part = counts * (weight if term.attracts else -weight)
+            total = part if total is None else np.add(total, part, out=total)
+        return total  # type: ignore[no-any-return]
 
     def describe_score(self, cycle: bp.Cycle, node: bp.Node) -> str:
         return "weighs the pod's wishes for its neighbours, and theirs for it"
+
+    def _is_node_local(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bool:
+        """Anti-affinity is, where each node is a domain of its own."""
+        return all(
+            _repels(term) and len(nodes.domains(term.topology_key)) == len(nodes)
+            for term in (*cycle.pod.rules.terms, *self._existing_terms(cycle.pod, nodes))
+        )
 
     def _satisfies(self, pod: bp.Pod, affinity: list[AffinityTerm], nodes: bp.Nodes) -> Mask:
         """Each term's domain must hold a pod that matches all the terms, not only that one."""
@@ -223,14 +250,15 @@ class InterPodAffinity(bp.Plugin):
 
     def _existing_terms(self, incoming: bp.Pod, nodes: bp.Nodes) -> list[AffinityTerm]:
         """The terms of existing pods that select the incoming pod."""
-        return nodes.terms_selecting(incoming, self._namespace_labels(incoming.namespace))
+        return nodes.terms_selecting(incoming, self._namespace_labels[incoming.namespace])
 
     def _namespace_changed(self, event: bp.Event[Any]) -> None:
         self._selectors.clear()
         self._chosen.clear()
+        self._namespace_labels.clear()
         self._labelled.clear()
 
-    def _namespace_labels(self, name: str) -> Labels:
+    def _find_namespace_labels(self, name: str) -> Labels:
         namespace = self._namespaces.get(name)
         return namespace.metadata.labels if namespace else {}
 
@@ -255,7 +283,7 @@ class InterPodAffinity(bp.Plugin):
             if each.operator == "In"
         ] or [[self._labelled.get(_ANY_LABEL, [])]]
         fewest = chain.from_iterable(min(options, key=lambda lists: sum(map(len, lists))))
-        return frozenset(name for name in fewest if selector.matches(self._namespace_labels(name)))
+        return frozenset(name for name in fewest if selector.matches(self._namespace_labels[name]))
 
 
 def _repels(term: AffinityTerm) -> bool:
@@ -302,19 +330,15 @@ class _AffinityWakeIndex(WakeIndex):
         return self._keys
 
 
-def _normalized_sum(weighted_counts: list[tuple[int, Ints]]) -> bp.Scores:
-    """A node scores a term's weight for each pod in its domain that the term concerns. The lowest
-    sum becomes 0 and the highest 100."""
-    total: Any = None
-    for weight, counts in weighted_counts:
-        part = counts * weight
-        total = part if total is None else np.add(total, part, out=total)
-    lowest, highest = min_and_max(total)
+def _normalized(sums: Ints) -> bp.Scores:
+    """The lowest sum becomes 0 and the highest 100."""
+    lowest, highest = min_and_max(scores := sums.astype(np.float64))
     if lowest == highest:
         return 0
-    scores = (total - lowest if lowest else total).astype(np.float64)
+    if lowest:
+        scores -= lowest
     # Dividing before multiplying keeps kube-scheduler's rounding: 29 of 100 gives 28.
-    scores /= float(highest - lowest)
+    scores /= highest - lowest
     scores *= float(bp.MAX_SCORE)
     floored: bp.Scores = np.floor(scores, out=scores)
     return floored

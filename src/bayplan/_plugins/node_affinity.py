@@ -126,6 +126,9 @@ class NodeAffinity(bp.Plugin):
         met = [str(each) for _, each in preferred if each.matches(node.name, node.labels)]
         return f"meets {' and '.join(met) or 'no preference of the pod'}"
 
+    def _is_node_local(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bool:
+        return not (cycle.pod.rules.preferred_nodes or self._preferred)
+
 
 def _reject(reason: str, where: Mask) -> bp.Reject:
     enforced = reason == ENFORCED_AFFINITY_NOT_MATCHED

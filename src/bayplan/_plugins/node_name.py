@@ -2,7 +2,7 @@
 
 from bayplan import NODE, Change, Cycle, Nodes, Plugin, Reject
 
-from .helpers import spec_alone
+from .helpers import always, spec_alone
 
 NAME_NOT_MATCHED = "node(s) didn't match the requested node name"
 
@@ -11,6 +11,7 @@ class NodeName(Plugin):
     wakes_on = {NODE: Change.ADDED}
     cheap_filter = True
     shape_key = spec_alone
+    _is_node_local = always
 
     def filter(self, cycle: Cycle, nodes: Nodes) -> Reject | None:
         if name := cycle.pod.node_name:

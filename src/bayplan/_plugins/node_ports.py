@@ -8,7 +8,7 @@ import numpy as np
 
 import bayplan as bp
 
-from .helpers import Doc, Ints, Mask
+from .helpers import Doc, Ints, Mask, always
 
 ANY_ADDRESS = "0.0.0.0"
 
@@ -19,6 +19,7 @@ PortKey = tuple[str, int, str | None]
 class NodePorts(bp.Plugin):
     wakes_on = {bp.POD: bp.Change.DELETED, bp.NODE: bp.Change.ADDED}
     cheap_filter = True
+    _is_node_local = always
 
     def could_help(self, pod: bp.Pod, event: bp.Event[Any]) -> bool:
         if event.kind is bp.NODE:

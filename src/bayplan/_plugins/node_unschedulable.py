@@ -7,7 +7,7 @@ import numpy as np
 import bayplan as bp
 from bayplan.objects import UNSCHEDULABLE_TAINT, untolerated
 
-from .helpers import Mask, spec_alone
+from .helpers import Mask, always, spec_alone
 from .taint_toleration import uncordon
 
 
@@ -15,6 +15,7 @@ class NodeUnschedulable(bp.Plugin):
     wakes_on = {bp.NODE: bp.Change.ADDED | bp.Change.TAINTS}
     cheap_filter = True
     shape_key = spec_alone
+    _is_node_local = always
 
     def could_help(self, pod: bp.Pod, event: bp.Event[bp.NodeObject]) -> bool:
         return not event.object.unschedulable and (event.old is None or event.old.unschedulable)
@@ -23,13 +24,12 @@ class NodeUnschedulable(bp.Plugin):
         return None
 
     def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject | None:
-        cordoned = nodes.remember(_cordoned)
+        cordoned = nodes.all.remember(_cordoned)
         if np.count_nonzero(cordoned) and untolerated(
             [UNSCHEDULABLE_TAINT], cycle.pod.spec.tolerations
         ):
-            return bp.Reject(
-                "node(s) were unschedulable", where=cordoned, resolvable=False, code="Cordoned"
-            )
+            reason, where = "node(s) were unschedulable", nodes.pick(cordoned)
+            return bp.Reject(reason, where=where, resolvable=False, code="Cordoned")
         return None
 
     def describe(self, cycle: bp.Cycle, node: bp.Node, reason: str) -> str:

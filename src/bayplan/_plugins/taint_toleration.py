@@ -32,11 +32,13 @@ class TaintToleration(bp.Plugin):
     def wake_key(self, pod: bp.Pod) -> Hashable:
         return pod.spec.tolerations
 
-    def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject:
+    def filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject | None:
         tolerations = cycle.pod.spec.tolerations
+        if not np.count_nonzero(blocked := nodes.all.remember(has_untolerated_taint, tolerations)):
+            return None
         return bp.Reject(
             UNTOLERATED,
-            where=nodes.remember(has_untolerated_taint, tolerations),
+            where=nodes.pick(blocked),
             resolvable=False,
             code="UntoleratedTaint",
             wording=partial(_count_by_first_taint, tolerations) if self._names_taints else None,
@@ -68,6 +70,9 @@ class TaintToleration(bp.Plugin):
     def describe_score(self, cycle: bp.Cycle, node: bp.Node) -> str:
         taints = _discouraging_taints(node.taints, cycle.pod.spec.tolerations)
         return f"has {', '.join(map(str, taints)) or 'no such taint'}"
+
+    def _is_node_local(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bool:
+        return not nodes.remember(_has_prefer_no_schedule).any()
 
 
 def uncordon(node: bp.Node) -> bp.Suggestion:

@@ -174,6 +174,8 @@ class EventHandlers:
         self._call_listeners(kind, new, old)
 
     def _call_listeners(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if kind is not POD and kind is not NODE:  # The cluster counts those itself.
+            self._cluster.version += 1
         if not (listeners := self._listeners.get(kind)):
             return
         event = Event(kind, _change(old, new) or Change.OTHER, old, new)

@@ -16,6 +16,8 @@ _LOWEST_PERCENTAGE = 5
 
 
 def sample_size(nodes: int, percentage: int) -> int:
+    if percentage >= 100:
+        return nodes
     percentage = percentage or max(_LOWEST_PERCENTAGE, 50 - nodes // 125)
     return min(nodes, max(_FEWEST_NODES, nodes * percentage // 100))
 

@@ -19,6 +19,7 @@ from bayplan._framework import (
 from bayplan._framework.profile import Narrowing, Profile, Refusal
 from bayplan._objects import Pod
 
+from .batch import Batcher
 from .core import Core
 from .extenders import UNEXPLAINED
 from .sampling import Sampler
@@ -84,6 +85,8 @@ class SchedulingCycle:
     def __init__(self, core: Core) -> None:
         self._all_nodes, self._nominations = Nodes(core.cluster), core.nominations
         self.sampler, self._extenders = Sampler(core.cluster), core.extenders
+        self._batcher, self._extended = Batcher(core.cluster), core.extended
+        self._observer = core.observer
         release, self._random = core.release, core.random
         self.draws_ties = core.extended or not release.has("TiesGoToFirstNode")
         self._counts_prefiltered = release.has("PreFilteredNodesInMessage")
@@ -126,7 +129,9 @@ class SchedulingCycle:
             return ScheduleResult(
                 Diagnosis(nodes), nodes, message=message, nomination=Nominate(None)
             )
-        prefilter = profile.pre_filter(cycle, nodes)
+        is_real = placing or not cycle.dry_run
+        batched = self._with_batch(profile, cycle) if is_real else profile
+        prefilter = batched.pre_filter(cycle, nodes)
         if isinstance(prefilter, Refusal):
             diagnosis = Diagnosis(nodes)
             diagnosis.add(
@@ -149,24 +154,33 @@ class SchedulingCycle:
                 prefilter = Narrowing(prefilter.nodes, (*{*prefilter.plugins, *also},))
         if prefilter is not None:
             nodes = nodes.only(prefilter.nodes | {nominated})
-        diagnosis = profile.filter(cycle, nodes)
-        is_sampled = (placing or not cycle.dry_run) and (among is None or len(among) > 1)
+        diagnosis = batched.filter(cycle, nodes)
+        is_sampled = is_real and (among is None or len(among) > 1)
         chosen = self.sampler.sample(profile, diagnosis) if is_sampled else None
         if chosen is None and diagnosis.failed is not None:
             chosen = (~diagnosis.failed).nonzero()[0]
         if self._extenders.filters:
             chosen = await self._extenders.filter(cycle.pod, diagnosis, chosen)
         feasible = nodes if chosen is None else nodes.take(chosen)
-        if not len(feasible):
+        if not (count := len(feasible)):
+            if batched is not profile:  # A batch keeps no reasons.
+                diagnosis = profile.filter(cycle, nodes)
             return await self._post_filter(profile, cycle, diagnosis, prefilter, placing)
-        if len(feasible) == 1:
+        if count == 1:
             return ScheduleResult(diagnosis, feasible, prefilter)
-        scores = profile.score(cycle, feasible)
+        scores = batched.score(cycle, feasible)
         if self._extenders.scorers:
             scores += await self._extenders.score(cycle.pod, feasible)
-        return ScheduleResult(
-            diagnosis, feasible, prefilter, scores, *profile.total(scores, len(feasible))
-        )
+        return ScheduleResult(diagnosis, feasible, prefilter, scores, *batched.total(scores, count))
+
+    def _with_batch(self, profile: Profile, cycle: Cycle) -> Profile:
+        """Extenders, metrics and the log of scores need to hear from each plugin."""
+        if self._extended or self._nominations.by_uid or self._observer.wants_scores:
+            return profile
+        if (batch := self._batcher.batch_for(profile, cycle)) is None or cycle._timed:
+            return profile
+        cycle._skipped |= batch.skipped
+        return batch.profile
 
     async def _extenders_allow(self, cycle: Cycle, diagnosis: Diagnosis) -> bool:
         """For the nominated node. An error is not final: they are next asked about all nodes."""

@@ -113,6 +113,8 @@ def _precedence(each: k8s.DeviceClass) -> tuple[float, str]:
 class _NodesWithDevices:
     """As much of `Nodes` as resource scores use. Nothing is remembered, since claims change it."""
 
+    hypothetical = True
+
     def __init__(self, nodes: Nodes, counts: Mapping[str, Ints]) -> None:
         self._nodes, self._counts = nodes, counts
 
@@ -125,10 +127,14 @@ class _NodesWithDevices:
     def requested(self, resource: str, *, defaults: bool = False) -> Ints:
         return self._or_devices(resource, 1, self._nodes.requested(resource, defaults=defaults))
 
-    def remember(self, rule: Callable[..., Any], *args: Hashable) -> Any:
-        return rule(self, *args)
+    def utilization(
+        self, resource: str, more: float, *, defaults: bool = False, scale: float = 1
+    ) -> Any:
+        allocatable = self.allocatable(resource)
+        used = np.minimum(self.requested(resource, defaults=defaults) + more, allocatable)
+        return used * scale / np.maximum(allocatable, 1)
 
-    def remember_with_pods(self, rule: Callable[..., Any], _: object, *args: Hashable) -> Any:
+    def remember(self, rule: Callable[..., Any], *args: Hashable) -> Any:
         return rule(self, *args)
 
     def _or_devices(self, resource: str, row: int, own: Ints) -> Ints:

@@ -1,8 +1,5 @@
 """Prefers nodes on which each resource would be about equally full."""
 
-from math import sqrt
-from typing import Any
-
 import numpy as np
 from msgspec.structs import force_setattr
 
@@ -10,8 +7,8 @@ from bayplan import MAX_SCORE, Cycle, Node, Nodes, Plugin, Scores
 from bayplan.objects import Demand, Fields
 
 from ..dynamic_resources.extended import extended_resources
-from ..helpers import Cache, Floats, Mask
-from .scoring import CPU_AND_MEMORY, ResourceSpec, ScoredRequests, scored_requests, usage_with_pod
+from ..helpers import Cache, Floats, Mask, on_all_if_most
+from .scoring import CPU_AND_MEMORY, ResourceSpec, ScoredRequests, scored_requests
 
 _CHANGE_OFFSET = 3 * MAX_SCORE // 2
 
@@ -42,14 +39,15 @@ class NodeResourcesBalancedAllocation(Plugin):
             return 0 if self._skips_best_effort else MAX_SCORE
         if self._extended:
             nodes = self._extended.with_devices(nodes, cycle.pod.demand, requests)
-        if self._scores_change:
-            return nodes.remember_with_pods(_score_change, _score_change_of_one, requests)
-        return nodes.remember_with_pods(_score, _score_one, requests)
+        return on_all_if_most(_score_change if self._scores_change else _score, nodes, requests)
 
     def describe_score(self, cycle: Cycle, node: Node) -> str:
         if self._scores_change:
             return "favours nodes whose resources the pod would even out"
         return "favours nodes whose resources would be evenly used"
+
+    def _is_node_local(self, cycle: Cycle, nodes: Nodes) -> bool:
+        return not (self._extended and self._extended.classes)
 
     def _list_scored_requests(self, demand: Demand) -> ScoredRequests:
         """Empty for a pod that requests none of them. Such pods change no node's balance, so if
@@ -68,38 +66,27 @@ def _score_change(nodes: Nodes, requests: ScoredRequests) -> Floats:
     return np.floor(scores, out=scores)
 
 
-def _score_change_of_one(node: Node, requests: ScoredRequests) -> int:
-    change = _score_one(node, requests) - _score_one(node, _without_pod(requests))
-    return (_CHANGE_OFFSET + change) // 2
-
-
 def _without_pod(requests: ScoredRequests) -> ScoredRequests:
     return tuple((resource, weight, 0.0) for resource, weight, _ in requests)
 
 
 def _score(nodes: Nodes, requests: ScoredRequests) -> Floats:
     """100 times one less the standard deviation of the fractions in use."""
-    fractions: list[Any] = []
-    for resource, _, amount in requests:
-        used, _, divisor = usage_with_pod(nodes, resource, amount, defaults=False)
-        fractions.append(np.divide(used, divisor, out=used))
-    if len(requests) == 2:
-        deviation = _half_difference(fractions[0], fractions[1])
+    fractions = [nodes.utilization(resource, amount) for resource, _, amount in requests]
+    if len(fractions) == 2:
+        # Twice the deviation. Doubling and halving are exact, so they can wait for the last step.
+        scores = fractions[0]
+        scores -= fractions[1]
+        np.abs(scores, out=scores)
         both = nodes.remember(_has_resources, requests[0][0], requests[1][0])
         if np.count_nonzero(both) < len(both):
-            deviation *= both
+            scores *= both
     else:
         present = [nodes.remember(_has_resources, resource) for resource, _, _ in requests]
-        deviation = _deviation(np.array(fractions), np.array(present))
-    scores: Floats = np.subtract(1.0, deviation, out=deviation)
-    scores *= float(MAX_SCORE)
+        scores = 2 * _deviation(np.array(fractions), np.array(present))
+    np.subtract(2.0, scores, out=scores)
+    scores *= MAX_SCORE / 2
     return np.floor(scores, out=scores)
-
-
-def _half_difference(a: Floats, b: Floats) -> Floats:
-    gap = a - b
-    gap *= 0.5
-    return np.abs(gap, out=gap)
 
 
 def _deviation(fractions: Floats, present: Mask) -> Floats:
@@ -109,28 +96,8 @@ def _deviation(fractions: Floats, present: Mask) -> Floats:
     mean = sum(fractions * present) / np.maximum(count, 1)
     general = np.sqrt(sum((fractions - mean) ** 2 * present) / np.maximum(count, 1))
     highest, lowest = np.where(present, fractions, 0), np.where(present, fractions, 1)
-    return np.where(count == 2, _half_difference(highest.max(axis=0), lowest.min(axis=0)), general)
-
-
-def _score_one(node: Node, requests: ScoredRequests) -> int:
-    """`_score` for one node."""
-    fractions = []
-    for resource, _, amount in requests:
-        if allocatable := node.allocatable(resource):
-            fractions.append(min((node.requested(resource) + amount) / allocatable, 1.0))
-    deviation = 0.0
-    if len(fractions) == 2:
-        deviation = abs(fractions[0] - fractions[1]) / 2
-    elif len(fractions) > 2:
-        # Not sum(), which from Python 3.12 on rounds more carefully than Go does.
-        total = squares = 0.0
-        for fraction in fractions:
-            total += fraction
-        for fraction in fractions:
-            gap = fraction - total / len(fractions)
-            squares += gap * gap
-        deviation = sqrt(squares / len(fractions))
-    return int((1 - deviation) * MAX_SCORE)
+    halved: Floats = (highest.max(axis=0) - lowest.min(axis=0)) / 2
+    return np.where(count == 2, halved, general)
 
 
 def _has_resources(nodes: Nodes, *resources: str) -> Mask:

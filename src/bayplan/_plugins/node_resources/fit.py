@@ -11,7 +11,7 @@ import bayplan as bp
 from bayplan.objects import DEVICE_CLASS, Demand, Fields, is_extended, nanos, rounded, spelt
 
 from ..dynamic_resources.extended import extended_resources
-from ..helpers import Cache, Doc, Ints, check_qualified_name, spec_alone
+from ..helpers import Cache, Doc, Ints, check_qualified_name, on_all_if_most, spec_alone
 from .scoring import ResourceAllocationScorer, ScoredRequests, ScoringStrategy, scored_requests
 
 TOO_MANY_PODS = "Too many pods"
@@ -160,12 +160,15 @@ class NodeResourcesFit(bp.Plugin):
         requests = self._scored_requests[cycle.pod.demand]
         if self._extended:
             nodes = self._extended.with_devices(nodes, cycle.pod.demand, requests)
-        return nodes.remember_with_pods(self._scorer.score, self._scorer.score_one, requests)
+        return on_all_if_most(self._scorer.score, nodes, requests)
 
     def describe_score(self, cycle: bp.Cycle, node: bp.Node) -> str:
         used = {r: node.requested(r) + cycle.pod.request(r) for r in ("cpu", "memory")}
         shares = (f"{100 * size // max(node.allocatable(r), 1)}% {r}" for r, size in used.items())
         return f"would be at {', '.join(shares)}"
+
+    def _is_node_local(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bool:
+        return not (self._extended and self._extended.classes)
 
     def _met_by_classes(self, pod: bp.Pod) -> tuple[str, ...]:
         return self._extended.met_by_classes[pod.demand] if self._extended else ()

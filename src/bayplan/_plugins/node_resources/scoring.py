@@ -7,10 +7,10 @@ from typing import Any, Literal
 import numpy as np
 from msgspec.structs import force_setattr
 
-from bayplan import MAX_SCORE, Node, Nodes
+from bayplan import MAX_SCORE, Nodes
 from bayplan.objects import Fields, is_scalar
 
-from ..helpers import Floats, check_range, percent
+from ..helpers import Floats, check_range
 
 _MAX_SHAPE_SCORE = 10
 
@@ -83,31 +83,10 @@ def scored_requests(
     )
 
 
-def usage_with_pod(
-    nodes: Nodes, resource: str, amount: float, defaults: bool
-) -> tuple[Any, Any, Any]:
-    """Three columns: what would be requested, capped at allocatable; allocatable; and allocatable
-    with 1 for 0, to divide by. The first is new, so the caller may overwrite it."""
-    allocatable = nodes.remember(_allocatable, resource)
-    divisor = nodes.remember(_divisor, resource)
-    used = nodes.requested(resource, defaults=defaults).astype(np.float64)
-    used += amount
-    return np.minimum(used, allocatable, out=used), allocatable, divisor
-
-
-def _allocatable(nodes: Nodes, resource: str) -> Floats:
-    return nodes.allocatable(resource).astype(np.float64)
-
-
-def _divisor(nodes: Nodes, resource: str) -> Floats:
-    return np.maximum(nodes.allocatable(resource), 1.0)
-
-
 class ResourceAllocationScorer:
     """NodeResourcesFit's three strategies: the weighted mean of a score for each resource.
 
-    A resource that a node lacks is left out of that node's mean. `score` and `score_one` must
-    agree: the second is called for the few nodes that changed since an equal pod was scored.
+    A resource that a node lacks is left out of that node's mean.
     """
 
     def __init__(self, strategy: ScoringStrategy) -> None:
@@ -121,43 +100,29 @@ class ResourceAllocationScorer:
     def score(self, nodes: Nodes, requests: ScoredRequests) -> Floats:
         if self._shape is not None:
             return self._score_by_shape(nodes, requests)
+        # LeastAllocated counts down from 100, which is added at the end.
+        scale = -100.0 if self._least_allocated else 100.0
         total, weighted = None, []
         for resource, weight, amount in requests:
-            percentage = self._percentage(nodes, resource, amount)
+            part = nodes.utilization(resource, amount, defaults=True, scale=scale)
+            np.floor(part, out=part)
             if weight != 1:
-                percentage *= float(weight)
-            total = percentage if total is None else np.add(total, percentage, out=total)
+                part *= float(weight)
+            total = part if total is None else np.add(total, part, out=total)
             weighted.append((resource, weight))
         if total is None:
             return np.zeros(len(nodes))
+        if self._least_allocated:
+            total += nodes.remember(_highest_sum, *weighted)
         total /= nodes.remember(_weight_sum, *weighted)
         return np.floor(total, out=total)
-
-    def score_one(self, node: Node, requests: ScoredRequests) -> int:
-        total = weights = 0
-        for resource, weight, amount in requests:
-            if allocatable := node.allocatable(resource):
-                used = min(node.requested(resource, defaults=True) + amount, float(allocatable))
-                part = allocatable - used if self._least_allocated else used
-                percentage = int(part * 100 / allocatable)
-                if self._shape is None or (percentage := int(self._shape[percentage])):
-                    total, weights = total + percentage * weight, weights + weight
-        if not weights:
-            return 0
-        return total // weights if self._shape is None else int(total / weights + 0.5)
-
-    def _percentage(self, nodes: Nodes, resource: str, amount: float) -> Floats:
-        """What would be free for LeastAllocated, and what would be in use for the others."""
-        used, allocatable, divisor = usage_with_pod(nodes, resource, amount, defaults=True)
-        if self._least_allocated:
-            return percent(np.subtract(allocatable, used, out=used), divisor)
-        return percent(used, divisor)
 
     def _score_by_shape(self, nodes: Nodes, requests: ScoredRequests) -> Floats:
         """Unlike the other strategies, it rounds, and leaves out a resource that scores 0."""
         total, weights = np.zeros(len(nodes)), np.zeros(len(nodes))
         for resource, weight, amount in requests:
-            scores = self._shape.take(self._percentage(nodes, resource, amount).astype(np.intp))
+            percentage = nodes.utilization(resource, amount, defaults=True, scale=100.0)
+            scores = self._shape.take(percentage.astype(np.intp))
             counted = weight * ((scores > 0) & (nodes.allocatable(resource) > 0))
             total += scores * counted
             weights += counted
@@ -165,8 +130,12 @@ class ResourceAllocationScorer:
         return mean
 
 
-def _weight_sum(nodes: Nodes, *weighted: tuple[str, int]) -> Floats:
+def _highest_sum(nodes: Nodes, *weighted: tuple[str, int]) -> Floats:
     total = np.zeros(len(nodes))
     for resource, weight in weighted:
-        total += weight * (nodes.allocatable(resource) > 0)
-    return np.maximum(total, 1)
+        total += MAX_SCORE * weight * (nodes.allocatable(resource) > 0)
+    return total
+
+
+def _weight_sum(nodes: Nodes, *weighted: tuple[str, int]) -> Floats:
+    return np.maximum(_highest_sum(nodes, *weighted) / MAX_SCORE, 1)

@@ -59,11 +59,21 @@ class GroupConstraint(NamedTuple):
         """The nodes that have the keys and pass both node policies. None if all nodes do."""
         selector = pod.rules.required_nodes if self.rule.honors_affinity else None
         tolerations = pod.spec.tolerations if self.rule.honors_taints else None
-        counted = nodes.remember(eligible_nodes, self.keys, selector, tolerations)
+        if not (self.keys or selector or self.rule.honors_taints):
+            return None
+        counted = nodes.remember(_eligible_nodes, self.keys, selector, tolerations)
         return None if np.count_nonzero(counted) == len(counted) else counted
 
 
-def eligible_nodes(
+def labelled_nodes(nodes: Nodes, keys: tuple[str, ...]) -> Mask | None:
+    """The nodes that have all these labels. None if every node of the cluster does."""
+    if not keys:
+        return None
+    labelled = nodes.all.remember(_eligible_nodes, keys)
+    return None if np.count_nonzero(labelled) == len(labelled) else nodes.pick(labelled)
+
+
+def _eligible_nodes(
     nodes: Nodes,
     keys: tuple[str, ...],
     selector: k8s.NodeSelector | None = None,
@@ -103,8 +113,11 @@ class Constraints:
 
     def of(self, pod: Pod, required: bool) -> tuple[GroupConstraint, ...]:
         if rules := pod.rules.spread:
-            keyed = [(k, pod.labels.get(k)) for rule in rules for k in rule.match_label_keys]
-            return _own_constraints(rules, required, pod.namespace, tuple(keyed))
+            keyed: tuple[tuple[str, str | None], ...] = ()
+            for rule in rules:
+                for key in rule.match_label_keys:
+                    keyed += ((key, pod.labels.get(key)),)
+            return _own_constraints(rules, required, pod.namespace, keyed)
         if not self._defaults[required]:
             return ()
         services = self._services_by_selector.matching(pod.namespace, pod.labels)

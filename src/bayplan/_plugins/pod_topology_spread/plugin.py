@@ -10,13 +10,13 @@ import numpy as np
 import bayplan as bp
 from bayplan.objects import HOSTNAME
 
-from ..helpers import Doc, Ints, Mask, WakeIndex, min_and_max, percent
+from ..helpers import Doc, Floats, Ints, Mask, WakeIndex, min_and_max, on_all_if_most, percent
 from .constraints import (
     SELECTOR_KINDS,
     Constraints,
     GroupConstraint,
     PodTopologySpreadArgs,
-    eligible_nodes,
+    labelled_nodes,
 )
 
 CONSTRAINTS_NOT_MATCHED = "node(s) didn't match pod topology spread constraints"
@@ -40,15 +40,15 @@ class Skew:
     def _count_in_domain(self, nodes: bp.Nodes) -> Ints:
         return nodes.pick(self._domains.per_node(self._counts))
 
-    def exceeded(self, nodes: bp.Nodes) -> Mask:
+    def exceeded(self, nodes: bp.Nodes) -> Mask | None:
         if nodes.hypothetical:
             return self._exceeded_hypothetically(nodes)
         crowded = self._counts > self._min_count + self._allowed_excess
         if not np.count_nonzero(crowded):
-            return np.zeros(len(nodes), np.bool_)
+            return None
         return nodes.pick(self._domains.per_node(crowded))
 
-    def _exceeded_hypothetically(self, nodes: bp.Nodes) -> Mask:
+    def _exceeded_hypothetically(self, nodes: bp.Nodes) -> Mask | None:
         """Each node changes the count of its own domain only. So it is compared with the minimum
         of the other domains, which is the second lowest count if its own was the lowest."""
         # kube-scheduler adjusts the count for any pod that matches, even for terminating pods and
@@ -62,7 +62,7 @@ class Skew:
         if not self._enough_domains:
             return after > self._allowed_excess
         if len(self._counts) == 1:
-            return np.zeros(len(nodes), np.bool_)
+            return None
         second_lowest = np.partition(self._counts, 1)[1]
         elsewhere = np.where(before == self._min_count, second_lowest, self._min_count)
         exceeded: Mask = after - elsewhere > self._allowed_excess
@@ -142,14 +142,14 @@ class PodTopologySpread(bp.Plugin):
         rejects = []
         passing: Any = True  # The nodes that have no reason yet; a mask once some have.
         for skew in self._skews(cycle, nodes):  # A node gets only its first reason.
-            labelled = nodes.has_label(skew.rule.topology_key)
             if cycle.thorough:
                 passing = True
-            if np.count_nonzero(labelled) < len(labelled):
+            if (labelled := labelled_nodes(nodes, (skew.rule.topology_key,))) is not None:
                 where, code = passing & ~labelled, "TopologyKeyMissing"
                 rejects.append(bp.Reject(MISSING_LABEL, where=where, resolvable=False, code=code))
                 passing = passing & labelled
-            exceeded = skew.exceeded(nodes)
+            if (exceeded := skew.exceeded(nodes)) is None:
+                continue
             first = exceeded if passing is True else exceeded & passing
             rejects.append(bp.Reject(CONSTRAINTS_NOT_MATCHED, where=first, code="MaxSkewExceeded"))
             passing = ~exceeded if passing is True else passing & ~exceeded
@@ -178,16 +178,18 @@ class PodTopologySpread(bp.Plugin):
     def score(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Scores:
         if not (constraints := self._constraints.of(cycle.pod, required=False)):
             return 0
-        labelled = nodes.remember(eligible_nodes, constraints[0].keys)
-        if (scored := np.count_nonzero(labelled)) == len(nodes):
+        if (labelled := labelled_nodes(nodes, constraints[0].keys)) is None:
             return _score_nodes(constraints, cycle.pod, nodes)
         scores = np.zeros(len(nodes))  # A node that lacks a topology key scores 0.
-        if scored:
+        if np.count_nonzero(labelled):
             scores[labelled] = _score_nodes(constraints, cycle.pod, nodes.take(labelled))
         return scores
 
     def describe_score(self, cycle: bp.Cycle, node: bp.Node) -> str:
         return "favours nodes and zones with fewer pods like this one"
+
+    def _is_node_local(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bool:
+        return not any(self._constraints.of(cycle.pod, required) for required in (True, False))
 
     def _skews(self, cycle: bp.Cycle, nodes: bp.Nodes) -> _Skews:
         if (skews := cycle.find(_Skews)) is None:
@@ -203,30 +205,37 @@ def _edit_constraint(index: int, field: str, value: object, pod: Doc) -> None:
 def _score_nodes(
     constraints: tuple[GroupConstraint, ...], pod: bp.Pod, nodes: bp.Nodes
 ) -> bp.Scores:
+    """The node that costs least scores 100."""
+    cost = on_all_if_most(_cost, nodes, (constraints, pod, nodes))
+    lowest, highest = min_and_max(cost)
+    if lowest == highest:
+        return bp.MAX_SCORE
+    return percent(highest + lowest - cost, highest)
+
+
+def _cost(nodes: bp.Nodes, of: tuple[tuple[GroupConstraint, ...], bp.Pod, bp.Nodes]) -> Floats:
     """Each matching pod in a node's domain costs log(domains + 2), because counts are smaller
-    where there are more domains. Adding maxSkew - 1 softens the differences between nodes. The
-    cheapest node scores 100."""
+    where the feasible nodes have more domains. Adding maxSkew - 1 softens the differences."""
+    constraints, pod, feasible = of
     cost: Any = None
     for constraint in constraints:
         rule, key = constraint.rule, constraint.rule.topology_key
         part: Any
         if key == HOSTNAME:
-            part = nodes.count(constraint.group) * log(len(nodes) + 2)
+            part = nodes.count(constraint.group).astype(np.float64)
+            part *= log(len(feasible) + 2)
         else:
             all_nodes = nodes.all
             counted = constraint.counted_nodes(pod, all_nodes)
             domains = all_nodes.domains(key, among=counted, unlabelled=True)
             counts = domains.count(constraint.group)
-            num_domains = len(nodes.domains(key, unlabelled=True))
+            num_domains = len(feasible.domains(key, unlabelled=True))
             part = nodes.pick(domains.per_node(counts * log(num_domains + 2)))
-        part = part + float(rule.max_skew - 1)
+        if rule.max_skew > 1:
+            part = part + float(rule.max_skew - 1)
         # Under the system defaults, a node that lacks the key is scored without this constraint.
-        if not constraint.keys and np.count_nonzero(has := nodes.has_label(key)) < len(has):
-            part *= has
-        cost = part if cost is None else np.add(cost, part, out=cost)
-    cost += 0.5  # Go rounds halves up, and np.round to even.
-    np.floor(cost, out=cost)
-    lowest, highest = min_and_max(cost)
-    if lowest == highest:
-        return bp.MAX_SCORE
-    return percent(np.subtract(highest + lowest, cost, out=cost), highest)
+        if not constraint.keys and (labelled := labelled_nodes(nodes, (key,))) is not None:
+            part = part * labelled
+        cost = part if cost is None else cost + part
+    rounded: Floats = cost + 0.5  # Go rounds halves up, and np.round to even.
+    return np.floor(rounded, out=rounded)
