@@ -51,6 +51,13 @@ def test_a_pod_that_is_scheduled_onto_the_wrong_operating_system_is_an_error():
     assert "OS field doesn't match" in finding.message
 
 
+def test_it_is_the_kubelet_and_not_the_binder_that_refuses_the_wrong_operating_system():
+    world = settled(pool(), pod("iis", **WINDOWS))
+    (pending,) = world.pending_pods()
+    assert world.why_pending(pending).startswith("the kubelet of ")
+    assert not any("DefaultBinder" in warning for warning in world.all_warnings())
+
+
 @pytest.mark.parametrize(
     "command", ["drain win-0", "outage --each node", "capacity deploy/iis", "explain"]
 )

@@ -272,8 +272,8 @@ class Application:
         """In a World that has started, pending pods are left to be queued in the input's order."""
         queued: list[tuple[int, Callable[[], None]]] = []
         world, api, given = self._world, self._world.api, self._given
-        pods, uids = [], set()
-        for position, pod in zip(given.positions, given.pods.values(), strict=True):
+        uids, claiming = set(), []
+        for position, (key, pod) in zip(given.positions, given.pods.items(), strict=True):
             if pod.uid in uids:  # A dumped pod was copied and given another name.
                 metadata = msgspec.structs.replace(pod.metadata, uid=f"{pod.uid}/{pod.key}")
                 pod = msgspec.structs.replace(pod, uid=metadata.uid, metadata=metadata)
@@ -287,13 +287,12 @@ class Application:
             elif world.timed and (arrival := self._arrival(pod, f"Pod {pod.key}")):
                 world.on_arrival(arrival, partial(_put_dated, world, pod))
             else:
-                pods.append(world.dated(pod) if world.timed else pod)
+                api.load_pod(key, pod := world.dated(pod))
                 if not pod.node_name:
                     world.queue_positions[pod.uid] = position
-        api.load(POD, pods)
-        for pod in pods:
-            if pod.spec.resource_claims and not pod.node_name:
-                world.controller(ResourceClaimController).provide(pod)
+                    claiming += [pod] * bool(pod.spec.resource_claims)
+        for pod in claiming:
+            world.controller(ResourceClaimController).provide(pod)
         return queued
 
     def _add_namespaces(self) -> None:
@@ -373,7 +372,7 @@ class Application:
 
     def _refused(self, subject: str, refusal: Objection) -> None:
         message = f"the API server would refuse it: {refusal.message}"
-        self._world.journal.findings[Finding(refusal.reason, "error", subject, message)] = None
+        self._world.journal.add_finding(refusal.reason, "error", subject, message)
 
 
 @contextmanager

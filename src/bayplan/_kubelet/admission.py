@@ -36,7 +36,7 @@ class Rejection(NamedTuple):
         return f"Pod was rejected: {self.cause}"
 
 
-class Verdict(NamedTuple):
+class AdmitResult(NamedTuple):
     rejection: Rejection | None = None
     victims: tuple[Pod, ...] = ()
     """The pods that have to stop before this one starts."""
@@ -69,10 +69,12 @@ def wrong_os(pod: Pod, node: NodeObject) -> Rejection | None:
     return None
 
 
-def judge(pod: Pod, node: NodeObject, held: Mapping[str, int], others: Iterable[Pod]) -> Verdict:
+def admit(
+    pod: Pod, node: NodeObject, held: Mapping[str, int], others: Iterable[Pod]
+) -> AdmitResult:
     """`held` is what the node's `others` have requested."""
     if rejection := wrong_os(pod, node):
-        return Verdict(rejection)
+        return AdmitResult(rejection)
     shortfall = _shortfall(pod, node, held)
     if shortfall and not is_critical(pod):
         name = next(iter(shortfall))
@@ -81,10 +83,10 @@ def judge(pod: Pod, node: NodeObject, held: Mapping[str, int], others: Iterable[
             f"Node didn't have enough resource: {name}, requested: {asked}, "
             f"used: {held.get(name, 0)}, capacity: {node.allocatable.get(name, 0)}"
         )
-        return Verdict(Rejection(f"OutOf{name}", cause))
+        return AdmitResult(Rejection(f"OutOf{name}", cause))
     neighbours = list(others) if shortfall or pod.demand.host_ports else []
     if (rejection := _failed_predicate(pod, node, neighbours)) or not shortfall:
-        return Verdict(rejection)
+        return AdmitResult(rejection)
     return _preempt(pod, shortfall, neighbours)
 
 
@@ -124,7 +126,7 @@ def _ports_clash(pod: Pod, other: Pod) -> bool:
     )
 
 
-def _preempt(pod: Pod, shortfall: _Shortfall, neighbours: list[Pod]) -> Verdict:
+def _preempt(pod: Pod, shortfall: _Shortfall, neighbours: list[Pod]) -> AdmitResult:
     """A class of QoS gives up only what the classes below it could not. Priority does not rank."""
     undecided = [
         each for each in neighbours if not is_critical(each) or each.priority < pod.priority
@@ -136,7 +138,7 @@ def _preempt(pod: Pod, shortfall: _Shortfall, neighbours: list[Pod]) -> Verdict:
             "error finding a set of pods to preempt: "
             f"no set of running pods found to reclaim resources: [{listed}]"
         )
-        return Verdict(Rejection("UnexpectedAdmissionError", cause))
+        return AdmitResult(Rejection("UnexpectedAdmissionError", cause))
     victims: list[Pod] = []
     for qos in reversed(QoS):
         candidates = [each for each in undecided if qos_class(each) is qos]
@@ -144,7 +146,7 @@ def _preempt(pod: Pod, shortfall: _Shortfall, neighbours: list[Pod]) -> Verdict:
         while left := _without(shortfall, [*victims, *undecided]):
             victims.append(min(candidates, key=lambda each: _misfit(each, left)))
             candidates.remove(victims[-1])
-    return Verdict(victims=tuple(sorted(victims, key=qos_class)))
+    return AdmitResult(victims=tuple(sorted(victims, key=qos_class)))
 
 
 def _without(shortfall: _Shortfall, gone: list[Pod]) -> _Shortfall:

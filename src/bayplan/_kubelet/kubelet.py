@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from bayplan._objects import NodeObject, Pod
 from bayplan._release import DEFAULT_RELEASE, Release
 
-from .admission import PREEMPTED, Rejection, judge, under_pressure
+from .admission import PREEMPTED, Rejection, admit, under_pressure
 from .annotations import PodScript
 from .config import Pressure
 from .eviction import EvictionManager
@@ -60,7 +60,7 @@ class Kubelet:
         """Why the pod may not start. Or else the pods that were stopped to make room for it."""
         if rejection := under_pressure(pod, self._eviction.conditions):
             return rejection, []
-        rejection, victims = judge(pod, node, self._held, (run.pod for run in self.runs.values()))
+        rejection, victims = admit(pod, node, self._held, (run.pod for run in self.runs.values()))
         stopped = (self.stop(victim.uid) for victim in victims)
         return rejection, [KubeletEvent(self._now, "preempted", "", r, PREEMPTED) for r in stopped]
 

@@ -42,13 +42,14 @@ class InMemoryApi:
         found: Pod | None = self.objects[POD].get((pod.namespace, pod.name))
         return found if found and found.uid == pod.uid else None
 
-    def load(self, kind: Kind[Any], objects: Iterable[Any]) -> None:
-        """Take in the objects of a new cluster in bulk. No watcher hears of them."""
-        stored, tell_scheduler = self.objects[kind], self.scheduler.put
-        for each in map(self.scheduler.adapt, objects) if kind is POD else objects:
-            stored[key_of(each)] = each
-            if kind is not POD or each.node_name:
-                tell_scheduler(kind, each)
+    def load_pod(self, key: Key, pod: Pod) -> None:
+        """Take in a pod of a dump. No watcher hears of it.
+
+        The key is the caller's, since a second tuple for each pod adds up in a large dump.
+        """
+        pod = self.objects[POD][key] = self.scheduler.adapt(pod)
+        if pod.node_name:
+            self.scheduler.put(POD, pod)
 
     def release_pending_pods(self, order: Iterable[Pod]) -> None:
         """Let the scheduler hear of the pending pods, in this order and from now on."""

@@ -16,6 +16,8 @@ Ending = Literal[_OwnEnding, "drained"]
 """How a pod came to its end. `drained` is by the eviction API, and `evicted` by a kubelet."""
 PodEvent = Literal["arrived", "unschedulable", "bound", "job-failed", _OwnEnding]
 """What a replay logs. Nothing is drained in one."""
+Severity = Literal["error", "warning"]
+"""An error keeps pods from running. A warning is something that may."""
 
 
 class Record(msgspec.Struct, frozen=True, rename="camel"):
@@ -55,8 +57,7 @@ class LaunchedNode(Record, frozen=True):
 
 class Finding(Record, frozen=True):
     reason: str
-    severity: Literal["error", "warning"]
-    """An error keeps pods from running. A warning is something that may."""
+    severity: Severity
     object: str
     """A workload, as in `shop/deploy/web`, or a pod, as in `shop/debug`."""
     message: str
@@ -99,6 +100,9 @@ class Journal:
         self.on_event: Callable[[PodEvent, Pod, str], None] | None = None
         """Only a replay keeps every event."""
         self._broken_budgets: dict[str, tuple[str, ...]] = {}
+
+    def add_finding(self, reason: str, severity: Severity, subject: str, message: str) -> None:
+        self.findings[Finding(reason, severity, subject, message)] = None
 
     def pod_event(self, event: PodEvent, pod: Pod, message: str = "") -> None:
         if self.on_event:

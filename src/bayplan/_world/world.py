@@ -21,8 +21,7 @@ from msgspec.structs import replace
 from bayplan._cluster import SelectorIndex
 from bayplan._config import Configuration, ExtenderSpec
 from bayplan._errors import ApiError, InputError
-from bayplan._kubelet.admission import PREEMPTED, Rejection, Verdict, judge, names_os, wrong_os
-from bayplan._kubelet.qos import is_critical
+from bayplan._kubelet.admission import names_os, wrong_os
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Key, Warnings
 from bayplan._manifests.workload_index import Workloads
@@ -32,13 +31,14 @@ from bayplan._objects.groups import PodDisruptionBudget
 from bayplan._objects.pod_facts import has_started, is_ready
 from bayplan._objects.selectors import compile_selector
 from bayplan._scheduler import Failure, Scheduler, Timers, no_profile
-from bayplan._wording import counted, some
+from bayplan._wording import counted
 
 from .admission import Admission, Admitted
 from .api import InMemoryApi, key_of
 from .blocking import Blocking
 from .forking import forked
 from .journal import Ending, Finding, Journal, Objection
+from .kubelet_admission import as_objection, kubelet_refusal, make_room
 from .loop_guard import LoopGuard
 from .optional_admission import OptionalPlugins
 from .progress import Progress, no_progress
@@ -59,12 +59,6 @@ class EndedPod(NamedTuple):
     how: Ending
     stops_at: float = 0.0
     """When the cluster can be sure that its containers have stopped, if that is not at once."""
-
-
-def _objection(rejection: Rejection, node: str) -> Objection:
-    return Objection(
-        "KubeletRejection", f"the kubelet of {node} rejects the pod: {rejection.cause}"
-    )
 
 
 class Controller:
@@ -122,6 +116,8 @@ class World:
         self._enqueued: dict[Controller, None] = {}
         self._budgets = SelectorIndex[Key]()
         self._objected: set[tuple[str, Objection]] = set()
+        self._kubelet_refusals: dict[str, str] = {}
+        """By uid, from the bind that `_check_os` fails until the scheduler reports that."""
         self.api.check_binding = self._check_os
         self.api.watch([POD], self._note_bind)
         self.api.watch([DISRUPTION_BUDGET], self._index_budget)
@@ -203,7 +199,7 @@ class World:
         return (
             admitted.refusal
             or self.quotas.refusal(POD, admitted.pod)
-            or self.kubelet_rejection(admitted.pod, node_name or admitted.pod.node_name)
+            or kubelet_refusal(self, admitted.pod, node_name or admitted.pod.node_name)
         )
 
     def create_pod(
@@ -220,8 +216,8 @@ class World:
         for objection in admitted.objections:
             if not objection.refuses:
                 self.doubt(objection, self.workloads.name_of(pod), about)
-        if pod.node_name and is_critical(pod):
-            self._make_room(pod, about, is_running)
+        if pod.node_name:
+            make_room(self, pod, about, is_running)
         self.api.put(POD, pod := self.dated(pod))
         return pod
 
@@ -232,38 +228,10 @@ class World:
         now = datetime.fromtimestamp(self.time, UTC)
         return replace(pod, metadata=replace(pod.metadata, creation_timestamp=now))
 
-    def kubelet_rejection(self, pod: Pod, node_name: str) -> Objection | None:
-        """A pod that names its node skips the scheduler, but not the kubelet's own checks."""
-        if (verdict := self._kubelet_verdict(pod, node_name)) is None:
-            return Objection("KubeletRejection", f"there is no node {node_name}")
-        return verdict.rejection and _objection(verdict.rejection, node_name)
-
     def os_rejection(self, pod: Pod) -> Objection | None:
         """The one check of a kubelet that a scheduled pod can fail."""
         node = self.api.find(NODE, pod.node_name) if names_os(pod) and not self.timed else None
-        rejection = wrong_os(pod, node) if node else None
-        return rejection and _objection(rejection, pod.node_name)
-
-    def _kubelet_verdict(self, pod: Pod, node_name: str) -> Verdict | None:
-        if not node_name or self.timed:  # A timed World has kubelets of its own.
-            return Verdict()
-        self.scheduler.drain()
-        if (node := self.scheduler.cluster.node(node_name)) is None:
-            return None
-        requested = {resource: node.requested(resource) for resource in ("pods", *pod.requests)}
-        neighbours = node.pods if pod.demand.host_ports or is_critical(pod) else ()
-        return judge(pod, node.object, requested, neighbours)
-
-    def _make_room(self, pod: Pod, about: object, is_running: bool) -> None:
-        """A kubelet preempts others to admit a critical pod."""
-        victims = (self._kubelet_verdict(pod, pod.node_name) or Verdict()).victims
-        if victims and is_running:
-            names = some([victim.key for victim in victims])
-            doubt = f"it is taken to be running, but its kubelet would have preempted {names}"
-            self.doubt(Objection("KubeletRejection", doubt, refuses=False), pod.key, about)
-        for victim in () if is_running else victims:
-            self.journal.preempted(victim, pod)
-            self.end_pod(victim, "preempted", PREEMPTED)
+        return as_objection(wrong_os(pod, node), node.name) if node else None
 
     def end_pod(self, pod: Pod, how: Ending, message: str = "", *, stops_at: float = 0.0) -> None:
         """Remove a pod so that its controller can tell why, and replace it."""
@@ -327,9 +295,7 @@ class World:
         if (subject, objection) not in self._objected:
             self._objected.add((subject, objection))
             self.warnings.add(objection.message, about)
-            self.journal.findings[Finding(objection.reason, "warning", subject, objection[1])] = (
-                None
-            )
+            self.journal.add_finding(objection.reason, "warning", subject, objection.message)
 
     def findings(self) -> list[Finding]:
         """Why pods that are wanted do not exist or cannot start. Pending pods are not findings."""
@@ -466,8 +432,9 @@ class World:
         """The scheduler would choose this node again for each replacement, and the kubelet reject
         it again. Without a clock, the bind fails instead, so that no answer counts on the pod."""
         if objection := self.os_rejection(pod):
-            finding = Finding(objection.reason, "error", self.workloads.name_of(pod), objection[1])
-            self.journal.findings[finding] = None
+            subject = self.workloads.name_of(pod)
+            self.journal.add_finding(objection.reason, "error", subject, objection.message)
+            self._kubelet_refusals[pod.uid] = objection.message
             raise ApiError(409, objection.message)
 
     def _index_budget(self, kind: Kind[Any], old: Any, new: Any) -> None:
@@ -495,6 +462,9 @@ class World:
         return False
 
     def report(self, failure: Failure) -> None:
+        if why := self._kubelet_refusals.pop(failure.pod.uid, ""):  # The binder is not at fault.
+            self.scheduler.queue.entries[failure.pod.uid].message = why
+            failure = replace(failure, message=why, fault=False)
         self.journal.failed(failure)
         for victim in self._victims(failure):
             if victim.terminating:  # No kubelet is here to finish it off.
