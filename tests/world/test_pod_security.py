@@ -5,8 +5,11 @@ import re
 
 import pytest
 
+from bayplan._config import load_configuration
 from bayplan._manifests.security_fields import RESTRICTED_VOLUME_TYPES, SecuredSpec
 from bayplan._objects import as_struct, merge_patch
+from bayplan._questions.setup import Setup
+from bayplan._release import Release
 from bayplan._world.pod_security import SecurityPolicy
 from tests.manifests.builders import obj, y
 from tools.controlplane import ApiError
@@ -170,6 +173,26 @@ def test_the_same_controls_are_broken_as_on_the_api_server(plane, level):
     assert wrong == []
     assert len(seen) == {"baseline": 12, "restricted": 16, "privileged": 0}[level]
     assert VOLUMES.keys() >= {*RESTRICTED_VOLUME_TYPES}
+
+
+@pytest.mark.parametrize("version", ["latest", "v1.34"])
+def test_an_older_server_has_only_the_standards_of_its_own_release(fresh_plane, version):
+    plane = fresh_plane(release="1.31")
+    labels = {ENFORCE: "baseline", f"{ENFORCE}-version": version}
+    plane.apply(namespace := obj("Namespace", "old", {"labels": labels}))
+    sysctl = {"securityContext": {"sysctls": [{"name": "net.ipv4.tcp_rmem", "value": "1"}]}}
+    probe = {"readinessProbe": {"tcpSocket": {"host": "example.com", "port": 80}}}
+    pods = [
+        obj("Pod", "tuned", {"namespace": "old"}, spec=sysctl | {"containers": [CONTAINER]}),
+        obj("Pod", "probed", {"namespace": "old"}, spec={"containers": [CONTAINER | probe]}),
+    ]
+    with pytest.raises(ApiError, match="forbidden sysctls"):
+        plane.apply(pods[0])
+    plane.apply(pods[1])
+    world = Setup(sources=[namespace, *pods]).world(load_configuration(release=Release("1.31")))
+    assert [(each.reason, each.object) for each in world.findings()] == [
+        ("PodSecurity", "old/tuned")
+    ]
 
 
 def test_labels_that_make_no_sense_count_as_the_strictest():

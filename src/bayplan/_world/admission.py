@@ -219,7 +219,9 @@ class Admission:
         if not is_whole:
             del spec["securityContext"]
         namespace = self._api.find(NAMESPACE, metadata["namespace"])
-        if not (policy := namespace and SecurityPolicy.of(namespace.metadata.labels)):
+        if not (
+            policy := namespace and SecurityPolicy.of(namespace.metadata.labels, self._release)
+        ):
             return None, ()
         try:
             security = as_struct(spec, SecuredSpec)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from bayplan._manifests.security_fields import RESTRICTED_VOLUME_TYPES, SecuredSpec, SecurityContext
 from bayplan._objects import Labels
+from bayplan._release import DEFAULT_RELEASE, Release
 from bayplan._wording import some
 
 _ENFORCE = "pod-security.kubernetes.io/enforce"
-_LATEST = 34
 _BASELINE_CAPABILITIES = frozenset((
     "AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD",
     "NET_BIND_SERVICE", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT",
@@ -50,27 +50,28 @@ _Control = tuple[str, list[str]]
 class SecurityPolicy(NamedTuple):
     level: str
     version: str
+    minor: int
+    """That of the standards which apply. A server has none newer than itself."""
 
     @staticmethod
-    def of(namespace_labels: Labels) -> "SecurityPolicy | None":
+    def of(namespace_labels: Labels, release: Release = DEFAULT_RELEASE) -> "SecurityPolicy | None":
         """None if all pods are allowed. A label that makes no sense counts as the strictest."""
         level = namespace_labels.get(_ENFORCE, "privileged")
         if level == "privileged":
             return None
         version = namespace_labels.get(f"{_ENFORCE}-version", "")
-        return SecurityPolicy(
-            "baseline" if level == "baseline" else "restricted",
-            version if re.fullmatch(r"v1\.(0|[1-9][0-9]{0,8})", version) else "latest",
-        )
+        if not re.fullmatch(r"v1\.(0|[1-9][0-9]{0,8})", version):
+            version = "latest"
+        minor = min(int(v.partition(".")[2]) for v in (version, release.version) if v != "latest")
+        return SecurityPolicy("baseline" if level == "baseline" else "restricted", version, minor)
 
     def violations(self, spec: SecuredSpec, annotations: Labels) -> dict[str, list[str]]:
-        minor = _LATEST if self.version == "latest" else min(int(self.version[3:]), _LATEST)
-        pod = _Review(spec, annotations, minor)
+        pod = _Review(spec, annotations, self.minor)
         controls = dict(pod.baseline())
         if self.level == "restricted":
             # These have a stricter form at this level, which is reported in their place.
             del controls["hostPath volumes"]
-            if minor >= 22:
+            if self.minor >= 22:
                 del controls["non-default capabilities"]
             controls.update(pod.restricted())
         return {control: culprits for control, culprits in controls.items() if culprits}
