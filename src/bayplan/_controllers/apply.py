@@ -41,6 +41,7 @@ from bayplan._objects import (
 )
 from bayplan._objects.pod_facts import daemon_node, is_mirror, stays_with_node
 from bayplan._world.admission import policies_in
+from bayplan._world.api import renamed
 from bayplan._world.journal import Finding, Objection
 from bayplan._world.quotas import quotas_in
 from bayplan._world.world import World
@@ -275,8 +276,7 @@ class Application:
         uids, claiming = set(), []
         for position, (key, pod) in zip(given.positions, given.pods.items(), strict=True):
             if pod.uid in uids:  # A dumped pod was copied and given another name.
-                metadata = msgspec.structs.replace(pod.metadata, uid=f"{pod.uid}/{pod.key}")
-                pod = msgspec.structs.replace(pod, uid=metadata.uid, metadata=metadata)
+                pod = renamed(pod, pod.name, f"{pod.uid}/{pod.key}")
             uids.add(pod.uid)
             if not api.holds_pending_pods and pod.node_name:
                 api.put(POD, pod)

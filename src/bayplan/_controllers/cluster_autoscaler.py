@@ -16,7 +16,6 @@ from random import Random
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from bayplan._cluster import Cluster, Nodes
 from bayplan._errors import InputError
@@ -28,6 +27,7 @@ from bayplan._objects.node import instance_type_of, zone_of
 from bayplan._objects.pod_facts import equivalent_pods
 from bayplan._scheduler.trial import Trial
 from bayplan._wording import counted, did_you_mean, some
+from bayplan._world.api import renamed
 from bayplan._world.journal import LaunchedNode
 from bayplan._world.world import World
 
@@ -56,7 +56,7 @@ _NO_GROUPS = (
 
 
 @dataclass
-class _Group:
+class _NodeGroup:
     name: str
     limit: int
     priority: int | None
@@ -80,7 +80,7 @@ class _Group:
 class _Option:
     """One group's scale-up, as estimated."""
 
-    group: _Group
+    group: _NodeGroup
     nodes: list[NewNode]
     pods: list[tuple[Pod, str]]
 
@@ -183,7 +183,7 @@ class ClusterAutoscaler(Autoscaler):
         return plan
 
     async def _run_loops(
-        self, groups: list[_Group], waiting: list[list[Pod]], trial: Trial, plan: Plan
+        self, groups: list[_NodeGroup], waiting: list[list[Pod]], trial: Trial, plan: Plan
     ) -> list[list[Pod]]:
         """Gives the pods that are left without a node."""
         random, dealt, quiet = Random(self.world.scheduler.random.random()), 0, 0
@@ -221,7 +221,9 @@ class ClusterAutoscaler(Autoscaler):
                 hopeless.add(kind)
         return placed
 
-    async def _best_option(self, groups: list[_Group], waiting: list[list[Pod]]) -> _Option | None:
+    async def _best_option(
+        self, groups: list[_NodeGroup], waiting: list[list[Pod]]
+    ) -> _Option | None:
         growing = (group for group in groups if group.room > 0 and group.samples and waiting)
         options = [await self._estimate(group, waiting) for group in growing]
         return min(
@@ -231,7 +233,7 @@ class ClusterAutoscaler(Autoscaler):
         )
 
     def wares(self) -> Iterator[Ware]:
-        def launch(group: _Group, zone: str, name: str) -> Launch:
+        def launch(group: _NodeGroup, zone: str, name: str) -> Launch:
             return Launch(new := self._new_node(group, name, zone), self._record(new[0], group))
 
         for group in self._groups():
@@ -244,7 +246,7 @@ class ClusterAutoscaler(Autoscaler):
     def _nodes(self) -> NodeController:
         return self.world.controller(NodeController)
 
-    def _groups(self) -> list[_Group]:
+    def _groups(self) -> list[_NodeGroup]:
         nodes, manager = self._nodes, self.world.controller(WorkloadManager)
         pools, sizes, groups = nodes.pools, defaultdict[str, Counter[str]](Counter), []
         for node in self.world.scheduler.cluster.nodes:
@@ -262,11 +264,13 @@ class ClusterAutoscaler(Autoscaler):
             size = pools.capacity_of(made[0][0])
             capacity = {name: size.get(name, 0) for name in ("cpu", "memory")}
             groups.append(
-                _Group(pool, bounds.max, bounds.priority, sizes[pool], samples, daemons, capacity)
+                _NodeGroup(
+                    pool, bounds.max, bounds.priority, sizes[pool], samples, daemons, capacity
+                )
             )
         return groups
 
-    async def _estimate(self, group: _Group, waiting: list[list[Pod]]) -> _Option:
+    async def _estimate(self, group: _NodeGroup, waiting: list[list[Pod]]) -> _Option:
         names, sizes = self.unused_names(group.name), group.sizes.copy()
         most, name = min(group.room, _MOST_AT_ONCE), next(names)
         suited = [alike for alike in waiting if await self._suits(group, name, alike[0])]
@@ -292,12 +296,12 @@ class ClusterAutoscaler(Autoscaler):
                     name = next(names)
         return _Option(group, [new for new in opened if new[0].name != empty], pods)
 
-    async def _suits(self, group: _Group, name: str, pod: Pod) -> bool:
+    async def _suits(self, group: _NodeGroup, name: str, pod: Pod) -> bool:
         with self.world.scheduler.trial():
             return bool(await self._open_node(group, name, list(group.samples), pod))
 
     async def _open_node(
-        self, group: _Group, name: str, zones: list[str], pod: Pod
+        self, group: _NodeGroup, name: str, zones: list[str], pod: Pod
     ) -> NewNode | None:
         """Add a node with the pod on it, in the first of the zones where that works."""
         for zone in zones:
@@ -308,7 +312,7 @@ class ClusterAutoscaler(Autoscaler):
                     return new
         return None
 
-    def _new_node(self, group: _Group, name: str, zone: str) -> NewNode:
+    def _new_node(self, group: _NodeGroup, name: str, zone: str) -> NewNode:
         node, objects = self._nodes.pools.node_named(name, group.name, zone)
         limits = (each for kind, each in group.samples[zone][1] if kind is CSI_NODE)
         others: list[tuple[Kind[Any], Any]] = [each for each in objects if each[0] is not CSI_NODE]
@@ -327,7 +331,7 @@ class ClusterAutoscaler(Autoscaler):
                 await trial.place(pod, name)
                 plan.nodes[pod.uid] = name
 
-    def _record(self, node: NodeObject, group: _Group) -> LaunchedNode:
+    def _record(self, node: NodeObject, group: _NodeGroup) -> LaunchedNode:
         labels, kind = node.labels, capacity_type_of(node.labels)
         return LaunchedNode(
             node.name,
@@ -339,7 +343,7 @@ class ClusterAutoscaler(Autoscaler):
             self._nodes.price_of(node),
         )
 
-    async def _why_not(self, groups: list[_Group], pod: Pod) -> str:
+    async def _why_not(self, groups: list[_NodeGroup], pod: Pod) -> str:
         full, by_reason = [], defaultdict[str, list[str]](list)
         for group in groups:
             name = next(self.unused_names(group.name))
@@ -354,7 +358,7 @@ class ClusterAutoscaler(Autoscaler):
         unsuited = (f"on a new node of {some(names)}: {why}" for why, names in by_reason.items())
         return "; ".join(chain(full, unsuited))
 
-    async def _reasons(self, group: _Group, name: str, zone: str, pod: Pod) -> list[str]:
+    async def _reasons(self, group: _NodeGroup, name: str, zone: str, pod: Pod) -> list[str]:
         with self.world.scheduler.trial() as trial:
             _add(self._new_node(group, name, zone), group, trial)
             try:
@@ -370,11 +374,10 @@ def _without(waiting: list[list[Pod]], placed: Container[str]) -> list[list[Pod]
     return [left for alike in waiting if (left := [p for p in alike if p.uid not in placed])]
 
 
-def _add(new: NewNode, group: _Group, trial: Trial) -> None:
+def _add(new: NewNode, group: _NodeGroup, trial: Trial) -> None:
     node, objects = new
     for kind, each in ((NODE, node), *objects):
         trial.put(kind, each)
     for number, daemon in enumerate(group.daemons[zone_of(node.labels)]):
         name = f"{node.name}/{number}"
-        metadata = replace(daemon.metadata, name=name, uid=name)
-        trial.put(POD, replace(daemon, name=name, uid=name, metadata=metadata, node_name=node.name))
+        trial.put(POD, renamed(daemon, name, name).on(node.name))

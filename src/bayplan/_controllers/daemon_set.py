@@ -1,6 +1,6 @@
 """The DaemonSet controller: a pod for each eligible node, updated a few nodes at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from bayplan._objects import NODE, POD, REQUIRED, Doc, NodeObject, Pod
 from bayplan._objects.pod_facts import daemon_node
 from bayplan._objects.taints import untolerated
 from bayplan._world.admission import Admitted
-from bayplan._world.journal import Finding
+from bayplan._world.api import renamed
 from bayplan._world.world import EndedPod
 
 from .replica_set import ReplicaSetController, Vacancy
@@ -63,8 +63,7 @@ class DaemonSetController(ReplicaSetController):
         ):
             return None
         pod, name = self.admitted(Vacancy(place=node.name)).pod, f"{self.name}/{node.name}"
-        metadata = replace(pod.metadata, name=name, uid=name)
-        return self.world.scheduler.adapt(replace(pod, name=name, uid=name, metadata=metadata))
+        return self.world.scheduler.adapt(renamed(pod, name, name))
 
     def pod_ended(self, ended: EndedPod) -> None:
         if ended.how != "finished" and not ended.pod.terminating:
@@ -73,17 +72,6 @@ class DaemonSetController(ReplicaSetController):
     def add_vacancy(self, vacancy: Vacancy) -> None:
         if self.api.find(NODE, vacancy.place):
             self.vacancies.append(Vacancy(place=vacancy.place) if vacancy.is_outdated else vacancy)
-
-    def reconcile(self) -> None:
-        self.fill_vacancies()
-        while self.outdated and self._roll():
-            self.fill_vacancies()
-
-    def findings(self) -> Iterator[Finding]:
-        if not self.outdated:
-            return super().findings()
-        new = (pod for uid, pod in self.unready.items() if uid not in self.outdated)
-        return self.stall(new, len(self.vacancies))
 
     def template_of(self, workload: Workload) -> Template:
         template = Template(workload)
@@ -115,8 +103,8 @@ class DaemonSetController(ReplicaSetController):
             self.world.queue_positions[pod.uid] = -1
         return pod
 
-    def _roll(self) -> bool:
-        """Take one step, if the limits allow one. An old pod that is not ready never waits."""
+    def roll(self) -> bool:
+        """An old pod that is not ready never waits."""
         surge, unavailable = self.template.workload.rolling_limits(self.replicas)
         broken = [pod for uid, pod in self.unready.items() if uid in self.outdated]
         starting = {

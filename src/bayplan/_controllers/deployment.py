@@ -1,12 +1,11 @@
 """The Deployment controller: it rolls a new template out within maxSurge and maxUnavailable."""
 
-from collections.abc import Iterator
 from itertools import repeat
 
 from bayplan._manifests.catalog import DEPLOYMENT
 from bayplan._manifests.workload import TEMPLATE_HASH
 from bayplan._objects import REPLICA_SET, merge_patch
-from bayplan._world.journal import Finding, Objection
+from bayplan._world.journal import Objection
 
 from .replica_set import ReplicaSetController, Vacancy
 from .templates import owner_reference
@@ -15,48 +14,25 @@ _MOST_PODS_RANKED_AGAIN = 500  # Ranking at each step takes quadratic time.
 
 
 class DeploymentController(ReplicaSetController):
-    _not_asked_for = 0
-    """How many pods of the new template the rollout has yet to allow."""
-
     def apply(self) -> None:
         assert self.workload
         self.find_outdated()
-        spec = self.workload.spec
-        # The running template is scaled first, and only then is the new one rolled out.
-        like_old = (
-            Vacancy(self.newest(self.outdated.values()), is_outdated=True)
-            if self.outdated
-            else None
-        )
-        if spec.paused:
-            if self.outdated or not (
-                self.pods or self.workload.running or self.workload.manifest.dumped
-            ):
+        workload = self.workload
+        old = self.newest(self.outdated.values()) if self.outdated else None
+        if workload.spec.paused:
+            if old or not (self.pods or workload.running or workload.manifest.dumped):
                 why = "it is paused, so its template is not rolled out and its pods are not counted"
-                self.world.doubt(Objection("Paused", why, refuses=False), self.name, self.about)
-                if like_old is None:
+                self.doubt("Paused", why)
+                if old is None:
                     return
             self.outdated.clear()
-            self.resize(like_old._replace(is_outdated=False) if like_old else Vacancy())
-        elif like_old is None:
-            self.resize(Vacancy())
-        elif spec.strategy.type == "Recreate":
+            self.resize(Vacancy(old))
+        elif old is None or workload.spec.strategy.type == "Recreate":
             self.delete(self.outdated.values())
             self.resize(Vacancy())
-        else:
-            self.resize(like_old)
-            self._not_asked_for = self.replicas - (len(self.pods) - len(self.outdated))
-
-    def reconcile(self) -> None:
-        self.fill_vacancies()
-        while (self.outdated or self._not_asked_for) and self._roll():
-            self.fill_vacancies()
-
-    def findings(self) -> Iterator[Finding]:
-        if not self.outdated:
-            return super().findings()
-        new = (pod for uid, pod in self.unready.items() if uid not in self.outdated)
-        return self.stall(new, self._not_asked_for + len(self.vacancies))
+        else:  # The running template is scaled first, and only then is the new one rolled out.
+            self.resize(Vacancy(old, is_outdated=True))
+            self.withheld = self.replicas - (len(self.pods) - len(self.outdated))
 
     def prepare(self, vacancy: Vacancy) -> Objection | None:
         """Default spreading finds a Deployment's pods by the selector of their ReplicaSet."""
@@ -79,12 +55,12 @@ class DeploymentController(ReplicaSetController):
             self.api.put(REPLICA_SET, replica_set)
         return refusal
 
-    def _roll(self) -> bool:
-        """Take one step, if the limits allow one. A refused pod counts as an unavailable one."""
+    def roll(self) -> bool:
+        """A refused pod counts as an unavailable one."""
         surge, unavailable = self.template.workload.rolling_limits(self.replicas)
         total = len(self.pods) + len(self.vacancies)
-        if (more := min(self._not_asked_for, self.replicas + surge - total)) > 0:
-            self._not_asked_for -= more
+        if (more := min(self.withheld, self.replicas + surge - total)) > 0:
+            self.withheld -= more
             self.vacancies += repeat(Vacancy(), more)
             return True
         if self.refusal and self.prepare(Vacancy()):  # Without its ReplicaSet, no rollout starts.

@@ -7,12 +7,12 @@ from itertools import count, islice, repeat
 from math import inf
 from typing import Any
 
-from bayplan._manifests.workload import Workload, WorkloadSpec
+from bayplan._manifests.workload import WorkloadSpec
 from bayplan._objects import Doc, Pod
-from bayplan._world.journal import Ending, Finding, Objection
+from bayplan._world.journal import Ending, Finding
 from bayplan._world.world import EndedPod
 
-from .replica_set import ReplicaSetController, Vacancy
+from .replica_set import ReplicaSetController, Vacancy, whole_number
 
 DEFAULT_BACKOFF_LIMIT = 6
 _INDEX = "batch.kubernetes.io/job-completion-index"
@@ -40,21 +40,18 @@ class JobController(ReplicaSetController):
         self._completions_begun, self._indexes = len(self.pods), count()
 
     def apply(self) -> None:
-        assert self.workload
-        if why := self.workload.why_idle:
-            why += ", so its pods are not counted"
-            self.world.doubt(Objection("Suspended", why, refuses=False), self.name, self.about)
+        self.doubt_if_idle()
         self.resize(Vacancy())
         self.vacancies = deque(islice(self.further_vacancies(), len(self.vacancies)))
         self._completions_begun = self.replicas
 
     def pod_ended(self, ended: EndedPod) -> None:
-        pod, job = ended.pod, self._job_of(ended.pod)
+        pod = ended.pod
         if pod.terminating or _job_name(pod) in self.given_up:
             return
         if ended.how == "finished":
-            self._next_completion(job)
-        elif why := self._count_failure(pod, ended.how, job):
+            self._next_completion(pod)
+        elif why := self._count_failure(pod, ended.how):
             self._give_up(pod, why)
         else:
             doublings = min(max(self._failures[_job_name(pod)] + self.excused - 1, 0), 32)
@@ -63,23 +60,21 @@ class JobController(ReplicaSetController):
     def container_restarted(self, pod: Pod) -> None:
         """Under `restartPolicy: OnFailure`, the restarts of the running pods count as failures."""
         self._restarts[pod.uid] += 1
-        job = self._job_of(pod)
         restarts = sum(count for uid, count in self._restarts.items() if uid in self.pods)
-        if restarts >= _backoff_limit(job.spec if job else _UNKNOWN):
+        if restarts >= _backoff_limit(self._spec_of(pod)):
             self._give_up(pod, "its Job has reached its backoff limit")
 
     def waits_for_the_end_of(self, pod: Pod) -> bool:
         """Whether the pod is replaced only once it has stopped, and not when it is deleted."""
-        spec = job.spec if (job := self._job_of(pod)) else _UNKNOWN
+        spec = self._spec_of(pod)
         return spec.pod_replacement_policy == "Failed" or bool(spec.pod_failure_policy.rules)
 
     def failures_left(self, pod: Pod) -> float:
         """How many pods like this can surely fail before their Job gives any up."""
-        spec = job.spec if (job := self._job_of(pod)) else _UNKNOWN
+        spec = self._spec_of(pod)
         if spec.pod_failure_policy.rules or spec.backoff_limit_per_index is not None:
             return 0
-        failed = self._failures[_job_name(pod)] + (job.pods_counted("failed") if job else 0)
-        return _backoff_limit(spec) - failed
+        return _backoff_limit(spec) - self._failed_pods(pod)
 
     def add_vacancy(self, vacancy: Vacancy) -> None:
         if not (vacancy.predecessor and _job_name(vacancy.predecessor) in self.given_up):
@@ -91,8 +86,7 @@ class JobController(ReplicaSetController):
             yield Finding("JobFailed", "error", self.name, f"Job {name} fails: {why}")
 
     def place_of(self, pod: Pod) -> int | None:
-        index = pod.metadata.annotations.get(_INDEX, "")
-        return int(index) if index.isdecimal() and len(index) < 20 else None
+        return whole_number(pod.metadata.annotations.get(_INDEX, ""))
 
     def further_vacancies(self) -> Iterator[Vacancy]:
         if self.template.workload.spec.completion_mode != "Indexed":
@@ -106,32 +100,35 @@ class JobController(ReplicaSetController):
         pod["metadata"]["annotations"] |= index
         return pod
 
-    def _job_of(self, pod: Pod) -> Workload | None:
-        direct = self.world.workloads.direct_owner(pod.namespace, pod.metadata.controller)
-        return direct or self.workload
+    def _spec_of(self, pod: Pod) -> WorkloadSpec:
+        return job.spec if (job := self.direct_owner(pod) or self.workload) else _UNKNOWN
 
-    def _next_completion(self, job: Workload | None) -> None:
+    def _failed_pods(self, pod: Pod) -> int:
+        """Of this pod's Job, those in its status included."""
+        job = self.direct_owner(pod) or self.workload
+        return self._failures[_job_name(pod)] + (job.pods_counted("failed") if job else 0)
+
+    def _next_completion(self, pod: Pod) -> None:
+        job = self.direct_owner(pod) or self.workload
         if job is None or job is not self.workload or job.spec.completions is None:
             return
         if self._completions_begun + job.pods_counted("succeeded") < job.spec.completions:
             self._completions_begun += 1
             self.open(next(self.further_vacancies()))
 
-    def _count_failure(self, pod: Pod, how: Ending, job: Workload | None) -> str:
+    def _count_failure(self, pod: Pod, how: Ending) -> str:
         """Why the Job gives up now, if it does."""
-        spec, name = job.spec if job else _UNKNOWN, _job_name(pod)
+        spec = self._spec_of(pod)
         if (action := _action_for(spec, how)) == "Ignore":
             return ""
         if action != "Count":
             return f"its Job's podFailurePolicy says {action}"
-        self._failures[name] += 1
-        if self._failures[name] + (job.pods_counted("failed") if job else 0) > _backoff_limit(spec):
+        self._failures[_job_name(pod)] += 1
+        if self._failed_pods(pod) > _backoff_limit(spec):
             return "its Job has reached its backoff limit"
         if spec.backoff_limit_per_index is not None:
-            earlier = pod.metadata.annotations.get(_INDEX_FAILURES, "")
-            failures = self.failures_before.get(pod.uid, 0) + 1
-            failures += int(earlier) if earlier.isdecimal() and len(earlier) < 20 else 0
-            if failures > spec.backoff_limit_per_index:
+            earlier = whole_number(pod.metadata.annotations.get(_INDEX_FAILURES, "")) or 0
+            if earlier + self.failures_before.get(pod.uid, 0) >= spec.backoff_limit_per_index:
                 return _INDEX_SPENT
         return ""
 
@@ -143,7 +140,7 @@ class JobController(ReplicaSetController):
             self.given_up[f"{name}, index {self.place_of(last)},"] = why
             if is_first:
                 self.world.after(0, partial(self.world.journal.pod_event, "job-failed", last, why))
-            self._next_completion(self._job_of(last))
+            self._next_completion(last)
         elif name not in self.given_up:
             self.given_up[name] = why
             self.world.after(0, partial(self._stop_job, last, why))

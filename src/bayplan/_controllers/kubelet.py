@@ -66,7 +66,7 @@ class KubeletController(Controller):
             if old.node_name in self.agents:
                 self.agents[old.node_name].pod_deleted(old)
         elif new.terminating:  # Containers exit the moment they are asked to.
-            self.world.after(0, partial(self._finish_off, new))
+            self.world.end_pod_soon(new, "drained")
         elif new.node_name and not (old and old.node_name):
             # Through a timer, because the scheduler may be in the middle of a cycle.
             self.world.after(0, partial(self._send_to_node, new))
@@ -80,30 +80,12 @@ class KubeletController(Controller):
         if failures <= (DEFAULT_BACKOFF_LIMIT if min(script.duration, deadline) < inf else 0):
             self._extend_script(self.world.time + (deadline if deadline < inf else script.span))
         if deadline < inf and pod.uid not in self._deadlines:
-            # A second timer lets it finish, if it is due at that very moment.
-            expire = partial(self.world.after, 0, partial(self._time_out, pod))
+            # Not at once, so that it finishes if it is due at that very moment.
+            why = "it has reached its activeDeadlineSeconds"
+            expire = partial(self.world.end_pod_soon, pod, "timed-out", why)
             self._deadlines[pod.uid] = self.world.timers.at(self.world.time + deadline, expire)
         if isinstance(controller, TimedJobController):
             controller.pod_started(pod)
-
-    def pod_halted(self, pod: Pod) -> None:
-        """Its node has failed."""
-        controller = self.world.controller(WorkloadManager).controller_of(pod)
-        if isinstance(controller, TimedJobController):
-            controller.pod_stopped(pod)
-
-    def container_restarted(self, pod: Pod) -> None:
-        controller = self.world.controller(WorkloadManager).controller_of(pod)
-        if isinstance(controller, JobController):
-            controller.container_restarted(pod)
-
-    def _time_out(self, pod: Pod) -> None:
-        if current := self.api.current(pod):
-            self.world.end_pod(current, "timed-out", "it has reached its activeDeadlineSeconds")
-
-    def _finish_off(self, pod: Pod) -> None:
-        if self.api.current(pod):
-            self.world.end_pod(pod, "drained")
 
     def _send_to_node(self, pod: Pod) -> None:
         if (current := self.api.current(pod)) and pod.node_name in self.agents:
@@ -121,6 +103,7 @@ class NodeAgent:
     def __init__(self, kubelets: KubeletController, node: NodeObject) -> None:
         self._kubelets, self._world, self._recorder = kubelets, kubelets.world, kubelets.recorder
         self._timers, self.node = self._world.timers, node
+        self._manager = self._world.controller(WorkloadManager)
         self._machine, self.script = self._world.controller(NodeController).machine_of(node)
         self.kubelet: Kubelet | None = None
         """None while the node is down."""
@@ -218,20 +201,20 @@ class NodeAgent:
 
     def _report(self, events: list[KubeletEvent]) -> None:
         for event in events:
-            match event.what:
-                case "pressure" | "pressure-cleared" | "images-deleted":
-                    self._recorder.node_event(event.what, self.node.name, event.reason)
-                    self._update_node()
-                case _ if event.run is not None:
-                    self._on_pod_event(event, event.run)
+            if event.run is not None:
+                self._on_pod_event(event, event.run)
+            elif event.what in ("pressure", "pressure-cleared", "images-deleted"):
+                self._recorder.node_event(event.what, self.node.name, event.reason)
+                self._update_node()
 
     def _on_pod_event(self, event: KubeletEvent, run: PodRun) -> None:
         if event.what == "restarted":
             self._running_since[run] = event.at
-            self._kubelets.container_restarted(run.pod)
+            if isinstance(job := self._manager.controller_of(run.pod), JobController):
+                job.container_restarted(run.pod)
             return
         self._stopped(run)
-        if event.what == "finished" or event.what == "evicted" or event.what == "preempted":
+        if event.what in ("finished", "evicted", "preempted"):
             self._world.end_pod(run.pod, event.what, event.message.strip())
         elif run.pod.spec.restart_policy == "Never":
             self._world.end_pod(run.pod, "oom-killed", event.message)
@@ -260,7 +243,8 @@ class NodeAgent:
         self._catch_up()
         self._recorder.node_event("failed", self.node.name)
         for run in self.kubelet.runs.values() if self.kubelet else ():
-            self._kubelets.pod_halted(run.pod)
+            if isinstance(job := self._manager.controller_of(run.pod), TimedJobController):
+                job.pod_stopped(run.pod)
         self._shut_down()
         if self.script.recovery > self.script.failure + _NODE_MONITOR_GRACE_PERIOD:
             noticed = self._world.time + _NODE_MONITOR_GRACE_PERIOD

@@ -30,7 +30,7 @@ __all__ = ["NewNode", "NodeController"]
 class NodeController(Controller):
     def __init__(self, world: World) -> None:
         super().__init__(world)
-        self.pools = Pools(world)
+        self.pools = Pools(world, self._is_taken)
         self.arrivals: dict[str, float] = {}
         """In a timed World: for each node, how long after the start it joins."""
         self.is_removed: Callable[[NodeObject], bool] = _never
@@ -44,7 +44,7 @@ class NodeController(Controller):
         """The pool's next nodes, under names not used before. They have not joined yet."""
         self.check_growth({pool: count})
         self.pools.warn_of_guesses(pool)
-        return [self.pools.next_node(pool, zone, self._is_taken) for _ in range(count)]
+        return [self.pools.next_node(pool, zone) for _ in range(count)]
 
     def check_growth(self, counts: Mapping[str, int]) -> None:
         """Refuses more nodes, by pool, if they would pass a limit, before time is spent on them."""
@@ -68,7 +68,7 @@ class NodeController(Controller):
 
     def new_node_like(self, node: NodeObject) -> NewNode:
         """A fresh node of the same pool, zone and instance type. It has not joined yet."""
-        return self.pools.node_like(node, self._is_taken)
+        return self.pools.node_like(node)
 
     def is_lost(self, node: NodeObject) -> bool:
         """Whether a what-if removes the node. Removing a pool spares those that replace it."""

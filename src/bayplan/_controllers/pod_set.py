@@ -34,9 +34,7 @@ class PodSetController(DeploymentController):
         self._has_compared = False
 
     def apply(self) -> None:
-        if why := self.workload.why_idle:
-            why += ", so its pods are not counted"
-            self.world.doubt(Objection("Suspended", why, refuses=False), self.name, self.about)
+        self.doubt_if_idle()
         super().apply()
 
     def find_outdated(self) -> None:
@@ -56,14 +54,13 @@ class PodSetController(DeploymentController):
     def prepare(self, vacancy: Vacancy) -> Objection | None:
         return None
 
-    def _roll(self) -> bool:
-        if self.workload.layout.is_blue_green and not self._not_asked_for:
-            if not all(each._has_all_new_pods_ready() for each in self.siblings):
-                return False
+    def roll(self) -> bool:
+        if self.withheld or not self.workload.layout.is_blue_green:
+            return super().roll()
+        if all(each._has_all_new_pods_ready() for each in self.siblings):
             for each in self.siblings:
                 each.delete(each.outdated.values())
-            return False
-        return super()._roll()
+        return False
 
     def _has_all_new_pods_ready(self) -> bool:
         new = self.pods.keys() - self.outdated.keys() - self.unready.keys()

@@ -28,12 +28,10 @@ from bayplan._world.world import World
 
 from .node_templates import NewNode, NodeTemplate, commonest_by_zone, shape_of, template_like
 
-IsTaken = Callable[[str], bool]
-
 
 class Pools:
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, world: World, is_taken: Callable[[str], bool]) -> None:
+        self._world, self._is_taken = world, is_taken
         self.described: dict[str, NodePool] = {}
         self.bounds: dict[str, Bounds] = {}
         """Of the pools that Cluster Autoscaler sizes."""
@@ -124,10 +122,10 @@ class Pools:
         known = self._world.inventory.instance_types.known.get(instance_type_of(node.labels))
         return known.size().capacity if known else node.allocatable
 
-    def next_node(self, pool: str, zone: str | None, is_taken: IsTaken) -> NewNode:
+    def next_node(self, pool: str, zone: str | None) -> NewNode:
         """Without a zone, a NodePool takes its zones in turn, and others fill their emptiest."""
         if described := self.described.get(pool):
-            return self._next_described(described, zone, is_taken)
+            return self._next_described(described, zone)
         templates = self._templates_of(pool)
         if pool not in self._zone_sizes:
             models = self._models.get(pool, {}).values()
@@ -135,18 +133,18 @@ class Pools:
         sizes = self._zone_sizes[pool]
         zone = min(templates, key=sizes.__getitem__) if zone is None else zone
         sizes[zone] += 1
-        return self._made(pool, templates[zone], is_taken)
+        return self._made(pool, templates[zone])
 
-    def node_like(self, node: NodeObject, is_taken: IsTaken) -> NewNode:
+    def node_like(self, node: NodeObject) -> NewNode:
         pool, zone = self.name_of(node), zone_of(node.labels)
         models, described = self._models.get(pool, {}), self.described.get(pool)
         is_as_described = described and node.allocatable == described.machine.allocatable
         if is_as_described and zone in self.zones(pool):
-            return self.next_node(pool, zone, is_taken)
+            return self.next_node(pool, zone)
         if (key := (pool or node.name, zone, shape_of(node))) not in self._likenesses:
             peers = list(({node.name: node} | models).values())
             self._likenesses[key] = template_like(models.get(node.name, node), peers, self._world)
-        return self._made(pool or node.name, self._likenesses[key], is_taken)
+        return self._made(pool or node.name, self._likenesses[key])
 
     def apart_from_base(self, node: NodeObject) -> NodeObject:
         """A node of `general/m6i.large` without the label that says that it is of `general`."""
@@ -155,21 +153,21 @@ class Pools:
             return node
         return structs.replace(node, labels={k: v for k, v in node.labels.items() if v != base})
 
-    def _next_described(self, pool: NodePool, zone: str | None, is_taken: IsTaken) -> NewNode:
+    def _next_described(self, pool: NodePool, zone: str | None) -> NewNode:
         zones = pool.spec.zones or ("",)
         assert zone in (None, *self.zones(pool.name))
         index = next(
             index
             for index in count(self._next_index[pool.name])
-            if not is_taken(pool.node_name(index))
+            if not self._is_taken(pool.node_name(index))
             if zones[index % len(zones)] in ("", zone) or zone is None
         )
         self._next_index[pool.name] = index + 1
         return self.node_named(pool.node_name(index), pool.name, zones[index % len(zones)])
 
-    def _made(self, pool: str, template: NodeTemplate, is_taken: IsTaken) -> NewNode:
+    def _made(self, pool: str, template: NodeTemplate) -> NewNode:
         prefix = f"{_slug(pool)}-new"
-        while is_taken(name := f"{prefix}-{self._next_index[prefix]}"):
+        while self._is_taken(name := f"{prefix}-{self._next_index[prefix]}"):
             self._next_index[prefix] += 1
         self._next_index[prefix] += 1
         return template.new_node(name, self._world.inventory.whole)
@@ -200,9 +198,8 @@ class Pools:
         instance_type, label, templates = known[name], _slug(pool), {}
         while self._new_pools.get(label, pool) != pool or label in self.members:
             label += "x"
-        for zone, each in (
-            self._templates_of(base) if base else self._plain(instance_type)
-        ).items():
+        models = self._templates_of(base) if base else self._plain(instance_type)
+        for zone, each in models.items():
             sold = {one[:2] for one in instance_type.offerings_in([zone])}
             kind = capacity_type_of(each.labels)
             if any(kind == other and zone in ("", where) for where, other in sold):

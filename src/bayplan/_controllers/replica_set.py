@@ -20,12 +20,14 @@ from bayplan._objects import POD, REPLICA_SET, Doc, Kind, Pod, dig
 from bayplan._objects.pod_facts import is_ready
 from bayplan._wording import counted
 from bayplan._world.admission import Admitted
+from bayplan._world.api import created_at
 from bayplan._world.journal import Finding, Objection
 from bayplan._world.world import NOT_TRIED, Controller, EndedPod, World
 
 from .templates import REVISION_HASH, Template, could_have_made, follow_template, pod_like
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 1, 900
+_REVISION = "deployment.kubernetes.io/revision"
 _NO_ROLLOUT = "it is taken as unchanged, though a new env value or argument would start a rollout"
 _OLD_SNAPSHOT = f"this snapshot has no hash of its template, so {_NO_ROLLOUT}: take a new snapshot"
 _ONLY_PODS = f"the input has its pods but not its running template, so {_NO_ROLLOUT}: dump that too"
@@ -46,6 +48,9 @@ class Vacancy(NamedTuple):
 class ReplicaSetController(Controller):
     """One instance serves one workload. It also stands in for owners that are not in the input,
     such as an operator, by replacing each pod with a like one."""
+
+    withheld = 0
+    """How many pods of the new template a rollout has yet to allow."""
 
     def __init__(
         self,
@@ -111,10 +116,14 @@ class ReplicaSetController(Controller):
             self.replace(ended, self.backoff(pod) if ended.how in ("rejected", "oom-killed") else 0)
 
     def reconcile(self) -> None:
-        self.fill_vacancies()
+        self._fill_vacancies()
+        while (self.outdated or self.withheld) and self.roll():
+            self._fill_vacancies()
 
     def findings(self) -> Iterator[Finding]:
-        if self.refusal and self.vacancies:
+        if self.outdated:
+            yield from self.stall(p for uid, p in self.unready.items() if uid not in self.outdated)
+        elif self.refusal and self.vacancies:
             yield refusal_finding(self.refusal, self.name, len(self.vacancies))
 
     # For each kind to change
@@ -123,6 +132,10 @@ class ReplicaSetController(Controller):
     def has_work(self) -> bool:
         """Whether a pod that becomes ready could let the controller go on."""
         return bool(self.outdated or self.vacancies)
+
+    def roll(self) -> bool:
+        """Take one step of a rollout, if its limits allow one."""
+        return False
 
     def template_of(self, workload: Workload) -> Template:
         return Template(workload)
@@ -178,7 +191,7 @@ class ReplicaSetController(Controller):
             self.delete(self.most_needed_first(self.pods.values())[-surplus:])
         self.vacancies += repeat(vacancy, -surplus)
 
-    def fill_vacancies(self) -> None:
+    def _fill_vacancies(self) -> None:
         last, admitted = None, None
         while self.vacancies:
             if (vacancy := self.vacancies[0]) is not last or admitted is None:
@@ -221,8 +234,7 @@ class ReplicaSetController(Controller):
         return self.world.admission.admit(document)
 
     def template_behind(self, pod: Pod) -> Template | None:
-        """That of the pod's own ReplicaSet, Job or StatefulSet, if the input has it."""
-        owner = self.world.workloads.direct_owner(pod.namespace, pod.metadata.controller)
+        owner = self.direct_owner(pod)
         if owner is not None and owner not in self._owners_templates:
             self._owners_templates[owner] = self.template_of(owner)
         return self._owners_templates[owner] if owner else None
@@ -235,6 +247,17 @@ class ReplicaSetController(Controller):
     @property
     def about(self) -> object:
         return self.workload.manifest if self.workload else self.name
+
+    def direct_owner(self, pod: Pod) -> Workload | None:
+        """The pod's own ReplicaSet, Job or StatefulSet, if the input has it."""
+        return self.world.workloads.direct_owner(pod.namespace, pod.metadata.controller)
+
+    def doubt(self, reason: str, why: str) -> None:
+        self.world.doubt(Objection(reason, why, refuses=False), self.name, self.about)
+
+    def doubt_if_idle(self) -> None:
+        if self.workload and (why := self.workload.why_idle):
+            self.doubt("Suspended", f"{why}, so its pods are not counted")
 
     # Updates
 
@@ -269,9 +292,9 @@ class ReplicaSetController(Controller):
         """The youngest pod of the latest revision."""
 
         def recency(pod: Pod) -> tuple[int, float]:
-            owner = self.world.workloads.direct_owner(pod.namespace, pod.metadata.controller)
-            text = owner and owner.metadata.annotations.get("deployment.kubernetes.io/revision")
-            return int(text) if text and text.isdecimal() and len(text) < 20 else 0, _created(pod)
+            owner = self.direct_owner(pod)
+            annotations = owner.metadata.annotations if owner else {}
+            return whole_number(annotations.get(_REVISION, "")) or 0, created_at(pod)
 
         return max(pods, key=recency)
 
@@ -291,36 +314,35 @@ class ReplicaSetController(Controller):
                 -neighbours[pod.node_name],
             )
 
-        return sorted(self.world.in_any_order(sorted(pods, key=_created, reverse=True)), key=need)[
-            ::-1
-        ]
+        newest_first = sorted(pods, key=created_at, reverse=True)
+        return sorted(self.world.in_any_order(newest_first), key=need)[::-1]
 
     def obstacle(self, pods: Iterable[Pod]) -> str:
         """What keeps the first of these unready pods from being ready, unless that is only time."""
         for pod in pods:
             if pod.node_name:
                 ready = pod.status.condition("Ready")
-                return f"{pod.name} is not ready" + (
-                    f": {ready.message}" if ready and ready.message else ""
-                )
+                detail = f": {ready.message}" if ready and ready.message else ""
+                return f"{pod.name} is not ready{detail}"
             if (why := self.world.why_pending(pod)) != NOT_TRIED:
                 return f"{pod.name} stays Pending: {why}"
         return ""
 
-    def stall(self, waits_for: Iterable[Pod], unmade: int) -> Iterator[Finding]:
-        """For a rollout that has outdated pods left. `unmade` pods are yet to be created."""
+    def stall(self, waits_for: Iterable[Pod]) -> Iterator[Finding]:
+        """For a rollout that has outdated pods left."""
         if cause := self.refusal.message if self.refusal else self.obstacle(waits_for):
             new = sum(uid not in self.outdated and uid not in self.unready for uid in self.pods)
             message = (
                 f"the rollout stalls with {new:,} of {counted(self.replicas, 'new pod')} ready and "
                 f"{counted(len(self.outdated), 'old pod')} left, as {cause}"
             )
+            unmade = self.withheld + len(self.vacancies)
             yield Finding("RolloutStalled", "error", self.name, message, unmade)
 
     def _copy_injected(self, template: Template, pod: Pod, made_from: Template) -> None:
         """Webhooks are taken to do to new pods what they did to this one."""
         template.copy_injected_containers(pod, made_from, self.world.admission)
-        owner = self.world.workloads.direct_owner(pod.namespace, pod.metadata.controller)
+        owner = self.direct_owner(pod)
         # Only a Deployment's ReplicaSet is sure to have the template that the pod was made from.
         is_exact = owner and owner.kind is REPLICA_SET and TEMPLATE_HASH in pod.labels
         if owner and is_exact and (secured := self.world.admission.security_of(pod)):
@@ -335,7 +357,7 @@ class ReplicaSetController(Controller):
 
     def _doubt_template(self, why: str) -> None:
         if self.template.workload.rolls_out:
-            self.world.doubt(Objection("PartialInput", why, refuses=False), self.name, self.about)
+            self.doubt("PartialInput", why)
 
     def _is_of_latest_revision(self, pod: Pod) -> bool:
         """A rollout that was held back may have left pods of earlier ones."""
@@ -382,6 +404,5 @@ def refusal_finding(refusal: Objection, subject: str, pods: int) -> Finding:
     return Finding(refusal.reason, "error", subject, f"{outcome}: {refusal.message}", pods)
 
 
-def _created(pod: Pod) -> float:
-    created = pod.metadata.creation_timestamp
-    return created.timestamp() if created else float("inf")
+def whole_number(annotation: str) -> int | None:
+    return int(annotation) if annotation.isdecimal() and len(annotation) < 20 else None

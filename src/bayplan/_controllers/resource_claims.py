@@ -19,7 +19,6 @@ from bayplan._objects import (
     RESOURCE_SLICE,
     Fields,
     Kind,
-    Labels,
     ObjectMeta,
     Pod,
     as_struct,
@@ -35,14 +34,9 @@ from bayplan._world.world import Controller, World
 _NO_EVICTION = "a NoExecute taint on a device evicts the pods that use it, which is not simulated"
 
 
-class _Metadata(Fields, frozen=True):
-    labels: Labels = {}
-    annotations: Labels = {}
-
-
 class _TemplateSpec(Fields, frozen=True):
     spec: ClaimSpec
-    metadata: _Metadata = _Metadata()
+    metadata: ObjectMeta = ObjectMeta()
 
 
 class _Template(Fields, frozen=True):
@@ -64,13 +58,18 @@ class ResourceClaimController(Controller):
         self._names_used: set[Key] = set()
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
-        if kind is POD:
-            self._pod_changed(old, new)
-        elif new is not None:
-            for warning in (
-                self._slice_doubts(new) if kind is RESOURCE_SLICE else self._rule_doubts(new)
-            ):
+        if kind is not POD:
+            doubts = self._slice_doubts if kind is RESOURCE_SLICE else self._rule_doubts
+            for warning in doubts(new) if new else ():
                 self.world.warnings.add(warning, f"{kind.kind} {new.metadata.name}")
+        elif old is None:
+            self.provide(new)
+        elif new is None or new.finished:
+            made = old.status.extended_resource_claim_status
+            names = [name for name, _ in resource_claim_names(old)]
+            for name in [made.resource_claim_name, *names] if made else names:
+                if name and (claim := self.api.find(RESOURCE_CLAIM, name, old.namespace)):
+                    self._release(claim, old)
 
     def _slice_doubts(self, slice_: ResourceSlice) -> Iterator[str]:
         devices, release = slice_.spec.devices, self.world.configuration.release
@@ -88,25 +87,10 @@ class ResourceClaimController(Controller):
         elif rule.spec.taint.effect == "NoExecute":
             yield _NO_EVICTION
 
-    def _pod_changed(self, old: Any, new: Any) -> None:
-        if old and (new is None or new.finished):
-            made = old.status.extended_resource_claim_status
-            if claim := made and self.api.find(
-                RESOURCE_CLAIM, made.resource_claim_name, old.namespace
-            ):
-                self._release(claim, old)
-        if not (old or new).spec.resource_claims:
-            return
-        if old is None:
-            self.provide(new)
-        elif new is None or new.finished:
-            for name, _ in resource_claim_names(old):
-                if name and (claim := self.api.find(RESOURCE_CLAIM, name, old.namespace)):
-                    self._release(claim, old)
-
     def provide(self, pod: Pod) -> None:
         """Make the claims that the pod lacks, and name them in its status."""
-        if pod.finished or (pod.node_name and pod.metadata.resource_version):
+        is_stored = pod.node_name and pod.metadata.resource_version
+        if not pod.spec.resource_claims or pod.finished or is_stored:
             return
         statuses = list(pod.status.resource_claim_statuses)
         for entry in pod.spec.resource_claims:

@@ -24,8 +24,7 @@ class StatefulSetController(ReplicaSetController):
 
     _surplus: tuple[Pod, ...] = ()
     """The pods that scaling down has yet to delete, the highest ordinal last."""
-    _is_changed = False
-    """Whether a manifest has given it a new template."""
+    _has_new_template = False
     _has_looked_for_gaps = False
 
     def apply(self) -> None:
@@ -33,7 +32,7 @@ class StatefulSetController(ReplicaSetController):
         self.find_outdated()
         pods = sorted(self.pods.values(), key=ordinal_of)
         self._surplus = tuple(pod for pod in pods if ordinal_of(pod) not in self._ordinals)
-        self._is_changed = bool(self.outdated)
+        self._has_new_template = bool(self.outdated)
         rolls = self.workload.spec.update_strategy.type != "OnDelete"
         self.outdated = {
             pod.uid: pod
@@ -72,7 +71,7 @@ class StatefulSetController(ReplicaSetController):
     def findings(self) -> Iterator[Finding]:
         unready = sorted(self.unready.values(), key=ordinal_of)
         if self.outdated:
-            yield from self.stall(unready, len(self.vacancies))
+            yield from self.stall(unready)
         elif self.refusal:
             yield from super().findings()
         elif (self.vacancies or self._surplus) and (cause := self.obstacle(unready)):
@@ -173,9 +172,11 @@ class StatefulSetController(ReplicaSetController):
         if self.workload is None or self._is_held_back(ordinal_of(pod)):
             return False
         if not pod.metadata.resource_version:
-            return self._is_changed and pod.labels.get(REVISION_HASH) != self.template.revision
+            return (
+                self._has_new_template and pod.labels.get(REVISION_HASH) != self.template.revision
+            )
         latest = self.workload.status("updateRevision")
-        return self._is_changed or (bool(latest) and pod.labels.get(REVISION_HASH) != latest)
+        return self._has_new_template or (bool(latest) and pod.labels.get(REVISION_HASH) != latest)
 
     def _is_held_back(self, ordinal: int) -> bool:
         spec = self.workload and self.workload.spec

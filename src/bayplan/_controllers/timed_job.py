@@ -10,7 +10,6 @@ from math import inf
 from typing import Any
 
 from bayplan._kubelet.annotations import CHECKPOINT_INTERVAL, DURATION, PodScript, parse_interval
-from bayplan._manifests.workload import Workload
 from bayplan._objects import Kind, Pod
 from bayplan._objects.pod_facts import pod_group_of
 from bayplan._scheduler import Timer
@@ -52,7 +51,7 @@ class TimedJobController(JobController):
 
     def pod_started(self, pod: Pod) -> None:
         if pod.uid in self._stopped:  # Its node is back, but its process is not.
-            self.world.after(0, partial(self._restart, pod, "its node has failed"))
+            self.world.end_pod_soon(pod, "restarted", "its node has failed")
         else:
             self._started[pod.uid] = self.world.time
 
@@ -67,8 +66,8 @@ class TimedJobController(JobController):
         for each in peers:
             self._stopped[each.uid] = pod
             self.world.journal.saved_work[each.uid] = saved
-            if each.uid != pod.uid:  # Through a timer, since a preemptor may be evicting it too.
-                self.world.after(0, partial(self._restart, each, f"its gang lost {pod.name}"))
+            if each.uid != pod.uid:  # Not at once, since a preemptor may be evicting it too.
+                self.world.end_pod_soon(each, "restarted", f"its gang lost {pod.name}")
 
     def pod_ended(self, ended: EndedPod) -> None:
         pod = ended.pod
@@ -94,13 +93,9 @@ class TimedJobController(JobController):
         else:
             self.open(vacancy, delay)
 
-    def _restart(self, pod: Pod, why: str) -> None:
-        if current := self.api.current(pod):
-            self.world.end_pod(current, "restarted", why)
-
-    def _count_failure(self, pod: Pod, how: Ending, job: Workload | None) -> str:
+    def _count_failure(self, pod: Pod, how: Ending) -> str:
         if not _is_excused(pod, how):
-            return super()._count_failure(pod, how, job)
+            return super()._count_failure(pod, how)
         self.excused += 1
         return ""
 

@@ -47,8 +47,8 @@ from bayplan._objects.storage import (
     VolumeAffinity,
     VolumeSpec,
 )
-from bayplan._world.api import key_of
-from bayplan._world.journal import Finding, Objection
+from bayplan._world.api import created_at, key_of
+from bayplan._world.journal import Objection
 from bayplan._world.world import Controller, World
 
 from .templates import owner_reference
@@ -83,9 +83,8 @@ class VolumeController(Controller):
         claim = VOLUME_CLAIM.convert({"status": {"phase": "Pending"}} | document)
         classless = not claim.class_name and dig(document, "spec", "storageClassName") is None
         if classless:
-            claim = replace(
-                claim, spec=replace(claim.spec, storage_class_name=self._default_class())
-            )
+            spec = replace(claim.spec, storage_class_name=self._default_class())
+            claim = replace(claim, spec=spec)
         if refusal := self.world.quotas.refusal(VOLUME_CLAIM, claim):
             return refusal
         volume = None if claim.bound else self._matching_volume(claim)
@@ -99,8 +98,8 @@ class VolumeController(Controller):
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if kind is POD:
-            if (old is None or new is None) and (old or new).spec.volumes:
-                self._ephemeral_claims(old, new)
+            if (old is None or new is None) and (pod := old or new).spec.volumes:
+                self._ephemeral_claims(pod, is_gone=new is None)
         elif kind is VOLUME:
             self._volume_changed(old, new)
         elif kind is VOLUME_CLAIM:
@@ -112,31 +111,21 @@ class VolumeController(Controller):
             selector = compile_selector(new.node_topology)
             self._capacities.add(key_of(new), selector, [new.storage_class_name])
 
-    def _ephemeral_claims(self, gone: Pod | None, new: Pod | None) -> None:
+    def _ephemeral_claims(self, pod: Pod, *, is_gone: bool) -> None:
         """They come and go with their pod."""
-        pod = gone or new
-        assert pod
         for volume in pod.spec.volumes:
             if volume.ephemeral is None:
                 continue
             name, template = f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template
             if claim := self.api.find(VOLUME_CLAIM, name, pod.namespace):
-                if gone and (owner := claim.metadata.controller) and owner.uid == pod.uid:
+                if is_gone and (owner := claim.metadata.controller) and owner.uid == pod.uid:
                     self.api.remove(VOLUME_CLAIM, claim)
-            elif (
-                new
-                and template
-                and (
-                    refusal := self.create_claim(
-                        claim_from(template, pod.namespace, name, pod), pod.key
-                    )
-                )
-            ):
-                message = f"the API server would refuse its ephemeral volume: {refusal.message}"
-                finding = Finding(
-                    refusal.reason, "error", self.world.workloads.name_of(pod), message
-                )
-                self.world.journal.findings[finding] = None
+            elif template and not is_gone:
+                document = claim_from(template, pod.namespace, name, pod)
+                if refusal := self.create_claim(document, pod.key):
+                    why = f"the API server would refuse its ephemeral volume: {refusal.message}"
+                    subject = self.world.workloads.name_of(pod)
+                    self.world.journal.add_finding(refusal.reason, "error", subject, why)
 
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         if old is not None:
@@ -150,14 +139,12 @@ class VolumeController(Controller):
 
     def _default_class(self) -> str:
         """Of several the newest wins, and a manifest is newer than anything stored."""
-
-        def age(meta: ObjectMeta) -> tuple[float, str]:
-            created = meta.creation_timestamp
-            return -created.timestamp() if created else float("-inf"), meta.name
-
-        metadata = [each.metadata for each in self.api.objects[STORAGE_CLASS].values()]
-        marked = [m for m in metadata if any(m.annotations.get(a) == "true" for a in _IS_DEFAULT)]
-        return min(marked, key=age).name if marked else ""
+        marked = [
+            (-created_at(each), each.metadata.name)
+            for each in self.api.objects[STORAGE_CLASS].values()
+            if "true" in map(each.metadata.annotations.get, _IS_DEFAULT)
+        ]
+        return min(marked)[1] if marked else ""
 
     def _matching_volume(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
         """The volume that the controller gives a claim without waiting for the scheduler."""
@@ -242,9 +229,7 @@ class VolumeController(Controller):
         keys = {each.key for term in terms for each in term.match_label_expressions}
         if pool is not None:
             keys.update(each.key for each in compile_selector(pool.node_topology).requirements)
-        return sorted(keys) or (
-            [ZONE] if ONE_NODE_MODES.issuperset(claim.spec.access_modes) else []
-        )
+        return sorted(keys) or [ZONE] * ONE_NODE_MODES.issuperset(claim.spec.access_modes)
 
 
 def _driver(storage_class: StorageClass) -> str:

@@ -199,11 +199,8 @@ class WorkloadManager(Controller):
 
     def retry_refused(self, namespace: str | None = None) -> None:
         """Something has changed that may let refused pods be created."""
-        for controller in (
-            self.controllers.values()
-            if namespace is None
-            else self._by_namespace.get(namespace, ())
-        ):
+        every = self.controllers.values()
+        for controller in every if namespace is None else self._by_namespace.get(namespace, ()):
             if controller.refusal:
                 self.world.enqueue(controller)
 
@@ -303,9 +300,9 @@ class WorkloadManager(Controller):
         cls = _CONTROLLERS.get(kind, ReplicaSetController)
         if isinstance(workload, PodSet):
             cls = PodSetController
-        if cls is JobController and self.world.timed:
+        elif cls is JobController and self.world.timed:
             cls = TimedJobController
-        if cls is DeploymentController and workload is None:
+        elif cls is DeploymentController and workload is None:
             cls = ReplicaSetController
         controller = self.controllers[key] = cls(self.world, name, workload, pods, replicas)
         self._by_namespace.setdefault(namespace, []).append(controller)

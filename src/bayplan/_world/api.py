@@ -2,7 +2,10 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
+from math import inf
 from typing import Any, Literal
+
+from msgspec.structs import replace
 
 from bayplan._errors import ApiError
 from bayplan._manifests.manifest import Key
@@ -174,6 +177,16 @@ class InMemoryApi:
 
 def key_of(obj: Any) -> Key:
     return obj.metadata.namespace, obj.metadata.name
+
+
+def created_at(obj: Any, default: float = inf) -> float:
+    """By default an object that no cluster has stored is newer than all that one has."""
+    created = obj.metadata.creation_timestamp
+    return created.timestamp() if created else default
+
+
+def renamed(pod: Pod, name: str, uid: str) -> Pod:
+    return replace(pod, name=name, uid=uid, metadata=replace(pod.metadata, name=name, uid=uid))
 
 
 def _require(kind: Kind[Any], obj: Any, uid: str | None, version: str | None = None) -> None:

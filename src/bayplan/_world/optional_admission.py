@@ -17,7 +17,7 @@ from bayplan._objects import NAMESPACE, Doc, Labels, Pod, Toleration, as_struct,
 from bayplan._objects.pod_facts import stays_with_node
 from bayplan._objects.quantity import is_extended
 
-from .api import InMemoryApi
+from .api import InMemoryApi, created_at
 from .journal import Objection
 
 EXTENDED_RESOURCES = "ExtendedResourceToleration"
@@ -92,7 +92,7 @@ class OptionalPlugins:
     def _is_enabled(self, plugin: str) -> bool | None:
         """The newest pod that tells decides, as older ones may predate a change. None if none."""
         if plugin not in self._enabled:
-            pods = sorted(self._inventory.pods.values(), key=_created, reverse=True)
+            pods = sorted(self._inventory.pods.values(), key=lambda pod: -created_at(pod, -inf))
             signs = (self._sign_in(pod, plugin) for pod in pods if not stays_with_node(pod))
             self._enabled[plugin] = next((sign for sign in signs if sign is not None), None)
         return self._enabled[plugin]
@@ -128,11 +128,6 @@ class OptionalPlugins:
             stored = owner.running or owner
             return template_of(stored.kind, stored.document).get("spec") or {}
         return {}
-
-
-def _created(pod: Pod) -> float:
-    created = pod.metadata.creation_timestamp
-    return created.timestamp() if created else -inf
 
 
 def _node_selector(annotations: Labels) -> Labels:

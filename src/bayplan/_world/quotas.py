@@ -87,7 +87,7 @@ class _Fields(Fields, frozen=True):
     status: _Status = _Status()
 
 
-class Quota(NamedTuple):
+class ResourceQuota(NamedTuple):
     namespace: str
     name: str
     hard: Usage
@@ -100,7 +100,7 @@ class Quota(NamedTuple):
         return all(kind is POD and scope.covers(obj) for scope in self.scopes)
 
 
-def quotas_in(inventory: Inventory) -> Iterator[Quota]:
+def quotas_in(inventory: Inventory) -> Iterator[ResourceQuota]:
     for manifest in inventory[RESOURCE_QUOTA]:
         stored = manifest if manifest.dumped else manifest.running
         with error_context(manifest):
@@ -108,22 +108,24 @@ def quotas_in(inventory: Inventory) -> Iterator[Quota]:
             used = as_struct(stored.document(), _Fields).status.used if stored else {}
             scopes = [*map(_Scope, spec.scopes), *spec.scope_selector.match_expressions]
             hard, reported = in_nanos(spec.hard, "spec.hard"), in_nanos(used, "status.used")
-        yield Quota(manifest.namespace, manifest.name, hard, scopes, reported, Counter())
+        yield ResourceQuota(manifest.namespace, manifest.name, hard, scopes, reported, Counter())
 
 
 class Quotas:
     def __init__(self, api: InMemoryApi, workloads: Workloads) -> None:
         self._api, self._workloads = api, workloads
-        self._by_namespace: dict[str, dict[str, Quota]] = {}
+        self._by_namespace: dict[str, dict[str, ResourceQuota]] = {}
         self._pod_usage: dict[Hashable, tuple[Usage, list[str]]] = {}
         """By a pod's `Demand`: what it uses, and what some container of it leaves unstated."""
 
-    def add(self, quotas: list[Quota], finished: Iterable[Pod], unborn: list[Workload]) -> None:
+    def add(
+        self, quotas: list[ResourceQuota], finished: Iterable[Pod], unborn: list[Workload]
+    ) -> None:
         """Start to enforce quotas. `finished` pods are not in the API, but are still objects.
         The `unborn` workloads are known, but have yet to be admitted."""
         if quotas and not self._by_namespace:
             self._api.watch(_WATCHED, self._changed)
-        new: dict[str, list[Quota]] = {}
+        new: dict[str, list[ResourceQuota]] = {}
         for quota in quotas:
             self._by_namespace.setdefault(quota.namespace, {})[quota.name] = quota
             new.setdefault(quota.namespace, []).append(quota)
@@ -194,7 +196,7 @@ class Quotas:
             ):
                 yield workload.kind, workload, 1
 
-    def _overrun(self, quota: Quota, kind: Kind[Any], obj: Any) -> str:
+    def _overrun(self, quota: ResourceQuota, kind: Kind[Any], obj: Any) -> str:
         usage = self._usage(kind, obj)
         for name in self._pod_usage[obj.demand][1] if kind is POD else ():
             if name in quota.hard:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from datetime import UTC, datetime
+from functools import partial
 from math import inf
 from random import Random
 from time import perf_counter
@@ -244,6 +245,14 @@ class World:
             controller.pod_ended(ended)
         self.api.remove(POD, pod)
 
+    def end_pod_soon(self, pod: Pod, how: Ending, message: str = "") -> None:
+        """After all else that is due at this moment, unless the pod is gone by then."""
+        self.after(0, partial(self._end_if_present, pod, how, message))
+
+    def _end_if_present(self, pod: Pod, how: Ending, message: str) -> None:
+        if current := self.api.current(pod):
+            self.end_pod(current, how, message)
+
     def note_finished(self, pod: Pod, phase: str, at: datetime | None = None) -> None:
         """The World keeps no finished pods, but a plugin may watch them."""
         if FINISHED_POD in self.scheduler.stores:
@@ -359,7 +368,8 @@ class World:
     async def run_ready(self) -> None:
         """Schedule until no pod is ready. Timers do not run, and the clock stands still."""
         await self._empty_queue()
-        if self.guard.give_last_try():
+        if self.guard.wakeups.suspended:  # Such a pod may have missed the change that helps it.
+            self.guard.wakeups.resume()
             await self._empty_queue()
         while await self._autoscale():
             await self._empty_queue()
@@ -391,7 +401,7 @@ class World:
         """For a run with a set end. In it, a plugin may go on waking a pod as time passes."""
         if time > self.time:
             self.time = time
-            self.guard.reset_wakeups()
+            self.guard.wakeups.reset()
 
     async def _start(self) -> None:
         pending = [pod for pod in self.api.objects[POD].values() if not pod.node_name]
