@@ -273,7 +273,7 @@ class Application:
         """In a World that has started, pending pods are left to be queued in the input's order."""
         queued: list[tuple[int, Callable[[], None]]] = []
         world, api, given = self._world, self._world.api, self._given
-        uids, claiming = set(), []
+        pods, keys, uids = [], [], set()
         for position, (key, pod) in zip(given.positions, given.pods.items(), strict=True):
             if pod.uid in uids:  # A dumped pod was copied and given another name.
                 pod = renamed(pod, pod.name, f"{pod.uid}/{pod.key}")
@@ -287,12 +287,14 @@ class Application:
             elif world.timed and (arrival := self._arrival(pod, f"Pod {pod.key}")):
                 world.on_arrival(arrival, partial(_put_dated, world, pod))
             else:
-                api.load_pod(key, pod := world.dated(pod))
+                pods.append(world.dated(pod))
+                keys.append(key)
                 if not pod.node_name:
                     world.queue_positions[pod.uid] = position
-                    claiming += [pod] * bool(pod.spec.resource_claims)
-        for pod in claiming:
-            world.controller(ResourceClaimController).provide(pod)
+        api.load(POD, pods, keys)
+        for pod in pods:
+            if pod.spec.resource_claims and not pod.node_name:
+                world.controller(ResourceClaimController).provide(pod)
         return queued
 
     def _add_namespaces(self) -> None:

@@ -45,14 +45,16 @@ class InMemoryApi:
         found: Pod | None = self.objects[POD].get((pod.namespace, pod.name))
         return found if found and found.uid == pod.uid else None
 
-    def load_pod(self, key: Key, pod: Pod) -> None:
-        """Take in a pod of a dump. No watcher hears of it.
+    def load(self, kind: Kind[Any], objects: list[Any], keys: Iterable[Key] = ()) -> None:
+        """Take in the objects of a new cluster in bulk. No watcher hears of them.
 
-        The key is the caller's, since a second tuple for each pod adds up in a large dump.
+        A caller that holds their `keys` anyway gives them, which saves a tuple for each.
         """
-        pod = self.objects[POD][key] = self.scheduler.adapt(pod)
-        if pod.node_name:
-            self.scheduler.put(POD, pod)
+        stored, scheduler = self.objects[kind], self.scheduler
+        for key, each in zip(keys or map(key_of, objects), objects, strict=True):
+            stored[key] = scheduler.adapt(each) if kind is POD else each
+            if kind is not POD or each.node_name:
+                scheduler.put(kind, stored[key])
 
     def release_pending_pods(self, order: Iterable[Pod]) -> None:
         """Let the scheduler hear of the pending pods, in this order and from now on."""
