@@ -45,7 +45,7 @@ class Ware(NamedTuple):
 
 
 @dataclass
-class Plan:
+class ScaleUp:
     """Pods are given by uid. One that has neither a node nor a refusal is left to the scheduler."""
 
     launches: list[Launch] = field(default_factory=list)
@@ -88,7 +88,7 @@ class Autoscaler(Controller):
         """Whether the input has this autoscaler."""
         raise NotImplementedError
 
-    async def plan(self, pods: Sequence[Pod]) -> Plan:
+    async def plan(self, pods: Sequence[Pod]) -> ScaleUp:
         """Nodes for pods that have none. It reads `scheduler.cluster`, so a trial may be open."""
         raise NotImplementedError
 
@@ -186,7 +186,7 @@ class Autoscaler(Controller):
         self.held.clear()
         self._holds &= not for_good
 
-    async def _carry_out(self, plan: Plan, pods: dict[str, Pod]) -> None:
+    async def _carry_out(self, plan: ScaleUp, pods: dict[str, Pod]) -> None:
         world, nodes = self.world, self.world.controller(NodeController)
         world.journal.launched += (each.record for each in plan.launches if each.record)
         if len(world.journal.launched) > MAX_LAUNCHED:
@@ -221,7 +221,7 @@ class Autoscaler(Controller):
         scheduler = self.world.scheduler
         return not (pod.uid in scheduler.cluster.pods or scheduler.gangs.members.gang_of(pod))
 
-    def _refusals(self, plan: Plan, pods: Iterable[Pod]) -> dict[str, str]:
+    def _refusals(self, plan: ScaleUp, pods: Iterable[Pod]) -> dict[str, str]:
         if plan.unknown:
             why = f"What {self.name} would do is not known, as {plan.unknown}"
             return {pod.uid: why for pod in pods}

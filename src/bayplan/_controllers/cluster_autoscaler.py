@@ -31,7 +31,7 @@ from bayplan._world.api import renamed
 from bayplan._world.journal import LaunchedNode
 from bayplan._world.world import World
 
-from .autoscaler import Autoscaler, Launch, Plan, Ware
+from .autoscaler import Autoscaler, Launch, ScaleUp, Ware
 from .node_lifecycle import NO_SCHEDULE
 from .node_templates import NewNode, csi_node_like
 from .nodes import NodeController
@@ -163,15 +163,15 @@ class ClusterAutoscaler(Autoscaler):
                 "can with a group for each zone. If one group spans them, the cloud chooses"
             )
 
-    async def plan(self, pods: Sequence[Pod]) -> Plan:
+    async def plan(self, pods: Sequence[Pod]) -> ScaleUp:
         if not self._nodes.pools.bounds:
-            return Plan(unknown=_NO_GROUPS)
+            return ScaleUp(unknown=_NO_GROUPS)
         nodes = self.world.scheduler.cluster.nodes
         silent = sum(NO_SCHEDULE in node.taints for node in nodes)
         if silent > max(_UNREADY_COUNT, _UNREADY_SHARE * len(nodes)):
             why = f"it halts while {silent:,} of {counted(len(nodes), 'node')} are unreachable"
-            return Plan(refusals=dict.fromkeys((pod.uid for pod in pods), why))
-        plan, groups = Plan(), self._groups()
+            return ScaleUp(refusals=dict.fromkeys((pod.uid for pod in pods), why))
+        plan, groups = ScaleUp(), self._groups()
         expendable = (pod.uid for pod in pods if pod.priority < _EXPENDABLE_BELOW)
         why = f"a pod of priority below {_EXPENDABLE_BELOW} is expendable"
         plan.refusals = dict.fromkeys(expendable, why)
@@ -183,7 +183,7 @@ class ClusterAutoscaler(Autoscaler):
         return plan
 
     async def _run_loops(
-        self, groups: list[_NodeGroup], waiting: list[list[Pod]], trial: Trial, plan: Plan
+        self, groups: list[_NodeGroup], waiting: list[list[Pod]], trial: Trial, plan: ScaleUp
     ) -> list[list[Pod]]:
         """Gives the pods that are left without a node."""
         random, dealt, quiet = Random(self.world.scheduler.random.random()), 0, 0
@@ -319,7 +319,7 @@ class ClusterAutoscaler(Autoscaler):
         return node, [*others, *((CSI_NODE, csi_node_like(each, name)) for each in limits)]
 
     async def _scale_up(
-        self, option: _Option, trial: Trial, plan: Plan, *, with_pods: bool
+        self, option: _Option, trial: Trial, plan: ScaleUp, *, with_pods: bool
     ) -> None:
         unopened = {new[0].name: new for new in option.nodes}
         for pod, name in option.pods:  # In the estimate's order, on which topology spread depends.

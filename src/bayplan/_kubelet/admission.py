@@ -24,6 +24,8 @@ PREEMPTED = "Preempted in order to admit critical pod"
 OS_LABEL = "kubernetes.io/os"
 _CHECKED_FIRST = dict.fromkeys(("pods", "cpu", "memory", "ephemeral-storage"), 0) | {"pods": 1}
 
+HostPort = tuple[str, int, str]
+"""Protocol, port and address."""
 _Shortfall = dict[str, int]
 
 
@@ -106,7 +108,8 @@ def _failed_predicate(pod: Pod, node: NodeObject, neighbours: list[Pod]) -> Reje
     required = pod.rules.required_nodes
     if required is not None and not required.matches(node.name, node.labels):
         return _failed("NodeAffinity", "node(s) didn't match Pod's node affinity/selector")
-    if any(_ports_clash(pod, other) for other in neighbours):
+    taken = [port for other in neighbours for port in other.demand.host_ports]
+    if clashing_port(pod.demand.host_ports, taken):
         return _failed("NodePorts", "node(s) didn't have free ports for the requested pod ports")
     evicting = (taint for taint in node.taints if taint.effect == "NoExecute")
     if untolerated(evicting, pod.spec.tolerations) and not is_mirror(pod):
@@ -118,12 +121,13 @@ def _failed(predicate: str, cause: str) -> Rejection:
     return Rejection(predicate, f"Predicate {predicate} failed: {cause}")
 
 
-def _ports_clash(pod: Pod, other: Pod) -> bool:
-    return any(
-        ours[:2] == theirs[:2] and (ours[2] == theirs[2] or ANY_ADDRESS in (ours[2], theirs[2]))
-        for ours in pod.demand.host_ports
-        for theirs in other.demand.host_ports
-    )
+def clashing_port(wanted: Iterable[HostPort], taken: Collection[HostPort]) -> int | None:
+    for protocol, port, address in wanted:
+        for other in taken:
+            is_same_address = address == other[2] or ANY_ADDRESS in (address, other[2])
+            if is_same_address and other[:2] == (protocol, port):
+                return port
+    return None
 
 
 def _preempt(pod: Pod, shortfall: _Shortfall, neighbours: list[Pod]) -> AdmitResult:

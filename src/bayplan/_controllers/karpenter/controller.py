@@ -23,7 +23,6 @@ from bayplan._objects import (
     Kind,
     Labels,
     NodeObject,
-    ObjectMeta,
     Pod,
     Taint,
     dig,
@@ -36,13 +35,13 @@ from bayplan._wording import counted, some
 from bayplan._world.journal import LaunchedNode
 from bayplan._world.world import World
 
-from ..autoscaler import Autoscaler, Launch, Plan, Ware
+from ..autoscaler import Autoscaler, Launch, ScaleUp, Ware
 from ..node_templates import NodeTemplate
 from ..nodes import NodeController
 from ..workloads import WorkloadManager
 from .hosts import Host, Options
-from .packing import Packing, Supply
-from .pools import ALIASES, Market, Offers, Pool
+from .offers import ALIASES, LaunchablePool, Market, Offers
+from .packing import PackingRound, Supply
 
 _INITIALIZED = "karpenter.sh/initialized"
 _READY = {"karpenter.sh/registered": "true", _INITIALIZED: "true"}
@@ -51,15 +50,7 @@ _PASSING_TAINTS = (
     *("karpenter.sh/unregistered", "readiness.k8s.io/"),
 )
 _NO_TYPES = "no instance type is known: give --instance-types"
-_BLANK = NodeObject(
-    name="",
-    labels={},
-    taints=(),
-    unschedulable=False,
-    allocatable={},
-    images={},
-    metadata=ObjectMeta(),
-)
+_BLANK = NODE.convert({"metadata": {"name": ""}})
 
 
 class Karpenter(Autoscaler):
@@ -72,7 +63,9 @@ class Karpenter(Autoscaler):
         self._deleted: set[str] = set()
         """Nodes that their claims must not bring back."""
         self._capacities: dict[str, Mapping[str, int]] = {}
-        self._available: tuple[Callable[[NodeObject], bool], dict[Pool, Offers]] | None = None
+        self._available: (
+            tuple[Callable[[NodeObject], bool], dict[LaunchablePool, Offers]] | None
+        ) = None
 
     @cached_property
     def is_present(self) -> bool:
@@ -89,15 +82,15 @@ class Karpenter(Autoscaler):
         if kind is NODE and new is None:
             self._deleted.add(old.name)
 
-    async def plan(self, pods: Sequence[Pod]) -> Plan:
+    async def plan(self, pods: Sequence[Pod]) -> ScaleUp:
         if why := self._why_blind():
-            return Plan(unknown=why)
+            return ScaleUp(unknown=why)
         usage = self._usage(coming := list(self._coming()))
         supplies = [
             Supply(pool, offers, usage[pool.name], self.unused_names(pool.name))
             for pool, offers in self._available_offers().items()
         ]
-        packing = Packing(self.world, supplies, coming, pods)
+        packing = PackingRound(self.world, supplies, coming, pods)
         used = set(packing.nodes.values())
         awaited = [node for node in coming if node.name in used]
         launches = [*(Launch((n, []), None) for n in awaited), *map(self._launch, packing.planned)]
@@ -105,10 +98,10 @@ class Karpenter(Autoscaler):
         doubts = [doubt for name in pools for doubt in self._doubts(self._pools[name])]
         if names := some([node.name for node in awaited]):
             doubts.append(f"Karpenter has launched {names}, which it is assumed will become ready")
-        return Plan(launches, packing.nodes, packing.refusals, doubts)
+        return ScaleUp(launches, packing.nodes, packing.refusals, doubts)
 
     def wares(self) -> Iterator[Ware]:
-        def launch(pool: Pool, offer: Offers, name: str) -> Launch:
+        def launch(pool: LaunchablePool, offer: Offers, name: str) -> Launch:
             return self._launch(Host(name, pool.spec.taints, Options({}, pool, offers=offer)))
 
         usage = self._usage(self._coming())
@@ -141,7 +134,7 @@ class Karpenter(Autoscaler):
             return f"{resource} could not be read ({why})"
         return "the input has none of its NodePools"
 
-    def _doubts(self, pool: Pool) -> Iterator[str]:
+    def _doubts(self, pool: LaunchablePool) -> Iterator[str]:
         """What may make the pool's new nodes less use than they seem."""
         reference, about = pool.spec.node_class_ref, f"Karpenter's NodePool {pool.name}"
         if reference.kind != "KWOKNodeClass" and not self._node_class_of(reference):
@@ -180,7 +173,7 @@ class Karpenter(Autoscaler):
         return self._node_classes.get(reference.name) if is_ec2 else None
 
     @cached_property
-    def _pools(self) -> dict[str, Pool]:
+    def _pools(self) -> dict[str, LaunchablePool]:
         """In the order in which they are tried: by weight, and then by name, both descending."""
         inventory = self.world.inventory
         given = [read(each, KarpenterPool) for each in self._manifests(KARPENTER_POOL)]
@@ -203,7 +196,7 @@ class Karpenter(Autoscaler):
             is_known = reference.kind == EC2_NODE_CLASS.kind and inventory.knows_all(EC2_NODE_CLASS)
             if is_known and reference.name not in self._node_classes:
                 why_idle = f"names the EC2NodeClass {reference.name}, which does not exist"
-            pools[each.metadata.name] = Pool(each, markets[reference], why_idle)
+            pools[each.metadata.name] = LaunchablePool(each, markets[reference], why_idle)
         return pools
 
     @cached_property
@@ -213,7 +206,7 @@ class Karpenter(Autoscaler):
         launched = (c for c in claims if c.status.allocatable and not c.metadata.deletion_timestamp)
         return tuple(sorted(launched, key=lambda claim: claim.metadata.name))
 
-    def _available_offers(self) -> dict[Pool, Offers]:
+    def _available_offers(self) -> dict[LaunchablePool, Offers]:
         """A what-if that removes a zone, say, also keeps new nodes out of it."""
         is_removed = self.world.controller(NodeController).is_removed
         if self._available is None or self._available[0] != is_removed:
@@ -234,7 +227,7 @@ class Karpenter(Autoscaler):
                 usage[pool.name].update({**self._capacity(node, pool), "nodes": 1})
         return usage
 
-    def _capacity(self, node: NodeObject, pool: Pool) -> Mapping[str, int]:
+    def _capacity(self, node: NodeObject, pool: LaunchablePool) -> Mapping[str, int]:
         """Limits go by capacity, which the scheduler does not keep."""
         if node.name not in self._capacities:
             if not (manifest := self.world.inventory.manifests[NODE].get(("", node.name))):

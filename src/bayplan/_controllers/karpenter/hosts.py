@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
+from bayplan._kubelet.admission import HostPort
 from bayplan._objects import HOSTNAME, Labels, Requirement, Taint
-from bayplan._objects.demand import ANY_ADDRESS
 
-from .pools import ABSENT, Offers, Pool, Values
+from .offers import ABSENT, LaunchablePool, Offers, Values
 
-Port = tuple[str, int, str]
 Disk = tuple[str, str]
 """A CSI driver and a claim."""
 
@@ -18,7 +17,7 @@ class Options(NamedTuple):
     """What a node may still become. One that exists has no pool, and its labels are settled."""
 
     labels: Labels
-    pool: Pool | None = None
+    pool: LaunchablePool | None = None
     narrowed: Mapping[str, Values] = {}
     offers: Offers = 1
 
@@ -57,20 +56,11 @@ class Host:
         self.name, self.taints, self.options = name, tuple(taints), options
         self.requested = Counter[str]()
         """On a planned node, by its pods and daemons."""
-        self.ports: list[Port] = []
+        self.ports: list[HostPort] = []
         self.disks: set[Disk] = set()
         self.attach_limits: Mapping[str, int] = {}
         """Karpenter knows none for a node that it is planning."""
         self.pod_count = 0
-
-    def taken_port(self, ports: Iterable[Port]) -> int | None:
-        for protocol, port, address in ports:
-            for other in self.ports:
-                if other[:2] == (protocol, port) and (
-                    ANY_ADDRESS in (address, other[2]) or address == other[2]
-                ):
-                    return port
-        return None
 
     def can_attach(self, disks: frozenset[Disk]) -> bool:
         counts = Counter(driver for driver, _ in self.disks | disks)

@@ -50,7 +50,7 @@ def normalized(requirements: Iterable[Requirement]) -> tuple[Requirement, ...]:
     return tuple(sorted(renamed, key=lambda each: (each.key, each.operator)))
 
 
-class Offer(NamedTuple):
+class InstanceOffer(NamedTuple):
     labels: Labels
     size: Size
     price: float | None
@@ -109,7 +109,7 @@ class Market:
                 own = {key: value for key, value in where.items() if value} | places[zone]
                 if zone in subnets or not subnets:
                     offers.append(
-                        Offer({**labels, **own, CAPACITY_TYPE: capacity_type}, size, price)
+                        InstanceOffer({**labels, **own, CAPACITY_TYPE: capacity_type}, size, price)
                     )
         self.offers = sorted(offers, key=_cheapest_first)
         self.all: Offers = (1 << len(offers)) - 1
@@ -144,11 +144,11 @@ class Market:
             self._ladders[resource, capacity] = _Ladder(each.get(resource, 0) for each in sizes)
         return self._ladders[resource, capacity]
 
-    def cheapest(self, offers: Offers) -> Offer:
+    def cheapest(self, offers: Offers) -> InstanceOffer:
         return self.offers[(offers & -offers).bit_length() - 1]
 
 
-def _cheapest_first(offer: Offer) -> tuple[object, ...]:
+def _cheapest_first(offer: InstanceOffer) -> tuple[object, ...]:
     """Offers without a price come last: spot before on-demand, and then the smallest."""
     labels, size = offer.labels, offer.size.capacity
     devices = sum(count for name, count in size.items() if "/" in name)
@@ -157,7 +157,7 @@ def _cheapest_first(offer: Offer) -> tuple[object, ...]:
     return offer.price is None, offer.price, labels[CAPACITY_TYPE] != SPOT, devices, bulk
 
 
-class Pool:
+class LaunchablePool:
     shared_between_forks = True  # Only its caches change.
 
     def __init__(self, given: KarpenterPool, market: Market, why_idle: str) -> None:

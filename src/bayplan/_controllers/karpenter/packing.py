@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bayplan._cluster import Mask, Nodes
+from bayplan._kubelet.admission import clashing_port
 from bayplan._objects import (
     CSI_NODE,
     HOSTNAME,
@@ -31,18 +32,18 @@ from bayplan._world.world import World
 
 from ..workloads import WorkloadManager
 from .hosts import Disk, Host, Options
-from .pods import UnservableError, Wish, disks, wishes
-from .pools import Offers, Pool, normalized
-from .topology import Rule, Topology
+from .offers import LaunchablePool, Offers, normalized
+from .pods import Relaxation, UnservableError, disks, relaxations
+from .topology import Topology, TopologyGroup
 
 _POOLS_NAMED = 6
-_WISHES_REMEMBERED = 1024
+_STEPS_REMEMBERED = 1024
 
 
 class Supply(NamedTuple):
     """A pool as it stands when a round begins."""
 
-    pool: Pool
+    pool: LaunchablePool
     offers: Offers
     used: Counter[str]
     """The capacity of its nodes, and their number as `nodes`."""
@@ -58,17 +59,19 @@ class _Obstacle(NamedTuple):
     def lasts(self) -> bool:
         """Whether it holds however many more pods are placed."""
         rule = self.subject
-        return not isinstance(rule, Rule) or (rule.key == HOSTNAME and rule.kind != "affinity")
+        return not isinstance(rule, TopologyGroup) or (
+            rule.key == HOSTNAME and rule.kind != "affinity"
+        )
 
 
 class _Waiting(NamedTuple):
     pod: Pod
-    wishes: list[Wish]
-    counted_by: list[Rule]
+    relaxations: list[Relaxation]
+    counted_by: list[TopologyGroup]
     disks: frozenset[Disk]
 
 
-class Packing:
+class PackingRound:
     """Every node, existing or planned, is a row, so that those without room cost nothing."""
 
     def __init__(
@@ -83,16 +86,14 @@ class Packing:
         self.refusals: dict[str, str] = {}
         self.planned: list[Host] = []
         self._world, self._supplies, self._coming = world, supplies, coming
-        self._manager, self._existing = (
-            world.controller(WorkloadManager),
-            Nodes(world.scheduler.cluster),
-        )
+        self._manager = world.controller(WorkloadManager)
+        self._existing = Nodes(world.scheduler.cluster)
         daemons = [each.sample_pod() for each in self._manager.daemon_controllers()]
         self._daemons = {s.pool: [d for d in daemons if _runs_on(d, s.pool)] for s in supplies}
         self._charged = {each.pool: Counter[str]() for each in supplies}
         self._resources = sorted({name for pod in pods for name in pod.requests} | {"pods"})
         self._hosts: dict[int, Host] = {}
-        self._viable: dict[Wish, Mask] = {}
+        self._viable: dict[Relaxation, Mask] = {}
         self._failed: set[Hashable] = set()
         """What has found no node since a pod was last placed."""
         existing = len(self._existing)
@@ -117,7 +118,7 @@ class Packing:
         is_soft = any(t.effect == "PreferNoSchedule" for pool in pools for t in pool.spec.taints)
         for pod in sorted(pods, key=order):
             try:
-                steps[pod] = wishes(pod, api, topology, is_soft)
+                steps[pod] = relaxations(pod, api, topology, is_soft)
             except UnservableError as error:
                 self.refusals[pod.uid] = str(error)
                 continue
@@ -126,7 +127,7 @@ class Packing:
         return [
             _Waiting(
                 pod,
-                [wish._replace(rules=(*topology.repelling(pod), *wish.rules)) for wish in found],
+                [step._replace(rules=(*topology.repelling(pod), *step.rules)) for step in found],
                 [*topology.counting(pod), *own[pod]],
                 frozenset(disks(pod, api)),
             )
@@ -137,17 +138,17 @@ class Packing:
         """A pod that fails goes to the back, since a later one may be what its affinity needs."""
         while len(left := [each for each in queue if not self._place(each)]) < len(queue):
             queue = left
-        reasons: dict[Wish, str] = {}
+        reasons: dict[Relaxation, str] = {}
         for each in queue:
-            if (wish := each.wishes[-1]) not in reasons:
-                reasons[wish] = self._why_not(each, wish)
-            self.refusals[each.pod.uid] = reasons[wish]
+            if (step := each.relaxations[-1]) not in reasons:
+                reasons[step] = self._why_not(each, step)
+            self.refusals[each.pod.uid] = reasons[step]
 
     def _place(self, waiting: _Waiting) -> bool:
-        for wish in waiting.wishes:
-            if (case := (wish, waiting.disks, *waiting.counted_by)) in self._failed:
+        for step in waiting.relaxations:
+            if (case := (step, waiting.disks, *waiting.counted_by)) in self._failed:
                 continue
-            viable, requests = self._viable_rows(wish), _requests(waiting.pod)
+            viable, requests = self._viable_rows(step), _requests(waiting.pod)
             candidates = viable[: self._rows].copy()
             for resource, amount in requests.items():
                 candidates &= self._room[resource][: self._rows] >= amount
@@ -158,30 +159,30 @@ class Packing:
                     self._room[r][row] < n for r, n in requests.items()
                 ):
                     continue  # Its missing daemons have only now been counted.
-                if isinstance(found := _fit(host, waiting, wish), Options):
+                if isinstance(found := _fit(host, waiting, step), Options):
                     return self._add(row, waiting, found)
                 viable[row] = not found.lasts or found.what == "disks"
             for supply in self._supplies:
                 host = self._new_host(supply, self._within_limits(supply))
-                if host.options.offers and isinstance(found := _fit(host, waiting, wish), Options):
+                if host.options.offers and isinstance(found := _fit(host, waiting, step), Options):
                     return self._add(self._plan(host, supply, found), waiting, found)
             self._failed.add(case)
         return False
 
-    def _viable_rows(self, wish: Wish) -> Mask:
+    def _viable_rows(self, step: Relaxation) -> Mask:
         """The rows that are not known to refuse such a pod for good."""
-        if wish not in self._viable:
-            if len(self._viable) >= _WISHES_REMEMBERED:
+        if step not in self._viable:
+            if len(self._viable) >= _STEPS_REMEMBERED:
                 self._viable.clear()
-            viable = self._viable[wish] = np.ones(len(self._rank), np.bool_)
+            viable = self._viable[step] = np.ones(len(self._rank), np.bool_)
             if len(nodes := self._existing):
-                asked = NodeTerm(Selector(frozenset((*wish.required, *wish.preferred))))
+                asked = NodeTerm(Selector(frozenset((*step.required, *step.preferred))))
                 viable[: len(nodes)] = (
                     nodes.matches(NodeSelector((asked,)))
-                    & nodes.map_taints(lambda taints: not untolerated(taints, wish.tolerations))
+                    & nodes.map_taints(lambda taints: not untolerated(taints, step.tolerations))
                     & ~nodes.named(node.name for node in self._coming)
                 )
-        return self._viable[wish]
+        return self._viable[step]
 
     def _host(self, row: int) -> Host:
         """That of an existing node is made when a pod first tries it."""
@@ -257,17 +258,17 @@ class Packing:
             rule.count(host)
         return True
 
-    def _why_not(self, waiting: _Waiting, wish: Wish) -> str:
+    def _why_not(self, waiting: _Waiting, step: Relaxation) -> str:
         """The pools that come closest to helping are named first."""
         reasons = []
         for supply in self._supplies:
             pool, host = supply.pool, self._new_host(supply, supply.offers)
             if not supply.offers:
                 distance, why = 3, pool.why_idle or "has only nodes that this question removes"
-            elif isinstance(found := _fit(host, waiting, wish), Options):
+            elif isinstance(found := _fit(host, waiting, step), Options):
                 distance, why = 0, self._over_limit(supply, found.offers)
             else:
-                distance, why = 1 + (found.what in ("taint", "label")), _told(found, host, wish)
+                distance, why = 1 + (found.what in ("taint", "label")), _told(found, host, step)
             reasons.append((distance, f"its NodePool {pool.name} {why}"))
         named = [why for _, why in sorted(reasons, key=lambda each: each[0])[:_POOLS_NAMED]]
         if rest := len(reasons) - len(named):
@@ -289,7 +290,7 @@ def _requests(pod: Pod) -> Mapping[str, int]:
     return {**pod.requests, "pods": 1}
 
 
-def _runs_on(daemon: Pod, pool: Pool) -> bool:
+def _runs_on(daemon: Pod, pool: LaunchablePool) -> bool:
     """Karpenter leaves room for a daemon on all of a pool's nodes if it could run on any."""
     selector, barring = daemon.rules.required_nodes, ("NoSchedule", "NoExecute")
     if any(t.effect in barring for t in untolerated(pool.spec.taints, daemon.spec.tolerations)):
@@ -299,28 +300,28 @@ def _runs_on(daemon: Pod, pool: Pool) -> bool:
     )
 
 
-def _fit(host: Host, waiting: _Waiting, wish: Wish) -> Options | _Obstacle:
+def _fit(host: Host, waiting: _Waiting, step: Relaxation) -> Options | _Obstacle:
     """What the node may still become with the pod on it. An existing one's room is not checked."""
-    if taints := host.taints and untolerated(host.taints, wish.tolerations):
+    if taints := host.taints and untolerated(host.taints, step.tolerations):
         return _Obstacle("taint", taints[0])
-    if port := host.taken_port(wish.demand.host_ports):
+    if port := clashing_port(step.demand.host_ports, host.ports):
         return _Obstacle("port", port)
     if host.attach_limits and not host.can_attach(waiting.disks):
         return _Obstacle("disks")
     options = host.options
-    for requirement in (*wish.required, *wish.preferred):
+    for requirement in (*step.required, *step.preferred):
         if not (options := options.meeting(requirement)).offers:
             return _Obstacle("label", requirement)
     obstacles = []
-    for place in wish.volume_places:
-        if isinstance(found := _fit_in(place, options, host, waiting, wish), Options):
+    for place in step.volume_places:
+        if isinstance(found := _fit_in(place, options, host, waiting, step), Options):
             return found
         obstacles.append(found)
     return min(obstacles, key=lambda each: each.lasts)
 
 
 def _fit_in(
-    place: Sequence[Requirement], options: Options, host: Host, waiting: _Waiting, wish: Wish
+    place: Sequence[Requirement], options: Options, host: Host, waiting: _Waiting, step: Relaxation
 ) -> Options | _Obstacle:
     for requirement in place:
         if not (options := options.meeting(requirement)).offers:
@@ -334,8 +335,8 @@ def _fit_in(
             return _Obstacle("size", options=options)
         options = options._replace(offers=offers)
     before = options
-    for rule in wish.rules:
-        options = rule.narrow(options, before, wish.required, rule in waiting.counted_by)
+    for rule in step.rules:
+        options = rule.narrow(options, before, step.required, rule in waiting.counted_by)
         if not options.offers:
             return _Obstacle("rule", rule)
     if pool and (key := pool.too_few_values(options.offers)):
@@ -343,7 +344,7 @@ def _fit_in(
     return options
 
 
-def _told(obstacle: _Obstacle, host: Host, wish: Wish) -> str:
+def _told(obstacle: _Obstacle, host: Host, step: Relaxation) -> str:
     """What follows a pool's name."""
     what, subject, options = obstacle
     if not (options and options.pool):
@@ -355,7 +356,7 @@ def _told(obstacle: _Obstacle, host: Host, wish: Wish) -> str:
             "rule": f"has no node that meets the {subject}",
             "minValues": f"would have fewer values of {subject} than its minValues",
         }[what]
-    needs, ladder = host.requested + Counter(wish.demand.asked), options.pool.market.ladder
+    needs, ladder = host.requested + Counter(step.demand.asked), options.pool.market.ladder
     needs["pods"] += 1
     for resource, amount in needs.items():
         if amount > (most := ladder(resource).most(options.offers)):

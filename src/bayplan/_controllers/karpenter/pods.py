@@ -19,8 +19,8 @@ from bayplan._objects.demand import Demand
 from bayplan._world.api import InMemoryApi
 
 from .hosts import Disk
-from .pools import normalized
-from .topology import Rule, Topology
+from .offers import normalized
+from .topology import Topology, TopologyGroup
 
 Requirements = tuple[Requirement, ...]
 
@@ -28,8 +28,8 @@ _SOFT_TAINTS = Toleration(operator="Exists", effect="PreferNoSchedule")
 _MOST_VOLUME_PLACES = 256
 
 
-class Wish(NamedTuple):
-    """One step. Pods with equal wishes fare alike."""
+class Relaxation(NamedTuple):
+    """One step. Pods at equal steps fare alike."""
 
     demand: Demand
     tolerations: tuple[Toleration, ...]
@@ -37,14 +37,16 @@ class Wish(NamedTuple):
     preferred: Requirements
     volume_places: tuple[Requirements, ...]
     """Any one of them will do."""
-    rules: tuple[Rule, ...]
+    rules: tuple[TopologyGroup, ...]
 
 
 class UnservableError(Exception):
     """Karpenter passes the pod over. The text says why."""
 
 
-def wishes(pod: Pod, api: InMemoryApi, topology: Topology, has_soft_taints: bool) -> list[Wish]:
+def relaxations(
+    pod: Pod, api: InMemoryApi, topology: Topology, has_soft_taints: bool
+) -> list[Relaxation]:
     """The most demanding comes first. Every preference is first tried as a requirement."""
     rules, selector = pod.rules, pod.rules.required_nodes
     if pod.spec.resource_claims:
@@ -61,16 +63,16 @@ def wishes(pod: Pod, api: InMemoryApi, topology: Topology, has_soft_taints: bool
     firm_terms = [topology.of_term(term) for term in rules.terms if term.required]
     places, terms = _volume_places(pod, api), terms or [()]
 
-    def wish() -> Wish:
+    def step() -> Relaxation:
         every = *firm_terms, *affinities, *firm_spreads, *spreads  # Spread settles ties last.
         first = preferred[0] if preferred else ()
-        return Wish(pod.demand, pod.spec.tolerations, terms[0], first, places, every)
+        return Relaxation(pod.demand, pod.spec.tolerations, terms[0], first, places, every)
 
-    steps = [wish()]
+    steps = [step()]
     for choices, kept in ((terms, 1), (affinities, 0), (preferred, 0), (spreads, 0)):
         while len(choices) > kept:
             del choices[0]
-            steps.append(wish())
+            steps.append(step())
     if has_soft_taints:
         steps.append(steps[-1]._replace(tolerations=(*pod.spec.tolerations, _SOFT_TAINTS)))
     return steps

@@ -28,10 +28,10 @@ from bayplan._objects.taints import untolerated
 from bayplan._world.world import World
 
 from .hosts import Host, Options
-from .pools import ALIASES, Pool, normalized
+from .offers import ALIASES, LaunchablePool, normalized
 
 
-class Rule:
+class TopologyGroup:
     """One constraint or term, shared by all pods that have it, with its count in each domain."""
 
     def __init__(self, kind: Literal["spread", "affinity", "anti-affinity"], key: str) -> None:
@@ -96,38 +96,39 @@ class Rule:
 class Topology:
     """All rules must have been made before the first pod is counted."""
 
-    def __init__(self, world: World, pools: Sequence[Pool]) -> None:
+    def __init__(self, world: World, pools: Sequence[LaunchablePool]) -> None:
         self._world, self._pools, self._nodes = world, pools, Nodes(world.scheduler.cluster)
-        self._rules: dict[Hashable, Rule] = {}
-        self._counting = SelectorIndex[Rule]()
-        self._repelling = SelectorIndex[Rule]()
+        self._rules: dict[Hashable, TopologyGroup] = {}
+        self._counting = SelectorIndex[TopologyGroup]()
+        self._repelling = SelectorIndex[TopologyGroup]()
 
-    def of_spread(self, pod: Pod, spread: Spread) -> Rule:
+    def of_spread(self, pod: Pod, spread: Spread) -> TopologyGroup:
         own = {key: pod.labels[key] for key in spread.match_label_keys if key in pod.labels}
         labels = spread.labels & Selector.of(own)
         nodes = pod.rules.required_nodes if spread.honors_affinity else None
         tolerations = pod.spec.tolerations if spread.honors_taints else None
         if (name := (spread, labels, pod.namespace, nodes, tolerations)) not in self._rules:
-            rule = self._rules[name] = Rule("spread", spread.topology_key)
+            rule = self._rules[name] = TopologyGroup("spread", spread.topology_key)
             rule.max_skew, rule.min_domains = spread.max_skew, spread.min_domains
             rule.nodes, rule.tolerations = nodes, tolerations
             self._follow(rule, labels, frozenset([pod.namespace]))
         return self._rules[name]
 
-    def of_term(self, term: AffinityTerm) -> Rule:
+    def of_term(self, term: AffinityTerm) -> TopologyGroup:
         if term not in self._rules:
-            kind: Literal["affinity", "anti-affinity"] = (
-                "affinity" if term.attracts else "anti-affinity"
+            self._rules[term] = TopologyGroup(
+                "affinity" if term.attracts else "anti-affinity", term.topology_key
             )
-            self._rules[term] = Rule(kind, term.topology_key)
             self._follow(self._rules[term], term.labels, self._namespaces_of(term))
         return self._rules[term]
 
-    def of_owners(self, terms: Iterable[AffinityTerm]) -> Iterator[Rule]:
+    def of_owners(self, terms: Iterable[AffinityTerm]) -> Iterator[TopologyGroup]:
         """Required anti-affinity works both ways. These rules count the pods that have a term."""
         for term in (each for each in terms if each.required and not each.attracts):
             if (term, "owners") not in self._rules:
-                rule = self._rules[term, "owners"] = Rule("anti-affinity", term.topology_key)
+                rule = self._rules[term, "owners"] = TopologyGroup(
+                    "anti-affinity", term.topology_key
+                )
                 self._add_counts(rule, self._nodes.count_with_term(term))
                 self._repelling.add(rule, term.labels, self._namespaces_of(term))
             yield self._rules[term, "owners"]
@@ -136,10 +137,10 @@ class Topology:
         """Those of the cluster's pods that select this one."""
         return self._nodes.terms_selecting(pod, self._namespaces.get(pod.namespace, {}))
 
-    def counting(self, pod: Pod) -> list[Rule]:
+    def counting(self, pod: Pod) -> list[TopologyGroup]:
         return self._counting.matching(pod.namespace, pod.labels)
 
-    def repelling(self, pod: Pod) -> list[Rule]:
+    def repelling(self, pod: Pod) -> list[TopologyGroup]:
         return self._repelling.matching(pod.namespace, pod.labels)
 
     @cached_property
@@ -151,11 +152,11 @@ class Topology:
         named = self._namespaces.items()
         return term.namespaces | {n for n, labels in named if term.namespace_labels.matches(labels)}
 
-    def _follow(self, rule: Rule, labels: Selector, namespaces: frozenset[str]) -> None:
+    def _follow(self, rule: TopologyGroup, labels: Selector, namespaces: frozenset[str]) -> None:
         self._counting.add(rule, labels, namespaces)
         self._add_counts(rule, self._nodes.count(PodSelector(labels, namespaces, False)))
 
-    def _add_counts(self, rule: Rule, by_node: Ints) -> None:
+    def _add_counts(self, rule: TopologyGroup, by_node: Ints) -> None:
         nodes, key, tolerations = self._nodes, rule.key, rule.tolerations
         counted = nodes.matches(rule.nodes) & nodes.has_label(key)
         if tolerations is not None and len(nodes):
