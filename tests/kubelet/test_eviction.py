@@ -1,13 +1,16 @@
+import pickle
 from math import inf
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bayplan import Simulation
 from bayplan._kubelet.eviction import EvictionManager
 from bayplan._kubelet.images import ImageManager
 from bayplan._kubelet.status import StatusReporter
 from bayplan._release import Release
+from bayplan.testing import node
 from tests.kubelet.builders import Bench, pod, pool, workload
 from tests.replay.helpers import replay, told
 
@@ -342,7 +345,7 @@ def test_status_keeps_transition_times_and_announces_each_change_once():
     bench = Bench(pod("big", "6500Mi"), kubelet=soft(nodeStatusMaxImages=2), machine=machine)
     reporter = StatusReporter("n", {}, "198.18.0.1")
     reporter.status(bench.kubelet, 0)
-    assert [event.reason for event in reporter.take_events()] == [
+    assert reporter.events == [
         *("NodeHasSufficientMemory", "NodeHasNoDiskPressure", "NodeHasSufficientPID", "NodeReady")
     ]
     bench.until(10)
@@ -361,10 +364,7 @@ def test_status_keeps_transition_times_and_announces_each_change_once():
     }
     assert ready["lastTransitionTime"] == "1970-01-01T00:00:00Z"
     assert [image["names"] for image in status["images"]] == [["large:1"], ["middle:1"]]
-    assert [event.note for event in reporter.take_events()] == [
-        "Node n status is now: NodeHasInsufficientMemory",
-        "Node n status is now: NodeNotSchedulable",
-    ]
+    assert reporter.events[4:] == ["NodeHasInsufficientMemory", "NodeNotSchedulable"]
 
 
 def curves(most):
@@ -417,3 +417,14 @@ def test_skipping_looks_changes_nothing(pods, grace, reclaim, transition, to_sto
         patch.setattr(EvictionManager, "due", lambda self, runs, after: self.next_check(after))
         patch.setattr(ImageManager, "due", every_period)
         assert story() == skipping
+
+
+def test_a_copy_treats_a_node_that_has_yet_to_join_as_the_original_does():
+    late = node("late", memory="1Gi")
+    late["metadata"]["annotations"] = {"bayplan/arrival": "10"}
+    hog = pod("hog", script={"usage.memory": "0s=0, 1m=2Gi"})
+    sim = Simulation(late, hog, timed=True)
+    copies = sim.fork(), pickle.loads(pickle.dumps(sim))
+    for each in (sim, *copies):
+        each.run()
+    assert [each.history().events for each in copies] == [sim.history().events] * 2

@@ -3,8 +3,6 @@
 It runs no containers and is always told the time. `bayplan replay` and `bayplan nodes` drive it.
 """
 
-from bayplan._objects.times import stamp
-
 from .admission import PRESSURE_TAINTS, Rejection
 from .annotations import Curve, NodeScript, PodScript
 from .config import KubeletConfig

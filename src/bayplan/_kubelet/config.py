@@ -41,7 +41,6 @@ _DEFAULT_HARD = {
     "imagefs.available": "15%",
     "imagefs.inodesFree": "5%",
 }
-_DEFAULT_TRANSITION = 300.0
 _SWITCHED_OFF = ("0%", "100%")
 # The kubelet accepts these, and then overwrites them with the nodefs or imagefs ones.
 _OVERWRITTEN = ("containerfs.available", "containerfs.inodesFree")
@@ -85,115 +84,95 @@ class Threshold(msgspec.Struct, frozen=True):
     """Once pods are being evicted, this much more than `level` must come free."""
 
 
-class _Fields(msgspec.Struct, rename="camel"):
+class _Fields(msgspec.Struct, frozen=True, rename="camel"):
     max_pods: _Count = 0
+    """0 if it was not set."""
     pods_per_core: _Count = 0
     kube_reserved: dict[str, Quantity] = {}
     system_reserved: dict[str, Quantity] = {}
-    reserved_cpus: str | int = msgspec.field(default="", name="reservedSystemCPUs")
+    reserved_system_cpus: str | int = msgspec.field(default="", name="reservedSystemCPUs")
     eviction_hard: dict[str, Quantity] | None = None
     eviction_soft: dict[str, Quantity] = {}
     eviction_soft_grace_period: dict[str, str] = {}
     eviction_minimum_reclaim: dict[str, Quantity] = {}
-    eviction_pressure_transition_period: Duration = Duration(0)
+    eviction_pressure_transition_period: Duration = Duration(300)
     merge_default_eviction_settings: bool = False
     local_storage_capacity_isolation: bool = True
     node_status_max_images: Annotated[int, msgspec.Meta(ge=-1)] = 50
-    port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 0
-
-
-class _OptionalFields(msgspec.Struct, rename="camel"):
-    """A whole configuration that has one of these wrong still loads, with a warning."""
-
+    port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 10250
     eviction_max_pod_grace_period: Annotated[int, msgspec.Meta(lt=2**31)] = 0
-    high: int = msgspec.field(default=85, name="imageGCHighThresholdPercent")
-    low: int = msgspec.field(default=80, name="imageGCLowThresholdPercent")
-    min_age: Duration = msgspec.field(default=Duration(0), name="imageMinimumGCAge")
+    image_gc_high: int = msgspec.field(default=85, name="imageGCHighThresholdPercent")
+    image_gc_low: int = msgspec.field(default=80, name="imageGCLowThresholdPercent")
+    image_gc_min_age: Duration = msgspec.field(default=Duration(120), name="imageMinimumGCAge")
 
 
 _NAMES = [field.encode_name for field in msgspec.structs.fields(_Fields)]
-_OPTIONAL = [field.encode_name for field in msgspec.structs.fields(_OptionalFields)]
+_LENIENT = [name for name in _NAMES if name.startswith(("image", "evictionMaxPod"))]
+"""A configuration that has one of these wrong still loads, with a warning."""
+_STRICT = [name for name in _NAMES if name not in _LENIENT]
+_ZERO_IS_DEFAULT = ("eviction_pressure_transition_period", "port", "image_gc_min_age")
 
 
-class ImageGCPolicy(msgspec.Struct, frozen=True):
-    high: int = 85
-    low: int = 80
-    min_age: float = 120
+class KubeletConfig(_Fields, frozen=True):
+    """The fields as a kubelet defaults them, and what follows from them."""
 
-
-class KubeletConfig(msgspec.Struct, frozen=True):
-    max_pods: int = 0
-    """0 if it was not set."""
-    pods_per_core: int = 0
     reserved: Mapping[str, int] = {}
     """kubeReserved and systemReserved, added up."""
-    thresholds: tuple[Threshold, ...] = ()
-    transition_seconds: float = _DEFAULT_TRANSITION
-    isolates_storage: bool = True
-    max_images: int = 50
-    port: int = 10250
-    max_pod_grace: int = 0
-    image_gc: ImageGCPolicy = ImageGCPolicy()
     reserved_cpus: frozenset[int] = frozenset()
+    thresholds: tuple[Threshold, ...] = ()
     startup_faults: tuple[str, ...] = ()
     """Why a kubelet would refuse it, on any machine."""
     misspelt: tuple[str, ...] = ()
+    is_known: bool = True
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> KubeletConfig:
         """From some fields, or from a whole configuration. A ValueError leads with the field."""
+        _check_names(given)
         try:
-            fields = decode(_modelled(given), _Fields)
+            fields = _decoded(given, _STRICT)
         except ValueError as error:  # Not an InputError yet: the caller knows which file it is.
             raise ValueError(str(error)) from None
-        reserved, cpus = _reserved(fields), _cpu_set(str(fields.reserved_cpus))
+        reserved, cpus = _reserved(fields), _cpu_set(str(fields.reserved_system_cpus))
         if cpus:
             reserved["cpu"] = 1000 * len(cpus)
         faults = list(_conflicts(given, fields, reserved))
         try:
-            optional = _optional_fields(given)
+            fields = _decoded(given, _NAMES)
         except ValueError as error:
-            optional = _OptionalFields()
             faults.append(str(error))
         if fields.eviction_pressure_transition_period < 0:
             raise ValueError("evictionPressureTransitionPeriod: must not be negative")
+        values = msgspec.structs.asdict(fields)
         return KubeletConfig(
-            fields.max_pods,
-            fields.pods_per_core,
-            reserved,
-            _thresholds(fields),
-            fields.eviction_pressure_transition_period or _DEFAULT_TRANSITION,
-            fields.local_storage_capacity_isolation,
-            fields.node_status_max_images,
-            fields.port or 10250,
-            max(optional.eviction_max_pod_grace_period, 0),
-            ImageGCPolicy(optional.high, optional.low, optional.min_age or ImageGCPolicy().min_age),
-            cpus,
-            tuple(faults),
-            tuple(_near_misses(given, _OPTIONAL)),
+            **{name: v for name, v in values.items() if v or name not in _ZERO_IS_DEFAULT},
+            reserved=reserved,
+            reserved_cpus=cpus,
+            thresholds=_thresholds(fields),
+            startup_faults=tuple(faults),
+            misspelt=tuple(_near_misses(given, _LENIENT)),
         )
 
 
 UNKNOWN = KubeletConfig(
-    thresholds=(Threshold("memory.available", Level()), Threshold("nodefs.available", Level()))
+    thresholds=(Threshold("memory.available", Level()), Threshold("nodefs.available", Level())),
+    is_known=False,
 )
 """For a node of which only the size is known. Pods are evicted if they use more than all of it."""
 
 
-def _modelled(given: Mapping[str, Any]) -> Mapping[str, Any]:
+def _check_names(given: Mapping[str, Any]) -> None:
     """A whole configuration has a hundred other fields. Only near misses of ours are refused."""
     if "kind" not in given:
-        known = [*_NAMES, *_OPTIONAL]
-        if unknown := next((name for name in given if name not in known), None):
+        if unknown := next((name for name in given if name not in _NAMES), None):
             raise ValueError(
-                f"{unknown}: is not a field that is modelled{suggestion(unknown, known)}"
+                f"{unknown}: is not a field that is modelled{suggestion(unknown, _NAMES)}"
                 f"; a whole configuration, with `kind: {KIND}`, may have others"
             )
     elif (given["kind"], given.get("apiVersion", _API_VERSION)) != (KIND, _API_VERSION):
         raise ValueError(f"kind: must be {KIND}, with apiVersion {_API_VERSION}")
-    if mistake := next(_near_misses(given, _NAMES), None):
+    if mistake := next(_near_misses(given, _STRICT), None):
         raise ValueError(mistake)
-    return {name: value for name, value in given.items() if name in _NAMES}
 
 
 def _near_misses(given: Mapping[str, Any], names: list[str]) -> Iterator[str]:
@@ -203,14 +182,14 @@ def _near_misses(given: Mapping[str, Any], names: list[str]) -> Iterator[str]:
             yield f"{name}: is not a field (did you mean {lower[close[0]]}?)"
 
 
-def _optional_fields(given: Mapping[str, Any]) -> _OptionalFields:
-    fields = decode({name: given[name] for name in _OPTIONAL if name in given}, _OptionalFields)
-    if not 0 <= fields.low < fields.high <= 100:
+def _decoded(given: Mapping[str, Any], names: list[str]) -> _Fields:
+    fields = decode({name: value for name, value in given.items() if name in names}, _Fields)
+    if not 0 <= (low := fields.image_gc_low) < (high := fields.image_gc_high) <= 100:
         raise ValueError(
-            f"imageGCLowThresholdPercent, {fields.low}, must be below "
-            f"imageGCHighThresholdPercent, {fields.high}, and both must be from 0 to 100"
+            f"imageGCLowThresholdPercent, {low}, must be below "
+            f"imageGCHighThresholdPercent, {high}, and both must be from 0 to 100"
         )
-    if fields.min_age < 0:
+    if fields.image_gc_min_age < 0:
         raise ValueError("imageMinimumGCAge must not be negative")
     return fields
 
@@ -219,7 +198,7 @@ def _conflicts(
     given: Mapping[str, Any], fields: _Fields, reserved: dict[str, int]
 ) -> Iterator[str]:
     for name in ("kubeReservedCgroup", "systemReservedCgroup"):
-        if given.get(name) and fields.reserved_cpus != "":
+        if given.get(name) and fields.reserved_system_cpus != "":
             yield f"reservedSystemCPUs cannot be set together with {name}"
     if given.get("cpuManagerPolicy") == "static" and not reserved.get("cpu"):
         yield "the static cpuManagerPolicy needs some CPU to be reserved"

@@ -69,11 +69,11 @@ class EvictionManager:
         if self._past_grace and self._past_grace[0].is_image_fs and self._images.unused:
             return check
         pressing = {threshold.condition for threshold in self._met}
-        transition = self._config.transition_seconds
+        transition = self._config.eviction_pressure_transition_period
         times = [self._earliest_change(threshold, runs, check) for threshold in self._thresholds]
         times += (since + t.grace for t, since in self._met.items() if t not in self._past_grace)
         times += (seen + transition for c, seen in self.conditions.items() if c not in pressing)
-        if self._config.isolates_storage:
+        if self._config.local_storage_capacity_isolation:
             times += (run.next_over_storage_limit(check) for run in runs if run.storage_limits)
         return next_tick(check, INTERVAL, min(times, default=inf))
 
@@ -93,24 +93,14 @@ class EvictionManager:
         return next_crossing(runs, threshold.signal.meter, limit, since, threshold in self._met).at
 
     def _update_conditions(self, now: float) -> list[KubeletEvent]:
-        before, transition = self.conditions, self._config.transition_seconds
+        before, transition = self.conditions, self._config.eviction_pressure_transition_period
         lasting = {c: seen for c, seen in before.items() if now + EPSILON < seen + transition}
         after = self.conditions = lasting | {threshold.condition: now for threshold in self._met}
-        return [
-            *(
-                KubeletEvent(now, "pressure", condition)
-                for condition in after
-                if condition not in before
-            ),
-            *(
-                KubeletEvent(now, "pressure-cleared", condition)
-                for condition in before
-                if condition not in after
-            ),
-        ]
+        raised = [KubeletEvent(now, "pressure", c) for c in after if c not in before]
+        return raised + [KubeletEvent(now, "pressure-cleared", c) for c in before if c not in after]
 
     def _over_limits(self, runs: Collection[PodRun], now: float) -> list[KubeletEvent]:
-        if not self._config.isolates_storage:
+        if not self._config.local_storage_capacity_isolation:
             return []
         breaches = ((run, run.over_storage_limit(now)) for run in runs)
         return [
@@ -136,7 +126,8 @@ class EvictionManager:
         return events
 
     def _grace(self, victim: PodRun) -> int:
-        longest, own = self._config.max_pod_grace, victim.pod.spec.termination_grace_period_seconds
+        longest = max(self._config.eviction_max_pod_grace_period, 0)
+        own = victim.pod.spec.termination_grace_period_seconds
         return min(longest, max(own, 0)) if self._keeps_shorter_grace else longest
 
 

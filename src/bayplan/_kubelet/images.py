@@ -20,7 +20,7 @@ _PERIOD = 300.0
 
 class ImageManager:
     def __init__(self, machine: Machine, now: float) -> None:
-        self._machine, self._policy, self._booted = machine, machine.config.image_gc, now
+        self._machine, self._config, self._booted = machine, machine.config, now
         self.present = machine.images
         """Sizes by name. It is replaced when it changes."""
         self._users = Counter[str]()
@@ -42,7 +42,7 @@ class ImageManager:
             self._users[name] += 1
             if name not in self.present:
                 self.present = {**self.present, name: self._machine.images[name]}
-                self._kept_until[name] = now + self._policy.min_age
+                self._kept_until[name] = now + self._config.image_gc_min_age
 
     def release(self, pod: Pod, now: float) -> None:
         for name in self._images_of(pod):
@@ -52,7 +52,7 @@ class ImageManager:
     def due(self, runs: Collection[PodRun], after: float) -> float:
         """The first periodic collection later than `after` that could delete anything."""
         disk = self._machine.image_fs
-        if not (unused := self.unused) or not disk.capacity or self._policy.high >= 100:
+        if not (unused := self.unused) or not disk.capacity or self._config.image_gc_high >= 100:
             return inf
         first = self._booted + _PERIOD * ((after + EPSILON - self._booted) // _PERIOD + 1)
         ripe = next_tick(first, _PERIOD, min(self._kept_until.get(name, after) for name in unused))
@@ -63,8 +63,8 @@ class ImageManager:
         disk = self._machine.image_fs
         if (used := total_used(runs, disk.meter, now)) <= self._most_used:
             return []
-        available = self.room(disk) - used
-        return self.delete_unused(now, disk.capacity * (100 - self._policy.low) // 100 - available)
+        wanted = disk.capacity * (100 - self._config.image_gc_low) // 100
+        return self.delete_unused(now, wanted - (self.room(disk) - used))
 
     def delete_unused(self, now: float, enough: float = inf) -> list[KubeletEvent]:
         """Those that have gone unused the longest are deleted first."""
@@ -82,7 +82,7 @@ class ImageManager:
     def _most_used(self) -> int:
         """By pods, short of the high threshold. The kubelet rounds usage up to a whole percent."""
         disk = self._machine.image_fs
-        return self.room(disk) - ceil(disk.capacity * (101 - self._policy.high) / 100)
+        return self.room(disk) - ceil(disk.capacity * (101 - self._config.image_gc_high) / 100)
 
     def _images_of(self, pod: Pod) -> list[str]:
         if not (known := self._machine.images_by_short_name):

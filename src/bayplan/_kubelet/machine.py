@@ -67,8 +67,8 @@ class Machine:
         pods = config.max_pods or self.size.get("pods", _DEFAULT_PODS)
         if config.pods_per_core:
             pods = min(pods, config.pods_per_core * -(-self.size.get("cpu", 0) // 1000))
-        sizes = {**self.size, "pods": pods}
-        return {name: n for name, n in sizes.items() if name != DISK or config.isolates_storage}
+        sizes, has_disk = {**self.size, "pods": pods}, config.local_storage_capacity_isolation
+        return {name: size for name, size in sizes.items() if name != DISK or has_disk}
 
     @cached_property
     def allocatable(self) -> dict[str, int]:
@@ -83,11 +83,10 @@ class Machine:
     @cached_property
     def memory_for_pods(self) -> float:
         """Past this, the kernel kills. Without a kubelet's settings, that point is not known."""
-        if self.config is UNKNOWN:
+        if not self.config.is_known:
             return inf
-        return max(
-            self.size["memory"] - self.config.reserved.get("memory", 0) - self._huge_pages, 0
-        )
+        reserved = self.config.reserved.get("memory", 0)
+        return max(self.size["memory"] - reserved - self._huge_pages, 0)
 
     @cached_property
     def image_fs(self) -> Signal:
@@ -129,13 +128,12 @@ class Machine:
     @property
     def _huge_pages(self) -> int:
         pages = (size for name, size in self.size.items() if name.startswith("hugepages-"))
-        return 0 if self.config is UNKNOWN else sum(pages)
+        return sum(pages) if self.config.is_known else 0
 
     def _held_back(self, resource: str) -> int:
-        hard = (
-            t for t in self.config.thresholds if t.hard and _HELD_BACK.get(t.signal) == resource
-        )
-        margin = sum(threshold.level.of(self.capacity[resource]) for threshold in hard)
+        hard = (each for each in self.config.thresholds if each.hard)
+        levels = (each.level for each in hard if _HELD_BACK.get(each.signal) == resource)
+        margin = sum(level.of(self.capacity[resource]) for level in levels)
         return self.config.reserved.get(resource, 0) + margin
 
     def _signal(self, name: str, huge_pages: int = 0) -> Signal:

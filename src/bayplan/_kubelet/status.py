@@ -1,7 +1,6 @@
 """The status that a kubelet reports for its node, and the events that go with changes in it."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from bayplan._objects import Doc
 from bayplan._objects.quantity import canonical
@@ -32,17 +31,12 @@ _PRESSURES = {
 }
 
 
-class NodeEvent(NamedTuple):
-    reason: str
-    note: str
-
-
 def machine_status(machine: Machine, on_disk: Mapping[str, int] | None = None) -> Doc:
     """The part of a node's status that the scheduler reads."""
     sizes = machine.images if on_disk is None else on_disk
     images = sorted(sizes.items(), key=lambda image: (-image[1], image[0]))
-    if machine.config.max_images >= 0:
-        del images[machine.config.max_images :]
+    if (most := machine.config.node_status_max_images) >= 0:
+        del images[most:]
     return {
         "capacity": _quantities(machine.capacity),
         "allocatable": _quantities(machine.allocatable),
@@ -60,7 +54,8 @@ class StatusReporter:
         self._states: dict[str, tuple[bool, float]] = {}
         """Each condition as last reported, and since when."""
         self._unschedulable = False
-        self._events: list[NodeEvent] = []
+        self.events: list[str] = []
+        """The reasons of the events that are yet to be recorded."""
 
     def status(self, kubelet: Kubelet, now: float) -> Doc:
         machine, pressures = kubelet.machine, kubelet.conditions
@@ -71,45 +66,38 @@ class StatusReporter:
         conditions.append(self._condition("Ready", True, "Ready", "is posting ready status", now))
         features = {"recursiveReadOnlyMounts": True, "userNamespaces": True}
         declared = {"declaredFeatures": _DECLARED_FEATURES} if self._declares else {}
-        return (
-            machine_status(machine, kubelet.images)
-            | declared
-            | {
-                "conditions": conditions,
-                "addresses": [
-                    {"type": "InternalIP", "address": self._address},
-                    {"type": "Hostname", "address": self._name},
-                ],
-                "daemonEndpoints": {"kubeletEndpoint": {"Port": machine.config.port}},
-                "nodeInfo": {
-                    "kubeletVersion": self._version,
-                    "containerRuntimeVersion": "simulated://1",
-                    "osImage": "simulated by bayplan",
-                    "operatingSystem": self._labels.get("kubernetes.io/os", ""),
-                    "architecture": self._labels.get("kubernetes.io/arch", ""),
-                },
-                # The handler without a name is the default one.
-                "runtimeHandlers": [
-                    {"name": name, "features": features} for name in ("", *machine.runtime_handlers)
-                ],
-                "features": {"supplementalGroupsPolicy": True},
-                "volumesInUse": volumes_in_use(kubelet),
-            }
-        )
+        own = {
+            "conditions": conditions,
+            "addresses": [
+                {"type": "InternalIP", "address": self._address},
+                {"type": "Hostname", "address": self._name},
+            ],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": machine.config.port}},
+            "nodeInfo": {
+                "kubeletVersion": self._version,
+                "containerRuntimeVersion": "simulated://1",
+                "osImage": "simulated by bayplan",
+                "operatingSystem": self._labels.get("kubernetes.io/os", ""),
+                "architecture": self._labels.get("kubernetes.io/arch", ""),
+            },
+            # The handler without a name is the default one.
+            "runtimeHandlers": [
+                {"name": name, "features": features} for name in ("", *machine.runtime_handlers)
+            ],
+            "features": {"supplementalGroupsPolicy": True},
+            "volumesInUse": volumes_in_use(kubelet),
+        }
+        return machine_status(machine, kubelet.images) | declared | own
 
     def cordoned(self, unschedulable: bool) -> None:
         if unschedulable != self._unschedulable:
             self._unschedulable = unschedulable
-            self._announce("NodeNotSchedulable" if unschedulable else "NodeSchedulable")
-
-    def take_events(self) -> list[NodeEvent]:
-        events, self._events = self._events, []
-        return events
+            self.events.append("NodeNotSchedulable" if unschedulable else "NodeSchedulable")
 
     def _condition(self, name: str, holds: bool, ending: str, message: str, now: float) -> Doc:
         if name not in self._states or self._states[name][0] != holds:
             self._states[name] = holds, now
-            self._announce(f"Node{ending}")
+            self.events.append(f"Node{ending}")
         return {
             "type": name,
             "status": str(holds),
@@ -118,9 +106,6 @@ class StatusReporter:
             "lastHeartbeatTime": stamp(now),
             "lastTransitionTime": stamp(self._states[name][1]),
         }
-
-    def _announce(self, reason: str) -> None:
-        self._events.append(NodeEvent(reason, f"Node {self._name} status is now: {reason}"))
 
 
 def volumes_in_use(kubelet: Kubelet) -> list[str]:

@@ -47,7 +47,6 @@ class NodesDaemon:
             client, Registrar(client), EventRecorder(client), ThrottledLog(log), steady_clock()
         )
         self._nodes = {each.name: each for each in self._build(pools, tainted)}
-        self._first = {p.node_name(i) for p in pools if not p.script.arrival for i in _indexes(p)}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def run(self, emulation: Emulation) -> int:
@@ -96,7 +95,7 @@ class NodesDaemon:
     def _build(self, pools: Sequence[NodePool], tainted: bool) -> Iterator[SimulatedNode]:
         addresses = _ADDRESSES.hosts()
         for pool in pools:
-            for documents in map(pool.documents, _indexes(pool)):
+            for documents in map(pool.documents, range(pool.spec.count)):
                 documents[0]["spec"]["taints"] += [_TAINT] * tainted
                 yield SimulatedNode(pool, documents, str(next(addresses)), self._shared)
 
@@ -105,7 +104,7 @@ class NodesDaemon:
         release = await choose_release(emulation, client)
         nodes = Informer(client, NODE, self, whole=True, label_selector=registrar.selector)
         pods = Informer(client, POD, self, field_selector="spec.nodeName!=")
-        first = [self._nodes[name] for name in self._first]
+        first = [node for node in self._nodes.values() if not node.pool.script.arrival]
         await nodes.sync()
         await pods.sync()
         async with asyncio.TaskGroup() as tasks:
@@ -117,7 +116,3 @@ class NodesDaemon:
             for node in first:
                 await node.registered.wait()
             log.info("serving %s on %s", counted(len(first), "simulated node"), client.url)
-
-
-def _indexes(pool: NodePool) -> range:
-    return range(pool.spec.count)

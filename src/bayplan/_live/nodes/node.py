@@ -35,7 +35,7 @@ class Shared(NamedTuple):
 
 class SimulatedNode:
     def __init__(self, pool: NodePool, documents: list[Doc], address: str, shared: Shared) -> None:
-        self._pool, self._address, self._shared = pool, address, shared
+        self.pool, self._address, self._shared = pool, address, shared
         self._document, *self._slices = documents
         self.name: str = self._document["metadata"]["name"]
         self.pods = NodePods(shared.client, shared.recorder)
@@ -58,7 +58,7 @@ class SimulatedNode:
         self.wake.set()
 
     async def run(self, start: float, release: Release) -> None:
-        script = self._pool.script
+        script = self.pool.script
         await self._sleep_until(start + script.arrival)
         await self._serve(start + script.failure, release)
         log.info("%s has failed", self.name)
@@ -68,7 +68,7 @@ class SimulatedNode:
 
     async def _serve(self, until: float, release: Release) -> None:
         now = self._shared.now
-        kubelet = Kubelet(self._pool.machine, now(), release)
+        kubelet = Kubelet(self.pool.machine, now(), release)
         reporter = StatusReporter(
             self.name, self._document["metadata"]["labels"], self._address, release
         )
@@ -126,8 +126,9 @@ class SimulatedNode:
                 await patch_status(self._shared.client, NODE, self._node.metadata, status)
             self._reported, self._report_due = state, now + REPORT_SECONDS
         reporter.cordoned(self._node.unschedulable)
-        for reason, note in reporter.take_events():
-            self._record("Normal", reason, note)
+        for reason in reporter.events:
+            self._record("Normal", reason, f"Node {self.name} status is now: {reason}")
+        reporter.events.clear()
 
     async def _keep_lease(self) -> NoReturn:
         while True:

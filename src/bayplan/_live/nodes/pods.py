@@ -9,14 +9,24 @@ import msgspec
 from bayplan._errors import ApiError
 from bayplan._kube import ApiEvent, Client, EventRecorder, Reference, patch_status, path_of
 from bayplan._kubelet import Kubelet, KubeletEvent, PodRun, PodScript
-from bayplan._objects import POD, VOLUME, VOLUME_CLAIM, Doc, Kind, NodeObject, Pod, all_claims, dig
+from bayplan._objects import (
+    CSI_DRIVER,
+    POD,
+    VOLUME,
+    VOLUME_CLAIM,
+    Doc,
+    Kind,
+    NodeObject,
+    Pod,
+    all_claims,
+    dig,
+)
 
 from . import pod_status
 from .registrar import delete_now, unless_gone
 
 log = logging.getLogger(__name__)
 
-_DRIVER = Kind("storage.k8s.io/v1", "CSIDriver", "csidrivers", namespaced=False)
 _CONTROLLER_ATTACHES = "volumes.kubernetes.io/controller-managed-attach-detach"
 
 
@@ -172,8 +182,8 @@ async def attached_volumes(client: Client, pod: Pod) -> tuple[str, ...]:
         claim = await get(VOLUME_CLAIM, name)
         bound = claim and claim.spec.volume_name and await get(VOLUME, claim.spec.volume_name)
         if bound and (csi := bound.spec.csi):
-            driver = await get(_DRIVER, csi.driver)
-            if driver is None or driver["spec"].get("attachRequired", True):
+            driver = await get(CSI_DRIVER, csi.driver)
+            if driver is None or driver.spec.attach_required:
                 names.append(f"kubernetes.io/csi/{csi.driver}^{csi.volume_handle}")
     return tuple(names)
 
