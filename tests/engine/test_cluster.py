@@ -40,7 +40,7 @@ def test_an_index_on_tolerations_follows_a_running_pod_that_gains_one():
         ),
         (
             lambda nodes, key: nodes.count_by(lambda pod: pod.labels, key),
-            lambda cluster: cluster.indexes._holding,
+            lambda cluster: cluster.indexes._by_key,
         ),
     ],
     ids=["node labels", "resources", "pod labels", "indexes"],

@@ -32,7 +32,7 @@ class PodIndexes:
         self._requests: dict[PodSelector, dict[str, Tally]] = {}
         """For some of the selectors in `_matching`, what their pods request of some resources."""
         self._selectors = SelectorIndex[PodSelector]()
-        self._holding: dict[KeysOf, dict[Hashable, Tally]] = {}
+        self._by_key: dict[KeysOf, dict[Hashable, Tally]] = {}
         self._terms: dict[Hashable, Tally] = {}
         self.terms = SelectorIndex[AffinityTerm]()
         self.followers: list[Callable[[Pod], None]] = []
@@ -44,21 +44,21 @@ class PodIndexes:
                 follower(pod)
             except Exception:
                 log.exception("a plugin's follower failed: %r", follower)
-        for key in self._by_label:
-            self._index_label(key, pod, sign)
+        for label in self._by_label:
+            self._index_label(label, pod, sign)
         for selector in self._selectors.matching(pod.namespace, pod.labels):
             if selector.terminating or not pod.terminating:
                 self._matching[selector].add(row, sign)
                 if self._requests:
                     for resource, tally in self._requests.get(selector, {}).items():
                         tally.add(row, sign * pod.demand.held.get(resource, 0))
-        for keys_of, tallies in self._holding.items():
+        for keys_of, tallies in self._by_key.items():
             try:
-                for held in keys_of(pod):
-                    _add(tallies, held, row, sign)
+                for key in keys_of(pod):
+                    _add(tallies, key, row, sign)
             except Exception:
                 # Drop the index. The next read builds it again, and fails in the plugin at fault.
-                self._holding = {k: v for k, v in self._holding.items() if k is not keys_of}
+                self._by_key = {k: v for k, v in self._by_key.items() if k is not keys_of}
         for term in pod.rules.terms:
             if term not in self._terms:
                 listed = term.namespaces if term.namespace_labels == NOTHING else None
@@ -90,16 +90,16 @@ class PodIndexes:
                 tally.add(row, pod.demand.held.get(resource, 0))
         return tally
 
-    def holding(self, keys_of: KeysOf) -> dict[Hashable, Tally]:
+    def by_key(self, keys_of: KeysOf) -> dict[Hashable, Tally]:
         if keys_of is affinity_terms:
             return self._terms
-        if (tallies := self._holding.get(keys_of)) is None:
-            evict_oldest(self._holding)  # A plugin may pass a new lambda for every pod.
+        if (tallies := self._by_key.get(keys_of)) is None:
+            evict_oldest(self._by_key)  # A plugin may pass a new lambda for every pod.
             tallies = {}
             for pod, row in self._placed():
-                for held in keys_of(pod):
-                    _add(tallies, held, row, 1)
-            self._holding[keys_of] = tallies
+                for key in keys_of(pod):
+                    _add(tallies, key, row, 1)
+            self._by_key[keys_of] = tallies
         return tallies
 
     def _selected(self, selector: PodSelector) -> list[tuple[Pod, int]]:

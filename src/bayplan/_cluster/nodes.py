@@ -252,7 +252,7 @@ class Nodes:
         `keys_of` names an index that is kept from then on, so pass the same function each time.
         It may read the pod's spec, labels and annotations, and nothing else.
         """
-        counts = self._tally(self._cluster.indexes.holding(keys_of).get(key, _NOWHERE), per)
+        counts = self._tally(self._cluster.indexes.by_key(keys_of).get(key, _NOWHERE), per)
         if not self._deltas:
             return counts
         return self._shifted(counts, (keys_of, key), lambda pod: countOf(keys_of(pod), key), per)

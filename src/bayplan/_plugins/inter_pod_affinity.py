@@ -222,9 +222,9 @@ class InterPodAffinity(bp.Plugin):
             reduce(and_, listed) if listed else None,
         )
         keys = {term.topology_key for term in affinity}
-        satisfied: Mask = np.logical_and.reduce([nodes.count(targets, per=key) > 0 for key in keys])
-        if targets.matches(pod):
-            # The first pod of a group with affinity to itself may go to any node that has the keys.
+        satisfied: Mask = reduce(and_, [nodes.count(targets, per=key) > 0 for key in keys])
+        # The first pod of a group with affinity to itself may go to any node that has the keys.
+        if (nodes.hypothetical or not satisfied.any()) and targets.matches(pod):
             all_nodes = nodes.all
             counted = np.logical_or.reduce([all_nodes.has_label(key) for key in keys])
             existing: Any = all_nodes.count(targets) @ counted
