@@ -1,4 +1,4 @@
-"""The pages on the offline commands show real output, and name every JSON key."""
+"""The pages on the offline commands show real output, and name every flag and JSON key."""
 
 import json
 import re
@@ -9,21 +9,14 @@ from bayplan.testing import node, pod
 from tests import manual
 from tests.surface.surface import RELEASED
 
+COMMANDS = "explain", "simulate", "check", "capacity", "drain", "outage", "consolidate", "compare"
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "explain.md",
-        "check.md",
-        "drain.md",
-        "outage.md",
-        "consolidate.md",
-        "capacity.md",
-        "compare.md",
-        "autoscaling.md",
-    ],
-)
+
+def named_in(text):
+    return set(re.findall(r"[\w-]+", " ".join(re.findall(r"`+([^`]+)`+", text))))
+
+
+@pytest.mark.parametrize("page", ["README.md", "autoscaling.md", *(f"{c}.md" for c in COMMANDS)])
 def test_the_examples_print_what_the_page_shows(bayplan, monkeypatch, page):
     monkeypatch.chdir(manual.ROOT)
     examples = manual.transcript(page)
@@ -32,28 +25,28 @@ def test_the_examples_print_what_the_page_shows(bayplan, monkeypatch, page):
         assert bayplan(*command.split()[1:]).out.split() == shown.split()
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "simulate",
-        "explain",
-        "check",
-        "drain",
-        "outage",
-        "consolidate",
-        "capacity",
-        "compare",
-        "replay",
-    ],
-)
+@pytest.mark.parametrize("command", [*COMMANDS, "snapshot"])
+def test_a_commands_page_has_the_usual_sections_and_all_its_flags(command):
+    page = manual.read(f"{command}.md")
+    first, *_, before_last, last = re.findall(r"^## (.*)", page, re.MULTILINE)
+    assert (first, before_last, last) == ("Flags", "JSON", "Limits")
+    flags = set(re.findall(rf"^flag {command} (\S+)$", RELEASED.read_text(), re.MULTILINE))
+    named = named_in(manual.read(f"{command}.md", "Flags") + manual.read("commands.md"))
+    # The manual gives the short forms of these.
+    assert flags - named <= {"--filename", "--namespace", "--output", "--selector"}
+    assert "-f" in flags
+
+
+@pytest.mark.parametrize("command", [*COMMANDS, "replay"])
 def test_a_commands_page_names_its_json_keys(command):
     paths = re.findall(rf"^json {command} .*?(\..*)", RELEASED.read_text(), re.MULTILINE)
     assert paths
-    # The other pages refer to simulate's for the records that they share with it.
-    text = manual.read(f"{command}.md") + manual.read("simulate.md", "JSON")
-    text += manual.read("drain.md") * (command == "consolidate")
-    named = re.findall(r"[\w-]+", " ".join(re.findall(r"`+([^`]+)`+", text)))
-    assert set(re.findall(r"[\w-]+", " ".join(paths))) - set(named) == set()
+    # The other pages refer to these for the records that they share.
+    text = manual.read(f"{command}.md") + manual.read("commands.md", "JSON")
+    text += manual.read("simulate.md", "JSON") + manual.read("drain.md") * (
+        command == "consolidate"
+    )
+    assert set(re.findall(r"[\w-]+", " ".join(paths))) - named_in(text) == set()
 
 
 def test_the_last_item_of_a_snapshot_says_what_could_not_be_read(bayplan, saved):

@@ -1,4 +1,4 @@
-"""Lists the public surface: Python names and parameters, flags, and JSON keys.
+"""Lists the public surface: Python names and parameters, flags, JSON keys, and their fixed values.
 
 `python -m tests.surface.surface` rewrites released.txt. Its diff may only ever add lines.
 """
@@ -11,7 +11,7 @@ import bayplan
 from bayplan._cli import _COMMANDS, _app
 from bayplan._questions.capacity.copies import Copies
 from bayplan._questions.capacity.pool import PoolSize
-from bayplan._questions.check import Check
+from bayplan._questions.check import REASONS, Check
 from bayplan._questions.compare import Comparison
 from bayplan._questions.consolidate.records import Consolidation, Room
 from bayplan._questions.cost import Cost
@@ -20,7 +20,7 @@ from bayplan._questions.outage import Outage
 from bayplan._questions.packing import Packing
 from bayplan._questions.replay.results import ReplayResult
 from bayplan._questions.upgrade import Upgrade
-from bayplan._report.data import Kubernetes
+from bayplan._report.data import EXPLAIN_KEYS, Kubernetes
 from tests.surface.python_names import python_names
 
 RELEASED = Path(__file__).with_name("released.txt")
@@ -36,6 +36,7 @@ OUTPUTS = {
     "capacity": Copies,
     "capacity --pool": PoolSize,
     "compare": Comparison[Packing],
+    "compare --replay": Comparison[object],  # Its results are those of replay.
     "compare --versions": Upgrade,
     "cost": Cost,
     "kubernetes": Kubernetes,
@@ -45,6 +46,8 @@ OUTPUTS = {
 
 def surface():
     names = {f"python {name}" for name in python_names()}
+    names.update(f"json explain .{key}" for key in ("pods", *EXPLAIN_KEYS))
+    names.update(f"json check .findings[].reason = {reason}" for reason in REASONS)
     for command, record in OUTPUTS.items():
         names.update(_json_keys(f"json {command} ", msgspec.inspect.type_info(record)))
     return sorted(names | set(_flags()))
@@ -56,11 +59,16 @@ def _flags():
         yield f"command {command}"
         for argument in app[command].assemble_argument_collection():
             if argument.parse and not argument.children:
-                yield from (f"flag {command} {n}" for n in argument.names if n.startswith("-"))
+                flags = [f"flag {command} {n}" for n in argument.names if n.startswith("-")]
+                yield from flags
+                for flag in flags[:1]:
+                    yield from (f"{flag} = {each}" for each in argument.get_choices() or ())
 
 
 def _json_keys(path, kind):
     """With the values of those keys that have a fixed set."""
+    if getattr(kind, "tag_field", None):
+        yield f"{path}.{kind.tag_field} = {kind.tag}"
     for field in getattr(kind, "fields", ()):
         yield f"{path}.{field.encode_name}"
         yield from _json_keys(f"{path}.{field.encode_name}", field.type)
