@@ -20,7 +20,7 @@ _proxy_for = cache(proxy_for)
 class ExtenderCaller:
     """Use it from one event loop."""
 
-    def __init__(self, extenders: Iterable[ExtenderSpec] = (), *, keep_open: bool = True) -> None:
+    def __init__(self, extenders: Iterable[ExtenderSpec], *, keep_open: bool = True) -> None:
         """The certificates of `extenders` are read now, and a bad one is an `InputError`.
 
         Without `keep_open`, no connection outlasts the calls under way, so none needs closing.
@@ -53,8 +53,6 @@ class ExtenderCaller:
             await session.close()
 
     async def _post(self, spec: ExtenderSpec, verb: str, url: str, body: bytes) -> bytes:
-        if spec not in self._tls:
-            self._tls[spec] = _tls_context(spec)
         if self._session is None:
             # No limit: time spent waiting for a connection would count against httpTimeout.
             self._session = aiohttp.ClientSession(

@@ -45,7 +45,7 @@ def server_tls(clients=None):
 
 def call(service, enable_https=False, **tls):
     spec = ExtenderSpec(service.url, enable_https=enable_https, tls_config=ExtenderTls(**tls))
-    return asyncio.run(ExtenderCaller(keep_open=False).call(spec, "filter", b"{}"))
+    return asyncio.run(ExtenderCaller([spec], keep_open=False).call(spec, "filter", b"{}"))
 
 
 @pytest.mark.parametrize("settings", [TRUSTED, {"insecure": True}, {"enable_https": True}])

@@ -96,26 +96,26 @@ class Backfill(bp.Plugin):
         if cycle.dry_run:
             if held and held.job is job and not held.is_void:
                 return f"Its nodes are reserved, and it is expected to start {held}"
-            found = await self._reserve(job, bool(gang))
+            found = await self._reserve(job)
             return f"As the first in line, it is expected to start {found}" if found else None
         self._waiting[name] = self._job_of[job.pod.uid] = job
         if held and held.job is job:
             held.is_void |= held.is_start_known and now >= held.latest
             if held.is_void or held.may_move_up:
-                held.may_move_up, found = False, await self._reserve(job, bool(gang))
+                held.may_move_up, found = False, await self._reserve(job)
                 if held.is_void or (found and _is_sooner(found, held)):
                     self._hold(found)
         elif not (held and held.job.turn < job.turn) and now >= job.passed_over_until:
-            if found := await self._reserve(job, bool(gang)):
+            if found := await self._reserve(job):
                 self._hold(found)
             else:
                 job.passed_over_until = now + _RETRY_SECONDS
-                self._call_next()
+                self._activate_next()
         if (held := self._held) and held.job is job:
             return f"Its nodes are reserved, and it is expected to start {held}"
         return None
 
-    async def _reserve(self, job: Job, is_gang: bool) -> Reservation | None:
+    async def _reserve(self, job: Job) -> Reservation | None:
         """The nodes that it gets first as pods end. Pods that never end, as servers, stay."""
         now = self._now()
         pods = (pod for node in self.handle.nodes for pod in node.pods)
@@ -131,7 +131,7 @@ class Backfill(bp.Plugin):
             else:
                 too_few = count
             count = (too_few + enough) // 2 if placed else min(2 * count + 1, len(ending))
-        if not placed or not (is_gang or self._is_large(placed[0])):
+        if not placed or not (self.handle.gang_of(job.pod) or self._is_large(placed[0])):
             return None
         times = [now, *(ends[pod] for pod in ending[:enough])]
         nodes = frozenset(pod.node_name for pod in placed)
@@ -142,12 +142,10 @@ class Backfill(bp.Plugin):
         old, self._held = self._held, new
         if old is not None:
             kept_off, self._kept_off = self._kept_off, {}
-            self.handle.activate(
-                self._waiting[name].pod for name in kept_off if name in self._waiting
-            )
-            self._call_next()
+            self.handle.activate(job.pod for job in map(self._waiting.get, kept_off) if job)
+            self._activate_next()
 
-    def _call_next(self) -> None:
+    def _activate_next(self) -> None:
         now, jobs = self._now(), self._waiting.values()
         hopeful = (job for job in jobs if job.passed_over_until <= now)
         if self._held is None and (first := min(hopeful, key=lambda job: job.turn, default=None)):
@@ -156,9 +154,8 @@ class Backfill(bp.Plugin):
     def _is_large(self, placed: bp.Pod) -> bool:
         """A small pod finds room whenever any other ends, and is not worth an idle node."""
         node = self.handle.node(placed.node_name)
-        return bool(
-            node and any(2 * n >= node.allocatable(r) > 0 for r, n in placed.requests.items())
-        )
+        requests = placed.requests.items()
+        return bool(node and any(2 * n >= node.allocatable(r) > 0 for r, n in requests))
 
     def _is_kept_off(self, pod: bp.Pod) -> bool:
         if (held := self._held) is None or self._now() + self._runs_for(pod) <= held.start:
@@ -199,9 +196,8 @@ class Backfill(bp.Plugin):
 
     def _now(self) -> float:
         """Offline, the clock may be behind the pods of a dump."""
-        return (
-            max(self.handle.now(), self._last_start) if self.handle.offline else self.handle.now()
-        )
+        now = self.handle.now()
+        return max(now, self._last_start) if self.handle.offline else now
 
     def _runs_for(self, pod: bp.Pod) -> float:
         said = self._durations[pod.metadata.annotations.get(DURATION)]

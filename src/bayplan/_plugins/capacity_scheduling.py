@@ -32,7 +32,7 @@ ELASTIC_QUOTA = bp.Kind(
 )
 
 
-class Quota(NamedTuple):
+class _Bounds(NamedTuple):
     name: str
     min: Amounts
     max: Amounts
@@ -46,7 +46,7 @@ class CapacityScheduling(bp.Plugin):
     wakes_on = {bp.POD: bp.Change.DELETED | bp.Change.RESOURCES, ELASTIC_QUOTA: bp.Change.ANY}
 
     def __init__(self) -> None:
-        self._quotas: dict[str, Quota] = {}
+        self._quotas: dict[str, _Bounds] = {}
         """By namespace."""
         self._guaranteed = Counter[str]()
         """The sum of every `min`. A resource that is not here is not shared out."""
@@ -159,7 +159,7 @@ class CapacityScheduling(bp.Plugin):
                 {resource: bp.amount(resource, quantity) for resource, quantity in each.items()}
                 for each in (found.spec.min, found.spec.max)
             )
-            self._quotas[namespace] = Quota(f"{namespace}/{found.metadata.name}", least, most)
+            self._quotas[namespace] = _Bounds(f"{namespace}/{found.metadata.name}", least, most)
         self._guaranteed.clear()
         for quota in self._quotas.values():
             self._guaranteed.update(quota.min)

@@ -104,7 +104,7 @@ class CohortQueue(ShapeQueue):
         self._turn: _Place | None = None
         """That of the pod that was last popped."""
         self._failed: list[_Cohort] = []
-        """Those that have come up since the last interruption. They are in no heap or list."""
+        """Those that have come up since `_forget_failures`. They are in no heap or list."""
         self._ranked_at, self._next_rank = -inf, 0
         self._newest: dict[tuple[Shape | None, int], _Cohort] = {}
         """Those that began to wait at `_ranked_at`, by shape and rejections."""
@@ -137,21 +137,21 @@ class CohortQueue(ShapeQueue):
                 entry.attempts += 1
                 return entry
         self._turn = None
-        self._interrupt()
+        self._forget_failures()
         return None
 
     def _fail(self, entry: QueuedPod, shape: Shape) -> None:
         assert isinstance(entry, _Entry)
         if not shape.is_plain:
-            self._rouse(self._asleep.get(shape, ()))
+            self._wake_sleepers(self._asleep.get(shape, ()))
         entry.state, entry.rejected_by = State.UNSCHEDULABLE, shape.rejected_by
         entry.rank = entry.place.rank
         self._failed.append(_Cohort([entry], entry, 0))
         entry.rejections += 1
 
-    def _interrupt(self) -> None:
+    def _forget_failures(self) -> None:
         """The members whose turn has come have failed. The others are ready as before."""
-        super()._interrupt()
+        super()._forget_failures()
         if not self._failed:
             return
         failed, self._failed = self._failed, []
@@ -210,40 +210,42 @@ class CohortQueue(ShapeQueue):
     # One pod apart from its cohort
 
     def remove(self, uid: str) -> QueuedPod | None:
-        self._apart(uid)
+        self._detach(uid)
         return super().remove(uid)
 
     def update(self, entry: QueuedPod, pod: Pod, matters: bool) -> None:
-        self._apart(pod.uid)
+        self._detach(pod.uid)
         super().update(entry, pod, matters)
 
     def take(self, uid: str) -> QueuedPod | None:
-        self._apart(uid)
+        self._detach(uid)
         return super().take(uid)
 
     def add_unschedulable(self, entry: QueuedPod, rejected_by: Collection[str]) -> None:
-        self._apart(entry.pod.uid)
+        self._detach(entry.pod.uid)
         super().add_unschedulable(entry, rejected_by)
 
     def back_off(self, entry: QueuedPod, fault: bool) -> None:
-        self._apart(entry.pod.uid)
+        self._detach(entry.pod.uid)
         super().back_off(entry, fault)
 
     def activate(self, uid: str, after_backoff: bool = False) -> None:
-        self._apart(uid)
+        self._detach(uid)
         super().activate(uid, after_backoff)
 
     def suspend(self, entry: QueuedPod) -> None:
-        self._apart(entry.pod.uid)
+        self._detach(entry.pod.uid)
         super().suspend(entry)
 
-    def _apart(self, uid: str) -> None:
+    def _detach(self, uid: str) -> None:
         """Gives a member the place and state that it would have in the plain queue."""
         if (entry := cast(_Entry | None, self.entries.get(uid))) is None or entry.shape is None:
             return
         if entry.cohort:
-            self._interrupt()
-        self._rouse(self._asleep.get(entry.shape, ()))  # It may have been making their retries.
+            self._forget_failures()
+        self._wake_sleepers(
+            self._asleep.get(entry.shape, ())
+        )  # It may have been making their retries.
         if (cohort := entry.cohort) is None:
             return
         state, place = cohort.state, cohort.place_of(entry)
@@ -282,8 +284,8 @@ class CohortQueue(ShapeQueue):
 
     def notify(self, kind: Kind[Any], change: Change, old: Any, new: Any) -> None:
         if kind is NODE:  # Other plugins may reject the sleepers now.
-            self._interrupt()
-            self._rouse(self._sleepers())
+            self._forget_failures()
+            self._wake_sleepers(self._sleepers())
         self._wakings, self._is_waking = self._wakings + 1, True
         super().notify(kind, change, old, new)
         self._is_waking = False
@@ -292,13 +294,15 @@ class CohortQueue(ShapeQueue):
         if self._now() > self._changed_at + self.flush_seconds:
             for cohort in (sleepers := self._sleepers()):
                 self._count_retries(cohort)
-            self._rouse(each for each in sleepers if each.since + self.flush_seconds <= self._now())
+            self._wake_sleepers(
+                each for each in sleepers if each.since + self.flush_seconds <= self._now()
+            )
         super().cluster_changed()
 
     def _release_due(self) -> None:
         # A retry at the very moment of other attempts takes its turn among them.
         if sleepers := self._asleep.get(self._now() % self.flush_seconds):
-            self._rouse([each for each in sleepers if each.since < self._now()])
+            self._wake_sleepers([each for each in sleepers if each.since < self._now()])
         self._wakings, self._is_waking = self._wakings + 1, True
         super()._release_due()
         self._is_waking = False
@@ -359,7 +363,7 @@ class CohortQueue(ShapeQueue):
             cohort.since = cohort.waiting_since = since + retries * period
             cohort.rejections = min(cohort.rejections + retries, self._most_rejections)
 
-    def _rouse(self, sleepers: Iterable[_Cohort]) -> None:
+    def _wake_sleepers(self, sleepers: Iterable[_Cohort]) -> None:
         """They make their next retries themselves."""
         if roused := list(sleepers):
             for cohort in roused:

@@ -6,7 +6,8 @@ unless it is ignorable. A failure to score never does.
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -61,24 +62,20 @@ class Extender:
                 final = reply.failed_and_unresolvable_nodes.get(name)
                 reason = reply.failed_nodes.get(name) if final is None else final
                 resolvable = final is None and reason is not None
-                refused.setdefault((reason or UNEXPLAINED, resolvable, "Extender"), []).append(
-                    index
-                )
+                key = reason or UNEXPLAINED, resolvable, "Extender"
+                refused.setdefault(key, []).append(index)
         return np.array([name in passed for name in names]), as_rejects(refused, len(names))
 
     async def score(self, pod: Pod, nodes: Nodes) -> Scores | None:
         verb = self.spec.prioritize_verb
         request = wire.nodes_request(pod, nodes, self.spec.node_cache_capable)
-        try:
-            reply = await self._call(verb, request, list[wire.HostScore])
-        except SchedulingError as error:
-            self._warn(verb, error)
-            return None
-        totals = dict.fromkeys((node.name for node in nodes), 0.0)
-        for each in reply:
-            if each.host in totals:
-                totals[each.host] += each.score * _TO_PLUGIN_SCALE
-        return np.array(list(totals.values()))
+        with self.ignoring_errors(verb, always=True):
+            totals = dict.fromkeys((node.name for node in nodes), 0.0)
+            for each in await self._call(verb, request, list[wire.HostScore]):
+                if each.host in totals:
+                    totals[each.host] += each.score * _TO_PLUGIN_SCALE
+            return np.array(list(totals.values()))
+        return None
 
     async def review(
         self, pod: Pod, candidates: Sequence[Candidate], cluster: Cluster
@@ -98,9 +95,8 @@ class Extender:
                     )
                 victims.append(victim)
             if victims:
-                reviewed.append(
-                    Candidate(name, victims, budget_violations=chosen.num_pdb_violations)
-                )
+                violations = chosen.num_pdb_violations
+                reviewed.append(Candidate(name, victims, budget_violations=violations))
             elif not self.spec.ignorable:
                 raise self._fault(f'expected at least one victim pod on node "{name}"')
         return reviewed
@@ -110,11 +106,16 @@ class Extender:
         if reply.error:
             raise SchedulingError(reply.error)
 
-    def ignore_or_raise(self, verb: str, error: SchedulingError) -> None:
-        """Raises the error again unless the extender is ignorable."""
-        if not self.spec.ignorable:
-            raise error
-        self._warn(verb, error)
+    @contextmanager
+    def ignoring_errors(self, verb: str, always: bool = False) -> Iterator[None]:
+        """An error only ends the block, with a warning, if the extender is ignorable."""
+        try:
+            yield
+        except SchedulingError as error:
+            if not (always or self.spec.ignorable):
+                raise
+            if self._warnings.allows(verb):
+                log.warning("going on without %s of %s: %r", verb, self.name, str(error))
 
     async def _call(self, verb: str, request: bytes, reply: type[T]) -> T:
         body = await self._environment.call_extender(self.spec, verb, request)
@@ -125,10 +126,6 @@ class Extender:
 
     def _fault(self, what: str) -> SchedulingError:
         return SchedulingError(f'extender "{self.spec.url_prefix}" {what}')
-
-    def _warn(self, verb: str, error: SchedulingError) -> None:
-        if self._warnings.allows(verb):
-            log.warning("going on without %s of %s: %r", verb, self.name, str(error))
 
 
 class Extenders:
@@ -164,15 +161,11 @@ class Extenders:
         """Those of `among`, or of all the nodes, that pass. The diagnosis records the rest."""
         left = np.arange(len(diagnosis.nodes)) if among is None else among
         for extender in self.filters:
-            if not (len(left) and extender.wants(pod)):
-                continue
-            try:
-                kept, rejects = await extender.filter(pod, diagnosis.nodes.take(left))
-            except SchedulingError as error:
-                extender.ignore_or_raise(extender.spec.filter_verb, error)
-            else:
-                diagnosis.add(extender.name, rejects, left)
-                left = left[kept]
+            if len(left) and extender.wants(pod):
+                with extender.ignoring_errors(extender.spec.filter_verb):
+                    kept, rejects = await extender.filter(pod, diagnosis.nodes.take(left))
+                    diagnosis.add(extender.name, rejects, left)
+                    left = left[kept]
         return left
 
     async def score(self, pod: Pod, nodes: Nodes) -> list[tuple[str, Scores]]:
@@ -185,20 +178,15 @@ class Extenders:
     async def review_victims(self, pod: Pod, candidates: Sequence[Candidate]) -> list[Candidate]:
         for extender in self.reviewers:
             if candidates and extender.wants(pod):
-                try:
+                with extender.ignoring_errors(extender.spec.preempt_verb):
                     candidates = await extender.review(pod, candidates, self._cluster)
-                except SchedulingError as error:
-                    extender.ignore_or_raise(extender.spec.preempt_verb, error)
         return list(candidates)
 
     async def bind(self, pod: Pod) -> bool:
         """Whether an extender has bound the pod to its `node_name`. If not, the plugins must."""
         for extender in self.binders:
             if extender.wants(pod):
-                try:
+                with extender.ignoring_errors(extender.spec.bind_verb):
                     await extender.bind(pod)
-                except SchedulingError as error:
-                    extender.ignore_or_raise(extender.spec.bind_verb, error)
-                else:
                     return True
         return False

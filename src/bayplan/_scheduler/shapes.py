@@ -31,30 +31,29 @@ _FAILURE_HOOKS = (
 )
 
 
+def _is_default(plugin: Plugin) -> bool:
+    return is_built_in(plugin) and plugin.name in DEFAULT_PLUGINS
+
+
 class _Readers:
-    """What a profile's plugins may know of a pod by the time that it has failed."""
+    """The plugins of a profile that see a pod in a failed attempt, and what they read of it."""
 
     def __init__(self, profile: Profile) -> None:
-        def is_stock(plugin: Plugin) -> bool:
-            return is_built_in(plugin) and plugin.name in DEFAULT_PLUGINS
-
         plugins = profile.plugins.values()
         self.keyed = [each for each in plugins if is_hook(type(each), Plugin, "shape_key")]
         self.may_reject = {each.name for each in self.keyed}
-        self.by_spec_alone = {
-            each.name for each in profile.plugins_at("filter") if is_stock(each)
-        } & self.may_reject
+        """A failure is shared only if no other plugin has rejected a node."""
+        filters = profile.plugins_at("filter")
+        self.by_spec_alone = self.may_reject & {each.name for each in filters if _is_default(each)}
         """The filters that miss no wake-up, and are never helped by another pod's bind."""
         # Later filters get no node to look at, if those that may reject have rejected them all.
         # Only DefaultPreemption tells which filters it has met with.
-        filters, is_told = (
-            profile.plugins_at("filter"),
-            all(map(is_stock, profile.plugins_at("post_filter"))),
-        )
-        while is_told and filters and filters[-1].name not in self.may_reject:
-            filters.pop()
+        if all(map(_is_default, profile.plugins_at("post_filter"))):
+            while filters and filters[-1].name not in self.may_reject:
+                filters.pop()
         readers = [*filters, *chain.from_iterable(map(profile.plugins_at, _FAILURE_HOOKS))]
-        self.are_known = all(is_stock(each) or each in self.keyed for each in readers)
+        self.are_known = all(_is_default(each) or each in self.keyed for each in readers)
+        """Whether all that they read is in the pod's spec or in a `shape_key`."""
         self.are_built_in = all(map(is_built_in, readers))
 
     def shape_key(self, pod: Pod) -> Hashable:
@@ -104,11 +103,11 @@ class ShapeQueue(Queue):
             entry.message = shape.message or entry.message
             self._fail(entry, shape)
         if entry is None:
-            self._interrupt()
+            self._forget_failures()
         return entry
 
     def add_unschedulable(self, entry: QueuedPod, rejected_by: Collection[str]) -> None:
-        self._interrupt()  # It may have been nominated, or have changed a plugin.
+        self._forget_failures()  # It may have been nominated, or have changed a plugin.
         entry.shape = None
         super().add_unschedulable(entry, rejected_by)
 
@@ -136,14 +135,14 @@ class ShapeQueue(Queue):
         super().activate(uid, after_backoff)
 
     def update(self, entry: QueuedPod, pod: Pod, matters: bool) -> None:
-        self._interrupt()  # Its nomination may have changed, too.
+        self._forget_failures()  # Its nomination may have changed, too.
         entry.shape = None
         super().update(entry, pod, matters)
 
     def notify(self, kind: Kind[Any], change: Change, old: Any, new: Any) -> None:
         is_bind = kind is POD and change is Change.ADDED
         if not (is_bind and all(shape.is_plain for shape in self._failing)):
-            self._interrupt()
+            self._forget_failures()
         if kind is NODE:
             self._nodes_changed_at = self._now()
         super().notify(kind, change, old, new)
@@ -153,7 +152,7 @@ class ShapeQueue(Queue):
 
     def _enqueue(self, entry: QueuedPod, event: str, backing_off: bool = False) -> None:
         if event != FLUSH:
-            self._interrupt()
+            self._forget_failures()
         elif (shape := entry.shape) and self._is_retry_in_vain(entry, shape):
             self._failing[shape] = None
         super()._enqueue(entry, event, backing_off)
@@ -163,6 +162,6 @@ class ShapeQueue(Queue):
         is_fresh = shape.tried_at > max(self._now() - self.flush_seconds, self._nodes_changed_at)
         return is_fresh and shape.is_plain and entry.rejected_by == shape.rejected_by
 
-    def _interrupt(self) -> None:
+    def _forget_failures(self) -> None:
         """Something is about to happen after which any pod may fit."""
         self._failing.clear()

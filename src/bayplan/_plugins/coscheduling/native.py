@@ -30,7 +30,7 @@ class SchedulingConstraints(Fields, frozen=True):
     topology: tuple[TopologyConstraint, ...] = ()
 
 
-class PodGroupSpec(Fields, frozen=True):
+class NativePodGroupSpec(Fields, frozen=True):
     scheduling_policy: SchedulingPolicy
     scheduling_constraints: SchedulingConstraints = SchedulingConstraints()
     disruption_mode: Mapping[str, Any] = {}
@@ -39,18 +39,18 @@ class PodGroupSpec(Fields, frozen=True):
     resource_claims: tuple[Any, ...] = ()
 
 
-class PodGroupStatus(Fields, frozen=True):
+class NativePodGroupStatus(Fields, frozen=True):
     conditions: tuple[dict[str, Any], ...] = ()
 
 
-class PodGroup(Fields, frozen=True):
+class NativePodGroup(Fields, frozen=True):
     metadata: bp.ObjectMeta
-    spec: PodGroupSpec
-    status: PodGroupStatus = PodGroupStatus()
+    spec: NativePodGroupSpec
+    status: NativePodGroupStatus = NativePodGroupStatus()
 
 
 class GangScheduling(PodGroupPlugin):
-    _kind = bp.Kind("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups", PodGroup)
+    _kind = bp.Kind("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups", NativePodGroup)
 
     def __init__(self) -> None:
         super().__init__()
@@ -78,7 +78,7 @@ class GangScheduling(PodGroupPlugin):
             return bp.Reject(why, resolvable=False, code="PodGroupBlocked")
         return super().pre_filter(cycle, nodes)
 
-    def _objection(self, spec: PodGroupSpec, pod: bp.Pod) -> str:
+    def _objection(self, spec: NativePodGroupSpec, pod: bp.Pod) -> str:
         if spec.parent_composite_pod_group_name or spec.resource_claims:
             return "bayplan reads neither a PodGroup's parent nor its resourceClaims"
         if spec.scheduling_constraints.topology and not self._reads_topology:
@@ -90,7 +90,7 @@ class GangScheduling(PodGroupPlugin):
     def _group_name(self, pod: bp.Pod | FinishedPod) -> str:
         return pod.spec.scheduling_group.pod_group_name if pod.spec.scheduling_group else ""
 
-    def _status(self, group: PodGroup, roster: Roster) -> Mapping[str, Any]:
+    def _status(self, group: NativePodGroup, roster: Roster) -> Mapping[str, Any]:
         """The condition stays True once it is. Until then it has a waiting member's reason."""
         conditions = {each.get("type"): each for each in group.status.conditions}
         old, members = conditions.get(SCHEDULED, {}), roster.members.values()
@@ -109,6 +109,6 @@ class GangScheduling(PodGroupPlugin):
         return {"conditions": [*conditions.values()]}
 
 
-def _min_count(group: PodGroup) -> int:
+def _min_count(group: NativePodGroup) -> int:
     policy = group.spec.scheduling_policy.gang
     return policy.min_count if policy else 1

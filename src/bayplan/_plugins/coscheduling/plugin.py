@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from datetime import UTC, datetime
 from functools import partial
-from itertools import chain
 from typing import Annotated, Any
 
 import msgspec
@@ -86,6 +85,7 @@ class Coscheduling(PodGroupPlugin):
         # Nodes do not count what a DeviceClass meets, and members that are done need nothing.
         uncounted = self._extended.classes if self._extended else ()
         resources = group.spec.min_resources if least == group.spec.min_member else {}
+        timeout = group.spec.schedule_timeout_seconds or self.args.permit_waiting_time_seconds
         return bp.Gang(
             f"PodGroup {pod.namespace}/{group.metadata.name}",
             roster.members.values(),
@@ -93,9 +93,7 @@ class Coscheduling(PodGroupPlugin):
             required_topology=required,
             preferred_topology=preferred,
             min_resources={r: bp.amount(r, n) for r, n in resources.items() if r not in uncounted},
-            timeout=group.spec.schedule_timeout_seconds
-            or self.args.permit_waiting_time_seconds
-            or 60,
+            timeout=timeout or 60,
         )
 
     def pre_filter(self, cycle: bp.Cycle, nodes: bp.Nodes) -> bp.Reject | None:
@@ -110,9 +108,7 @@ class Coscheduling(PodGroupPlugin):
         key, gang = self._key(cycle.pod), self.declare_gang(cycle.pod)
         if key in self._backing_off:
             self._backing_off[key] = True
-        elif gang and sum(bool(p.node_name) for p in gang.members) < gang.min_count <= len(
-            gang.members
-        ):
+        elif gang and _is_waiting_for_room(gang):
             self._backing_off[key] = False
             self.handle.after(seconds, partial(self._end_backoff, key))
 
@@ -128,26 +124,20 @@ class Coscheduling(PodGroupPlugin):
         return pod.metadata.labels.get(LABEL, "")
 
     def _status(self, group: PodGroup, roster: Roster) -> Mapping[str, Any]:
-        pods: list[Any] = [*chain(roster.members.values(), roster.finished.values())]
+        pods: list[Any] = [*roster.members.values(), *roster.finished.values()]
         phases, least = Counter(pod.status.phase for pod in pods), group.spec.min_member
         running, succeeded, failed = (phases[each] for each in ("Running", "Succeeded", "Failed"))
-        if roster.members:
-            is_whole = len(roster.members) + succeeded >= least
-            phase = (
-                "Running"
-                if running + succeeded >= least
-                else "Scheduling"
-                if is_whole
-                else "Pending"
-            )
-        elif not pods and group.status.schedule_start_time:
+        started = group.status.schedule_start_time
+        if roster.members and running + succeeded >= least:
+            phase = "Running"
+        elif roster.members:
+            phase = "Scheduling" if len(roster.members) + succeeded >= least else "Pending"
+        elif started and not pods:
             return {}  # Its pods have been cleaned up, and the last word on them stands.
         else:
             phase = "Finished" if succeeded >= least else "Failed" if failed else "Pending"
         owners = {pod.metadata.controller.name for pod in pods if pod.metadata.controller}
-        started = group.status.schedule_start_time or (roster.written or {}).get(
-            "scheduleStartTime"
-        )
+        started = started or (roster.written or {}).get("scheduleStartTime")
         if not started and phase != "Pending":
             started = datetime.fromtimestamp(self.handle.now(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         return {
@@ -158,3 +148,7 @@ class Coscheduling(PodGroupPlugin):
             "occupiedBy": ",".join(f"{group.metadata.namespace}/{name}" for name in sorted(owners)),
             "scheduleStartTime": started,
         }
+
+
+def _is_waiting_for_room(gang: bp.Gang) -> bool:
+    return sum(bool(pod.node_name) for pod in gang.members) < gang.min_count <= len(gang.members)

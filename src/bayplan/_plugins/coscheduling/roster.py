@@ -129,14 +129,11 @@ class PodGroupPlugin(bp.Plugin):
 
     def _on_finished(self, event: bp.Event[FinishedPod]) -> None:
         if key := self._key(event.object):
-            finished, uid = (
-                self._rosters.setdefault(key, Roster()).finished,
-                event.object.metadata.uid,
-            )
+            finished, meta = self._rosters.setdefault(key, Roster()).finished, event.object.metadata
             if event.new:
-                finished[uid or event.new.metadata.name] = event.new
+                finished[meta.uid or meta.name] = event.new
             else:
-                finished.pop(uid or event.object.metadata.name, None)
+                finished.pop(meta.uid or meta.name, None)
             self._changed(key, retry=True)
 
     def _on_group(self, event: bp.Event[Any]) -> None:

@@ -22,7 +22,5 @@ def topology_of(pod: bp.Pod, levels: Sequence[str] = (), required: Keys = ()) ->
     # Nothing is gained by a level that is wider than a required one.
     start = max((levels.index(key) + 1 for key in required if key in levels), default=0)
     preferred = levels[start:][::-1] if wished in levels or start else ()
-    return required, (
-        *([wished] if wished and wished not in (*levels, *required) else ()),
-        *preferred,
-    )
+    is_own_level = wished and wished not in (*levels, *required)
+    return required, (wished, *preferred) if is_own_level else tuple(preferred)
