@@ -178,7 +178,7 @@ def test_the_limiter_allows_a_burst_and_then_qps_in_order():
 
 def test_silence_everywhere_is_overcome_within_45_seconds():
     """At worst a watch goes silent, then the first request after it, then a pause follows each."""
-    deadlines = Deadlines()
+    deadlines = Deadlines(scale=1)
     assert deadlines.watch_silence + deadlines.request + 2 * deadlines.longest_pause < 45
 
 

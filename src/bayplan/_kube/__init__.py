@@ -1,13 +1,6 @@
 """A client of the Kubernetes API: credentials, requests, lists, watches and events."""
 
-from .client import (
-    CONNECTIONS,
-    MERGE_PATCH,
-    Client,
-    Deadlines,
-    RateLimiter,
-    in_doubt,
-)
+from .client import CONNECTIONS, MERGE_PATCH, Client, Deadlines, RateLimiter, in_doubt
 from .credentials import Credentials
 from .events import ApiEvent, EventRecorder, Reference
 from .informer import Informer, Sink

@@ -8,8 +8,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, suppress
 from typing import Any, Self, TypeVar
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
@@ -35,56 +34,33 @@ LONGEST_RETRY_AFTER = 30
 IDLE_SECONDS = 60  # the server closes a connection that has been idle for 90
 
 
-@dataclass(frozen=True)
 class Deadlines:
-    """Timeouts and pauses in seconds, all multiplied by `scale`.
+    """Timeouts and pauses in seconds, all multiplied by `scale`, which is read from the environment
+    unless it is given. HTTP/1.1 has no ping, so only a timeout finds a dead connection."""
 
-    HTTP/1.1 has no ping, so only a timeout finds a dead connection.
-    """
-
-    scale: float = 1
-
-    @classmethod
-    def from_environment(cls) -> Self:
-        try:
-            scale = float(os.environ.get(SCALE_VARIABLE) or 1)
-        except ValueError:
-            scale = 0
-        if not 0 < scale <= 100:
-            raise InputError(f"{SCALE_VARIABLE} must be a number above 0 and at most 100")
-        return cls(scale)
-
-    @property
-    def request(self) -> float:
+    def __init__(self, scale: float | None = None) -> None:
+        self.scale = scale = scale or _scale_from_environment()
+        self.request = 15 * scale
         """The longest wait for the next byte of a reply."""
-        return 15 * self.scale
-
-    @property
-    def watch(self) -> int:
+        self.watch = max(1, round(20 * scale))
         """The server is asked to end each watch after this, which proves it is still there."""
-        return max(1, round(20 * self.scale))
-
-    @property
-    def watch_silence(self) -> float:
-        return self.watch + 5 * self.scale
-
-    @property
-    def longest_pause(self) -> float:
+        self.watch_silence = self.watch + 5 * scale
+        self.longest_pause = 2 * scale
         """The longest pause between tries of a request that keeps failing."""
-        return 2 * self.scale
-
-    @property
-    def confirmation(self) -> float:
+        self.confirmation = 30 * scale
         """How long the watch may take to show a bind that the server has accepted."""
-        return 30 * self.scale
-
-    @property
-    def stuck_loop(self) -> float:
+        self.stuck_loop = 30 * scale
         """A loop that makes no progress for this long is no longer live."""
-        return 30 * self.scale
 
     def pause(self, failures: int) -> float:
         return min(0.05 * 2.0 ** min(failures, 16), self.longest_pause)
+
+
+def _scale_from_environment() -> float:
+    with suppress(ValueError):
+        if 0 < (scale := float(os.environ.get(SCALE_VARIABLE) or 1)) <= 100:
+            return scale
+    raise InputError(f"{SCALE_VARIABLE} must be a number above 0 and at most 100")
 
 
 class RateLimiter:
@@ -113,8 +89,8 @@ class RateLimiter:
         return self._tokens
 
 
-class Refusal(msgspec.Struct):
-    """The body of a refusal."""
+class ApiStatus(msgspec.Struct):
+    """The API's Status: the body of a reply that reports a failure."""
 
     code: int = 0
     message: str = ""
@@ -135,7 +111,7 @@ class Client:
         fence: Callable[[], None] = lambda: None,
     ) -> None:
         self.limiter = limiter or RateLimiter()
-        self.deadlines = deadlines or Deadlines.from_environment()
+        self.deadlines = deadlines or Deadlines()
         self.url = credentials.target.url
         self.compress = False
         """Whether to ask for gzip, which pays for large lists over a slow link."""
@@ -218,10 +194,9 @@ class Client:
         self, shape: type[T], method: str, path: str, body: Any = None, **options: Any
     ) -> T:
         """As `request`, with the reply decoded. One of another shape counts as no reply."""
+        reply = await self.request(method, path, body, **options)
         try:
-            return msgspec.json.decode(
-                await self.request(method, path, body, **options), type=shape
-            )
+            return msgspec.json.decode(reply, type=shape)
         except msgspec.DecodeError as error:
             asked = f"{method} {path.partition('?')[0]}"
             raise ApiError(0, f"cannot read the reply to {asked}: {error}") from None
@@ -234,7 +209,7 @@ class Client:
             for redirects in itertools.count(1):
                 opening = self._connect(identity, server, self.deadlines.request)
                 with closing(await opening) as connection:
-                    connection.send(_message(identity, server, "GET", path), timeout)
+                    connection.send(_request_head(identity, server, "GET", path), timeout)
                     await connection.head()
                     if location := _location(connection, "GET"):
                         server, path = _redirected(server, path, location, redirects)
@@ -273,7 +248,7 @@ class Client:
             if body is not None:
                 data = msgspec.json.encode(body() if callable(body) else body)
                 headers += f"Content-Type: {content_type}\r\nContent-Length: {len(data)}\r\n"
-            connection.send(_message(identity, server, method, path, headers) + data, timeout)
+            connection.send(_request_head(identity, server, method, path, headers) + data, timeout)
             reply = await connection.read()
         except BaseException:
             connection.close()
@@ -329,7 +304,7 @@ def _take_idle(pool: list[tuple[Connection, float]]) -> Connection | None:
     return None
 
 
-def _message(
+def _request_head(
     identity: Identity, server: SplitResult, method: str, path: str, headers: str = ""
 ) -> bytes:
     if " " in path or not path.isprintable():
@@ -381,7 +356,7 @@ def _retry_after(connection: Connection) -> int | None:
 
 def _api_error(status: int, body: bytes) -> ApiError:
     try:
-        message = msgspec.json.decode(body, type=Refusal).message
+        message = msgspec.json.decode(body, type=ApiStatus).message
     except (msgspec.DecodeError, UnicodeDecodeError):  # flow control and proxies answer in text
         message = body[:200].decode(errors="replace").strip()
     if status == 401:

@@ -176,10 +176,8 @@ class EventRecorder:
         path = f"/apis/events.k8s.io/v1/namespaces/{metadata['namespace']}/events"
         try:
             if series.written_count:
-                patch = {"series": document["series"]}
-                await self.client.request(
-                    "PATCH", f"{path}/{metadata['name']}", patch, content_type=MERGE_PATCH
-                )
+                named, patch = f"{path}/{metadata['name']}", {"series": document["series"]}
+                await self.client.request("PATCH", named, patch, content_type=MERGE_PATCH)
             else:
                 await self.client.request("POST", path, document)
         except ApiError as error:

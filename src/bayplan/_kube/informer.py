@@ -18,20 +18,14 @@ from bayplan import _logs as logs
 from bayplan._errors import ApiError
 from bayplan._objects import Kind
 
-from .client import Client, Refusal
+from .client import ApiStatus, Client
 from .listing import is_absent, list_all, path_of
 
 log = logging.getLogger(__name__)
 
 ABSENT_SECONDS = 60  # between looks for an API that the server does not have
 
-
-class _Versioned(Protocol):
-    @property
-    def metadata(self) -> Any: ...
-
-
-T = TypeVar("T", bound=_Versioned)
+T = TypeVar("T", bound=Any)
 
 
 class Sink(Protocol):
@@ -78,12 +72,9 @@ class Informer(Generic[T]):
         on_unreadable: Callable[[Kind[T], bytes, str], T | None] = lambda *_: None,
         errors: logs.ThrottledLog | None = None,
     ) -> None:
-        self.kind = kind
+        self.kind, self._client, self._sink, self._whole = kind, client, sink, whole
         self.objects: dict[str, T] = {}
         """By UID, as last given to the sink."""
-        self._client = client
-        self._sink = sink
-        self._whole = whole
         self._fields, self._labels = field_selector, label_selector
         self._on_unreadable = on_unreadable
         self._errors = errors or logs.ThrottledLog(log)
@@ -117,10 +108,8 @@ class Informer(Generic[T]):
                 await self._watch()
             except ApiError as error:
                 # Too old, too new for a server that was restored, or no longer served.
-                lost = error.status in (404, 410, 504) or await is_absent(
-                    self._client, self.kind, error
-                )
-                if lost:
+                lost = error.status in (404, 410, 504)
+                if lost := lost or await is_absent(self._client, self.kind, error):
                     log.log(logs.level(2), "listing %s again: %s", self.kind.plural, error)
                 else:
                     self._log_failure("watch", error)
@@ -146,10 +135,8 @@ class Informer(Generic[T]):
         """Ask the server about one object, and apply the answer. None if it is gone."""
         uid, name = obj.metadata.uid, obj.metadata.name
         try:
-            reply = await self._client.request(
-                "GET", path_of(self.kind, obj.metadata.namespace, name)
-            )
-            current = self.decode(reply)
+            path = path_of(self.kind, obj.metadata.namespace, name)
+            current = self._decode(await self._client.request("GET", path))
         except msgspec.DecodeError as error:
             raise ApiError(0, f"the reply is not a {self.kind.kind}: {error}") from None
         except ApiError as error:
@@ -158,7 +145,7 @@ class Informer(Generic[T]):
                 raise
             current = None
         if current is None or current.metadata.uid != uid:
-            self.forget(uid)
+            self._forget(uid)
             return None
         self._apply(current)
         return current
@@ -166,16 +153,16 @@ class Informer(Generic[T]):
     def redeliver(self, obj: T) -> None:
         """Delete an object from the sink and add it again, so the sink drops its assumptions."""
         if obj.metadata.uid in self.objects:
-            self.forget(obj.metadata.uid)
+            self._forget(obj.metadata.uid)
             self._put(obj)
 
-    def forget(self, uid: str) -> None:
+    def _forget(self, uid: str) -> None:
         """Tell the sink that an object is gone."""
         self._ahead.discard(uid)
         if (old := self.objects.pop(uid, None)) is not None:
             self._sink.delete(self.kind, old)
 
-    def decode(self, raw: bytes | msgspec.Raw) -> T | None:
+    def _decode(self, raw: bytes | msgspec.Raw) -> T | None:
         try:
             return self.kind.decode(raw, self._whole)
         except (ValueError, ArithmeticError, RecursionError) as error:
@@ -186,16 +173,17 @@ class Informer(Generic[T]):
 
     async def _list(self) -> None:
         self._ahead.clear()
+        decode = self._decode_if_changed if self.objects else self._decode
         listed, version = await list_all(
             self._client,
             self.kind,
-            self._decode_if_changed if self.objects else self.decode,
+            decode,
             field_selector=self._fields,
             label_selector=self._labels,
         )
         present = {obj.metadata.uid: obj for obj in listed if obj is not None}
         for uid in self.objects.keys() - present.keys():
-            self.forget(uid)
+            self._forget(uid)
         for obj in present.values():
             if obj is not self.objects.get(obj.metadata.uid):
                 self._put(obj)
@@ -206,7 +194,7 @@ class Informer(Generic[T]):
         old = self.objects.get(meta.uid)
         if old is not None and old.metadata.resource_version == meta.resource_version:
             return old
-        return self.decode(raw)
+        return self._decode(raw)
 
     async def _watch(self) -> None:
         query = {
@@ -229,15 +217,15 @@ class Informer(Generic[T]):
 
     def _handle(self, event: _WatchEvent) -> None:
         if event.type == "ERROR":
-            status = msgspec.json.decode(event.object, type=Refusal)
+            status = msgspec.json.decode(event.object, type=ApiStatus)
             raise ApiError(status.code, status.message)
-        obj = self.decode(event.object) if event.type in ("ADDED", "MODIFIED") else None
+        obj = self._decode(event.object) if event.type in ("ADDED", "MODIFIED") else None
         if obj is not None:
             self._put(obj)
             self._version = obj.metadata.resource_version
         else:
             meta = _decode_meta(event.object).metadata
-            self.forget(meta.uid)  # a bookmark has none
+            self._forget(meta.uid)  # a bookmark has none
             self._version = meta.resource_version
 
     def _put(self, obj: T) -> None:
@@ -254,7 +242,7 @@ class Informer(Generic[T]):
             log.info("the server has no %s in %s", self.kind.plural, self.kind.api_version)
         self.absent = True
         for uid in list(self.objects):
-            self.forget(uid)
+            self._forget(uid)
 
     def _log_failure(self, verb: str, error: ApiError) -> None:
         resource = f"{self.kind.plural}.{self.kind.group}".rstrip(".")
@@ -264,7 +252,7 @@ class Informer(Generic[T]):
         self._errors.error(f"{problem} {verb} {resource}: {error}", about=about)
 
 
-def _is_newer(obj: _Versioned, than: _Versioned) -> bool:
+def _is_newer(obj: Any, than: Any) -> bool:
     """Versions of one object are decimal numbers that only grow."""
     new, old = obj.metadata.resource_version, than.metadata.resource_version
     return (len(new), new) > (len(old), old)

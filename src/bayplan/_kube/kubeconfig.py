@@ -185,15 +185,11 @@ def _from_files(files: dict[Path, _File], name: str, server: str) -> Target:
     if not name and not server:
         raise InputError(f"{where}: no current-context is set")
     context = entry("context", name, _Context) if name else _Context()
-    named_users = {named.name for file in files.values() for named in file.users}
-    return Target(
-        cluster=entry("cluster", context.cluster, ClusterEntry)
-        if context.cluster
-        else ClusterEntry(),
-        # As with kubectl, a user that is not defined is anonymous.
-        user=entry("user", context.user, User) if context.user in named_users else User(),
-        namespace=context.namespace or "default",
-    )
+    cluster = entry("cluster", context.cluster, ClusterEntry) if context.cluster else ClusterEntry()
+    # As with kubectl, a user that is not defined is anonymous.
+    is_defined = any(each.name == context.user for file in files.values() for each in file.users)
+    user = entry("user", context.user, User) if is_defined else User()
+    return Target(cluster=cluster, user=user, namespace=context.namespace or "default")
 
 
 def _read(path: Path) -> _File:

@@ -30,15 +30,15 @@ class _Page(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
-class _Group(msgspec.Struct):
+class _ApiGroup(msgspec.Struct):
     versions: list[Doc]
 
 
-class _Groups(msgspec.Struct):
-    groups: list[_Group]
+class _ApiGroupList(msgspec.Struct):
+    groups: list[_ApiGroup]
 
 
-class _Resources(msgspec.Struct):
+class _ApiResourceList(msgspec.Struct):
     resources: list[Doc]
 
 
@@ -62,10 +62,8 @@ async def patch_status(
     With `if_unchanged`, it answers 409 as well if the object has a newer version.
     """
     metadata = {"uid": of.uid} | ({"resourceVersion": of.resource_version} if if_unchanged else {})
-    path, patch = (
-        path_of(kind, of.namespace, of.name, "status"),
-        {"metadata": metadata, "status": status},
-    )
+    path = path_of(kind, of.namespace, of.name, "status")
+    patch = {"metadata": metadata, "status": status}
     return await client.request("PATCH", path, patch, content_type=STRATEGIC_PATCH)
 
 
@@ -132,8 +130,8 @@ async def is_absent(client: Client, kind: Kind[Any], error: ApiError) -> bool:
 
 async def is_served(client: Client, kind: Kind[Any]) -> bool:
     """Ask discovery about a kind outside the core group."""
-    groups = (await client.call(_Groups, "GET", "/apis")).groups
+    groups = (await client.call(_ApiGroupList, "GET", "/apis")).groups
     if not any(v.get("groupVersion") == kind.api_version for g in groups for v in g.versions):
         return False
-    served = await client.call(_Resources, "GET", f"/apis/{kind.api_version}")
+    served = await client.call(_ApiResourceList, "GET", f"/apis/{kind.api_version}")
     return any(each.get("name") == kind.plural for each in served.resources)

@@ -90,7 +90,7 @@ class Daemon:
     ) -> None:
         self._configuration = configuration
         connection, election = configuration.client_connection, configuration.leader_election
-        self._heartbeat = Heartbeat(Deadlines.from_environment().stuck_loop)
+        self._heartbeat = Heartbeat(Deadlines().stuck_loop)
         self._elector = (
             LeaderElector(election, credentials, self._heartbeat) if election.leader_elect else None
         )

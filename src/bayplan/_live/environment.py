@@ -35,6 +35,7 @@ from .tasks import Heartbeat, Sleeper, together
 log = logging.getLogger(__name__)
 
 EVICTION_TRIES = 4
+_DECISIONS = logs.level(2)
 
 
 class LiveEnvironment:
@@ -87,7 +88,7 @@ class LiveEnvironment:
         pod = self.informers.pods.objects.get(failure.pod.uid)
         if pod is None or pod.node_name or not self.leading:
             return
-        log.log(logs.level(2), "cannot schedule %s: %s", pod.key, failure.message)
+        log.log(_DECISIONS, "cannot schedule %s: %s", pod.key, failure.message)
         if failure.fault:  # one fault often hits every pod, and their messages begin alike
             self._errors.error(f"{pod.key}: {failure.message}", about=failure.message[:40])
         nomination = None if failure.nomination is None else failure.nomination.node or ""
@@ -109,9 +110,7 @@ class LiveEnvironment:
 
     async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
         if await _evict(self.client, self.informers, victim, preemptor.spec.scheduler_name):
-            log.log(
-                logs.level(2), "preempted %s on %s for %s", victim.key, node_name, preemptor.key
-            )
+            log.log(_DECISIONS, "preempted %s on %s for %s", victim.key, node_name, preemptor.key)
             note = f"Preempted by pod {preemptor.uid} on node {node_name}"
             self.api.record(victim, "Preempted", note, action="Preempting", related=preemptor)
 
@@ -217,9 +216,8 @@ class LiveApi:
             note,
             Reference.to_pod(related) if related else None,
         )
-        self._environment.recorder.record(
-            event, repeatable=reason not in ("Scheduled", "Preempted")
-        )
+        is_repeatable = reason not in ("Scheduled", "Preempted")
+        self._environment.recorder.record(event, is_repeatable)
 
 
 def _object_path(kind: Kind[Any], namespace: str, name: str, subresource: str = "") -> str:

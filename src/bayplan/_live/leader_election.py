@@ -34,10 +34,8 @@ class LeaderElector:
     def __init__(
         self, config: LeaderElection, credentials: Credentials, heartbeat: Heartbeat
     ) -> None:
-        self._config = config
+        self._config, self._credentials, self._heartbeat = config, credentials, heartbeat
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
-        self._credentials = credentials
-        self._heartbeat = heartbeat
         self._collection = path_of(LEASE, config.resource_namespace)
         self._path = path_of(LEASE, config.resource_namespace, config.resource_name)
         self._name = f"{config.resource_namespace}/{config.resource_name}"
@@ -46,11 +44,7 @@ class LeaderElector:
         self._spec: dict[str, Any] = {}  # the last one seen, even if the Lease is gone since
         self._changed = 0.0  # when `_spec` last changed, by this process's clock
         self._logged_holder = ""
-        self._deadline: float | None = None
-
-    @property
-    def held(self) -> bool:
-        return self._deadline is not None
+        self._deadline: float | None = None  # None unless this replica holds the lease
 
     def fence(self) -> None:
         """Call this before each write, from any thread. It returns only if the lease is held."""
@@ -65,10 +59,8 @@ class LeaderElector:
         async with Client(self._credentials) as client:
             try:
                 log.info("waiting for the lease %s as %s", self._name, self.identity)
-                while not self.held:
-                    await self._acquire_or_renew(client)
-                    if not self.held:
-                        await asyncio.sleep(self._config.retry_period)
+                while not await self._acquire_or_renew(client):
+                    await asyncio.sleep(self._config.retry_period)
                 log.info("acquired the lease %s", self._name)
                 elected()
                 await self._keep_renewing(client)
@@ -94,7 +86,7 @@ class LeaderElector:
                 if reread:
                     await self._read(client)
                 if self._spec.get("holderIdentity") != self.identity:
-                    if self.held:
+                    if self._deadline is not None:
                         self._lose(f"it went to {self._spec.get('holderIdentity') or 'nobody'}")
                     if not self._vacant():
                         self._log_holder()
@@ -131,7 +123,7 @@ class LeaderElector:
         return claim | taken | {"leaseTransitions": transitions}
 
     async def _release(self, client: Client) -> None:
-        held, self._deadline = self.held, None
+        held, self._deadline = self._deadline is not None, None
         signal.setitimer(signal.ITIMER_REAL, 0)
         if not held:
             return

@@ -31,7 +31,7 @@ from .environment import LiveEnvironment
 log = logging.getLogger(__name__)
 
 _MOST_ATTEMPTS = 15  # Higher counts share one label, which limits the number of series.
-
+_SCORES = logs.level(10)
 READ_SECONDS = 1
 
 
@@ -39,7 +39,7 @@ class DecisionLog(Observer):
     """Logs the scheduler's decisions, as far as -v asks for them."""
 
     def __init__(self) -> None:
-        self.wants_scores = log.isEnabledFor(logs.level(10))
+        self.wants_scores = log.isEnabledFor(_SCORES)
 
     def scored(
         self,
@@ -55,9 +55,7 @@ class DecisionLog(Observer):
         for index, node in enumerate(nodes):
             parts = " ".join(f"{plugin}={column[index]}" for plugin, column in weighted.items())
             total = sum(column[index] for column in weighted.values())
-            log.log(
-                logs.level(10), "scored %s on %s: total=%d %s", pod.key, node.name, total, parts
-            )
+            log.log(_SCORES, "scored %s on %s: total=%d %s", pod.key, node.name, total, parts)
 
     def bound(self, pod: Pod, attempts: int, seconds: float) -> None:
         log.log(logs.level(2), "bound %s/%s to %s", pod.namespace, pod.name, pod.node_name)
@@ -213,41 +211,19 @@ class MetricsPage:
 
 def read_state(scheduler: Scheduler, environment: LiveEnvironment, lease: str) -> Iterator[Metric]:
     """The metrics that are read off the scheduler when asked for, and not counted as it works."""
-    recorder = environment.recorder
-    cluster = scheduler.cluster
+    cluster, queue, recorder = scheduler.cluster, scheduler.queue, environment.recorder
     sizes = {"nodes": cluster.nodes, "pods": cluster.pods, "assumed_pods": cluster.assumed}
-    yield _gauge(
-        "scheduler_pending_pods",
-        "Pods in each queue.",
-        ["queue"],
-        {(queue,): count for queue, count in scheduler.queue.counts().items()},
-    )
-    yield _gauge(
-        "scheduler_unschedulable_pods",
-        "Waiting pods, under each plugin that rejected them.",
-        ["plugin", "profile"],
-        scheduler.queue.rejected_by(),
-    )
-    yield _gauge(
-        "scheduler_cache_size",
-        "Nodes, pods that hold room, and those of them not yet seen bound.",
-        ["type"],
-        {(name,): len(objects) for name, objects in sizes.items()},
-    )
-    yield _gauge(
-        "leader_election_master_status",
-        "1 on the replica that schedules.",
-        ["name"],
-        {(lease,): environment.leading},
-    )
-    yield GaugeMetricFamily(
-        "bayplan_binds_in_flight", "Binds with no outcome yet.", scheduler.binds_in_flight
-    )
-    yield GaugeMetricFamily(
-        "bayplan_status_backlog",
-        "Pods whose status is yet to be written.",
-        environment.statuses.backlog,
-    )
+    yield _gauge("scheduler_pending_pods", "Pods in each queue.", queue.counts(), "queue")
+    about = "Waiting pods, under each plugin that rejected them."
+    yield _gauge("scheduler_unschedulable_pods", about, queue.rejected_by(), "plugin", "profile")
+    about = "Nodes, pods that hold room, and those of them not yet seen bound."
+    yield _gauge("scheduler_cache_size", about, {k: len(v) for k, v in sizes.items()}, "type")
+    about = "1 on the replica that schedules."
+    yield _gauge("leader_election_master_status", about, {lease: environment.leading}, "name")
+    about = "Binds with no outcome yet."
+    yield GaugeMetricFamily("bayplan_binds_in_flight", about, scheduler.binds_in_flight)
+    about = "Pods whose status is yet to be written."
+    yield GaugeMetricFamily("bayplan_status_backlog", about, environment.statuses.backlog)
     yield GaugeMetricFamily("bayplan_event_backlog", "Events yet to be written.", recorder.backlog)
     yield CounterMetricFamily("bayplan_events_dropped", "Events given up on.", recorder.dropped)
     yield _requests(environment.client, recorder.client)
@@ -265,8 +241,8 @@ def _requests(client: Client, event_client: Client) -> Metric:
     return family
 
 
-def _gauge(name: str, about: str, labels: list[str], series: Mapping[Any, float]) -> Metric:
+def _gauge(name: str, about: str, series: Mapping[Any, float], *labels: str) -> Metric:
     family = GaugeMetricFamily(name, about, labels=labels)
     for values, value in series.items():
-        family.add_metric(values, value)
+        family.add_metric(values if len(labels) > 1 else [values], value)
     return family

@@ -25,12 +25,9 @@ from bayplan._objects import Doc, dig
 from .certificates import ServerTls
 from .flags import Flags
 
-CACHE_SIZE = 1024
-_AUTHENTICATED = "system:authenticated"
-
-
 log = logging.getLogger(__name__)
 
+CACHE_SIZE = 1024
 _PATHS = ("/healthz", "/livez", "/readyz", "/metrics", "/configz")
 _CLIENT_AUTHORITY = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -77,10 +74,8 @@ class _Reviews:
             status = review.status
             if len(self._cache) >= CACHE_SIZE:
                 self._cache.clear()
-            self._cache[key] = (
-                time.monotonic() + (if_allowed if status.allowed else otherwise),
-                status,
-            )
+            seconds = if_allowed if status.allowed else otherwise
+            self._cache[key] = time.monotonic() + seconds, status
         return status
 
 
@@ -89,10 +84,8 @@ class DelegatedAuth:
 
     def __init__(self, flags: Flags, authentication: Client, authorization: Client) -> None:
         self._flags = flags
-        self._authentication = _Reviews(authentication, "authentication.k8s.io/v1/tokenreviews")
-        self._authorization = _Reviews(
-            authorization, "authorization.k8s.io/v1/subjectaccessreviews"
-        )
+        self._tokens = _Reviews(authentication, "authentication.k8s.io/v1/tokenreviews")
+        self._access = _Reviews(authorization, "authorization.k8s.io/v1/subjectaccessreviews")
 
     def is_open(self, path: str) -> bool:
         rules = ["/" + rule.lstrip("/") for rule in self._flags.authorization_always_allow_paths]
@@ -103,14 +96,14 @@ class DelegatedAuth:
         subject = [pair for part in (certificate or {}).get("subject", ()) for pair in part]
         if name := dict(subject).get("commonName"):
             groups = [value for field, value in subject if field == "organizationName"]
-            return Caller(name, groups=[*groups, _AUTHENTICATED])
+            return Caller(name, groups=[*groups, "system:authenticated"])
         scheme, _, token = header.strip().partition(" ")
         if scheme.lower() != "bearer" or not token:
             return Caller()
         if not token.isascii():
             return None
         seconds = self._flags.authentication_token_webhook_cache_ttl
-        status = await self._authentication.ask({"token": token}, seconds, seconds)
+        status = await self._tokens.ask({"token": token}, seconds, seconds)
         return status.user if status.authenticated else None
 
     async def allows(self, caller: Caller, path: str) -> bool:
@@ -125,7 +118,7 @@ class DelegatedAuth:
         }
         if_allowed = self._flags.authorization_webhook_cache_authorized_ttl
         otherwise = self._flags.authorization_webhook_cache_unauthorized_ttl
-        return (await self._authorization.ask(spec, if_allowed, otherwise)).allowed
+        return (await self._access.ask(spec, if_allowed, otherwise)).allowed
 
 
 class Server:

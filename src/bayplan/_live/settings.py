@@ -63,9 +63,8 @@ def _lease_warning(configuration: Configuration) -> str | None:
     """kube-scheduler's lease and its profile name should be taken over together, or not at all."""
     election, stock = configuration.leader_election, LeaderElection()
     lease = f"{stock.resource_namespace}/{stock.resource_name}"
-    takes_lease = (
-        election.leader_elect and f"{election.resource_namespace}/{election.resource_name}" == lease
-    )
+    own = f"{election.resource_namespace}/{election.resource_name}"
+    takes_lease = election.leader_elect and own == lease
     takes_pods = any(profile.name == DEFAULT_SCHEDULER for profile in configuration.profiles)
     if takes_pods and not takes_lease:
         return (
@@ -86,9 +85,8 @@ def _read(flags: Flags, policy: str | dict[str, Any] | None) -> Configure:
 
 
 def _under_flags(flags: Flags, loaded: Configuration) -> Configuration:
-    connection: dict[str, Any] = {
-        "kubeconfig": loaded.client_connection.kubeconfig or flags.kubeconfig
-    }
+    kubeconfig = loaded.client_connection.kubeconfig or flags.kubeconfig
+    connection: dict[str, Any] = {"kubeconfig": kubeconfig}
     if not flags.config:
         if (flags.kube_api_burst or 0) < 0:
             raise InputError("--kube-api-burst must not be negative")
