@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from bayplan._objects import ZONE
-from bayplan._questions.consolidate.search import Search
+from bayplan._questions.consolidate.search import LayoutSearch
 from bayplan.testing import node, pod
 from tests.consolidate.builders import BOTH, cluster, holds, moves
 from tests.questions.builders import (
@@ -227,14 +227,14 @@ def test_the_dearer_node_goes(ask, mode):
 
 
 def test_ctrl_c_gives_the_best_plan_so_far(ask, monkeypatch):
-    offer, usual = Search._offer, signal.getsignal(signal.SIGINT)
+    offer, usual = LayoutSearch._offer, signal.getsignal(signal.SIGINT)
 
     def interrupted_once(search, layout):
-        monkeypatch.setattr(Search, "_offer", offer)
+        monkeypatch.setattr(LayoutSearch, "_offer", offer)
         signal.raise_signal(signal.SIGINT)
         return offer(search, layout)
 
-    monkeypatch.setattr(Search, "_offer", interrupted_once)
+    monkeypatch.setattr(LayoutSearch, "_offer", interrupted_once)
     reply = ask("consolidate --steer", cluster([6], [4, 2], [5, 3], []))
     assert (reply.status, reply.json["search"]) == (0, "Interrupted")
     assert "n3" in reply.json["removable"]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bayplan._questions.consolidate import draining
-from bayplan._questions.consolidate.search import Deadline, Needs, Problem, Search, strategy
+from bayplan._questions.consolidate.search import Deadline, LayoutSearch, Needs, Problem, strategy
 from bayplan.testing import node
 from tests.consolidate.builders import moves
 from tests.questions.builders import apart, packing_configuration, running
@@ -105,7 +105,7 @@ def test_the_search_finds_a_packing_that_was_planted(
         np.ones(nodes), everywhere, ~everywhere, [],
     )  # fmt: skip
     assert Needs(problem, [], []).least(problem.cost) == pytest.approx(count)
-    (search := Search(problem, most, Deadline(3600), 0)).free_nodes()
+    (search := LayoutSearch(problem, most, Deadline(3600), 0)).free_nodes()
     where = home.copy()
     for pod, target in search.moves:
         where[pod] = target

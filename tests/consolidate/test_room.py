@@ -2,7 +2,7 @@
 
 import pytest
 
-from bayplan._questions.consolidate.search import Search
+from bayplan._questions.consolidate.search import LayoutSearch
 from bayplan._questions.consolidate.search.ejection import Ejection
 from bayplan.testing import node, pod
 from tests.consolidate.builders import cluster, moves
@@ -168,7 +168,7 @@ def test_explain_offers_them_for_a_gang(ask):
 
 def test_column_generation_finds_room_where_pushing_pods_out_has_not(ask, monkeypatch):
     monkeypatch.setattr(Ejection, "place", lambda *_: False)
-    monkeypatch.setattr(Search, "_by_programs", lambda _: None)
+    monkeypatch.setattr(LayoutSearch, "_by_programs", lambda _: None)
     job = workload("Job", "train", more={"parallelism": 3}, gpu=8)
     answer = ask("consolidate --for job/train", gpu_cluster(1, 2, 3, 4, 5), job).json
     assert (sorted(answer["pods"].values()), len(answer["moves"])) == (["n0", "n1", "n2"], 6)

@@ -1,1 +1,1 @@
-"""The world in memory: the scheduler on a virtual clock, and the questions that it can answer."""
+"""One module or package for each offline command: a World goes in, and a record comes out."""

@@ -11,7 +11,6 @@ from bayplan._controllers.autoscaler import autoscalers_of
 from bayplan._controllers.templates import pod_like
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._errors import InputError
-from bayplan._framework import SchedulingError
 from bayplan._manifests.catalog import DAEMON_SET
 from bayplan._manifests.manifest import MAX_MADE_PODS
 from bayplan._manifests.workload import Workload
@@ -21,6 +20,7 @@ from bayplan._wording import counted, some
 from bayplan._world.journal import LaunchedNode, Objection, Record
 from bayplan._world.world import World
 
+from ..explain.dry_run import dry_run
 from ..lookup import subject_named
 
 _FIRST_BATCH, _LARGEST_BATCH = 64, 1000
@@ -73,7 +73,8 @@ def count_copies(world: World, named: str) -> Copies:
     name = subject.key if isinstance(subject, Pod) else str(subject)
     if stays_with_node(subject) if isinstance(subject, Pod) else subject.kind is DAEMON_SET:
         raise InputError(f"{name} is a daemon: it has one pod on each node, and no more")
-    own = [subject] if isinstance(subject, Pod) else _pods_of(world, subject)
+    of_workload = (p for p in world.api.objects[POD].values() if world.workloads.of(p) is subject)
+    own = [subject] if isinstance(subject, Pod) else of_workload
     existing = sum(bool(pod.node_name) and not pod.terminating for pod in own)
     warnings, pending = list(world.all_warnings()), [pod.key for pod in world.pending_pods()]
     if pending:
@@ -82,11 +83,8 @@ def count_copies(world: World, named: str) -> Copies:
         )
     with world.progress("Placing copies", None):
         placed, last, refusal, admitted = _fill(world, _copies_of(world, subject), name)
-    copies, exhausted, ruled_out = (
-        placed[:admitted],
-        tuple[ReasonCount, ...](),
-        tuple[ReasonCount, ...](),
-    )
+    copies = placed[:admitted]
+    exhausted = ruled_out = tuple[ReasonCount, ...]()
     if refusal and refusal.reason != "Quota":
         message = f"the API server would refuse it: {refusal.message}"
     else:
@@ -107,10 +105,6 @@ def count_copies(world: World, named: str) -> Copies:
         tuple(dict.fromkeys((*warnings, *world.warnings.lines()))),
         tuple(world.journal.launched),
     )
-
-
-def _pods_of(world: World, workload: Workload) -> list[Pod]:
-    return [pod for pod in world.api.objects[POD].values() if world.workloads.of(pod) is workload]
 
 
 def _copies_of(world: World, subject: Pod | Workload) -> Iterator[tuple[Pod, Objection | None]]:
@@ -194,16 +188,16 @@ def _refuse_endless_pools(world: World, launched: list[LaunchedNode], name: str)
 def _reasons(
     world: World, pod: Pod, used: set[str]
 ) -> tuple[tuple[ReasonCount, ...], tuple[ReasonCount, ...]]:
-    try:
-        with world.scheduler.trial() as trial:
-            verdict = world.wait(trial.schedule(pod)).diagnosis
-    except SchedulingError:  # The pod's own message tells of it.
-        return (), ()
-    suited = verdict.resolvable | np.array([node.name in used for node in verdict.nodes], np.bool_)
+    if isinstance(found := world.wait(dry_run(world.scheduler, pod)), str):
+        return (), ()  # The pod's own message tells why it has had no cycle.
+    diagnosis = found.diagnosis
+    suited = diagnosis.resolvable | np.array(
+        [node.name in used for node in diagnosis.nodes], np.bool_
+    )
 
     def among(nodes: Mask) -> tuple[ReasonCount, ...]:
         counts: Counter[str] = Counter()
-        for rejection in verdict.rejections:
+        for rejection in diagnosis.rejections:
             counts[rejection.reason] += int(np.count_nonzero(rejection.first & nodes))
         return tuple(ReasonCount(reason, count) for reason, count in (+counts).most_common())
 

@@ -14,15 +14,16 @@ from bayplan._manifests.nodepool import POOL_LABEL
 from bayplan._objects import NODE, POD, Pod
 from bayplan._objects.pod_facts import daemon_node, stays_with_node
 from bayplan._wording import counted
-from bayplan._world.journal import Finding, LaunchedNode, Record
+from bayplan._world.journal import LaunchedNode, Record
 from bayplan._world.progress import no_progress
 from bayplan._world.world import World
 
 from ..arrival_order import MOST_PODS_IN_EVERY_ORDER, hardest_last
 from ..cost import by_the_month, total
-from ..results import Placement, node_use, placement
+from ..results import Placement, node_use, placement, total_use
 
 _MOST_SPARES = 1000
+_LOST = "its node is removed, and nothing brings it back"
 
 
 class RankedPool(Record, frozen=True):
@@ -85,52 +86,9 @@ def size_pool(world: World, pool: str) -> PoolSize:
         return sizer.in_both_orders()
 
 
-def _search(sizer: "Sizer", count: int, least: int) -> _Attempt:
-    """Grow from `count` until more nodes no longer help, and then bisect down to `least`."""
-    best = sizer.attempt(count)
-    tried, step, nodes_per_missing = {count: best.shortfall}, 1, 1.0
-    while best.shortfall != (0, False) and count < MAX_POOL_NODES // 2:
-        # Even if spare nodes helped no leftover pod, try a larger pool once: with more room from
-        # the start, the pods are packed differently.
-        more = ceil(best.missing * nodes_per_missing) if best.missing else count + sizer.zones
-        count = min(count + (more := max(more, step)), MAX_POOL_NODES // 2)
-        attempt = sizer.attempt(count)
-        step = 1 if 2 * attempt.shortfall[0] < best.shortfall[0] else 2 * step
-        tried[count] = attempt.shortfall
-        if not (best.missing or attempt.shortfall < best.shortfall):
-            break
-        # New nodes also draw pods that had room elsewhere, so they help less than their size.
-        nodes_per_missing = more / max(best.missing - attempt.missing, more / 4)
-        best = attempt
-    worse = (n for n, short in tried.items() if n < best.size.node_count and short > best.shortfall)
-    too_few = max(worse, default=least - 1)
-    while best.size.node_count - too_few > 1:
-        attempt = sizer.attempt(count := (too_few + best.size.node_count + 1) // 2, probe=False)
-        if attempt.shortfall <= best.shortfall:
-            best = attempt
-        else:
-            too_few = count
-    return best
-
-
-def _with_reasons(size: PoolSize, sizer: "Sizer") -> PoolSize:
-    """Why the pool does not help a pod shows only if it has nodes."""
-    if size.node_count or not size.unschedulable:
-        return size
-    tried = sizer.attempt(sizer.zones, probe=False).size.unschedulable
-    by_name = {(each.namespace, each.name): each for each in tried}
-    left = (by_name.get((each.namespace, each.name), each) for each in size.unschedulable)
-    return replace(size, unschedulable=tuple(left))
-
-
-def _lost(key: str) -> Placement:
+def _without_node(key: str, message: str) -> Placement:
     namespace, _, name = key.partition("/")
-    return Placement(namespace, name, None, "its node is removed, and nothing brings it back")
-
-
-def _not_created(finding: Finding) -> Placement:
-    namespace, _, name = finding.object.partition("/")
-    return Placement(namespace, name, None, finding.message)
+    return Placement(namespace, name, None, message)
 
 
 def _hosts_in(world: World) -> set[str]:
@@ -153,17 +111,17 @@ def remove_idle_nodes(world: World, pools: Iterable[str]) -> None:
 
 
 class Sizer:
-    def __init__(self, world: World, pool: str, rivals: Iterable[str]) -> None:
-        """The pool is to do the work of its `rivals` too, which keep only their busy nodes."""
+    def __init__(self, world: World, pool: str, alternatives: Iterable[str]) -> None:
+        """The pool also does the work of its `alternatives`, which keep only their busy nodes."""
         self._world, self._pool = world, pool
-        self._rivals = [name for name in rivals if name != pool]
+        self._alternatives = [name for name in alternatives if name != pool]
         nodes = world.controller(NodeController)
         pools, hosts = nodes.pools, _hosts_in(world)
         self._own = list(pools.members.get(pool, ()))
         if pool not in pools.described:  # A NodePool shrinks from its end, to keep its zones even.
             self._own.sort(key=lambda name: name not in hosts)
         samples = pools.samples(pool)
-        self.given, self.zones = len(self._own), len(samples)
+        self._given, self._zones = len(self._own), len(samples)
         self._allocatable = samples[0].allocatable
         if all(map(nodes.is_lost, samples)):
             advice = f", or add {POOL_LABEL}!={pool} to the selector" * (pool in pools.described)
@@ -173,21 +131,21 @@ class Sizer:
             )
         self.least = max((n for n, name in enumerate(self._own, 1) if name in hosts), default=0)
         """Nodes that pods are bound to already must stay."""
-        self.order: list[Pod] = []
+        self._order: list[Pod] = []
         """The order in which pods arrive, if not that of the input."""
 
     def search(self) -> RankedPool:
-        self._best = _search(self, max(self.least, self.given), self.least)
+        self._best = self._search(max(self.least, self._given), self.least)
         return self._best.ranked
 
     def in_both_orders(self) -> PoolSize:
         """What `search` has found, and what it takes if the pods arrive in an unlucky order."""
-        size = _with_reasons(self._best.size, self)
+        size = self._with_reasons(self._best.size)
         if self._best.tried > MOST_PODS_IN_EVERY_ORDER:
             untried = "there are too many pods to try another order of arrival, which may take more"
             return replace(size, warnings=(*size.warnings, f"{untried} nodes"))
-        self.order = self.attempt(size.node_count, probe=False, ordered=True).unlucky_order
-        most = _search(self, size.node_count, size.node_count).size.node_count
+        self._order = self.attempt(size.node_count, probe=False, ordered=True).unlucky_order
+        most = self._search(size.node_count, size.node_count).size.node_count
         depends = (
             "the number depends on the order of arrival: if large or constrained pods come last, "
             f"as they may in a drain, it takes {most:,} nodes"
@@ -195,47 +153,81 @@ class Sizer:
         warnings = (*size.warnings, depends) if most > size.node_count else size.warnings
         return replace(size, warnings=warnings, node_count_in_unlucky_order=most)
 
+    def _search(self, count: int, least: int) -> _Attempt:
+        """Grow from `count` until more nodes no longer help, and then bisect down to `least`."""
+        best = self.attempt(count)
+        tried, step, nodes_per_missing = {count: best.shortfall}, 1, 1.0
+        while best.shortfall != (0, False) and count < MAX_POOL_NODES // 2:
+            # Even if spare nodes helped no leftover pod, try a larger pool once: with more room
+            # from the start, the pods are packed differently.
+            more = ceil(best.missing * nodes_per_missing) if best.missing else count + self._zones
+            count = min(count + (more := max(more, step)), MAX_POOL_NODES // 2)
+            attempt = self.attempt(count)
+            step = 1 if 2 * attempt.shortfall[0] < best.shortfall[0] else 2 * step
+            tried[count] = attempt.shortfall
+            if not (best.missing or attempt.shortfall < best.shortfall):
+                break
+            # New nodes also draw pods that had room elsewhere, so they help less than their size.
+            nodes_per_missing = more / max(best.missing - attempt.missing, more / 4)
+            best = attempt
+        worse = (
+            n for n, short in tried.items() if n < best.size.node_count and short > best.shortfall
+        )
+        too_few = max(worse, default=least - 1)
+        while best.size.node_count - too_few > 1:
+            attempt = self.attempt(count := (too_few + best.size.node_count + 1) // 2, probe=False)
+            if attempt.shortfall <= best.shortfall:
+                best = attempt
+            else:
+                too_few = count
+        return best
+
+    def _with_reasons(self, size: PoolSize) -> PoolSize:
+        """Why the pool does not help a pod shows only if it has nodes."""
+        if size.node_count or not size.unschedulable:
+            return size
+        tried = self.attempt(self._zones, probe=False).size.unschedulable
+        by_name = {(each.namespace, each.name): each for each in tried}
+        left = (by_name.get((each.namespace, each.name), each) for each in size.unschedulable)
+        return replace(size, unschedulable=tuple(left))
+
     def attempt(self, count: int, *, probe: bool = True, ordered: bool = False) -> _Attempt:
+        """Only with `probe` is `missing` worked out, and only with `ordered` the unlucky order."""
         world = self._world.fork()
         nodes, world.progress = world.controller(NodeController), no_progress
-        remove_idle_nodes(world, self._rivals)
+        remove_idle_nodes(world, self._alternatives)
         kept, surplus = (
             [node for name in names if (node := world.api.find(NODE, name))]
             for names in (self._own[self.least : count], self._own[count:])
         )
         nodes.remove(surplus)
-        nodes.join(new := nodes.new_nodes(self._pool, max(0, count - self.given)), added=True)
-        bought, saved = [nodes.price_of(node) for node, _ in new], map(nodes.price_of, surplus)
-        change = (
-            total([*bought, *(price and -price for price in saved)]) if nodes.has_prices else None
-        )
-        extra = total([*bought, *map(nodes.price_of, kept)]) if nodes.has_prices else None
-        world.queue_positions |= {pod.uid: place for place, pod in enumerate(self.order)}
+        nodes.join(new := nodes.new_nodes(self._pool, max(0, count - self._given)), added=True)
+        change = extra = None
+        if nodes.has_prices:
+            bought = [nodes.price_of(node) for node, _ in new]
+            change = total([*bought, *(price and -price for price in map(nodes.price_of, surplus))])
+            extra = total([*bought, *map(nodes.price_of, kept)])
+        world.queue_positions |= {pod.uid: place for place, pod in enumerate(self._order)}
         world.settle()
         every = world.scheduler.cluster.nodes
         members = {
             node.name: node for node in every if nodes.pools.name_of(node.object) == self._pool
         }
-        allocatable, requested = Counter[str](), Counter[str]()
-        for use in map(node_use, members.values()):
-            allocatable.update(use.allocatable)
-            requested.update(use.requested)
-        pending, stuck = (
-            world.pending_pods(),
-            [f for f in world.findings() if f.severity == "error"],
-        )
+        allocatable, requested = total_use(map(node_use, members.values()))
+        pending = world.pending_pods()
+        stuck = [each for each in world.findings() if each.severity == "error"]
         others = [p for p in pending if not (stays_with_node(p) and daemon_node(p) in members)]
         left_over = (
             *(placement(world, pod) for pod in pending),
-            *map(_not_created, stuck),
-            *map(_lost, world.journal.lost),
+            *(_without_node(each.object, each.message) for each in stuck),
+            *(_without_node(key, _LOST) for key in world.journal.lost),
         )
         if world.journal.launched:
             world.warnings.add("sizes and costs leave out the nodes that an autoscaler launches")
         size = PoolSize(
             self._pool,
             count,
-            self.given,
+            self._given,
             dict(allocatable),
             dict(requested),
             left_over,
@@ -260,9 +252,9 @@ class Sizer:
 
     def _missing(self, world: World, pending: list[Pod]) -> float:
         """Each pod is offered a spare node in every zone, all at once, since a gang needs that."""
-        most = min(len(pending) * self.zones, max(_MOST_SPARES, self.zones))
+        most = min(len(pending) * self._zones, max(_MOST_SPARES, self._zones))
         nodes, spares = world.controller(NodeController), set[str]()
-        for count in (max(most // 20, self.zones), most):  # A few are mostly enough.
+        for count in (max(most // 20, self._zones), most):  # A few are mostly enough.
             nodes.join(new := nodes.new_nodes(self._pool, count - len(spares)), added=True)
             spares.update(node.name for node, _ in new)
             world.guard.cluster_changed()

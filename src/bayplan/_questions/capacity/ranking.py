@@ -74,10 +74,11 @@ class _Place(NamedTuple):
 def rank_pools(world: World, wanted: Sequence[str]) -> PoolSize:
     """The size of the best, with the ranking. `world` must not have started."""
     named = {name for name in wanted if not is_pattern(name)}
-    rivals, warnings = [*sorted(named), *(name.rpartition("/")[0] for name in wanted)], list[str]()
+    alternatives = [*sorted(named), *(name.rpartition("/")[0] for name in wanted)]
+    warnings: list[str] = []
     with world.progress("Trying pools", None):
-        estimates = _estimates(world, wanted, rivals, warnings)
-        contest = _Contest(world, rivals, max(PLACES, len(named)))
+        estimates = _estimates(world, wanted, alternatives, warnings)
+        contest = _Contest(world, alternatives, max(PLACES, len(named)))
         # The largest type shows how many pods can be helped at all.
         largest = min(estimates, key=lambda each: (each.rank.left_over, -prod(each.room)))
         for estimate in dict.fromkeys([largest, *estimates]):
@@ -103,8 +104,8 @@ def rank_pools(world: World, wanted: Sequence[str]) -> PoolSize:
 
 
 class _Contest:
-    def __init__(self, world: World, rivals: list[str], places: int) -> None:
-        self._world, self._rivals, self.places = world, rivals, places
+    def __init__(self, world: World, alternatives: list[str], places: int) -> None:
+        self._world, self._alternatives, self.places = world, alternatives, places
         self.sized: list[_Place] = []
         """The best first."""
         self.untried = 0
@@ -117,7 +118,7 @@ class _Contest:
             if len(self.sized) >= _MOST_SIZED:
                 self.untried += 1
                 return
-        shown = (sizer := Sizer(self._world, estimate.pool, self._rivals)).search()
+        shown = (sizer := Sizer(self._world, estimate.pool, self._alternatives)).search()
         each = None if estimate.rank.is_unpriced else estimate.rank.price_of_one
         rank = _Rank.of(shown.left_over, shown.extra_node_count, shown.hourly, each)
         self.sized.append(_Place(rank, shown, estimate, sizer))
@@ -135,7 +136,7 @@ class _Contest:
             is_no_better = all(map(le, (count, *estimate.room), (tried, *other.room)))
             if is_no_better and other.likeness == estimate.likeness:
                 return False
-        sizer = Sizer(self._world, estimate.pool, self._rivals)
+        sizer = Sizer(self._world, estimate.pool, self._alternatives)
         count = min(count, MAX_POOL_NODES // 2)
         if sizer.attempt(sizer.least + count, probe=False).ranked.left_over <= last.rank.left_over:
             return True
@@ -176,13 +177,13 @@ def _matching(world: World, wanted: str, warnings: list[str]) -> dict[str, list[
 
 
 def _estimates(
-    world: World, wanted: Sequence[str], rivals: list[str], warnings: list[str]
+    world: World, wanted: Sequence[str], alternatives: list[str], warnings: list[str]
 ) -> list[_Estimate]:
     """From the pods that are left Pending without any new node. The best comes first."""
     world = world.fork()
     nodes, world.progress = world.controller(NodeController), no_progress
     candidates = dict(ChainMap(*(_matching(world, name, warnings) for name in wanted)))
-    remove_idle_nodes(world, rivals)
+    remove_idle_nodes(world, alternatives)
     world.settle()
     groups = equivalent_pods(pod for pod in world.pending_pods() if not stays_with_node(pod))
     suited = world.wait(_suited(world, [group[0] for group in groups], candidates))

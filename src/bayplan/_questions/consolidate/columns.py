@@ -12,8 +12,8 @@ from bayplan._framework import Cycle, Only, PluginError
 from bayplan._objects import HOSTNAME, NAMESPACE, AffinityTerm, Pod
 
 from ..explain.records import ANTI_AFFINITY_CODES, LACK_OF_ROOM_CODES, NODE_AFFINITY_CODES
-from .rehearsal import kind_of
-from .scope import Scope
+from .rehearsal import equivalence_key
+from .scope import PlanScope
 from .search import NOWHERE, Needs, Problem
 
 _LASTING_CODES = (
@@ -29,7 +29,7 @@ Marks = tuple[frozenset[Hashable], frozenset[Hashable]]
 
 
 class Columns:
-    def __init__(self, scope: Scope, wanted: Sequence[Pod] = ()) -> None:
+    def __init__(self, scope: PlanScope, wanted: Sequence[Pod] = ()) -> None:
         """`wanted` pods have no node and must get one. Then no node may go."""
         self._scope, self._nodes = scope, Nodes(scope.rehearsal.cluster)
         self.pods = [*(pod for pods in scope.movable.values() for pod in pods), *wanted]
@@ -101,15 +101,15 @@ class Columns:
         found: dict[Hashable, tuple[int, bytes]] = {}
         mask_of = []
         for index, (pod, new) in enumerate(zip(self.pods, stand_ins, strict=True)):
-            if (kind := kind_of(pod)) not in keys:
-                keys[kind] = self._topology_keys(new)
+            if (like := equivalence_key(pod)) not in keys:
+                keys[like] = self._topology_keys(new)
             home = self._scope.rehearsal.cluster.node(pod.node_name)
-            domain = tuple((key, home.labels.get(key, "")) for key in keys[kind]) if home else ()
-            if (kind, domain) not in found:
+            domain = tuple((key, home.labels.get(key, "")) for key in keys[like]) if home else ()
+            if (like, domain) not in found:
                 now, ever = self._filter(pod, new, domain)
-                found[kind, domain] = masks[now.tobytes()], ever.tobytes()
-            mask_of.append(found[kind, domain][0])
-            self._confined[found[kind, domain][1]].append(index)
+                found[like, domain] = masks[now.tobytes()], ever.tobytes()
+            mask_of.append(found[like, domain][0])
+            self._confined[found[like, domain][1]].append(index)
         rows = np.frombuffer(b"".join(masks), np.bool_).reshape(len(masks), len(self._nodes))
         return rows, np.array(mask_of, np.intp)
 
@@ -132,7 +132,7 @@ class Columns:
             modelled.update(ANTI_AFFINITY_CODES)
         with rehearsal.trial() as trial:
             if pod.node_name:
-                rehearsal.lift(trial, pod)
+                rehearsal.take_off(trial, pod)
             for _, answer in profile.objections(cycle, nodes):
                 if isinstance(answer, Only):
                     now &= nodes.named(answer.names)

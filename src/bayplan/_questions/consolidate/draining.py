@@ -11,26 +11,29 @@ from random import Random
 import numpy as np
 
 from bayplan._objects import Pod
-from bayplan._scheduler.trial import Trial
 
 from ..arrival_order import MOST_PODS_IN_EVERY_ORDER
+from ..explain.dry_run import dry_run
 from .columns import Columns
-from .records import Hold
-from .scope import Proposal, Scope
+from .records import UNTRIED, Hold
+from .rehearsal import no_node_for
+from .scope import PlanScope, Proposal
 from .search import Deadline, Needs
-from .steering import NOT_RESERVED, UNTRIED, no_node_for, too_many_moves
 
 _SCREENING_RUNS, _SHORT_RUN = 4, 100
 _FEWEST_RUNS, _MOST_RUNS, _PLACEMENTS = 4, 400, 30_000
 """A plan is played as often as that many placements allow."""
 _MARGIN = 50
 """Where that is less than the most, one in so many nodes is left for a margin."""
-_VAIN_ORDERS, _REPLACED_AMONG = 6, 16
+_VAIN_ORDERS = 6
+"""The search ends after so many orders of nodes in a row that gain nothing."""
+_REPLACED_AMONG = 16
+"""A new node may replace some of so many nodes, the least loaded for their price."""
 
 
 class Draining:
     def __init__(
-        self, scope: Scope, columns: Columns, needs: Needs, on_step: Callable[[int], None]
+        self, scope: PlanScope, columns: Columns, needs: Needs, on_step: Callable[[int], None]
     ) -> None:
         self._scope, self._needs, self._on_step = scope, needs, on_step
         self._random, self._refused = Random(scope.request.seed), set[object]()
@@ -88,9 +91,8 @@ class Draining:
             tried = Proposal(
                 [*plan.freed, *names], [*plan.added, scope.names[new]], holds=plan.holds
             )
-            if not (
-                self._limit(tried, names) or await self._failure(tried, self._runs(tried), deadline)
-            ):
+            hold = self._limit(tried, names)
+            if not (hold or await self._failure(tried, self._runs(tried), deadline)):
                 return tried
             self._refused.add((group, round(new_cost, 2)))
         return None
@@ -167,14 +169,14 @@ class Draining:
         return plan
 
     def _limit(self, plan: Proposal, last: Sequence[str]) -> Hold | None:
-        scope = self._scope
-        if scope.request.max_moves < np.inf and len(self._pods(plan)) > scope.request.max_moves:
-            return too_many_moves(sum(len(scope.movable[name]) for name in last))
-        return scope.broken_limit(scope.in_use(plan))
+        scope, more = self._scope, sum(len(self._scope.movable[name]) for name in last)
+        too_many = scope.too_many_moves(len(self._pods(plan)) - more, more)
+        return too_many or scope.broken_limit(scope.in_use(plan))
 
     async def _failure(
         self, plan: Proposal, runs: int, deadline: Deadline | None = None
     ) -> Hold | None:
+        """Drains the plan's nodes in that many trials, up to the first pod that gets no node."""
         rehearsal, closed = self._scope.rehearsal, self._scope.unused_offers(plan)
         # One run is the quick look at a node alone, which must not cost more than its own pods.
         unsettled, freed = self._unsettled if runs > 1 else {}, set(plan.freed)
@@ -186,26 +188,26 @@ class Draining:
                     rehearsal.world.scheduler.draw_ties(self._random.getrandbits(32))
                     pods = list(settled)
                     for pod in unsettled:
-                        rehearsal.lift(trial, pod)
+                        rehearsal.take_off(trial, pod)
                     for pod in unsettled:
                         if await trial.place(rehearsal.stand_in(pod)) in freed:
                             pods.append(pod)
                     rehearsal.cordon(trial, plan.freed)
                     # Budgets and slow kubelets decide whether pods leave together or in turn.
                     for pod in pods if (together := run % 4 in (0, 3)) else ():
-                        rehearsal.lift(trial, pod)
+                        rehearsal.take_off(trial, pod)
                     for pod in self._arrivals(pods, run) if pods else ():
                         if deadline and not deadline.left:
                             return UNTRIED
                         if not together:
-                            rehearsal.lift(trial, pod)
+                            rehearsal.take_off(trial, pod)
                         if not await trial.place(rehearsal.stand_in(pod)):
-                            return await self._hold_for(trial, pod, always=not run)
+                            return await self._hold_for(pod, always=not run)
         return None
 
-    async def _hold_for(self, trial: Trial, pod: Pod, *, always: bool) -> Hold:
-        why = await self._scope.rehearsal.tightest_node(trial, pod)
-        hold = no_node_for(pod, why if isinstance(why, str) else NOT_RESERVED)
+    async def _hold_for(self, pod: Pod, *, always: bool) -> Hold:
+        stand_in = self._scope.rehearsal.stand_in(pod)
+        hold = no_node_for(pod, await dry_run(self._scope.world.scheduler, stand_in))
         return hold if always else Hold("Order", f"in some orders, {hold.message}", hold.pod)
 
     def _arrivals(self, pods: list[Pod], run: int) -> list[Pod]:

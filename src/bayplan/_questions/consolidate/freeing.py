@@ -1,12 +1,12 @@
 """`consolidate`: proposals are made and played until one meets no objection."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
 from bayplan._errors import InputError
 from bayplan._manifests.instance_types import CAPACITY_TYPE
-from bayplan._objects import NODE, POD, ZONE, NodeObject
+from bayplan._objects import NODE, POD, ZONE
 from bayplan._objects.node import INSTANCE_TYPE, POOL_LABELS, zone_of
 from bayplan._wording import counted, some
 from bayplan._world.world import World
@@ -17,16 +17,15 @@ from ..steps import steps_to_add
 from .columns import Columns
 from .draining import Draining
 from .offers import offers_for, with_nodes
-from .playing import Play
-from .records import Change, Consolidation, Hold, StayingNode
-from .scope import Proposal, Request, Scope, prepare
+from .playing import PlanRun
+from .records import UNTRIED, BeforeAndAfter, Consolidation, Hold, StayingNode
+from .scope import PlanScope, Proposal, Request, prepare
 from .search import Deadline
-from .spare import left_pending, needed_as_spare, spare_hold, zone_limits
-from .steering import UNTRIED, rehearsed, searched
+from .spare import SpareCheck, zone_limits
+from .steering import rehearsed, searched
 
 _TELLING_LABELS = (*POOL_LABELS, INSTANCE_TYPE, ZONE, CAPACITY_TYPE)
 _OTHER_STARTS, _PODS_OF_STARTS = 16, 20_000
-_MOST_SPARES_FOR_OUTAGE = 5
 _SEARCHING = 0.7
 """The share of the time left that one search gets. The rest is for confirming, and trying again."""
 
@@ -46,14 +45,12 @@ def free_nodes(world: World, request: Request, deadline: Deadline) -> tuple[Cons
 class _Planner:
     def __init__(self, world: World, request: Request, deadline: Deadline) -> None:
         self._world, self._request, self._deadline = world, request, deadline
-        self._fatal_losses: list[str] = []
-        self._left_pending: dict[str, str] = {}
-        self._spares_for_outage = 0
+        self._spare = SpareCheck(world, request.keep_spare) if request.keep_spare else None
         self._as_given = world.fork() if world.pending_pods() and not request.steer else None
         prepare(world)
         with world.progress("Looking at what can move", None):
             self._offers = offers = offers_for(world) if request.autoscale else {}
-            self._scope = scope = Scope(with_nodes(world, offers.values()), request, offers)
+            self._scope = scope = PlanScope(with_nodes(world, offers.values()), request, offers)
             self._columns = Columns(scope)
             if request.keep_spare == "zone":
                 scope.limits += (more := list(zone_limits(scope, self._columns.problem)))
@@ -75,7 +72,7 @@ class _Planner:
             if name not in freed
         )
         fewest = self._needs.least(np.ones(len(in_use))) if scope.prices else self._least_cost
-        nodes = Change(
+        nodes = BeforeAndAfter(
             int((~scope.is_new).sum()),
             int(in_use.sum()),
             int(min(np.ceil(fewest - 1e-3), in_use.sum())),
@@ -119,66 +116,47 @@ class _Planner:
         is_dearer = proposal.added and scope.cost_of(proposal) >= scope.cost_of(Proposal())
         return Proposal(holds=proposal.holds) if is_dearer else proposal
 
-    def _play(self, proposal: Proposal) -> Play:
-        return Play(self._fork(proposal), proposal, self._request.steer)
+    def _play(self, proposal: Proposal) -> PlanRun:
+        return PlanRun(self._with_added(self._world, proposal), proposal, self._request.steer)
 
-    def _fork(self, proposal: Proposal) -> World:
-        return with_nodes(self._world, map(self._offers.__getitem__, proposal.added))
+    def _with_added(self, world: World, proposal: Proposal) -> World:
+        return with_nodes(world, (self._offers[name] for name in proposal.added))
 
     def _starts(self, proposal: Proposal) -> Iterator[World]:
         """The cluster before the plan, and as other ties would have placed its Pending pods."""
-        yield self._fork(proposal)
+        yield self._with_added(self._world, proposal)
         if self._as_given and any(pod.node_name for pod in self._world.journal.decided.values()):
-            for run in range(
-                min(_OTHER_STARTS, _PODS_OF_STARTS // len(self._world.api.objects[POD]))
-            ):
+            pods = len(self._world.api.objects[POD])
+            for run in range(min(_OTHER_STARTS, _PODS_OF_STARTS // pods)):
                 (world := self._as_given.fork()).scheduler.draw_ties(self._request.seed + run + 1)
                 prepare(world)
-                yield with_nodes(world, map(self._offers.__getitem__, proposal.added))
+                yield self._with_added(world, proposal)
 
-    def _objections(self, proposal: Proposal, play: Play) -> list[tuple[str, Hold]]:
+    def _objections(self, proposal: Proposal, play: PlanRun) -> list[tuple[str, Hold]]:
         holds = play.holds
         if proposal.freed and not (holds or self._request.steer):
             for world in self._starts(proposal):
                 at_once = check_drain(world, NodeSelection(proposal.freed))
                 homes = {f"{each.namespace}/{each.name}": each.from_node for each in at_once.pods}
                 holds += play.blame(at_once.blockers, homes)
-        if holds or not self._request.keep_spare:
+        if holds or not self._spare:
             return holds
-        freed = {name: self._world.api.find(NODE, name) for name in proposal.freed}
-        check = needed_as_spare(play.world, freed, self._request.keep_spare)
-        needed, self._fatal_losses[:] = play.world.wait(check)
-        needed = needed or self._needed_for_outage(play, freed, self._request.keep_spare)
+        needed, freed = self._spare.needed(play.world, proposal.freed), set(proposal.freed)
         # The next proposal must not free other nodes in their place.
         others = [n for n in self._scope.candidates if n not in freed] if needed else []
         why = ((name, proposal.holds.get(name, UNTRIED)) for name in others)
         return [*needed.items(), *((name, Hold(hold.reason, hold.message)) for name, hold in why)]
 
-    def _needed_for_outage(
-        self, play: Play, freed: Mapping[str, NodeObject], unit: str
-    ) -> dict[str, Hold]:
-        """`outage` has the last word. It does not say which node would help, so a few are tried."""
-        found = left_pending(play.world, freed, unit) if freed else {}
-        known = left_pending(self._world, (), unit) if found else {}
-        self._left_pending = {name: loss for name, loss in found.items() if name not in known}
-        if not self._left_pending or self._spares_for_outage == _MOST_SPARES_FOR_OUTAGE:
-            return {}
-        self._spares_for_outage += 1
-        losses = set(self._left_pending.values())
-        return {
-            min(freed, key=lambda name: zone_of(freed[name].labels) in losses): spare_hold(unit)
-        }
-
-    def _price(self, proposal: Proposal) -> Change | None:
+    def _price(self, proposal: Proposal) -> BeforeAndAfter | None:
         scope = self._scope
         if not scope.prices:
             return None
         prices = np.array([scope.prices.get(name, 0) for name in scope.names])
         after, least = prices @ scope.in_use(proposal), self._needs.least(prices)
         amounts = prices @ ~scope.is_new, after, min(least, after)
-        return Change(*(round(float(amount), 6) for amount in amounts))
+        return BeforeAndAfter(*(round(float(amount), 6) for amount in amounts))
 
-    def _warnings(self, play: Play) -> Iterator[str]:
+    def _warnings(self, play: PlanRun) -> Iterator[str]:
         scope = self._scope
         yield from play.warnings(self._world)
         if scope.prices and (unpriced := [n for n in scope.names if n not in scope.prices]):
@@ -191,14 +169,5 @@ class _Planner:
                 "--autoscale adds no node, as no autoscaler can launch one that is known to be "
                 "cheaper: it needs prices (--instance-types), and pools below their limits"
             )
-        if self._left_pending:
-            yield (
-                "the plan does not keep enough to spare: after it, the loss of "
-                f"{some(sorted(set(self._left_pending.values())))} would leave pods of "
-                f"{some(list(self._left_pending))} Pending"
-            )
-        if self._fatal_losses:
-            yield (
-                f"the loss of {some(self._fatal_losses)} would leave pods Pending even with all "
-                "nodes kept: bayplan outage says which"
-            )
+        if self._spare:
+            yield from self._spare.warnings()

@@ -1,7 +1,7 @@
 """`consolidate --for`: the fewest moves after which some pods fit."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import replace as replace_fields
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,11 +13,10 @@ from bayplan._wording import counted
 from bayplan._world.world import World
 
 from .columns import Columns
-from .playing import Play
+from .playing import PlanRun
 from .records import Hold, Room
-from .scope import Proposal, Request, Scope, prepare
-from .search import NOWHERE, Deadline, Search
-from .steering import disperse
+from .scope import PlanScope, Proposal, Request, prepare
+from .search import NOWHERE, Deadline, LayoutSearch
 from .wanted import in_each_domain, lacking, pods_named
 
 _GATE = SchedulingGate("bayplan/room")
@@ -36,14 +35,14 @@ def make_room(
             world.warnings.add("its scheduling gates are taken to be removed", f"Pod {pod.key}")
         world.api.put(POD, replace(pod, spec=replace(pod.spec, scheduling_gates=(_GATE,))))
     prepare(world)
-    scope = Scope(world.fork(), replace_fields(request, steer=True), {})
+    scope = PlanScope(world.fork(), dataclasses.replace(request, steer=True), {})
     proposal, wanted, message = Proposal(), asked, ""
     for attempt in range(_ATTEMPTS):
         for run in range(_RUNS_OF_A_GANG if asked[1:] and proposal.moves else 1):
             fork = world.fork()
             if run:
                 fork.leave_to_chance(request.seed + run)
-            play = Play(fork, proposal, steered=True)
+            play = PlanRun(fork, proposal, steered=True)
             for pod in later:
                 spec = replace(pod.spec, scheduling_gates=(), preemption_policy="Never")
                 fork.api.put(POD, replace(pod, spec=spec))
@@ -66,10 +65,8 @@ def make_room(
             scope.hold(node, hold)
         if holds:
             message = f"{holds[0][1].pod} cannot move: {holds[0][1].message}"
-        elif stuck := next(
-            filter(None, (fork.api.current(p) for p in asked if not nodes[p.key])), None
-        ):
-            message = fork.why_pending(stuck)
+        elif stuck := [now for p in asked if not nodes[p.key] and (now := fork.api.current(p))]:
+            message = fork.why_pending(stuck[0])
         # Pods that are ahead in the queue take the room first, so they need some too.
         ahead = (p for p in world.pending_pods() if (now := fork.api.current(p)) and now.node_name)
         wanted = list({pod.uid: pod for pod in (*wanted, *ahead)}.values())
@@ -85,7 +82,7 @@ def make_room(
     return Room(fits=False, pods=nodes, message=message, search=ending, warnings=warnings), None
 
 
-def _why_not(scope: Scope, pods: Sequence[Pod]) -> str:
+def _why_not(scope: PlanScope, pods: Sequence[Pod]) -> str:
     if short := lacking(scope.world, pods):
         return short
     if (most := scope.request.max_moves) < np.inf:
@@ -94,16 +91,16 @@ def _why_not(scope: Scope, pods: Sequence[Pod]) -> str:
 
 
 def _fewest_moves(
-    scope: Scope, wanted: list[Pod], deadline: Deadline, seed: int
+    scope: PlanScope, wanted: list[Pod], deadline: Deadline, seed: int
 ) -> list[tuple[Pod, str]] | None:
     if not wanted or lacking(scope.world, wanted):
         return None
     columns, best, most = Columns(scope, wanted), None, scope.request.max_moves
     # The search may pass through plans with too many moves on its way to the fewest.
-    unbounded = replace_fields(columns.problem, max_moves=np.inf)
+    unbounded = dataclasses.replace(columns.problem, max_moves=np.inf)
     problems = list(in_each_domain(scope.world, unbounded, wanted))
     for index, problem in enumerate(problems):
-        search = Search(problem, 0, deadline.share(1 / min(len(problems) - index, 4)), seed)
+        search = LayoutSearch(problem, 0, deadline.share(1 / min(len(problems) - index, 4)), seed)
         search.make_room()
         if NOWHERE not in search.best.where and 0 < len(search.moves) <= most:
             best = [(columns.pods[pod], scope.names[node]) for pod, node in search.moves]
@@ -115,13 +112,13 @@ def _fewest_moves(
     return scope.world.wait(_by_clearing_nodes(scope, wanted, deadline.with_grace()))
 
 
-async def _agrees(scope: Scope, moves: list[tuple[Pod, str]]) -> bool:
+async def _agrees(scope: PlanScope, moves: list[tuple[Pod, str]]) -> bool:
     with scope.rehearsal.trial():
         return all([await scope.rehearsal.move(pod, node) for pod, node in moves])
 
 
 async def _by_clearing_nodes(
-    scope: Scope, wanted: list[Pod], deadline: Deadline
+    scope: PlanScope, wanted: list[Pod], deadline: Deadline
 ) -> list[tuple[Pod, str]] | None:
     """For what the columns cannot count, such as devices: pod by pod, with the real plugins."""
     rehearsal, moves = scope.rehearsal, list[tuple[Pod, str]]()
@@ -129,11 +126,11 @@ async def _by_clearing_nodes(
     async def clear(trial: Trial, pod: Pod, name: str) -> list[tuple[Pod, str]] | None:
         others = [p for p in scope.movable[name] if rehearsal.cluster.pods[p.uid].node_name == name]
         for other in others:
-            rehearsal.lift(trial, other)
+            rehearsal.take_off(trial, other)
         if not await trial.place(rehearsal.stand_in(pod), name):
             return None
         others = [p for p in others if not await trial.place(rehearsal.stand_in(p), name)]
-        found = await disperse(rehearsal, trial, others)
+        found = await rehearsal.disperse(trial, others)
         return None if isinstance(found, Hold) else found
 
     with rehearsal.trial() as outer:

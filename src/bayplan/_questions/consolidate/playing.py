@@ -17,8 +17,8 @@ from .records import Hold
 from .scope import Proposal
 
 
-class Play(DrainRun):
-    """The nodes that the proposal adds have joined `world` already."""
+class PlanRun(DrainRun):
+    """A drain whose evictions follow a proposal. Its new nodes have joined `world` already."""
 
     def __init__(self, world: World, proposal: Proposal, steered: bool) -> None:
         before = Before.of(world, dict.fromkeys(proposal.freed))

@@ -30,12 +30,15 @@ class Hold(Record, frozen=True):
     pod: str | None = None
 
 
+UNTRIED = Hold("Untried", "the search ended before it came to this node")
+
+
 class StayingNode(Record, frozen=True):
     name: str
     holds: tuple[Hold, ...]
 
 
-class Change(Record, frozen=True):
+class BeforeAndAfter(Record, frozen=True):
     before: float
     after: float
     lower_bound: float
@@ -52,8 +55,8 @@ class Consolidation(Record, frozen=True, kw_only=True):
     launched: tuple[LaunchedNode, ...]
     staying: tuple[StayingNode, ...]
     """Of the nodes that were selected."""
-    nodes: Change
-    price: Change | None
+    nodes: BeforeAndAfter
+    price: BeforeAndAfter | None
     """By the hour, of the nodes whose price is known."""
     prices: Mapping[str, float]
     """Of the removable nodes."""

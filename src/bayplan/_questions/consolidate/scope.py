@@ -73,7 +73,7 @@ def prepare(world: World) -> None:
     world.controller(DisruptionController).follow()
 
 
-class Scope:
+class PlanScope:
     """Arrays have an entry for each of `names`."""
 
     def __init__(self, world: World, request: Request, offers: Mapping[str, NodeOffer]) -> None:
@@ -135,6 +135,11 @@ class Scope:
         broken = (hold for hold, (weights, most) in self.limits if weights @ in_use > most)
         return next(broken, None)
 
+    def too_many_moves(self, planned: int, more: int) -> Hold | None:
+        if planned + more <= self.request.max_moves:
+            return None
+        return Hold("MaxMoves", f"it would take {counted(more, 'more move')}, beyond --max-moves")
+
     def hold(self, node: str, hold: Hold) -> None:
         if hold not in self.holds[node]:
             self.holds[node].append(hold)
@@ -177,11 +182,12 @@ class Scope:
         gang = world.scheduler.gangs.members.gang_of(pod)
         if gang and gang.disruption != "single" and len(gang.members) > 1:
             return Hold("Gang", f"to evict a member could stop all of {gang.name}", pod.key)
-        names = ["{}/{}".format(*key_of(each)) for each in world.guarding_budgets(pod)]
+        budgets = world.guarding_budgets(pod)
+        names = ["{}/{}".format(*key_of(each)) for each in budgets]
         if len(names) > 1:
             return Hold("Budget", f"{' and '.join(sorted(names))} overlap on a pod", pod.key)
-        if names and (budget := world.guarding_budgets(pod)[0]).status.disruptions_allowed <= 0:
-            return Hold("Budget", f"{names[0]} {allowance(budget)}", pod.key)
+        if budgets and budgets[0].status.disruptions_allowed <= 0:
+            return Hold("Budget", f"{names[0]} {allowance(budgets[0])}", pod.key)
         new = self.rehearsal.replacement(pod)
         if new.refusal:
             return Hold("Admission", f"a replacement is refused: {new.refusal.message}", pod.key)

@@ -1,7 +1,12 @@
-"""Could the cluster still lose a zone, or a node, once a plan is carried out?"""
+"""Could the cluster still lose a zone, or a node, once a plan is carried out?
+
+Two checks, of which each finds what the other misses. Trials place every lost pod, a StatefulSet's
+too, in many orders, and tell which freed node would help. `outage` tries few orders and names no
+node, but knows what dead nodes and their Terminating pods do to spread and affinity.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from itertools import product
 from random import Random
 
@@ -13,19 +18,21 @@ from bayplan._controllers.workloads import WorkloadManager
 from bayplan._objects import NODE, NodeObject, Pod
 from bayplan._objects.node import zone_of
 from bayplan._objects.pod_facts import stays_with_node
+from bayplan._wording import some
 from bayplan._world.world import World
 
 from ..arrival_order import pod_size
 from ..outage import lose_each
 from .records import Hold
-from .rehearsal import Rehearsal, kind_of
-from .scope import Scope
+from .rehearsal import Rehearsal, equivalence_key
+from .scope import PlanScope
 from .search import Problem
 
 _MOST_ORDERS, _MOST_PLACEMENTS = 48, 5000
+_MOST_KEPT_FOR_OUTAGE = 5
 
 
-def zone_limits(scope: Scope, problem: Problem) -> Iterator[tuple[Hold, tuple[Floats, float]]]:
+def zone_limits(scope: PlanScope, problem: Problem) -> Iterator[tuple[Hold, tuple[Floats, float]]]:
     """So that the search spreads what it keeps: the other zones must have the room for all pods
     that can run in them, or at least lose none of what they have."""
     zones = np.array([zone_of(node.labels) for node in scope.rehearsal.cluster.nodes])
@@ -35,16 +42,53 @@ def zone_limits(scope: Scope, problem: Problem) -> Iterator[tuple[Hold, tuple[Fl
         sizes = problem.size[pods].sum(0, dtype=float)
         for size, room in zip(sizes, problem.room.T * outside, strict=True):
             if least := min(size, room[~problem.is_new].sum(dtype=float)):
-                yield spare_hold("zone"), (-room / least, 1e-9 - 1)
+                yield _spare_hold("zone"), (-room / least, 1e-9 - 1)
 
 
-def spare_hold(unit: str) -> Hold:
+class SpareCheck:
+    def __init__(self, start: World, unit: str) -> None:
+        """`start` is the World before any plan."""
+        self._start, self._unit, self._kept_for_outage = start, unit, 0
+        self._fatal_losses: list[str] = []
+        self._left_pending: dict[str, str] = {}
+
+    def needed(self, after: World, names: Iterable[str]) -> dict[str, Hold]:
+        """Those of the freed nodes that must stay after all."""
+        unit, freed = self._unit, {name: self._start.api.find(NODE, name) for name in names}
+        needed, self._fatal_losses = after.wait(_needed_in_trials(after, freed, unit))
+        if needed:
+            return needed
+        found = _left_pending(after, freed, unit) if freed else {}
+        known = _left_pending(self._start, (), unit) if found else {}
+        self._left_pending = {name: loss for name, loss in found.items() if name not in known}
+        if not self._left_pending or self._kept_for_outage == _MOST_KEPT_FOR_OUTAGE:
+            return {}
+        self._kept_for_outage += 1
+        losses = set(self._left_pending.values())
+        return {min(freed, key=lambda n: zone_of(freed[n].labels) in losses): _spare_hold(unit)}
+
+    def warnings(self) -> Iterator[str]:
+        """About the last plan that was checked."""
+        if self._left_pending:
+            yield (
+                "the plan does not keep enough to spare: after it, the loss of "
+                f"{some(sorted(set(self._left_pending.values())))} would leave pods of "
+                f"{some(list(self._left_pending))} Pending"
+            )
+        if self._fatal_losses:
+            yield (
+                f"the loss of {some(self._fatal_losses)} would leave pods Pending even with all "
+                "nodes kept: bayplan outage says which"
+            )
+
+
+def _spare_hold(unit: str) -> Hold:
     return Hold("Spare", f"it is room to spare for the loss of a {unit}")
 
 
-async def needed_as_spare(
+async def _needed_in_trials(
     after: World, freed: Mapping[str, NodeObject], unit: str
-) -> tuple[dict[str, Hold], Collection[str]]:
+) -> tuple[dict[str, Hold], list[str]]:
     """The freed nodes without which some loss would leave a pod Pending, and the losses that would
     do so even with them. `freed` has the nodes as they were before their cordon."""
     rehearsal, size, manager = Rehearsal(after), pod_size(after), after.controller(WorkloadManager)
@@ -75,23 +119,25 @@ async def needed_as_spare(
             with rehearsal.trial() as trial:
                 rehearsal.cordon(trial, lost)
                 for pod in pods:
-                    rehearsal.lift(trial, pod)
+                    rehearsal.take_off(trial, pod)
                 for pod in pods:
-                    if kind_of(pod) in hopeless or await trial.place(rehearsal.stand_in(pod)):
+                    if equivalence_key(pod) in hopeless or await trial.place(
+                        rehearsal.stand_in(pod)
+                    ):
                         continue
                     if (name := await rescuer(pod, lost)) in freed and name not in needed:
-                        needed[name] = spare_hold(unit)
+                        needed[name] = _spare_hold(unit)
                         trial.put(NODE, freed[name])
                         await trial.place(rehearsal.stand_in(pod))
                     else:
-                        hopeless.add(kind_of(pod))
+                        hopeless.add(equivalence_key(pod))
                         fatal[domain] = None
             for name in list(needed)[known:]:
                 outer.put(NODE, freed[name])
-    return needed, fatal
+    return needed, list(fatal)
 
 
-def left_pending(world: World, without: Collection[str], unit: str) -> dict[str, str]:
+def _left_pending(world: World, without: Collection[str], unit: str) -> dict[str, str]:
     """As `outage` finds them: the workloads of which a loss leaves pods Pending, and that loss."""
     world = world.fork()
     gone = [node for node in world.api.objects[NODE].values() if node.name in without]

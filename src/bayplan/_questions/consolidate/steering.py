@@ -4,23 +4,22 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from bayplan._objects import Pod
-from bayplan._scheduler.trial import Trial
-from bayplan._wording import counted
 
 from ..arrival_order import pod_size
 from .columns import Columns
-from .records import Hold
-from .rehearsal import Rehearsal
-from .scope import Proposal, Scope
-from .search import Deadline, Search
+from .records import UNTRIED, Hold
+from .scope import PlanScope, Proposal
+from .search import Deadline, LayoutSearch
 
-NOT_RESERVED = "a plugin refuses to reserve what it needs"
 _FEW_PODS = 2000
-UNTRIED = Hold("Untried", "the search ended before it came to this node")
 
 
 def searched(
-    scope: Scope, columns: Columns, bound: float, deadline: Deadline, on_step: Callable[[int], None]
+    scope: PlanScope,
+    columns: Columns,
+    bound: float,
+    deadline: Deadline,
+    on_step: Callable[[int], None],
 ) -> Proposal:
     """What the numbers allow. `on_step` hears how many nodes the best plan so far frees."""
     is_new, names = scope.is_new, scope.names
@@ -28,7 +27,7 @@ def searched(
     def tell() -> None:
         on_step(int((~search.best.in_use & ~is_new).sum()))
 
-    search = Search(columns.problem, bound, deadline, scope.request.seed, tell)
+    search = LayoutSearch(columns.problem, bound, deadline, scope.request.seed, tell)
     search.free_nodes()
     in_use = search.best.in_use
     return Proposal(
@@ -38,7 +37,7 @@ def searched(
     )
 
 
-async def rehearsed(scope: Scope, wish: Proposal, more: Deadline) -> Proposal:
+async def rehearsed(scope: PlanScope, wish: Proposal, more: Deadline) -> Proposal:
     """Where the scheduler refuses a move, its pod takes another node, or its node stays. While
     there is `more` time, every other node is tried too, which tells what holds it."""
     kept = {name for name in wish.freed if name in scope.holds}
@@ -62,7 +61,7 @@ async def rehearsed(scope: Scope, wish: Proposal, more: Deadline) -> Proposal:
 
 
 class _Steering:
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: PlanScope) -> None:
         self._scope, self._rehearsal, self._plan = scope, scope.rehearsal, Proposal()
         self._on = defaultdict[str, dict[Pod, None]](dict)
         self._on |= {name: dict.fromkeys(pods) for name, pods in scope.movable.items()}
@@ -115,35 +114,12 @@ class _Steering:
         pods = sorted(self._on[name], key=self._size, reverse=True)
         with self._rehearsal.trial() as trial:
             self._rehearsal.cordon(trial, [name])
-            if isinstance(moves := await disperse(self._rehearsal, trial, pods), Hold):
+            if isinstance(moves := await self._rehearsal.disperse(trial, pods), Hold):
                 return moves
-            if len(self._plan.moves) + len(moves) > scope.request.max_moves:
-                return too_many_moves(len(moves))
+            if hold := scope.too_many_moves(len(self._plan.moves), len(moves)):
+                return hold
             trial.commit()
         for pod, node in moves:
             self._note(pod, node)
         self._in_use = in_use
         return None
-
-
-async def disperse(
-    rehearsal: Rehearsal, trial: Trial, pods: list[Pod]
-) -> list[tuple[Pod, str]] | Hold:
-    """Moves each pod to the fullest node that takes it."""
-    moves = []
-    for pod in pods:
-        rehearsal.lift(trial, pod)
-        if isinstance(node := await rehearsal.tightest_node(trial, pod), str):
-            return no_node_for(pod, node)
-        if not await trial.place(rehearsal.stand_in(pod), node.name):
-            return no_node_for(pod, NOT_RESERVED)
-        moves.append((pod, node.name))
-    return moves
-
-
-def no_node_for(pod: Pod, why: str) -> Hold:
-    return Hold("Unschedulable", f"a pod fits nowhere else: {why}", pod.key)
-
-
-def too_many_moves(count: int) -> Hold:
-    return Hold("MaxMoves", f"it would take {counted(count, 'more move')}, beyond --max-moves")

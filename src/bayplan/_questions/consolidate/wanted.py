@@ -9,13 +9,13 @@ from bayplan._cluster import Nodes
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._errors import InputError
 from bayplan._objects import Pod
+from bayplan._objects.pod_facts import POD_GROUP_LABEL
 from bayplan._objects.quantity import spelt
 from bayplan._world.world import World
 
 from ..lookup import subjects_named
 from .search import NOWHERE, Layout, Problem
 
-_GANG_LABEL = "scheduling.x-k8s.io/pod-group"
 _GANG_KINDS = ("podgroup", "podgroups", "pg")
 
 
@@ -42,7 +42,7 @@ def _gang_name(world: World, pod: Pod) -> str:
     """The label counts even if no plugin reads it. A pod that is of no gang stands alone."""
     if gang := world.scheduler.gangs.members.gang_of(pod):
         return gang.name
-    label = pod.labels.get(_GANG_LABEL)
+    label = pod.labels.get(POD_GROUP_LABEL)
     return f"PodGroup {pod.namespace}/{label}" if label else pod.uid
 
 

@@ -1,5 +1,6 @@
 """Follows each job of a replay through its pods, for one row of results."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
@@ -16,7 +17,7 @@ from .results import JobState, ReplayJob
 _HOUR = 3600
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Job:
     arrival: float
     priority: int
@@ -92,10 +93,9 @@ class Jobs:
         job.gpu_seconds_lost += gpus * max(time - since - saved, 0)
 
     def rows(self, time: float) -> Iterator[ReplayJob]:
-        running: dict[int, float] = {}
+        running = defaultdict[_Job, float](float)
         for uid, (since, gpus) in self._bound.items():
-            key = id(self._job_of[uid])
-            running[key] = running.get(key, 0) + gpus * (time - since)
+            running[self._job_of[uid]] += gpus * (time - since)
         for (namespace, _, name), job in self._jobs.items():
             state = ("pending" if job.pending else "running") if job.pods else job.ending
             end = None if state in ("pending", "running") else job.end
@@ -112,7 +112,7 @@ class Jobs:
                 wait=_since(job.arrival, job.start),
                 completion_time=_since(job.arrival, end if state == "finished" else None),
                 restarts=job.restarts,
-                gpu_hours=round((job.gpu_seconds + running.get(id(job), 0)) / _HOUR, 6),
+                gpu_hours=round((job.gpu_seconds + running[job]) / _HOUR, 6),
                 gpu_hours_lost=round(job.gpu_seconds_lost / _HOUR, 6),
             )
 

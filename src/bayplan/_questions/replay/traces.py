@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -146,10 +147,8 @@ class Traces:
         return [_POD_GROUP | {"metadata": group, "spec": {"minMember": size}}, *members]
 
     def _openb_task(self, row: Row) -> list[Doc]:
-        created, deleted = (
-            row.read("creation_time", parse_seconds),
-            row.read("deletion_time", parse_seconds),
-        )
+        created = row.read("creation_time", parse_seconds)
+        deleted = row.read("deletion_time", parse_seconds)
         started = row.read("scheduled_time", parse_seconds, created)
         self._never_ran += not row.text("scheduled_time")
         if deleted < started:
@@ -176,14 +175,14 @@ class Traces:
         return [{"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}]
 
 
-class _Layout(NamedTuple):
+class _CsvLayout(NamedTuple):
     convert: Callable[[Traces, Row], list[Doc]]
     required: tuple[str, ...]
     optional: tuple[str, ...]
 
 
 _LAYOUTS = (
-    _Layout(
+    _CsvLayout(
         Traces._task,
         ("name", "arrival", "duration", "cpu", "memory"),
         (
@@ -196,12 +195,12 @@ _LAYOUTS = (
             "checkpoint_interval",
         ),
     ),
-    _Layout(
+    _CsvLayout(
         Traces._openb_task,
         ("name", "cpu_milli", "memory_mib", "num_gpu", "creation_time", "deletion_time"),
         ("scheduled_time", "gpu_milli", "gpu_spec", "qos", "pod_phase"),
     ),
-    _Layout(Traces._openb_node, ("sn", "cpu_milli", "memory_mib", "gpu"), ("model",)),
+    _CsvLayout(Traces._openb_node, ("sn", "cpu_milli", "memory_mib", "gpu"), ("model",)),
 )
 
 
@@ -247,12 +246,10 @@ def _integer(text: str, lowest: int, highest: int) -> int:
     raise ValueError(f"{text!r:.60} is not a plain whole number from {lowest} to {highest}")
 
 
-def _whole(text: str) -> int:
-    return _integer(text, 0, 10**9)
-
-
-def _gang_size(text: str) -> int:
-    return _integer(text, 1, MAX_MADE_PODS)
+_whole = partial(_integer, lowest=0, highest=10**9)
+_gang_size = partial(_integer, lowest=1, highest=MAX_MADE_PODS)
+_share = partial(_integer, lowest=0, highest=1000)
+_priority = partial(_integer, lowest=-(2**31), highest=10**9)
 
 
 def _interval(text: str) -> str:
@@ -262,14 +259,6 @@ def _interval(text: str) -> str:
 def _label_key(text: str) -> str:
     check_label("it names a label of nodes", text, "")
     return text
-
-
-def _share(text: str) -> int:
-    return _integer(text, 0, 1000)
-
-
-def _priority(text: str) -> int:
-    return _integer(text, -(2**31), 10**9)
 
 
 def _millicores(text: str) -> int:

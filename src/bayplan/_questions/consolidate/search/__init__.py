@@ -3,6 +3,6 @@ what it finds is a proposal, which the scheduler has yet to confirm."""
 
 from .bound import Needs
 from .problem import NOWHERE, Deadline, Layout, Problem
-from .strategy import Search
+from .strategy import LayoutSearch
 
-__all__ = ["NOWHERE", "Deadline", "Layout", "Needs", "Problem", "Search"]
+__all__ = ["NOWHERE", "Deadline", "Layout", "LayoutSearch", "Needs", "Problem"]

@@ -170,7 +170,7 @@ class Ejection:
         sizes, spared = self._size.take(pods, 1), np.ones(pods.shape, np.bool_)
         if group := problem.group[pod]:
             friendly = np.ones(self._none + 1, np.bool_)
-            friendly[problem.rivals[group]] = False
+            friendly[problem.repelled[group]] = False
             spared = friendly[pods]
         for rank in range(np.count_nonzero(weights.any(1))):
             spared[rank] &= (sizes[:, rank] <= left).all(0)

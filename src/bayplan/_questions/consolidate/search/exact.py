@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from .part import Part
 from .problem import Layout
 from .solver import IntegerProgram
+from .subproblem import Subproblem
 
 
-def solved(part: Part, seconds: float) -> tuple[Layout | None, bool]:
+def solved(part: Subproblem, seconds: float) -> tuple[Layout | None, bool]:
     """The best layout found, and whether these nodes allow no better one."""
     program, in_use = IntegerProgram(), part.layout.in_use[part.nodes]
     fit = np.where(part.size > 0, part.room[:, None] // part.size.clip(1), part.demand[:, None])
@@ -26,13 +26,13 @@ def solved(part: Part, seconds: float) -> tuple[Layout | None, bool]:
             program.at_most(0, (stay[node, shape], 1), (used[node], -part.at_home[node, shape]))
         # Where a pod comes, none may be that it repels. Those that are together may stay so.
         for shape in (part.repels.any(1) & (most[node] > 0)).nonzero()[0]:
-            rivals = part.repels[shape]
-            others = rivals & (np.arange(len(rivals)) != shape)
+            repelled = part.repels[shape]
+            others = repelled & (np.arange(len(repelled)) != shape)
             comes = program.variables(0, 0, 1, part.now[node, shape] > stayed[node, shape])
-            count = 1 if rivals[shape] else most[node, shape]
+            count = 1 if repelled[shape] else most[node, shape]
             program.at_most(0, (come[node, shape], 1), (comes, -count))
-            count = part.at_home[node] @ rivals + most[node] @ others
-            program.at_most(count, (stay[node], rivals), (come[node], others), (comes, count))
+            count = part.at_home[node] @ repelled + most[node] @ others
+            program.at_most(count, (stay[node], repelled), (come[node], others), (comes, count))
     for weights, limit in part.limits:
         program.at_most(limit, (used, weights))
     program.at_most(part.max_moves, (come, part.is_move))

@@ -39,7 +39,7 @@ def repacked(layout: Layout, random: np.random.Generator, deadline: Deadline) ->
         return None
     friendly = ~np.eye(len(pods), dtype=np.bool_)
     for index, group in enumerate(problem.group[pods].tolist()):
-        friendly[index] &= ~np.isin(pods, problem.rivals[group]) if group else True
+        friendly[index] &= ~np.isin(pods, problem.repelled[group]) if group else True
     pricing = _Pricing(problem.size[pods], problem.room[nodes[0]], friendly, random)
     now = [tuple((layout.where[pods] == node).nonzero()[0].tolist()) for node in nodes]
     if len(patterns := _cover(pricing, now, deadline)) >= len(nodes):

@@ -86,7 +86,7 @@ class Problem:
         return bulk / max(bulk.mean(), 1e-300) + 1e-6 if len(bulk) else bulk
 
     @cached_property
-    def rivals(self) -> list[Rows]:
+    def repelled(self) -> list[Rows]:
         """For each group, the pods that it repels."""
         members = defaultdict(list)
         for pod, group in enumerate(self.group.tolist()):
@@ -150,7 +150,7 @@ class Layout:
             if size:
                 fits &= free >= size
         if group := problem.group[pod]:
-            taken = self.where[problem.rivals[group]]
+            taken = self.where[problem.repelled[group]]
             fits[taken[taken != NOWHERE]] = False
         return fits
 
@@ -160,7 +160,7 @@ class Layout:
         for free, size in zip(self.free[:, node].tolist(), problem.size[pod].tolist(), strict=True):
             if size > max(free, 0):
                 return False
-        return not ((group := problem.group[pod]) and node in self.where[problem.rivals[group]])
+        return not ((group := problem.group[pod]) and node in self.where[problem.repelled[group]])
 
     def spare_moves(self) -> None:
         """Keep pods at home where a like one has taken their place, or there is room."""

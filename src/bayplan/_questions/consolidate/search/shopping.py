@@ -6,14 +6,14 @@ import numpy as np
 
 from bayplan._cluster.columns import Floats, Ints, Rows
 
-from .part import Part
 from .problem import Deadline, Layout
 from .solver import IntegerProgram
+from .subproblem import Subproblem
 
 _ROUNDS, _FILLINGS, _KEPT = 20, 3000, 3
 
 
-def shopped(part: Part, random: np.random.Generator, deadline: Deadline) -> Layout | None:
+def shopped(part: Subproblem, random: np.random.Generator, deadline: Deadline) -> Layout | None:
     limits = [weights for weights, _ in part.limits]
     traits = np.column_stack(
         (part.cost, part.may_go, part.room, part.allowed, part.at_home, *limits)
@@ -61,7 +61,7 @@ def shopped(part: Part, random: np.random.Generator, deadline: Deadline) -> Layo
 
 
 def _good_loads(
-    part: Part, models: Rows, value: Floats, per_move: float, random: np.random.Generator
+    part: Subproblem, models: Rows, value: Floats, per_move: float, random: np.random.Generator
 ) -> Ints:
     """Each kind of node is filled many times over, greedily but with some noise."""
     nodes = models.repeat(tries := min(_FILLINGS // len(models) + _KEPT, 32))

@@ -9,10 +9,10 @@ from bayplan._cluster.columns import Rows
 from .ejection import Ejection
 from .exact import solved
 from .ordering import ordered_moves
-from .part import Part
 from .patterns import repacked
 from .problem import NOWHERE, Deadline, Layout, Problem
 from .shopping import shopped
+from .subproblem import Subproblem
 
 _WHOLE_PROGRAM, _WHOLE_SHOPPING = 1500, 15_000
 """With no more shapes of pods times nodes than this, the whole cluster is solved at once."""
@@ -22,7 +22,7 @@ _SECONDS_A_PART, _SECONDS_SHOPPING = 0.5, 3
 _NODES_SHOPPED_FOR, _SHAPES_SHOPPED_FOR = 60, 100
 
 
-class Search:
+class LayoutSearch:
     """`best` always has `moves` that lead to it, so the search can stop at any time."""
 
     def __init__(
@@ -104,7 +104,7 @@ class Search:
                 if not np.ptp(problem.cost) or (count := count * 2 // 3) < 2:
                     return
                 continue
-            part = Part(self.best, np.union1d(some, problem.is_new.nonzero()[0]))
+            part = Subproblem(self.best, np.union1d(some, problem.is_new.nonzero()[0]))
             seconds = Deadline(min(self._deadline.left, _SECONDS_SHOPPING))
             gained = self._offer(shopped(part, self._random, seconds))
             vain = 0 if gained else vain + 1
@@ -115,7 +115,7 @@ class Search:
             return
         if self._size <= _WHOLE_PROGRAM:
             layout, is_final = solved(
-                Part(self.best, np.arange(len(problem.room))), deadline.left / 4
+                Subproblem(self.best, np.arange(len(problem.room))), deadline.left / 4
             )
             if is_final and (self._offer(layout) or not layout or layout.rank >= self.best.rank):
                 return
@@ -123,7 +123,9 @@ class Search:
         vain, count = 0, 12.0
         while vain < _VAIN_PARTS and deadline.left and not self._is_unbeatable():
             seconds = min(_SECONDS_A_PART, deadline.left)
-            layout, is_final = solved(Part(self.best, self._some_nodes(round(count))), seconds)
+            layout, is_final = solved(
+                Subproblem(self.best, self._some_nodes(round(count))), seconds
+            )
             vain = 0 if self._offer(layout) else vain + 1
             # Parts grow as long as the solver keeps up.
             count = min(count * 1.1, 80) if is_final else max(count * 0.7, 4)

@@ -7,7 +7,7 @@ from bayplan._cluster.columns import Ints, Mask, Rows
 from .problem import NOWHERE, Layout
 
 
-class Part:
+class Subproblem:
     """Counts have a row for each of the nodes, and a column for each shape."""
 
     def __init__(self, layout: Layout, nodes: Rows) -> None:
