@@ -85,7 +85,8 @@ class VolumeController(Controller):
         if classless:
             spec = replace(claim.spec, storage_class_name=self._default_class())
             claim = replace(claim, spec=spec)
-        if refusal := self.world.quotas.refusal(VOLUME_CLAIM, claim):
+        admission, quotas = self.world.admission, self.world.quotas
+        if refusal := admission.claim_refusal(claim) or quotas.refusal(VOLUME_CLAIM, claim):
             return refusal
         volume = None if claim.bound else self._matching_volume(claim)
         if not (volume or claim.spec.volume_name) and (classless or claim.class_name):

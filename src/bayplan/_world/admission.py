@@ -19,6 +19,7 @@ from bayplan._manifests.security_fields import SECURITY_UNKNOWN, SecuredSpec
 from bayplan._objects import NAMESPACE, POD, Doc, Fields, Kind, Pod, Toleration, as_struct
 from bayplan._objects.meta import Int32
 from bayplan._objects.quantity import ResourceList, in_nanos
+from bayplan._objects.storage import PersistentVolumeClaim
 from bayplan._objects.taints import COMPARISONS
 from bayplan._release import Release
 
@@ -132,6 +133,11 @@ class Admission:
             pod = self._api.scheduler.adapt(POD.convert(document, POD in self._inventory.whole))
             admitted = self._outcomes[written] = Admitted(pod, objections + more, security)
         return admitted
+
+    def claim_refusal(self, claim: PersistentVolumeClaim) -> Objection | None:
+        limit_ranges = self._limit_ranges.get(claim.metadata.namespace, {}).values()
+        reasons = (why for each in limit_ranges for why in each.claim_violations(claim.size))
+        return next((Objection("LimitRange", why) for why in reasons), None)
 
     def security_of(self, pod: Pod) -> SecuredSpec | None:
         """The security fields that a pod was created with. None if they are not known."""

@@ -1,4 +1,4 @@
-"""LimitRange: default sizes for containers, and bounds beyond which a pod is refused."""
+"""LimitRange: default sizes for containers, and bounds beyond which a pod or claim is refused."""
 
 from __future__ import annotations
 
@@ -62,15 +62,24 @@ class LimitRange(Fields, frozen=True):
                 resources[field] = values | resources.get(field, {})
 
     def violations(self, spec: Doc) -> Iterator[str]:
-        name = f"LimitRange {self.metadata.namespace}/{self.metadata.name}"
         for item in self.spec.limits:
             if item.type == "Container":
                 for each in containers(spec):
                     for need in item.violations(sizes(each, "requests"), sizes(each, "limits")):
-                        yield f"{name} wants {need} for container {each.get('name')!r}"
+                        yield f"{self} wants {need} for container {each.get('name')!r}"
             elif item.type == "Pod":
                 for need in item.violations(pod_total(spec, "requests"), pod_total(spec, "limits")):
-                    yield f"{name} wants {need} for a pod"
+                    yield f"{self} wants {need} for a pod"
+
+    def claim_violations(self, size: int) -> Iterator[str]:
+        for item in (each for each in self.spec.limits if each.type == "PersistentVolumeClaim"):
+            if size * NANO < nanos(least := item.min.get("storage", 0)):
+                yield f"{self} wants a request of at least {least} storage for a claim"
+            if "storage" in item.max and size * NANO > nanos(most := item.max["storage"]):
+                yield f"{self} wants a request of at most {most} storage for a claim"
+
+    def __str__(self) -> str:
+        return f"LimitRange {self.metadata.namespace}/{self.metadata.name}"
 
 
 def requests_above_limits(spec: Doc) -> Iterator[str]:
