@@ -86,7 +86,7 @@ class _PodManifest(NamedTuple):
 
 
 class Application:
-    """Making one checks the whole inventory and changes nothing. `apply` then cannot fail."""
+    """The constructor checks the whole input and changes nothing, so `apply` cannot fail."""
 
     def __init__(
         self,
@@ -97,10 +97,8 @@ class Application:
         hpas_at_maximum: bool = False,
     ) -> None:
         self._world, self._given = world, given
-        self._manager, self._nodes = (
-            world.controller(WorkloadManager),
-            world.controller(NodeController),
-        )
+        self._manager = world.controller(WorkloadManager)
+        self._nodes = world.controller(NodeController)
         self._objects: dict[Kind[Any], list[Any]] = {}
         self._claims: list[tuple[Manifest, Doc]] = []
         for kind in dict.fromkeys([*KINDS, *world.scheduler.kinds]):
@@ -114,8 +112,8 @@ class Application:
         self._custom = Expansion([given, world.inventory])
         self._autoscalers = list(autoscalers_in(given, self._custom.pod_sets))
         manifests = (manifest for kind in WORKLOADS for manifest in given[kind])
-        self._workloads = [*map(Workload, manifests), *self._custom.pod_sets]
-        self._workloads.sort(key=lambda each: each.manifest.position)
+        self.workloads = [*map(Workload, manifests), *self._custom.pod_sets]
+        self.workloads.sort(key=lambda each: each.manifest.position)
         self._unscaled: list[tuple[str, Manifest | None]] = []
         self._scale = (self._maximums() if hpas_at_maximum else {}) | self._read_scale(scale)
         self._check_workloads()
@@ -123,13 +121,9 @@ class Application:
             if manifest.name in self._nodes.pools.described:
                 raise InputError(f"{manifest}: is there already; give the new pool another name")
 
-    @property
-    def workloads(self) -> list[Workload]:
-        return self._workloads
-
     def check_scripts(self) -> None:
         """In a timed World, `apply` would fail halfway on an annotation that cannot be read."""
-        templates = [(each.manifest, each.spec.template) for each in self._workloads]
+        templates = [(each.manifest, each.spec.template) for each in self.workloads]
         for manifest, document in (*templates, *(each[:2] for each in self._pods)):
             with error_context(manifest):
                 PodScript.of(POD.convert({"metadata": {}} | document))
@@ -153,8 +147,8 @@ class Application:
         stored = {each.name for each in given[NODE] if each.dumped or each.running}
         self._nodes.join([(n, []) for n in self._objects[NODE] if n.name in stored], dumped=True)
         queued = self._add_dumped_pods()
-        self._manager.add(self._workloads)
-        new = [each for each in self._workloads if not (each.manifest.dumped or each.running)]
+        self._manager.add(self.workloads)
+        new = [each for each in self.workloads if not (each.manifest.dumped or each.running)]
         world.quotas.add(self._quotas, (pod for pod in given.pods.values() if pod.finished), new)
         disruption = world.controller(DisruptionController)
         for budget, status in self._budgets:
@@ -213,7 +207,7 @@ class Application:
         return pods
 
     def _read_scale(self, scale: Mapping[str, int]) -> dict[Workload, int]:
-        known, counts = Workloads(self._workloads if scale else ()), dict[Workload, int]()
+        known, counts = Workloads(self.workloads if scale else ()), dict[Workload, int]()
         for name, replicas in scale.items():
             workload = known.named(name, self._world.namespace)
             if workload.kind is DAEMON_SET:
@@ -234,7 +228,7 @@ class Application:
             if not self._given.knows_all(AUTOSCALER):
                 raise InputError("--hpa max: the input has no HorizontalPodAutoscalers")
             self._unscaled.append(("the cluster has no HorizontalPodAutoscalers", None))
-        known, counts = Workloads(self._workloads), dict[Workload, int]()
+        known, counts = Workloads(self.workloads), dict[Workload, int]()
         for name, bounds, manifest in self._autoscalers:
             workload = known.by_name.get(name)
             if workload is None or workload.kind is DAEMON_SET or known.owner_of(workload):
@@ -251,7 +245,7 @@ class Application:
         nodes += sum(pool.spec.count for pool in self._pools.values())
         floors = {name: bounds.min_replicas for name, bounds, _ in self._autoscalers}
         total = 0
-        for workload in self._workloads:
+        for workload in self.workloads:
             if str(workload) in self._world.workloads.by_name:
                 raise InputError(f"{workload.manifest}: is there already; remove it first")
             if workload.is_applied or not self._given.pods or workload in self._scale:
@@ -301,7 +295,7 @@ class Application:
         """Every namespace that is in use has an object, with its name as a label."""
         given, api = self._given, self._world.api
         keys: list[Key] = [*given.pods, *given.manifests[POD], (given.namespace, "")]
-        used = {namespace for namespace, _ in keys} | {each.namespace for each in self._workloads}
+        used = {namespace for namespace, _ in keys} | {each.namespace for each in self.workloads}
         for name in sorted(used):
             if api.find(NAMESPACE, name) is None:
                 metadata = {"name": name, "labels": {NAME_LABEL: name}}
@@ -333,7 +327,7 @@ class Application:
                     f"{workload} is scaled to {count:,} but runs {running:,} at a time: a Job runs "
                     "no more pods than it has completions left, and none while suspended"
                 )
-        for workload in self._workloads:
+        for workload in self.workloads:
             if manager.is_behind(workload, self._given):
                 self._start(workload)
             elif workload.kind is DAEMON_SET:

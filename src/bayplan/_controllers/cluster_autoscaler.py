@@ -103,8 +103,8 @@ _EXPANDERS: dict[str, Callable[[_Option], float]] = {
 """Each prefers the lowest figure, and leaves a tie to the next."""
 
 
-class _Turns:
-    """The cluster's last nodes, which take pods in turn."""
+class _RoundRobin:
+    """Offers pods in turn to the nodes that a trial has added, which are the last rows."""
 
     def __init__(self, cluster: Cluster, order: list[int]) -> None:
         self._cluster, self._next = cluster, 0
@@ -208,7 +208,7 @@ class ClusterAutoscaler(Autoscaler):
         self, waiting: list[list[Pod]], upcoming: int, trial: Trial, random: Random
     ) -> dict[str, str]:
         """The node of each pod that fits on one that is on its way, or else on any other."""
-        turns = _Turns(self.world.scheduler.cluster, random.sample(range(upcoming), upcoming))
+        turns = _RoundRobin(self.world.scheduler.cluster, random.sample(range(upcoming), upcoming))
         pods = [(kind, pod) for kind, alike in enumerate(waiting) for pod in alike]
         random.shuffle(pods)
         placed, hopeless = {}, set()
@@ -276,7 +276,7 @@ class ClusterAutoscaler(Autoscaler):
         suited = [alike for alike in waiting if await self._suits(group, name, alike[0])]
         opened, pods, empty = list[NewNode](), list[tuple[Pod, str]](), ""
         with self.world.scheduler.trial() as trial:
-            turns = _Turns(self.world.scheduler.cluster, [])
+            turns = _RoundRobin(self.world.scheduler.cluster, [])
             for kind, alike in enumerate(sorted(suited, key=lambda a: -group.share_of_node(a[0]))):
                 for pod in alike:
                     if node_name := await turns.place(pod, kind, trial):

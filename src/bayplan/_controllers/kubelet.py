@@ -110,7 +110,7 @@ class NodeAgent:
         self._pods: dict[str, tuple[Pod, PodScript]] = {}
         self._running_since: dict[PodRun, float] = {}
         self._unreachable = False
-        self._timer: Timer | None = None
+        self._timer = self._timers.at(inf, self._on_timer)
         self._script_timers: list[Timer] = []
         self._added_taints: list[Taint] = []
 
@@ -188,8 +188,7 @@ class NodeAgent:
         return self._kubelets.pod_started(pod, script)
 
     def _reset_timer(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
+        self._timer.cancel()
         self._timer = self._timers.at(self.kubelet.due if self.kubelet else inf, self._on_timer)
 
     def _on_timer(self) -> None:

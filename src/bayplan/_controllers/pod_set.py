@@ -4,24 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from bayplan._manifests.workload import PodSet, Workload
-from bayplan._objects import Doc, Pod
+from bayplan._manifests.workload import PodSet
 from bayplan._world.journal import Objection
 
 from .deployment import DeploymentController
 from .replica_set import Vacancy
-from .templates import Template
-
-
-class PodSetTemplate(Template):
-    workload: PodSet
-
-    def take_revision_of(self, pod: Pod) -> None:
-        self.revision = pod.labels.get(self.workload.kind.spec.revision_label, self.revision)
-
-    def pod(self, own_labels: dict[str, str] | None = None) -> Doc:
-        label = self.workload.kind.spec.revision_label
-        return super().pod(({label: self.revision} if label else {}) | (own_labels or {}))
 
 
 class PodSetController(DeploymentController):
@@ -47,9 +34,6 @@ class PodSetController(DeploymentController):
             DeploymentController.find_outdated(each)
         for each in together if len(together) > 1 and any(e.outdated for e in together) else ():
             each.outdated, each.is_changed = dict(each.pods), True
-
-    def template_of(self, workload: Workload) -> Template:
-        return PodSetTemplate(workload) if isinstance(workload, PodSet) else Template(workload)
 
     def prepare(self, vacancy: Vacancy) -> Objection | None:
         return None

@@ -10,12 +10,17 @@ import msgspec
 from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB
 from bayplan._manifests.pod_spec import containers
 from bayplan._manifests.security_fields import SECURITY_UNKNOWN, SecuredSpec, restore_security
-from bayplan._manifests.workload import NEXT_RUN, TEMPLATE_HASH, Workload
+from bayplan._manifests.workload import NEXT_RUN, TEMPLATE_HASH, PodSet, Workload
 from bayplan._objects import REPLICA_SET, STATEFUL_SET, Doc, Kind, Pod, copied, dig, nanos
 from bayplan._objects.podspec import Container
 from bayplan._world.admission import OUTAGE_TAINTS, Admission, digest
 
 REVISION_HASH = "controller-revision-hash"
+_REVISION_LABELS: dict[Kind[Any], str] = {
+    DEPLOYMENT: TEMPLATE_HASH,
+    STATEFUL_SET: REVISION_HASH,
+    DAEMON_SET: REVISION_HASH,
+}
 _TOKEN_VOLUME = "kube-api-access-"
 _LIMIT_RANGER = "kubernetes.io/limit-ranger"
 _DEFAULTED = re.compile(r"([^:;]+) (request|limit) for (?:init )?container ([^;]+)")
@@ -43,6 +48,9 @@ class Template:
         self.revision = digest(msgspec.json.encode(version, order="sorted"), 10)
         if kind is STATEFUL_SET:
             self.revision = f"{workload.name}-{self.revision}"
+        self._revision_label = _REVISION_LABELS.get(kind, "")
+        if isinstance(workload, PodSet):
+            self._revision_label = workload.kind.spec.revision_label
         self.owner = owner_reference(kind, workload.name, workload.uid)
         if kind is DEPLOYMENT:
             name = f"{workload.name}-{self.revision}"
@@ -52,9 +60,11 @@ class Template:
 
     def take_revision_of(self, pod: Pod) -> None:
         """Take the revision of a running pod, so that new pods spread and select as one with it."""
-        label = TEMPLATE_HASH if self.workload.kind is DEPLOYMENT else REVISION_HASH
-        if pod.metadata.controller and self.workload.kind is not CRON_JOB:
-            self.revision = pod.labels.get(label, self.revision)
+        revision = pod.labels.get(self._revision_label, self.revision)
+        if isinstance(self.workload, PodSet):
+            self.revision = revision
+        elif pod.metadata.controller and self.workload.kind is not CRON_JOB:
+            self.revision = revision
             self.owner = msgspec.to_builtins(pod.metadata.controller)
 
     def copy_injected_containers(self, pod: Pod, made_from: Template, admission: Admission) -> None:
@@ -92,16 +102,11 @@ class Template:
 
     def _controller_labels(self) -> dict[str, str]:
         kind = self.workload.kind
-        if kind is DEPLOYMENT:
-            return {TEMPLATE_HASH: self.revision}
-        if kind is STATEFUL_SET:
-            return {REVISION_HASH: self.revision}
-        if kind is DAEMON_SET:
-            return {REVISION_HASH: self.revision, "pod-template-generation": "1"}
         if kind in (JOB, CRON_JOB) and not self.workload.spec.manual_selector:
             own = {"job-name": self.owner["name"], "controller-uid": self.owner["uid"]}
             return own | {f"batch.kubernetes.io/{key}": value for key, value in own.items()}
-        return {}
+        labels = {self._revision_label: self.revision} if self._revision_label else {}
+        return labels | ({"pod-template-generation": "1"} if kind is DAEMON_SET else {})
 
 
 def pod_like(pod: Pod, admission: Admission) -> Doc:

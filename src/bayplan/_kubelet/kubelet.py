@@ -38,7 +38,7 @@ class Kubelet:
         self._terminating: KubeletEvent | None = None
         """The eviction whose pod is in its grace period. No check is made until it has stopped."""
         # These are worked out when they are needed, and kept until something changes.
-        self._chores: tuple[float, float] | None = None
+        self._periodic: tuple[float, float] | None = None
         """When the signals are next checked, and when images are next collected."""
         self._out_of_memory: Crossing | None = None
 
@@ -54,7 +54,7 @@ class Kubelet:
     def due(self) -> float:
         """When the next thing happens, unless pods come or go first. It may be infinity."""
         pods = min(map(_due, self.runs.values()), default=inf)
-        return min(*self._next_chores(), self._next_out_of_memory().at, pods)
+        return min(*self._next_periodic(), self._next_out_of_memory().at, pods)
 
     def admit(self, pod: Pod, node: NodeObject) -> tuple[Rejection | None, list[KubeletEvent]]:
         """Why the pod may not start. Or else the pods that were stopped to make room for it."""
@@ -69,7 +69,7 @@ class Kubelet:
         run = self.runs[pod.uid] = PodRun(pod, script, tuple(limits), self._now)
         self._held.update(pod.demand.held)
         self._images.pull(pod, self._now)
-        self._chores = self._out_of_memory = None
+        self._periodic = self._out_of_memory = None
         return run
 
     def stop(self, uid: str) -> PodRun | None:
@@ -77,7 +77,7 @@ class Kubelet:
         if (run := self.runs.pop(uid, None)) is not None:
             self._held.subtract(run.pod.demand.held)
             self._images.release(run.pod, self._now)
-            self._chores = self._out_of_memory = None
+            self._periodic = self._out_of_memory = None
             if self._terminating and self._terminating.run is run:
                 self._terminating = None
                 self._eviction.resume(self._now)
@@ -87,8 +87,8 @@ class Kubelet:
         """Move the clock to `now`, and return what has happened on the way, in order."""
         events: list[KubeletEvent] = []
         while (due := self.due) <= now:
-            check, collection = self._next_chores()
-            self._chores, self._now = None, due
+            check, collection = self._next_periodic()
+            self._periodic, self._now = None, due
             if due == check:
                 events += self._evict()
             if due == collection:
@@ -98,12 +98,12 @@ class Kubelet:
         self._now = max(self._now, now)
         return events
 
-    def _next_chores(self) -> tuple[float, float]:
-        if self._chores is None:
+    def _next_periodic(self) -> tuple[float, float]:
+        if self._periodic is None:
             runs = self.runs.values()
             check = inf if self._terminating else self._eviction.due(runs, self._now)
-            self._chores = check, self._images.due(runs, self._now)
-        return self._chores
+            self._periodic = check, self._images.due(runs, self._now)
+        return self._periodic
 
     def _next_out_of_memory(self) -> Crossing:
         if self._out_of_memory is None:

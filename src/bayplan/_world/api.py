@@ -145,16 +145,7 @@ class InMemoryApi:
         self.check_binding(bound := current.on(node_name))
         self.put(POD, bound)
 
-    def record(
-        self,
-        pod: Pod,
-        reason: str,
-        note: str,
-        *,
-        action: str,
-        warning: bool = False,
-        related: Pod | None = None,
-    ) -> None:
+    def record(self, *event: object, **details: object) -> None:
         """Nobody reads events offline: the results say all that they would."""
 
     def _existing(self, kind: Kind[Any], name: str, namespace: str) -> Any:

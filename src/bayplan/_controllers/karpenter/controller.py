@@ -17,16 +17,7 @@ from bayplan._manifests.catalog import (
 from bayplan._manifests.instance_types import CAPACITY_TYPE
 from bayplan._manifests.karpenter import POOL_LABEL, Ec2NodeClass, KarpenterPool, NodeClaim, read
 from bayplan._manifests.manifest import Manifest, as_stored, error_context
-from bayplan._objects import (
-    NODE,
-    ZONE,
-    Kind,
-    Labels,
-    NodeObject,
-    Pod,
-    Taint,
-    dig,
-)
+from bayplan._objects import NODE, ZONE, Kind, Labels, NodeObject, Pod, Taint, dig
 from bayplan._objects.node import INSTANCE_TYPE, instance_type_of, zone_of
 from bayplan._objects.pod_facts import stays_with_node
 from bayplan._objects.quantity import in_units
@@ -74,7 +65,7 @@ class Karpenter(Autoscaler):
 
     def has_limit(self, pool: str) -> bool:
         own = self._pools[pool]
-        using = (own.market.ladder(name, capacity=True).at_least(1) for name in own.limits)
+        using = (own.market.by_size(name, capacity=True).at_least(1) for name in own.limits)
         return "nodes" in own.limits or any(not own.offers & ~offers for offers in using)
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:

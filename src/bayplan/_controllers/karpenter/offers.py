@@ -56,8 +56,8 @@ class InstanceOffer(NamedTuple):
     price: float | None
 
 
-class _Ladder:
-    """One resource of all offers, by amount."""
+class _SizeIndex:
+    """Finds the offers that have at least some amount of one resource."""
 
     def __init__(self, amounts: Iterable[int]) -> None:
         exactly = defaultdict[int, Offers](int)
@@ -116,7 +116,7 @@ class Market:
         self._keys = {key for each in offers for key in each.labels}
         self._by_label: dict[str, dict[str | None, Offers]] = {}
         self._having: dict[tuple[str, Values], Offers] = {}
-        self._ladders: dict[tuple[str, bool], _Ladder] = {}
+        self._by_size: dict[tuple[str, bool], _SizeIndex] = {}
 
     def sets(self, key: str) -> bool:
         """Whether it is the offer, and not the NodePool, that gives a node this label."""
@@ -137,12 +137,12 @@ class Market:
             self._having[key, values] = found if values else 0
         return self._having[key, values]
 
-    def ladder(self, resource: str, *, capacity: bool = False) -> _Ladder:
+    def by_size(self, resource: str, *, capacity: bool = False) -> _SizeIndex:
         """Of allocatable, unless `capacity` is asked for."""
-        if (resource, capacity) not in self._ladders:
+        if (resource, capacity) not in self._by_size:
             sizes = (e.size.capacity if capacity else e.size.allocatable for e in self.offers)
-            self._ladders[resource, capacity] = _Ladder(each.get(resource, 0) for each in sizes)
-        return self._ladders[resource, capacity]
+            self._by_size[resource, capacity] = _SizeIndex(each.get(resource, 0) for each in sizes)
+        return self._by_size[resource, capacity]
 
     def cheapest(self, offers: Offers) -> InstanceOffer:
         return self.offers[(offers & -offers).bit_length() - 1]

@@ -222,13 +222,13 @@ class PackingRound:
         left = pool.limits[resource] - supply.used[resource] - self._charged[pool][resource]
         if resource == "nodes":
             return pool.market.all * (left > 0)
-        return ~pool.market.ladder(resource, capacity=True).at_least(left + 1)
+        return ~pool.market.by_size(resource, capacity=True).at_least(left + 1)
 
     def _plan(self, host: Host, supply: Supply, options: Options) -> int:
         """A new node counts against the limits as the largest type that it could become."""
         pool, row = supply.pool, self._rows
         for resource in pool.limits:
-            most = pool.market.ladder(resource, capacity=True).most(options.offers)
+            most = pool.market.by_size(resource, capacity=True).most(options.offers)
             self._charged[pool][resource] += 1 if resource == "nodes" else most
         host.name, self._hosts[row] = next(supply.names), host
         self._rows += 1
@@ -246,7 +246,7 @@ class PackingRound:
             host.options = options._replace(labels={HOSTNAME: host.name})
             host.requested.update(requests)
             for resource, room in self._room.items():
-                most = pool.market.ladder(resource).most(options.offers)
+                most = pool.market.by_size(resource).most(options.offers)
                 room[row] = most - host.requested[resource]
             # Among nodes with as many pods, a new one comes last, and any other first.
             turn = len(self.nodes) if host.pod_count == 1 else -len(self.nodes)
@@ -330,7 +330,7 @@ def _fit_in(
         offers, requests = options.offers, _requests(waiting.pod)
         for resource in requests.keys() | host.requested.keys():
             total = host.requested[resource] + requests.get(resource, 0)
-            offers &= pool.market.ladder(resource).at_least(total)
+            offers &= pool.market.by_size(resource).at_least(total)
         if not offers:
             return _Obstacle("size", options=options)
         options = options._replace(offers=offers)
@@ -356,10 +356,10 @@ def _told(obstacle: _Obstacle, host: Host, step: Relaxation) -> str:
             "rule": f"has no node that meets the {subject}",
             "minValues": f"would have fewer values of {subject} than its minValues",
         }[what]
-    needs, ladder = host.requested + Counter(step.demand.asked), options.pool.market.ladder
+    needs, by_size = host.requested + Counter(step.demand.asked), options.pool.market.by_size
     needs["pods"] += 1
     for resource, amount in needs.items():
-        if amount > (most := ladder(resource).most(options.offers)):
+        if amount > (most := by_size(resource).most(options.offers)):
             if not most:
                 return f"has no instance type with {resource}"
             daemons = " with its daemons" * bool(host.requested[resource])

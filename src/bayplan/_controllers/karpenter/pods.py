@@ -29,7 +29,7 @@ _MOST_VOLUME_PLACES = 256
 
 
 class Relaxation(NamedTuple):
-    """One step. Pods at equal steps fare alike."""
+    """A pod with some of its preferences given up. Pods at equal steps fare alike."""
 
     demand: Demand
     tolerations: tuple[Toleration, ...]
