@@ -21,7 +21,7 @@ _SHEBANG = "#!/usr/bin/env bash\n"
 
 def script(steps: Sequence[Step], kubectl_flags: Sequence[str] = ()) -> str:
     """`kubectl_flags` name the cluster that the plan was made for."""
-    functions = files(__package__).joinpath("script.sh").read_text()
+    functions = files(__package__).joinpath("script.sh").read_text("utf-8")
     settings = (
         f"kubectl_flags=({' '.join(map(quote, kubectl_flags))})\n"
         f"steering_taint={STEERING_TAINT.key}\n"

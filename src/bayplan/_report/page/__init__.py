@@ -18,7 +18,8 @@ _LONGEST_PHRASE = 40
 
 
 def page(title: str, blocks: b.Blocks, warnings: Sequence[str]) -> str:
-    style, *scripts = (files(__package__).joinpath(n).read_text() for n in ("page.css", *_SCRIPTS))
+    folder = files(__package__)
+    style, *scripts = (folder.joinpath(n).read_text("utf-8") for n in ("page.css", *_SCRIPTS))
     script = "\n".join(scripts)
     digest = b64encode(sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
