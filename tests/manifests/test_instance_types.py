@@ -153,6 +153,23 @@ def test_a_gpu_counts_in_any_letter_case_or_gets_a_warning(saved, manufacturer, 
     assert said == ([] if resource else [True])
 
 
+@pytest.mark.parametrize(
+    ("row", "arch", "is_doubted"),
+    [
+        ("t,,kubernetes.io/arch=arm64", "arm64", False),
+        ("m7g.large,aarch64,", "arm64", False),
+        ("m7g.large,,", "amd64", True),
+        ("g5.xlarge,,", "amd64", False),
+    ],
+)
+def test_the_architecture_is_taken_from_either_column_or_doubted(saved, row, arch, is_doubted):
+    warnings = Warnings()
+    table = f"name,arch,labels,cpu,memory,allocatable_memory\n{row},4,16Gi,14Gi"
+    (read,) = InstanceTypes(saved(table), (), warnings).given.values()
+    assert read.labels["kubernetes.io/arch"] == arch
+    assert ["give its arch" in line for line in warnings.lines()] == [True] * is_doubted
+
+
 def test_numbered_zones_with_a_comma_between_them_are_not_a_fraction(saved):
     (read,) = InstanceTypes(saved("name;cpu;memory;zones;price\nt;4;16Gi;1,2;0,5")).given.values()
     assert read.offerings == (("1", "on-demand", 0.5), ("2", "on-demand", 0.5))
@@ -167,6 +184,13 @@ def test_numbered_zones_with_a_comma_between_them_are_not_a_fraction(saved):
         ("name,cpu,ram,price\na,4,16Gi,1", "the header lacks memory"),
         ("name,price\na,-1", "is not a price"),
         ("name;price\na;1.224", "could be thousands or a fraction"),
+        ('name,price\na,"$1,224"', "could be thousands or a fraction"),
+        ('name,cpu,memory\na,64,"1,024 GiB"', "could be thousands or a fraction"),
+        ("name;cpu;memory\na;64;1.024 GiB", "could be thousands or a fraction"),
+        (
+            "name,cpu,memory,arch,labels\na,4,1Gi,amd64,kubernetes.io/arch=arm64",
+            "line 2: arch is amd64, but the label kubernetes.io/arch is arm64",
+        ),
         ("name,price\na,$1\nb,€1", "line 3: prices are in $ and €"),
         ("name,price\na,1\na,2", "line 3: a has a row already"),
         ("name,cpu,memory,zones\na,4,1Gi,x\na,8,1Gi,y", "an earlier row describes a otherwise"),

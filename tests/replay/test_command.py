@@ -109,6 +109,8 @@ def test_as_spreadsheets_save_it(run, saved):
         (TASKS.replace("90.5", "0:01:30"), "line 3: arrival: '0:01:30' is not a time"),
         (TASKS.replace("90.5", "1700000000"), "from the start of the replay, not from 1970"),
         (TASKS.replace("90.5", '"1,200"'), "could be thousands or a fraction"),
+        (TASKS.replace("90.5", '"1,200s"'), "could be thousands or a fraction"),
+        (TASKS.replace("512Mi", '"2,048Mi"'), "could be thousands or a fraction"),
         (TASKS.replace("90.5", "1.200").replace(",", ";"), "could be thousands or a fraction"),
         (TASKS.replace("1Gi 100s", "1Gi,100s"), "line 4: there are more cells than columns"),
         (TASKS.replace("\nb,", "\na,"), "line 3: a is named already, at tasks.csv, line 2"),
@@ -117,7 +119,7 @@ def test_as_spreadsheets_save_it(run, saved):
         (TASKS + "Total,1,1,1,1Gi\n", "line 5: this looks like a row of totals"),
         (TASKS + 'd,"1', "unexpected end of data"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_a_bad_table_is_refused_with_its_cause(run, tasks, message):
     status, out, err = with_tasks(run, tasks)

@@ -18,7 +18,8 @@ _ENCODINGS = ("ascii", "utf-8", "cp1252")  # open_text has turned UTF-16 and UTF
 _HEADER_WITHIN = 50
 _GAPS = re.compile(r"[\s_-]+")
 _DECIMAL_COMMA = re.compile(r"(?<![0-9,.])([0-9]+),([0-9]+)(?![0-9,.=])")
-GROUPED = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+GROUPED = re.compile(r"\W*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9]*")
+"""A number that may have a thousands separator, with any sign, currency or unit: `1,024 GiB`."""
 _TOTALS = ("total", "totals", "sum", "grand total")
 
 

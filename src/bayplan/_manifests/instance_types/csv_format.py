@@ -24,6 +24,8 @@ _OF_MACHINES = (
     *("allocatable_cpu", "allocatable_memory"),
 )
 _CURRENCY = re.compile(r"[$€£¥]")
+_GRAVITON = re.compile(r"(a1|[a-z]+[0-9]+g[a-z]*)\.")
+_TAKEN_FOR_AMD64 = "is taken to be amd64, though on AWS a type of that name is arm64: give its arch"
 _ESTIMATED = (
     "allocatable is estimated by the rules that Karpenter has for AWS, which may leave more than "
     "your nodes have; the columns pods, allocatable_cpu and allocatable_memory settle it"
@@ -45,7 +47,7 @@ def read_csv(path: str, warnings: Warnings) -> tuple[list[InstanceType], dict[st
     for row in table.rows():
         name = row.read("name", _name)
         if table.layout == 0 and (row.text("cpu") or row.text("memory")):
-            machine = _machine(name, row)
+            machine = _machine(name, row, warnings)
             if machines.setdefault(name, machine) != machine:
                 raise InputError(f"{row.place}: an earlier row describes {name} otherwise")
         currencies.update(_CURRENCY.findall(row.text("price") + row.text("spot_price")))
@@ -75,7 +77,7 @@ def _add_offerings(row: Row, prices: dict[tuple[str, str], float | None]) -> Non
             prices[zone, SPOT] = row.read("spot_price", _price)
 
 
-def _machine(name: str, row: Row) -> tuple[dict[str, str], Hardware]:
+def _machine(name: str, row: Row, warnings: Warnings) -> tuple[dict[str, str], Hardware]:
     cpu, memory = row.read("cpu", _millicores), row.read("memory", _bytes)
     sizes = {"cpu": cpu, "memory": memory, "pods": row.read("pods", _count, DEFAULT_PODS)}
     optional = {
@@ -89,14 +91,15 @@ def _machine(name: str, row: Row) -> tuple[dict[str, str], Hardware]:
             known[resource] = size
         if size > sizes[resource]:
             raise InputError(f"{row.place}: allocatable_{resource}: is more than {resource}")
-    arch = row.read("arch", _architecture, "amd64")
+    given = row.read("labels", _pairs, dict[str, str]())
+    arch = row.read("arch", _architecture, given.get(ARCH, "amd64"))
+    if given.get(ARCH, arch) != arch:
+        raise InputError(f"{row.place}: arch is {arch}, but the label {ARCH} is {given[ARCH]}")
+    if _GRAVITON.match(name) and not (row.text("arch") or ARCH in given):
+        warnings.add(_TAKEN_FOR_AMD64, row.place)
     if labels := aws_name_labels(name):
         labels |= {f"{AWS}cpu": str(cpu // 1000), f"{AWS}memory": str(memory // MIB)}
-    labels |= (
-        {OS: "linux"}
-        | row.read("labels", _pairs, dict[str, str]())
-        | {ARCH: arch, INSTANCE_TYPE: name}
-    )
+    labels |= {OS: "linux"} | given | {ARCH: arch, INSTANCE_TYPE: name}
     firmware = GRAVITON_FIRMWARE if arch == "arm64" else 0
     sizes |= {resource: size for resource, size in optional.items() if size}
     return labels, Hardware(sizes, firmware_memory=firmware, known=known)
