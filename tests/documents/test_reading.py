@@ -123,6 +123,18 @@ def test_folders_are_read_in_name_order_at_any_depth(tmp_path):
     assert warnings == [f"{tmp_path}/values.yaml, line 1: ignored, as it has no kind"]
 
 
+def test_a_link_to_a_folder_elsewhere_gets_a_warning(tmp_path):
+    for name in ("base", "app/v2"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "pod.yaml").write_text(YAML)
+    (tmp_path / "app/current").symlink_to("v2")
+    (tmp_path / "app/base").symlink_to("../base")
+    warnings = []
+    assert len(list(read_entries(tmp_path / "app", warnings.append))) == 1
+    assert [each.partition(", as")[0] for each in warnings] == [f"{tmp_path}/app/base: not read"]
+    assert len(list(read_entries(tmp_path / "app/base", pytest.fail))) == 1
+
+
 def test_python_values_are_flattened_too():
     listing = {"apiVersion": "v1", "kind": "PodList", "items": [{}]}
     assert kinds(read_entries(listing, pytest.fail)) == [("v1", "Pod")]
@@ -224,6 +236,21 @@ def test_one_page_of_a_list_gets_a_warning(read, write, token, expected):
 )
 def test_what_pasting_does_to_yaml_is_named(read, content, cause):
     with pytest.raises(InputError, match=cause):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        (f"// exported on Monday\n{JSON}", 1),
+        (f"/* exported\non Monday */\n{JSON}", 1),
+        (JSON.replace('"a",', '"a", // for now'), 5),
+        (JSON.replace('"Pod",', '"Pod", // just one'), 3),
+        (JSON.replace('  "kind"', '\t// just one\n\t"kind"'), 3),
+    ],
+)
+def test_a_comment_in_json_is_named(read, content, line):
+    with pytest.raises(InputError, match=f"line {line}: invalid JSON: .*; remove the comment"):
         read(content)
 
 

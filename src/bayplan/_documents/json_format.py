@@ -12,6 +12,8 @@ from .entries import Document, ListItem, Place, decode_head
 from .text import Text
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
+_COMMENTS = (b"//", b"/*")  # Some editors allow them in JSON.
+_START = re.compile(rb"[ \t\r\n]*([{\[]|/[/*])")
 _MALFORMED = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 LOG_START = re.compile(rb"==== START (logs for container \S+ of pod \S+ ====)")
 """`kubectl cluster-info dump` prints each container's log between its lists."""
@@ -21,7 +23,7 @@ _skip_value = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def looks_like_json(text: Text) -> bool:
-    return _Cursor(text).peek() in (b"{", b"[")
+    return bool(_START.match(text.data))
 
 
 def values(text: Text) -> Iterator[Any]:
@@ -168,4 +170,6 @@ class _Cursor:
 
     def error(self, offset: int, cause: str) -> InputError:
         line = self.text.line_at(offset)
+        if self.text.data[offset : offset + 2] in _COMMENTS:
+            cause += "; remove the comment"
         return self.text.error(line, f"invalid JSON: {cause}{self.text.pasting_advice(line)}")

@@ -36,7 +36,7 @@ def read_documents(path: str | Path) -> list[Any]:
 
     Empty documents are left out, and a key that is given twice in YAML is an error.
     """
-    return [value for file in _files(path) for value in _values(open_text(file))]
+    return [value for file in _files(path, _refuse) for value in _values(open_text(file))]
 
 
 def parse_documents(data: bytes, source: str) -> list[Any]:
@@ -67,7 +67,7 @@ def _entries_in_files(path: str | Path, warn: Warn) -> Iterator[Entry]:
             ) from None
 
     empty_files, without_kind = [], []
-    for file in _files(path):
+    for file in _files(path, warn):
         text = open_text(file)
         if is_csv(str(file)):
             raise InputError(f"{file}: only `replay` and `compare --replay` read CSV files")
@@ -92,22 +92,23 @@ def _first_of(places: Sequence[object]) -> str:
     return f"{places[0]} and {len(places) - 1:,} more" if places[1:] else str(places[0])
 
 
-def _files(path: str | Path) -> list[str | Path]:
+def _files(path: str | Path, warn: Warn) -> list[str | Path]:
     try:
         is_folder = path not in (STDIN, "") and Path(path).is_dir()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    return [*files_in(Path(path))] if is_folder else [path]
+    return [*files_in(Path(path), warn)] if is_folder else [path]
+
+
+def _refuse(warning: str) -> None:
+    raise InputError(warning.removesuffix(", and only the last counts"))
 
 
 def _values(text: Text) -> list[Any]:
-    def refuse(warning: str) -> None:
-        raise InputError(warning.removesuffix(", and only the last counts"))
-
     def from_yaml(text: Text) -> Iterator[Any]:
         from . import yaml_format
 
-        return yaml_format.values(text, refuse)
+        return yaml_format.values(text, _refuse)
 
     return [
         value for value in _json_or_yaml(text, json_format.values, from_yaml) if value is not None

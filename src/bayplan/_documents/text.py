@@ -8,7 +8,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -84,7 +84,7 @@ class Text:
         return InputError(f"{self.source}, line {line}: {cause}")
 
 
-def files_in(folder: Path) -> list[Path]:
+def files_in(folder: Path, warn: Callable[[str], None]) -> list[Path]:
     """The YAML and JSON files at any depth, in name order, hidden ones left out."""
 
     def refuse(error: OSError) -> None:
@@ -93,6 +93,9 @@ def files_in(folder: Path) -> list[Path]:
     found: list[Path] = []
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for path in (Path(parent, name) for name in folders):
+            if path.is_symlink() and not path.resolve().is_relative_to(folder.resolve()):
+                warn(f"{path}: not read, as it is a link to another folder: name it as well")
         found += (
             Path(parent, name)
             for name in sorted(names)
