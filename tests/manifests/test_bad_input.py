@@ -208,3 +208,14 @@ def test_any_one_wrong_value_is_loaded_or_refused_without_a_crash(path, junk):
         assert str(error).startswith("object ")
     else:
         assert all(line for line in loaded.warnings)
+
+
+@pytest.mark.parametrize("make", [pod, workload])
+def test_a_dump_in_a_namespace_that_no_cluster_could_have_gets_a_warning(make):
+    def doubts(namespace):
+        warnings = load([pool(), dumped(make(meta={"namespace": namespace}))]).warnings
+        return [line for line in warnings if "which no cluster has" in line]
+
+    assert doubts("shop") == []
+    (said,) = doubts("Shop ")
+    assert "namespace 'Shop '" in said

@@ -144,11 +144,11 @@ class Application:
         self._nodes.pools.describe(self._pools)
         for pool in self._pools.values():
             pool.warn(world.warnings)
-        stored = {each.name for each in given[NODE] if each.dumped or each.running}
+        stored = {each.name for each in given[NODE] if each.dump}
         self._nodes.join([(n, []) for n in self._objects[NODE] if n.name in stored], dumped=True)
         queued = self._add_dumped_pods()
         self._manager.add(self.workloads)
-        new = [each for each in self.workloads if not (each.manifest.dumped or each.running)]
+        new = [each for each in self.workloads if not each.manifest.dump]
         world.quotas.add(self._quotas, (pod for pod in given.pods.values() if pod.finished), new)
         disruption = world.controller(DisruptionController)
         for budget, status in self._budgets:
@@ -184,7 +184,7 @@ class Application:
         objects = self._objects[kind] = []
         for manifest in self._given[self._given.catalog.canonical(kind)]:
             decoded = decode(manifest, kind, self._given)
-            if kind is VOLUME_CLAIM and not (manifest.dumped or manifest.running):
+            if kind is VOLUME_CLAIM and not manifest.dump:
                 self._claims.append((manifest, as_stored(manifest)))
             else:
                 objects.append(decoded)
@@ -338,7 +338,7 @@ class Application:
 
     def _start(self, workload: Workload) -> None:
         world, arrival = self._world, 0.0
-        if not (workload.manifest.dumped or workload.running or workload.kind is REPLICA_SET):
+        if not (workload.manifest.dump or workload.kind is REPLICA_SET):
             if refusal := world.quotas.refusal(workload.kind, workload):
                 return self._refused(str(workload), refusal)
             world.quotas.charge(workload.kind, workload)

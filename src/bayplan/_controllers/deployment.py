@@ -20,7 +20,7 @@ class DeploymentController(ReplicaSetController):
         workload = self.workload
         old = self.newest(self.outdated.values()) if self.outdated else None
         if workload.spec.paused:
-            if old or not (self.pods or workload.running or workload.manifest.dumped):
+            if old or not (self.pods or workload.manifest.dump):
                 why = "it is paused, so its template is not rolled out and its pods are not counted"
                 self.doubt("Paused", why)
                 if old is None:

@@ -104,9 +104,7 @@ class NodeController(Controller):
 
     def note_start(self) -> None:
         every, given = self.api.objects[NODE], self.world.inventory.manifests[NODE]
-        dumped = [
-            n for key, n in every.items() if (m := given.get(key)) and (m.dumped or m.running)
-        ]
+        dumped = [n for key, n in every.items() if (m := given.get(key)) and m.dump]
         self.at_start = dumped or list(every.values())
 
     @property

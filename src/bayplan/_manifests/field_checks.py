@@ -28,6 +28,7 @@ from bayplan._manifests.catalog import (
 )
 from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Manifest, Objects
+from bayplan._manifests.pod_validation import DNS_LABEL_RULE, is_dns_label
 from bayplan._manifests.validation import name_faults, validation_faults
 from bayplan._objects import (
     DEVICE_TAINT_RULE,
@@ -332,11 +333,14 @@ def amount_warnings(objects: Objects) -> Iterator[tuple[str, str]]:
 
 def check_manifests(inventory: Inventory) -> None:
     """Note what can be told from each manifest alone."""
+    _check_dumped_namespaces(inventory)
     # Generated files repeat one pod under many names and nodes, so it is checked once.
     of_pods: dict[bytes, list[_Remark]] = {}
     for manifest in (each for found in inventory.manifests.values() for each in found.values()):
-        if manifest.is_trimmed or not _is_written(manifest):
+        if manifest.is_trimmed or not manifest.is_applied:
             continue
+        if manifest.dumped and manifest.running and manifest.running.is_trimmed:
+            continue  # Whatever a snapshot has left out would look like an edit.
         document = manifest.document()
         if manifest.kind is POD:
             del document["metadata"]["name"]
@@ -357,6 +361,17 @@ def check_manifests(inventory: Inventory) -> None:
                 inventory.warnings.add(warning, manifest)
 
 
+def _check_dumped_namespaces(inventory: Inventory) -> None:
+    """Dumps are taken as they are, but a slip in editing one parts an object from its peers."""
+    others = (m for found in inventory.manifests.values() for m in found.values() if m.dumped)
+    used = {namespace for namespace, _ in inventory.pods} | {m.namespace for m in others}
+    for namespace in sorted(name for name in used if name and not is_dns_label(name)):
+        inventory.warnings.add(
+            f"dumped objects are taken to be in a namespace {namespace[:70]!a} of their own, "
+            f"which no cluster has: its name {DNS_LABEL_RULE}"
+        )
+
+
 def _remarks(manifest: Manifest, document: Doc) -> Iterator[_Remark]:
     if manifest.kind in SHAPES and not manifest.dumped:
         yield from _walk(document, SHAPES[manifest.kind], "")
@@ -365,11 +380,3 @@ def _remarks(manifest: Manifest, document: Doc) -> Iterator[_Remark]:
 
 def _refusal(fault: str) -> _Remark:
     return _Remark(f"the API server would refuse this: {fault}")
-
-
-def _is_written(manifest: Manifest) -> bool:
-    """An edited copy of a dump is applied, like a manifest."""
-    if not (manifest.dumped and (running := manifest.running)):
-        return not manifest.dumped
-    spec, stored = (each.document().get("spec") for each in (manifest, running))
-    return spec != stored and not running.is_trimmed

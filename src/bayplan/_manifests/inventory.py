@@ -135,7 +135,7 @@ class Inventory:
         """Whether the cluster's objects of a kind were read, so that it has no others."""
         if self.coverage is not None and resource_of(kind) in self.coverage.listed:
             return True
-        return any(manifest.dumped or manifest.running for manifest in self[kind])
+        return any(manifest.dump for manifest in self[kind])
 
     def security_of(self, pod: Pod) -> SecuredSpec | None:
         """What Pod Security saw of a dumped pod. None if the input does not say."""
@@ -265,7 +265,7 @@ class Inventory:
         else:
             if new.dumped == old.dumped and not (self.has_cluster and new.dumped):
                 self.warnings.add(_DUPLICATE, new)
-            new.running = old if old.dumped else old.running
+            new.running = old.dump
             known[new.key] = new
 
     def _ignore(self, entry: Entry) -> None:

@@ -66,6 +66,18 @@ class Manifest(msgspec.Struct, eq=False):
         return self.namespace, self.name
 
     @property
+    def dump(self) -> "Manifest | None":
+        """The object as a cluster has stored it, if the input has that."""
+        return self if self.dumped else self.running
+
+    @property
+    def is_applied(self) -> bool:
+        """Whether it says what should be, not what is: a manifest, or an edited copy of a dump."""
+        if not (self.dumped and self.running):
+            return not self.dumped
+        return self.document().get("spec") != self.running.document().get("spec")
+
+    @property
     def short_name(self) -> str:
         """As a finding names it: `shop/deploy/web`, or `shop/debug` for a pod."""
         kind = "" if self.kind is POD else short_name(self.kind)

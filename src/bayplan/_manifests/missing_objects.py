@@ -161,7 +161,7 @@ def _topology(objects: Objects, pending: list[Pod], inventory: Inventory) -> Ite
     keys = {term.topology_key for each in rules for term in each.terms}
     keys |= {spread.topology_key for each in rules for spread in each.spread}
     nodes = objects[NODE].values()
-    if nodes and not any(m.dumped or m.running for m in inventory[NODE]):
+    if nodes and not any(m.dump for m in inventory[NODE]):
         for key in sorted(keys):
             if not any(key in node.labels for node in nodes):
                 yield (
@@ -267,7 +267,7 @@ def partial_input_warnings(inventory: Inventory) -> Iterator[str]:
     """Signs that the input is only a part of a cluster, so that an answer may be too hopeful."""
     yield from (line for line in inventory.warnings.lines() if line.endswith(ONE_PAGE))
     yield from _unread_autoscalers(inventory)
-    if any(manifest.dumped or manifest.running for manifest in inventory[NODE]):
+    if any(manifest.dump for manifest in inventory[NODE]):
         yield from _missing_pods(inventory)
 
 
@@ -316,7 +316,7 @@ def _only_namespaces(inventory: Inventory) -> list[str]:
     if not next(iter(inventory.pods.values())).metadata.resource_version:
         return []  # It was written by hand.
     kinds = [kind for kind in inventory.manifests if kind.namespaced]
-    others = (m.namespace for kind in kinds for m in inventory[kind] if m.dumped or m.running)
+    others = (m.namespace for kind in kinds for m in inventory[kind] if m.dump)
     seen = set()
     for namespace in chain(others, (namespace for namespace, _ in inventory.pods)):
         seen.add(namespace)
@@ -330,7 +330,7 @@ def _only_namespaces(inventory: Inventory) -> list[str]:
 def _shortfalls(inventory: Inventory) -> Iterator[str]:
     """Controllers and quotas count pods in their status, which shows that some were left out."""
     given = [manifest for kind in _COUNTING for manifest in inventory[kind]]
-    dumps = [dump for m in given if (dump := m if m.dumped else m.running) and dump.decoded]
+    dumps = [dump for m in given if (dump := m.dump) and dump.decoded]
     if inventory.has_cluster:
         # Its lists are of different moments, so only a namespace with no pod at all is a sign.
         with_pods = {namespace for namespace, _ in inventory.pods}

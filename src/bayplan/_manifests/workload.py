@@ -162,10 +162,7 @@ class Workload:
 
     @cached_property
     def is_applied(self) -> bool:
-        """Whether it says what should be, not what is: a manifest, or an edited copy of a dump."""
-        running = self.running
-        edited = running is not None and running.document.get("spec") != self.document.get("spec")
-        return edited or not self.manifest.dumped
+        return self.manifest.is_applied
 
     @property
     def is_dry_run(self) -> bool:

@@ -102,7 +102,7 @@ class ResourceQuota(NamedTuple):
 
 def quotas_in(inventory: Inventory) -> Iterator[ResourceQuota]:
     for manifest in inventory[RESOURCE_QUOTA]:
-        stored = manifest if manifest.dumped else manifest.running
+        stored = manifest.dump
         with error_context(manifest):
             spec = as_struct(manifest.document(), _Fields).spec
             used = as_struct(stored.document(), _Fields).status.used if stored else {}
