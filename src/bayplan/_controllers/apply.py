@@ -10,7 +10,15 @@ import msgspec
 
 from bayplan._errors import InputError
 from bayplan._kubelet import PodScript
-from bayplan._manifests.catalog import AUTOSCALER, DAEMON_SET, DEPLOYMENT, NODE_POOL, WORKLOADS
+from bayplan._manifests.catalog import (
+    AUTOSCALER,
+    CRON_JOB,
+    DAEMON_SET,
+    DEPLOYMENT,
+    JOB,
+    NODE_POOL,
+    WORKLOADS,
+)
 from bayplan._manifests.inventory import Inventory, decode
 from bayplan._manifests.manifest import (
     MAX_MADE_PODS,
@@ -32,6 +40,7 @@ from bayplan._objects import (
     NODE,
     POD,
     REPLICA_SET,
+    RESOURCE_CLAIM,
     STATEFUL_SET,
     VOLUME_CLAIM,
     Doc,
@@ -43,7 +52,7 @@ from bayplan._objects.pod_facts import daemon_node, is_mirror, stays_with_node
 from bayplan._world.admission import policies_in
 from bayplan._world.api import renamed
 from bayplan._world.journal import Finding, Objection
-from bayplan._world.quotas import quotas_in
+from bayplan._world.quotas import counted_in, quotas_in
 from bayplan._world.world import World
 
 from .attachments import AttachDetachController
@@ -53,7 +62,7 @@ from .karpenter import Karpenter
 from .nodes import NodeController
 from .replica_set import Vacancy, refusal_finding
 from .resource_claims import ResourceClaimController, claim_templates_in
-from .templates import could_have_made
+from .templates import could_have_made, needs_new_pod
 from .volumes import VolumeController
 from .workloads import WorkloadManager
 
@@ -68,6 +77,14 @@ CONTROLLERS = (
     ClusterAutoscaler,
 )
 """Those that every World runs, in the order in which they hear of a change."""
+_NO_NAMESPACE = (
+    "the cluster lacks it, so it is taken to be created first, with no quota or other policy; "
+    "until then, the API server refuses all that is in it"
+)
+_POD_CANNOT_CHANGE = (
+    "the API server would refuse this: a pod's containers, requests and rules on where to go "
+    "cannot be changed: the running object has to be deleted first"
+)
 
 
 class InvalidManifestError(InputError):
@@ -100,12 +117,15 @@ class Application:
         self._manager = world.controller(WorkloadManager)
         self._nodes = world.controller(NodeController)
         self._objects: dict[Kind[Any], list[Any]] = {}
-        self._claims: list[tuple[Manifest, Doc]] = []
+        self._claims: list[tuple[Manifest, Callable[[], Objection | None]]] = []
+        """Those that have to pass admission, each with the call that submits it."""
         for kind in dict.fromkeys([*KINDS, *world.scheduler.kinds]):
             if kind is not POD and kind is not DISRUPTION_BUDGET:
                 self._decode(kind)
         self._pools = pools_in(given)
         self._policies, self._quotas = list(policies_in(given)), list(quotas_in(given))
+        limited = world.quotas.namespaces | {quota.namespace for quota in self._quotas}
+        self._counted = list(counted_in(given, limited))
         self._claim_templates = dict(claim_templates_in(given))
         self._budgets = [read_budget(manifest) for manifest in given[DISRUPTION_BUDGET]]
         self._pods = self._read_pods()
@@ -149,7 +169,11 @@ class Application:
         queued = self._add_dumped_pods()
         self._manager.add(self.workloads)
         new = [each for each in self.workloads if not each.manifest.dump]
-        world.quotas.add(self._quotas, (pod for pod in given.pods.values() if pod.finished), new)
+        finished = (pod for pod in given.pods.values() if pod.finished)
+        world.quotas.add(self._quotas, finished, self._counted, new)
+        for manifest, old, applied in self._counted:
+            if applied and (refusal := world.quotas.admit(manifest.kind, applied, old)):
+                self._refused(manifest.short_name, refusal)
         disruption = world.controller(DisruptionController)
         for budget, status in self._budgets:
             disruption.add(budget, status)
@@ -160,9 +184,9 @@ class Application:
         for name, pool in self._pools.items():
             self._nodes.join(made := self._nodes.new_nodes(name, pool.spec.count))
             new_nodes += made
-        for manifest, claim in self._claims:
-            if refusal := world.controller(VolumeController).create_claim(claim, manifest):
-                self._refused(f"{manifest.namespace}/pvc/{manifest.name}", refusal)
+        for manifest, submit_claim in self._claims:
+            if refusal := submit_claim():
+                self._refused(manifest.short_name, refusal)
         queued += ((pod.manifest.position, partial(self._submit, pod)) for pod in self._pods)
         for _, submit in sorted(queued, key=itemgetter(0)):
             submit()
@@ -182,10 +206,22 @@ class Application:
 
     def _decode(self, kind: Kind[Any]) -> None:
         objects = self._objects[kind] = []
-        for manifest in self._given[self._given.catalog.canonical(kind)]:
-            decoded = decode(manifest, kind, self._given)
+        given, world = self._given, self._world
+        volumes = world.controller(VolumeController)
+        for manifest in given[given.catalog.canonical(kind)]:
+            decoded = decode(manifest, kind, given)
+            old = (
+                kind is VOLUME_CLAIM and manifest.running and decode(manifest.running, kind, given)
+            )
             if kind is VOLUME_CLAIM and not manifest.dump:
-                self._claims.append((manifest, as_stored(manifest)))
+                document = as_stored(manifest)
+                self._claims.append((manifest, partial(volumes.create_claim, document, manifest)))
+            elif kind is RESOURCE_CLAIM and not (manifest.dump or decoded.status.allocation):
+                create = world.controller(ResourceClaimController).create_claim
+                self._claims.append((manifest, partial(create, decoded)))
+            elif old and old.size < decoded.size:
+                objects.append(old)
+                self._claims.append((manifest, partial(volumes.grow_claim, decoded, manifest)))
             else:
                 objects.append(decoded)
 
@@ -264,7 +300,8 @@ class Application:
     # Applying
 
     def _add_dumped_pods(self) -> list[tuple[int, Callable[[], None]]]:
-        """In a World that has started, pending pods are left to be queued in the input's order."""
+        """Gives what has to wait until policies and claims are there, with its place in the input:
+        pending pods need claims, and in a World that has started they are queued in order."""
         queued: list[tuple[int, Callable[[], None]]] = []
         world, api, given = self._world, self._world.api, self._given
         pods, keys, uids = [], [], set()
@@ -286,9 +323,10 @@ class Application:
                 if not pod.node_name:
                     world.queue_positions[pod.uid] = position
         api.load(POD, pods, keys)
-        for pod in pods:
-            if pod.spec.resource_claims and not pod.node_name:
-                world.controller(ResourceClaimController).provide(pod)
+        provide = world.controller(ResourceClaimController).provide
+        queued += (
+            (-1, partial(provide, p)) for p in pods if p.spec.resource_claims and not p.node_name
+        )
         return queued
 
     def _add_namespaces(self) -> None:
@@ -296,8 +334,11 @@ class Application:
         given, api = self._given, self._world.api
         keys: list[Key] = [*given.pods, *given.manifests[POD], (given.namespace, "")]
         used = {namespace for namespace, _ in keys} | {each.namespace for each in self.workloads}
+        applied = {m.namespace for kind in (POD, *WORKLOADS) for m in given[kind] if not m.dumped}
         for name in sorted(used):
             if api.find(NAMESPACE, name) is None:
+                if given.has_cluster and given.knows_all(NAMESPACE) and name in applied:
+                    self._world.warnings.add(_NO_NAMESPACE, f"Namespace {name}")
                 metadata = {"name": name, "labels": {NAME_LABEL: name}}
                 api.put(NAMESPACE, NAMESPACE.convert({"metadata": metadata}))
 
@@ -339,9 +380,11 @@ class Application:
     def _start(self, workload: Workload) -> None:
         world, arrival = self._world, 0.0
         if not (workload.manifest.dump or workload.kind is REPLICA_SET):
-            if refusal := world.quotas.refusal(workload.kind, workload):
+            if refusal := world.quotas.admit(workload.kind, workload):
                 return self._refused(str(workload), refusal)
-            world.quotas.charge(workload.kind, workload)
+            is_due = workload.kind is CRON_JOB and not workload.why_idle
+            if is_due and (refusal := world.quotas.admit(JOB, workload)):
+                return self._refused(str(workload), refusal, "its Job")
         if world.timed:
             template = self._manager.controller_for(workload).template
             arrival = self._arrival(POD.convert(template.pod()), workload.manifest)
@@ -366,8 +409,8 @@ class Application:
         node = pod.node_name or (daemon_node(pod) if stays_with_node(pod) else "")
         return max(own, self._nodes.arrivals.get(node, 0))
 
-    def _refused(self, subject: str, refusal: Objection) -> None:
-        message = f"the API server would refuse it: {refusal.message}"
+    def _refused(self, subject: str, refusal: Objection, what: str = "it") -> None:
+        message = f"the API server would refuse {what}: {refusal.message}"
         self._world.journal.add_finding(refusal.reason, "error", subject, message)
 
 
@@ -389,10 +432,12 @@ def _create_pod(world: World, given: _PodManifest, is_new: bool) -> None:
     if running := world.api.find(POD, manifest.name, manifest.namespace):
         dumped = world.inventory.pods.get(manifest.key)
         is_dumped = dumped and dumped.metadata is running.metadata and world.api.holds_pending_pods
-        if is_dumped and could_have_made(
-            world.admission.named(admitted, manifest.name, node_name), running
-        ):
-            return
+        if is_dumped:
+            wanted = world.admission.named(admitted, manifest.name, node_name)
+            if could_have_made(wanted, running):
+                return
+            if needs_new_pod(wanted, running):
+                world.doubt(Objection("Invalid", _POD_CANNOT_CHANGE, refuses=False), key, manifest)
         world.api.remove(POD, running)
     if admitted.pod.finished and world.api.holds_pending_pods:
         finished = world.admission.named(admitted, manifest.name, node_name)

@@ -231,7 +231,7 @@ class ReplicaSetController(Controller):
         # Only a pod that a cluster stored can be behind its template: ours come from today's.
         if model.metadata.resource_version and (template := self.template_behind(model)):
             follow_template(document, model, template, self.world.admission)
-        return self.world.admission.admit(document)
+        return self.world.admission.admit(document, is_copy=True)
 
     def template_behind(self, pod: Pod) -> Template | None:
         owner = self.direct_owner(pod)

@@ -29,6 +29,7 @@ from bayplan._objects import (
 from bayplan._objects.devices import ClaimSpec, DeviceTaintRule, ResourceClaim, ResourceSlice
 from bayplan._objects.meta import OwnerReference
 from bayplan._objects.podspec import PodResourceClaimStatus
+from bayplan._world.journal import Finding, Objection
 from bayplan._world.world import Controller, World
 
 _NO_EVICTION = "a NoExecute taint on a device evicts the pods that use it, which is not simulated"
@@ -50,26 +51,44 @@ def claim_templates_in(inventory: Inventory) -> Iterator[tuple[Key, _TemplateSpe
 
 
 class ResourceClaimController(Controller):
-    watches = (POD, RESOURCE_SLICE, DEVICE_TAINT_RULE)
+    watches = (POD, RESOURCE_CLAIM, RESOURCE_SLICE, DEVICE_TAINT_RULE)
 
     def __init__(self, world: World) -> None:
         super().__init__(world)
         self.templates: dict[Key, _TemplateSpec] = {}
         self._names_used: set[Key] = set()
+        self._refused: dict[str, tuple[Pod, Objection]] = {}
+        """By uid: the pods that lack a claim because of a quota."""
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
-        if kind is not POD:
+        if kind is RESOURCE_CLAIM:
+            if new is None and self._refused:
+                self.world.enqueue(self)
+        elif kind is not POD:
             doubts = self._slice_doubts if kind is RESOURCE_SLICE else self._rule_doubts
             for warning in doubts(new) if new else ():
                 self.world.warnings.add(warning, f"{kind.kind} {new.metadata.name}")
         elif old is None:
             self.provide(new)
         elif new is None or new.finished:
+            self._refused.pop(old.uid, None)
             made = old.status.extended_resource_claim_status
             names = [name for name, _ in resource_claim_names(old)]
             for name in [made.resource_claim_name, *names] if made else names:
                 if name and (claim := self.api.find(RESOURCE_CLAIM, name, old.namespace)):
                     self._release(claim, old)
+
+    def reconcile(self) -> None:
+        refused, self._refused = self._refused, {}
+        for pod, _ in refused.values():
+            if current := self.api.current(pod):
+                self.provide(current)
+
+    def findings(self) -> Iterator[Finding]:
+        found = {self.world.workloads.name_of(pod): why for pod, why in self._refused.values()}
+        for name, refusal in found.items():
+            message = f"the API server would refuse a ResourceClaim for it: {refusal.message}"
+            yield Finding(refusal.reason, "error", name, message)
 
     def _slice_doubts(self, slice_: ResourceSlice) -> Iterator[str]:
         devices, release = slice_.spec.devices, self.world.configuration.release
@@ -87,6 +106,11 @@ class ResourceClaimController(Controller):
         elif rule.spec.taint.effect == "NoExecute":
             yield _NO_EVICTION
 
+    def create_claim(self, claim: ResourceClaim) -> Objection | None:
+        if (refusal := self.world.quotas.refusal(RESOURCE_CLAIM, claim)) is None:
+            self.api.put(RESOURCE_CLAIM, claim)
+        return refusal
+
     def provide(self, pod: Pod) -> None:
         """Make the claims that the pod lacks, and name them in its status."""
         is_stored = pod.node_name and pod.metadata.resource_version
@@ -101,7 +125,11 @@ class ResourceClaimController(Controller):
                 text = f"ResourceClaimTemplate {pod.namespace}/{name} is not in the input"
                 self.world.warnings.add(f"{text}, so no claim is made from it", f"Pod {pod.key}")
                 continue
-            self.api.put(RESOURCE_CLAIM, claim := self._claim(pod, entry.name, template))
+            claim = self._claim(pod, entry.name, template)
+            if refusal := self.create_claim(claim):
+                self._refused[pod.uid] = pod, refusal
+                break
+            self._names_used.add((pod.namespace, claim.metadata.name))
             statuses.append(PodResourceClaimStatus(entry.name, claim.metadata.name))
         if len(statuses) > len(pod.status.resource_claim_statuses):
             status = replace(pod.status, resource_claim_statuses=tuple(statuses))
@@ -113,7 +141,6 @@ class ResourceClaimController(Controller):
         while (pod.namespace, name) in self._names_used or (pod.namespace, name) in given:
             uses += 1
             name = f"{pod.name}-{entry}-{uses}"
-        self._names_used.add((pod.namespace, name))
         metadata = ObjectMeta(
             name=name,
             namespace=pod.namespace,

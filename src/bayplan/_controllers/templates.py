@@ -153,7 +153,8 @@ def follow_template(document: Doc, pod: Pod, template: Template, admission: Admi
         if field in wanted and not (untouched or spec.get(field)):
             spec[field] = wanted[field]
     had = spec.get("priorityClassName")
-    if had and "priorityClassName" not in template.spec and admission.may_have_been_default(had):
+    was_default = admission.may_have_been_default(had) if had else not spec.get("priority")
+    if was_default and "priorityClassName" not in template.spec:
         for field in ("priorityClassName", "priority", "preemptionPolicy"):
             spec.pop(field, None)
 
@@ -179,6 +180,21 @@ def could_have_made(wanted: Pod, pod: Pod) -> bool:
         and wanted.spec.priority_class_name in ("", spec.priority_class_name)
         and wanted.spec.scheduler_name == spec.scheduler_name
         and msgspec.structs.astuple(wanted_rules) == msgspec.structs.astuple(rules)
+    )
+
+
+def needs_new_pod(wanted: Pod, pod: Pod) -> bool:
+    """Whether a manifest asks for something that no update can give a stored pod."""
+    present = _containers(pod)
+    return not all(
+        name in present and sizes <= present[name][1]
+        for name, (_, sizes) in _containers(wanted).items()
+    ) or not (
+        pod.spec.scheduling_gates  # It may still be given narrower rules.
+        or (
+            wanted.spec.node_selector.items() <= pod.spec.node_selector.items()
+            and wanted.spec.affinity in (None, pod.spec.affinity)
+        )
     )
 
 

@@ -97,6 +97,18 @@ class VolumeController(Controller):
             self.api.put(VOLUME_CLAIM, claim)
         return None
 
+    def grow_claim(self, claim: PersistentVolumeClaim, about: object) -> Objection | None:
+        """Submit a stored claim with a larger request. Its volume is taken to follow."""
+        old = self.api.objects[VOLUME_CLAIM][key_of(claim)]
+        refusal = (
+            self.world.admission.claim_refusal(claim)
+            or self._expansion_refusal(old, about)
+            or self.world.quotas.refusal(VOLUME_CLAIM, claim, old)
+        )
+        if refusal is None:
+            self.api.put(VOLUME_CLAIM, claim)
+        return refusal
+
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if kind is POD:
             if (old is None or new is None) and (pod := old or new).spec.volumes:
@@ -111,6 +123,22 @@ class VolumeController(Controller):
         else:
             selector = compile_selector(new.node_topology)
             self._capacities.add(key_of(new), selector, [new.storage_class_name])
+
+    def _expansion_refusal(self, claim: PersistentVolumeClaim, about: object) -> Objection | None:
+        if not (claim.bound or claim.status == _BOUND):
+            return Objection("Admission", "only a claim that is bound can grow")
+        name, inventory = claim.class_name, self.world.inventory
+        storage_class = self.api.find(STORAGE_CLASS, name)
+        allows = storage_class and storage_class.allow_volume_expansion
+        why = f"a claim can grow only if its StorageClass {name!r} has allowVolumeExpansion"
+        # Older snapshots lack the field, and it is not there by default either.
+        given = inventory.manifests[STORAGE_CLASS].get(("", name))
+        is_known = not given.is_trimmed if given else not name or inventory.knows_all(STORAGE_CLASS)
+        if allows is None and not is_known:
+            doubt = Objection("PartialInput", f"{why}, which the input does not show", False)
+            self.world.doubt(doubt, "{}/pvc/{}".format(*key_of(claim)), about)
+            return None
+        return None if allows else Objection("Admission", why)
 
     def _ephemeral_claims(self, pod: Pod, *, is_gone: bool) -> None:
         """They come and go with their pod."""

@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB, WORKLOADS
+from bayplan._manifests.catalog import (
+    CRON_JOB,
+    DAEMON_SET,
+    DEPLOYMENT,
+    JOB,
+    PRIORITY_CLASS,
+    WORKLOADS,
+)
 from bayplan._manifests.manifest import Manifest
 from bayplan._manifests.pod_validation import (
     DNS_LABEL_RULE,
@@ -20,6 +27,8 @@ from bayplan._objects import (
     REPLICA_SET,
     SERVICE,
     STATEFUL_SET,
+    STORAGE_CLASS,
+    VOLUME,
     VOLUME_CLAIM,
     Doc,
     Kind,
@@ -38,6 +47,16 @@ _IMMUTABLE: dict[Kind[Any], Doc] = {
     JOB: {"completionMode": "NonIndexed", "backoffLimitPerIndex": None},
     VOLUME_CLAIM: {"accessModes": None, "volumeMode": "Filesystem"},
 }
+# Likewise for the kinds that have no spec.
+_IMMUTABLE_IN_CLASS: dict[Kind[Any], Doc] = {
+    PRIORITY_CLASS: {"value": 0, "preemptionPolicy": "PreemptLowerPriority"},
+    STORAGE_CLASS: {
+        "provisioner": "",
+        "parameters": {},
+        "reclaimPolicy": "Delete",
+        "volumeBindingMode": "Immediate",
+    },
+}
 _CANNOT_CHANGE = "cannot be changed: the running object has to be deleted first"
 
 
@@ -49,13 +68,17 @@ def validation_faults(manifest: Manifest, document: Doc) -> list[str]:
     try:
         metadata = as_struct(document, Named).metadata
         faults += metadata_faults(metadata.labels, metadata.annotations)
-        spec = document.get("spec")
+        spec, running = document.get("spec"), manifest.running
+        if running and kind in _IMMUTABLE_IN_CLASS:
+            old = running.document()
+            changed = _changed(_IMMUTABLE_IN_CLASS[kind], document, old, running)
+            faults += (f"{field}: {_CANNOT_CHANGE}" for field in changed)
         if isinstance(spec, dict):
             faults += _workload_faults(kind, spec) if kind in WORKLOADS else ()
             if kind is DISRUPTION_BUDGET and spec.keys() >= {"minAvailable", "maxUnavailable"}:
                 faults.append("spec: may have only one of minAvailable and maxUnavailable")
-            if manifest.running and kind in _IMMUTABLE:
-                faults += _update_faults(manifest, manifest.running, spec)
+            if running and (kind in _IMMUTABLE or kind is VOLUME):
+                faults += _update_faults(manifest, running, spec)
     except ValueError as error:
         faults.append(str(error))
     return faults
@@ -128,11 +151,9 @@ def _update_faults(manifest: Manifest, running: Manifest, spec: Doc) -> Iterator
     old = dig(document, "spec")
     if not isinstance(old, dict):
         return
-    for field, default in _IMMUTABLE[kind].items():
-        # An apply may leave a field that it does not name, and a snapshot may have left one out.
-        is_known = field in spec and (field in old or not running.is_trimmed)
-        if is_known and _plain(spec[field]) != _plain(old.get(field, default)):
-            yield f"spec.{field}: {_CANNOT_CHANGE}"
+    # A volume may be given an affinity once.
+    fixed = {"nodeAffinity": spec.get("nodeAffinity")} if kind is VOLUME else _IMMUTABLE[kind]
+    yield from (f"spec.{field}: {_CANNOT_CHANGE}" for field in _changed(fixed, spec, old, running))
     if kind is STATEFUL_SET:
         if [*map(_claim, _claim_templates(spec))] != [*map(_claim, _claim_templates(old))]:
             yield f"spec.volumeClaimTemplates: {_CANNOT_CHANGE}"
@@ -151,6 +172,14 @@ def _update_faults(manifest: Manifest, running: Manifest, spec: Doc) -> Iterator
         size, capacity = _size(spec), dig(document, "status", "capacity", "storage")
         if capacity and 0 < size < _size(old) and size <= nanos(capacity):
             yield "spec.resources.requests.storage: a claim cannot shrink"
+
+
+def _changed(defaults: Doc, new: Doc, old: Doc, running: Manifest) -> Iterator[str]:
+    for field, default in defaults.items():
+        # An apply may leave a field that it does not name, and a snapshot may have left one out.
+        is_known = field in new and (field in old or not running.is_trimmed)
+        if is_known and _plain(new[field]) != _plain(old.get(field, default)):
+            yield field
 
 
 def _claim_templates(spec: Doc) -> list[Any]:

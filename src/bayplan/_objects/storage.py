@@ -179,6 +179,7 @@ class StorageClass(Fields, frozen=True):
     provisioner: str = ""
     volume_binding_mode: Literal["Immediate", "WaitForFirstConsumer"] = "Immediate"
     allowed_topologies: tuple[TopologyTerm, ...] = ()
+    allow_volume_expansion: bool | None = None
 
     @property
     def waits(self) -> bool:

@@ -104,7 +104,7 @@ class Admission:
         }
         self._runtime_classes: dict[str, RuntimeClass] = {}
         self._limit_ranges: defaultdict[str, dict[str, LimitRange]] = defaultdict(dict)
-        self._outcomes: dict[bytes, Admitted] = {}
+        self._outcomes: dict[tuple[bytes, bool], Admitted] = {}
         self._security: dict[str, SecuredSpec] = {}
         """By uid, for the pods that were made here."""
         self._name_uses: dict[Key, int] = {}
@@ -120,18 +120,23 @@ class Admission:
             self._runtime_classes[manifest.name] = policy
         self._forget_outcomes()
 
-    def admit(self, document: Doc) -> Admitted:
-        """`document` is a pod with a namespace and no name. It is left as it is."""
+    def admit(self, document: Doc, *, is_copy: bool = False) -> Admitted:
+        """`document` is a pod with a namespace and no name. It is left as it is.
+
+        A copy of an earlier pod has fields that only admission may set, and is not refused for it.
+        """
         written = msgspec.json.encode(document)
-        if (admitted := self._outcomes.get(written)) is None:
+        if (admitted := self._outcomes.get((written, is_copy))) is None:
             if len(self._outcomes) >= _MOST_OUTCOMES_KEPT:
                 self._outcomes.clear()
             document = {"apiVersion": "v1", "kind": "Pod"} | msgspec.json.decode(written)
             metadata, spec = document["metadata"], document["spec"]
-            objections = tuple(self._run_plugins(metadata, spec))
+            objections = () if is_copy else tuple(self._reserved_fields(spec))
+            objections += tuple(self._run_plugins(metadata, spec))
             security, more = self._review_security(metadata, spec)
             pod = self._api.scheduler.adapt(POD.convert(document, POD in self._inventory.whole))
-            admitted = self._outcomes[written] = Admitted(pod, objections + more, security)
+            admitted = Admitted(pod, objections + more, security)
+            self._outcomes[written, is_copy] = admitted
         return admitted
 
     def claim_refusal(self, claim: PersistentVolumeClaim) -> Objection | None:
@@ -183,6 +188,9 @@ class Admission:
 
     def _run_plugins(self, metadata: Doc, spec: Doc) -> Iterator[Objection]:
         """Changes `spec` in place, in the API server's order."""
+        namespace = self._api.find(NAMESPACE, metadata["namespace"])
+        if namespace and namespace.metadata.deletion_timestamp:
+            yield Objection("Admission", f"the namespace {metadata['namespace']} is being deleted")
         yield from self._gated_fields(spec)
         default_requests(spec)
         if spec.get("hostNetwork"):
@@ -204,6 +212,24 @@ class Admission:
             yield Objection("LimitRange", why)
         for limit_range in limit_ranges:
             yield from (Objection("LimitRange", why) for why in limit_range.violations(spec))
+
+    def _reserved_fields(self, spec: Doc) -> Iterator[Objection]:
+        """A pod may state what its classes give it, but nothing else. Without the cluster's
+        classes, these fields are a short way to describe one by hand."""
+        knows_all, name = self._inventory.knows_all, spec.get("priorityClassName")
+        if name in self._priority_classes or (not name and knows_all(PRIORITY_CLASS)):
+            _, found = self._priority_class(name)
+            given = {"priority": found.value, "preemptionPolicy": found.preemption_policy}
+            for field, value in given.items():
+                if spec.get(field, value) != value:
+                    why = f"spec.{field} must be left to the PriorityClass, which gives {value}"
+                    yield Objection("PriorityClass", why)
+        if overhead := spec.get("overhead"):
+            runtime = self._runtime_classes.get(name := spec.get("runtimeClassName", ""))
+            if runtime or (not name and knows_all(RUNTIME_CLASS)):
+                fixed = runtime.overhead.pod_fixed if runtime else {}
+                if in_nanos(overhead, "spec.overhead") != in_nanos(fixed, "overhead.podFixed"):
+                    yield Objection("RuntimeClass", "spec.overhead must be left to a RuntimeClass")
 
     def _gated_fields(self, spec: Doc) -> Iterator[Objection]:
         release, name = self._release, f"Kubernetes {self._release.version}"
@@ -257,13 +283,18 @@ class Admission:
                 yield Objection("PriorityClass", message, refuses=False)
         if "priority" in spec and name not in classes:
             return  # A dump that was stripped of its uids, or a cluster written by hand.
-        defaults = [(each.value, key) for key, each in classes.items() if each.global_default]
-        name = name or min(defaults, default=(0, ""))[1]
-        found = classes.get(name, PriorityClass())
+        name, found = self._priority_class(name)
         spec.update(priority=found.value)
         spec.setdefault("preemptionPolicy", found.preemption_policy)
         if name:
             spec["priorityClassName"] = name
+
+    def _priority_class(self, name: str | None) -> tuple[str, PriorityClass]:
+        """The named class, or else the default one."""
+        classes = self._priority_classes
+        defaults = [(each.value, key) for key, each in classes.items() if each.global_default]
+        name = name or min(defaults, default=(0, ""))[1]
+        return name, classes.get(name, PriorityClass())
 
     def _set_runtime(self, spec: Doc) -> Iterator[Objection]:
         name = spec["runtimeClassName"]

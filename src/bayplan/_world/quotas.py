@@ -1,29 +1,33 @@
 """ResourceQuota: what each quota has used, kept as objects come and go, and what it refuses."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from bayplan._kubelet.qos import QoS, qos_class
-from bayplan._manifests.catalog import RESOURCE_QUOTA, WORKLOADS, resource_of
+from bayplan._manifests.catalog import AUTOSCALER, RESOURCE_QUOTA, resource_of
 from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.manifest import error_context
+from bayplan._manifests.manifest import Manifest, error_context
 from bayplan._manifests.pod_spec import containers, pod_total, sizes
 from bayplan._manifests.workload import Workload
 from bayplan._manifests.workload_index import Workloads
 from bayplan._objects import (
+    DISRUPTION_BUDGET,
     POD,
     REPLICA_SET,
     RESOURCE_CLAIM,
+    SERVICE,
     VOLUME_CLAIM,
     Doc,
     Fields,
     Kind,
+    ObjectMeta,
     Pod,
     Requirement,
     as_struct,
     copied,
 )
+from bayplan._objects.devices import ResourceClaim
 from bayplan._objects.podspec import pod_affinity_terms
 from bayplan._objects.quantity import NANO, ResourceList, from_nanos, in_nanos, spelt
 
@@ -40,6 +44,8 @@ _MUST_BE_STATED = {
     for resource in ("cpu", "memory")
 }
 _WATCHED = (POD, VOLUME_CLAIM, RESOURCE_CLAIM, REPLICA_SET)
+_ONLY_COUNTED = (SERVICE, DISRUPTION_BUDGET, AUTOSCALER)
+_MOST_DEVICES_OF_A_CLAIM = 32
 
 
 class _Scope(Fields, frozen=True):
@@ -111,6 +117,42 @@ def quotas_in(inventory: Inventory) -> Iterator[ResourceQuota]:
         yield ResourceQuota(manifest.namespace, manifest.name, hard, scopes, reported, Counter())
 
 
+class _Port(Fields, frozen=True):
+    node_port: int = 0
+
+
+class _ServiceSpec(Fields, frozen=True):
+    type: str = ""
+    ports: tuple[_Port, ...] = ()
+    allocate_load_balancer_node_ports: bool = True
+
+
+class _Counted(Fields, frozen=True):
+    metadata: ObjectMeta
+    spec: _ServiceSpec = _ServiceSpec()
+
+
+class CountedObject(NamedTuple):
+    """An object that no controller here makes or deletes, before and after it is applied."""
+
+    manifest: Manifest
+    stored: _Counted | None
+    applied: _Counted | None
+
+
+def counted_in(inventory: Inventory, namespaces: Container[str]) -> Iterator[CountedObject]:
+    def read(manifest: Manifest) -> _Counted:
+        with error_context(manifest):
+            return as_struct(manifest.document(), _Counted)
+
+    for each in (m for kind in _ONLY_COUNTED for m in inventory[kind] if m.namespace in namespaces):
+        stored = each.dump
+        # A snapshot lacks a Service's type and ports, so those are taken to stay as they are.
+        is_applied = not (each.dumped or (stored and stored.is_trimmed))
+        old, new = read(stored) if stored else None, read(each) if is_applied else None
+        yield CountedObject(each, old, new)
+
+
 class Quotas:
     def __init__(self, api: InMemoryApi, workloads: Workloads) -> None:
         self._api, self._workloads = api, workloads
@@ -119,7 +161,11 @@ class Quotas:
         """By a pod's `Demand`: what it uses, and what some container of it leaves unstated."""
 
     def add(
-        self, quotas: list[ResourceQuota], finished: Iterable[Pod], unborn: list[Workload]
+        self,
+        quotas: list[ResourceQuota],
+        finished: Iterable[Pod],
+        counted: list[CountedObject],
+        unborn: list[Workload],
     ) -> None:
         """Start to enforce quotas. `finished` pods are not in the API, but are still objects.
         The `unborn` workloads are known, but have yet to be admitted."""
@@ -132,8 +178,10 @@ class Quotas:
         if not new:
             return
         leaving = {(quota.namespace, quota.name): Counter[str]() for quota in quotas}
-        for kind, obj, count in self._present(new, finished, set(unborn)):
-            for quota in new[obj.metadata.namespace]:
+        present = list(self._present(new, finished, set(unborn)))
+        present += ((each.manifest.kind, each.stored, 1) for each in counted if each.stored)
+        for kind, obj, count in present:
+            for quota in new.get(obj.metadata.namespace, ()):
                 if quota.covers(kind, obj):
                     goes = kind is POD and obj.terminating
                     tally = leaving[quota.namespace, quota.name] if goes else quota.used
@@ -145,15 +193,25 @@ class Quotas:
     def lift(self) -> None:
         self._by_namespace.clear()
 
+    @property
+    def namespaces(self) -> set[str]:
+        return set(self._by_namespace)
+
     def apply_to(self, namespace: str) -> bool:
         return namespace in self._by_namespace
 
-    def refusal(self, kind: Kind[Any], obj: Any) -> Objection | None:
-        """Why a quota would refuse a new object, if one would."""
+    def refusal(self, kind: Kind[Any], obj: Any, old: Any = None) -> Objection | None:
+        """Why a quota would refuse a new object, or an update of `old`, if one would."""
         for quota in self._by_namespace.get(obj.metadata.namespace, {}).values():
-            if quota.covers(kind, obj) and (why := self._overrun(quota, kind, obj)):
+            if quota.covers(kind, obj) and (why := self._overrun(quota, kind, obj, old)):
                 return Objection("Quota", f"ResourceQuota {quota.namespace}/{quota.name}: {why}")
         return None
+
+    def admit(self, kind: Kind[Any], obj: Any, old: Any = None) -> Objection | None:
+        """Count an object of a kind that is not watched, unless a quota refuses it."""
+        if (refusal := self.refusal(kind, obj, old)) is None:
+            self._changed(kind, old, obj)
+        return refusal
 
     def charge(self, kind: Kind[Any], obj: Any, sign: int = 1) -> None:
         """Count an object. Pods, claims and ReplicaSets are counted as they are written."""
@@ -196,8 +254,10 @@ class Quotas:
             ):
                 yield workload.kind, workload, 1
 
-    def _overrun(self, quota: ResourceQuota, kind: Kind[Any], obj: Any) -> str:
+    def _overrun(self, quota: ResourceQuota, kind: Kind[Any], obj: Any, old: Any) -> str:
         usage = self._usage(kind, obj)
+        if old is not None:
+            usage = Counter(usage) - Counter(self._usage(kind, old))
         for name in self._pod_usage[obj.demand][1] if kind is POD else ():
             if name in quota.hard:
                 return f"each container must state {name}"
@@ -219,9 +279,33 @@ class Quotas:
             for prefix in ("", f"{obj.class_name}.storageclass.storage.k8s.io/"):
                 usage[f"{prefix}persistentvolumeclaims"] = NANO
                 usage[f"{prefix}requests.storage"] = obj.size * NANO
-        elif kind in WORKLOADS and not kind.group:  # Core kinds have a plain name too.
+        elif kind is RESOURCE_CLAIM:
+            for name, count in _devices(obj).items():
+                usage[f"{name}.deviceclass.resource.k8s.io/devices"] = count * NANO
+        elif kind is SERVICE:
+            usage["services.loadbalancers"] = NANO * (obj.spec.type == "LoadBalancer")
+            usage["services.nodeports"] = NANO * _node_ports(obj.spec)
+        if not kind.group:  # Core kinds have a plain name too.
             usage[kind.plural] = NANO
         return usage
+
+
+def _devices(claim: ResourceClaim) -> Counter[str]:
+    """By class, the most that the claim can be given."""
+    total = Counter[str]()
+    for request in claim.spec.devices.requests:
+        most = Counter[str]()
+        for ask in [request.exactly] if request.exactly else request.first_available:
+            count = _MOST_DEVICES_OF_A_CLAIM if ask.allocation_mode == "All" else ask.count or 1
+            most |= Counter({ask.device_class_name: count})
+        total += most
+    return total
+
+
+def _node_ports(spec: _ServiceSpec) -> int:
+    if spec.type == "LoadBalancer" and not spec.allocate_load_balancer_node_ports:
+        return sum(bool(port.node_port) for port in spec.ports)
+    return len(spec.ports) if spec.type in ("NodePort", "LoadBalancer") else 0
 
 
 def _charged(pod: Pod) -> tuple[object, ...]:

@@ -111,7 +111,7 @@ def _copies_of(world: World, subject: Pod | Workload) -> Iterator[tuple[Pod, Obj
     """Creates a copy at each step. One that is refused is not created, and is tried again next."""
     workload = world.workloads.of(subject) if isinstance(subject, Pod) else subject
     if isinstance(subject, Pod) and not (workload and workload.spec.volume_claim_templates):
-        admitted = world.admission.admit(pod_like(subject, world.admission))
+        admitted = world.admission.admit(pod_like(subject, world.admission), is_copy=True)
         while True:
             if refusal := world.refusal(admitted):
                 yield admitted.pod, refusal
