@@ -34,7 +34,11 @@ class Head(msgspec.Struct, rename="camel"):
     metadata: _Metadata | None = None
 
 
-decode_head = msgspec.json.Decoder(Head).decode
+decode_head: Callable[[Json], Head] = msgspec.json.Decoder(Head).decode
+
+Decoders = Mapping[str, Callable[[Json], Any]]
+"""By kind, a stand-in for `decode_head` that gives more fields too, and so saves a second pass."""
+NO_DECODERS: Decoders = {}
 
 
 class ListItem(msgspec.Struct):
@@ -60,6 +64,8 @@ class Entry(msgspec.Struct):
     has_uid: bool
     json: Json
     place: Place | str
+    head: object = None
+    """It may come from one of the `Decoders`, even from that of another kind."""
 
     @property
     def group(self) -> str:

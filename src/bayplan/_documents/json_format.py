@@ -8,7 +8,7 @@ import msgspec
 
 from bayplan._errors import InputError
 
-from .entries import Document, ListItem, Place, decode_head
+from .entries import NO_DECODERS, Decoders, Document, ListItem, Place, decode_head
 from .text import Text
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
@@ -32,8 +32,8 @@ def values(text: Text) -> Iterator[Any]:
         yield cursor.decoded()
 
 
-def parts(text: Text) -> Iterator[ListItem | Document]:
-    cursor = _Cursor(text)
+def parts(text: Text, decoders: Decoders = NO_DECODERS) -> Iterator[ListItem | Document]:
+    cursor = _Cursor(text, decoders)
     while first := cursor.peek():
         place = Place(text, offset=cursor.at)
         if first == b"[":
@@ -52,8 +52,8 @@ def parts(text: Text) -> Iterator[ListItem | Document]:
 class _Cursor:
     """Reads the outer two levels of a document itself, and has msgspec skip what is inside."""
 
-    def __init__(self, text: Text) -> None:
-        self.text = text
+    def __init__(self, text: Text, decoders: Decoders = NO_DECODERS) -> None:
+        self.text, self.decoders = text, decoders
         self.view = memoryview(text.data)
         self.at = 0
 
@@ -147,12 +147,18 @@ class _Cursor:
         if opening_end < 0:
             return
         joint, gap = data[previous_end : opening_end + len(b'"metadata"')], self.at - previous_end
+        decode, listed = decode_head, str(head.get("kind")).removesuffix("List")
         while (end := data.find(joint, self.at, self.at + _LONGEST_GUESS)) > 0:
             json = self.view[self.at : end]
             try:
-                item_head = decode_head(json)
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                return
+                item_head = decode(json)
+            except (ValueError, RecursionError):
+                if decode is decode_head:
+                    return
+                decode = decode_head
+                continue
+            # The next item is likely of the same kind.
+            decode = self.decoders.get(item_head.kind or listed, decode_head)
             yield ListItem(json, Place(text, 0, self.at), head, item_head)
             self.at = end + gap
             text.release(end)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +13,18 @@ from bayplan._errors import InputError
 
 from . import json_format
 from .csv_table import is_csv
-from .entries import Document, Entry, Head, ListItem, Place, Warn, decode_head, encode
+from .entries import (
+    NO_DECODERS,
+    Decoders,
+    Document,
+    Entry,
+    Head,
+    ListItem,
+    Place,
+    Warn,
+    decode_head,
+    encode,
+)
 from .text import IN_MEMORY_BYTES, MAX_OBJECT_BYTES, MIB, STDIN, Text, as_text, files_in, open_text
 
 T = TypeVar("T")
@@ -44,15 +56,17 @@ def parse_documents(data: bytes, source: str) -> list[Any]:
     return _values(as_text(data, source))
 
 
-def read_entries(source: Source, warn: Warn, name: str = "object") -> Iterator[Entry]:
+def read_entries(
+    source: Source, warn: Warn, name: str = "object", decoders: Decoders = NO_DECODERS
+) -> Iterator[Entry]:
     """The Kubernetes objects in a source, with lists flattened. Errors call a dict `name`."""
     if isinstance(source, Mapping):
         name = source.name if isinstance(source, NamedDocument) else name
         return _flatten_json(encode(dict(source), name), name, warn)
-    return _entries_in_files(source if isinstance(source, str) else Path(source), warn)
+    return _entries_in_files(source if isinstance(source, str) else Path(source), warn, decoders)
 
 
-def _entries_in_files(path: str | Path, warn: Warn) -> Iterator[Entry]:
+def _entries_in_files(path: str | Path, warn: Warn, decoders: Decoders) -> Iterator[Entry]:
     def from_yaml(text: Text) -> Iterator[ListItem | Document]:
         from . import yaml_format
 
@@ -66,13 +80,14 @@ def _entries_in_files(path: str | Path, warn: Warn) -> Iterator[Entry]:
                 "objects, which is not YAML: leave out -o yaml, or use --output-directory"
             ) from None
 
+    from_json = partial(json_format.parts, decoders=decoders)
     empty_files, without_kind = [], []
     for file in _files(path, warn):
         text = open_text(file)
         if is_csv(str(file)):
             raise InputError(f"{file}: only `replay` and `compare --replay` read CSV files")
         empty = True
-        for entry in _flatten(_json_or_yaml(text, json_format.parts, from_yaml), warn):
+        for entry in _flatten(_json_or_yaml(text, from_json, from_yaml), warn):
             empty = False
             if entry.kind or file == path or (entry.api_version and b'"spec"' in bytes(entry.json)):
                 yield entry
@@ -168,7 +183,7 @@ def _entry(part: ListItem | Document) -> Entry:
     except RecursionError:
         raise InputError(f"{part.place}: nested too deeply") from None
     has_uid = bool(head.metadata and head.metadata.uid)
-    return Entry(head.api_version or "", head.kind or "", has_uid, part.json, part.place)
+    return Entry(head.api_version or "", head.kind or "", has_uid, part.json, part.place, head)
 
 
 def _inherit(entry: Entry, listing: Mapping[str, Any]) -> bool:

@@ -42,6 +42,7 @@ from bayplan._objects import (
     dig,
 )
 from bayplan._objects.meta import Named
+from bayplan._objects.pod import PodFields, build_pod
 
 
 class _Metadata(Fields, frozen=True):
@@ -52,6 +53,16 @@ class _Metadata(Fields, frozen=True):
 
 class _Identity(Fields, frozen=True):
     metadata: _Metadata = _Metadata()
+
+
+class _ListedPod(PodFields, frozen=True):
+    """Pods are the bulk of a dump, so each is decoded in the pass that finds it in its list."""
+
+    api_version: str | None = None
+    kind: str | None = None
+
+
+_DECODERS = {POD.kind: msgspec.json.Decoder(_ListedPod).decode}
 
 
 class _ObjectName(msgspec.Struct):
@@ -152,7 +163,7 @@ class Inventory:
 
     def read(self, sources: Iterable[Source]) -> None:
         for number, source in enumerate(sources, 1):
-            for entry in read_entries(source, self.warnings.add, f"object {number}"):
+            for entry in read_entries(source, self.warnings.add, f"object {number}", _DECODERS):
                 self._add(entry)
         self._add_custom_resources()
 
@@ -216,15 +227,19 @@ class Inventory:
         self._security = {key: json for key, json in self._security.items() if _is_whole(json)}
 
     def _dumped_pod(self, entry: Entry) -> Pod:
+        whole = POD in self.whole
         try:
-            pod = POD.decode(entry.json, POD in self.whole)
+            if isinstance(entry.head, _ListedPod):
+                pod = build_pod(entry.head, bytes(entry.json) if whole else None)
+            else:
+                pod = POD.decode(entry.json, whole)
             if pod.name and pod.metadata.namespace:
                 return pod
         except (ValueError, RecursionError):
             pass  # Decoding it again below gives an error that names the pod.
         manifest = self._identify(POD, entry)
         with error_context(manifest):
-            return POD.convert(manifest.document(), POD in self.whole)
+            return POD.convert(manifest.document(), whole)
 
     def _dumped(self, kind: Kind[Any], entry: Entry) -> Manifest:
         try:
