@@ -1,5 +1,6 @@
 """A manifest on top of what is stored has a finding if and only if the API server refuses it."""
 
+import json
 from typing import NamedTuple
 
 import pytest
@@ -171,3 +172,35 @@ def test_a_namespace_that_is_being_deleted_takes_no_pods(cluster):
     namespace = cluster.call("DELETE", cluster.path(namespace))
     wait_for(lambda: "being terminated" in complaint_about(cluster, new))
     assert reasons(namespace, new) == ["Admission"]
+
+
+def test_critical_pods_need_a_quota_where_gke_keeps_one(fresh_plane, tmp_path):
+    classes = ["system-node-critical", "system-cluster-critical"]
+    scopes = [{"scopeName": "PriorityClass", "operator": "In", "values": classes}]
+    version = {"apiVersion": "apiserver.config.k8s.io/v1"}
+    limited = {"limitedResources": [{"resource": "pods", "matchScopes": scopes}]}
+    settings = version | {"kind": "ResourceQuotaConfiguration"} | limited
+    plugins = [{"name": "ResourceQuota", "configuration": settings}]
+    file = tmp_path / "admission.json"
+    file.write_text(json.dumps(version | {"kind": "AdmissionConfiguration", "plugins": plugins}))
+    plane = fresh_plane([f"--admission-control-config-file={file}"])
+
+    def allowance(namespace):
+        spec = {"hard": {"pods": "9"}, "scopeSelector": {"matchExpressions": scopes}}
+        status = {"hard": {"pods": "9"}, "used": {"pods": "0"}}
+        meta = {"namespace": namespace}
+        return plane.apply(
+            obj("ResourceQuota", "gcp-critical-pods", meta, spec=spec, status=status)
+        )
+
+    critical = pod(meta={"namespace": "default"}, priorityClassName=classes[0])
+    dump = allowance("kube-system")
+    wait_for(lambda: "insufficient quota" in complaint_about(plane, critical))
+    assert (reasons(*dump, critical), reasons(*dump, pod()), reasons(critical)) == (
+        ["Quota"],
+        [],
+        [],
+    )
+    dump += allowance("default")
+    wait_for(lambda: not complaint_about(plane, critical))
+    assert reasons(*dump, critical) == []

@@ -1,15 +1,18 @@
 """The attach-detach controller. The scheduler lets pods on two nodes claim one ReadWriteOnce disk,
-and it is attaching the disk that fails: the later pod has a node, but does not start."""
+and it is attaching the disk that fails: the later pod has a node, but does not start.
+Nor does the scheduler ask whether a node runs the CSI driver that has to mount a volume."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from bayplan._manifests.manifest import Key
 from bayplan._objects import (
     CSI_DRIVER,
+    CSI_MIGRATIONS,
+    CSI_NODE,
     POD,
     VOLUME,
     VOLUME_ATTACHMENT,
@@ -28,9 +31,11 @@ from bayplan._world.world import Controller, World
 
 from .volumes import ONE_NODE_MODES
 
+_MIGRATED_DRIVERS = {each.driver for each in CSI_MIGRATIONS.values()}
+
 
 class AttachDetachController(Controller):
-    watches = (POD, VOLUME_ATTACHMENT)
+    watches = (POD, VOLUME_ATTACHMENT, CSI_NODE)
 
     def __init__(self, world: World) -> None:
         super().__init__(world)
@@ -38,9 +43,14 @@ class AttachDetachController(Controller):
         """By node and volume."""
         self._waiting: dict[str, Pod] = {}
         """By uid: the pods that wait for a disk, as they were before they were marked."""
+        self._lacking: dict[str, tuple[set[str], bool]] = {}
+        """By driver: the nodes that do not run it, and whether any other does."""
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
-        if kind is VOLUME_ATTACHMENT:
+        if kind is CSI_NODE:
+            if (old or new).metadata.resource_version:
+                self._lacking.clear()
+        elif kind is VOLUME_ATTACHMENT:
             if old is not None:
                 self._attachments.pop(_attaches(old), None)
             if new is not None:
@@ -55,7 +65,7 @@ class AttachDetachController(Controller):
         found = {self.world.workloads.name_of(pod): pod for pod in self._waiting.values()}
         for name, pod in found.items():
             message = f"{pod.name} has a node, but cannot start: {self.obstacle(pod)}"
-            yield Finding("MultiAttach", "error", name, message)
+            yield Finding(self.reason_for(pod), "error", name, message)
 
     @cached_property
     def _users(self) -> dict[Key, dict[str, dict[str, Pod]]]:
@@ -95,8 +105,47 @@ class AttachDetachController(Controller):
                     if self.api.current(waited):
                         self.api.put(POD, waited)
 
+    def reason_for(self, pod: Pod) -> Literal["MissingDriver", "MultiAttach"]:
+        """Of a pod that has an `obstacle`."""
+        return "MissingDriver" if self.missing_driver(pod, pod.node_name) else "MultiAttach"
+
+    def missing_driver(self, pod: Pod, node_name: str) -> str:
+        for name in all_claims(pod):
+            volume = self._volume(name, pod.namespace)
+            if volume and node_name in self._nodes_without_driver(volume):
+                driver = volume.spec.csi and volume.spec.csi.driver
+                return f"{node_name} does not run the CSI driver {driver}, which claim {name} needs"
+        return ""
+
+    def may_miss_a_driver(self, pod: Pod) -> bool:
+        """Whether some node could not mount its volumes."""
+        volumes = (self._volume(name, pod.namespace) for name in all_claims(pod))
+        return any(self._nodes_without_driver(each) for each in volumes if each)
+
+    def _nodes_without_driver(self, volume: PersistentVolume) -> Set[str]:
+        """Only a cluster's own CSINodes are sure to list every driver."""
+        if volume.spec.csi is None:
+            return set()
+        name = volume.spec.csi.driver
+        if name not in self._lacking:
+            stored = [e for e in self.api.objects[CSI_NODE].values() if e.metadata.resource_version]
+            lacking = [e for e in stored if all(own.name != name for own in e.spec.drivers)]
+            self._lacking[name] = {e.metadata.name for e in lacking}, len(lacking) < len(stored)
+        nodes, runs_somewhere = self._lacking[name]
+        if self.api.find(CSI_DRIVER, name):  # One in a manifest is about to be installed.
+            return nodes if self._was_installed(name) else set()
+        # A volume that was made here names its provisioner, which need not be a CSI driver.
+        is_csi = runs_somewhere or volume.metadata.resource_version or name in _MIGRATED_DRIVERS
+        return nodes if is_csi else set()
+
+    def _was_installed(self, driver: str) -> bool:
+        manifest = self.world.inventory.manifests[CSI_DRIVER].get(("", driver))
+        return bool(manifest and manifest.dump)
+
     def obstacle(self, pod: Pod) -> str:
-        """A disk goes to the node that asked for it first."""
+        """Why the pod's volumes are not mounted. A disk goes to the node that asked first."""
+        if why := self.missing_driver(pod, pod.node_name):
+            return why
         for name in all_claims(pod):
             nodes = self._users[pod.namespace, name]
             staying = (

@@ -5,24 +5,39 @@ real controller knows more: the replica counts of custom resources, for one.
 """
 
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from bayplan._manifests.catalog import DEPLOYMENT
 from bayplan._manifests.manifest import Key, Manifest, as_stored, error_context
 from bayplan._manifests.workload import scaled
-from bayplan._objects import DISRUPTION_BUDGET, POD, Kind, Pod, dig
+from bayplan._objects import (
+    DISRUPTION_BUDGET,
+    POD,
+    REPLICA_SET,
+    REPLICATION_CONTROLLER,
+    STATEFUL_SET,
+    Kind,
+    Pod,
+    dig,
+)
 from bayplan._objects.groups import BudgetCondition, BudgetStatus, PodDisruptionBudget
 from bayplan._objects.pod_facts import is_ready
 from bayplan._world.api import key_of
+from bayplan._world.journal import Objection
 from bayplan._world.world import Controller, World
 
-from .daemon_set import DaemonSetController
-from .job import JobController
 from .replica_set import ReplicaSetController
 from .workloads import WorkloadManager
 
 SYNC_FAILED = BudgetCondition("SyncFailed")
+_UNCOUNTED = {("apps/v1", "DaemonSet"), ("batch/v1", "Job"), ("v1", "Node")}
+"""Owners with no replica count to take a share of."""
+_COUNTED = {
+    (k.api_version, k.kind) for k in (DEPLOYMENT, REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET)
+}
 GivenStatus = Literal["current", "stale", "none"]
 """The scheduler believes a stale status too, but an eviction waits for a new one."""
 
@@ -34,6 +49,10 @@ def read_budget(manifest: Manifest) -> tuple[PodDisruptionBudget, GivenStatus]:
         if not manifest.dumped:
             _desired_healthy(budget, 0)  # Its faults are errors now, not in mid-run.
     given, status = document.get("status") or {}, budget.status
+    if manifest.running and not (manifest.dumped or given):
+        stored, standing = read_budget(manifest.running)
+        if stored.spec == budget.spec:  # Applying it again leaves the status as it is.
+            return stored, standing
     if manifest.dumped:
         is_stale = status.observed_generation < budget.metadata.generation
         # An older snapshot has lost the conditions, and a failed budget looks stale for good.
@@ -54,6 +73,7 @@ class _Count:
     healthy: int = 0
     """While there is a `given` status, this is only the change since."""
     controllers: dict[ReplicaSetController, None] = field(default_factory=dict)
+    owner_kinds: set[tuple[str, str]] = field(default_factory=set)
 
 
 class DisruptionController(Controller):
@@ -86,7 +106,9 @@ class DisruptionController(Controller):
             if workload and (workload.is_applied or controller.name in manager.scaled):
                 for pod in controller.pods.values():
                     for key in map(key_of, self.world.budgets_of(pod)):
-                        self._counts[key].given = None  # It expects other pods than it did.
+                        given = self._counts[key].given
+                        if given and SYNC_FAILED not in given.conditions:
+                            self._counts[key].given = None  # It expects other pods than it did.
         self._recount(self._counts.keys() & self.api.objects[DISRUPTION_BUDGET].keys())
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
@@ -104,7 +126,9 @@ class DisruptionController(Controller):
         afresh = {key for key in keys if self._counts[key].given is None}
         self._counts |= {key: _Count(None) for key in afresh}
         namespaces = {namespace for namespace, _ in afresh}
-        for pod in self.api.objects[POD].values() if afresh else ():
+        # The World keeps no finished pods, but their owners count until they are deleted.
+        finished = (pod for pod in self.world.inventory.pods.values() if pod.finished)
+        for pod in chain(self.api.objects[POD].values(), finished) if afresh else ():
             for budget in self.world.budgets_of(pod) if pod.namespace in namespaces else ():
                 if key_of(budget) in afresh:
                     self._count_pod(key_of(budget), pod, 1)
@@ -116,9 +140,20 @@ class DisruptionController(Controller):
             return
         count.pods += sign
         count.healthy += sign * (is_ready(pod) and not (pod.terminating or pod.finished))
-        if sign > 0 and count.given is None:
-            controller = self.world.controller(WorkloadManager).controller_of(pod)
-            count.controllers.update({controller: None} if controller else {})
+        if not (sign > 0 and count.given is None and (owner := pod.metadata.controller)):
+            return
+        if controller := self.world.controller(WorkloadManager).controller_of(pod):
+            count.controllers[controller] = None
+        count.owner_kinds.add(kind := (owner.api_version, owner.kind))
+        budget = self.api.objects[DISRUPTION_BUDGET][key]
+        is_custom = pod.metadata.resource_version and kind not in _COUNTED | _UNCOUNTED
+        if is_custom and _takes_a_share(budget):
+            why = (
+                f"it allows no eviction unless the kind {owner.kind} has a scale subresource, "
+                "which is assumed: a number for minAvailable works with any owner"
+            )
+            subject = "{}/pdb/{}".format(*key)
+            self.world.doubt(Objection("PartialInput", why, refuses=False), subject, subject)
 
     def _publish(self, budget: PodDisruptionBudget) -> None:
         if (count := self._counts.get(key_of(budget))) is None:
@@ -137,16 +172,18 @@ class DisruptionController(Controller):
             self.api.put(DISRUPTION_BUDGET, replace(budget, status=status))
 
 
+def _takes_a_share(budget: PodDisruptionBudget) -> bool:
+    """Whether it goes by the replica counts of the pods' owners."""
+    return budget.spec.max_unavailable is not None or isinstance(budget.spec.min_available, str)
+
+
 def _worked_out(budget: PodDisruptionBudget, count: _Count) -> BudgetStatus:
-    if isinstance(budget.spec.min_available, int):
-        expected = count.pods
-    elif any(isinstance(each, DaemonSetController | JobController) for each in count.controllers):
-        # Such a workload has no replica count to take a share of.
+    if not _takes_a_share(budget):
+        expected = 0 if budget.spec.min_available is None else count.pods
+    elif count.owner_kinds & _UNCOUNTED:
         return BudgetStatus(conditions=(SYNC_FAILED,))
     else:
         expected = sum(each.replicas for each in count.controllers)
-    if budget.spec.min_available is None and budget.spec.max_unavailable is None:
-        expected = 0
     desired = _desired_healthy(budget, expected)
     allowed = max(count.healthy - desired, 0) if expected else 0
     return BudgetStatus(

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from bayplan._objects import VOLUME_CLAIM, Doc, Pod
+from bayplan._objects.meta import is_label_value
 from bayplan._objects.pod_facts import ordinal_of
 from bayplan._wording import counted
 from bayplan._world.journal import Finding, Objection
@@ -17,6 +18,10 @@ from .templates import REVISION_HASH, Template
 from .volumes import VolumeController, claim_from
 
 _place = attrgetter("place")
+_NAME_TOO_LONG = (
+    f"the label {REVISION_HASH} holds the StatefulSet's name and a hash, which leaves 52 "
+    "characters for the name"
+)
 
 
 class StatefulSetController(ReplicaSetController):
@@ -115,6 +120,8 @@ class StatefulSetController(ReplicaSetController):
         return f"{owner.name}-{place}" if place >= 0 else super().name_for(pod, None)
 
     def prepare(self, vacancy: Vacancy) -> Objection | None:
+        if not vacancy.predecessor and not is_label_value(self.template.revision):
+            return Objection("Invalid", _NAME_TOO_LONG)
         volumes = self.world.controller(VolumeController)
         for _, name, template in () if vacancy.predecessor else self._claims(vacancy.place):
             namespace = self.template.workload.namespace

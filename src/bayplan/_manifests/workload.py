@@ -256,6 +256,17 @@ class Workload:
         """A field of the status that the cluster has stored."""
         return dig((self.running or self).document, "status", field)
 
+    @cached_property
+    def replica_failure(self) -> str:
+        """Why the cluster's own controller cannot create pods, if its status says that."""
+        conditions = None if self.is_applied else self.status("conditions")
+        for each in conditions if isinstance(conditions, list) else ():
+            if dig(each, "type") == "ReplicaFailure" and dig(each, "status") == "True":
+                message = each.get("message") or "`kubectl describe` has its message"
+                if each.get("reason") != "FailedDelete":
+                    return f"the cluster reports ReplicaFailure: {message}"
+        return ""
+
     @property
     def rolls_out(self) -> bool:
         """Whether a new template replaces the pods that run."""

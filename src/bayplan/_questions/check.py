@@ -16,8 +16,10 @@ from bayplan._world.world import World
 
 from .explain import Explanation, explain_pending
 
+_UNMOUNTED = ("MultiAttach", "MissingDriver")
 REASONS = (
-    *("Unschedulable", "SchedulingGated", "OtherScheduler", "KubeletRejection", "MultiAttach"),
+    *("Unschedulable", "SchedulingGated", "OtherScheduler", "KubeletRejection"),
+    *_UNMOUNTED,
     *("Quota", "LimitRange", "PriorityClass", "RuntimeClass", "PodSecurity", "Admission"),
     *("Invalid", "RolloutStalled", "OrderedReady", "JobFailed", "Budget", "Preemption", "Lost"),
     *("Uncounted", "Paused", "Suspended", "PartialInput", "Order"),
@@ -88,7 +90,7 @@ def _check_run(world: World, allowed: Collection[str]) -> Check:
     ]
     stalled = {each.object for each in held_up if each.reason == "RolloutStalled"}
     found = [  # A stall says why it is one, so its cause is not listed again.
-        *(each for each in held_up if each.reason != "MultiAttach" or each.object not in stalled),
+        *(each for each in held_up if each.reason not in _UNMOUNTED or each.object not in stalled),
         *(f for name in own if name not in stalled for f in _pending(world, name, own[name])),
         *_preempted(world, preemptions),
         *(Finding("Lost", "error", pod, "nothing brings it back") for pod in world.journal.lost),

@@ -21,6 +21,7 @@ _CAUSES = {
     "Admission": "the API server refuses a replacement",
     "OrderedReady": "a StatefulSet would wait for an unready pod",
     "MultiAttach": "a disk stays attached elsewhere",
+    "MissingDriver": "a node cannot mount a volume",
     "Finalizer": "a finalizer keeps a pod from going",
     "Job": "a Job would fail",
     "Unreachable": "a node does not answer",

@@ -4,6 +4,7 @@ Quotas apart, the outcome depends only on the pod and the policies, so replicas 
 """
 
 import hashlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from bayplan._manifests.inventory import Inventory
 from bayplan._manifests.manifest import Key, Manifest, error_context
 from bayplan._manifests.pod_spec import containers, default_requests, selecting_rules
 from bayplan._manifests.security_fields import SECURITY_UNKNOWN, SecuredSpec
+from bayplan._manifests.workload_index import Workloads
 from bayplan._objects import NAMESPACE, POD, Doc, Fields, Kind, Pod, Toleration, as_struct
 from bayplan._objects.meta import Int32
 from bayplan._objects.quantity import ResourceList, in_nanos
@@ -33,6 +35,11 @@ OUTAGE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable
 _OUTAGE_SECONDS = 300
 _ALPHABET = "bcdfghjklmnpqrstvwxz2456789"  # as in the API server's names: it spells no words
 _MOST_OUTCOMES_KEPT = 10_000
+# The refusals that are worked out here, from policies that the input may change.
+_MODELLED = re.compile(
+    "exceeded quota|failed quota|status unknown for quota|usage per|limit to request ratio"
+    "|no PriorityClass|pod rejected: RuntimeClass"
+)
 
 
 class PriorityClass(Fields, frozen=True):
@@ -318,6 +325,17 @@ class Admission:
         for toleration in runtime.scheduling.tolerations:
             if toleration not in spec["tolerations"]:
                 spec["tolerations"].append(toleration)
+
+
+def reported_refusal(pod: Pod, workloads: Workloads, inventory: Inventory) -> Objection | None:
+    """Webhooks and missing ServiceAccounts are not known here, but a ReplicaSet that has run into
+    one says so in its status, and would fare no better with the next pod."""
+    owner = workloads.direct_owner(pod.namespace, pod.metadata.controller)
+    if not (owner and (why := owner.replica_failure)) or _MODELLED.search(why):
+        return None
+    namespace = inventory.manifests[NAMESPACE].get(("", pod.namespace))
+    is_relabelled = "violates PodSecurity" in why and namespace and not namespace.dumped
+    return None if is_relabelled else Objection("Admission", why)
 
 
 def digest(data: bytes, length: int) -> str:

@@ -202,6 +202,9 @@ class Quotas:
 
     def refusal(self, kind: Kind[Any], obj: Any, old: Any = None) -> Objection | None:
         """Why a quota would refuse a new object, or an update of `old`, if one would."""
+        if kind is POD and self._lacks_critical_quota(obj):
+            why = f"GKE admits a pod of {obj.spec.priority_class_name} only under a ResourceQuota"
+            return Objection("Quota", f"{why} whose scopeSelector names that PriorityClass")
         for quota in self._by_namespace.get(obj.metadata.namespace, {}).values():
             if quota.covers(kind, obj) and (why := self._overrun(quota, kind, obj, old)):
                 return Objection("Quota", f"ResourceQuota {quota.namespace}/{quota.name}: {why}")
@@ -224,6 +227,17 @@ class Quotas:
         for quota in self._by_namespace.get(pod.namespace, {}).values():
             if quota.covers(POD, pod):
                 _add(quota.used, {"count/pods": NANO}, sign)
+
+    def _lacks_critical_quota(self, pod: Pod) -> bool:
+        """The API server's own configuration asks for one. The quota that GKE keeps for its own
+        pods is the only sign of that."""
+        if not pod.spec.priority_class_name.startswith("system-"):
+            return False
+        quotas = self._by_namespace.get(pod.namespace, {}).values()
+        scopes = (each for quota in quotas for each in quota.scopes)
+        return "gcp-critical-pods" in self._by_namespace.get("kube-system", ()) and not any(
+            each.scope_name == "PriorityClass" and each.covers(pod) for each in scopes
+        )
 
     def _changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if kind is POD and old and new and _charged(old) == _charged(new):

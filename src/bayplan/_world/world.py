@@ -34,7 +34,7 @@ from bayplan._objects.selectors import compile_selector
 from bayplan._scheduler import Failure, Scheduler, Timers, no_profile
 from bayplan._wording import counted
 
-from .admission import Admission, Admitted
+from .admission import Admission, Admitted, reported_refusal
 from .api import InMemoryApi, key_of
 from .blocking import Blocking
 from .forking import forked
@@ -200,6 +200,7 @@ class World:
         return (
             admitted.refusal
             or self.quotas.refusal(POD, admitted.pod)
+            or reported_refusal(admitted.pod, self.workloads, self.inventory)
             or kubelet_refusal(self, admitted.pod, node_name or admitted.pod.node_name)
         )
 

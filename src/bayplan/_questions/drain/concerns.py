@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import cache
 
+from bayplan._controllers.attachments import AttachDetachController
 from bayplan._controllers.disruption import SYNC_FAILED
 from bayplan._controllers.job import JobController
 from bayplan._manifests.catalog import DAEMON_SET, WORKLOADS
@@ -85,7 +86,8 @@ def _unplaced(run: DrainRun) -> _Found:
         elif (current := run.world.api.current(successor)) and (
             ready := current.status.condition("Ready")
         ):
-            yield "MultiAttach", f"the replacement cannot start: {ready.message}", pod.key
+            reason = run.world.controller(AttachDetachController).reason_for(current)
+            yield reason, f"the replacement cannot start: {ready.message}", pod.key
 
 
 def _why_unplaced(run: DrainRun, successor: Pod) -> str:

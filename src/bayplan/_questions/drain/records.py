@@ -17,6 +17,7 @@ Reason = Literal[
     "Admission",
     "OrderedReady",
     "MultiAttach",
+    "MissingDriver",
     "Finalizer",
     "Job",
     "Unreachable",

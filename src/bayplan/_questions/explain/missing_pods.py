@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._manifests.catalog import CRON_JOB, DAEMON_SET
 from bayplan._manifests.workload import Workload
-from bayplan._objects import STATEFUL_SET, Pod, dig
+from bayplan._objects import STATEFUL_SET, Pod
 from bayplan._objects.pod_facts import is_ready, ordinal_of
 from bayplan._wording import counted
 from bayplan._world.journal import Finding
@@ -18,7 +18,7 @@ def why_missing(world: World, workload: Workload, pods: Sequence[Pod]) -> Findin
     name, manager = str(workload), world.controller(WorkloadManager)
     if not pods and workload.why_idle:
         return Finding("Suspended", "error", name, f"it has no pods, as {workload.why_idle}")
-    failure = None if workload.is_applied else _replica_failure(workload)
+    failure = workload.replica_failure
     count = max(_shortfall(manager, workload, len(pods)), bool(failure))
     if not count:
         return None
@@ -66,12 +66,3 @@ def _shortfall(manager: WorkloadManager, workload: Workload, found: int) -> int:
             wanted = workload.status("desiredNumberScheduled")
             return max(wanted - found, 0) if isinstance(wanted, int) else 0
     return max(manager.wanted_pods(workload, found) - found, 0)
-
-
-def _replica_failure(workload: Workload) -> str:
-    conditions = workload.status("conditions")
-    for each in conditions if isinstance(conditions, list) else ():
-        if dig(each, "type") == "ReplicaFailure" and dig(each, "status") == "True":
-            message = each.get("message") or "`kubectl describe` has its message"
-            return f"the cluster reports ReplicaFailure: {message}"
-    return ""

@@ -7,6 +7,7 @@ from bayplan._world.journal import Record
 Reason = Literal[
     "Unschedulable",
     "MultiAttach",
+    "MissingDriver",
     "StatefulSet",
     "Job",
     "NoController",

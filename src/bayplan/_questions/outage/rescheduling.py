@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from bayplan._config import DEFAULT_PLUGINS
+from bayplan._controllers.attachments import AttachDetachController
 from bayplan._controllers.autoscaler import is_placeholder
 from bayplan._controllers.job import JobController
 from bayplan._controllers.node_lifecycle import NO_SCHEDULE
@@ -181,6 +182,8 @@ class Rescheduling:
         for lost, template, _ in replacements:
             if not untolerated([NO_SCHEDULE], template.pod.spec.tolerations):
                 return False
+            if self._world.controller(AttachDetachController).may_miss_a_driver(template.pod):
+                return False
             for rule in template.far_rules:
                 if isinstance(rule, Spread) and rule.honors_taints:
                     return False
@@ -272,6 +275,8 @@ class Rescheduling:
 def _cannot_start(world: World, failure: NodeFailure, pod: Pod) -> Cause | None:
     if pod.node_name in failure.nodes:
         return _COMES_BACK
+    if why := world.controller(AttachDetachController).missing_driver(pod, pod.node_name):
+        return Cause("MissingDriver", why)
     claims = set(named_claims(pod))
     holders = (each.pod for each in failure.lost if claims and each.pod.namespace == pod.namespace)
     shared = (held_disk(world, old) for old in holders if claims.intersection(named_claims(old)))
