@@ -73,6 +73,11 @@ def test_ctrl_c_in_a_scheduling_cycle_ends_quietly(saved, tmp_path):
         ("-n shop explain", "there is no command '-n'; the command comes first", "bayplan --help"),
         ("simulate .", "unexpected argument '.'; put -f before each", "bayplan simulate --help"),
         ("drain a --force", "Unknown option: --force", "bayplan drain --help"),
+        ("explain -A", "Unknown option: -A. All namespaces always count.", "bayplan explain"),
+        ("drain a --dry-run=client", "Unknown option: --dry-run=client. Only", "bayplan drain"),
+        ("outage zone", "unexpected argument 'zone'; say what fails with --each", "bayplan outage"),
+        ("consolidate a", "unexpected argument 'a'; pick nodes with -l", "bayplan consolidate"),
+        ("help explian", "there is no command 'explian'; did you mean explain?", "bayplan --help"),
         ("explain -o yaml", 'Invalid value "yaml" for -o', "bayplan explain --help"),
         ("snapshot --seed 1", "Unknown option: --seed", "bayplan snapshot --help"),
     ],
@@ -83,6 +88,16 @@ def test_a_usage_error_looks_like_any_other(bayplan, command, error, advice):
     assert (status, out) == (2, "")
     assert first.startswith(f"error: {error}")
     assert second.startswith(advice)
+
+
+@pytest.mark.parametrize(
+    ("words", "flags"),
+    [("help", "--help"), ("help drain", "drain --help"), ("version", "--version")],
+)
+def test_help_and_version_work_as_kubectls_commands_do(bayplan, words, flags):
+    status, out, _ = bayplan(*words.split())
+    assert (status, out) == (0, bayplan(*flags.split()).out)
+    assert out
 
 
 @pytest.mark.parametrize("command", ["explain", "simulate", "drain", "capacity", "snapshot"])

@@ -54,6 +54,16 @@ _ENDING = """\
 Without -f, a question is about your kubeconfig's current cluster.
 Exit status: 0 all is well, 1 it is not, 2 bad input, 3 bayplan failed.
 bayplan COMMAND --help has examples and flags; bayplan --version, the version."""
+# What people type from habit with kubectl, and what to do instead.
+_HABITS = {
+    ("-A", "--all-namespaces"): "All namespaces always count",
+    ("-R", "--recursive"): "Folders are always read to any depth",
+    ("-k", "--kustomize"): "Pipe kubectl kustomize into -f -",
+    ("--json",): "Use -o json",
+    ("--dry-run",): "Only the commands run and nodes change a cluster",
+    ("--ignore-daemonsets",): "DaemonSets' pods always stay",
+    ("--delete-emptydir-data",): "An emptyDir never blocks a drain here, and gets a caution",
+}
 _BAD_INPUT, _FAILED = 2, 3
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # What a shell reports for SIGINT and SIGPIPE
 
@@ -86,6 +96,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
+    match argv:  # As kubectl takes them.
+        case ["help", *topic]:
+            argv = [*topic, "--help"]
+        case ["version"]:
+            argv = ["--version"]
     if not argv or argv[0] in ("-h", "--help"):
         print(_overview())  # The parser takes ten times as long to import as this takes to run.
         return 0
@@ -116,7 +131,7 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def _usage_error(error: "CycloptsError", command: str) -> str:
-    from cyclopts import UnusedCliTokensError
+    from cyclopts import UnknownOptionError, UnusedCliTokensError
 
     message = str(error).strip()
     if isinstance(error, UnusedCliTokensError) and error.unused_tokens:
@@ -124,6 +139,13 @@ def _usage_error(error: "CycloptsError", command: str) -> str:
         message = f"unexpected argument {extra!r}"
         if os.path.exists(extra) and command not in ("run", "config", "completion"):  # noqa: PTH110
             message += "; put -f before each file or folder"
+        elif command == "outage":
+            message += "; say what fails with --each, as in --each zone"
+        elif command == "consolidate":
+            message += "; pick nodes with -l, or name a pod with --for"
+    elif isinstance(error, UnknownOptionError) and command not in ("run", "nodes"):
+        flag = (error.token.keyword or error.token.value).partition("=")[0]
+        message += "".join(f" {advice}." for flags, advice in _HABITS.items() if flag in flags)
     return f"{message}\nbayplan {command} --help lists its arguments and flags."
 
 
