@@ -77,12 +77,12 @@ def words(text):
 
 
 def before_any_click(page):
-    """Without the pictures, the notes on how to read a table, and the page's own title."""
+    """Without the pictures and the page's own title."""
     page = re.sub(r'<section><h2>[^<]*</h2><div class="plan">.*?</section>', "", page)
     return " ".join(
         text
         for text, inside in Reading(page).pieces
-        if not {"head", "script", "h1", "figure", "footer"} & set(inside)
+        if not {"head", "script", "h1", "figure"} & set(inside)
         and inside.count("details") == inside.count("summary")
     )
 

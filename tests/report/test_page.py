@@ -196,7 +196,7 @@ def test_a_comparison_has_a_plan_for_each_variant(report, tmp_path):
 def test_tables_fold_and_charts_draw(visit):
     table = b.table_of(["name", ">n"], lambda number: (HOSTILE, f"{number:,}"))
     chart = b.Chart(HOSTILE, {HOSTILE: [(0, 0), (60, 7)], "none": []})
-    section = b.Section(HOSTILE, [*b.shortened(range(1000, 1100), 25, table), chart])
+    section = b.Section(HOSTILE, [*b.shortened(range(1000, 1100), table), chart])
     page = visit(render("test", [section], [HOSTILE]))
     expect(page.locator("tbody tr:visible")).to_have_count(25)
     page.get_by_text("75 more").click()
@@ -336,9 +336,9 @@ def test_compared_plans_share_one_panel_and_their_colours(report):
     expect(page.locator(".detail li")).to_have_count(1)
 
     assert marks(page) == [{}, dict.fromkeys("abc", "differs from the first")]
-    expect(page.locator("body")).to_contain_text("better in nodes used (1 of 3, not 3 of 3)")
-    expect(page.locator("body")).to_contain_text("worse in replicas in the fullest node (100.0%")
-    expect(page.get_by_text("free on a used node, but of no use")).to_be_visible()
+    expect(page.locator("body")).to_contain_text("better: nodes used; cpu requested")
+    expect(page.locator("body")).to_contain_text("worse: replicas in the fullest node")
+    expect(page.get_by_text("Stranded is what is free on a used node")).to_be_visible()
 
 
 CROWDED = [

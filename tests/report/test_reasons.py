@@ -14,13 +14,22 @@ def test_many_of_one_reason_cannot_hide_another(capsys):
     print_text(worth_knowing(reasons))
     assert [line.strip() for line in capsys.readouterr().out.splitlines()[1:]] == [
         "! PinnedVolume: db-0, db-1, db-2, db-3, db-4, db-5, db-6, db-7 and 32 more",
-        "For the first: volume v0 is tied",
+        "For db-0: volume v0 is tied",
         *("! Budget: web-0", "b0 is slow", "! Budget: web-1", "b1 is slow"),
-        *("! Budget: web-2, web-3 and web-4", "For the first: b2 is slow"),
+        *("! Budget: web-2, web-3 and web-4", "For web-2: b2 is slow"),
         *("! Job: a and b", "cut"),
     ]
     whole = page("drain", worth_knowing(reasons), [])
     assert [each for each in reasons if each.message not in whole] == []
+
+
+def test_each_cause_of_a_message_gets_a_line(capsys):
+    listed = Reason("Unschedulable", "a: no room; b and 2 more: a taint; and more", ["p"])
+    print_text(in_the_way([listed, Reason("Quota", "it is used up; raise it", ["q"])]))
+    assert [line.strip() for line in capsys.readouterr().out.splitlines()[1:]] == [
+        *("x Unschedulable: p", "a: no room", "b and 2 more: a taint", "and more"),
+        *("x Quota: q", "it is used up; raise it"),
+    ]
 
 
 def test_text_leaves_out_a_failed_preemption_but_not_what_follows(capsys):
@@ -54,3 +63,11 @@ def test_an_outage_of_nodes_does_not_count_them_and_wraps_its_reasons(capsys, tm
         assert ("  nodes  " in out) == is_counted
         assert "x Unschedulable: default/deploy/web" in out
         assert max(map(len, out.splitlines()[1:])) <= 120
+
+
+def test_making_room_does_not_blame_a_preemption_policy_that_the_pod_lacks(capsys, tmp_path):
+    objects = [node("a"), node("b", taints=["t:NoSchedule"], cpu=16), pod("p", cpu=9)]
+    status, out, _ = run(capsys, tmp_path, objects, "consolidate", "--for", "p")
+    assert status == 1
+    assert "1 node(s) had untolerated taint(s).\n" in out
+    assert "preemption" not in out

@@ -26,9 +26,9 @@ def test_make_demo():
     assert "What would make it fit" in done.stdout
 
 
-def test_the_commands_in_the_table_parse():
-    commands = re.findall(r"^\| `bayplan (.*?)`", README, re.MULTILINE)
-    assert len(commands) > 5
+def test_the_commands_in_the_tables_parse():
+    commands = re.findall(r"\| `bayplan (.*?)` \|$", README, re.MULTILINE)
+    assert len(commands) > 10
     for command in commands:
         function, _, _ = _app().parse_args(command.split(), exit_on_error=False)
         assert function.__name__ == command.split()[0]

@@ -135,7 +135,7 @@ def _nodes(objects: Objects, pods: list[Pod], inventory: Inventory) -> Iterator[
     nodes = objects[NODE]
     # A NodePool with a count of 0 is a pattern, which a question may add nodes to.
     if not (nodes or inventory[NODE_POOL] or inventory[KARPENTER_POOL]):
-        yield "the input has no Nodes and no NodePool, so no pod can be placed"
+        yield "the input has no Nodes and no NodePool, so no pod can be placed: try --cluster"
         return
     hosts = {pod.node_name for pod in pods} - {""}
     if missing := [name for name in hosts if ("", name) not in nodes]:

@@ -68,8 +68,6 @@ class Table(Struct):
     rows: Iterable[Sequence[Text]]
     has_filter: bool = False
     """Whether the page offers a field that hides the rows which do not match."""
-    notes: Sequence[Text] = ()
-    """How to read it. Only the page has these."""
 
 
 class Section(Struct):

@@ -19,7 +19,7 @@ def copies_report(answer: Copies) -> b.Blocks:
     count = counted(answer.copies, "more copy", "more copies")
     headline = f"{count if answer.copies else 'No more copies'} of {answer.subject}"
     headline += " fits" if answer.copies == 1 else " fit"
-    headline += f", besides the {answer.existing:,} with a node." if answer.existing else "."
+    headline += f", besides the {answer.existing:,} already placed." if answer.existing else "."
     yield b.Headline(headline, answer.fits, counts_on(answer.launched).lstrip())
     yield b.Paragraph(f"Each requests {amounts(answer.requests)}.")
     if answer.quota_message:
@@ -30,8 +30,8 @@ def copies_report(answer: Copies) -> b.Blocks:
     for title, found in (("What runs out", answer.exhausted), ("Ruled out", answer.ruled_out)):
         rows = [(f"{each.node_count:,}", plain_reason(each.reason)) for each in found]
         yield from _table(title, (">nodes", "reason"), rows)
-    rows = [(f"{each.copies:,}", each.name) for each in answer.nodes]
-    yield from _table("Room", (">copies", "node"), rows)
+    rows = [(each.name, f"{each.copies:,}") for each in answer.nodes]
+    yield from _table("Where they would go", ("node", ">copies"), rows)
     yield from launched_section(answer.launched)
 
 
@@ -40,8 +40,9 @@ def pool_report(answer: PoolSize) -> b.Blocks:
     change = answer.node_count - answer.current_node_count
     than = f"{abs(change):,} {'more' if change > 0 else 'fewer'} than" if change else "as many as"
     left = counted(len(answer.unschedulable), "pod")
-    outcome = "Everything fits" if answer.fits else f"More nodes do not help {left}. The rest fit"
-    yield b.Headline(f"{outcome} with {size}: {than} it has.", answer.fits)
+    outcome = "Everything fits" if answer.fits else f"No size is enough for {left}. The rest fit"
+    now = f"{than} it has now" if answer.current_node_count else "it has none now"
+    yield b.Headline(f"{outcome} with {size}: {now}.", answer.fits)
     if change and answer.hourly is not None:
         yield b.Paragraph(f"That {costs_or_saves(answer.hourly)}.")
     yield from in_the_way(
@@ -52,7 +53,7 @@ def pool_report(answer: PoolSize) -> b.Blocks:
     )
     if ranking := answer.ranking:
         headings = "pool", ">nodes", ">extra", ">an hour", ">a month", ">pods left over"
-        aside = f"of {answer.candidate_count:,}" * (answer.candidate_count > len(ranking))
+        aside = f"{len(ranking):,} of {counted(answer.candidate_count, 'pool')}"
         yield b.Section("Best first", [b.Table(headings, map(_choice, ranking))], aside)
         yield _ranking_chart(ranking)
     use = [

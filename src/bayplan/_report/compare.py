@@ -9,7 +9,7 @@ from bayplan._questions.bay_plan import BayPlan
 from bayplan._questions.compare import Comparison
 from bayplan._questions.packing import Packing
 from bayplan._questions.results import LaunchedNode
-from bayplan._wording import counted, some
+from bayplan._wording import some
 
 from . import blocks as b
 from .cost import money
@@ -22,9 +22,9 @@ class _Result(Protocol):
 
 T = TypeVar("T", bound=_Result)
 _MEANINGS = {
-    "nodes used": "those with a pod that is not a daemon",
-    "stranded": "free on a used node, but of no use, as no pod that asks for it has room there",
-    "in the fullest": "the share of a workload's pods there, on average; lower is more even",
+    "nodes used": "A node is used if it has a pod that is not a DaemonSet's.",
+    "stranded": "Stranded is what is free on a used node where no pod that asks for it has room.",
+    "in the fullest": "The smaller a workload's share in the fullest node or zone, the more even.",
 }
 
 
@@ -36,7 +36,7 @@ class Figure(NamedTuple):
 
 
 def packing_report(comparison: Comparison[Packing], plans: Mapping[str, BayPlan]) -> b.Blocks:
-    yield verdict(comparison, "Everything fits", "Some pods do not fit")
+    yield verdict(comparison, "everything fits", "some pods do not fit")
     yield from side_by_side(comparison, _packing_figures)
     usual = next(map(_contents, plans.values()), {})
     for name, plan in plans.items():
@@ -59,26 +59,23 @@ def side_by_side(comparison: Comparison[T], figures: Callable[[T], Iterable[Figu
         cells = (b.Span(f.text, "good", strong=True) if f.merit in best else f.text for f in row)
         rows.append((label, *cells))
     names = [variant.name for variant in comparison.variants]
-    notes: list[b.Text] = []
     for name, column in zip(names[1:], columns[1:], strict=True):
-        found = _differences(columns[0], column).items()
-        counts = some([f"{how} in {counted(len(each), 'row')}" for how, each in found])
-        yield b.Paragraph(f"Against {names[0]}, {name} is {counts or 'the same in every row'}.")
-        if listed := "; ".join(f"{how} in {some(each, len(each))}" for how, each in found):
-            notes.append((b.strong(name), f" against {names[0]}: {listed}."))
-    labels = " ".join(label for column in columns for label in column)
-    meanings = (
-        f" \u201c{word}\u201d: {text}." for word, text in _MEANINGS.items() if word in labels
-    )
-    notes.append(b.Span("The best of a row is bold." + "".join(meanings), "faint"))
+        if found := _differences(columns[0], column).items():
+            items = (b.Item(f"{how}: {'; '.join(labels)}", "-") for how, labels in found)
+            yield b.Section(f"Against {names[0]}, {name} is", [b.List(items)])
+        else:
+            yield b.Paragraph(f"Against {names[0]}, {name} is the same in every row.")
     yield b.Section("")
-    yield b.Table(["", *(f">{name}" for name in names)], rows, notes=notes)
+    yield b.Table(["", *(f">{name}" for name in names)], rows)
+    if notes := [text for word, text in _MEANINGS.items() if any(word in x for x in columns[0])]:
+        yield b.Section("")
+        yield from (b.Paragraph(b.Span(note, "faint")) for note in notes)
 
 
 def verdict(comparison: Comparison[T], good: str, bad: str) -> b.Headline:
     failing = [each.name for each in comparison.variants if not each.result.fits]
     which = some(failing) if 0 < len(failing) < len(comparison.variants) else "every variant"
-    return b.Headline(f"{bad if failing else good}, with {which}.", not failing)
+    return b.Headline(f"With {which}, {bad if failing else good}.", not failing)
 
 
 def _differences(usual: Mapping[str, Figure], other: Mapping[str, Figure]) -> dict[str, list[str]]:
@@ -89,7 +86,7 @@ def _differences(usual: Mapping[str, Figure], other: Mapping[str, Figure]) -> di
             how = "different"
             if old.merit is not None and new.merit is not None and old.merit != new.merit:
                 how = "better" if new.merit > old.merit else "worse"
-            found[how].append(f"{label} ({new.text}, not {old.text})")
+            found[how].append(label)
     return {how: labels for how, labels in found.items() if labels}
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from bayplan._questions.bay_plan import BayPlan
-from bayplan._questions.consolidate.records import Consolidation, Room
+from bayplan._questions.consolidate.records import Consolidation, Hold, Room
 from bayplan._wording import counted, some
 
 from . import blocks as b
@@ -21,7 +21,8 @@ def consolidation_report(
     answer: Consolidation, before: BayPlan | None, after: BayPlan | None
 ) -> b.Blocks:
     nodes, price, freed = answer.nodes, answer.price, answer.removable
-    among = counted(len(freed) + len(answer.staying), "node")
+    selected = len(freed) + len(answer.staying)
+    among = counted(selected, "node" if selected == nodes.before else "selected node")
     new = f", for {counted(len(answer.launched), 'new node')}" * bool(answer.launched)
     verdict = f"{len(freed):,} of {among} can go{new}." if freed else f"None of {among} can go."
     more = f"That takes {counted(len(answer.moves), 'eviction')}" * bool(freed)
@@ -29,7 +30,12 @@ def consolidation_report(
         saved = price.before - price.after
         more += f", and saves {rate(saved)}"
     yield b.Headline(verdict, bool(freed), more and f"{more}.")
-    rows = [("nodes", *(f"{n:,}" for n in (nodes.before, nodes.after, nodes.lower_bound)))]
+    rows = [
+        (
+            "nodes in the cluster",
+            *(f"{n:,}" for n in (nodes.before, nodes.after, nodes.lower_bound)),
+        )
+    ]
     if price:
         amounts = price.before, price.after, price.lower_bound
         rows.append(("price, an hour", *map(money, amounts)))
@@ -40,8 +46,6 @@ def consolidation_report(
         elif not answer.steered:
             yield b.Paragraph("With --steer, a plan chooses where pods go, and may free more.")
     yield b.Section("", [b.Table(("", ">before", ">after", ">lower bound"), rows)])
-    if answer.staying:
-        yield b.Section("What holds the nodes that stay", [_holds(answer)])
     if freed:
         evictions = Counter(move.from_node for move in answer.moves)
 
@@ -49,14 +53,14 @@ def consolidation_report(
             cost = money(answer.prices[name]) if name in answer.prices else ""
             return (name, f"{evictions[name]:,}", cost)[: 2 + bool(price)]
 
-        table = b.table_of(("node", ">pods", ">price, an hour")[: 2 + bool(price)], row)
-        title = (
-            "Nodes that can go" if answer.steered else "Cordon all these, then drain each in turn"
-        )
-        yield b.Section(title, b.shortened(freed, table))
+        table = b.table_of(("node", ">evictions", ">price, an hour")[: 2 + bool(price)], row)
+        how = "cordon them all, then drain each in turn" * (not answer.steered)
+        yield b.Section("Nodes that can go", b.shortened(freed, table), how)
     if answer.steered:
         yield from moves_section("Moves, in order", answer.moves)
     yield from launched_section(answer.launched)
+    if answer.staying:
+        yield b.Section("Why the others stay" if freed else "Why they stay", [_holds(answer)])
     yield from worth_knowing(of_concerns(answer.cautions))
     held = [
         (node.name, b.Span(f"held: {reason}", "faint"))
@@ -93,11 +97,15 @@ def _holds(answer: Consolidation) -> b.List:
     """Lack of room comes last: it is what holds a node when nothing else does."""
     lack_of_room = ("Order", "Unschedulable")
     holds = [
-        Reason(
-            hold.reason, f"{hold.pod}: {hold.message}" if hold.pod else hold.message, [node.name]
-        )
+        Reason(hold.reason, _why(hold), [node.name])
         for node in answer.staying
         for hold in node.holds
     ]
     holds.sort(key=lambda hold: hold.name in lack_of_room)
     return reason_list(holds, "-", alike=(*lack_of_room, "MaxMoves", "PinnedVolume"))
+
+
+def _why(hold: Hold) -> str:
+    if hold.pod and "a pod fits" in hold.message:
+        return hold.message.replace("a pod fits", f"{hold.pod} fits", 1)
+    return f"{hold.pod}: {hold.message}" if hold.pod else hold.message

@@ -11,7 +11,7 @@ from .cost import counts_on, launched_section
 from .reasons import Reason, in_the_way, worth_knowing
 
 _CAUSES = {
-    "Unschedulable": "there is no node for some pods",
+    "Unschedulable": "a pod has nowhere to go",
     "PinnedVolume": "a volume ties a pod down",
     "ComesBack": "a pod would come back",
     "Preemption": "other pods would be preempted",
@@ -34,11 +34,11 @@ def drain_report(answer: Drain, plan: BayPlan | None) -> b.Blocks:
     moves = sorted(answer.pods, key=lambda move: _has_moved(move, drained))
     placed = f"{sum(_has_moved(move, drained) for move in moves):,} of {counted(len(moves), 'pod')}"
     counts = f"{placed} can be placed elsewhere" if answer.pods else "No pod has to move"
-    if answer.staying:
-        counts += f"; {counted(len(answer.staying), 'DaemonSet or static pod')} would stay"
     verdict = "safe" if answer.safe else f"not safe: {_why(answer)}"
     headline = f"Draining {some_names(answer.nodes)} is {verdict}."
     yield b.Headline(headline, answer.safe, f"{counts}.{counts_on(answer.launched)}")
+    if answer.staying:
+        yield b.Paragraph(f"{counted(len(answer.staying), 'DaemonSet or static pod')} would stay.")
     yield from in_the_way(of_concerns(answer.blockers))
     yield from moves_section("Moves", moves, drained)
     yield from launched_section(answer.launched)

@@ -46,7 +46,9 @@ def explain_report(answers: Explanations, plan: BayPlan | None, *, brief: bool =
         else:
             found[answer.key] = _Replicas(answer, [])
     if not (found or answers.findings):
-        yield b.Paragraph("No pod is waiting for a node. Name one to see why it is where it is.")
+        yield b.Headline(
+            "No pod is waiting for a node.", True, "Name one to see why it is where it is."
+        )
     # A Pending pod is why its workload waits, so it comes first, unless a later pod was named.
     leading = [each for each in answers.findings if each.reason == "NotCreated"]
     yield from _findings(leading)

@@ -21,7 +21,7 @@ def outage_report(answer: Outage, plan: BayPlan | None) -> b.Blocks:
     lasting = [each.name for each in scenarios if each.missing]
     if lasting:
         share = f"{len(lasting):,} of {counted(len(scenarios), noun)}"
-        verdict = f"{share} cannot be lost without losing replicas: {some_names(lasting)}."
+        verdict = f"For {share}, an outage leaves replicas missing: {some_names(lasting)}."
     elif answer.short:
         verdict = "Some replicas have no room even without an outage."
     else:
@@ -71,7 +71,7 @@ def _details(scenario: Scenario) -> b.Section:
             b.judged(f"{each.after_rescheduling:,}", not each.missing),
         )
 
-    table = b.table_of(("workload", ">ready", ">at once", ">rescheduled"), row)
+    table = b.table_of(("workload", ">ready before", ">right after", ">once rescheduled"), row)
     blocks = list(b.shortened(scenario.workloads, table, _WORKLOADS))
     causes = [Reason(c.reason, c.message, [w.name]) for w in scenario.workloads for c in w.causes]
     if causes:

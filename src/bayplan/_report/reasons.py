@@ -14,6 +14,8 @@ from . import blocks as b
 _LONGEST_NAMES = 90
 # What kube-scheduler appends when preemption fails. It is long, and seldom says anything new.
 _POST_FILTER = re.compile(r" (no new claims to deallocate, )?preemption: 0/.*?\.(?= |$)")
+# Each cause of a message gets a line, as in "node-1: no room; node-2: a taint; and more".
+_BETWEEN_CAUSES = re.compile(r"; (?=[^;]*: |and more$)")
 
 
 class Reason(NamedTuple):
@@ -53,14 +55,16 @@ def reason_list(
     def item(name: str, subjects_of: Mapping[str, list[str]]) -> b.Item:
         subjects = list(dict.fromkeys(chain.from_iterable(subjects_of.values())))
         message, *others = subjects_of
-        why: b.Text = _POST_FILTER.sub("", message)
+        gist = _POST_FILTER.sub("", message)
+        lines: list[b.Text] = [*_BETWEEN_CAUSES.split(gist)]
         if others:
             every = b.List(item(name, {text: listed}) for text, listed in subjects_of.items())
-            why = b.Folded(("For the first: ", why), [every])
-        elif why != message:
-            why = b.Folded(why, [b.Paragraph(message)])
+            lines[0] = f"For {subjects[0]}: {lines[0]}"
+            lines[-1] = b.Folded(lines[-1], [every])
+        elif gist != message:
+            lines[-1] = b.Folded(lines[-1], [b.Paragraph(message)])
         title = b.strong(f"{name}:"), " ", (few := _one_line_of(subjects))
-        return b.Item(b.with_all(title, subjects, few), mark, under=[b.Paragraph(why)])
+        return b.Item(b.with_all(title, subjects, few), mark, under=list(map(b.Paragraph, lines)))
 
     def items(name: str) -> Iterator[b.Item]:
         messages, singly = list(found[name].items()), 0 if name in alike else most - 1

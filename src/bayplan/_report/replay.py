@@ -35,7 +35,8 @@ def replay_report(result: ReplayResult) -> b.Blocks:
     if disrupted := ", ".join(counted(*each) for each in _disruptions(summary) if each[0]):
         yield b.Paragraph(b.Span(disrupted, "caution"))
     if waits := _waits(summary):
-        yield b.Paragraph("Waits: " + ", ".join(f"{k} {_duration(v)}" for k, v in waits.items()))
+        figures = ", ".join(f"{name} {_duration(wait)}" for name, wait in waits.items())
+        yield b.Paragraph(f"Waits: {figures if waits['longest'] else 'none'}")
     if summary.peak_pending:
         longest = _duration(summary.longest_wait)
         yield b.Paragraph(
@@ -62,7 +63,7 @@ def replay_report(result: ReplayResult) -> b.Blocks:
 
 
 def replays_report(comparison: Comparison[ReplayResult]) -> b.Blocks:
-    yield verdict(comparison, "No pod is Pending at the end", "Pods are Pending at the end")
+    yield verdict(comparison, "no pod is Pending at the end", "pods are Pending at the end")
     yield from side_by_side(comparison, replay_figures)
     results = {each.name: each.result for each in comparison.variants}
     yield from _peak_charts(results)

@@ -105,8 +105,8 @@ def remove_idle_nodes(world: World, pools: Iterable[str]) -> None:
             if idle := [node for node in found if node]:
                 nodes.remove(idle)
                 world.warnings.add(
-                    f"this does without {counted(len(idle), 'node')} of pool {pool}, on which "
-                    "only daemons run"
+                    f"this counts on removing {counted(len(idle), 'node')} of pool {pool}, "
+                    "on which only daemons run"
                 )
 
 

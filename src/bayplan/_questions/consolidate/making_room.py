@@ -66,7 +66,9 @@ def make_room(
         if holds:
             message = f"{holds[0][1].pod} cannot move: {holds[0][1].message}"
         elif stuck := [now for p in asked if not nodes[p.key] and (now := fork.api.current(p))]:
-            message = fork.why_pending(stuck[0])
+            # The rest is about preemption, which this question has turned off, and not the pod.
+            message = fork.why_pending(stuck[0]).partition(" preemption: ")[0]
+            message = message.removesuffix(" no new claims to deallocate,")
         # Pods that are ahead in the queue take the room first, so they need some too.
         ahead = (p for p in world.pending_pods() if (now := fork.api.current(p)) and now.node_name)
         wanted = list({pod.uid: pod for pod in (*wanted, *ahead)}.values())

@@ -269,7 +269,7 @@ def _pending(run: DrainRun) -> _Found:
         if (current := run.world.api.current(pod)) and current.node_name:
             yield "PendingPods", "Pending at first, but given room during the drain", pod.key
         else:
-            yield "PendingPods", "no node with or without the drain", pod.key
+            yield "PendingPods", "Pending with or without the drain", pod.key
 
 
 def input_warnings(world: World, before: Before) -> Iterator[str]:

@@ -30,7 +30,7 @@ _PAUSED = Cause(
 )
 _TOLERATES = Cause("Tolerates", "the pod tolerates an unreachable node for ever, so it stays")
 _NO_CONTROLLER = Cause("NoController", "nothing would replace the pod")
-_STATEFUL = Cause("StatefulSet", "it waits until the old pod is gone")
+_STATEFUL = Cause("StatefulSet", "it waits until the old pod is gone, which no kubelet confirms")
 _JOB_WAITS = Cause("Job", "under podReplacementPolicy Failed, it waits until the old pod is gone")
 
 

@@ -58,8 +58,7 @@ def _blocks(blocks: b.Blocks, heading: str = "h2") -> Iterator[Content]:
             case b.List(items, numbered):
                 yield tag("ol" if numbered else "ul", map(_item, items))
             case b.Table():
-                notes = [tag("p", _inline(note)) for note in block.notes]
-                yield _table(block), tag("footer", notes) if notes else ""
+                yield _table(block)
             case b.Section(title, inside, aside):
                 yield tag("section", title and tag(heading, title, _aside(aside)), _blocks(inside))
             case b.Article(title, inside):
