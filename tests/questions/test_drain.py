@@ -68,6 +68,18 @@ def test_a_fit_that_depends_on_the_order_is_not_safe(ask):
     assert reasons(answer) == {("Unschedulable", "large-1"), ("Order",)}
 
 
+def test_a_disk_that_only_some_orders_keep_on_one_node_is_not_safe(ask):
+    """Both pods go to b, unless the large one comes first. There is room in either order."""
+    nodes = node("a", cpu=16), node("b", cpu=16), node("c", cpu=12)
+    disk = volume("disk"), claim("shared", "disk")
+    pods = [
+        running(name, "a", cpu=cpu, volumes=mounting("shared"))
+        for name, cpu in (("first-1", 1), ("second-1", 8))
+    ]
+    answer = ask("drain a", *nodes, *disk, pods).json
+    assert reasons(answer) == {("MultiAttach", "first-1"), ("Order",)}
+
+
 def test_a_pod_that_is_pending_anyway_does_not_block(ask):
     answer = ask("drain a", A, B, running("web-1", "a", cpu=1), running("huge-1", "", cpu=99)).json
     assert answer["safe"]

@@ -29,20 +29,23 @@ def check_drain(world: World, selection: NodeSelection) -> Drain:
     is_large = len(before.evicted) > MOST_PODS_IN_EVERY_ORDER
     pods = hardest_last(world, before.evicted) if is_large else before.evicted
     shown = first = DrainRun(world, before, pods)
-    order: list[Concern] = []
+    found = blockers(first)
     for others in () if is_large and first.fits else _other_orders(first, pods, start):
         (fork := start.fork()).leave_to_chance(world.scheduler.random.getrandbits(32))
-        if (other := DrainRun(fork, before, others)).fits != first.fits:
-            shown, order = other if first.fits else first, [Concern("Order", _DEPENDS_ON_ORDER, ())]
+        other = DrainRun(fork, before, others)
+        # Pods that all have room may still be stuck, as when they part from a disk that they share.
+        if other.fits != first.fits or (not found and blockers(other)):
+            if first.fits:
+                shown, found = other, blockers(other)
+            found.append(Concern("Order", _DEPENDS_ON_ORDER, ()))
             break
-    found = (*blockers(shown), *order)
     return Drain(
         not found,
         tuple(before.nodes),
         tuple(shown.moves.values()),
         tuple(pod.key for pod in before.staying),
         tuple(shown.preemptions),
-        found,
+        tuple(found),
         tuple(cautions(shown)),
         (*shown.world.all_warnings(findings), *warnings),
         tuple(shown.world.journal.launched),
