@@ -169,6 +169,17 @@ def test_a_pool_that_helps_no_pod_says_why(ask):
     assert "1 Insufficient cpu" in left["message"]
 
 
+def test_a_pool_says_when_no_size_fits_in_another_order_of_arrival(ask):
+    """The small pod prefers the large node, on which alone the large pod can run."""
+    cluster = node("large", cpu=16), pool("general", 1, cpu=2)
+    answer = ask(
+        "capacity --pool general", *cluster, pod("large", cpu=16), pod("small", cpu=1)
+    ).json
+    assert (answer["nodeCount"], answer["unschedulable"]) == (1, [])
+    [warning] = answer["warnings"]
+    assert "1 more pod would be left over even with 1 node" in warning
+
+
 def test_a_pool_says_when_its_size_depends_on_the_order_of_arrival(ask):
     """The small pods, if they come first, are spread over the nodes that the large ones need."""
     pods = [pod(f"large-{n}", cpu=4) for n in range(2)] + [

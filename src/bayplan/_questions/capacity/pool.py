@@ -73,7 +73,7 @@ class _Attempt(NamedTuple):
     missing: float
     """How many nodes the leftovers would fill, of those that spare nodes can take."""
     ranked: RankedPool
-    unlucky_order: list[Pod]
+    unlucky_order: list[Pod] | None
     tried: int
     """How many pods the scheduler was asked about, daemons aside."""
 
@@ -82,7 +82,7 @@ def size_pool(world: World, pool: str) -> PoolSize:
     """`world` must not have started. It is left as it is."""
     with world.progress(f"Trying sizes of pool {pool}", None):
         sizer = Sizer(world, pool, [pool.rpartition("/")[0]])
-        sizer.search()
+        sizer.search(ordered=True)
         return sizer.in_both_orders()
 
 
@@ -134,35 +134,44 @@ class Sizer:
         self._order: list[Pod] = []
         """The order in which pods arrive, if not that of the input."""
 
-    def search(self) -> RankedPool:
-        self._best = self._search(max(self.least, self._given), self.least)
+    def search(self, *, ordered: bool = False) -> RankedPool:
+        """`ordered` spares `in_both_orders` a simulation, at a small cost for each size tried."""
+        self._best = self._search(max(self.least, self._given), self.least, ordered=ordered)
         return self._best.ranked
 
     def in_both_orders(self) -> PoolSize:
         """What `search` has found, and what it takes if the pods arrive in an unlucky order."""
-        size = self._with_reasons(self._best.size)
-        if self._best.tried > MOST_PODS_IN_EVERY_ORDER:
+        best, size = self._best, self._with_reasons(self._best.size)
+        if best.tried > MOST_PODS_IN_EVERY_ORDER:
             untried = "there are too many pods to try another order of arrival, which may take more"
             return replace(size, warnings=(*size.warnings, f"{untried} nodes"))
-        self._order = self.attempt(size.node_count, probe=False, ordered=True).unlucky_order
-        most = self._search(size.node_count, size.node_count).size.node_count
-        depends = (
-            "the number depends on the order of arrival: if large or constrained pods come last, "
-            f"as they may in a drain, it takes {most:,} nodes"
-        )
-        warnings = (*size.warnings, depends) if most > size.node_count else size.warnings
-        return replace(size, warnings=warnings, node_count_in_unlucky_order=most)
+        if best.unlucky_order is None:
+            best = self.attempt(size.node_count, probe=False, ordered=True)
+        self._order = best.unlucky_order or []
+        unlucky = self._search(size.node_count, size.node_count)
+        most, warnings = unlucky.size.node_count, list(size.warnings)
+        case = "if large or constrained pods come last, as they may in a drain"
+        if (more := unlucky.ranked.left_over - best.ranked.left_over) > 0:
+            warnings.append(
+                f"the fit depends on the order of arrival: {case}, {counted(more, 'more pod')} "
+                f"would be left over even with {counted(most, 'node')}"
+            )
+        elif most > size.node_count:
+            warnings.append(
+                f"the number depends on the order of arrival: {case}, it takes {most:,} nodes"
+            )
+        return replace(size, warnings=tuple(warnings), node_count_in_unlucky_order=most)
 
-    def _search(self, count: int, least: int) -> _Attempt:
+    def _search(self, count: int, least: int, *, ordered: bool = False) -> _Attempt:
         """Grow from `count` until more nodes no longer help, and then bisect down to `least`."""
-        best = self.attempt(count)
+        best = self.attempt(count, ordered=ordered)
         tried, step, nodes_per_missing = {count: best.shortfall}, 1, 1.0
         while best.shortfall != (0, False) and count < MAX_POOL_NODES // 2:
             # Even if spare nodes helped no leftover pod, try a larger pool once: with more room
             # from the start, the pods are packed differently.
             more = ceil(best.missing * nodes_per_missing) if best.missing else count + self._zones
             count = min(count + (more := max(more, step)), MAX_POOL_NODES // 2)
-            attempt = self.attempt(count)
+            attempt = self.attempt(count, ordered=ordered)
             step = 1 if 2 * attempt.shortfall[0] < best.shortfall[0] else 2 * step
             tried[count] = attempt.shortfall
             if not (best.missing or attempt.shortfall < best.shortfall):
@@ -175,7 +184,8 @@ class Sizer:
         )
         too_few = max(worse, default=least - 1)
         while best.size.node_count - too_few > 1:
-            attempt = self.attempt(count := (too_few + best.size.node_count + 1) // 2, probe=False)
+            count = (too_few + best.size.node_count + 1) // 2
+            attempt = self.attempt(count, probe=False, ordered=ordered)
             if attempt.shortfall <= best.shortfall:
                 best = attempt
             else:
@@ -244,7 +254,11 @@ class Sizer:
             f.pod_count or 1 for f in stuck if f.reason in ("RolloutStalled", "OrderedReady")
         )
         tried = [pod for pod in world.journal.decided.values() if not stays_with_node(pod)]
-        order = hardest_last(world, tried) if ordered else []
+        order = (
+            hardest_last(world, tried)
+            if ordered and len(tried) <= MOST_PODS_IN_EVERY_ORDER
+            else None
+        )
         missing = self._missing(world, others) if probe and others else 0
         world.wait.close()
         shortfall = len(others) + waiting, len(others) < len(pending)
