@@ -221,23 +221,33 @@ class ReplicaSetController(Controller):
         return pod
 
     def admitted(self, vacancy: Vacancy) -> Admitted:
+        admission = self.world.admission
         if (model := vacancy.predecessor) is None:
-            return self.world.admission.admit(self.pod_from_template(vacancy.place))
-        document = pod_like(model, self.world.admission)
-        if vacancy.annotations:
-            document["metadata"]["annotations"] |= vacancy.annotations
-        if self.workload and (node := dig(self.workload.spec.template, "spec", "nodeName")):
-            document["spec"]["nodeName"] = node
+            return admission.admit(self.pod_from_template(vacancy.place))
         # Only a pod that a cluster stored can be behind its template: ours come from today's.
-        if model.metadata.resource_version and (template := self.template_behind(model)):
-            follow_template(document, model, template, self.world.admission)
-        return self.world.admission.admit(document, is_copy=True)
+        owner = self.owner_to_follow(model) if model.metadata.resource_version else None
+        node = self.workload and dig(self.workload.spec.template, "spec", "nodeName")
 
-    def template_behind(self, pod: Pod) -> Template | None:
-        owner = self.direct_owner(pod)
-        if owner is not None and owner not in self._owners_templates:
-            self._owners_templates[owner] = self.template_of(owner)
-        return self._owners_templates[owner] if owner else None
+        def admit() -> Admitted:
+            document = pod_like(model, admission)
+            if vacancy.annotations:
+                document["metadata"]["annotations"] |= vacancy.annotations
+            if node:
+                document["spec"]["nodeName"] = node
+            if owner:
+                if owner not in self._owners_templates:
+                    self._owners_templates[owner] = self.template_of(owner)
+                follow_template(document, model, self._owners_templates[owner], admission)
+            return admission.admit(document, is_copy=True)
+
+        if not model.metadata.resource_version:
+            return admit()
+        # Every fork that plays a drain in another order replaces the same pods of the dump.
+        return admission.remembered((model, owner, node, *vacancy.annotations.items()), admit)
+
+    def owner_to_follow(self, pod: Pod) -> Workload | None:
+        """The workload whose template the pod's replacement is made from."""
+        return self.direct_owner(pod)
 
     def delete(self, pods: Iterable[Pod]) -> None:
         for pod in list(pods):

@@ -6,6 +6,7 @@ from itertools import count
 from operator import attrgetter
 from typing import Any
 
+from bayplan._manifests.workload import Workload
 from bayplan._objects import VOLUME_CLAIM, Doc, Pod
 from bayplan._objects.meta import is_label_value
 from bayplan._objects.pod_facts import ordinal_of
@@ -14,7 +15,7 @@ from bayplan._world.journal import Finding, Objection
 from bayplan._world.world import EndedPod
 
 from .replica_set import ReplicaSetController, Vacancy
-from .templates import REVISION_HASH, Template
+from .templates import REVISION_HASH
 from .volumes import VolumeController, claim_from
 
 _place = attrgetter("place")
@@ -111,8 +112,8 @@ class StatefulSetController(ReplicaSetController):
         pod["spec"]["volumes"] = [*claims.values(), *others]
         return pod
 
-    def template_behind(self, pod: Pod) -> Template | None:
-        return None if self._is_held_back(ordinal_of(pod)) else super().template_behind(pod)
+    def owner_to_follow(self, pod: Pod) -> Workload | None:
+        return None if self._is_held_back(ordinal_of(pod)) else super().owner_to_follow(pod)
 
     def name_for(self, pod: Pod, place: Any) -> str:
         owner = pod.metadata.controller

@@ -6,7 +6,7 @@ Quotas apart, the outcome depends only on the pod and the policies, so replicas 
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -99,6 +99,10 @@ class Admitted(NamedTuple):
         return next((each for each in self.objections if each.refuses), None)
 
 
+class _Outcomes(dict[Hashable, Admitted]):
+    shared_between_forks = True  # A World whose policies change starts one of its own.
+
+
 class Admission:
     def __init__(
         self, api: InMemoryApi, inventory: Inventory, optional: OptionalPlugins, release: Release
@@ -111,7 +115,7 @@ class Admission:
         }
         self._runtime_classes: dict[str, RuntimeClass] = {}
         self._limit_ranges: defaultdict[str, dict[str, LimitRange]] = defaultdict(dict)
-        self._outcomes: dict[tuple[bytes, bool], Admitted] = {}
+        self._outcomes = _Outcomes()
         self._security: dict[str, SecuredSpec] = {}
         """By uid, for the pods that were made here."""
         self._name_uses: dict[Key, int] = {}
@@ -133,17 +137,14 @@ class Admission:
         A copy of an earlier pod has fields that only admission may set, and is not refused for it.
         """
         written = msgspec.json.encode(document)
-        if (admitted := self._outcomes.get((written, is_copy))) is None:
+        return self.remembered((written, is_copy), lambda: self._admit(written, is_copy))
+
+    def remembered(self, key: Hashable, admit: Callable[[], Admitted]) -> Admitted:
+        """`key` must stand for all that `admit` depends on, besides the policies."""
+        if (admitted := self._outcomes.get(key)) is None:
             if len(self._outcomes) >= _MOST_OUTCOMES_KEPT:
                 self._outcomes.clear()
-            document = {"apiVersion": "v1", "kind": "Pod"} | msgspec.json.decode(written)
-            metadata, spec = document["metadata"], document["spec"]
-            objections = () if is_copy else tuple(self._reserved_fields(spec))
-            objections += tuple(self._run_plugins(metadata, spec))
-            security, more = self._review_security(metadata, spec)
-            pod = self._api.scheduler.adapt(POD.convert(document, POD in self._inventory.whole))
-            admitted = Admitted(pod, objections + more, security)
-            self._outcomes[written, is_copy] = admitted
+            admitted = self._outcomes[key] = admit()
         return admitted
 
     def claim_refusal(self, claim: PersistentVolumeClaim) -> Objection | None:
@@ -191,7 +192,16 @@ class Admission:
         )
 
     def _forget_outcomes(self, *_: object) -> None:
-        self._outcomes.clear()
+        self._outcomes = _Outcomes()
+
+    def _admit(self, written: bytes, is_copy: bool) -> Admitted:
+        document = {"apiVersion": "v1", "kind": "Pod"} | msgspec.json.decode(written)
+        metadata, spec = document["metadata"], document["spec"]
+        objections = () if is_copy else tuple(self._reserved_fields(spec))
+        objections += tuple(self._run_plugins(metadata, spec))
+        security, more = self._review_security(metadata, spec)
+        pod = self._api.scheduler.adapt(POD.convert(document, POD in self._inventory.whole))
+        return Admitted(pod, objections + more, security)
 
     def _run_plugins(self, metadata: Doc, spec: Doc) -> Iterator[Objection]:
         """Changes `spec` in place, in the API server's order."""

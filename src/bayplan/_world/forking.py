@@ -5,7 +5,7 @@ copies a container of shared objects in one step, which is what makes it fast. I
 and bound methods, so that a plugin's callbacks act on the copy. And a NumPy view stays a view.
 
 API objects, classes, modules and what they hold are shared. So are the instances of a class that
-sets `shared_between_forks = True`, which promises that they never change.
+sets `shared_between_forks = True`, which promises that only their caches ever change.
 """
 
 import asyncio
