@@ -11,8 +11,9 @@ import pytest
 
 from bayplan._questions.consolidate import draining
 from bayplan._questions.consolidate.search import Deadline, LayoutSearch, Needs, Problem, strategy
+from bayplan._scheduler.trial import Trial
 from bayplan.testing import node
-from tests.consolidate.builders import moves
+from tests.consolidate.builders import cluster, moves
 from tests.questions.builders import apart, packing_configuration, running
 
 HERE = Path(__file__).parent
@@ -124,6 +125,18 @@ def test_most_of_a_half_empty_pool_can_go_and_drain_agrees(bayplan, monkeypatch,
     )
     assert len(freed := answer.json["removable"]) >= 14
     assert all(bayplan("drain", *freed, "--seed", seed, *flags).json["safe"] for seed in (1, 2))
+
+
+def test_a_plain_plan_does_not_play_all_its_pods_for_each_node_that_stays(ask, monkeypatch):
+    """Every node has room for one more large pod, until small ones have been spread over it."""
+    monkeypatch.setattr(draining, "_VAIN_ORDERS", 1)
+    monkeypatch.setattr(draining, "_PLACEMENTS", 0)
+    placed, place = [], Trial.place
+    monkeypatch.setattr(Trial, "place", lambda *args: placed.append(1) or place(*args))
+    answer = ask("consolidate --time-limit 3600", cluster(*[[6, *[0.5] * 7]] * 90, cpu=16)).json
+    assert len(answer["removable"]) >= 17
+    orders_of_nodes = 2  # The first, and one in vain
+    assert len(placed) < orders_of_nodes * len(answer["moves"]) * len(answer["staying"])
 
 
 def test_a_steered_plan_is_cheaper_than_what_karpenter_did(ask, saved, monkeypatch):

@@ -4,13 +4,15 @@ Nothing short of trying all orders could prove that. So a set of nodes is played
 are hardest for a greedy scheduler, with ties drawn anew each time, and one failure rules it out.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from heapq import nlargest
 from itertools import chain, combinations, count
 from random import Random
 
 import numpy as np
 
 from bayplan._objects import Pod
+from bayplan._scheduler.trial import Trial
 
 from ..arrival_order import MOST_PODS_IN_EVERY_ORDER
 from ..explain.dry_run import dry_run
@@ -20,15 +22,23 @@ from .rehearsal import no_node_for
 from .scope import PlanScope, Proposal
 from .search import Deadline, Needs
 
-_SCREENING_RUNS, _SHORT_RUN = 4, 100
+_SCREENING_RUNS = 4
+"""While a plan grows, it is played at most so often."""
+_SHORT_RUN, _LONG_RUN = 100, 400
+"""In pods. Cheaper checks come before any run but a short one, and a long one is played less."""
 _FEWEST_RUNS, _MOST_RUNS, _PLACEMENTS = 4, 400, 30_000
 """A plan is played as often as that many placements allow."""
 _MARGIN = 50
 """Where that is less than the most, one in so many nodes is left for a margin."""
 _VAIN_ORDERS = 6
 """The search ends after so many orders of nodes in a row that gain nothing."""
+_PLACED_AGAIN = 16
+"""So many of a plan's hardest pods must still fit after those of one more node."""
 _REPLACED_AMONG = 16
 """A new node may replace some of so many nodes, the least loaded for their price."""
+_GIVEN_UP = Hold(
+    "Untried", "node after node could not go, and the pod that was left over could use this one too"
+)
 
 
 class Draining:
@@ -45,6 +55,10 @@ class Draining:
         share = (problem.size / problem.room.sum(0, float).clip(1)).max(1)
         self._size = dict(zip(columns.pods, share.tolist(), strict=True))
         self._hardness = dict(zip(columns.pods, (share / (choices + 1)).tolist(), strict=True))
+        masks = (problem.masks[row] for row in problem.mask_of)
+        self._usable_by = {pod.key: mask for pod, mask in zip(columns.pods, masks, strict=True)}
+        self._telling_runs = [0]
+        """A long plan that grows is played only in the kinds of run that have ruled one out."""
         self._load = np.bincount(problem.home, problem.bulk, len(scope.names)) + 1e-9
         self._room = (problem.room / problem.room.sum(0, float).clip(1)).mean(1) + 1e-9
 
@@ -53,9 +67,9 @@ class Draining:
         scope, vain, orders = self._scope, 0, self._orders()
         best, freeing = await self._confirmed(start), deadline.share(1 - 0.6 * scope.is_new.any())
         while vain < _VAIN_ORDERS and freeing.left:
-            found = await self._grow(start, next(orders), freeing)
-            if self._rank(found) < self._rank(best):
-                found = await self._confirmed(found)
+            grown = await self._grow(start, next(orders), freeing)
+            if self._rank(found := self._with_a_margin(grown)) < self._rank(best):
+                found = await self._confirmed(await self._screened(grown))
             # At the bound only the number of moves can still fall.
             vain += 1 + (scope.cost_of(best) <= bound + 1e-4)
             if self._rank(found) < self._rank(best):
@@ -92,24 +106,35 @@ class Draining:
                 [*plan.freed, *names], [*plan.added, scope.names[new]], holds=plan.holds
             )
             hold = self._limit(tried, names)
-            if not (hold or await self._failure(tried, self._runs(tried), deadline)):
+            if not (hold or await self._failure(tried, range(self._runs(tried)), deadline)):
                 return tried
             self._refused.add((group, round(new_cost, 2)))
         return None
 
-    async def _confirmed(self, plan: Proposal) -> Proposal:
-        """The plan, less the nodes that it takes to pass many more runs."""
+    def _with_a_margin(self, plan: Proposal) -> Proposal:
         plan = Proposal(list(plan.freed), plan.added, holds=dict(plan.holds))
-        runs = self._runs(plan)
-        margin = Hold("Order", "it stays as a margin for unlucky orders of arrival")
-        for _ in range(len(plan.freed) // _MARGIN * (runs < _MOST_RUNS)):
-            plan.holds[plan.freed.pop()] = margin
-        while plan.freed and (hold := await self._failure(plan, runs)):
+        if self._runs(plan) < _MOST_RUNS:
+            _leave_a_margin(plan)
+        return plan
+
+    async def _screened(self, plan: Proposal) -> Proposal:
+        """A long plan has grown on fewer runs, and must pass them all before it gets its margin."""
+        step = 1
+        while len(self._pods(plan)) > _LONG_RUN and (
+            hold := await self._failure(plan, range(_SCREENING_RUNS))
+        ):
+            plan.holds |= dict.fromkeys(plan.freed[-step:], hold)
+            plan.freed, step = plan.freed[:-step], step + step // 2 + 1
+        return plan
+
+    async def _confirmed(self, plan: Proposal) -> Proposal:
+        """The plan, less a margin and the nodes that it takes to pass many more runs."""
+        runs, plan = self._runs(plan), self._with_a_margin(plan)
+        while plan.freed and (hold := await self._failure(plan, range(runs))):
             own = (pod.node_name for pod in self._pods(plan) if pod.key == hold.pod)
             plan.freed.remove(name := next(own, plan.freed[-1]))
             plan.holds[name] = hold
-            for _ in range(len(plan.freed) // _MARGIN):
-                plan.holds[plan.freed.pop()] = margin
+            _leave_a_margin(plan)
         return plan
 
     def _runs(self, plan: Proposal) -> int:
@@ -139,34 +164,65 @@ class Draining:
 
     async def _grow(self, start: Proposal, order: list[str], deadline: Deadline) -> Proposal:
         """Takes nodes many at a time while that works, since each try plays all their pods."""
-        plan = Proposal(list(start.freed), start.added, holds=dict(start.holds))
+        plan = Proposal(list(start.freed), start.added)
         waiting = [name for name in order if name not in plan.freed]
-        step, alone = len(waiting) // 4 + 1, set[str]()
+        step, vain, is_sifted = len(waiting) // 4 + 1, 0, False
         while waiting and deadline.left:
             taken = waiting[:step]
             tried = Proposal([*plan.freed, *taken], plan.added)
-            if not (hold := self._limit(tried, taken)) and len(plan.freed) + step > _MARGIN:
-                # A node that cannot even go alone need not spoil a long run.
-                for name in (name for name in taken if name not in alone and deadline.left):
-                    alone.add(name)
-                    if own := await self._failure(Proposal([name], plan.added), 1):
-                        plan.holds[name] = own
-                        waiting.remove(name)
-                if waiting[:step] != taken:
-                    continue
+            pods, hold = len(self._pods(tried)), self._limit(tried, taken)
             # A short run costs little, and names the pod that is left over.
-            is_long = len(self._pods(tried)) > _SHORT_RUN
-            if is_long and not (hold or self._needs.are_met(self._scope.in_use(tried))):
+            if pods > _SHORT_RUN and not (hold or self._needs.are_met(self._scope.in_use(tried))):
                 hold = Hold("Unschedulable", "the other nodes would lack the room for the pods")
-            if not (hold := hold or await self._failure(tried, _SCREENING_RUNS, deadline)):
+            runs = self._telling_runs if pods > _LONG_RUN else range(_SCREENING_RUNS)
+            if not (hold := hold or await self._failure(tried, runs, deadline)):
                 plan.freed, waiting = tried.freed, waiting[step:]
-                step += step // 2 + 1
+                step, vain, is_sifted = step + step // 2 + 1, 0, False
                 self._on_step(len(plan.freed))
-            elif len(taken) > 1:
+                continue
+            if len(taken) > 1:
                 step = len(taken) // 3 or 1
             elif hold is not UNTRIED:
-                plan.holds[waiting.pop(0)], step = hold, 1
+                plan.holds[taken[0]], step, vain = hold, 1, vain + bool(hold.pod)
+            # If the pod that is left over is of an earlier node, many at once were just too many.
+            own = {pod.key for pod in self._pods(Proposal(taken))}
+            blames_a_node = len(taken) == 1 or hold.pod in own
+            if hold.pod and vain >= self._runs(tried):
+                usable, vain = self._usable_by[hold.pod], 0
+                rest = (name for name in waiting[1:] if usable[self._scope.row_of[name]])
+                plan.holds |= dict.fromkeys(rest, _GIVEN_UP)
+            elif hold.pod and blames_a_node and pods > _SHORT_RUN and not is_sifted:
+                rest = (name for name in waiting if name not in plan.holds)
+                plan.holds |= await self._sift(plan, rest, pods, deadline)
+                is_sifted = True
+            waiting = [name for name in waiting if name not in plan.holds]
+        plan.holds = start.holds | plan.holds
         return plan
+
+    async def _sift(
+        self, plan: Proposal, names: Iterable[str], effort: int, deadline: Deadline
+    ) -> dict[str, Hold]:
+        """The nodes that cannot be drained next, once one run has drained those of the plan. Each
+        costs only its own pods. It stops when those that can have cost `effort` placements."""
+        scope, rehearsal, holds = self._scope, self._scope.rehearsal, dict[str, Hold]()
+        moved = {pod.uid: pod for pod in self._pods(plan)}
+        last = nlargest(_PLACED_AGAIN, moved.values(), self._hardness.__getitem__)
+        with rehearsal.trial() as outer:
+            rehearsal.cordon(outer, [*scope.unused_offers(plan), *plan.freed])
+            if await self._drain(outer, list(moved.values()), 0, deadline):
+                return holds
+            for name in names:
+                there = rehearsal.cluster.nodes[scope.row_of[name]].pods
+                again = dict.fromkeys((*(moved[p.uid] for p in there if p.uid in moved), *last))
+                pods = [*scope.movable[name], *again]
+                with rehearsal.trial() as trial:
+                    rehearsal.cordon(trial, [name])
+                    hold = await self._drain(trial, pods, 0, deadline)
+                if hold is UNTRIED or (not hold and (effort := effort - len(pods)) < 0):
+                    break
+                if hold:
+                    holds[name] = hold
+        return holds
 
     def _limit(self, plan: Proposal, last: Sequence[str]) -> Hold | None:
         scope, more = self._scope, sum(len(self._scope.movable[name]) for name in last)
@@ -174,16 +230,14 @@ class Draining:
         return too_many or scope.broken_limit(scope.in_use(plan))
 
     async def _failure(
-        self, plan: Proposal, runs: int, deadline: Deadline | None = None
+        self, plan: Proposal, runs: Sequence[int], deadline: Deadline | None = None
     ) -> Hold | None:
-        """Drains the plan's nodes in that many trials, up to the first pod that gets no node."""
-        rehearsal, closed = self._scope.rehearsal, self._scope.unused_offers(plan)
-        # One run is the quick look at a node alone, which must not cost more than its own pods.
-        unsettled, freed = self._unsettled if runs > 1 else {}, set(plan.freed)
+        """Drains the plan's nodes once for each run, up to the first pod that gets no node."""
+        rehearsal, unsettled, freed = self._scope.rehearsal, self._unsettled, set(plan.freed)
         settled = [pod for pod in self._pods(plan) if pod not in unsettled]
         with rehearsal.trial() as outer:
-            rehearsal.cordon(outer, closed)
-            for run in range(min(runs, 20 * len((*settled, *unsettled)) ** 2)):
+            rehearsal.cordon(outer, self._scope.unused_offers(plan))
+            for run in runs[: 20 * (len(settled) + len(unsettled)) ** 2]:
                 with rehearsal.trial() as trial:
                     rehearsal.world.scheduler.draw_ties(self._random.getrandbits(32))
                     pods = list(settled)
@@ -193,16 +247,27 @@ class Draining:
                         if await trial.place(rehearsal.stand_in(pod)) in freed:
                             pods.append(pod)
                     rehearsal.cordon(trial, plan.freed)
-                    # Budgets and slow kubelets decide whether pods leave together or in turn.
-                    for pod in pods if (together := run % 4 in (0, 3)) else ():
-                        rehearsal.take_off(trial, pod)
-                    for pod in self._arrivals(pods, run) if pods else ():
-                        if deadline and not deadline.left:
-                            return UNTRIED
-                        if not together:
-                            rehearsal.take_off(trial, pod)
-                        if not await trial.place(rehearsal.stand_in(pod)):
-                            return await self._hold_for(pod, always=not run)
+                    if hold := await self._drain(trial, pods, run, deadline):
+                        if hold.pod and len(pods) > _LONG_RUN:
+                            telling = dict.fromkeys((run, *self._telling_runs))
+                            self._telling_runs = list(telling)[:_SCREENING_RUNS]
+                        return hold
+        return None
+
+    async def _drain(
+        self, trial: Trial, pods: list[Pod], run: int, deadline: Deadline | None
+    ) -> Hold | None:
+        rehearsal = self._scope.rehearsal
+        # Budgets and slow kubelets decide whether pods leave together or in turn.
+        for pod in pods if (together := run % 4 in (0, 3)) else ():
+            rehearsal.take_off(trial, pod)
+        for pod in self._arrivals(pods, run) if pods else ():
+            if deadline and not deadline.left:
+                return UNTRIED
+            if not together:
+                rehearsal.take_off(trial, pod)
+            if not await trial.place(rehearsal.stand_in(pod)):
+                return await self._hold_for(pod, always=not run)
         return None
 
     async def _hold_for(self, pod: Pod, *, always: bool) -> Hold:
@@ -222,3 +287,9 @@ class Draining:
             lambda pod: self._hardness[pod] * self._random.lognormvariate(0, 0.5),
         ]
         return sorted(pods, key=keys[run % len(keys)])
+
+
+def _leave_a_margin(plan: Proposal) -> None:
+    margin = Hold("Order", "it stays as a margin for unlucky orders of arrival")
+    for _ in range(len(plan.freed) // _MARGIN):
+        plan.holds[plan.freed.pop()] = margin
