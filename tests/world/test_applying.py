@@ -114,6 +114,9 @@ CASES = {
         "RuntimeClass", "Overhead"),
     "new-priority-value": Case(
         [HIGH], HIGH | {"value": 10}, HIGH | {"description": "x"}, "Invalid", "may not be changed"),
+    "highest-priority": Case(
+        [], obj("PriorityClass", "top", value=10**9 + 1), obj("PriorityClass", "top", value=10**9),
+        "Invalid", "maximum allowed value"),
     "new-binding-mode": Case(
         [RIGID], RIGID | {"volumeBindingMode": "WaitForFirstConsumer"},
         RIGID | {"volumeBindingMode": "Immediate"}, "Invalid", "immutable"),

@@ -3,13 +3,21 @@
 import pytest
 
 from bayplan._controllers.disruption import DisruptionController
-from bayplan._objects import POD, merge_patch
-from tests.manifests.builders import node, obj, spec, workload
+from bayplan._objects import POD, VOLUME_CLAIM, merge_patch
+from tests.manifests.builders import claim_spec, node, obj, spec, workload
 from tests.questions.builders import budget, running
 from tests.worlds import world_of
 from tools.controlplane import ApiError, ControlPlane, wait_for
 
-CONTROLLERS = ("deployment", "replicaset", "statefulset", "job", "disruption", "serviceaccount")
+CONTROLLERS = (
+    "deployment",
+    "replicaset",
+    "statefulset",
+    "job",
+    "disruption",
+    "serviceaccount",
+    "persistentvolume-binder",
+)
 KINDS = ("Deployment", "ReplicaSet", "Job", "Pod", "PodDisruptionBudget")
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 
@@ -151,3 +159,42 @@ def test_a_stateful_set_with_a_long_name_gets_no_pods(cluster, length, reasons):
 def test_a_new_budget_may_need_a_custom_owner_to_have_a_scale(fields, is_doubted):
     world = world_of(node("n"), running("db-1", "n", kind="Widget"), budget("db", "db", **fields))
     assert any("scale subresource" in each for each in world.all_warnings()) == is_doubted
+
+
+@pytest.mark.parametrize(
+    ("name", "of_claim", "is_set_aside", "binds"),
+    [
+        ("named", {"volumeName": "named"}, False, True),
+        ("class", {"volumeName": "class", "storageClassName": "other"}, False, False),
+        ("modes", {"volumeName": "modes", "accessModes": ["ReadWriteMany"]}, False, False),
+        ("aside", {"storageClassName": ""}, True, True),
+        ("aside-modes", {"storageClassName": "", "accessModes": ["ReadWriteMany"]}, True, False),
+    ],
+)
+def test_a_claim_gets_the_volume_meant_for_it_only_if_that_suits(
+    cluster, name, of_claim, is_set_aside, binds
+):
+    home = Namespace(cluster, f"claim-{name}")
+    fields = {
+        "capacity": {"storage": "1Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "hostPath": {"path": "/d"},
+    }
+    fields |= {"claimRef": {"namespace": home.name, "name": "data"}} if is_set_aside else {}
+    volume = obj("PersistentVolume", name, spec=fields | {"storageClassName": name})
+    claim = home.own(
+        obj("PersistentVolumeClaim", "data", spec=claim_spec(storageClassName=name) | of_claim)
+    )
+    cluster.apply(volume)
+    wait_for(lambda: cluster.get("PersistentVolume", name)["status"]["phase"] == "Available")
+    cluster.apply(claim)
+
+    def is_bound():
+        return home.items("PersistentVolumeClaim")[0]["status"]["phase"] == "Bound"
+
+    wait_for(lambda: is_bound() or home.items("Event"))
+    assert (
+        is_bound()
+        == world_of(volume, claim).api.find(VOLUME_CLAIM, "data", home.name).bound
+        == binds
+    )

@@ -27,6 +27,7 @@ from bayplan._objects import (
     Pod,
     dig,
 )
+from bayplan._objects.disks import AZURE, EBS, GCE
 from bayplan._objects.meta import is_subdomain
 from bayplan._objects.quantity import amount
 from bayplan._objects.selectors import (
@@ -54,6 +55,7 @@ from bayplan._world.world import Controller, World
 from .templates import owner_reference
 
 ONE_NODE_MODES = frozenset(["ReadWriteOnce", "ReadWriteOncePod"])
+_DISK_DRIVERS = (EBS.driver, GCE.driver, AZURE.driver)
 _BOUND = Status("Bound")
 _IS_DEFAULT = (
     "storageclass.kubernetes.io/is-default-class",
@@ -77,6 +79,7 @@ class VolumeController(Controller):
         super().__init__(world)
         self._capacities = SelectorIndex[Key]()
         self._unbound: dict[str, PersistentVolume] = {}
+        self._turned_down: set[Key] = set()
 
     def create_claim(self, document: Doc, about: object) -> Objection | None:
         """Submit a new claim. It is bound at once, unless its class waits for the scheduler."""
@@ -180,9 +183,11 @@ class VolumeController(Controller):
         storage_class, unbound = self.api.find(STORAGE_CLASS, claim.class_name), self._unbound
         if name := claim.spec.volume_name:
             named = unbound.get(name)
-            fits = named and (named.names(claim) or (named.free and named.can_hold(claim)))
-            return named if fits else None
-        fitting = [each for each in unbound.values() if each.names(claim) and each.can_hold(claim)]
+            if named is None or named.names(claim):
+                return named
+            is_of_class = named.class_name == claim.class_name
+            return named if named.free and is_of_class and _serves(named, claim) else None
+        fitting = [each for each in unbound.values() if each.names(claim) and _serves(each, claim)]
         if not fitting and not (storage_class and storage_class.waits):
             in_class = (each for each in unbound.values() if each.class_name == claim.class_name)
             fitting = [each for each in in_class if each.free and each.suits(claim)]
@@ -198,12 +203,30 @@ class VolumeController(Controller):
         taken = replace(volume.spec, claim_ref=ClaimRef(meta.namespace, meta.name, meta.uid))
         self.api.put(VOLUME, replace(volume, spec=taken, status=_BOUND))
 
+    def _provisions(self, storage_class: StorageClass, claim: PersistentVolumeClaim) -> bool:
+        """Warns of a claim that the class's provisioner turns down."""
+        spec, driver = claim.spec, _driver(storage_class)
+        shares_files = "ReadWriteMany" in spec.access_modes and spec.volume_mode == "Filesystem"
+        if not storage_class.provisions:
+            return False
+        if spec.selector is not None:
+            why = "no volume is made for a claim that has a selector"
+        elif shares_files and driver in _DISK_DRIVERS:
+            why = f"{driver} makes no ReadWriteMany volume with a file system"
+        else:
+            return True
+        if (key := key_of(claim)) not in self._turned_down:
+            self._turned_down.add(key)
+            about = "{} {}/{}".format(VOLUME_CLAIM.kind, *key)
+            self.world.warnings.add(f"{why}, so the claim stays unbound and its pod Pending", about)
+        return False
+
     def _provision_at_once(
         self, claim: PersistentVolumeClaim, about: object
     ) -> PersistentVolume | None:
         warn, name = self.world.warnings.add, claim.class_name
         if storage_class := self.api.find(STORAGE_CLASS, name):
-            if storage_class.waits or not storage_class.provisions:
+            if storage_class.waits or not self._provisions(storage_class, claim):
                 return None
             warn(
                 f"StorageClass {name!r} makes volumes before pods are placed; the claim is taken "
@@ -230,7 +253,7 @@ class VolumeController(Controller):
     def _provision_for_node(self, claim: PersistentVolumeClaim) -> None:
         storage_class = self.api.find(STORAGE_CLASS, claim.class_name)
         node = self.api.find(NODE, claim.selected_node or "")
-        if not (node and storage_class and storage_class.provisions):
+        if not (node and storage_class and self._provisions(storage_class, claim)):
             return
         pools: list[StorageCapacity] = [
             self.api.objects[STORAGE_CAPACITY][key]
@@ -259,6 +282,10 @@ class VolumeController(Controller):
         if pool is not None:
             keys.update(each.key for each in compile_selector(pool.node_topology).requirements)
         return sorted(keys) or [ZONE] * ONE_NODE_MODES.issuperset(claim.spec.access_modes)
+
+
+def _serves(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
+    return volume.can_hold(claim) and {*claim.spec.access_modes} <= {*volume.spec.access_modes}
 
 
 def _driver(storage_class: StorageClass) -> str:

@@ -69,6 +69,9 @@ def validation_faults(manifest: Manifest, document: Doc) -> list[str]:
         metadata = as_struct(document, Named).metadata
         faults += metadata_faults(metadata.labels, metadata.annotations)
         spec, running = document.get("spec"), manifest.running
+        value, is_built_in = document.get("value"), manifest.name.startswith("system-")
+        if kind is PRIORITY_CLASS and isinstance(value, int) and value > 10**9 and not is_built_in:
+            faults.append("value: may be at most 1000000000")
         if running and kind in _IMMUTABLE_IN_CLASS:
             old = running.document()
             changed = _changed(_IMMUTABLE_IN_CLASS[kind], document, old, running)

@@ -1,4 +1,4 @@
-"""The scheduler sends a pod to a node that lacks its volume's driver, and there it never starts."""
+"""What the scheduler cannot know: that a volume's driver is missing, or turns a claim down."""
 
 import pytest
 
@@ -52,3 +52,30 @@ def test_a_class_whose_driver_runs_nowhere(ask, provisioner, installed, reasons)
     ]
     answer = ask("check", node("a", zone="a"), csi_node("a"), release, installed).json
     assert [each["reason"] for each in answer["findings"]] == reasons
+
+
+@pytest.mark.parametrize("mode", ["Immediate", "WaitForFirstConsumer"])
+@pytest.mark.parametrize(
+    ("provisioner", "fields", "why"),
+    [
+        ("ebs.csi.aws.com", {"accessModes": ["ReadWriteMany"]}, "makes no ReadWriteMany volume"),
+        ("ebs.csi.aws.com", {"accessModes": ["ReadWriteMany"], "volumeMode": "Block"}, ""),
+        ("efs.csi.aws.com", {"accessModes": ["ReadWriteMany"]}, ""),
+        (DRIVER, {"selector": {"matchLabels": {"a": "b"}}}, "a claim that has a selector"),
+    ],
+)
+def test_a_claim_that_its_provisioner_turns_down(ask, mode, provisioner, fields, why):
+    release = [
+        thing(
+            "storage.k8s.io/v1",
+            "StorageClass",
+            "c",
+            provisioner=provisioner,
+            volumeBindingMode=mode,
+        ),
+        claim("data", storageClassName="c", **fields),
+        deployment("web", 1, volumes=mounting("data")),
+    ]
+    answer = ask("simulate", node("a", zone="a"), release).json
+    assert answer["summary"]["scheduled"] == (not why)
+    assert [why in each for each in answer["warnings"] if "unbound" in each] == [True] * bool(why)
