@@ -135,7 +135,7 @@ def test_a_policy_comes_from_a_file_or_a_config_map(tmp_path):
 def test_a_configuration_supplies_the_rest():
     given = file(podMaxBackoffSeconds=30, profiles=[{"schedulerName": "legacy"}])
     configuration = load_configuration(given, policy=policy(ImageLocalityPriority=7))
-    assert configuration.pod_max_backoff_seconds == 30
+    assert configuration.file.pod_max_backoff_seconds == 30
     assert [(p.name, p.weights) for p in configuration.profiles] == [
         ("legacy", {"ImageLocality": 7})
     ]

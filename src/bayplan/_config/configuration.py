@@ -37,21 +37,17 @@ class Configuration:
     profiles: tuple[ProfileSpec, ...]
     extenders: tuple[ExtenderSpec, ...]
     """In the order in which they are called, with the ignorable ones last."""
-    pod_initial_backoff_seconds: int
-    pod_max_backoff_seconds: int
     client_connection: ClientConnection
     leader_election: LeaderElection
     warnings: tuple[str, ...]
     """What was accepted but has no effect, or was translated inexactly."""
     file: ConfigFile
-    """The file as it was written, with the settings that only kube-scheduler uses."""
+    """The file as it was written. It has the settings that no flag changes."""
 
     def document(self) -> dict[str, Any]:
         """A v1 file that means the same, with the plugins at each point spelt out."""
         settings = structs.replace(
             self.file,
-            pod_initial_backoff_seconds=self.pod_initial_backoff_seconds,
-            pod_max_backoff_seconds=self.pod_max_backoff_seconds,
             client_connection=self.client_connection,
             leader_election=self.leader_election,
             profiles=(),
@@ -90,8 +86,6 @@ def resolve(file: ConfigFile, registry: PluginRegistry, warnings: list[str]) -> 
         release=registry.release,
         profiles=profiles,
         extenders=tuple(sorted(file.extenders, key=lambda extender: extender.ignorable)),
-        pod_initial_backoff_seconds=file.pod_initial_backoff_seconds,
-        pod_max_backoff_seconds=file.pod_max_backoff_seconds,
         client_connection=file.client_connection,
         leader_election=file.leader_election,
         warnings=tuple(dict.fromkeys(warnings)),

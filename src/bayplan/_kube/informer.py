@@ -16,6 +16,7 @@ import msgspec
 
 from bayplan import _logs as logs
 from bayplan._errors import ApiError
+from bayplan._manifests.catalog import resource_of
 from bayplan._objects import Kind
 
 from .client import ApiStatus, Client
@@ -245,7 +246,7 @@ class Informer(Generic[T]):
             self._forget(uid)
 
     def _log_failure(self, verb: str, error: ApiError) -> None:
-        resource = f"{self.kind.plural}.{self.kind.group}".rstrip(".")
+        resource = resource_of(self.kind)
         problem = "missing permission to" if error.status == 403 else "cannot"
         # No reply, refused credentials and a server that is not ready hit every kind alike.
         about = str(error) if error.status in (0, 401, 503) else (resource, error.status)

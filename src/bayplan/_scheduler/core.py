@@ -43,7 +43,8 @@ class Core:
         self.cluster = Cluster()
         self.nominations = Nominations(self.cluster)
         self.extenders = Extenders(configuration.extenders, environment, self.cluster)
-        backoff = configuration.pod_initial_backoff_seconds, configuration.pod_max_backoff_seconds
+        file = configuration.file
+        backoff = file.pod_initial_backoff_seconds, file.pod_max_backoff_seconds
         queue = _replay_queue(configuration) if timed else Queue
         self.queue = queue(environment.now, backoff, observer, self._report_error)
         self.plugin_state: dict[object, object] = {}

@@ -58,11 +58,11 @@ class SimulatedNode:
         self.wake.set()
 
     async def run(self, start: float, release: Release) -> None:
-        script = self.pool.script
-        await self._sleep_until(start + script.arrival)
+        script, now = self.pool.script, self._shared.now
+        await asyncio.sleep(start + script.arrival - now())
         await self._serve(start + script.failure, release)
         log.info("%s has failed", self.name)
-        await self._sleep_until(start + script.recovery)
+        await asyncio.sleep(start + script.recovery - now())
         log.info("%s has recovered", self.name)
         await self._serve(inf, release)
 
@@ -143,8 +143,3 @@ class SimulatedNode:
         # A kubelet gives its node's name as the uid, and `kubectl describe` looks for that.
         regarding = Reference("v1", "Node", "", self.name, self.name)
         self._shared.recorder.record(ApiEvent(regarding, "kubelet", severity, reason, reason, note))
-
-    async def _sleep_until(self, time: float) -> None:
-        if time == inf:
-            await asyncio.Event().wait()
-        await asyncio.sleep(time - self._shared.now())
