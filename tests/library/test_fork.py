@@ -221,3 +221,15 @@ def test_devices_that_wait_at_permit_are_held_in_the_copy(copied):
         each.add(devices.claim("two"), devices.user("rival", "two", priority=5))
         each.run()
         assert each.where() == {"first": "a", "late-0": "a", "rival": None}
+
+
+def test_a_policy_that_a_copy_gets_is_not_the_originals(copied):
+    """Copies share what admission has made of a pod."""
+    original = Simulation(node("a", cpu=4), pod("first", cpu=1))
+    limits = {"limits": [{"type": "Container", "max": {"cpu": "500m"}}]}
+    policy = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "l"}, "spec": limits}
+    (other := copied(original)).add(policy)
+    for sim in (original, other, original):
+        sim.add(deployment("web", 1))
+        assert sim.run().fits == (sim is original)
+        sim.remove("Deployment", "web")
