@@ -1,11 +1,11 @@
 """Could the cluster still lose a zone, or a node, once a plan is carried out?
 
-Two checks, of which each finds what the other misses. Trials place every lost pod, a StatefulSet's
-too, in many orders, and tell which freed node would help. `outage` tries few orders and names no
-node, but knows what dead nodes and their Terminating pods do to spread and affinity.
+`outage` says what each loss takes, and has the last word: it knows what dead nodes and their
+Terminating pods do to spread and affinity. But it leaves a StatefulSet's pods unreplaced, tries few
+orders and names no node. So first, trials place every lost pod in many orders, as once the dead
+nodes are cleared away, and tell which freed node would help.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from itertools import product
 from random import Random
@@ -14,15 +14,13 @@ import numpy as np
 
 from bayplan._cluster import Floats
 from bayplan._controllers.nodes import NodeController
-from bayplan._controllers.workloads import WorkloadManager
 from bayplan._objects import NODE, NodeObject, Pod
 from bayplan._objects.node import zone_of
-from bayplan._objects.pod_facts import stays_with_node
 from bayplan._wording import some
 from bayplan._world.world import World
 
 from ..arrival_order import pod_size
-from ..outage import lose_each
+from ..outage import failures, lose_each
 from .records import Hold
 from .rehearsal import Rehearsal, equivalence_key
 from .scope import PlanScope
@@ -91,27 +89,19 @@ async def _needed_in_trials(
 ) -> tuple[dict[str, Hold], list[str]]:
     """The freed nodes without which some loss would leave a pod Pending, and the losses that would
     do so even with them. `freed` has the nodes as they were before their cordon."""
-    rehearsal, size, manager = Rehearsal(after), pod_size(after), after.controller(WorkloadManager)
-    domains = defaultdict[str, list[str]](list)
-    for node in rehearsal.cluster.nodes:
-        domains[zone_of(node.labels) if unit == "zone" else node.name].append(node.name)
+    rehearsal, size, losses = Rehearsal(after), pod_size(after), failures(after, unit)
     needed, fatal = dict[str, Hold](), dict[str, None]()
     orders = min(_MOST_ORDERS, 1 + _MOST_PLACEMENTS // (1 + len(rehearsal.cluster.pods)))
 
-    async def rescuer(pod: Pod, lost: list[str]) -> str:
+    async def rescuer(pod: Pod, lost: Collection[str]) -> str:
         with rehearsal.trial() as trial:
             for name in [n for n in freed if n not in needed and n not in lost]:
                 trial.put(NODE, freed[name])
             return await trial.place(rehearsal.stand_in(pod)) or ""
 
     with rehearsal.trial() as outer:
-        for order, (domain, lost) in product(range(orders), domains.items()):
-            pods = [
-                pod
-                for name in lost
-                for pod in rehearsal.cluster.nodes[rehearsal.cluster.row_of[name]].pods
-                if not (pod.terminating or stays_with_node(pod)) and manager.controller_of(pod)
-            ]
+        for order, (domain, failure) in product(range(orders), losses.items()):
+            lost, pods = failure.nodes, [each.pod for each in failure.lost if each.controller]
             Random(order).shuffle(pods)
             if order % 2 == 0:  # The largest last is mostly the unlucky order, but not always.
                 pods.sort(key=size)
@@ -131,7 +121,7 @@ async def _needed_in_trials(
                         await trial.place(rehearsal.stand_in(pod))
                     else:
                         hopeless.add(equivalence_key(pod))
-                        fatal[domain] = None
+                        fatal[domain or "the nodes without a zone"] = None
             for name in list(needed)[known:]:
                 outer.put(NODE, freed[name])
     return needed, list(fatal)

@@ -1,8 +1,10 @@
 """What a failure does to nodes and their pods. Nothing is deleted: only a kubelet could confirm
 that a pod has stopped, so evicted pods stay Terminating, with their disks and their affinities."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
+from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
@@ -10,13 +12,19 @@ from msgspec.structs import replace
 
 from bayplan._controllers.attachments import AttachDetachController
 from bayplan._controllers.job import JobController
-from bayplan._controllers.node_lifecycle import NO_EXECUTE, NO_SCHEDULE, toleration_seconds
+from bayplan._controllers.node_lifecycle import (
+    NO_EXECUTE,
+    NO_SCHEDULE,
+    ZoneHealth,
+    toleration_seconds,
+)
 from bayplan._controllers.replica_set import ReplicaSetController
 from bayplan._controllers.stateful_set import StatefulSetController
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._manifests.catalog import WORKLOADS
 from bayplan._manifests.workload import PodSet
 from bayplan._objects import NODE, POD, Kind, NodeObject, Pod
+from bayplan._objects.node import zone_of
 from bayplan._objects.pod_facts import stays_with_node
 from bayplan._world.world import START, World
 
@@ -91,6 +99,31 @@ class NodeFailure:
             return None
         message = f"whether the {owner.kind} replaces a pod that stays Terminating is not known"
         return Cause("CustomController", message)
+
+
+def failures(world: World, each: str) -> dict[str | None, NodeFailure]:
+    """That of each `node`, `zone` or value of a label. Nodes without the label are under None."""
+    nodes, domains = (
+        world.api.objects[NODE].values(),
+        defaultdict[str | None, list[NodeObject]](list),
+    )
+    for node in nodes:
+        domains[_domain_of(node, each)].append(node)
+    health = ZoneHealth(nodes)
+    return {
+        name: NodeFailure(world, lost, health.spared(lost), partial(_is_in, each, name))
+        for name, lost in domains.items()
+    }
+
+
+def _domain_of(node: NodeObject, each: str) -> str | None:
+    if each == "zone":
+        return zone_of(node.labels) or None
+    return node.name if each == "node" else node.labels.get(each)
+
+
+def _is_in(each: str, domain: str | None, node: NodeObject) -> bool:
+    return _domain_of(node, each) == domain
 
 
 def terminating(pod: Pod) -> Pod:

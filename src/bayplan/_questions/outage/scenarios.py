@@ -2,18 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import partial
 
-from bayplan._controllers.node_lifecycle import ZoneHealth, toleration_seconds
+from bayplan._controllers.node_lifecycle import toleration_seconds
 from bayplan._controllers.workloads import WorkloadManager
 from bayplan._errors import InputError
-from bayplan._objects import NODE, POD, ZONE, NodeObject
-from bayplan._objects.node import zone_of
+from bayplan._objects import NODE, POD, ZONE
 from bayplan._objects.pod_facts import is_ready, stays_with_node
 from bayplan._wording import counted, did_you_mean, some
 from bayplan._world.world import World
 
-from .failure import NodeFailure
+from .failure import NodeFailure, failures
 from .records import Cause, Outage, Scenario, Survival
 from .rescheduling import Outcome, Rescheduling
 
@@ -22,11 +20,9 @@ def lose_each(world: World, each: str) -> Outage:
     """`each` is `node`, `zone` or a label's key."""
     world.settle("Placing pending pods")
     nodes = world.api.objects[NODE].values()
-    groups: defaultdict[str | None, list[NodeObject]] = defaultdict(list)
-    for node in nodes:
-        groups[_domain_of(node, each)].append(node)
-    unlabelled, label = groups.pop(None, []), ZONE if each == "zone" else each
-    if not groups:
+    losses = failures(world, each)
+    unlabelled, label = losses.pop(None, None), ZONE if each == "zone" else each
+    if not losses:
         hint = did_you_mean(each, {"node", "zone", *(key for n in nodes for key in n.labels)})
         raise InputError(
             f"no node has the label {label!r}{hint}" if nodes else "the input has no nodes to lose"
@@ -34,30 +30,19 @@ def lose_each(world: World, each: str) -> Outage:
     ready, short = _ready_replicas(world), tuple(_short_of_replicas(world))
     warnings = list(world.all_warnings())
     if unlabelled:
-        names = some([node.name for node in unlabelled])
+        names = some(list(unlabelled.nodes))
         warnings.append(f"nodes without the label {label} are never lost: {names}")
     if pending := [pod.key for pod in world.pending_pods()]:
         count = counted(len(pending), "pod")
         warnings.append(f"{count} Pending before any outage, and not counted: {some(pending)}")
-    health, rescheduling, scenarios = ZoneHealth(nodes), Rescheduling(world), list[Scenario]()
-    with world.progress(f"Losing each {each}", len(groups)) as advance:
-        for name, lost in groups.items():
-            failure = NodeFailure(world, lost, health.spared(lost), partial(_is_in, each, name))
+    rescheduling, scenarios = Rescheduling(world), list[Scenario]()
+    with world.progress(f"Losing each {each}", len(losses)) as advance:
+        for name, failure in losses.items():
             outcome = rescheduling.after(failure)
             scenarios.append(_scenario(name or "", failure, outcome, ready, may_be_ok=not short))
             advance(len(scenarios))
     scenarios.sort(key=lambda s: (not s.missing, -s.down, -s.interrupted, -s.missing, s.name))
     return Outage(all(s.ok for s in scenarios), each, tuple(scenarios), short, tuple(warnings))
-
-
-def _domain_of(node: NodeObject, each: str) -> str | None:
-    if each == "zone":
-        return zone_of(node.labels) or None
-    return node.name if each == "node" else node.labels.get(each)
-
-
-def _is_in(each: str, domain: str | None, node: NodeObject) -> bool:
-    return _domain_of(node, each) == domain
 
 
 def _ready_replicas(world: World) -> Counter[str]:
