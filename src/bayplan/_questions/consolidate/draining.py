@@ -1,39 +1,28 @@
 """A plain proposal: nodes whose pods the scheduler places by itself, in any order and on any tie.
 
-Nothing short of trying all orders could prove that. So a set of nodes is played in the orders that
-are hardest for a greedy scheduler, with ties drawn anew each time, and one failure rules it out.
+It grows node by node, for as long as `TrialDrains` finds nothing against it.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from heapq import nlargest
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, combinations, count
 from random import Random
 
 import numpy as np
 
-from bayplan._objects import Pod
-from bayplan._scheduler.trial import Trial
-
-from ..arrival_order import MOST_PODS_IN_EVERY_ORDER
-from ..explain.dry_run import dry_run
 from .columns import Columns
 from .records import UNTRIED, Hold
-from .rehearsal import no_node_for
 from .scope import PlanScope, Proposal
 from .search import Deadline, Needs
+from .trial_drains import LONG_RUN, SCREENING_RUNS, TrialDrains
 
-_SCREENING_RUNS = 4
-"""While a plan grows, it is played at most so often."""
-_SHORT_RUN, _LONG_RUN = 100, 400
-"""In pods. Cheaper checks come before any run but a short one, and a long one is played less."""
+_SHORT_RUN = 100
+"""Before more pods than this are played, cheaper checks are worth their while."""
 _FEWEST_RUNS, _MOST_RUNS, _PLACEMENTS = 4, 400, 30_000
 """A plan is played as often as that many placements allow."""
 _MARGIN = 50
 """Where that is less than the most, one in so many nodes is left for a margin."""
 _VAIN_ORDERS = 6
 """The search ends after so many orders of nodes in a row that gain nothing."""
-_PLACED_AGAIN = 16
-"""So many of a plan's hardest pods must still fit after those of one more node."""
 _REPLACED_AMONG = 16
 """A new node may replace some of so many nodes, the least loaded for their price."""
 _GIVEN_UP = Hold(
@@ -47,18 +36,10 @@ class Draining:
     ) -> None:
         self._scope, self._needs, self._on_step = scope, needs, on_step
         self._random, self._refused = Random(scope.request.seed), set[object]()
-        placed = [pod for pod in columns.pods if pod.uid in scope.world.journal.decided]
-        self._unsettled = dict.fromkeys(placed if len(placed) <= MOST_PODS_IN_EVERY_ORDER else ())
-        """They were Pending, and may get other nodes than they got here. Each run places them."""
+        self._drains = TrialDrains(scope, columns, self._random)
         problem = self._problem = columns.problem
-        choices = problem.masks.sum(1)[problem.mask_of]
-        share = (problem.size / problem.room.sum(0, float).clip(1)).max(1)
-        self._size = dict(zip(columns.pods, share.tolist(), strict=True))
-        self._hardness = dict(zip(columns.pods, (share / (choices + 1)).tolist(), strict=True))
         masks = (problem.masks[row] for row in problem.mask_of)
         self._usable_by = {pod.key: mask for pod, mask in zip(columns.pods, masks, strict=True)}
-        self._telling_runs = [0]
-        """A long plan that grows is played only in the kinds of run that have ruled one out."""
         self._load = np.bincount(problem.home, problem.bulk, len(scope.names)) + 1e-9
         self._room = (problem.room / problem.room.sum(0, float).clip(1)).mean(1) + 1e-9
 
@@ -106,7 +87,7 @@ class Draining:
                 [*plan.freed, *names], [*plan.added, scope.names[new]], holds=plan.holds
             )
             hold = self._limit(tried, names)
-            if not (hold or await self._failure(tried, range(self._runs(tried)), deadline)):
+            if not (hold or await self._drains.failure(tried, range(self._runs(tried)), deadline)):
                 return tried
             self._refused.add((group, round(new_cost, 2)))
         return None
@@ -120,8 +101,8 @@ class Draining:
     async def _screened(self, plan: Proposal) -> Proposal:
         """A long plan has grown on fewer runs, and must pass them all before it gets its margin."""
         step = 1
-        while len(self._pods(plan)) > _LONG_RUN and (
-            hold := await self._failure(plan, range(_SCREENING_RUNS))
+        while len(self._scope.pods_to_move(plan)) > LONG_RUN and (
+            hold := await self._drains.failure(plan, range(SCREENING_RUNS))
         ):
             plan.holds |= dict.fromkeys(plan.freed[-step:], hold)
             plan.freed, step = plan.freed[:-step], step + step // 2 + 1
@@ -130,22 +111,19 @@ class Draining:
     async def _confirmed(self, plan: Proposal) -> Proposal:
         """The plan, less a margin and the nodes that it takes to pass many more runs."""
         runs, plan = self._runs(plan), self._with_a_margin(plan)
-        while plan.freed and (hold := await self._failure(plan, range(runs))):
-            own = (pod.node_name for pod in self._pods(plan) if pod.key == hold.pod)
+        while plan.freed and (hold := await self._drains.failure(plan, range(runs))):
+            own = (pod.node_name for pod in self._scope.pods_to_move(plan) if pod.key == hold.pod)
             plan.freed.remove(name := next(own, plan.freed[-1]))
             plan.holds[name] = hold
             _leave_a_margin(plan)
         return plan
 
     def _runs(self, plan: Proposal) -> int:
-        pods = len(self._pods(plan)) + len(self._unsettled) + 1
+        pods = len(self._scope.pods_to_move(plan)) + len(self._drains.unsettled) + 1
         return min(max(_PLACEMENTS // pods, _FEWEST_RUNS), _MOST_RUNS)
 
     def _rank(self, plan: Proposal) -> tuple[float, int]:
-        return self._scope.cost_of(plan), len(self._pods(plan))
-
-    def _pods(self, plan: Proposal) -> list[Pod]:
-        return [pod for name in plan.freed for pod in self._scope.movable[name]]
+        return self._scope.cost_of(plan), len(self._scope.pods_to_move(plan))
 
     def _orders(self) -> Iterator[list[str]]:
         """Of nodes, by what they save for the pods that move and for the room that is lost."""
@@ -153,7 +131,10 @@ class Draining:
         rows = np.array([scope.row_of[name] for name in scope.candidates], np.intp)
         pods = np.array([len(scope.movable[name]) for name in scope.names]) + 1e-3 * self._load
         hardest = np.array(
-            [max(map(self._hardness.__getitem__, scope.movable[n]), default=0) for n in scope.names]
+            [
+                max(map(self._drains.hardness.__getitem__, scope.movable[n]), default=0)
+                for n in scope.names
+            ]
         )
         # Only as many nodes can go as leave room for the hardest pod that moves.
         prices = hardest * self._load**0.5, pods, self._room * (1 + 1e-3 * pods), self._load
@@ -170,12 +151,12 @@ class Draining:
         while waiting and deadline.left:
             taken = waiting[:step]
             tried = Proposal([*plan.freed, *taken], plan.added)
-            pods, hold = len(self._pods(tried)), self._limit(tried, taken)
+            pods, hold = len(self._scope.pods_to_move(tried)), self._limit(tried, taken)
             # A short run costs little, and names the pod that is left over.
             if pods > _SHORT_RUN and not (hold or self._needs.are_met(self._scope.in_use(tried))):
                 hold = Hold("Unschedulable", "the other nodes would lack the room for the pods")
-            runs = self._telling_runs if pods > _LONG_RUN else range(_SCREENING_RUNS)
-            if not (hold := hold or await self._failure(tried, runs, deadline)):
+            runs = self._drains.telling_runs if pods > LONG_RUN else range(SCREENING_RUNS)
+            if not (hold := hold or await self._drains.failure(tried, runs, deadline)):
                 plan.freed, waiting = tried.freed, waiting[step:]
                 step, vain, is_sifted = step + step // 2 + 1, 0, False
                 self._on_step(len(plan.freed))
@@ -185,7 +166,7 @@ class Draining:
             elif hold is not UNTRIED:
                 plan.holds[taken[0]], step, vain = hold, 1, vain + bool(hold.pod)
             # If the pod that is left over is of an earlier node, many at once were just too many.
-            own = {pod.key for pod in self._pods(Proposal(taken))}
+            own = {pod.key for pod in self._scope.pods_to_move(Proposal(taken))}
             blames_a_node = len(taken) == 1 or hold.pod in own
             if hold.pod and vain >= self._runs(tried):
                 usable, vain = self._usable_by[hold.pod], 0
@@ -193,100 +174,16 @@ class Draining:
                 plan.holds |= dict.fromkeys(rest, _GIVEN_UP)
             elif hold.pod and blames_a_node and pods > _SHORT_RUN and not is_sifted:
                 rest = (name for name in waiting if name not in plan.holds)
-                plan.holds |= await self._sift(plan, rest, pods, deadline)
+                plan.holds |= await self._drains.sift(plan, rest, pods, deadline)
                 is_sifted = True
             waiting = [name for name in waiting if name not in plan.holds]
         plan.holds = start.holds | plan.holds
         return plan
 
-    async def _sift(
-        self, plan: Proposal, names: Iterable[str], effort: int, deadline: Deadline
-    ) -> dict[str, Hold]:
-        """The nodes that cannot be drained next, once one run has drained those of the plan. Each
-        costs only its own pods. It stops when those that can have cost `effort` placements."""
-        scope, rehearsal, holds = self._scope, self._scope.rehearsal, dict[str, Hold]()
-        moved = {pod.uid: pod for pod in self._pods(plan)}
-        last = nlargest(_PLACED_AGAIN, moved.values(), self._hardness.__getitem__)
-        with rehearsal.trial() as outer:
-            rehearsal.cordon(outer, [*scope.unused_offers(plan), *plan.freed])
-            if await self._drain(outer, list(moved.values()), 0, deadline):
-                return holds
-            for name in names:
-                there = rehearsal.cluster.nodes[scope.row_of[name]].pods
-                again = dict.fromkeys((*(moved[p.uid] for p in there if p.uid in moved), *last))
-                pods = [*scope.movable[name], *again]
-                with rehearsal.trial() as trial:
-                    rehearsal.cordon(trial, [name])
-                    hold = await self._drain(trial, pods, 0, deadline)
-                if hold is UNTRIED or (not hold and (effort := effort - len(pods)) < 0):
-                    break
-                if hold:
-                    holds[name] = hold
-        return holds
-
     def _limit(self, plan: Proposal, last: Sequence[str]) -> Hold | None:
         scope, more = self._scope, sum(len(self._scope.movable[name]) for name in last)
-        too_many = scope.too_many_moves(len(self._pods(plan)) - more, more)
+        too_many = scope.too_many_moves(len(self._scope.pods_to_move(plan)) - more, more)
         return too_many or scope.broken_limit(scope.in_use(plan))
-
-    async def _failure(
-        self, plan: Proposal, runs: Sequence[int], deadline: Deadline | None = None
-    ) -> Hold | None:
-        """Drains the plan's nodes once for each run, up to the first pod that gets no node."""
-        rehearsal, unsettled, freed = self._scope.rehearsal, self._unsettled, set(plan.freed)
-        settled = [pod for pod in self._pods(plan) if pod not in unsettled]
-        with rehearsal.trial() as outer:
-            rehearsal.cordon(outer, self._scope.unused_offers(plan))
-            for run in runs[: 20 * (len(settled) + len(unsettled)) ** 2]:
-                with rehearsal.trial() as trial:
-                    rehearsal.world.scheduler.draw_ties(self._random.getrandbits(32))
-                    pods = list(settled)
-                    for pod in unsettled:
-                        rehearsal.take_off(trial, pod)
-                    for pod in unsettled:
-                        if await trial.place(rehearsal.stand_in(pod)) in freed:
-                            pods.append(pod)
-                    rehearsal.cordon(trial, plan.freed)
-                    if hold := await self._drain(trial, pods, run, deadline):
-                        if hold.pod and len(pods) > _LONG_RUN:
-                            telling = dict.fromkeys((run, *self._telling_runs))
-                            self._telling_runs = list(telling)[:_SCREENING_RUNS]
-                        return hold
-        return None
-
-    async def _drain(
-        self, trial: Trial, pods: list[Pod], run: int, deadline: Deadline | None
-    ) -> Hold | None:
-        rehearsal = self._scope.rehearsal
-        # Budgets and slow kubelets decide whether pods leave together or in turn.
-        for pod in pods if (together := run % 4 in (0, 3)) else ():
-            rehearsal.take_off(trial, pod)
-        for pod in self._arrivals(pods, run) if pods else ():
-            if deadline and not deadline.left:
-                return UNTRIED
-            if not together:
-                rehearsal.take_off(trial, pod)
-            if not await trial.place(rehearsal.stand_in(pod)):
-                return await self._hold_for(pod, always=not run)
-        return None
-
-    async def _hold_for(self, pod: Pod, *, always: bool) -> Hold:
-        stand_in = self._scope.rehearsal.stand_in(pod)
-        hold = no_node_for(pod, await dry_run(self._scope.world.scheduler, stand_in))
-        return hold if always else Hold("Order", f"in some orders, {hold.message}", hold.pod)
-
-    def _arrivals(self, pods: list[Pod], run: int) -> list[Pod]:
-        """The hardest last, the largest last, at random, or at random with one workload last."""
-        pods = self._random.sample(pods, len(pods))
-        last = pods[-1].metadata.controller
-        keys: list[Callable[[Pod], float]] = [
-            self._hardness.__getitem__,
-            self._size.__getitem__,
-            lambda pod: 0,
-            lambda pod: pod.metadata.controller == last,
-            lambda pod: self._hardness[pod] * self._random.lognormvariate(0, 0.5),
-        ]
-        return sorted(pods, key=keys[run % len(keys)])
 
 
 def _leave_a_margin(plan: Proposal) -> None:

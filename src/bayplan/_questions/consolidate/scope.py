@@ -121,6 +121,9 @@ class PlanScope:
     def in_use(self, proposal: Proposal) -> Mask:
         return ~(self.is_new | self.mask(proposal.freed)) | self.mask(proposal.added)
 
+    def pods_to_move(self, proposal: Proposal) -> list[Pod]:
+        return [pod for name in proposal.freed for pod in self.movable[name]]
+
     def cost_of(self, proposal: Proposal) -> float:
         return round(float(self.cost @ self.in_use(proposal)), 9)
 
