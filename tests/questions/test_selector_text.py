@@ -45,3 +45,10 @@ def test_selectors_pick_what_the_api_server_picks(labelled):
             assert ours == [each["metadata"]["name"] for each in listed]
 
     check()
+
+
+def test_a_label_without_its_prefix_gets_a_hint(bayplan, saved):
+    cluster = saved(node("a", zone="west"))
+    hint = "; did you mean topology.kubernetes.io/zone=west?"
+    assert hint in bayplan("drain", "-l", "zone=west", "-f", cluster).err
+    assert "did you mean" not in bayplan("drain", "-l", "zone=east", "-f", cluster).err

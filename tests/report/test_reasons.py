@@ -65,6 +65,19 @@ def test_an_outage_of_nodes_does_not_count_them_and_wraps_its_reasons(capsys, tm
         assert max(map(len, out.splitlines()[1:])) <= 120
 
 
+def test_outages_that_do_the_same_are_told_once(capsys, tmp_path):
+    objects = [node("a"), node("b"), workload("Deployment", pod("web", cpu=3), 2)]
+    objects += [node("c", cpu=1), pod("bare", cpu=1, node="c")]
+    out = run(capsys, tmp_path, objects, "outage")[1]
+    titles = [line.split("  ")[0] for line in out.splitlines() if line.startswith("Without")]
+    assert titles == ["Without c", "Without any one of a and b"]
+
+
+def test_a_node_that_has_no_rival_does_not_win(capsys, tmp_path):
+    objects = [node("a"), node("b", cpu=1), pod("p", cpu=2, node="a")]
+    assert "a is the only node that fits" in run(capsys, tmp_path, objects, "explain", "p")[1]
+
+
 def test_making_room_does_not_blame_a_preemption_policy_that_the_pod_lacks(capsys, tmp_path):
     objects = [node("a"), node("b", taints=["t:NoSchedule"], cpu=16), pod("p", cpu=9)]
     status, out, _ = run(capsys, tmp_path, objects, "consolidate", "--for", "p")

@@ -144,7 +144,7 @@ class Offline(Inputs):
     add_nodes: Annotated[Names, Parameter(metavar="POOL=N", group=_WHAT_IF)] = ()
     """More nodes of a pool, as in general=3 or general/m6i.large=3. May be repeated."""
     remove_nodes: Annotated[tuple[str, ...], Parameter(metavar="NODES", group=_WHAT_IF)] = ()
-    """Delete nodes, by names (a,b) or by a selector (zone=a). May be repeated."""
+    """Delete nodes, by names (a,b) or by a selector (LABEL=VALUE). May be repeated."""
     autoscale: Annotated[bool, Parameter(group=AUTOSCALING)] = False
     """Count on the nodes that the cluster's Karpenter or Cluster Autoscaler would launch."""
     instance_types: Annotated[

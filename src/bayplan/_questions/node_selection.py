@@ -33,7 +33,9 @@ class NodeSelection:
             raise no_such_node(min(unknown), known)
         for text, selector in self._selectors.items():
             if not any(selector.matches(node.labels) for node in nodes):
-                raise InputError(f"no node matches the selector {text!r}")
+                labels = (f"{key}={value}" for node in nodes for key, value in node.labels.items())
+                hint = did_you_mean(text, (each for each in labels if each.endswith(text)), 0)
+                raise InputError(f"no node matches the selector {text!r}{hint}")
 
 
 def node_name(text: str) -> str:

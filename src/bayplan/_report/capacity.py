@@ -39,8 +39,8 @@ def pool_report(answer: PoolSize) -> b.Blocks:
     size = f"{counted(answer.node_count, 'node')} in pool {answer.pool}"
     change = answer.node_count - answer.current_node_count
     than = f"{abs(change):,} {'more' if change > 0 else 'fewer'} than" if change else "as many as"
-    left = counted(len(answer.unschedulable), "pod")
-    outcome = "Everything fits" if answer.fits else f"No size is enough for {left}. The rest fit"
+    left = f"{counted(len(answer.unschedulable), 'pod is', 'pods are')} left over at any size"
+    outcome = "Everything fits" if answer.fits else f"{left}. The rest fit"
     now = f"{than} it has now" if answer.current_node_count else "it has none now"
     yield b.Headline(f"{outcome} with {size}: {now}.", answer.fits)
     if change and answer.hourly is not None:

@@ -253,6 +253,8 @@ def _comparison(comparison: ScoreComparison, answer: Explanation) -> b.Section:
         return b.Section(f"{node.name} is ruled out", [b.List(items)])
     if not node.feasible:
         return b.Section(f"{node.name} was not tried, and no filter objects to it")
+    if answer.feasible_count == 1 and winner == node.name:
+        return b.Section(f"{winner} is the only node that fits")
     if winner == node.name:
         ties = len(answer.best) - 1
         return b.Section(f"{winner} wins{f', level with {ties:,} more' * bool(ties)}")

@@ -1,5 +1,6 @@
 """The report of `outage`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
@@ -39,7 +40,10 @@ def outage_report(answer: Outage, plan: BayPlan | None) -> b.Blocks:
         yield b.Plan(f"What the loss of each {noun} does", plan, marks)
     # If nothing is harmed, the first shows what an outage would look like.
     shown = harmful or [each for each in scenarios if each.workloads][:1]
-    yield from b.shortened(shown, lambda some_shown: map(_details, some_shown), _DETAILED)
+    alike = defaultdict(list)
+    for each in shown:
+        alike[each.workloads, each.wait_seconds].append(each)
+    yield from b.shortened(list(alike.values()), lambda few: map(_details, few), _DETAILED)
 
 
 def _ranking(harmful: Sequence[Scenario], noun: str) -> b.Blocks:
@@ -62,7 +66,9 @@ def _ranking(harmful: Sequence[Scenario], noun: str) -> b.Blocks:
     return b.shortened(harmful, b.table_of((noun, *columns), row), _RANKED)
 
 
-def _details(scenario: Scenario) -> b.Section:
+def _details(alike: Sequence[Scenario]) -> b.Section:
+    """Of outages that do the same to every workload."""
+
     def row(each: Survival) -> Sequence[b.Text]:
         return (
             each.name,
@@ -71,10 +77,12 @@ def _details(scenario: Scenario) -> b.Section:
             b.judged(f"{each.after_rescheduling:,}", not each.missing),
         )
 
+    scenario, names = alike[0], [each.name for each in alike]
     table = b.table_of(("workload", ">ready before", ">right after", ">once rescheduled"), row)
     blocks = list(b.shortened(scenario.workloads, table, _WORKLOADS))
     causes = [Reason(c.reason, c.message, [w.name]) for w in scenario.workloads for c in w.causes]
     if causes:
         blocks.append(reason_list(causes, "x"))
     wait = f"pods are replaced after up to {scenario.wait_seconds:,} s"
-    return b.Section(f"Without {scenario.name}", blocks, wait * bool(scenario.wait_seconds))
+    title = f"Without {'any one of ' * bool(names[1:])}{some(names, _RANKED)}"
+    return b.Section(title, blocks, wait * bool(scenario.wait_seconds))
