@@ -143,7 +143,7 @@ def test_room_stays_held_while_a_victim_leaves_and_nobody_else_is_evicted():
     made, *waiting = gang("a", 2, priority=5)
     sim = cluster(objects)
     sim.add(made, waiting)
-    sim._world.evict = linger = Lingering(sim)
+    sim._world.environment.evict = linger = Lingering(sim)
     sim.advance(3000)
     assert len(linger.evicted) == len(slow)
     sim.remove("Pod", linger.evicted[0])
@@ -160,7 +160,7 @@ class Lingering:
 
     def __init__(self, sim):
         self.sim, self.evicted = sim, []
-        sim._world._victims = lambda failure: ()
+        sim._world.environment._victims = lambda failure: ()
 
     async def __call__(self, victim, preemptor, node_name):
         self.evicted.append(victim.name)

@@ -85,7 +85,7 @@ def after_evicting(pod, *objects, **setup):
     """The World afterwards, or None if a budget refuses."""
     world = world_of(node("n"), *objects, **setup)
     world.controller(DisruptionController).follow()
-    if not world.request_eviction(
+    if not world.eviction.request(
         world.api.find(POD, *map(pod["metadata"].get, ("name", "namespace")))
     ):
         return None

@@ -154,7 +154,7 @@ class Application:
         """What runs comes first, so that admission and the controllers find it there."""
         world, given, api = self._world, self._given, self._world.api
         for manifest, fault in given.invalid:
-            world.doubt(Objection("Invalid", fault, refuses=False), manifest.short_name, manifest)
+            world.doubt("Invalid", fault, manifest.short_name, manifest)
         for policy in self._policies:
             world.admission.set_policy(*policy)
         world.controller(ResourceClaimController).templates |= self._claim_templates
@@ -200,7 +200,7 @@ class Application:
         for warning in self._custom.warnings:
             world.warnings.add(*warning)
         for manifest, reason, why in self._custom.doubts:
-            world.doubt(Objection(reason, why, refuses=False), manifest.short_name, manifest)
+            world.doubt(reason, why, manifest.short_name, manifest)
 
     # Checking
 
@@ -437,7 +437,7 @@ def _create_pod(world: World, given: _PodManifest, is_new: bool) -> None:
             if could_have_made(wanted, running):
                 return
             if needs_new_pod(wanted, running):
-                world.doubt(Objection("Invalid", _POD_CANNOT_CHANGE, refuses=False), key, manifest)
+                world.doubt("Invalid", _POD_CANNOT_CHANGE, key, manifest)
         world.api.remove(POD, running)
     if admitted.pod.finished and world.api.holds_pending_pods:
         finished = world.admission.named(admitted, manifest.name, node_name)
@@ -455,7 +455,7 @@ def _create_pod(world: World, given: _PodManifest, is_new: bool) -> None:
             doubt = (
                 f"it is taken to be running, but a new pod like it would fail: {refusal.message}"
             )
-            world.doubt(Objection(refusal.reason, doubt, refuses=False), key, manifest)
+            world.doubt(refusal.reason, doubt, key, manifest)
     is_running = not is_new or is_mirror(admitted.pod)  # A mirror stands for a pod that runs.
     pod = world.create_pod(admitted, manifest.name, manifest, node_name, is_running=is_running)
     if world.api.holds_pending_pods and not node_name:

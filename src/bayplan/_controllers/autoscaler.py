@@ -16,7 +16,7 @@ from bayplan._objects import NODE, POD, Kind, Labels, Pod
 from bayplan._objects.pod_facts import daemon_node, stays_with_node
 from bayplan._scheduler import State
 from bayplan._wording import counted
-from bayplan._world.journal import LaunchedNode, Objection
+from bayplan._world.journal import LaunchedNode
 from bayplan._world.world import Controller, World
 
 from .nodes import NewNode, NodeController
@@ -195,7 +195,7 @@ class Autoscaler(Controller):
         if world.timed and plan.launches:
             world.warnings.add("in a replay, a launched node is ready at once and is never removed")
         for doubt in plan.doubts:
-            world.doubt(Objection("PartialInput", doubt, refuses=False), "the input", None)
+            world.doubt("PartialInput", doubt, "the input", None)
         new = [each.new for each in plan.launches]
         starting = [node for node, _ in new if self.api.find(NODE, node.name)]
         nodes.join(new)

@@ -26,7 +26,6 @@ from bayplan._objects import (
 from bayplan._objects.groups import BudgetCondition, BudgetStatus, PodDisruptionBudget
 from bayplan._objects.pod_facts import is_ready
 from bayplan._world.api import key_of
-from bayplan._world.journal import Objection
 from bayplan._world.world import Controller, World
 
 from .replica_set import ReplicaSetController
@@ -105,7 +104,7 @@ class DisruptionController(Controller):
             workload = controller.workload
             if workload and (workload.is_applied or controller.name in manager.scaled):
                 for pod in controller.pods.values():
-                    for key in map(key_of, self.world.budgets_of(pod)):
+                    for key in map(key_of, self.world.eviction.budgets_of(pod)):
                         given = self._counts[key].given
                         if given and SYNC_FAILED not in given.conditions:
                             self._counts[key].given = None  # It expects other pods than it did.
@@ -116,7 +115,7 @@ class DisruptionController(Controller):
             return
         touched = {}
         for pod, sign in ((old, -1), (new, 1)):
-            for budget in self.world.budgets_of(pod) if pod else ():
+            for budget in self.world.eviction.budgets_of(pod) if pod else ():
                 touched[key_of(budget)] = budget
                 self._count_pod(key_of(budget), pod, sign)
         for budget in touched.values() if self._follows else ():
@@ -129,7 +128,9 @@ class DisruptionController(Controller):
         # The World keeps no finished pods, but their owners count until they are deleted.
         finished = (pod for pod in self.world.inventory.pods.values() if pod.finished)
         for pod in chain(self.api.objects[POD].values(), finished) if afresh else ():
-            for budget in self.world.budgets_of(pod) if pod.namespace in namespaces else ():
+            for budget in (
+                self.world.eviction.budgets_of(pod) if pod.namespace in namespaces else ()
+            ):
                 if key_of(budget) in afresh:
                     self._count_pod(key_of(budget), pod, 1)
         for key in sorted(keys):
@@ -153,7 +154,7 @@ class DisruptionController(Controller):
                 "which is assumed: a number for minAvailable works with any owner"
             )
             subject = "{}/pdb/{}".format(*key)
-            self.world.doubt(Objection("PartialInput", why, refuses=False), subject, subject)
+            self.world.doubt("PartialInput", why, subject, subject)
 
     def _publish(self, budget: PodDisruptionBudget) -> None:
         if (count := self._counts.get(key_of(budget))) is None:

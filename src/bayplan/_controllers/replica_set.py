@@ -263,7 +263,7 @@ class ReplicaSetController(Controller):
         return self.world.workloads.direct_owner(pod.namespace, pod.metadata.controller)
 
     def doubt(self, reason: str, why: str) -> None:
-        self.world.doubt(Objection(reason, why, refuses=False), self.name, self.about)
+        self.world.doubt(reason, why, self.name, self.about)
 
     def doubt_if_idle(self) -> None:
         if self.workload and (why := self.workload.why_idle):

@@ -138,8 +138,8 @@ class VolumeController(Controller):
         given = inventory.manifests[STORAGE_CLASS].get(("", name))
         is_known = not given.is_trimmed if given else not name or inventory.knows_all(STORAGE_CLASS)
         if allows is None and not is_known:
-            doubt = Objection("PartialInput", f"{why}, which the input does not show", False)
-            self.world.doubt(doubt, "{}/pvc/{}".format(*key_of(claim)), about)
+            doubt = f"{why}, which the input does not show"
+            self.world.doubt("PartialInput", doubt, "{}/pvc/{}".format(*key_of(claim)), about)
             return None
         return None if allows else Objection("Admission", why)
 

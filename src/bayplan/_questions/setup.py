@@ -26,7 +26,6 @@ from bayplan._manifests.nodepool import Bounds
 from bayplan._manifests.workload_kind import built_in_kinds
 from bayplan._objects import KINDS, NODE, POD, Kind
 from bayplan._release import Choice, Emulation
-from bayplan._world.journal import Objection
 from bayplan._world.optional_admission import check_plugin_names
 from bayplan._world.progress import Progress, no_progress
 from bayplan._world.world import World
@@ -130,7 +129,7 @@ class Setup:
         world.warnings.extend(inventory.warnings)
         unread = coverage_warnings(inventory.coverage, GUARDS, ()) if inventory.coverage else ()
         for gap in (*unread, *partial_input_warnings(inventory)):
-            world.doubt(Objection("PartialInput", gap, refuses=False), "the input", None)
+            world.doubt("PartialInput", gap, "the input", None)
         nodes, removal = world.controller(NodeController), NodeSelection.of(self.remove_nodes)
         nodes.is_removed = removal.__contains__
         Application(world, inventory, self.scale, hpas_at_maximum=self.hpas_at_maximum).apply()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from bayplan._kubelet.admission import PREEMPTED, AdmitResult, Rejection, admit
+from bayplan._kubelet.admission import PREEMPTED, AdmitResult, Rejection, admit, names_os, wrong_os
 from bayplan._kubelet.qos import is_critical
-from bayplan._objects import Pod
+from bayplan._objects import NODE, Pod
 from bayplan._wording import some
 
 from .journal import Objection
@@ -19,7 +19,7 @@ def kubelet_refusal(world: World, pod: Pod, node_name: str) -> Objection | None:
     """A pod that names its node skips the scheduler, but not the kubelet's own checks."""
     if (result := _admit(world, pod, node_name)) is None:
         return Objection("KubeletRejection", f"there is no node {node_name}")
-    return as_objection(result.rejection, node_name)
+    return _as_objection(result.rejection, node_name)
 
 
 def make_room(world: World, pod: Pod, about: object, is_running: bool) -> None:
@@ -32,10 +32,16 @@ def make_room(world: World, pod: Pod, about: object, is_running: bool) -> None:
             world.end_pod(victim, "preempted", PREEMPTED)
     elif names := some([victim.key for victim in result.victims]):
         doubt = f"it is taken to be running, but its kubelet would have preempted {names}"
-        world.doubt(Objection("KubeletRejection", doubt, refuses=False), pod.key, about)
+        world.doubt("KubeletRejection", doubt, pod.key, about)
 
 
-def as_objection(rejection: Rejection | None, node_name: str) -> Objection | None:
+def os_rejection(world: World, pod: Pod) -> Objection | None:
+    """The one check of a kubelet that a scheduled pod can fail."""
+    node = world.api.find(NODE, pod.node_name) if names_os(pod) and not world.timed else None
+    return _as_objection(wrong_os(pod, node), node.name) if node else None
+
+
+def _as_objection(rejection: Rejection | None, node_name: str) -> Objection | None:
     if rejection is None:
         return None
     message = f"the kubelet of {node_name} rejects the pod: {rejection.cause}"

@@ -1,6 +1,6 @@
 """A cluster in memory: an API with admission, the scheduler, controllers, and a clock that jumps.
 
-- Every new pod passes `create_pod`, and every eviction `request_eviction`.
+- Every new pod passes `create_pod`, and every eviction `eviction.request`.
 - A pod is replaced only if it goes through `end_pod`. One that is merely removed is not.
 - Controllers reconcile between scheduling cycles, never during one.
 - Timers run only when the scheduler has no pod left to try. So a timer for the present moment
@@ -19,27 +19,24 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from msgspec.structs import replace
 
-from bayplan._cluster import SelectorIndex
-from bayplan._config import Configuration, ExtenderSpec
-from bayplan._errors import ApiError, InputError
-from bayplan._kubelet.admission import names_os, wrong_os
+from bayplan._config import Configuration
+from bayplan._errors import InputError
 from bayplan._manifests.inventory import Inventory
-from bayplan._manifests.manifest import Key, Warnings
+from bayplan._manifests.manifest import Warnings
 from bayplan._manifests.workload_index import Workloads
-from bayplan._objects import DISRUPTION_BUDGET, NODE, POD, Kind, Pod
+from bayplan._objects import POD, Kind, Pod
 from bayplan._objects.finished_pod import FINISHED_POD, as_finished
-from bayplan._objects.groups import PodDisruptionBudget
-from bayplan._objects.pod_facts import has_started, is_ready
-from bayplan._objects.selectors import compile_selector
-from bayplan._scheduler import Failure, Scheduler, Timers, no_profile
+from bayplan._scheduler import Scheduler, Timers, no_profile
 from bayplan._wording import counted
 
 from .admission import Admission, Admitted, reported_refusal
-from .api import InMemoryApi, key_of
+from .api import InMemoryApi
 from .blocking import Blocking
+from .environment import OfflineEnvironment
+from .eviction import EvictionApi
 from .forking import forked
 from .journal import Ending, Finding, Journal, Objection
-from .kubelet_admission import as_objection, kubelet_refusal, make_room
+from .kubelet_admission import kubelet_refusal, make_room
 from .loop_guard import LoopGuard
 from .optional_admission import OptionalPlugins
 from .progress import Progress, no_progress
@@ -88,22 +85,20 @@ class Controller:
 
 
 class World:
-    """It is the scheduler's `Environment`. It is empty until it has `connect`ed to an input."""
-
-    offline = True
+    """It is empty until it has `connect`ed to an input."""
 
     def __init__(self, configuration: Configuration, seed: int, *, timed: bool = False) -> None:
         self.configuration, self.time = configuration, START
         self.timed = timed
         """Whether pods and nodes come and go at their own times, and controllers back off."""
         self.api, self.journal, self.warnings = InMemoryApi(), Journal(), Warnings()
-        self.scheduler = self.api.scheduler = Scheduler(configuration, self, seed=seed, timed=timed)
+        self.environment, self.eviction = OfflineEnvironment(self), EvictionApi(self)
+        self.scheduler = Scheduler(configuration, self.environment, seed=seed, timed=timed)
+        self.api.scheduler = self.scheduler
         self.workloads = Workloads()
         self.quotas = Quotas(self.api, self.workloads)
         self.timers, self.guard, self.wait = Timers(), LoopGuard(self.scheduler), Blocking()
         self.progress: Progress = no_progress
-        self._bad_input = ""
-        """What was wrong with a dumped workload, which is read only once it loses a pod."""
         self.queue_positions: dict[str, int] = {}
         """By uid, where each pending pod goes in the queue when the World starts."""
         self.arrivals: list[float] = []
@@ -115,17 +110,7 @@ class World:
         self._chance: Random | None = None
         self._controllers: list[Controller] = []
         self._enqueued: dict[Controller, None] = {}
-        self._budgets = SelectorIndex[Key]()
-        self._objected: set[tuple[str, Objection]] = set()
-        self._kubelet_refusals: dict[str, str] = {}
-        """By uid, from the bind that `_check_os` fails until the scheduler reports that."""
-        self.api.check_binding = self._check_os
         self.api.watch([POD], self._note_bind)
-        self.api.watch([DISRUPTION_BUDGET], self._index_budget)
-        if configuration.extenders:
-            from bayplan._extender_http import ExtenderCaller  # aiohttp is slow to import
-
-            self._extenders = ExtenderCaller(configuration.extenders, keep_open=False)
 
     def connect(
         self,
@@ -217,7 +202,7 @@ class World:
         pod = self.admission.named(admitted, name, node_name)
         for objection in admitted.objections:
             if not objection.refuses:
-                self.doubt(objection, self.workloads.name_of(pod), about)
+                self.doubt(objection.reason, objection.message, self.workloads.name_of(pod), about)
         if pod.node_name:
             make_room(self, pod, about, is_running)
         self.api.put(POD, pod := self.dated(pod))
@@ -229,11 +214,6 @@ class World:
             return pod
         now = datetime.fromtimestamp(self.time, UTC)
         return replace(pod, metadata=replace(pod.metadata, creation_timestamp=now))
-
-    def os_rejection(self, pod: Pod) -> Objection | None:
-        """The one check of a kubelet that a scheduled pod can fail."""
-        node = self.api.find(NODE, pod.node_name) if names_os(pod) and not self.timed else None
-        return as_objection(wrong_os(pod, node), node.name) if node else None
 
     def end_pod(self, pod: Pod, how: Ending, message: str = "", *, stops_at: float = 0.0) -> None:
         """Remove a pod so that its controller can tell why, and replace it."""
@@ -259,31 +239,6 @@ class World:
         if FINISHED_POD in self.scheduler.stores:
             self.scheduler.put(FINISHED_POD, as_finished(pod, phase, at))
 
-    def budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
-        budgets = self.api.objects[DISRUPTION_BUDGET]
-        return [budgets[key] for key in self._budgets.matching(pod.namespace, pod.labels)]
-
-    def request_eviction(self, pod: Pod) -> bool:
-        """The eviction API. False if a PodDisruptionBudget refuses."""
-        if len(budgets := self.guarding_budgets(pod)) > 1:
-            return False
-        if budgets and budgets[0].status.disruptions_allowed <= 0:
-            return False
-        self.end_pod(pod, "drained")
-        return True
-
-    def guarding_budgets(self, pod: Pod) -> list[PodDisruptionBudget]:
-        """Those that have a say in the pod's eviction. If there are two, it is always refused."""
-        if pod.terminating or not has_started(pod):
-            return []
-        budgets = self.budgets_of(pod)
-        if len(budgets) == 1 and not is_ready(pod):
-            spec, status = budgets[0].spec, budgets[0].status
-            is_healthy = status.current_healthy >= status.desired_healthy > 0
-            if is_healthy or spec.unhealthy_pod_eviction_policy == "AlwaysAllow":
-                return []
-        return budgets
-
     def why_pending(self, pod: Pod) -> str:
         scheduler = self.scheduler
         if (attempt := scheduler.binder.attempts.get(pod.uid)) is not None:
@@ -300,12 +255,11 @@ class World:
 
     # What there is to tell
 
-    def doubt(self, objection: Objection, subject: str, about: object) -> None:
-        """Note an objection that the input cannot settle, once for each workload."""
-        if (subject, objection) not in self._objected:
-            self._objected.add((subject, objection))
-            self.warnings.add(objection.message, about)
-            self.journal.add_finding(objection.reason, "warning", subject, objection.message)
+    def doubt(self, reason: str, message: str, subject: str, about: object) -> None:
+        """Note what the input cannot settle, once for each workload."""
+        if (finding := Finding(reason, "warning", subject, message)) not in self.journal.findings:
+            self.journal.findings[finding] = None
+            self.warnings.add(message, about)
 
     def findings(self) -> list[Finding]:
         """Why pods that are wanted do not exist or cannot start. Pending pods are not findings."""
@@ -374,8 +328,8 @@ class World:
             await self._empty_queue()
         while await self._autoscale():
             await self._empty_queue()
-        if self._bad_input:
-            raise InputError(self._bad_input)
+        if bad_input := self.environment.bad_input:
+            raise InputError(bad_input)
 
     async def run_until(self, time: float = inf) -> None:
         """Schedule and jump the clock, up to `time` or else until nothing can move."""
@@ -438,70 +392,3 @@ class World:
         if old and new and new.node_name and not old.node_name:
             self.journal.tried(new)
             self.guard.progressed()
-
-    def _check_os(self, pod: Pod) -> None:
-        """The scheduler would choose this node again for each replacement, and the kubelet reject
-        it again. Without a clock, the bind fails instead, so that no answer counts on the pod."""
-        if objection := self.os_rejection(pod):
-            subject = self.workloads.name_of(pod)
-            self.journal.add_finding(objection.reason, "error", subject, objection.message)
-            self._kubelet_refusals[pod.uid] = objection.message
-            raise ApiError(409, objection.message)
-
-    def _index_budget(self, kind: Kind[Any], old: Any, new: Any) -> None:
-        if new is None:
-            self._budgets.discard(key_of(old))
-        elif old is None or old.spec is not new.spec:
-            selector = compile_selector(new.spec.selector)
-            self._budgets.add(key_of(new), selector, [new.metadata.namespace])
-
-    # The scheduler's `Environment`
-
-    def now(self) -> float:
-        return self.time
-
-    def wake(self) -> None:
-        """Nothing here sleeps."""
-
-    def bind_at_once(self, pod: Pod) -> bool:
-        if self.os_rejection(pod):
-            return False
-        self.api.store(POD, pod)
-        return True
-
-    def withdraw_bind(self, pod: Pod) -> bool:
-        return False
-
-    def report(self, failure: Failure) -> None:
-        if why := self._kubelet_refusals.pop(failure.pod.uid, ""):  # The binder is not at fault.
-            self.scheduler.queue.entries[failure.pod.uid].message = why
-            failure = replace(failure, message=why, fault=False)
-        self.journal.failed(failure)
-        for victim in self._victims(failure):
-            if victim.terminating:  # No kubelet is here to finish it off.
-                self.api.remove(POD, victim)
-        self.guard.failed(failure)
-
-    def clear_nomination(self, pod: Pod) -> None:
-        """The scheduler's own record is the only one."""
-
-    def announce(self, pod: Pod) -> None:
-        """Nobody reads a pod's status here."""
-
-    async def evict(self, victim: Pod, preemptor: Pod, node_name: str) -> None:
-        self.journal.preempted(victim, preemptor)
-        try:
-            self.end_pod(victim, "preempted", f"for {preemptor.key}")
-        except InputError as error:  # The scheduler would take it for a plugin's fault, and go on.
-            self._bad_input = str(error)
-        self.guard.progressed()
-
-    async def call_extender(self, extender: ExtenderSpec, verb: str, body: bytes) -> bytes:
-        return await self._extenders.call(extender, verb, body)
-
-    def _victims(self, failure: Failure) -> Iterable[Pod]:
-        """Those just chosen or, for a pod that came with a nomination, those it waits for."""
-        if failure.nomination is not None:
-            return failure.nomination.victims
-        node = self.scheduler.cluster.node(self.scheduler.nominations.node_of(failure.pod))
-        return [p for p in node.pods if p.priority < failure.pod.priority] if node else ()

@@ -122,7 +122,7 @@ class PlanRun(DrainRun):
         world, controller = self.world, self.controllers[original]
         self.steps.append(SteerPod(original.namespace, original.name, pod.node_name, node))
         if not self._try_to_evict(pod):
-            self.refused.append((original, world.guarding_budgets(pod)))
+            self.refused.append((original, world.eviction.guarding_budgets(pod)))
             self._try_to_evict(pod, force=True)
         if (new := controller.successors.get(pod.uid)) is None:
             controller.successors.pop(original.uid, None)

@@ -185,7 +185,7 @@ class PlanScope:
         gang = world.scheduler.gangs.members.gang_of(pod)
         if gang and gang.disruption != "single" and len(gang.members) > 1:
             return Hold("Gang", f"to evict a member could stop all of {gang.name}", pod.key)
-        budgets = world.guarding_budgets(pod)
+        budgets = world.eviction.guarding_budgets(pod)
         names = ["{}/{}".format(*key_of(each)) for each in budgets]
         if len(names) > 1:
             return Hold("Budget", f"{' and '.join(sorted(names))} overlap on a pod", pod.key)

@@ -185,7 +185,7 @@ def _refused_by_budgets(run: DrainRun) -> _Found:
             key = key_of(budgets[0])
             blamed[key] = f"{names[0]} {allowance(run.before.budgets[key])}"
     for pod in run.before.evicted if blamed else ():
-        for key in map(key_of, run.world.budgets_of(pod)):
+        for key in map(key_of, run.world.eviction.budgets_of(pod)):
             if key in blamed:
                 yield "Budget", blamed[key], pod.key
 
@@ -204,7 +204,7 @@ def allowance(budget: PodDisruptionBudget) -> str:
 def _slowed_by_budgets(run: DrainRun) -> _Found:
     slow = run.delayed - {key_of(each) for _, budgets in run.refused for each in budgets}
     for pod in run.before.evicted if slow else ():
-        for key in slow.intersection(map(key_of, run.world.budgets_of(pod))):
+        for key in slow.intersection(map(key_of, run.world.eviction.budgets_of(pod))):
             allowed = counted(
                 max(run.before.budgets[key].status.disruptions_allowed, 1), "eviction"
             )
@@ -236,7 +236,7 @@ def _downtime(run: DrainRun) -> _Found:
         if isinstance(controller := run.controllers[pod], JobController):
             yield "Job", "the work is cut short and starts again", pod.key
         elif controller.name not in elsewhere and is_ready(pod) and not pod.terminating:
-            budgets = (run.before.budgets[key_of(each)] for each in world.budgets_of(pod))
+            budgets = (run.before.budgets[key_of(each)] for each in world.eviction.budgets_of(pod))
             if not any(budget.status.desired_healthy for budget in budgets):
                 yield "Downtime", "no ready replica runs on another node meanwhile", pod.key
 

@@ -153,7 +153,7 @@ def _batches(world: World, before: Before, size: int) -> list[tuple[str, ...]]:
     demands, allowed = defaultdict[str, Counter[Hashable]](Counter), Counter[Hashable]()
     for pod in before.evicted:
         load[pod.node_name] += size_of(pod)
-        for budget in world.budgets_of(pod) if is_ready(pod) else ():
+        for budget in world.eviction.budgets_of(pod) if is_ready(pod) else ():
             demands[pod.node_name][key_of(budget)] += 1
             allowed[key_of(budget)] = budget.status.disruptions_allowed
     left, batches = dict.fromkeys(sorted(load, key=load.__getitem__)), list[tuple[str, ...]]()

@@ -145,7 +145,7 @@ class DrainRun:
         waiting: dict[Hashable, deque[Pod]] = {}
         for pod in pods:
             if not self._try_to_evict(pod):
-                budgets = tuple(map(key_of, world.guarding_budgets(pod)))
+                budgets = tuple(map(key_of, world.eviction.guarding_budgets(pod)))
                 waiting.setdefault((budgets, is_ready(pod)), deque()).append(pod)
                 self.delayed.update(budgets)
         world.settle("Placing evicted pods")
@@ -159,7 +159,9 @@ class DrainRun:
                 break
             world.settle("Placing evicted pods")
         # Whether there would be room for the refused pods is worth knowing too.
-        self.refused = [(p, world.guarding_budgets(p)) for queue in waiting.values() for p in queue]
+        self.refused = [
+            (p, world.eviction.guarding_budgets(p)) for queue in waiting.values() for p in queue
+        ]
         for pod, _ in self.refused:
             self._try_to_evict(pod, force=True)
         world.settle("Placing evicted pods")
@@ -173,7 +175,7 @@ class DrainRun:
             world.api.remove(POD, current)
         elif force:
             world.end_pod(current, "drained")
-        elif not world.request_eviction(current):
+        elif not world.eviction.request(current):
             return False
         world.reconcile()
         return True

@@ -18,6 +18,7 @@ from bayplan._kubelet.admission import names_os
 from bayplan._manifests.workload import Workload
 from bayplan._objects import POD, STATEFUL_SET, Pod
 from bayplan._world.journal import Finding, Objection
+from bayplan._world.kubelet_admission import os_rejection
 from bayplan._world.world import World
 
 from ..lookup import POD_KINDS, subjects_named
@@ -97,7 +98,7 @@ class Explanations:
     def _rejection(self, pod: Pod, answer: Explanation) -> Objection | None:
         """By the kubelet of a node that the scheduler may choose."""
         chosen = answer.best if names_os(pod) and not answer.running_on else ()
-        return next(filter(None, (self._world.os_rejection(pod.on(n)) for n in chosen)), None)
+        return next(filter(None, (os_rejection(self._world, pod.on(n)) for n in chosen)), None)
 
     def _forecast(self, pod: Pod, answer: Explanation) -> Forecast | None:
         """A pod that preempts needs no new node."""
