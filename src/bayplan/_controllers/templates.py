@@ -153,7 +153,8 @@ def follow_template(document: Doc, pod: Pod, template: Template, admission: Admi
         if field in wanted and not (untouched or spec.get(field)):
             spec[field] = wanted[field]
     had = spec.get("priorityClassName")
-    was_default = admission.may_have_been_default(had) if had else not spec.get("priority")
+    classes = admission.priority_classes
+    was_default = classes.may_have_been_default(had) if had else not spec.get("priority")
     if was_default and "priorityClassName" not in template.spec:
         for field in ("priorityClassName", "priority", "preemptionPolicy"):
             spec.pop(field, None)

@@ -18,9 +18,7 @@ from bayplan._manifests.manifest import Key, Manifest, error_context
 from bayplan._manifests.pod_spec import containers, default_requests, selecting_rules
 from bayplan._manifests.security_fields import SECURITY_UNKNOWN, SecuredSpec
 from bayplan._manifests.workload_index import Workloads
-from bayplan._objects import NAMESPACE, POD, Doc, Fields, Kind, Pod, Toleration, as_struct
-from bayplan._objects.meta import Int32
-from bayplan._objects.quantity import ResourceList, in_nanos
+from bayplan._objects import NAMESPACE, POD, Doc, Kind, Pod, as_struct
 from bayplan._objects.storage import PersistentVolumeClaim
 from bayplan._objects.taints import COMPARISONS
 from bayplan._release import Release
@@ -29,6 +27,7 @@ from .api import InMemoryApi
 from .journal import Objection
 from .limit_range import LimitRange, requests_above_limits
 from .optional_admission import OptionalPlugins
+from .pod_classes import PriorityClass, PriorityClasses, RuntimeClass, RuntimeClasses
 from .pod_security import SecurityPolicy
 
 OUTAGE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
@@ -42,39 +41,9 @@ _MODELLED = re.compile(
 )
 
 
-class PriorityClass(Fields, frozen=True):
-    value: Int32 = 0
-    global_default: bool = False
-    preemption_policy: str = "PreemptLowerPriority"
-
-
-class _Overhead(Fields, frozen=True):
-    pod_fixed: ResourceList = {}
-
-
-class _Scheduling(Fields, frozen=True):
-    node_selector: dict[str, str] = {}
-    tolerations: tuple[dict[str, Any], ...] = ()
-
-
-class RuntimeClass(Fields, frozen=True):
-    overhead: _Overhead = _Overhead()
-    scheduling: _Scheduling = _Scheduling()
-
-
-def _read_runtime_class(document: Doc) -> RuntimeClass:
-    runtime = as_struct(document, RuntimeClass)
-    in_nanos(runtime.overhead.pod_fixed, "overhead.podFixed")
-    try:
-        as_struct(runtime.scheduling.tolerations, list[Toleration])
-    except ValueError as error:
-        raise ValueError(f"scheduling.tolerations{error}") from None
-    return runtime
-
-
 _POLICY_READERS: dict[Kind[Any], Callable[[Doc], Any]] = {
     PRIORITY_CLASS: lambda document: as_struct(document, PriorityClass),
-    RUNTIME_CLASS: _read_runtime_class,
+    RUNTIME_CLASS: RuntimeClass.of,
     LIMIT_RANGE: LimitRange.of,
 }
 
@@ -109,11 +78,8 @@ class Admission:
     ) -> None:
         self._release = release
         self._api, self._inventory, self._optional = api, inventory, optional
-        self._priority_classes = {
-            "system-cluster-critical": PriorityClass(2_000_000_000),
-            "system-node-critical": PriorityClass(2_000_001_000),
-        }
-        self._runtime_classes: dict[str, RuntimeClass] = {}
+        self.priority_classes = PriorityClasses(inventory)
+        self._runtime_classes = RuntimeClasses(inventory)
         self._limit_ranges: defaultdict[str, dict[str, LimitRange]] = defaultdict(dict)
         self._outcomes = _Outcomes()
         self._security: dict[str, SecuredSpec] = {}
@@ -126,9 +92,9 @@ class Admission:
         if manifest.kind is LIMIT_RANGE:
             self._limit_ranges[manifest.namespace][manifest.name] = policy
         elif manifest.kind is PRIORITY_CLASS:
-            self._priority_classes[manifest.name] = policy
+            self.priority_classes.by_name[manifest.name] = policy
         else:
-            self._runtime_classes[manifest.name] = policy
+            self._runtime_classes.by_name[manifest.name] = policy
         self._forget_outcomes()
 
     def admit(self, document: Doc, *, is_copy: bool = False) -> Admitted:
@@ -155,12 +121,6 @@ class Admission:
     def security_of(self, pod: Pod) -> SecuredSpec | None:
         """The security fields that a pod was created with. None if they are not known."""
         return self._security.get(pod.uid) or self._inventory.security_of(pod)
-
-    def may_have_been_default(self, priority_class: str) -> bool:
-        """Whether a pod whose template names no class can have got this one as the default."""
-        if (found := self._priority_classes.get(priority_class)) is None:
-            return self._inventory.knows_all(PRIORITY_CLASS)
-        return found.global_default
 
     def unused_name(self, namespace: str, prefix: str) -> str:
         """`prefix` and five characters that look random but are the same on every run."""
@@ -197,13 +157,12 @@ class Admission:
     def _admit(self, written: bytes, is_copy: bool) -> Admitted:
         document = {"apiVersion": "v1", "kind": "Pod"} | msgspec.json.decode(written)
         metadata, spec = document["metadata"], document["spec"]
-        objections = () if is_copy else tuple(self._reserved_fields(spec))
-        objections += tuple(self._run_plugins(metadata, spec))
+        objections = tuple(self._run_plugins(metadata, spec, is_copy))
         security, more = self._review_security(metadata, spec)
         pod = self._api.scheduler.adapt(POD.convert(document, POD in self._inventory.whole))
         return Admitted(pod, objections + more, security)
 
-    def _run_plugins(self, metadata: Doc, spec: Doc) -> Iterator[Objection]:
+    def _run_plugins(self, metadata: Doc, spec: Doc, is_copy: bool) -> Iterator[Objection]:
         """Changes `spec` in place, in the API server's order."""
         namespace = self._api.find(NAMESPACE, metadata["namespace"])
         if namespace and namespace.metadata.deletion_timestamp:
@@ -218,35 +177,16 @@ class Admission:
         limit_ranges = self._limit_ranges.get(metadata["namespace"], {}).values()
         for limit_range in limit_ranges:
             limit_range.set_defaults(spec)
-        yield from self._set_priority(spec)
+        yield from self.priority_classes.admit(spec, is_copy)
         _tolerate_outages(spec)
         yield from self._optional.mutate(metadata["namespace"], spec)
-        if spec.get("runtimeClassName"):
-            yield from self._set_runtime(spec)
+        yield from self._runtime_classes.admit(spec, is_copy)
         yield from self._optional.validate(metadata["namespace"], spec)
         _merge_label_keys(spec, metadata.get("labels", {}))
         for why in requests_above_limits(spec) if limit_ranges else ():
             yield Objection("LimitRange", why)
         for limit_range in limit_ranges:
             yield from (Objection("LimitRange", why) for why in limit_range.violations(spec))
-
-    def _reserved_fields(self, spec: Doc) -> Iterator[Objection]:
-        """A pod may state what its classes give it, but nothing else. Without the cluster's
-        classes, these fields are a short way to describe one by hand."""
-        knows_all, name = self._inventory.knows_all, spec.get("priorityClassName")
-        if name in self._priority_classes or (not name and knows_all(PRIORITY_CLASS)):
-            _, found = self._priority_class(name)
-            given = {"priority": found.value, "preemptionPolicy": found.preemption_policy}
-            for field, value in given.items():
-                if spec.get(field, value) != value:
-                    why = f"spec.{field} must be left to the PriorityClass, which gives {value}"
-                    yield Objection("PriorityClass", why)
-        if overhead := spec.get("overhead"):
-            runtime = self._runtime_classes.get(name := spec.get("runtimeClassName", ""))
-            if runtime or (not name and knows_all(RUNTIME_CLASS)):
-                fixed = runtime.overhead.pod_fixed if runtime else {}
-                if in_nanos(overhead, "spec.overhead") != in_nanos(fixed, "overhead.podFixed"):
-                    yield Objection("RuntimeClass", "spec.overhead must be left to a RuntimeClass")
 
     def _gated_fields(self, spec: Doc) -> Iterator[Objection]:
         release, name = self._release, f"Kubernetes {self._release.version}"
@@ -285,56 +225,6 @@ class Admission:
             "securityContext, as older snapshots do, so new pods are taken to pass"
         )
         return None, (Objection("PartialInput", doubt, refuses=False),)
-
-    def _set_priority(self, spec: Doc) -> Iterator[Objection]:
-        classes = self._priority_classes
-        name = spec.get("priorityClassName")
-        if name and name not in classes:
-            if self._inventory.knows_all(PRIORITY_CLASS):
-                yield Objection("PriorityClass", f"there is no PriorityClass {name!r}")
-            elif "priority" not in spec:
-                message = (
-                    f"PriorityClass {name!r} is not in the input, so priority 0 is assumed, which "
-                    "bears on queue order and preemption; a cluster without it refuses the pod"
-                )
-                yield Objection("PriorityClass", message, refuses=False)
-        if "priority" in spec and name not in classes:
-            return  # A dump that was stripped of its uids, or a cluster written by hand.
-        name, found = self._priority_class(name)
-        spec.update(priority=found.value)
-        spec.setdefault("preemptionPolicy", found.preemption_policy)
-        if name:
-            spec["priorityClassName"] = name
-
-    def _priority_class(self, name: str | None) -> tuple[str, PriorityClass]:
-        """The named class, or else the default one."""
-        classes = self._priority_classes
-        defaults = [(each.value, key) for key, each in classes.items() if each.global_default]
-        name = name or min(defaults, default=(0, ""))[1]
-        return name, classes.get(name, PriorityClass())
-
-    def _set_runtime(self, spec: Doc) -> Iterator[Objection]:
-        name = spec["runtimeClassName"]
-        if (runtime := self._runtime_classes.get(name)) is None:
-            if self._inventory.knows_all(RUNTIME_CLASS):
-                yield Objection("RuntimeClass", f"there is no RuntimeClass {name!r}")
-            else:
-                message = (
-                    f"RuntimeClass {name!r} is not in the input, so any overhead, node selector "
-                    "and tolerations that it adds are left out; a cluster without it refuses "
-                    "the pod"
-                )
-                yield Objection("RuntimeClass", message, refuses=False)
-            return
-        if runtime.overhead.pod_fixed:
-            spec["overhead"] = dict(runtime.overhead.pod_fixed)
-        for key, value in runtime.scheduling.node_selector.items():
-            if spec.setdefault("nodeSelector", {}).setdefault(key, value) != value:
-                message = f"RuntimeClass {name!r} requires the node selector {key}={value}"
-                yield Objection("RuntimeClass", message)
-        for toleration in runtime.scheduling.tolerations:
-            if toleration not in spec["tolerations"]:
-                spec["tolerations"].append(toleration)
 
 
 def reported_refusal(pod: Pod, workloads: Workloads, inventory: Inventory) -> Objection | None:
