@@ -87,9 +87,10 @@ def test_the_api_server_restarts_mid_backlog(plane, proxy, launch):
     plane.apply([node("a", cpu=60), node("b", cpu=60), *pods(125)])
     scheduler = launch(qps=40, burst=30)
     wait_until_bound(plane, 20)
-    plane.restart_apiserver()
+    plane.stop_apiserver()
+    scheduler.wait_for_log("no reply from")
+    plane.start_apiserver()
     wait_until_bound(plane, 120)
-    assert "no reply from" in scheduler.log
     plane.apply(node("c", cpu=5))
     wait_until_bound(plane, 125)
     scheduler.assert_sound()

@@ -44,7 +44,8 @@ def build(plane):
     plane.spawn("scheduler", [binary("kube-scheduler"), *scheduler, "--bind-address=127.0.0.1"])
     disk = volume("disk", HOSTNAME, "a")
     disk["spec"]["csi"]["volumeAttributes"] = {"password": SECRET}
-    plane.apply([thing("v1", "Namespace", "shop"), disk, *(node(n, zone=n) for n in "abc")])
+    nodes = [node(name, zone=name, labels={"bayplan/pool": "general"}) for name in "abc"]
+    plane.apply([thing("v1", "Namespace", "shop"), disk, *nodes])
     first = [web(), workload("DaemonSet", "logs", cpu="500m", **AT_ONCE)]
     apply(plane, *first, thing("v1", "Secret", "key", stringData={"key": SECRET}))
     start_pods(plane, 6)
