@@ -25,9 +25,11 @@ def test_many_of_one_reason_cannot_hide_another(capsys):
 
 def test_each_cause_of_a_message_gets_a_line(capsys):
     listed = Reason("Unschedulable", "a: no room; b and 2 more: a taint; and more", ["p"])
-    print_text(in_the_way([listed, Reason("Quota", "it is used up; raise it", ["q"])]))
+    counts = Reason("Order", "r fits nowhere else: no room (2 nodes); a taint (1 node)", ["r"])
+    print_text(in_the_way([listed, counts, Reason("Quota", "it is used up; raise it", ["q"])]))
     assert [line.strip() for line in capsys.readouterr().out.splitlines()[1:]] == [
         *("x Unschedulable: p", "a: no room", "b and 2 more: a taint", "and more"),
+        *("x Order: r", "r fits nowhere else:", "no room (2 nodes)", "a taint (1 node)"),
         *("x Quota: q", "it is used up; raise it"),
     ]
 

@@ -14,8 +14,9 @@ from . import blocks as b
 _LONGEST_NAMES = 90
 # What kube-scheduler appends when preemption fails. It is long, and seldom says anything new.
 _POST_FILTER = re.compile(r" (no new claims to deallocate, )?preemption: 0/.*?\.(?= |$)")
-# Each cause of a message gets a line, as in "node-1: no room; node-2: a taint; and more".
-_BETWEEN_CAUSES = re.compile(r"; (?=[^;]*: |and more$)")
+# Each cause of a message gets a line: in "node-1: no room; node-2: a taint; and more", and in
+# "it fits nowhere else: no room (2 nodes); a taint (1 node)".
+_BETWEEN_CAUSES = re.compile(r"; (?=[^;]*(?:: | nodes?\)(?:;|$))|and more$)|(?<=nowhere else:) ")
 
 
 class Reason(NamedTuple):
