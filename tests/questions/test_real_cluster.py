@@ -273,7 +273,7 @@ def manual_commands():
     for page in ("simulate", "snapshot", "html"):
         yield from manual.blocks(f"{page}.md", "sh")
     # Those that write to a cluster would change this one.
-    table = re.findall(r"^\| `(bayplan (?!run|nodes).*?)`", manual.read("README.md"), re.MULTILINE)
+    table = re.findall(r"\| `(bayplan (?!run|nodes).*?)` \|", manual.read("README.md"))
     yield "\n".join(table)
 
 
