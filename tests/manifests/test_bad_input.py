@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayplan._errors import InputError
+from bayplan.testing import profile
 from tests.manifests.builders import (
     REQUIRED,
     claim_spec,
@@ -133,6 +134,7 @@ def test_counts_are_limited_in_total_too():
             [{"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}],
             "pipe `kubectl kustomize",
         ),
+        ([profile()], "give a scheduler's configuration with --config"),
         (
             [obj("HelmRelease", "shop") | {"apiVersion": "helm.toolkit.fluxcd.io/v2"}],
             "HelmRelease default/shop: this kind cannot",

@@ -50,7 +50,8 @@ def test_ctrl_c_in_a_scheduling_cycle_ends_quietly(saved, tmp_path):
         "class Stuck(bayplan.Plugin):\n"
         "    def filter(self, cycle, nodes):\n"
         "        print('filtering', flush=True)\n"
-        "        time.sleep(600)\n"
+        # Python misses a signal that comes just as a sleep begins, until that sleep ends.
+        "        for _ in range(900): time.sleep(0.1)\n"
     )
     argv = [*BAYPLAN, "simulate", "-f", saved(node("a"), pod("p")), "--plugin", str(plugin)]
     with subprocess.Popen(

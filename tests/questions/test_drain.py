@@ -68,6 +68,19 @@ def test_a_fit_that_depends_on_the_order_is_not_safe(ask):
     assert reasons(answer) == {("Unschedulable", "large-1"), ("Order",)}
 
 
+def test_like_pods_that_fit_only_with_some_ties_are_not_safe(ask):
+    """A pod on b shuts the other out of c and d. One on c or d leaves it the opposite node."""
+    places = {"a": "00", "b": "11", "c": "12", "d": "21"}
+    nodes = [node(n, labels={"rack": rack, "feed": feed}) for n, (rack, feed) in places.items()]
+    selector = {"matchLabels": {"app": "web"}}
+    terms = [{"topologyKey": key, "labelSelector": selector} for key in ("rack", "feed")]
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+    pods = [running(f"web-{i}", "a", cpu=1, affinity=apart) for i in (1, 2)]
+    answers = [ask(f"drain a --seed {seed}", nodes, pods).json for seed in range(6)]
+    assert [each["safe"] for each in answers] == [False] * 6
+    assert any(("Order",) in reasons(each) for each in answers)
+
+
 def test_a_disk_that_only_some_orders_keep_on_one_node_is_not_safe(ask):
     """Both pods go to b, unless the large one comes first. There is room in either order."""
     nodes = node("a", cpu=16), node("b", cpu=16), node("c", cpu=12)

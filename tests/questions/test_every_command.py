@@ -10,7 +10,7 @@ import pytest
 from bayplan._cli import _COMMANDS, _app, main
 from bayplan.testing import node
 from tests import manual
-from tests.questions.builders import deployment, pool, running
+from tests.questions.builders import deployment, dumped, pool, running
 
 PACKED = manual.ROOT / "examples/overcommit/most-allocated.yaml"
 # Each way to ask, and whether its answer names reasons when pods lack room.
@@ -142,3 +142,19 @@ def test_the_warnings_of_the_input_come_before_an_error(ask):
     warning, error = ask("drain absent", cluster(1)).err.splitlines()
     assert WARNING in warning
     assert error == "error: there is no node 'absent'"
+
+
+@pytest.mark.parametrize("question", [each for each in QUESTIONS if each != "explain"])
+def test_the_verdict_owns_up_to_a_partial_input(ask, question):
+    whole = cluster(1)
+    part = [dumped(each) if each["kind"] == "Node" else each for each in whole]
+    part = [each for each in part if each["kind"] != "Pod"]
+    verdicts = (ask(f"{question} -o text", *each).out.split("\n\n")[0] for each in (whole, part))
+    assert ["The input leaves this in doubt" in each for each in verdicts] == [False, True]
+
+
+def test_explain_says_which_pods_it_has_not_placed(ask):
+    objects = node("a", cpu=4), deployment("web", 3, cpu=1), deployment("db", 1, cpu=2)
+    assert "leaves out 3 other pods" in ask("explain deploy/db -o text", *objects).out
+    assert "leaves out" not in ask("explain deploy/db --simulate -o text", *objects).out
+    assert "leaves out" not in ask("explain -o text", *objects).out

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from bayplan._questions.bay_plan import BayPlan
     from bayplan._questions.cost import Cost
     from bayplan._questions.setup import ClusterReader
+    from bayplan._world.journal import Finding
     from bayplan._world.world import World
 
     PathText = str
@@ -36,6 +37,8 @@ choices: list[Choice] = []
 """The releases that this command decides as, which its answer states."""
 costs: "list[Cost | None]" = []
 """What the nodes that its what-ifs add and remove cost, which its answer states too."""
+findings: "list[Iterable[Finding]]" = []
+"""Those of its World, which grow as it runs. Any verdict says if one of them is a doubt."""
 
 # The panels of `--help`. A command's own flags come before them.
 _OUTPUT, _INPUT, _WHAT_IF, AUTOSCALING, _SCHEDULER = (
@@ -203,7 +206,7 @@ class Offline(Inputs):
             on_choice=choices.append,
         ).worlds(configurations)
         first = [next(worlds)]
-        costs[:] = [cost_of_what_ifs(first[0])]
+        costs[:], findings[:] = [cost_of_what_ifs(first[0])], [first[0].journal.findings]
         if not self.filename and _is_piped_into():
             warn(["standard input was not read: to lay it over the cluster, add --cluster -f -"])
         input_warnings[:] = first[0].warnings.lines()

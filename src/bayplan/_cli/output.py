@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from .options import Offline, Planning, choices, costs, input_warnings, warn
+from .options import Offline, Planning, choices, costs, findings, input_warnings, warn
 
 if TYPE_CHECKING:
     from bayplan._questions.steps import Step
@@ -26,7 +26,8 @@ def show(options: Offline, command: str, answer: _Answer, report: Callable[[], "
     cost = what_ifs and what_ifs.with_launched(getattr(answer, "launched", ()))
 
     def blocks() -> "Blocks":
-        yield from report()
+        is_partial = any(each.reason == "PartialInput" for found in findings for each in found)
+        yield from b.in_doubt(report()) if is_partial else report()
         # The report has priced the nodes that are launched, where it lists them.
         if cost and what_ifs and (what_ifs.added or what_ifs.removed):
             yield cost_section(cost)

@@ -84,6 +84,7 @@ _NOT_BUILT = (
     "is not built, so its patches, replicas and names are left out: "
     "pipe `kubectl kustomize FOLDER` to `-f -`"
 )
+_NOT_AN_OBJECT = "is left out: give a scheduler's configuration with --config, not with -f"
 _NOT_V1 = "is left out: only NodePools, NodeClaims and EC2NodeClasses of v1 are read"
 _LIVE = "the cluster"
 _DUPLICATE = "is given more than once, and only the last counts"
@@ -289,6 +290,8 @@ class Inventory:
             self.warnings.add(_NOT_BUILT, _ObjectName(entry.place, entry.kind))
         elif entry.api_version.partition("/")[0] in ("karpenter.sh", "karpenter.k8s.aws"):
             self.warnings.add(_NOT_V1, _ObjectName(entry.place, f"Karpenter's {entry.kind}"))
+        elif entry.group == "kubescheduler.config.k8s.io":
+            self.warnings.add(_NOT_AN_OBJECT, _ObjectName(entry.place, entry.kind))
         elif entry.kind == "PodGroup":
             self.warnings.add(_NO_GANGS, _ObjectName(entry.place, entry.kind))
 

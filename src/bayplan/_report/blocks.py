@@ -151,6 +151,16 @@ def strong(text: str) -> Span:
     return Span(text, strong=True)
 
 
+def in_doubt(blocks: Blocks) -> Iterator[Block]:
+    """The same blocks, with a verdict that owns up to a gap in the input."""
+    for block in blocks:
+        if isinstance(block, Headline):
+            more = f"{block.more} The input leaves this in doubt: see the warnings."
+            yield Headline(block.text, block.good, more.lstrip())
+        else:
+            yield block
+
+
 def shortened(
     items: Sequence[T],
     block: Callable[[Sequence[T]], Blocks],

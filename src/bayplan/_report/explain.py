@@ -66,6 +66,10 @@ def explain_report(answers: Explanations, plan: BayPlan | None, *, brief: bool =
     if listed:
         title = "Other pods without a node" if detailed else "Pods without a node"
         yield b.Section(title, _one_line_each(listed), "each judged alone; name one for more")
+    if answers.unplaced and any(not each.first.running_on for each in found.values()):
+        others = counted(answers.unplaced, "other pod")
+        text = f"This leaves out {others} still to be placed. With --simulate they take their room."
+        yield b.Section("Worth knowing", [b.Paragraph(text)])
     yield from launched_section(answers.launched)
     if plan:
         yield b.Plan("Bay plan", plan)

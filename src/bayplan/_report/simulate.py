@@ -55,7 +55,6 @@ def _headline(result: Result) -> str:
     total, nodes = summary.scheduled + summary.unschedulable, counted(summary.nodes, "node")
     stuck = {each.object for each in result.findings if each.severity == "error"}
     doubted = {each.object for each in result.findings if each.reason in _NOT_SURE_TO_FIT} - stuck
-    is_partial = any(each.reason == "PartialInput" for each in result.findings)
     if not total:
         text = f"No {'other ' * bool(stuck)}pod needs a node. The cluster has {nodes}."
     elif not summary.unschedulable:
@@ -71,8 +70,6 @@ def _headline(result: Result) -> str:
         text = (
             f"{counted(len(doubted), 'workload')} cannot be vouched for: see the warnings. {text}"
         )
-    if is_partial:
-        text += " The input leaves this in doubt: see the warnings."
     if stuck:
         text = f"{counted(len(stuck), 'workload')} cannot run as asked. {text}"
     text += counts_on(result.launched)

@@ -1,10 +1,10 @@
 """The drain is played in several orders, since evictions race and the scheduler is greedy."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import cycle, islice
 
 from bayplan._controllers.disruption import DisruptionController
-from bayplan._objects import NODE, Pod, all_claims
+from bayplan._objects import NODE, POD, Pod, all_claims
 from bayplan._world.world import World
 
 from ..arrival_order import MOST_PODS_IN_EVERY_ORDER, distinct, hardest_last, pod_size
@@ -14,9 +14,10 @@ from .concerns import blockers, cautions, input_warnings
 from .records import Concern, Drain
 from .run import Before, DrainRun, cordon
 
+_MOST_PLAYS, _PODS_IN_ALL_FORKS = 20, 100_000
 _DEPENDS_ON_ORDER = (
-    "the pods fit in some orders of arrival but not in the one shown, and a drain evicts them all "
-    "at once: move the large or constrained ones first"
+    "the pods fit with some orders of arrival and ties among nodes, but not with those shown, and "
+    "a drain evicts them all at once: move the large or constrained ones first"
 )
 
 
@@ -71,7 +72,20 @@ def _other_orders(first: DrainRun, pods: list[Pod], start: World) -> Iterator[li
     orders = [pods, sorted(pods, key=size, reverse=True)]  # That is the likeliest to succeed.
     if first.fits:
         orders += pods[::-1], sorted(pods, key=size), hardest_last(start, pods)
+        # Where the first of two like pods goes can shut out the second, so other ties count too.
+        if len(pods) > 1 and any(map(_depends_on_other_pods, pods)):
+            plays = min(
+                _MOST_PLAYS,
+                MOST_PODS_IN_EVERY_ORDER // len(pods),
+                _PODS_IN_ALL_FORKS // len(start.api.objects[POD]),
+            )
+            yield from islice(cycle(orders), 1, max(plays, len(orders)))
+            return
     elif first.fails_in_any_order():
         return
     unlike = distinct(orders, lambda p: (p.metadata.controller, p.demand, p.rules, all_claims(p)))
     yield from islice(unlike, 1, None)
+
+
+def _depends_on_other_pods(pod: Pod) -> bool:
+    return any(t.required for t in pod.rules.terms) or any(s.required for s in pod.rules.spread)

@@ -1,6 +1,6 @@
 """`explain`: the pods that were asked about, each judged alone, and those that do not exist."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -72,6 +72,8 @@ class Explanations:
         told = {f"{each.object}: {each.message}" for each in self.findings}
         warnings = warnings_of(world) if simulate else world.all_warnings()
         self.warnings = tuple(each for each in warnings if each not in told)
+        self.unplaced = 0 if simulate else _count_untried(world, self._pods)
+        """How many other pods no scheduler has tried yet. They take no room in the answers."""
         self.launched = tuple(world.journal.launched)
         self._forecasts: dict[str, Forecast | None] = {}
         self._most_forecasts = None if brief is None or world.when_idle else _MOST_FORECASTS
@@ -119,6 +121,10 @@ def explain_pod(world: World, name: str) -> Explanation:
         for answer in answers:
             return answer
     raise InputError("; ".join(f"{each.object}: {each.message}" for each in answers.findings))
+
+
+def _count_untried(world: World, asked: Collection[str]) -> int:
+    return sum(not (pod.uid in asked or pod.status.conditions) for pod in world.pending_pods())
 
 
 def _whole_cluster(world: World) -> _Subject:
