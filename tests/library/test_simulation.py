@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from inspect import signature
 
 import pytest
 
@@ -201,6 +202,18 @@ def test_patching_a_workload_is_refused_since_no_pods_would_follow(kind):
     sim = Simulation(node("a"), workload(kind, "web", 2))
     with pytest.raises(InputError, match="remove and add it"):
         sim.patch(kind, "web", {"spec": {"replicas": 3}})
+
+
+def test_a_patch_cannot_move_a_pod():
+    sim = Simulation(node("a"), node("b"), pod("p", node="a"))
+    with pytest.raises(InputError, match=r"cannot change spec\.nodeName"):
+        sim.patch("Pod", "p", {"spec": {"nodeName": "b"}})
+    sim.patch("Pod", "p", {"metadata": {"labels": {"app": "web"}}})
+    assert sim.placement("p") == "a"
+
+
+def test_a_sandbox_takes_every_argument_of_a_simulation():
+    assert [*signature(Sandbox).parameters] == [*signature(Simulation).parameters]
 
 
 def test_a_patch_cannot_rename():

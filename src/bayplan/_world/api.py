@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bayplan._errors import ApiError
 from bayplan._manifests.manifest import Key
-from bayplan._objects import POD, Doc, Kind, Pod, document_of, merge_patch
+from bayplan._objects import POD, Doc, Kind, Pod, dig, document_of, merge_patch
 from bayplan._scheduler import Scheduler
 
 Watcher = Callable[[Kind[Any], Any, Any], None]
@@ -128,7 +128,10 @@ class InMemoryApi:
                 raise ApiError(400, f"a patch cannot change metadata.{field}")
         if subresource:
             patch = {subresource: patch.get(subresource, {})}
-        return self.write(kind, merge_patch(document_of(kind, old), patch))
+        patched = merge_patch(document_of(kind, old), patch)
+        if kind is POD and old.node_name not in ("", dig(patched, "spec", "nodeName")):
+            raise ApiError(422, "a patch cannot change spec.nodeName once it is set")
+        return self.write(kind, patched)
 
     async def delete(
         self, kind: Kind[Any], name: str, namespace: str = "", *, uid: str = ""
