@@ -209,7 +209,7 @@ def test_a_patch_cannot_move_a_pod():
     with pytest.raises(InputError, match=r"cannot change spec\.nodeName"):
         sim.patch("Pod", "p", {"spec": {"nodeName": "b"}})
     sim.patch("Pod", "p", {"metadata": {"labels": {"app": "web"}}})
-    assert sim.placement("p") == "a"
+    assert sim.placement("p").node == "a"
 
 
 def test_a_sandbox_takes_every_argument_of_a_simulation():
