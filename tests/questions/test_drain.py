@@ -140,6 +140,15 @@ def test_bare_pods_block_and_local_data_is_named(ask):
     assert {("LocalStorage", "web-1"), ("LocalStorage", "logs-1")} <= reasons(answer, "cautions")
 
 
+def test_an_owner_that_is_being_deleted_replaces_no_pod(ask, bayplan, saved, tmp_path):
+    owner = dumped(workload("ReplicaSet", "web", 1), deletionTimestamp="2026-01-01T00:00:00Z")
+    cluster, snapshot = (A, B, owner, running("web-1", "a")), tmp_path / "snapshot.json"
+    snapshot.write_text(bayplan("snapshot", "-f", saved(*cluster)).out)
+    for reply in ask("drain a", *cluster), bayplan("drain", "a", "-f", snapshot, "-o", "json"):
+        assert reasons(reply.json) == {("NoController", "web-1")}
+        assert "ReplicaSet web is being deleted" in reply.out
+
+
 @pytest.mark.parametrize(("key", "place"), [(HOSTNAME, "blockers"), (ZONE, "cautions")])
 def test_pinned_volumes_are_named(ask, key, place):
     storage = volume("disk", key, "a"), claim("data", "disk")

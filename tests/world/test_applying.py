@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from bayplan._objects import merge_patch
-from tests.manifests.builders import claim_spec, container, node, obj, pod, y
+from tests.manifests.builders import claim_spec, container, node, obj, pod, workload, y
 from tests.worlds import world_of
 from tools.controlplane import ApiError, ControlPlane, wait_for
 
@@ -79,6 +79,10 @@ CASES = {
     "budgets": Case(
         [budget("a"), quota({"count/poddisruptionbudgets.policy": "1"})],
         budget("b"), budget("a"), "Quota", "exceeded quota"),
+    "replica-sets": Case(
+        [workload("ReplicaSet", "a"), quota({"count/replicasets.apps": "1"})],
+        workload("ReplicaSet", "b"), workload("ReplicaSet", "a", replicas=2),
+        "Quota", "exceeded quota"),
     "devices": Case(
         [devices("a", exactly=gpus(2)), GPU_QUOTA],
         devices("b", exactly=gpus(2)), devices("b", exactly={"deviceClassName": "gpu"}),

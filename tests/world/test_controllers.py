@@ -141,6 +141,54 @@ def test_a_replica_set_that_cannot_create_pods_replaces_none(cluster):
     assert world_of(node("n"), *dump, home.own(workload(replicas=2))).findings() == []
 
 
+def delete_but_keep(home, manifest):
+    """A finalizer keeps the workload, and with it all that it owns."""
+    path = home.plane.path(manifest)
+    home.plane.call("PATCH", path, {"metadata": {"finalizers": ["example.com/keep"]}})
+    home.plane.call("DELETE", path, {"propagationPolicy": "Background"})
+
+
+def wait_for_status(home, manifest, is_reached):
+    """A controller writes its status after it has created what it is going to."""
+    wait_for(lambda: is_reached(home.plane.call("GET", home.plane.path(manifest))))
+
+
+@pytest.mark.parametrize(
+    ("kind", "replaced"), [("ReplicaSet", 0), ("StatefulSet", 0), ("Deployment", 1)]
+)
+def test_only_a_pods_own_owner_stops_replacing_it_when_deleted(cluster, kind, replaced):
+    home = Namespace(cluster, f"deleted-{kind.lower()}")
+    web = home.own(workload(kind, replicas=1))
+    (victim,) = home.run(web, 1)
+    wait_for_status(home, web, lambda now: now["status"].get("readyReplicas"))
+    delete_but_keep(home, web)
+    wait_for_status(home, web, has_been_observed)
+    world = after_evicting(victim, *home.items(*KINDS, "StatefulSet"))
+    cluster.call("DELETE", cluster.path(victim), {"gracePeriodSeconds": 0})
+    wait_for_status(home, web, lambda now: not now["status"].get("readyReplicas"))
+    wait_for(lambda: len(home.items("Pod")) >= replaced)
+    assert len(world.api.objects[POD]) == len(home.items("Pod")) == replaced
+
+
+def has_been_observed(stored):
+    return stored["status"].get("observedGeneration") == stored["metadata"]["generation"]
+
+
+def test_a_deployment_that_is_being_deleted_is_not_scaled(cluster):
+    home = Namespace(cluster, "deleted-and-scaled")
+    web, larger = (home.own(workload(replicas=count)) for count in (1, 3))
+    home.run(web, 1)
+    delete_but_keep(home, web)
+    dump = home.items(*KINDS)
+    cluster.call("PATCH", cluster.path(web), {"spec": {"replicas": 3}})
+    wait_for_status(home, web, has_been_observed)
+    assert [each["spec"]["replicas"] for each in home.items("ReplicaSet")] == [1]
+    assert world_of(node("n"), *dump, web).findings() == []
+    world = world_of(node("n"), *dump, larger)
+    assert len(world.api.objects[POD]) == 1
+    assert [each.reason for each in world.findings()] == ["RolloutStalled"]
+
+
 @pytest.mark.parametrize(("length", "reasons"), [(52, []), (58, ["Invalid"])])
 def test_a_stateful_set_with_a_long_name_gets_no_pods(cluster, length, reasons):
     home, database = Namespace(cluster, f"name-{length}"), workload("StatefulSet", "d" * length)

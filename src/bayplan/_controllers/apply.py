@@ -117,8 +117,8 @@ class Application:
         self._manager = world.controller(WorkloadManager)
         self._nodes = world.controller(NodeController)
         self._objects: dict[Kind[Any], list[Any]] = {}
-        self._claims: list[tuple[Manifest, Callable[[], Objection | None]]] = []
-        """Those that have to pass admission, each with the call that submits it."""
+        self._submissions: list[tuple[Manifest, Callable[[], Objection | None]]] = []
+        """The objects that have to pass admission, each with the call that submits it."""
         for kind in dict.fromkeys([*KINDS, *world.scheduler.kinds]):
             if kind is not POD and kind is not DISRUPTION_BUDGET:
                 self._decode(kind)
@@ -184,8 +184,8 @@ class Application:
         for name, pool in self._pools.items():
             self._nodes.join(made := self._nodes.new_nodes(name, pool.spec.count))
             new_nodes += made
-        for manifest, submit_claim in self._claims:
-            if refusal := submit_claim():
+        for manifest, submit_object in self._submissions:
+            if refusal := submit_object():
                 self._refused(manifest.short_name, refusal)
         queued += ((pod.manifest.position, partial(self._submit, pod)) for pod in self._pods)
         for _, submit in sorted(queued, key=itemgetter(0)):
@@ -214,14 +214,16 @@ class Application:
                 kind is VOLUME_CLAIM and manifest.running and decode(manifest.running, kind, given)
             )
             if kind is VOLUME_CLAIM and not manifest.dump:
-                document = as_stored(manifest)
-                self._claims.append((manifest, partial(volumes.create_claim, document, manifest)))
+                submit = partial(volumes.create_claim, as_stored(manifest), manifest)
+                self._submissions.append((manifest, submit))
             elif kind is RESOURCE_CLAIM and not (manifest.dump or decoded.status.allocation):
                 create = world.controller(ResourceClaimController).create_claim
-                self._claims.append((manifest, partial(create, decoded)))
+                self._submissions.append((manifest, partial(create, decoded)))
+            elif kind is REPLICA_SET and not manifest.dump:
+                self._submissions.append((manifest, partial(self._create_replica_set, decoded)))
             elif old and old.size < decoded.size:
                 objects.append(old)
-                self._claims.append((manifest, partial(volumes.grow_claim, decoded, manifest)))
+                self._submissions.append((manifest, partial(volumes.grow_claim, decoded, manifest)))
             else:
                 objects.append(decoded)
 
@@ -342,6 +344,11 @@ class Application:
                 metadata = {"name": name, "labels": {NAME_LABEL: name}}
                 api.put(NAMESPACE, NAMESPACE.convert({"metadata": metadata}))
 
+    def _create_replica_set(self, replica_set: Any) -> Objection | None:
+        if (refusal := self._world.quotas.refusal(REPLICA_SET, replica_set)) is None:
+            self._world.api.put(REPLICA_SET, replica_set)
+        return refusal
+
     def _submit(self, given: _PodManifest) -> None:
         arrival = 0.0
         if self._world.timed:
@@ -379,7 +386,10 @@ class Application:
 
     def _start(self, workload: Workload) -> None:
         world, arrival = self._world, 0.0
-        if not (workload.manifest.dump or workload.kind is REPLICA_SET):
+        if workload.kind is REPLICA_SET:
+            if not world.api.find(REPLICA_SET, workload.name, workload.namespace):
+                return None  # A quota has refused it.
+        elif not workload.manifest.dump:
             if refusal := world.quotas.admit(workload.kind, workload):
                 return self._refused(str(workload), refusal)
             is_due = workload.kind is CRON_JOB and not workload.why_idle

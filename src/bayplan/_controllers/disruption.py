@@ -143,7 +143,7 @@ class DisruptionController(Controller):
         count.healthy += sign * (is_ready(pod) and not (pod.terminating or pod.finished))
         if not (sign > 0 and count.given is None and (owner := pod.metadata.controller)):
             return
-        if controller := self.world.controller(WorkloadManager).controller_of(pod):
+        if controller := self.world.controller(WorkloadManager).controller_above(pod):
             count.controllers[controller] = None
         count.owner_kinds.add(kind := (owner.api_version, owner.kind))
         budget = self.api.objects[DISRUPTION_BUDGET][key]

@@ -142,6 +142,11 @@ class WorkloadManager(Controller):
                 and controller.restates_the_cluster()
             )
         )
+        if workload.is_being_deleted:
+            if controller.is_changed:
+                why = "it is being deleted, so its controller acts on no change"
+                self.world.journal.add_finding("RolloutStalled", "error", str(workload), why)
+            return
         if workload.drops_replicas and str(workload) not in self.scaled:
             self.world.warnings.add(_DROPS_REPLICAS, workload.manifest)
         controller.apply()
@@ -187,6 +192,13 @@ class WorkloadManager(Controller):
     def controller_of(self, pod: Pod, *, stand_in: bool = True) -> ReplicaSetController | None:
         """None for a pod that nothing would replace. Without `stand_in`, none is made for an owner
         that is not in the input."""
+        owner = self.world.workloads.direct_owner(pod.namespace, pod.metadata.controller)
+        if owner and owner.is_being_deleted:
+            return None
+        return self.controller_above(pod, stand_in=stand_in)
+
+    def controller_above(self, pod: Pod, *, stand_in: bool = True) -> ReplicaSetController | None:
+        """As `controller_of`, even if it has stopped replacing pods."""
         if (owner := pod.metadata.controller) is None or is_mirror(pod):
             return None
         if isinstance(key := self._owner_of(pod), Workload):

@@ -170,6 +170,11 @@ class Workload:
         return bool(self.metadata.creation_timestamp) and not self.metadata.resource_version
 
     @property
+    def is_being_deleted(self) -> bool:
+        """A finalizer can keep it for good, but its controller no longer acts."""
+        return bool(self.manifest.dump and (self.running or self).metadata.deletion_timestamp)
+
+    @property
     def uid(self) -> str:
         stored = (self.running or self).metadata.uid
         return stored or f"{self.namespace}/{self.kind.kind}/{self.name}"

@@ -68,6 +68,8 @@ def _unplaced(run: DrainRun) -> _Found:
     for pod, move in run.moves.items():
         if pod not in run.controllers:
             message = "nothing would make a replacement, so kubectl refuses without --force"
+            if owner := pod.metadata.controller:
+                message = f"{owner.kind} {owner.name} is being deleted, and makes no replacement"
             yield "NoController", message, pod.key
         elif (successor := run.successors.get(pod)) is None:
             continue
