@@ -138,7 +138,8 @@ class Daemon:
             finally:
                 await self._scheduler.close()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(environment.binder.void_unanswered(), VOID_BINDS_SECONDS)
+                    async with asyncio.timeout(VOID_BINDS_SECONDS):
+                        await environment.binder.void_unanswered()
             await _until(
                 lambda: not (environment.recorder.backlog or environment.statuses.backlog),
                 FLUSH_SECONDS,

@@ -191,7 +191,8 @@ class MetricsPage:
         """Only the loop may read its state. While it is stuck, the last values are served."""
         with contextlib.suppress(TimeoutError):
             reading = asyncio.run_coroutine_threadsafe(self._read_state(), self._loop)
-            await asyncio.wait_for(asyncio.wrap_future(reading), READ_SECONDS)
+            async with asyncio.timeout(READ_SECONDS):
+                await asyncio.wrap_future(reading)
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:

@@ -82,7 +82,8 @@ class SimulatedNode:
                 self.wake.clear()
                 due = await self._sync(kubelet, reporter)
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self.wake.wait(), min(due, until) - now())
+                    async with asyncio.timeout(min(due, until) - now()):
+                        await self.wake.wait()
             lease.cancel()
 
     async def _register(self, status: Doc) -> None:
