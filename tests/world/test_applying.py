@@ -139,7 +139,9 @@ CASES = {
 @pytest.fixture(scope="module")
 def cluster(kubernetes_binaries):
     with ControlPlane() as plane:
-        plane.start_controller_manager(["resourcequota"])
+        # If it hears of a quota before the object made just ahead of it, the controller counts
+        # none until its next full recount, by default five minutes later.
+        plane.start_controller_manager(["resourcequota"], ["--resource-quota-sync-period=1s"])
         yield plane
 
 
@@ -165,9 +167,10 @@ def test_the_same_manifests_are_refused(cluster, name):
         merge_patch(each, home) for each in (case.refused, case.accepted, *case.stored)
     )
     cluster.apply([obj("Namespace", name), *stored])
-    # Admission reads policies from a cache, and a quota's use comes from its controller.
-    wait_for(lambda: case.complaint in complaint_about(cluster, refused), 20)
-    assert complaint_about(cluster, accepted) == ""
+    # Admission reads each kind from a cache of its own, and a quota's use from its controller.
+    wait_for(lambda: case.complaint in complaint_about(cluster, refused))
+    wait_for(lambda: complaint_about(cluster, accepted) == "")
+    assert case.complaint in complaint_about(cluster, refused)
     dump = [cluster.call("GET", cluster.path(each)) for each in stored]
     assert (reasons(*dump, refused), reasons(*dump, accepted)) == ([case.reason], [])
 
