@@ -7,7 +7,18 @@ import pytest
 from bayplan._questions.check import REASONS
 from bayplan.testing import node, pod
 from tests import manual
-from tests.questions.builders import budget, deployment, dumped, quota, running, thing, workload
+from tests.questions.builders import (
+    budget,
+    claim,
+    deployment,
+    dumped,
+    mounting,
+    quota,
+    running,
+    thing,
+    volume,
+    workload,
+)
 
 A, B = (dumped(node(name, cpu=4)) for name in "ab")
 HIGH = thing("scheduling.k8s.io/v1", "PriorityClass", "high", value=1000)
@@ -151,3 +162,16 @@ def test_leaving_out_a_count_that_kubectl_applied_is_warned_of(ask, applied):
     stored["metadata"]["annotations"] = {"kubectl.kubernetes.io/last-applied-configuration": last}
     reply = ask("check", A, stored, pods, deployment("web", None, cpu=1))
     assert ("scales the workload to 1" in reply.err) == bool(applied)
+
+
+def test_a_release_that_needs_a_lucky_tie_fails_and_says_so_whichever_run_comes_first(ask):
+    """The new pod starts only beside the old one, and a pod as large makes b just as good."""
+    disk = volume("disk"), claim("data", "disk")
+    fields = {"cpu": 1, "volumes": mounting("data")}
+    cluster = A, B, *disk, running_web(1, "a", **fields), running("other-1", "b", cpu=1)
+    release = workload("Deployment", "web", 1, **fields | {"cpu": "1100m"})
+    for seed in range(6):
+        assert found(ask(f"check --seed {seed}", *cluster, release)) == [
+            ("RolloutStalled", "error", "default/deploy/web"),
+            ("Order", "warning", "the release"),
+        ]

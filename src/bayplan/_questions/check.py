@@ -54,12 +54,15 @@ def check_release(worlds: Iterator[World], allowed: Collection[str] = ()) -> tup
     """`worlds` are runs of one input that differ by chance. Gives the first run that fails, or
     else the first. The larger the cluster and the release, the fewer are played."""
     first = _check_run(world := next(worlds), allowed)
-    new_pods = sum(each.placed for each in first.workloads)
+    if not any(each.placed for each in first.workloads):
+        return first, world
+    new_pods = sum(each.placed + each.pending for each in first.workloads)
     work = len(world.api.objects[POD]) + _WORK_OF_A_NEW_POD * new_pods
-    for other in islice(worlds, _MOST_WORK // work if first.ok and new_pods else 0):
-        if not (answer := _check_run(other, allowed)).ok:
+    for other in islice(worlds, _MOST_WORK // work):
+        if (answer := _check_run(other, allowed)).ok != first.ok:
+            failed, where = (answer, other) if first.ok else (first, world)
             by_chance = Finding("Order", "warning", "the release", _BY_CHANCE)
-            return replace(answer, findings=(*answer.findings, by_chance)), other
+            return replace(failed, findings=(*failed.findings, by_chance)), where
     return first, world
 
 
