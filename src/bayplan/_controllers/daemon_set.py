@@ -132,7 +132,7 @@ class DaemonSetController(ReplicaSetController):
             if surge and is_replaced and pod.uid not in self.unready:
                 self._surging[daemon_node(pod)] = pod
             else:
-                self.delete([pod])
+                self.delete_before_replacing([pod])
         return bool(due)
 
     @cached_property

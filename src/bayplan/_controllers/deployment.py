@@ -7,7 +7,7 @@ from bayplan._manifests.workload import TEMPLATE_HASH
 from bayplan._objects import REPLICA_SET, merge_patch
 from bayplan._world.journal import Objection
 
-from .replica_set import ReplicaSetController, Vacancy
+from .replica_set import ReplicaSetController, Vacancy, revision_of
 from .templates import owner_reference
 
 _MOST_PODS_RANKED_AGAIN = 500  # Ranking at each step takes quadratic time.
@@ -28,11 +28,21 @@ class DeploymentController(ReplicaSetController):
             self.outdated.clear()
             self.resize(Vacancy(old))
         elif old is None or workload.spec.strategy.type == "Recreate":
-            self.delete(self.outdated.values())
+            self.delete_before_replacing(self.outdated.values())
             self.resize(Vacancy())
         else:  # The running template is scaled first, and only then is the new one rolled out.
             self.resize(Vacancy(old, is_outdated=True))
             self.withheld = self.replicas - (len(self.pods) - len(self.outdated))
+
+    def is_rolling_out(self) -> bool:
+        """Its pods are of several ReplicaSets, or the latest one has none yet."""
+        assert self.workload
+        one_of_each = {pod.labels.get(TEMPLATE_HASH): pod for pod in self.pods.values()}
+        latest = revision_of(self.workload.running or self.workload)
+        return not self.workload.spec.paused and (
+            len(one_of_each) > 1
+            or any(0 < revision_of(self.direct_owner(p)) < latest for p in one_of_each.values())
+        )
 
     def prepare(self, vacancy: Vacancy) -> Objection | None:
         """Default spreading finds a Deployment's pods by the selector of their ReplicaSet."""

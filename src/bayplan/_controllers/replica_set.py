@@ -79,6 +79,7 @@ class ReplicaSetController(Controller):
         self._evicted: dict[Any, str] = {}
         self._owners_templates: dict[Workload, Template] = {}
         self._timer_is_set = False
+        self._lets_others_go_first = False
 
     @cached_property
     def template(self) -> Template:
@@ -135,6 +136,10 @@ class ReplicaSetController(Controller):
 
     def roll(self) -> bool:
         """Take one step of a rollout, if its limits allow one."""
+        return False
+
+    def is_rolling_out(self) -> bool:
+        """Whether the cluster was dumped before its last rollout had finished."""
         return False
 
     def template_of(self, workload: Workload) -> Template:
@@ -201,6 +206,8 @@ class ReplicaSetController(Controller):
             self.vacancies.popleft()  # A rollout would soon give up a place of the old template.
 
     def try_to_create(self, vacancy: Vacancy, admitted: Admitted) -> bool:
+        if self._lets_others_go_first:
+            return False
         self.refusal = self.prepare(vacancy) or self.world.refusal(admitted)
         if self.refusal is None:
             self.create(vacancy, admitted)
@@ -254,6 +261,14 @@ class ReplicaSetController(Controller):
             self.world.journal.decided.pop(pod.uid, None)
             self.api.remove(POD, pod)
 
+    def delete_before_replacing(self, pods: Iterable[Pod]) -> None:
+        """The new pods are created only once these are gone. The controller then races the
+        scheduler, which may give their room to a Pending pod of any priority."""
+        self.delete(going := list(pods))
+        if going and self.world.is_left_to_chance and not self._lets_others_go_first:
+            self._lets_others_go_first = True
+            self.world.after(0, self._go_on)
+
     @property
     def about(self) -> object:
         return self.workload.manifest if self.workload else self.name
@@ -272,21 +287,25 @@ class ReplicaSetController(Controller):
     # Updates
 
     def find_outdated(self) -> None:
-        """Tell which pods an applied manifest leaves current, and let new ones follow those."""
+        """Tell which pods a change leaves current, and let new ones follow those."""
         workload, pods = self.workload, list(self.pods.values())
-        if not (workload and workload.is_applied and pods):
+        if not (workload and pods):
+            return
+        # Even a new count can free a stuck rollout, as by deleting the pod that it waits for.
+        resumes = self.is_changed and self.is_rolling_out()
+        if not (workload.is_applied or resumes):
             return
         before = template = self.template = self.template_of(workload)
-        if workload.running:
-            before = self.template_of(workload.running)
-            current = pods if self._is_like(workload.running) else []
-            if _holds_back(workload) != _holds_back(workload.running):
+        if running := workload.running if workload.is_applied else workload:
+            before = self.template_of(running)
+            current = pods if running is workload or self._is_like(running) else []
+            if resumes or _holds_back(workload) != _holds_back(running):
                 current = list(filter(self._is_of_latest_revision, current))
         elif current := list(filter(self._matches_template, pods)):
             self._doubt_template(_ONLY_PODS)
         if current:
             template.take_revision_of(self.newest(current))
-        if current or workload.running:
+        if current or running:
             self._copy_injected(template, self.newest(current or pods), before)
         staying = {pod.uid for pod in current}
         self.outdated = {p.uid: p for p in self.most_needed_first(pods) if p.uid not in staying}
@@ -300,13 +319,7 @@ class ReplicaSetController(Controller):
 
     def newest(self, pods: Iterable[Pod]) -> Pod:
         """The youngest pod of the latest revision."""
-
-        def recency(pod: Pod) -> tuple[int, float]:
-            owner = self.direct_owner(pod)
-            annotations = owner.metadata.annotations if owner else {}
-            return whole_number(annotations.get(_REVISION, "")) or 0, created_at(pod)
-
-        return max(pods, key=recency)
+        return max(pods, key=lambda pod: (revision_of(self.direct_owner(pod)), created_at(pod)))
 
     def most_needed_first(self, pods: Iterable[Pod]) -> list[Pod]:
         """Scaling down takes from the end: the unbound, the unready, those of a low deletion
@@ -391,6 +404,10 @@ class ReplicaSetController(Controller):
         self.add_vacancy(vacancy)
         self.reconcile()
 
+    def _go_on(self) -> None:
+        self._lets_others_go_first = False
+        self.world.enqueue(self)
+
     def _pods_started(self) -> None:
         self._timer_is_set = False
         self.world.enqueue(self)
@@ -405,6 +422,11 @@ def _holds_back(workload: Workload) -> tuple[object, ...]:
         update.type == "OnDelete",
         update.rolling_update.partition,
     )
+
+
+def revision_of(workload: Workload | None) -> int:
+    """The number that a Deployment or its ReplicaSet has in the rollout history, or else 0."""
+    return whole_number(workload.metadata.annotations.get(_REVISION, "") if workload else "") or 0
 
 
 def refusal_finding(refusal: Objection, subject: str, pods: int) -> Finding:

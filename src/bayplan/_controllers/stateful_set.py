@@ -77,7 +77,7 @@ class StatefulSetController(ReplicaSetController):
     def findings(self) -> Iterator[Finding]:
         unready = sorted(self.unready.values(), key=ordinal_of)
         if self.outdated:
-            yield from self.stall(unready)
+            yield from self.stall(filter(self._holds_up_the_update, unready))
         elif self.refusal:
             yield from super().findings()
         elif (self.vacancies or self._surplus) and (cause := self.obstacle(unready)):
@@ -89,6 +89,11 @@ class StatefulSetController(ReplicaSetController):
     @property
     def has_work(self) -> bool:
         return super().has_work or bool(self._surplus)
+
+    def is_rolling_out(self) -> bool:
+        assert self.workload
+        latest, pods = self.workload.status("updateRevision"), self.pods.values()
+        return bool(latest) and any(pod.labels.get(REVISION_HASH, latest) != latest for pod in pods)
 
     def place_of(self, pod: Pod) -> int:
         return ordinal_of(pod)
@@ -150,17 +155,16 @@ class StatefulSetController(ReplicaSetController):
             self._surplus = self._surplus[: -len(going)]
             self.delete(going)
             return True
-        if not self.outdated:
+        if not self.outdated or any(map(self._holds_up_the_update, self.unready.values())):
             return False
-        pod = self.outdated[next(reversed(self.outdated))]
-        waited_for = (
-            p for p in self.unready.values() if self._is_ordered or ordinal_of(p) > ordinal_of(pod)
-        )
-        if any(waited_for):
-            return False
-        self.delete([pod])
+        pod = next(reversed(self.outdated.values()))
+        self.delete_before_replacing([pod])
         self.add_vacancy(Vacancy(place=ordinal_of(pod)))
         return True
+
+    def _holds_up_the_update(self, unready: Pod) -> bool:
+        next_to_go = next(reversed(self.outdated.values()))
+        return self._is_ordered or ordinal_of(unready) > ordinal_of(next_to_go)
 
     def _waits_for(self, ordinal: int) -> bool:
         return self._is_ordered and any(ordinal_of(pod) < ordinal for pod in self.unready.values())

@@ -80,6 +80,8 @@ def _check_run(world: World, allowed: Collection[str]) -> Check:
     world.settle()
     dumped = {pod.uid for pod in world.inventory.pods.values()}
     preemptions, left_alone = _what_the_release_causes(world, dumped)
+    waiting = _pending_before_and_after(world, dumped)
+    left_alone |= waiting
     new: defaultdict[str, list[Pod]] = defaultdict(list)
     for pod in world.api.objects[POD].values():
         # Pods that were written with their node tell what runs already.
@@ -89,13 +91,15 @@ def _check_run(world: World, allowed: Collection[str]) -> Check:
     held_up = [
         each if each.reason in _HARMLESS_DOUBTS else replace(each, severity="error")
         for each in world.findings()
-        if each.object not in left_alone or each.severity == "warning"
+        if each.object not in left_alone
+        or each.severity == "warning"
+        or (each.reason == "JobFailed" and each.object in waiting)
     ]
     stalled = {each.object for each in held_up if each.reason == "RolloutStalled"}
     found = [  # A stall says why it is one, so its cause is not listed again.
         *(each for each in held_up if each.reason not in _UNMOUNTED or each.object not in stalled),
         *(f for name in own if name not in stalled for f in _pending(world, name, own[name])),
-        *_preempted(world, preemptions),
+        *_preempted(world, preemptions, waiting),
         *(Finding("Lost", "error", pod, "nothing brings it back") for pod in world.journal.lost),
     ]
     world.controller(DisruptionController).follow()
@@ -142,6 +146,19 @@ def _what_the_release_causes(
     return own, left_alone
 
 
+def _pending_before_and_after(world: World, dumped: set[str]) -> set[str]:
+    """The unchanged workloads whose only victims were Pending, and had a node just for a moment,
+    as in the gap between an old pod and its successor."""
+    manager, waited, ran = world.controller(WorkloadManager), set[str](), set[str]()
+    for victim in world.journal.victims:
+        controller, name = manager.controller_of(victim), world.workloads.name_of(victim)
+        if victim.uid not in world.journal.decided or not controller or controller.is_changed:
+            ran.add(name)
+        elif victim.uid in dumped:
+            waited.add(name)
+    return waited - ran
+
+
 def _pending(world: World, name: str, pods: list[Pod]) -> Iterator[Finding]:
     if not (pending := [pod for pod in pods if not pod.node_name]):
         return
@@ -155,13 +172,16 @@ def _pending(world: World, name: str, pods: list[Pod]) -> Iterator[Finding]:
     yield Finding(reason, "error", name, message)
 
 
-def _preempted(world: World, preemptions: Iterable[tuple[PreemptedPod, Pod]]) -> Iterator[Finding]:
+def _preempted(
+    world: World, preemptions: Iterable[tuple[PreemptedPod, Pod]], waiting: set[str]
+) -> Iterator[Finding]:
     """A victim that is replaced is a warning. If its replacement stays Pending, that is found."""
     by_workload: defaultdict[str, list[tuple[PreemptedPod, Pod]]] = defaultdict(list)
     broken: dict[str, str] = {}
     for preemption, victim in preemptions:
-        by_workload[world.workloads.name_of(victim)].append((preemption, victim))
-        broken = dict.fromkeys(preemption.broken_budgets, preemption.preemptor) | broken
+        by_workload[name := world.workloads.name_of(victim)].append((preemption, victim))
+        if name not in waiting:  # Its budget did not count on a pod that was Pending.
+            broken = dict.fromkeys(preemption.broken_budgets, preemption.preemptor) | broken
     for budget, preemptor in broken.items():
         message = f"preemption for {preemptor} would break it"
         yield Finding("Budget", "error", budget.replace("/", "/pdb/"), message)
