@@ -137,6 +137,9 @@ UPDATES = """
     [DaemonSet, {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}}}]
     [StatefulSet, {serviceName: other}]
     [StatefulSet, {podManagementPolicy: Parallel}]
+    [StatefulSet, {updateStrategy: {type: OnDelete}}]
+    [DaemonSet, {updateStrategy: {type: OnDelete}}] valid
+    [Deployment, {strategy: {type: Recreate}}] valid
     [StatefulSet, {podManagementPolicy: OrderedReady, minReadySeconds: 5}] valid
     [StatefulSet, {volumeClaimTemplates: [{metadata: {name: data},
      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 2Gi}}}}]}]
@@ -232,3 +235,22 @@ def test_updates_are_refused_as_kubectl_apply_refuses_them(plane, source, tmp_pa
             else:
                 assert valid, change
     assert wrong == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"rollingUpdate": None}),
+        ({"type": "RollingUpdate"}, {}),
+        ({"rollingUpdate": {"partition": 0}}, {}),
+    ],
+)
+def test_a_stateful_set_can_go_to_on_delete_if_the_apply_leaves_no_rolling_update(
+    plane, before, after
+):
+    old, new = stateful(), stateful()
+    old["spec"]["updateStrategy"] = before
+    new["spec"]["updateStrategy"] = {"type": "OnDelete"} | after
+    stored = plane.kubectl("apply", "-o", "json", "-f", "-", stdin=json.dumps(old))
+    assert "configured" in plane.kubectl("apply", "-f", "-", stdin=json.dumps(new))
+    assert faults(json.loads(stored), new) == []

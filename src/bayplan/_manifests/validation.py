@@ -19,7 +19,7 @@ from bayplan._manifests.pod_validation import (
     pod_faults,
 )
 from bayplan._manifests.snapshot import template_changed
-from bayplan._manifests.template_hash import normal_form, template_of
+from bayplan._manifests.template_hash import last_applied, normal_form, template_of
 from bayplan._objects import (
     DISRUPTION_BUDGET,
     NAMESPACE,
@@ -58,6 +58,9 @@ _IMMUTABLE_IN_CLASS: dict[Kind[Any], Doc] = {
     },
 }
 _CANNOT_CHANGE = "cannot be changed: the running object has to be deleted first"
+_STAYS_ON_DELETE = (
+    "the running object has it, and type OnDelete forbids it: add `rollingUpdate: null` to drop it"
+)
 
 
 def validation_faults(manifest: Manifest, document: Doc) -> list[str]:
@@ -160,6 +163,8 @@ def _update_faults(manifest: Manifest, running: Manifest, spec: Doc) -> Iterator
     if kind is STATEFUL_SET:
         if [*map(_claim, _claim_templates(spec))] != [*map(_claim, _claim_templates(old))]:
             yield f"spec.volumeClaimTemplates: {_CANNOT_CHANGE}"
+        if _keeps_rolling_update(manifest, document):
+            yield f"spec.updateStrategy.rollingUpdate: {_STAYS_ON_DELETE}"
     elif kind is JOB:
         is_resized = "completions" in spec and spec["completions"] != old.get("completions")
         if is_resized and old.get("completionMode") != "Indexed":
@@ -175,6 +180,15 @@ def _update_faults(manifest: Manifest, running: Manifest, spec: Doc) -> Iterator
         size, capacity = _size(spec), dig(document, "status", "capacity", "storage")
         if capacity and 0 < size < _size(old) and size <= nanos(capacity):
             yield "spec.resources.requests.storage: a claim cannot shrink"
+
+
+def _keeps_rolling_update(manifest: Manifest, stored: Doc) -> bool:
+    """An apply drops only what the last one set, and the API server fills this field in itself."""
+    strategy = dig(manifest.as_written(), "spec", "updateStrategy")
+    if manifest.dumped or dig(strategy, "type") != "OnDelete" or "rollingUpdate" in strategy:
+        return False
+    path = "spec", "updateStrategy", "rollingUpdate"
+    return dig(stored, *path) is not None and dig(last_applied(stored), *path) is None
 
 
 def _changed(defaults: Doc, new: Doc, old: Doc, running: Manifest) -> Iterator[str]:
